@@ -1,0 +1,98 @@
+//! What goes into a backend and what comes out.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+
+use crate::encode::Planes;
+
+/// Positions, each with the policy indices of its legal moves.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    planes: Vec<Planes>,
+    moves: Vec<u16>,
+    /// Where each position's moves end in `moves`.
+    ends: Vec<u32>,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.planes.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.planes.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.planes.clear();
+        self.moves.clear();
+        self.ends.clear();
+    }
+
+    /// Adds a position. `encode` gets zeroed planes to fill and a list to append its moves to.
+    pub fn push_with(&mut self, encode: impl FnOnce(&mut Planes, &mut Vec<u16>)) {
+        encode(self.planes.push_mut(Planes::zeroed()), &mut self.moves);
+        self.ends.push(self.moves.len() as u32);
+    }
+
+    pub fn planes(&self) -> &[Planes] {
+        &self.planes
+    }
+
+    /// The policy indices of all positions, end to end.
+    pub fn moves(&self) -> &[u16] {
+        &self.moves
+    }
+
+    /// A position's part of [`Batch::moves`] and of [`Outputs::logits`].
+    pub fn span(&self, position: usize) -> Range<usize> {
+        let start = position
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before]);
+        start as usize..self.ends[position] as usize
+    }
+}
+
+/// A position's value for the side to move.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Values {
+    /// Win minus loss.
+    pub q: f32,
+    /// The chance of a draw; 0 without a WDL head.
+    pub d: f32,
+    /// Plies left; 0 without that head.
+    pub m: f32,
+}
+
+impl Values {
+    /// Applies the last activations to the value head's one or three outputs and the moves left.
+    pub fn from_heads(value: &[f32], moves_left: f32) -> Values {
+        // Unlike `max`, this keeps a NaN for the caller to find.
+        let m = if moves_left < 0.0 { 0.0 } else { moves_left };
+        let &[win, draw, loss] = value else {
+            return Values {
+                q: value[0].tanh(),
+                d: 0.0,
+                m,
+            };
+        };
+        let top = win.max(draw).max(loss);
+        let [win, draw, loss] = [win, draw, loss].map(|logit| (logit - top).exp());
+        let sum = win + draw + loss;
+        Values {
+            q: (win - loss) / sum,
+            d: draw / sum,
+            m,
+        }
+    }
+}
+
+/// A batch's results. A backend replaces the contents.
+#[derive(Clone, Debug, Default)]
+pub struct Outputs {
+    /// One for each of [`Batch::moves`].
+    pub logits: Vec<f32>,
+    /// One for each position.
+    pub values: Vec<Values>,
+}

@@ -1,0 +1,54 @@
+//! Runs a network on packed planes. Nothing here knows the rules of chess.
+
+mod batch;
+
+pub use batch::{Batch, Outputs, Values};
+
+/// A device's failure, worded for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BackendError(pub String);
+
+/// The arithmetic that a backend may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// Whichever is fastest.
+    Auto,
+    Fp32,
+    Fp16,
+}
+
+/// How to keep a backend busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appetite {
+    /// The smallest batch that runs at about the backend's full rate.
+    pub batch: usize,
+    /// The lanes that a thread should keep in flight: 1 if the thread does the work itself.
+    pub lanes: usize,
+}
+
+/// One network loaded on one device.
+pub trait Backend: Send + Sync {
+    /// Names the device and the kernels, for the user.
+    fn describe(&self) -> String;
+
+    fn appetite(&self) -> Appetite;
+
+    /// Opens a lane. Lanes share the weights, and run at the same time from any threads.
+    fn lane(&self) -> Result<Box<dyn Lane>, BackendError>;
+}
+
+/// Carries one batch at a time. A batch may have any size, zero included.
+pub trait Lane: Send {
+    /// Starts a batch without waiting for it. A lane that computes on the caller's thread leaves
+    /// the work to [`Lane::collect`].
+    fn submit(&mut self, batch: &Batch) -> Result<(), BackendError>;
+
+    /// Waits for the batch last submitted, which must be passed again unchanged.
+    fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError>;
+
+    fn run(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
+        self.submit(batch)?;
+        self.collect(batch, outputs)
+    }
+}

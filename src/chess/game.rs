@@ -1,0 +1,121 @@
+//! A position with the history that networks and the draw rules need.
+
+use shakmaty::{CastlingMode, Chess, Move, Position, Square};
+
+/// One position of a game.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub position: Chess,
+    /// Hash of the pieces, the side to move, the castling rights and [`Frame::en_passant`].
+    pub key: u64,
+    /// How many earlier positions of the game have the same key.
+    pub repetitions: u8,
+    /// The square that a pawn has just skipped, if an enemy pawn stands beside it, pinned or not.
+    pub en_passant: Option<Square>,
+    /// The move that led here; `None` in the first frame.
+    pub last_move: Option<Move>,
+}
+
+impl Frame {
+    fn new(position: Chess, last_move: Option<Move>) -> Frame {
+        let en_passant = position.pseudo_legal_ep_square();
+        let key = position_key(&position, en_passant);
+        Frame {
+            position,
+            key,
+            repetitions: 0,
+            en_passant,
+            last_move,
+        }
+    }
+}
+
+/// Mixes two words into one.
+pub fn mix(a: u64, b: u64) -> u64 {
+    let product = u128::from(a ^ 0x9e37_79b9_7f4a_7c15) * u128::from(b ^ 0xd1b5_4a32_d192_ed03);
+    product as u64 ^ (product >> 64) as u64
+}
+
+/// Hashing the bitboards takes a few multiplications, where a Zobrist hash visits every piece.
+fn position_key(position: &Chess, en_passant: Option<Square>) -> u64 {
+    let board = position.board();
+    let state = en_passant.map_or(64, u64::from) << 1 | u64::from(position.turn().is_white());
+    let minor = mix(
+        mix(board.pawns().0, board.knights().0),
+        mix(board.bishops().0, board.white().0),
+    );
+    let major = mix(
+        mix(board.rooks().0, board.queens().0),
+        mix(board.kings().0, state),
+    );
+    mix(mix(minor, major), position.castles().castling_rights().0)
+}
+
+/// A start position and the moves played from it. The search uses one as its stack.
+#[derive(Clone, Debug)]
+pub struct Game {
+    /// Never empty.
+    frames: Vec<Frame>,
+}
+
+impl Default for Game {
+    fn default() -> Game {
+        Game::new(Chess::default())
+    }
+}
+
+impl Game {
+    pub fn new(start: Chess) -> Game {
+        Game {
+            frames: vec![Frame::new(start, None)],
+        }
+    }
+
+    /// Every position so far, the current one last.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    pub fn current(&self) -> &Frame {
+        &self.frames[self.frames.len() - 1]
+    }
+
+    pub fn position(&self) -> &Chess {
+        &self.current().position
+    }
+
+    /// The number of moves played since the start position.
+    pub fn plies(&self) -> usize {
+        self.frames.len() - 1
+    }
+
+    pub fn moves(&self) -> impl Iterator<Item = Move> + '_ {
+        self.frames.iter().filter_map(|frame| frame.last_move)
+    }
+
+    /// Whether the start position's castling rights need Chess960 notation.
+    pub fn castling_mode(&self) -> CastlingMode {
+        self.frames[0].position.castles().mode()
+    }
+
+    /// Plays a move, which must be legal.
+    pub fn push(&mut self, m: Move) {
+        let mut position = self.position().clone();
+        position.play_unchecked(m);
+        let mut frame = Frame::new(position, Some(m));
+        let reversible = self
+            .frames
+            .iter()
+            .rev()
+            .take(frame.position.halfmoves() as usize);
+        if let Some(earlier) = reversible.skip(3).step_by(2).find(|f| f.key == frame.key) {
+            frame.repetitions = earlier.repetitions.saturating_add(1);
+        }
+        self.frames.push(frame);
+    }
+
+    /// Takes moves back until `plies` are left.
+    pub fn truncate(&mut self, plies: usize) {
+        self.frames.truncate(plies + 1);
+    }
+}

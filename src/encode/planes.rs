@@ -1,0 +1,63 @@
+//! The input formats and the packed planes they produce.
+
+/// The planes of the widest format, [`InputFormat::LegacyV1`].
+pub const MAX_PLANES: usize = 120;
+
+/// How a network expects its input planes and numbers its moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum InputFormat {
+    LegacyV1,
+    /// As `Classical`, but missing history is never filled in.
+    LegacyV2,
+    Classical,
+    CastlingPlane,
+    Canonical,
+    Hectoplies,
+    HectopliesArmageddon,
+    CanonicalV2,
+    CanonicalV2Armageddon,
+}
+
+impl InputFormat {
+    pub fn planes(self) -> usize {
+        if self == InputFormat::LegacyV1 {
+            MAX_PLANES
+        } else {
+            112
+        }
+    }
+
+    /// The one plane that holds [`Planes::clock`] in place of ones.
+    pub fn clock_plane(self) -> usize {
+        self.planes() - 3
+    }
+
+    /// The number of policy indices.
+    pub fn policy_size(self) -> usize {
+        if self == InputFormat::LegacyV1 {
+            1924
+        } else {
+            1858
+        }
+    }
+}
+
+/// What stands in for positions from before the known game.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HistoryFill {
+    No,
+    /// Repeats the first position, unless that is the standard start.
+    FenOnly,
+    Always,
+}
+
+/// A network's input. Bit `8 * rank + file` of a mask is that square of the plane.
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Planes {
+    /// Masks past the format's planes are zero, and that of the clock plane is all ones.
+    pub masks: [u64; MAX_PLANES],
+    /// The value of the clock plane's squares. Set squares of other planes are 1.
+    pub clock: f32,
+    pub padding: u32,
+}

@@ -1,0 +1,17 @@
+//! Ouzel, a neural-network chess engine.
+//!
+//! The modules are layers: each imports only those declared before it. `docs/architecture.md`
+//! describes them and the seams between them.
+#![allow(dead_code)]
+
+mod chess;
+
+mod encode;
+
+mod net;
+
+mod backend;
+
+mod cli;
+
+pub use cli::run;
