@@ -4,6 +4,8 @@
 //! describes them and the seams between them.
 #![allow(dead_code)]
 
+mod setting;
+
 mod chess;
 
 mod encode;

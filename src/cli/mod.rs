@@ -1,16 +1,68 @@
 //! The command line: one module for each subcommand.
 
+mod progress;
+
 use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]
-struct Cli {}
+#[command(after_help = "Without a command, Ouzel plays chess over UCI.")]
+#[command(args_conflicts_with_subcommands = true, infer_long_args = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Cli {
+    fn run(self) -> anyhow::Result<()> {
+        let Some(command) = self.command else {
+            return Ok(());
+        };
+        match command {}
+    }
+}
 
 /// Runs the `ouzel` command line. The first argument is the program's name.
+///
+/// The exit status is 0 on success and 1 on any failure, a mistake in the arguments included.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    Cli::parse_from(args);
-    ExitCode::SUCCESS
+    let cli = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
+        Err(error) => {
+            // There is nowhere left to report a failure to print.
+            let _ = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    match cli.run() {
+        Err(error) if !is_closed_output(&error) => {
+            note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whether the reader of our output has gone, as `head` does when it has enough.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let kind = match cause.downcast_ref::<serde_json::Error>() {
+            Some(error) => error.io_error_kind(),
+            None => cause.downcast_ref().map(io::Error::kind),
+        };
+        kind == Some(io::ErrorKind::BrokenPipe)
+    })
+}
+
+/// Prints a line on standard error. Unlike `eprintln!`, it survives a closed stream.
+fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
 }

@@ -1,0 +1,290 @@
+//! Parameters that users can set. One declaration yields the UCI option, the flag and the line
+//! in the manual.
+
+use std::fmt::Display;
+use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command};
+
+/// A structure whose fields users can set. Its `Default` gives the defaults.
+pub trait Settings: Default + Sized + 'static {
+    fn settings() -> Vec<Setting<Self>>;
+}
+
+/// The values that a setting takes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Switch,
+    Integer {
+        min: String,
+        max: String,
+    },
+    Real {
+        min: String,
+        max: String,
+    },
+    Choice(Vec<&'static str>),
+    /// Free text, with the word that stands for it in the usage.
+    Text(&'static str),
+}
+
+/// A type that [`Setting::number`] can read.
+pub trait Number: Copy + Display + FromStr + PartialOrd + Send + Sync + 'static {
+    const WHOLE: bool;
+}
+
+macro_rules! numbers {
+    ($whole:literal: $($number:ty),*) => {
+        $(impl Number for $number {
+            const WHOLE: bool = $whole;
+        })*
+    };
+}
+numbers!(true: u8, u16, u32, u64, usize, i32);
+numbers!(false: f32, f64);
+
+/// Finds a field of `T`.
+type Field<T, V> = fn(&mut T) -> &mut V;
+type Getter<T> = Box<dyn Fn(&mut T) -> String>;
+type Setter<T> = Box<dyn Fn(&mut T, &str) -> Result<(), String>>;
+
+/// How a setting is named and explained.
+#[derive(Clone, Debug)]
+pub struct About {
+    /// The UCI option; empty if there is only a flag.
+    pub name: &'static str,
+    /// The long flag, without its dashes; empty if there is only an option.
+    pub flag: &'static str,
+    pub short: Option<char>,
+    pub help: &'static str,
+    pub kind: Kind,
+    /// Accepted, but left out of the usage and of the answer to `uci`.
+    pub hidden: bool,
+}
+
+/// One field of `T`, as users see it.
+pub struct Setting<T> {
+    pub about: About,
+    get: Getter<T>,
+    set: Setter<T>,
+}
+
+impl<T: 'static> Setting<T> {
+    /// A setting with conversions of its own. `set` says what it expected when it fails.
+    pub fn new(
+        name: &'static str,
+        flag: &'static str,
+        kind: Kind,
+        get: impl Fn(&mut T) -> String + 'static,
+        set: impl Fn(&mut T, &str) -> Result<(), String> + 'static,
+    ) -> Setting<T> {
+        Setting {
+            about: About {
+                name,
+                flag,
+                short: None,
+                help: "",
+                kind,
+                hidden: false,
+            },
+            get: Box::new(get),
+            set: Box::new(set),
+        }
+    }
+
+    pub fn number<V: Number>(
+        name: &'static str,
+        flag: &'static str,
+        range: RangeInclusive<V>,
+        field: Field<T, V>,
+    ) -> Setting<T> {
+        let (min, max) = (range.start().to_string(), range.end().to_string());
+        let noun = if V::WHOLE { "whole number" } else { "number" };
+        let expected = format!("a {noun} from {min} to {max}");
+        let kind = if V::WHOLE {
+            Kind::Integer { min, max }
+        } else {
+            Kind::Real { min, max }
+        };
+        let set = move |target: &mut T, text: &str| {
+            let value = text.parse().ok().filter(|value| range.contains(value));
+            *field(target) = value.ok_or(&expected)?;
+            Ok(())
+        };
+        Setting::new(name, flag, kind, move |t| field(t).to_string(), set)
+    }
+
+    pub fn switch(name: &'static str, flag: &'static str, field: Field<T, bool>) -> Setting<T> {
+        let mut setting = Setting::choice(name, flag, &[("true", true), ("false", false)], field);
+        setting.about.kind = Kind::Switch;
+        setting
+    }
+
+    /// One of a few values, each with its word.
+    pub fn choice<V: Copy + PartialEq + 'static>(
+        name: &'static str,
+        flag: &'static str,
+        values: &'static [(&'static str, V)],
+        field: Field<T, V>,
+    ) -> Setting<T> {
+        let words: Vec<_> = values.iter().map(|&(word, _)| word).collect();
+        let expected = format!("one of {}", words.join(", "));
+        let get = move |target: &mut T| {
+            let found = values.iter().find(|(_, value)| value == field(target));
+            found.map_or("", |(word, _)| word).to_string()
+        };
+        let set = move |target: &mut T, text: &str| {
+            let found = values
+                .iter()
+                .find(|(word, _)| word.eq_ignore_ascii_case(text));
+            *field(target) = found.ok_or(&expected)?.1;
+            Ok(())
+        };
+        Setting::new(name, flag, Kind::Choice(words), get, set)
+    }
+
+    /// A path, which empty text clears.
+    pub fn path(
+        name: &'static str,
+        flag: &'static str,
+        field: Field<T, Option<PathBuf>>,
+    ) -> Setting<T> {
+        let get = move |target: &mut T| match field(target) {
+            Some(path) => path.display().to_string(),
+            None => String::new(),
+        };
+        let set = move |target: &mut T, text: &str| {
+            *field(target) = (!text.is_empty()).then(|| text.into());
+            Ok(())
+        };
+        Setting::new(name, flag, Kind::Text("PATH"), get, set)
+    }
+
+    /// The line for the usage and the manual, without a full stop.
+    pub fn help(mut self, help: &'static str) -> Setting<T> {
+        self.about.help = help;
+        self
+    }
+
+    pub fn short(mut self, short: char) -> Setting<T> {
+        self.about.short = Some(short);
+        self
+    }
+
+    pub fn hidden(mut self) -> Setting<T> {
+        self.about.hidden = true;
+        self
+    }
+
+    /// The same setting, for a structure that contains a `T`.
+    pub fn within<Outer: 'static>(self, field: Field<Outer, T>) -> Setting<Outer> {
+        let Setting { about, get, set } = self;
+        Setting {
+            about,
+            get: Box::new(move |outer| get(field(outer))),
+            set: Box::new(move |outer, text| set(field(outer), text)),
+        }
+    }
+
+    /// Leaves `target` as it was if `text` is no value of this setting.
+    pub fn set(&self, target: &mut T, text: &str) -> Result<(), String> {
+        (self.set)(target, text).map_err(|expected| format!("expected {expected}"))
+    }
+
+    pub fn value(&self, target: &T) -> String
+    where
+        T: Clone,
+    {
+        (self.get)(&mut target.clone())
+    }
+
+    fn arg(&self, defaults: &mut T) -> Arg {
+        let about = &self.about;
+        let default = (self.get)(defaults);
+        let arg = Arg::new(about.flag)
+            .long(about.flag)
+            .short(about.short)
+            .help(about.help)
+            .default_values(Some(default).filter(|text| !matches!(&**text, "" | "false")))
+            .hide(about.hidden)
+            .action(clap::ArgAction::Append)
+            .allow_negative_numbers(true);
+        match &about.kind {
+            Kind::Switch => arg
+                .value_name("BOOL")
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true"),
+            Kind::Integer { .. } => arg.value_name("N"),
+            Kind::Real { .. } => arg.value_name("X"),
+            Kind::Choice(words) => arg.value_name(words.join("|")),
+            Kind::Text(word) => arg.value_name(word),
+        }
+    }
+}
+
+/// Gives a command the flags of `T`, through `#[command(flatten)]`. The command can change a
+/// default with `mut_arg`, whose id is the long flag.
+#[derive(Clone, Debug, Default)]
+pub struct Flags<T>(pub T);
+
+impl<T: Settings> Flags<T> {
+    fn settings() -> impl Iterator<Item = Setting<T>> {
+        let all = T::settings().into_iter();
+        all.filter(|setting| !setting.about.flag.is_empty())
+    }
+}
+
+impl<T> Deref for Flags<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Flags<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T: Settings> clap::Args for Flags<T> {
+    fn augment_args(command: Command) -> Command {
+        let mut defaults = T::default();
+        command.args(Self::settings().map(|setting| setting.arg(&mut defaults)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<T: Settings> clap::FromArgMatches for Flags<T> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Flags(T::default());
+        flags.update_from_arg_matches(matches)?;
+        Ok(flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for setting in Self::settings() {
+            let flag = setting.about.flag;
+            let given = matches.value_source(flag) == Some(ValueSource::CommandLine);
+            let default = (setting.get)(&mut T::default());
+            let texts = matches.get_many::<String>(flag).into_iter().flatten();
+            // Two flags may share a field, and one's default must not undo the other's value.
+            for text in texts.filter(|&text| given || *text != default) {
+                setting.set(&mut self.0, text).map_err(|reason| {
+                    let message = format!("invalid value '{text}' for '--{flag}': {reason}");
+                    clap::Error::raw(ErrorKind::ValueValidation, message)
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
