@@ -6,6 +6,9 @@
 
 mod setting;
 
+#[cfg(test)]
+mod testing;
+
 mod chess;
 
 mod encode;

@@ -1,6 +1,24 @@
 //! A position with the history that networks and the draw rules need.
 
-use shakmaty::{CastlingMode, Chess, Move, Position, Square};
+use shakmaty::{CastlingMode, Chess, KnownOutcome, Move, Position, Square};
+
+/// How the rules end a game.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The side to move has lost. Every other ending is a draw.
+    Checkmate,
+    Stalemate,
+    InsufficientMaterial,
+    FiftyMoves,
+    Repetition,
+}
+
+impl Ending {
+    /// The result of a game that ends so in `position`.
+    pub fn outcome(self, position: &Chess) -> KnownOutcome {
+        KnownOutcome::from_winner((self == Ending::Checkmate).then_some(!position.turn()))
+    }
+}
 
 /// One position of a game.
 #[derive(Clone, Debug)]
@@ -112,6 +130,45 @@ impl Game {
             frame.repetitions = earlier.repetitions.saturating_add(1);
         }
         self.frames.push(frame);
+    }
+
+    /// How often the current position has occurred before, by the Laws of Chess.
+    ///
+    /// [`Frame::repetitions`], which networks were trained on, is one short if the position first
+    /// arose by a double step that only a pinned pawn could have answered.
+    pub fn repetitions(&self) -> u8 {
+        let current = self.current();
+        let reversible = self.plies().min(current.position.halfmoves() as usize);
+        let first = &self.frames[self.plies() - reversible];
+        let missed = reversible >= 4
+            && first.en_passant.is_some()
+            && position_key(&first.position, None) == current.key
+            && first.position.legal_ep_square().is_none();
+        current.repetitions.saturating_add(u8::from(missed))
+    }
+
+    /// Whether the game is over, given the current position's legal moves. Draws that a player
+    /// could claim count as claimed.
+    pub fn ending(&self, legal: &[Move]) -> Option<Ending> {
+        let position = self.position();
+        let board = position.board();
+        if legal.is_empty() {
+            Some(if position.is_check() {
+                Ending::Checkmate
+            } else {
+                Ending::Stalemate
+            })
+        } else if (board.pawns() | board.rooks_and_queens()).is_empty()
+            && position.is_insufficient_material()
+        {
+            Some(Ending::InsufficientMaterial)
+        } else if position.halfmoves() >= 100 {
+            Some(Ending::FiftyMoves)
+        } else if self.repetitions() >= 2 {
+            Some(Ending::Repetition)
+        } else {
+            None
+        }
     }
 
     /// Takes moves back until `plies` are left.

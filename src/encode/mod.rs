@@ -1,5 +1,9 @@
 //! A position as the network sees it: input planes and policy indices.
 
+mod encoder;
 mod planes;
+pub mod policy;
+mod transform;
 
+pub use encoder::Encoder;
 pub use planes::{HistoryFill, InputFormat, MAX_PLANES, Planes};

@@ -32,6 +32,22 @@ impl InputFormat {
         self.planes() - 3
     }
 
+    /// Whether positions are reflected into a standard orientation, and their history is cut at
+    /// the last irreversible move.
+    pub(super) fn is_canonical(self) -> bool {
+        use InputFormat::*;
+        !matches!(self, LegacyV1 | LegacyV2 | Classical | CastlingPlane)
+    }
+
+    /// What the fifty-move count is divided by to give [`Planes::clock`].
+    pub(super) fn clock_divisor(self) -> f32 {
+        if self.is_canonical() && self != InputFormat::Canonical {
+            100.0
+        } else {
+            1.0
+        }
+    }
+
     /// The number of policy indices.
     pub fn policy_size(self) -> usize {
         if self == InputFormat::LegacyV1 {

@@ -1,0 +1,269 @@
+//! Reads positions and moves as GUIs, board editors and test suites write them.
+//!
+//! Castling rights and en-passant squares that contradict the board are dropped, and missing
+//! fields get their defaults. A board that cannot be played from is an error.
+
+use std::num::NonZeroU32;
+
+use shakmaty::uci::UciMove;
+use shakmaty::{
+    Bitboard, Board, CastlingMode, Chess, Color, File, FromSetup, Move, PositionError,
+    PositionErrorKinds, Setup, Square,
+};
+
+use super::Game;
+
+/// Far past the fifty-move rule, yet small enough for a network's input and a record's byte.
+const MAX_HALFMOVES: u32 = 255;
+const MAX_FULLMOVES: u32 = 1_000_000;
+
+/// What `KQkq` means when the king or the rook is not on its usual square. Rights given as the
+/// rooks' files always mean Chess960.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Castling {
+    /// The right is a mistake, and is dropped.
+    Standard,
+    /// The right belongs to the outermost rook.
+    Chess960,
+    /// Chess960 if both sides' rights can stem from one Chess960 start position.
+    Detect,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseError {
+    #[error("expected a FEN or `startpos`")]
+    Missing,
+    #[error("`{text}` is not {expected}")]
+    Field {
+        text: String,
+        expected: &'static str,
+    },
+    #[error("illegal position: {0}")]
+    Position(&'static str),
+    #[error("illegal move `{0}`")]
+    IllegalMove(String),
+}
+
+/// The start of some input, short enough to quote in a message.
+pub(super) fn excerpt(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let shown = text
+        .chars()
+        .take(LONGEST)
+        .map(|c| if c.is_control() { '?' } else { c });
+    shown
+        .chain(text.chars().nth(LONGEST).map(|_| '…'))
+        .collect()
+}
+
+fn bad_field(text: &str, expected: &'static str) -> ParseError {
+    ParseError::Field {
+        text: excerpt(text),
+        expected,
+    }
+}
+
+/// Reads `startpos`, `fen FEN`, a bare FEN or an EPD, then `moves` and UCI moves if there are any.
+pub fn game(line: &str, castling: Castling) -> Result<Game, ParseError> {
+    let mut words = line.split_whitespace().peekable();
+    words.next_if_eq(&"position");
+    words.next_if_eq(&"fen");
+    // Once an EPD's operations begin, `moves` is only a word in a comment.
+    let in_operations = |word: &str| word.contains([';', '"']);
+    let mut operations = false;
+    let start: Vec<&str> = words
+        .by_ref()
+        .take_while(|&word| {
+            operations |= in_operations(word);
+            operations || word != "moves"
+        })
+        .collect();
+    let mut game = Game::new(match start[..] {
+        ["startpos"] => Chess::default(),
+        ["startpos", word, ..] => return Err(bad_field(word, "the word `moves`")),
+        _ => fen(&start.join(" "), castling)?,
+    });
+    for word in words {
+        game.push(uci_move(game.position(), word)?);
+    }
+    Ok(game)
+}
+
+/// Reads a legal move. Castling may be the king's two steps or king takes rook.
+pub fn uci_move(position: &Chess, text: &str) -> Result<Move, ParseError> {
+    let uci = UciMove::from_ascii(text.to_ascii_lowercase().as_bytes());
+    uci.map_err(|_| bad_field(text, "a move like e2e4 or e7e8q"))?
+        .to_move(position)
+        .map_err(|_| ParseError::IllegalMove(text.to_owned()))
+}
+
+/// Reads a FEN or an EPD. Of an EPD's operations only the counters `hmvc` and `fmvn` are used.
+pub fn fen(text: &str, castling: Castling) -> Result<Chess, ParseError> {
+    let (fields, operations) = text.split_once(';').unwrap_or((text, ""));
+    let mut words = fields.split_whitespace().peekable();
+    let mut setup = Setup::empty();
+    let board = words.next().ok_or(ParseError::Missing)?;
+    setup.board = Board::from_ascii_board_fen(board.trim_end_matches('/').as_bytes())
+        .map_err(|_| bad_field(board, "a FEN board of eight ranks with eight squares each"))?;
+    setup.turn = match words.next() {
+        None | Some("w" | "W") => Color::White,
+        Some("b" | "B") => Color::Black,
+        Some(word) => return Err(bad_field(word, "a side to move (w or b)")),
+    };
+    let is_counter = |word: &&str| counter(word).is_some();
+    let rights = words.next_if(|word| !is_counter(word)).unwrap_or("-");
+    let mode = set_castling_rights(&mut setup, rights, castling)?;
+    if let Some(word) = words
+        .next_if(|word| !is_counter(word))
+        .filter(|&word| word != "-")
+    {
+        let square = word.to_ascii_lowercase().parse();
+        setup.ep_square = Some(square.map_err(|_| bad_field(word, "an en-passant square or -"))?);
+    }
+
+    let mut halfmoves = words.next_if(is_counter).and_then(counter);
+    let mut fullmoves = words.next_if(is_counter).and_then(counter);
+    let first_operation = words.collect::<Vec<_>>().join(" ");
+    for operation in operations.split(';').chain([first_operation.as_str()]) {
+        match operation.trim().split_once(' ') {
+            Some(("hmvc", count)) => halfmoves = counter(count.trim()),
+            Some(("fmvn", count)) => fullmoves = counter(count.trim()),
+            _ => {}
+        }
+    }
+    setup.halfmoves = halfmoves.unwrap_or(0).min(MAX_HALFMOVES);
+    setup.fullmoves =
+        NonZeroU32::new(fullmoves.unwrap_or(1).min(MAX_FULLMOVES)).unwrap_or(NonZeroU32::MIN);
+    validate(setup, mode)
+}
+
+/// Reads a whole number of any size. A negative one counts as 0.
+fn counter(word: &str) -> Option<u32> {
+    let digits = word.strip_prefix('-').unwrap_or(word);
+    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    Some(if digits == word {
+        digits.parse().unwrap_or(u32::MAX)
+    } else {
+        0
+    })
+}
+
+fn set_castling_rights(
+    setup: &mut Setup,
+    field: &str,
+    castling: Castling,
+) -> Result<CastlingMode, ParseError> {
+    let board = &setup.board;
+    let (mut corners, mut rooks) = (Bitboard::EMPTY, Bitboard::EMPTY);
+    let mut names_files = false;
+    let mut contradicted = false;
+    for letter in field.chars().filter(|&letter| letter != '-') {
+        let color = Color::from_white(letter.is_ascii_uppercase());
+        let home = board.by_color(color) & color.backrank();
+        let candidates = home & (board.rooks() | board.kings());
+        let on_file = |file| Square::from_coords(file, color.backrank());
+        let (corner, rook) = match letter.to_ascii_lowercase() {
+            'k' => (on_file(File::H), candidates.last()),
+            'q' => (on_file(File::A), candidates.first()),
+            file => {
+                let file = File::from_char(file)
+                    .ok_or_else(|| bad_field(field, "a set of castling rights or -"))?;
+                names_files = true;
+                (on_file(file), Some(on_file(file)))
+            }
+        };
+        corners.add(corner);
+        match rook
+            .filter(|&rook| (home & board.rooks()).contains(rook) && (home & board.kings()).any())
+        {
+            Some(rook) => rooks.add(rook),
+            None => contradicted = true,
+        }
+    }
+
+    setup.castling_rights = rooks;
+    let chess960 = names_files
+        || match castling {
+            Castling::Standard => false,
+            Castling::Chess960 => true,
+            Castling::Detect => {
+                !contradicted && is_mirrored(setup) && CastlingMode::detect(setup).is_chess960()
+            }
+        };
+    if !chess960 {
+        setup.castling_rights = corners;
+    }
+    Ok(CastlingMode::from_chess960(chess960))
+}
+
+/// Whether the kings and rooks that may castle fit a start position that both sides share.
+fn is_mirrored(setup: &Setup) -> bool {
+    let files = |mask: Bitboard| (mask | mask.flip_vertical()) & Color::White.backrank();
+    let sides = Color::ALL
+        .into_iter()
+        .filter(|color| (setup.castling_rights & color.backrank()).any());
+    let kings = files(
+        sides
+            .filter_map(|color| setup.board.king_of(color))
+            .collect(),
+    );
+    let rooks = files(setup.castling_rights);
+    let Some(king) = kings.single_square() else {
+        return false;
+    };
+    let queenside = rooks.into_iter().filter(|&rook| rook < king).count();
+    !Bitboard::CORNERS.contains(king) && queenside <= 1 && rooks.count() - queenside <= 1
+}
+
+fn validate(mut setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
+    use PositionErrorKinds as Kinds;
+    let has_odd_check =
+        |error: PositionError<Chess>| error.kinds().contains(Kinds::IMPOSSIBLE_CHECK);
+    if setup.ep_square.is_some() && Chess::from_setup(setup.clone(), mode).is_err_and(has_odd_check)
+    {
+        setup.ep_square = None;
+    }
+    // Composed positions may have a third knight, but more than this could overflow a move list.
+    let board = &setup.board;
+    let fits = Color::ALL
+        .into_iter()
+        .map(|color| board.by_color(color))
+        .all(|pieces| {
+            pieces.count() <= 16 && (pieces & (board.pawns() | board.queens())).count() <= 9
+        });
+    Chess::from_setup(setup, mode)
+        .or_else(PositionError::ignore_invalid_castling_rights)
+        .or_else(PositionError::ignore_invalid_ep_square)
+        .or_else(PositionError::ignore_impossible_check)
+        .or_else(|error| {
+            if fits {
+                error.ignore_too_much_material()
+            } else {
+                Err(error)
+            }
+        })
+        .map_err(|error| {
+            let causes = [
+                (Kinds::EMPTY_BOARD, "the board is empty"),
+                (Kinds::MISSING_KING, "a king is missing"),
+                (Kinds::TOO_MANY_KINGS, "a side has more than one king"),
+                (
+                    Kinds::PAWNS_ON_BACKRANK,
+                    "a pawn stands on the first or last rank",
+                ),
+                (
+                    Kinds::OPPOSITE_CHECK,
+                    "the side that has just moved is in check",
+                ),
+            ];
+            let cause = causes
+                .into_iter()
+                .find(|&(kind, _)| error.kinds().contains(kind));
+            ParseError::Position(cause.map_or(
+                "a side has more than 16 pieces, or more than 9 pawns and queens",
+                |(_, text)| text,
+            ))
+        })
+}
