@@ -1,5 +1,23 @@
 //! Networks: one format-neutral description, its file formats and the plain forward pass.
 
+mod error;
+mod file;
+mod layers;
 mod model;
+mod protobuf;
+mod random;
+pub mod reference;
+mod schema;
+mod shape;
+mod text;
 
+pub use error::NetError;
+pub use file::{Bundled, NetFile, load};
 pub use model::*;
+pub use shape::{PolicyKind, Shape};
+
+/// The squares of a board.
+pub const SQUARES: usize = 64;
+
+/// The outputs of a convolution policy head.
+pub const POLICY_PLANES: usize = 80;

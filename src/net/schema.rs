@@ -1,0 +1,151 @@
+//! The messages of lc0's protobuf format, under lc0's names. Fields not listed are skipped.
+
+use prost::Message;
+use prost::bytes::Bytes;
+
+#[derive(Clone, Message)]
+pub struct Net {
+    #[prost(message, optional, tag = "4")]
+    pub format: Option<Format>,
+    /// Decoded as an [`Outline`] first, and then as [`Weights`].
+    #[prost(bytes = "bytes", tag = "10")]
+    pub weights: Bytes,
+    #[prost(message, optional, tag = "11")]
+    pub onnx_model: Option<Skipped>,
+}
+
+/// A message whose presence alone matters. It takes no memory, however often it is repeated.
+#[derive(Clone, Message)]
+pub struct Skipped {}
+
+#[derive(Clone, Message)]
+pub struct Format {
+    #[prost(uint64, tag = "1")]
+    pub weights_encoding: u64,
+    #[prost(message, optional, tag = "2")]
+    pub network_format: Option<NetworkFormat>,
+}
+
+#[derive(Clone, Message)]
+pub struct NetworkFormat {
+    #[prost(uint64, tag = "1")]
+    pub input: u64,
+    #[prost(uint64, tag = "3")]
+    pub network: u64,
+    #[prost(uint64, tag = "4")]
+    pub policy: u64,
+    #[prost(uint64, tag = "5")]
+    pub value: u64,
+    #[prost(uint64, tag = "6")]
+    pub moves_left: u64,
+    #[prost(uint64, tag = "7")]
+    pub default_activation: u64,
+}
+
+/// The repeated fields of [`Weights`], to be counted before memory is spent on them.
+#[derive(Clone, Message)]
+pub struct Outline {
+    #[prost(message, repeated, tag = "2")]
+    pub residual: Vec<Skipped>,
+    #[prost(message, repeated, tag = "21")]
+    pub pol_encoder: Vec<Skipped>,
+    #[prost(message, repeated, tag = "27")]
+    pub encoder: Vec<Skipped>,
+}
+
+#[derive(Clone, Message)]
+pub struct Weights {
+    #[prost(message, optional, tag = "1")]
+    pub input: Option<ConvBlock>,
+    #[prost(message, repeated, tag = "2")]
+    pub residual: Vec<Residual>,
+    #[prost(message, optional, tag = "3")]
+    pub policy: Option<ConvBlock>,
+    #[prost(message, optional, tag = "4")]
+    pub ip_pol_w: Option<Layer>,
+    #[prost(message, optional, tag = "5")]
+    pub ip_pol_b: Option<Layer>,
+    #[prost(message, optional, tag = "6")]
+    pub value: Option<ConvBlock>,
+    #[prost(message, optional, tag = "7")]
+    pub ip1_val_w: Option<Layer>,
+    #[prost(message, optional, tag = "8")]
+    pub ip1_val_b: Option<Layer>,
+    #[prost(message, optional, tag = "9")]
+    pub ip2_val_w: Option<Layer>,
+    #[prost(message, optional, tag = "10")]
+    pub ip2_val_b: Option<Layer>,
+    #[prost(message, optional, tag = "11")]
+    pub policy1: Option<ConvBlock>,
+    #[prost(message, optional, tag = "12")]
+    pub moves_left: Option<ConvBlock>,
+    #[prost(message, optional, tag = "13")]
+    pub ip1_mov_w: Option<Layer>,
+    #[prost(message, optional, tag = "14")]
+    pub ip1_mov_b: Option<Layer>,
+    #[prost(message, optional, tag = "15")]
+    pub ip2_mov_w: Option<Layer>,
+    #[prost(message, optional, tag = "16")]
+    pub ip2_mov_b: Option<Layer>,
+    #[prost(message, optional, tag = "17")]
+    pub ip2_pol_w: Option<Layer>,
+    #[prost(message, optional, tag = "18")]
+    pub ip2_pol_b: Option<Layer>,
+    #[prost(message, optional, tag = "19")]
+    pub ip3_pol_w: Option<Layer>,
+    #[prost(message, optional, tag = "20")]
+    pub ip3_pol_b: Option<Layer>,
+    #[prost(message, optional, tag = "22")]
+    pub ip4_pol_w: Option<Layer>,
+}
+
+#[derive(Clone, Message)]
+pub struct Residual {
+    #[prost(message, optional, tag = "1")]
+    pub conv1: Option<ConvBlock>,
+    #[prost(message, optional, tag = "2")]
+    pub conv2: Option<ConvBlock>,
+    #[prost(message, optional, tag = "3")]
+    pub se: Option<SeUnit>,
+}
+
+#[derive(Clone, Message)]
+pub struct ConvBlock {
+    #[prost(message, optional, tag = "1")]
+    pub weights: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub biases: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub bn_means: Option<Layer>,
+    /// Holds the variances, despite its name.
+    #[prost(message, optional, tag = "4")]
+    pub bn_stddivs: Option<Layer>,
+    #[prost(message, optional, tag = "5")]
+    pub bn_gammas: Option<Layer>,
+    #[prost(message, optional, tag = "6")]
+    pub bn_betas: Option<Layer>,
+}
+
+#[derive(Clone, Message)]
+pub struct SeUnit {
+    #[prost(message, optional, tag = "1")]
+    pub w1: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub b1: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub w2: Option<Layer>,
+    #[prost(message, optional, tag = "4")]
+    pub b2: Option<Layer>,
+}
+
+#[derive(Clone, Message)]
+pub struct Layer {
+    #[prost(float, tag = "1")]
+    pub min_val: f32,
+    #[prost(float, tag = "2")]
+    pub max_val: f32,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub params: Bytes,
+    #[prost(uint64, tag = "4")]
+    pub encoding: u64,
+}
