@@ -1,6 +1,7 @@
 //! Runs a network on packed planes. Nothing here knows the rules of chess.
 
 mod batch;
+pub mod cpu;
 
 pub use batch::{Batch, Outputs, Values};
 

@@ -1,0 +1,139 @@
+//! The first convolution, as a sum of weight patches: its input is a few bits and constants.
+//!
+//! Most pieces stand still through the history. With `S[i]` the sum of the weights of slots 0 to
+//! `i`, `Σ W[i] x[i] = Σ S[i] (x[i] - x[i + 1])`, which needs a patch only for each piece of the
+//! oldest slot and for each change since: about 45 instead of 240.
+
+use std::array;
+
+use super::simd::{Vector, pack, vectors_for};
+use super::winograd::Board;
+use crate::encode::{InputFormat, Planes};
+use crate::net::Conv;
+
+/// The planes that follow the history.
+const STATE_PLANES: usize = 8;
+
+/// A board with a margin of one square, to catch the patches of edge squares.
+pub type Margined<V> = [[V; 10]; 10];
+
+/// A position as multiples of patches.
+#[derive(Default)]
+pub struct Terms {
+    /// Plane and factor, for planes that cover the board.
+    everywhere: Vec<(usize, f32)>,
+    /// Plane, square and factor.
+    single: Vec<(usize, usize, f32)>,
+}
+
+pub struct InputConv<V> {
+    format: InputFormat,
+    /// How far a history plane is from the one that is most like it.
+    period: usize,
+    /// `[vector][plane][tap]`
+    patches: Vec<[V; 9]>,
+    biases: Vec<V>,
+}
+
+impl<V: Vector> InputConv<V> {
+    pub fn new(conv: &Conv, format: InputFormat) -> Self {
+        let history = conv.inputs - STATE_PLANES;
+        // The first legacy format turns the board round in every other slot.
+        let period = history
+            / if format == InputFormat::LegacyV1 {
+                4
+            } else {
+                8
+            };
+        let summed = |output: usize, plane: usize, tap: usize| {
+            let first = if plane < history {
+                plane % period
+            } else {
+                plane
+            };
+            let weight = |plane| f64::from(conv.weights[(output * conv.inputs + plane) * 9 + tap]);
+            (first..=plane).step_by(period).map(weight).sum::<f64>() as f32
+        };
+        let mut patches = Vec::new();
+        for vector in 0..vectors_for::<V>(conv.outputs) {
+            let outputs = vector * V::LANES..conv.outputs.min((vector + 1) * V::LANES);
+            patches.extend((0..conv.inputs).map(|plane| {
+                array::from_fn(|tap| pack::<V>(outputs.clone().map(|at| summed(at, plane, tap)))[0])
+            }));
+        }
+        InputConv {
+            format,
+            period,
+            patches,
+            biases: pack(conv.biases.iter().copied()),
+        }
+    }
+
+    pub fn list_terms(&self, planes: &Planes, terms: &mut Terms) {
+        terms.everywhere.clear();
+        terms.single.clear();
+        let masks = &planes.masks[..self.format.planes()];
+        let history = &masks[..masks.len() - STATE_PLANES];
+        for (plane, &mask) in masks.iter().enumerate() {
+            let older = history.get(plane + self.period).copied().unwrap_or(0);
+            let is_clock = plane == self.format.clock_plane();
+            let level = if is_clock { planes.clock } else { 1.0 };
+            for (mut squares, factor) in [(mask & !older, level), (older & !mask, -level)] {
+                if squares == u64::MAX {
+                    terms.everywhere.push((plane, factor));
+                    continue;
+                }
+                while squares != 0 {
+                    let square = squares.trailing_zeros() as usize;
+                    terms.single.push((plane, square, factor));
+                    squares &= squares - 1;
+                }
+            }
+        }
+    }
+
+    /// Computes one vector of channels, before the activation.
+    #[inline(always)]
+    pub fn apply(
+        &self,
+        terms: &Terms,
+        vector: usize,
+        sums: &mut Margined<V>,
+        board: &mut Board<V>,
+    ) {
+        let patches = &self.patches[vector * self.format.planes()..];
+        *sums = [[V::zero(); 10]; 10];
+        for &(plane, square, factor) in &terms.single {
+            let (rank, file) = (square / 8 % 8, square % 8);
+            for (tap, weight) in patches[plane].iter().enumerate() {
+                let sum = &mut sums[rank + 2 - tap / 3][file + 2 - tap % 3];
+                *sum = weight.scale_add(factor, *sum);
+            }
+        }
+
+        let mut constant = [V::zero(); 9];
+        for &(plane, factor) in &terms.everywhere {
+            for (sum, weight) in constant.iter_mut().zip(&patches[plane]) {
+                *sum = weight.scale_add(factor, *sum);
+            }
+        }
+        let left = within_board(constant[0], constant[3], constant[6]);
+        let middle = within_board(constant[1], constant[4], constant[7]);
+        let right = within_board(constant[2], constant[5], constant[8]);
+        for rank in 0..8 {
+            let levels = within_board(left[rank], middle[rank] + self.biases[vector], right[rank]);
+            for file in 0..8 {
+                board[rank][file] = sums[rank + 1][file + 1] + levels[file];
+            }
+        }
+    }
+}
+
+/// For each square of a line, the sum of those of three taps that fall on the board.
+#[inline(always)]
+fn within_board<V: Vector>(before: V, on: V, after: V) -> [V; 8] {
+    let mut sums = [before + on + after; 8];
+    sums[0] = on + after;
+    sums[7] = before + on;
+    sums
+}

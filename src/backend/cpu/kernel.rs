@@ -1,0 +1,107 @@
+//! The micro-kernel: activations times one panel of weights, with all sums in registers.
+
+use super::matrix::{QUAD, Quads};
+use super::simd::{Multiplier, Vector};
+
+const CACHE_LINE: usize = 64;
+
+/// Multiplies `quads` quads by a panel that is `WIDTH` vectors wide.
+///
+/// The weights of a network do not fit the caches. So this also fetches the memory after the
+/// panel, which is the next panel, spread evenly over the arithmetic.
+pub fn multiply_panel<V: Vector, const WIDTH: usize>(
+    panel: &[V],
+    quads: usize,
+    input: Quads<V>,
+    output: Quads<V>,
+) {
+    let depth = panel.len() / (V::LANES * WIDTH);
+    assert!(input.offset(quads - 1, depth - 1) + QUAD <= input.cells.len());
+    assert!(output.offset(quads - 1, WIDTH - 1) + QUAD <= output.cells.len());
+
+    let pairs = if V::MULTIPLIER == Multiplier::Wide {
+        quads / 2
+    } else {
+        0
+    };
+    let lines_per_step = V::LANES * WIDTH * size_of::<V>() / CACHE_LINE;
+    let mut product = Product::<V, WIDTH> {
+        panel,
+        input,
+        output,
+        ahead: panel.as_ptr_range().end,
+        lines_ahead: lines_per_step.div_ceil(quads - pairs),
+    };
+    V::accelerated(
+        #[inline(always)]
+        move || {
+            for pair in 0..pairs {
+                // SAFETY: both quads are below `quads`, for which the bounds were asserted.
+                unsafe { product.tile::<2>(2 * pair) };
+            }
+            for quad in 2 * pairs..quads {
+                // SAFETY: the quad is below `quads`, for which the bounds were asserted.
+                unsafe { product.tile::<1>(quad) };
+            }
+        },
+    );
+}
+
+struct Product<'a, V, const WIDTH: usize> {
+    panel: &'a [V],
+    input: Quads<'a, V>,
+    output: Quads<'a, V>,
+    /// The next weights to fetch.
+    ahead: *const V,
+    /// The cache lines of weights to fetch for each vector of input channels.
+    lines_ahead: usize,
+}
+
+impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
+    /// Computes `QUADS` quads, from `first` on.
+    ///
+    /// # Safety
+    ///
+    /// `input` must hold those quads at the panel's depth, and `output` at its width.
+    #[inline(always)]
+    unsafe fn tile<const QUADS: usize>(&mut self, first: usize) {
+        let mut sums = [[[V::zero(); WIDTH]; QUAD]; QUADS];
+        let start = self.input.cells.as_ptr().cast::<V>();
+        let mut rows = start.wrapping_add(self.input.offset(first, 0));
+        for step in self.panel.chunks_exact(V::LANES * WIDTH) {
+            for _ in 0..self.lines_ahead {
+                V::prefetch(self.ahead);
+                self.ahead = self.ahead.wrapping_byte_add(CACHE_LINE);
+            }
+            for quad in 0..QUADS {
+                // In every layout, the rows that follow these are the next to be multiplied.
+                let next = rows.wrapping_add(quad * self.input.quad_stride + QUAD);
+                for line in 0..QUAD * size_of::<V>() / CACHE_LINE {
+                    V::prefetch(next.wrapping_byte_add(line * CACHE_LINE));
+                }
+            }
+            for (lane, weights) in step.as_chunks::<WIDTH>().0.iter().enumerate() {
+                for (quad, sums) in sums.iter_mut().enumerate() {
+                    for (row, sums) in sums.iter_mut().enumerate() {
+                        let offset = quad * self.input.quad_stride + row;
+                        // SAFETY: the caller vouches for this row, and `lane` is one of its lanes.
+                        let value = V::splat(unsafe { *rows.add(offset).cast::<f32>().add(lane) });
+                        for vector in 0..WIDTH {
+                            sums[vector] = value.mul_add(weights[vector], sums[vector]);
+                        }
+                    }
+                }
+            }
+            rows = rows.wrapping_add(self.input.vector_stride);
+        }
+        for (quad, sums) in sums.iter().enumerate() {
+            for (row, sums) in sums.iter().enumerate() {
+                for (vector, &sum) in sums.iter().enumerate() {
+                    let offset = self.output.offset(first + quad, vector) + row;
+                    // SAFETY: the caller vouches for this row.
+                    unsafe { self.output.cells.get_unchecked(offset) }.set(sum);
+                }
+            }
+        }
+    }
+}

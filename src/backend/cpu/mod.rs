@@ -1,0 +1,61 @@
+//! Runs networks on the CPU, in single precision. A lane computes on its caller's thread.
+//!
+//! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels. A position's
+//! results do not depend on the rest of its batch.
+
+mod dense;
+mod input;
+mod kernel;
+mod lane;
+mod matrix;
+mod policy_head;
+mod scalar_head;
+mod simd;
+#[cfg(test)]
+mod tests;
+mod tower;
+mod winograd;
+
+use std::sync::Arc;
+
+use super::{Appetite, Backend, BackendError, Lane};
+use crate::net::Network;
+use simd::{Portable, Vector};
+
+/// A network packed for the best instruction set that this CPU has.
+pub struct CpuBackend(Box<dyn Backend>);
+
+impl CpuBackend {
+    pub fn new(network: Arc<Network>) -> CpuBackend {
+        builders()[0](&network)
+    }
+}
+
+impl Backend for CpuBackend {
+    fn describe(&self) -> String {
+        self.0.describe()
+    }
+
+    fn appetite(&self) -> Appetite {
+        self.0.appetite()
+    }
+
+    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+        self.0.lane()
+    }
+}
+
+type Builder = fn(&Network) -> CpuBackend;
+
+fn build<V: Vector>(network: &Network) -> CpuBackend {
+    CpuBackend(Box::new(Arc::new(lane::Packed::<V>::new(network))))
+}
+
+/// One for each instruction set that this CPU has, fastest first.
+fn builders() -> Vec<Builder> {
+    let mut builders: Vec<Builder> = Vec::new();
+    #[cfg(target_arch = "x86_64")]
+    builders.extend(simd::x86::backends());
+    builders.push(build::<Portable>);
+    builders
+}

@@ -1,0 +1,235 @@
+//! The policy heads. Each computes its last layer for the legal moves only.
+
+use bytemuck::Zeroable;
+
+use super::dense::{Finish, Pointwise, flattened_weight};
+use super::simd::{Vector, dot, pack};
+use super::tower::Features;
+use super::winograd::{Board, WinogradConv, restore_files, restore_line};
+use crate::encode::policy;
+use crate::net::{Activation, Conv, Dense, PolicyHead, SQUARES};
+
+pub enum PackedPolicyHead<V> {
+    Classical(Classical<V>),
+    Convolution(Convolution<V>),
+    Attention(Attention<V>),
+}
+
+/// One position's intermediate layers.
+pub struct PolicyScratch<V> {
+    hidden: Vec<Board<V>>,
+    queries: Vec<Board<V>>,
+    keys: Vec<Board<V>>,
+    /// `[rank][file][vector]`, with a margin of one square that stays zero.
+    margined: Vec<V>,
+}
+
+impl<V> PolicyScratch<V> {
+    pub fn new() -> Self {
+        PolicyScratch {
+            hidden: Vec::new(),
+            queries: Vec::new(),
+            keys: Vec::new(),
+            margined: Vec::new(),
+        }
+    }
+}
+
+impl<V: Vector> PackedPolicyHead<V> {
+    pub fn new(head: &PolicyHead, activation: Activation) -> Self {
+        let pointwise =
+            |dense: &Dense, finish| Pointwise::new(&dense.weights, &dense.biases, finish);
+        match head {
+            PolicyHead::Classical { conv, dense } => {
+                Self::Classical(Classical::new(conv, dense, activation))
+            }
+            PolicyHead::Convolution { hidden, output } => {
+                Self::Convolution(Convolution::new(hidden, output, activation))
+            }
+            PolicyHead::Attention {
+                embedding,
+                query,
+                key,
+                promotion,
+            } => Self::Attention(Attention {
+                embedding: pointwise(embedding, Finish::Selu),
+                query: pointwise(query, Finish::Linear),
+                key: pointwise(key, Finish::Linear),
+                scale: (key.outputs as f32).sqrt().recip(),
+                promotions: std::array::from_fn(|piece| {
+                    let weight = |row, input| promotion.weights[row * promotion.inputs + input];
+                    pack((0..promotion.inputs).map(|input| weight(piece, input) + weight(3, input)))
+                }),
+            }),
+        }
+    }
+
+    /// Appends the logits of each position's `moves`. Overwrites the features' spectra.
+    pub fn run<'a>(
+        &self,
+        features: &mut Features<V>,
+        moves: impl Iterator<Item = &'a [u16]>,
+        scratch: &mut PolicyScratch<V>,
+        logits: &mut Vec<f32>,
+    ) {
+        if let Self::Convolution(head) = self {
+            head.hidden.apply(&mut features.spectra, features.stride);
+        }
+        V::accelerated(
+            #[inline(always)]
+            || {
+                for (position, moves) in moves.enumerate() {
+                    let boards =
+                        &mut features.boards[position * features.width..][..features.width];
+                    match self {
+                        Self::Classical(head) => head.logits(boards, moves, scratch, logits),
+                        Self::Attention(head) => head.logits(boards, moves, scratch, logits),
+                        Self::Convolution(head) => {
+                            head.restore_hidden(features, position, &mut scratch.margined);
+                            head.logits(&scratch.margined, moves, logits);
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+pub struct Classical<V> {
+    conv: Pointwise<V>,
+    /// `[policy index][vector][square]`
+    weights: Vec<Vec<V>>,
+    biases: Vec<f32>,
+}
+
+impl<V: Vector> Classical<V> {
+    fn new(conv: &Conv, dense: &Dense, activation: Activation) -> Self {
+        let conv = Pointwise::from_conv(conv, activation);
+        let inputs = conv.width() * V::LANES * SQUARES;
+        let row =
+            |output| pack((0..inputs).map(|input| flattened_weight::<V>(dense, input, output)));
+        Classical {
+            conv,
+            weights: (0..dense.outputs).map(row).collect(),
+            biases: dense.biases.clone(),
+        }
+    }
+
+    #[inline(always)]
+    fn logits(
+        &self,
+        boards: &mut [Board<V>],
+        moves: &[u16],
+        scratch: &mut PolicyScratch<V>,
+        logits: &mut Vec<f32>,
+    ) {
+        self.conv.apply(boards, &mut scratch.hidden);
+        let hidden = bytemuck::cast_slice(&scratch.hidden);
+        for &index in moves {
+            let index = usize::from(index);
+            logits.push(dot(&self.weights[index], hidden).sum() + self.biases[index]);
+        }
+    }
+}
+
+pub struct Convolution<V> {
+    activation: Activation,
+    hidden: WinogradConv<V>,
+    /// `[plane][tap][vector]`
+    weights: Vec<V>,
+    biases: Vec<f32>,
+}
+
+impl<V: Vector> Convolution<V> {
+    fn new(hidden: &Conv, output: &Conv, activation: Activation) -> Self {
+        let mut weights = Vec::new();
+        for filter in output.weights.chunks(output.inputs * 9) {
+            for tap in 0..9 {
+                weights.extend(pack::<V>(filter[tap..].iter().step_by(9).copied()));
+            }
+        }
+        Convolution {
+            activation,
+            hidden: WinogradConv::new(hidden),
+            weights,
+            biases: output.biases.clone(),
+        }
+    }
+
+    #[inline(always)]
+    fn restore_hidden(&self, features: &mut Features<V>, position: usize, margined: &mut Vec<V>) {
+        let width = self.hidden.biases.len();
+        margined.resize(10 * 10 * width, Zeroable::zeroed());
+        for (vector, &bias) in self.hidden.biases.iter().enumerate() {
+            let spectrum = &features.spectra[position * features.stride + vector];
+            restore_files(spectrum, &mut features.halfway);
+            for (rank, &line) in features.halfway.iter().enumerate() {
+                for (file, &sum) in restore_line(line).iter().enumerate() {
+                    let square = 10 * (rank + 1) + file + 1;
+                    margined[square * width + vector] = (sum + bias).activate(self.activation);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn logits(&self, margined: &[V], moves: &[u16], logits: &mut Vec<f32>) {
+        let (width, offsets) = (self.hidden.biases.len(), policy::convolution_offsets());
+        for &index in moves {
+            let offset = usize::from(offsets[usize::from(index)]);
+            let (plane, rank, file) = (offset / SQUARES, offset / 8 % 8, offset % 8);
+            let mut sum = V::zero();
+            for row in 0..3 {
+                let weights = &self.weights[(9 * plane + 3 * row) * width..][..3 * width];
+                let squares = &margined[(10 * (rank + row) + file) * width..][..3 * width];
+                sum = sum + dot(weights, squares);
+            }
+            logits.push(sum.sum() + self.biases[plane]);
+        }
+    }
+}
+
+pub struct Attention<V> {
+    embedding: Pointwise<V>,
+    query: Pointwise<V>,
+    key: Pointwise<V>,
+    scale: f32,
+    /// For a queen, a rook and a bishop: the weights on the key of the promotion square.
+    promotions: [Vec<V>; 3],
+}
+
+impl<V: Vector> Attention<V> {
+    #[inline(always)]
+    fn logits(
+        &self,
+        boards: &mut [Board<V>],
+        moves: &[u16],
+        scratch: &mut PolicyScratch<V>,
+        logits: &mut Vec<f32>,
+    ) {
+        self.embedding.apply(boards, &mut scratch.hidden);
+        self.query.apply(&mut scratch.hidden, &mut scratch.queries);
+        self.key.apply(&mut scratch.hidden, &mut scratch.keys);
+        let offsets = policy::attention_offsets();
+        for &index in moves {
+            let offset = usize::from(offsets[usize::from(index)]);
+            let (from, to, promotion) = match offset.checked_sub(SQUARES * SQUARES) {
+                None => (offset / SQUARES, offset % SQUARES, None),
+                Some(rest) => (
+                    48 + rest / 24,
+                    56 + rest / 3 % 8,
+                    Some(&self.promotions[rest % 3]),
+                ),
+            };
+            let mut sum = V::zero();
+            for (vector, (queries, keys)) in scratch.queries.iter().zip(&scratch.keys).enumerate() {
+                let mut factor = queries.as_flattened()[from] * V::splat(self.scale);
+                if let Some(weights) = promotion {
+                    factor = factor + weights[vector];
+                }
+                sum = factor.mul_add(keys.as_flattened()[to], sum);
+            }
+            logits.push(sum.sum());
+        }
+    }
+}

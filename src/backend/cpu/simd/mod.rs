@@ -1,0 +1,174 @@
+//! The vector vocabulary in which the whole backend is written. An instruction set needs only an
+//! implementation of [`Vector`].
+
+mod portable;
+#[cfg(target_arch = "x86_64")]
+pub mod x86;
+
+use std::f32::consts::LOG2_E;
+use std::ops::{Add, Div, Mul, Sub};
+
+use bytemuck::Pod;
+
+use crate::net::Activation;
+pub use portable::Portable;
+
+/// Neighbouring channels of one square.
+///
+/// Arithmetic is fast only when it is inlined into [`Vector::accelerated`]. Hence hot code is
+/// `#[inline(always)]`, and uses loops where a closure might stay a function of its own.
+pub trait Vector:
+    Pod
+    + Send
+    + Sync
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+{
+    const NAME: &'static str;
+    const LANES: usize = size_of::<Self>() / size_of::<f32>();
+    const MULTIPLIER: Multiplier;
+
+    /// Compiles `work` for this instruction set.
+    fn accelerated(work: impl FnOnce());
+
+    fn splat(value: f32) -> Self;
+
+    /// `self * factor + addend`
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// Keeps a NaN in `self`.
+    fn at_least(self, floor: Self) -> Self;
+
+    /// Keeps a NaN in `self`.
+    fn at_most(self, ceiling: Self) -> Self;
+
+    /// Shifts each lane's bits so that the lowest become its exponent.
+    fn shift_into_exponent(self) -> Self;
+
+    /// Asks for the cache line at `address`, which may be any address.
+    fn prefetch(address: *const Self);
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(0.0)
+    }
+
+    /// `self * factor + addend`
+    #[inline(always)]
+    fn scale_add(self, factor: f32, addend: Self) -> Self {
+        self.mul_add(Self::splat(factor), addend)
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        floats(&[self]).iter().sum()
+    }
+
+    /// Has a relative error below 3e-7. The argument is clamped to ±40, so that the result's
+    /// square is neither infinite nor subnormal.
+    #[inline(always)]
+    fn exp(self) -> Self {
+        // Adding this rounds to an integer, and leaves its biased exponent in the lowest bits.
+        const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
+        // ln 2 in two parts, of which the first has few enough bits for an exact product.
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+        let power = self.at_least(Self::splat(-40.0)).at_most(Self::splat(40.0));
+        let rounded = power.scale_add(LOG2_E, Self::splat(ROUNDER));
+        let twos = rounded - Self::splat(ROUNDER);
+        let rest = twos.scale_add(-LN_2_LOW, twos.scale_add(-LN_2_HIGH, power));
+        let mut series = Self::splat(1.0 / 720.0);
+        for factorial in [120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+            series = series.mul_add(rest, Self::splat(1.0 / factorial));
+        }
+        series * rounded.shift_into_exponent()
+    }
+
+    #[inline(always)]
+    fn sigmoid(self) -> Self {
+        let growth = self.exp();
+        growth / (growth + Self::splat(1.0))
+    }
+
+    #[inline(always)]
+    fn selu(self) -> Self {
+        let negative = self.at_most(Self::zero()).exp() - Self::splat(1.0);
+        negative.scale_add(1.673_263_2, self.at_least(Self::zero())) * Self::splat(1.050_701)
+    }
+
+    #[inline(always)]
+    fn activate(self, activation: Activation) -> Self {
+        match activation {
+            Activation::Relu => self.at_least(Self::zero()),
+            Activation::Mish => {
+                // tanh(ln(1 + e)) = n / (n + 2), where n = e (e + 2).
+                let (growth, two) = (self.exp(), Self::splat(2.0));
+                let numerator = growth * (growth + two);
+                self * (numerator / (numerator + two))
+            }
+        }
+    }
+}
+
+/// What multiplies matrices.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Multiplier {
+    /// The `matrixmultiply` crate.
+    Blas,
+    /// The micro-kernel for 16 registers.
+    Narrow,
+    /// The micro-kernel for 32 registers.
+    Wide,
+}
+
+#[inline(always)]
+pub fn floats<V: Vector>(vectors: &[V]) -> &[f32] {
+    bytemuck::cast_slice(vectors)
+}
+
+pub fn floats_mut<V: Vector>(vectors: &mut [V]) -> &mut [f32] {
+    bytemuck::cast_slice_mut(vectors)
+}
+
+/// The vectors that hold so many channels. Spare lanes have zero weights, in and out.
+pub fn vectors_for<V: Vector>(channels: usize) -> usize {
+    channels.div_ceil(V::LANES)
+}
+
+/// Lays weights out as vectors, padded with zeros.
+pub fn pack<V: Vector>(weights: impl ExactSizeIterator<Item = f32>) -> Vec<V> {
+    let mut vectors = zeros(vectors_for::<V>(weights.len()));
+    for (lane, weight) in floats_mut(&mut vectors).iter_mut().zip(weights) {
+        *lane = flush(weight);
+    }
+    vectors
+}
+
+/// Drops what weight decay leaves of a dead weight: subnormal products are slow on many CPUs.
+pub fn flush(weight: f32) -> f32 {
+    if weight.abs() < 1e-20 { 0.0 } else { weight }
+}
+
+pub fn zeros<T: Pod>(count: usize) -> Vec<T> {
+    bytemuck::zeroed_vec(count)
+}
+
+#[inline(always)]
+pub fn dot<V: Vector>(left: &[V], right: &[V]) -> V {
+    // Independent sums hide the latency of each addition.
+    let mut sums = [V::zero(); 4];
+    let (left, left_rest) = left.as_chunks::<4>();
+    let (right, right_rest) = right.as_chunks::<4>();
+    for (left, right) in left.iter().zip(right) {
+        for part in 0..4 {
+            sums[part] = left[part].mul_add(right[part], sums[part]);
+        }
+    }
+    for (left, right) in left_rest.iter().zip(right_rest) {
+        sums[0] = left.mul_add(*right, sums[0]);
+    }
+    (sums[0] + sums[1]) + (sums[2] + sums[3])
+}

@@ -1,0 +1,82 @@
+//! Vectors in plain Rust, for any CPU.
+
+use std::array;
+use std::ops::{Add, Div, Mul, Sub};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Multiplier, Vector};
+
+/// Without `BLAS` it runs the wide micro-kernel, so that any machine can test that logic.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Portable<const LANES: usize = 8, const BLAS: bool = true>([f32; LANES]);
+
+macro_rules! operators {
+    ($($operator:ident $method:ident),*) => {$(
+        impl<const LANES: usize, const BLAS: bool> $operator for Portable<LANES, BLAS> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                self.combine(other, f32::$method)
+            }
+        }
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl<const LANES: usize, const BLAS: bool> Portable<LANES, BLAS> {
+    #[inline(always)]
+    fn combine(self, other: Self, operation: impl Fn(f32, f32) -> f32) -> Self {
+        Portable(array::from_fn(|lane| {
+            operation(self.0[lane], other.0[lane])
+        }))
+    }
+}
+
+impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
+    const NAME: &'static str = "portable";
+    const MULTIPLIER: Multiplier = if BLAS {
+        Multiplier::Blas
+    } else {
+        Multiplier::Wide
+    };
+
+    fn accelerated(work: impl FnOnce()) {
+        work();
+    }
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        Portable([value; LANES])
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // `f32::mul_add` is a slow library call on CPUs without that instruction.
+        self * factor + addend
+    }
+
+    #[inline(always)]
+    fn at_least(self, floor: Self) -> Self {
+        self.combine(
+            floor,
+            |value, floor| if floor > value { floor } else { value },
+        )
+    }
+
+    #[inline(always)]
+    fn at_most(self, ceiling: Self) -> Self {
+        self.combine(ceiling, |value, top| if top < value { top } else { value })
+    }
+
+    #[inline(always)]
+    fn shift_into_exponent(self) -> Self {
+        Portable(self.0.map(|lane| f32::from_bits(lane.to_bits() << 23)))
+    }
+
+    #[inline(always)]
+    fn prefetch(_: *const Self) {}
+}

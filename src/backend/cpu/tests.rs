@@ -1,0 +1,205 @@
+//! Compares every instruction set of this CPU, and the 16-lane logic, with the reference.
+
+use shakmaty::Position;
+
+use super::simd::floats;
+use super::*;
+use crate::backend::{Batch, Outputs, Values};
+use crate::chess::sample_games;
+use crate::encode::{Encoder, HistoryFill, InputFormat, Planes};
+use crate::net::{Activation, Bundled, PolicyHead, PolicyKind, Shape, reference};
+
+/// Has the lanes, the layouts and the micro-kernel of AVX-512.
+type SixteenLanes = Portable<16, false>;
+
+fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
+    let builders = builders()
+        .into_iter()
+        .chain([build::<SixteenLanes> as Builder]);
+    builders.map(|build| build(network))
+}
+
+fn batch(format: InputFormat, count: usize) -> Batch {
+    let fill = HistoryFill::FenOnly;
+    let encoder = Encoder { format, fill };
+    let mut batch = Batch::default();
+    for game in sample_games(count as u64, count) {
+        let legal = game.position().legal_moves();
+        batch.push_with(|planes, moves| encoder.encode(&game, &legal, planes, moves));
+    }
+    batch
+}
+
+fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
+    batch.push_with(|to_planes, to_moves| {
+        *to_planes = planes;
+        to_moves.extend(moves);
+    });
+}
+
+fn run(lane: &mut dyn Lane, batch: &Batch) -> Outputs {
+    let mut outputs = Outputs::default();
+    lane.run(batch, &mut outputs).unwrap();
+    outputs
+}
+
+/// Checks real positions, and one with a high clock, odd planes and every policy index.
+fn assert_matches_reference(network: &Network, count: usize) {
+    let mut batch = batch(network.format, count);
+    let mut extreme = batch.planes()[0];
+    extreme.clock = 99.0;
+    extreme.masks[12] = u64::MAX;
+    extreme.masks[38] = u64::MAX;
+    extreme.masks[network.format.planes() - 8] = 0x8100_0000_0000_0081;
+    let all_moves: Vec<u16> = (0..network.format.policy_size() as u16).collect();
+    add(&mut batch, extreme, &all_moves);
+
+    let expect =
+        |at| reference::forward(network, &batch.planes()[at], &batch.moves()[batch.span(at)]);
+    let expected: Vec<_> = (0..batch.len()).map(expect).collect();
+    for backend in backends(network) {
+        let outputs = run(&mut *backend.lane().unwrap(), &batch);
+        assert_eq!(outputs.values.len(), batch.len());
+        assert_eq!(outputs.logits.len(), batch.moves().len());
+        let close = |actual: f32, expected: f32, tolerance: f32| {
+            assert!(
+                (actual - expected).abs() < tolerance,
+                "{actual} is not {expected} on {} with {:?}",
+                backend.describe(),
+                network.shape()
+            );
+        };
+        for (position, heads) in expected.iter().enumerate() {
+            let values = Values::from_heads(&heads.value, heads.moves_left);
+            close(outputs.values[position].q, values.q, 1e-5);
+            close(outputs.values[position].d, values.d, 1e-5);
+            close(outputs.values[position].m, values.m, 5e-4);
+            for (&actual, &logit) in outputs.logits[batch.span(position)]
+                .iter()
+                .zip(&heads.logits)
+            {
+                close(actual, logit, 2e-4);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_head_and_activation_matches_at_odd_widths() {
+    let policies = [
+        PolicyKind::Classical,
+        PolicyKind::Convolution,
+        PolicyKind::Attention,
+    ];
+    for (case, channels) in [1, 7, 16, 17, 33, 40, 48, 57, 81].into_iter().enumerate() {
+        let shape = Shape {
+            se: [0, 1, 5, 19][case % 4],
+            policy: policies[case % 3],
+            wdl: case % 2 == 0,
+            moves_left: case % 4 != 1,
+            activation: [Activation::Relu, Activation::Mish][case / 2 % 2],
+            ..Shape::new(channels, 2)
+        };
+        assert_matches_reference(&Network::random(shape, case as u64), 1 + case % 5);
+    }
+}
+
+#[test]
+fn the_widest_input_format_matches_without_blocks() {
+    let shape = Shape {
+        format: InputFormat::LegacyV1,
+        policy: PolicyKind::Classical,
+        ..Shape::new(24, 0)
+    };
+    assert_matches_reference(&Network::random(shape, 1), 4);
+}
+
+#[test]
+fn a_policy_layer_may_be_narrower_or_wider_than_the_tower() {
+    for width in [5, 50] {
+        let mut network = Network::random(Shape::new(20, 1), 2);
+        network.policy = Network::random(Shape::new(width, 1), 3).policy;
+        let PolicyHead::Convolution { hidden, .. } = &mut network.policy else {
+            unreachable!("the default shape has a convolution policy");
+        };
+        hidden.inputs = 20;
+        let weights = hidden.weights.iter().copied().cycle();
+        hidden.weights = weights.take(width * 20 * 9).collect();
+        assert_matches_reference(&network, 2);
+    }
+}
+
+#[test]
+fn a_trained_network_matches() {
+    assert_matches_reference(&Bundled::Small.load(), 2);
+}
+
+#[test]
+fn results_do_not_depend_on_the_batch() {
+    let network = Network::random(Shape::new(20, 1), 4);
+    let all = batch(network.format, 70);
+    for backend in backends(&network) {
+        let mut lane = backend.lane().unwrap();
+        let whole = run(&mut *lane, &all);
+        for size in [1, 0, 2, 3, 5, 8, 17, 33] {
+            let (first, mut part) = (all.len() - size, Batch::default());
+            for at in first..all.len() {
+                add(&mut part, all.planes()[at], &all.moves()[all.span(at)]);
+            }
+            let outputs = run(&mut *lane, &part);
+            assert_eq!(outputs.values, whole.values[first..]);
+            assert_eq!(outputs.logits, whole.logits[all.span(first - 1).end..]);
+        }
+    }
+}
+
+#[test]
+fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
+    for activation in [Activation::Relu, Activation::Mish] {
+        let network = Network::random(
+            Shape {
+                activation,
+                ..Shape::new(9, 1)
+            },
+            5,
+        );
+        let good = batch(network.format, 3);
+        let mut bad = Batch::default();
+        for &planes in good.planes() {
+            add(
+                &mut bad,
+                Planes {
+                    clock: f32::NAN,
+                    ..planes
+                },
+                &[0],
+            );
+        }
+        for backend in backends(&network) {
+            let mut lane = backend.lane().unwrap();
+            let before = run(&mut *lane, &good);
+            let spoilt = run(&mut *lane, &bad);
+            assert!(spoilt.values[0].q.is_nan() && spoilt.logits[0].is_nan());
+            let after = run(&mut *lane, &good);
+            assert_eq!((before.values, before.logits), (after.values, after.logits));
+        }
+    }
+}
+
+#[test]
+fn activations_are_accurate_and_never_overflow() {
+    for step in -1000..=1000 {
+        let x = step as f32 * 0.0999;
+        let (vector, exact) = (SixteenLanes::splat(x), f64::from(x));
+        let close = |actual: SixteenLanes, expected: f64| {
+            let error = (f64::from(floats(&[actual])[0]) - expected).abs();
+            assert!(error < 5e-7 * expected.abs() + 1e-14, "{error} at {x}");
+        };
+        close(vector.exp(), exact.clamp(-40.0, 40.0).exp());
+        close(vector.sigmoid(), 1.0 / (1.0 + (-exact).exp()));
+        close(
+            vector.activate(Activation::Mish),
+            exact * exact.exp().ln_1p().tanh(),
+        );
+    }
+}

@@ -1,0 +1,177 @@
+//! 3x3 convolutions by Winograd's F(4x4, 3x3). A board is four tiles, each with 36 points.
+//!
+//! The interpolation points are 0, ±1/√2, ±√2 and infinity. They cost no more than the usual 0, ±1
+//! and ±2, and round far less.
+
+use std::array;
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use super::matrix::{Matrices, QUAD, Quads};
+use super::simd::{Vector, pack};
+use crate::net::Conv;
+
+const POINTS: usize = 36;
+const SMALL: f32 = FRAC_1_SQRT_2 as f32;
+const LARGE: f32 = SQRT_2 as f32;
+
+/// One vector of a board's channels, transformed: `[slot][tile]`.
+///
+/// A convolution reads point `p` from slot `p + 1` and writes it to slot `p`. So it works in
+/// place, and writes only to memory that it has just brought into the cache.
+pub type Spectrum<V> = [[V; QUAD]; POINTS + 1];
+
+/// One vector of a board's channels: `[rank][file]`.
+pub type Board<V> = [[V; 8]; 8];
+
+/// A board that is transformed along its ranks but not yet along its files.
+pub type Halfway<V> = [[V; 12]; 8];
+
+pub struct WinogradConv<V> {
+    points: Matrices<V>,
+    /// These are left for the caller to add.
+    pub biases: Vec<V>,
+}
+
+impl<V: Vector> WinogradConv<V> {
+    pub fn new(conv: &Conv) -> Self {
+        let taps = Matrices::new(9, conv.inputs, conv.outputs, |tap, input, output| {
+            conv.weights[(output * conv.inputs + input) * 9 + tap]
+        });
+        // Each point's powers, over the product of its distances from the other finite points.
+        let powers =
+            |point: f64, distances: f64| [1.0, point, point * point].map(|p| p / distances);
+        let line = [
+            powers(0.0, 1.0),
+            powers(FRAC_1_SQRT_2, -1.5),
+            powers(-FRAC_1_SQRT_2, -1.5),
+            powers(SQRT_2, 6.0),
+            powers(-SQRT_2, 6.0),
+            [0.0, 0.0, 1.0],
+        ];
+        let blends: [[f64; 9]; POINTS] = array::from_fn(|point| {
+            array::from_fn(|tap| line[point / 6][tap / 3] * line[point % 6][tap % 3])
+        });
+        WinogradConv {
+            points: taps.blended(&blends),
+            biases: pack(conv.biases.iter().copied()),
+        }
+    }
+
+    /// Convolves boards in place. `spectra` has `stride` entries for each.
+    pub fn apply(&self, spectra: &mut [Spectrum<V>], stride: usize) {
+        const SPECTRUM: usize = (POINTS + 1) * QUAD;
+        let boards = spectra.len() / stride;
+        let vectors = spectra.as_flattened_mut().as_flattened_mut();
+        let slots = Quads::new(vectors, stride * SPECTRUM, SPECTRUM);
+        for point in 0..POINTS {
+            let output = slots.shifted(point * QUAD);
+            self.points
+                .multiply(point, boards, output.shifted(QUAD), output);
+        }
+    }
+}
+
+/// Transforms a board into a convolution's input.
+#[inline(always)]
+pub fn transform<V: Vector>(
+    board: &Board<V>,
+    halfway: &mut Halfway<V>,
+    spectrum: &mut Spectrum<V>,
+) {
+    for rank in 0..8 {
+        halfway[rank] = transform_line(board[rank]);
+    }
+    transform_files(halfway, spectrum);
+}
+
+/// The second half of [`transform`].
+#[inline(always)]
+pub fn transform_files<V: Vector>(halfway: &Halfway<V>, spectrum: &mut Spectrum<V>) {
+    for point in 0..6 {
+        for tile in 0..2 {
+            let mut line = [V::zero(); 8];
+            for rank in 0..8 {
+                line[rank] = halfway[rank][6 * tile + point];
+            }
+            let line = transform_line(line);
+            for row in 0..6 {
+                spectrum[1 + 6 * row + point][tile] = line[row];
+                spectrum[1 + 6 * row + point][2 + tile] = line[6 + row];
+            }
+        }
+    }
+}
+
+/// The first half of reading a convolution's output; [`restore_line`] on each rank is the second.
+#[inline(always)]
+pub fn restore_files<V: Vector>(spectrum: &Spectrum<V>, halfway: &mut Halfway<V>) {
+    for point in 0..6 {
+        for tile in 0..2 {
+            let mut line = [V::zero(); 12];
+            for row in 0..6 {
+                line[row] = spectrum[6 * row + point][tile];
+                line[6 + row] = spectrum[6 * row + point][2 + tile];
+            }
+            let line = restore_line(line);
+            for rank in 0..8 {
+                halfway[rank][6 * tile + point] = line[rank];
+            }
+        }
+    }
+}
+
+/// Turns eight squares, with a zero beyond each end, into the six points of two tiles.
+#[inline(always)]
+pub fn transform_line<V: Vector>([a, b, c, d, e, f, g, h]: [V; 8]) -> [V; 12] {
+    let [low_1, low_2, low_3, low_4] = signed_points(a, b, c, d);
+    let [high_1, high_2, high_3, high_4] = signed_points(e, f, g, h);
+    [
+        b.scale_add(-2.5, d),
+        low_1,
+        low_2,
+        low_3,
+        low_4,
+        c.scale_add(-2.5, a + e),
+        f.scale_add(-2.5, d + h),
+        high_1,
+        high_2,
+        high_3,
+        high_4,
+        g.scale_add(-2.5, e),
+    ]
+}
+
+/// The points ±1/√2 and ±√2, which depend only on a tile's own four squares.
+#[inline(always)]
+fn signed_points<V: Vector>(a: V, b: V, c: V, d: V) -> [V; 4] {
+    let (small_even, small_odd) = (b.scale_add(-2.0, d), a.scale_add(-2.0, c));
+    let (large_even, large_odd) = (b.scale_add(-0.5, d), a.scale_add(-0.5, c));
+    [
+        small_odd.scale_add(SMALL, small_even),
+        small_odd.scale_add(-SMALL, small_even),
+        large_odd.scale_add(LARGE, large_even),
+        large_odd.scale_add(-LARGE, large_even),
+    ]
+}
+
+/// Turns the six points of two tiles into eight squares.
+#[inline(always)]
+pub fn restore_line<V: Vector>(line: [V; 12]) -> [V; 8] {
+    let [a, b, c, d] = restore_tile([line[0], line[1], line[2], line[3], line[4], line[5]]);
+    let [e, f, g, h] = restore_tile([line[6], line[7], line[8], line[9], line[10], line[11]]);
+    [a, b, c, d, e, f, g, h]
+}
+
+#[inline(always)]
+fn restore_tile<V: Vector>(
+    [zero, small, minus_small, large, minus_large, infinity]: [V; 6],
+) -> [V; 4] {
+    let (small_even, small_odd) = (small + minus_small, small - minus_small);
+    let (large_even, large_odd) = (large + minus_large, large - minus_large);
+    [
+        zero + small_even + large_even,
+        small_odd.scale_add(SMALL, large_odd * V::splat(LARGE)),
+        small_even.scale_add(0.5, large_even + large_even),
+        small_odd.scale_add(0.5 * SMALL, large_odd.scale_add(2.0 * LARGE, infinity)),
+    ]
+}
