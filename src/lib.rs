@@ -17,6 +17,8 @@ mod net;
 
 mod backend;
 
+mod data;
+
 mod cli;
 
 pub use cli::run;

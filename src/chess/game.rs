@@ -89,6 +89,13 @@ impl Game {
         }
     }
 
+    /// The moves must be legal.
+    pub fn from_moves(start: Chess, moves: impl IntoIterator<Item = Move>) -> Game {
+        let mut game = Game::new(start);
+        moves.into_iter().for_each(|m| game.push(m));
+        game
+    }
+
     /// Every position so far, the current one last.
     pub fn frames(&self) -> &[Frame] {
         &self.frames

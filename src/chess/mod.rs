@@ -1,10 +1,17 @@
-//! The rules: a game with its history, and how it ends.
+//! The rules: a game with its history, how it ends, and its text forms.
 
 mod game;
+mod openings;
 pub mod parse;
 mod perft;
+pub mod pgn;
 mod sample;
+pub mod text;
+
+#[cfg(test)]
+mod tests;
 
 pub use game::{Ending, Frame, Game};
+pub use openings::{Opening, read_openings};
 pub use perft::perft;
 pub use sample::sample_games;

@@ -217,14 +217,8 @@ fn is_mirrored(setup: &Setup) -> bool {
     !Bitboard::CORNERS.contains(king) && queenside <= 1 && rooks.count() - queenside <= 1
 }
 
-fn validate(mut setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
+fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
     use PositionErrorKinds as Kinds;
-    let has_odd_check =
-        |error: PositionError<Chess>| error.kinds().contains(Kinds::IMPOSSIBLE_CHECK);
-    if setup.ep_square.is_some() && Chess::from_setup(setup.clone(), mode).is_err_and(has_odd_check)
-    {
-        setup.ep_square = None;
-    }
     // Composed positions may have a third knight, but more than this could overflow a move list.
     let board = &setup.board;
     let fits = Color::ALL

@@ -8,7 +8,7 @@ use shakmaty::{Chess, Move, Position, Role, Square};
 use super::Game;
 
 /// Crude players never finish an ending, so games are cut at about the length of real ones.
-const GAME_PLIES: usize = 130;
+const GAME_PLIES: usize = 110;
 /// Enough to fill a network's history.
 const HISTORY_PLIES: usize = 8;
 const KEPT_SHARE: f64 = 0.25;
@@ -43,11 +43,8 @@ pub fn sample_games(seed: u64, count: usize) -> Vec<Game> {
 
 fn recent(game: &Game) -> Game {
     let frames = &game.frames()[game.plies().saturating_sub(HISTORY_PLIES)..];
-    let mut recent = Game::new(frames[0].position.clone());
-    for m in frames[1..].iter().filter_map(|frame| frame.last_move) {
-        recent.push(m);
-    }
-    recent
+    let moves = frames[1..].iter().filter_map(|frame| frame.last_move);
+    Game::from_moves(frames[0].position.clone(), moves)
 }
 
 /// Roughly what a move gains, in centipawns.
@@ -82,7 +79,9 @@ fn appeal(position: &Chess, m: Move) -> i32 {
         Role::King if board.queens().any() => -50,
         _ => 5 * (centrality(to) - centrality(from)),
     };
-    capture.map_or(0, worth) + promotion.map_or(0, worth) + risk(from) - risk(to) + placement
+    // Taking every even trade would empty the board sooner than people do.
+    let gain = capture.map_or(0, |taken| worth(taken) - 80);
+    gain + promotion.map_or(0, worth) + risk(from) - risk(to) + placement
 }
 
 fn worth(role: Role) -> i32 {

@@ -5,5 +5,8 @@ mod planes;
 pub mod policy;
 mod transform;
 
+#[cfg(test)]
+mod tests;
+
 pub use encoder::Encoder;
 pub use planes::{HistoryFill, InputFormat, MAX_PLANES, Planes};

@@ -1,0 +1,140 @@
+use std::fs::{self, File};
+use std::io::Read;
+
+use shakmaty::{Outcome, Position};
+
+use super::*;
+use crate::chess::{read_openings, sample_games, text};
+use crate::testing::shared;
+
+fn read_all(input: impl Read) -> Vec<Result<PgnGame, String>> {
+    let games = read(text::lines(input));
+    games
+        .map(|entry| entry.map(|(_, pgn)| pgn).map_err(|error| error.to_string()))
+        .collect()
+}
+
+/// Each game's moves and result, or its error.
+fn outline(text: &str) -> Vec<String> {
+    let describe = |pgn: PgnGame| {
+        let moves = pgn
+            .game
+            .moves()
+            .map(|m| format!("{} ", m.to_uci(pgn.game.castling_mode())));
+        moves.collect::<String>() + Outcome::from_known(pgn.result).as_str()
+    };
+    read_all(text.as_bytes())
+        .into_iter()
+        .map(|game| game.map_or_else(|error| error, describe))
+        .collect()
+}
+
+#[test]
+fn only_the_main_line_is_read() {
+    let text = "% escaped\n[Event \"a\"]\n\n[Result \"1-0\"]\n{ start (\n\n[%clk 1] } 1.e4!? $1 (1. d4 {)} (1. c4)) ; rest {\n\n\
+                1...e5 +- 2 Ng1-f3 N b8c6 3. Bc4 Bc5 4. 0-0 1-0 {after}\n1. d4 ½-½ 1. c4 *\n1. f4";
+    assert_eq!(
+        outline(text),
+        [
+            "e2e4 e7e5 g1f3 b8c6 f1c4 f8c5 e1g1 1-0",
+            "d2d4 1/2-1/2",
+            "c2c4 *",
+            "f2f4 *"
+        ]
+    );
+}
+
+#[test]
+fn a_broken_game_is_named_by_line_and_the_rest_go_on() {
+    let text = "1. e4 e5\n2. Ke3 Ke7 1-0\n1. e4 Sf6 *\n[Variant \"Atomic\"]\n1. e4 *\n1. e4 -- *\n1. e4 {open\n\
+                [Event \"b\"]\n1. d4 0-1\n[FEN \"8/8/8/8/8/8/8/8 w\"]\n*\n1. e4 (1. d4";
+    let expected = [
+        "line 2: `Ke3` is illegal here",
+        "line 3: `Sf6` is not a move",
+        "line 4: the variant `Atomic` is not chess",
+        "line 6: `--` is a null move",
+        "line 7: a comment or variation of this game is never closed",
+        "d2d4 0-1",
+        "line 10: FEN tag: illegal position: the board is empty",
+        "line 12: a comment or variation of this game is never closed",
+    ];
+    assert_eq!(outline(text), expected);
+}
+
+#[test]
+fn written_games_read_back_and_their_tags_stay_text() {
+    for game in sample_games(3, 200) {
+        let tags = vec![("White".into(), "a\\ \"b\"]\n[Result \"0-1".into())];
+        let text = PgnGame {
+            tags,
+            game: game.clone(),
+            result: None,
+        }
+        .to_string();
+        let [Ok(copy)] = &read_all(text.as_bytes())[..] else {
+            panic!("{text}")
+        };
+        assert_eq!(copy.tag("White"), Some("a\\ \"b\"] [Result \"0-1"));
+        assert_eq!(copy.result, None);
+        assert!(copy.game.moves().eq(game.moves()));
+        assert_eq!(copy.game.position(), game.position());
+    }
+}
+
+#[test]
+fn real_files_read_to_their_last_move() {
+    let Some(folder) = shared("data/pgn") else {
+        return;
+    };
+    let files = [folder.join("python-chess"), folder]
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(folder).unwrap());
+    let mut errors = Vec::new();
+    for path in files
+        .map(|file| file.unwrap().path())
+        .filter(|path| path.is_file())
+    {
+        let bytes = fs::read(&path).unwrap();
+        let games = read_all(&bytes[..]);
+        let events = String::from_utf8_lossy(&bytes).matches("[Event ").count();
+        assert!(
+            events == 0 || games.len() == events,
+            "{}: {}",
+            path.display(),
+            games.len()
+        );
+        errors.extend(games.into_iter().filter_map(Result::err));
+    }
+    errors.retain(|error| !error.ends_with("is not chess") && !error.ends_with("is a null move"));
+    assert_eq!(errors, [""; 0]);
+}
+
+#[test]
+fn real_books_and_suites_read_whole() {
+    let Some(folder) = shared("data") else { return };
+    let books = [
+        ("books/balanced-2moves.epd", 2000),
+        ("books/balanced-8moves.pgn", 1000),
+        ("books/uho-4060-v4.pgn", 1000),
+        ("books/uho-4060-v2-black.pgn", 500),
+        ("books/chess960-start.epd", 960),
+        ("suites/wac.epd", 300),
+        ("suites/arasan2024.epd", 200),
+        ("suites/eret.epd", 111),
+        ("suites/sts1-15-v6.epd", 1188),
+        ("suites/mates2000.epd", 2000),
+    ];
+    for (name, count) in books {
+        let openings = read_openings(File::open(folder.join(name)).unwrap()).unwrap();
+        assert_eq!(openings.len(), count, "{name}");
+        let rights = |opening: &crate::chess::Opening| {
+            opening
+                .game()
+                .position()
+                .castles()
+                .castling_rights()
+                .count()
+        };
+        assert!(!name.contains("960") || openings.iter().all(|opening| rights(opening) == 4));
+    }
+}

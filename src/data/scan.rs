@@ -1,0 +1,266 @@
+//! Streams the content of files, folders and archives, telling each format by its first bytes.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::{GameRecord, Provenance, chunk, native};
+use crate::chess::pgn::{self, PgnError};
+use crate::chess::text;
+
+/// A gzipped chunk in a gzipped tar has three wrappings.
+const MAX_WRAPPINGS: usize = 4;
+/// Enough to tell a tar, and to get past a PGN file's opening remarks.
+const START_BYTES: u64 = 4096;
+/// Files so named must be data. In a folder or an archive, others are skipped unless they are.
+const DATA_EXTENSIONS: [&str; 5] = [native::EXTENSION, "gz", "tgz", "tar", "pgn"];
+
+pub struct Entry<'a> {
+    /// The path, and for an archive the member after a colon.
+    pub file: &'a str,
+    /// Where in the file, such as `("record", 3)`. `None` for the file as a whole.
+    pub place: Option<(&'static str, usize)>,
+    pub item: Item<'a>,
+}
+
+pub enum Item<'a> {
+    /// A data file begins.
+    File {
+        format: String,
+        provenance: Option<&'a Provenance>,
+    },
+    Game(GameRecord),
+    /// A position of a chunk.
+    Record(chunk::Record),
+    /// What is wrong at this place.
+    Damage(String),
+}
+
+/// Passes everything under `paths` to `visit`, folders in the order of their names. Damage is an
+/// item like any other: only an error from `visit` stops the scan.
+pub fn scan<E>(paths: &[PathBuf], mut visit: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
+    let mut scanner = Scanner { visit: &mut visit };
+    paths.iter().try_for_each(|path| scanner.path(path, true))
+}
+
+struct Scanner<'a, E> {
+    visit: &'a mut dyn FnMut(Entry) -> Result<(), E>,
+}
+
+impl<E> Scanner<'_, E> {
+    fn report(
+        &mut self,
+        file: &str,
+        place: Option<(&'static str, usize)>,
+        item: io::Result<Item>,
+    ) -> Result<(), E> {
+        let item = item.unwrap_or_else(|error| {
+            let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
+            Item::Damage(if is_cut {
+                "the file is cut short".into()
+            } else {
+                error.to_string()
+            })
+        });
+        (self.visit)(Entry { file, place, item })
+    }
+
+    fn path(&mut self, path: &Path, is_named: bool) -> Result<(), E> {
+        let name = path.display().to_string();
+        if !path.is_dir() {
+            return match File::open(path) {
+                Ok(mut file) => self.stream(&name, &mut file, is_named || has_data_name(path), 0),
+                Err(error) => self.report(&name, None, Err(error)),
+            };
+        }
+        let listing = fs::read_dir(path).and_then(|entries| {
+            entries
+                .map(|entry| Ok(entry?.path()))
+                .collect::<io::Result<Vec<_>>>()
+        });
+        let mut children = match listing {
+            Ok(children) => children,
+            Err(error) => return self.report(&name, None, Err(error)),
+        };
+        // Pipes would block, and a link to a folder above would never end.
+        let leads_up = |child: &Path| {
+            let real = |path: &Path| path.canonicalize().unwrap_or_default();
+            child.is_symlink()
+                && path
+                    .ancestors()
+                    .any(|above| real(above).starts_with(real(child)))
+        };
+        children.retain(|child| {
+            !is_hidden(child) && (child.is_file() || child.is_dir() && !leads_up(child))
+        });
+        children.sort();
+        children
+            .iter()
+            .try_for_each(|child| self.path(child, false))
+    }
+
+    fn stream(
+        &mut self,
+        file: &str,
+        input: &mut dyn Read,
+        must_be_data: bool,
+        wrappings: usize,
+    ) -> Result<(), E> {
+        let mut start = Vec::new();
+        if let Err(error) = input.take(START_BYTES).read_to_end(&mut start) {
+            return self.report(file, None, Err(error));
+        }
+        let mut input = BufReader::with_capacity(1 << 16, start.as_slice().chain(input));
+        let refusal = if wrappings > MAX_WRAPPINGS {
+            "archives are nested too deeply"
+        } else if start.starts_with(&[0x1f, 0x8b]) {
+            return self.stream(
+                file,
+                &mut MultiGzDecoder::new(input),
+                must_be_data,
+                wrappings + 1,
+            );
+        } else if start.starts_with(native::MAGIC) {
+            return self.native(file, input);
+        } else if start.get(257..262) == Some(b"ustar") {
+            return self.archive(file, &mut input, wrappings + 1);
+        } else if let Some(reader) = chunk::Reader::recognise(&start, &mut input) {
+            return self.chunk(file, reader, &start);
+        } else if is_pgn(file, &start, must_be_data) {
+            return self.pgn(file, input);
+        } else if !must_be_data {
+            return Ok(());
+        } else if start.is_empty() {
+            "the file is empty"
+        } else {
+            "not native games, a training chunk, a tar archive or PGN"
+        };
+        self.report(file, None, Ok(Item::Damage(refusal.into())))
+    }
+
+    fn archive(&mut self, file: &str, input: &mut dyn Read, wrappings: usize) -> Result<(), E> {
+        let mut archive = tar::Archive::new(input);
+        let members = match archive.entries() {
+            Ok(members) => members,
+            Err(error) => return self.report(file, None, Err(error)),
+        };
+        for member in members {
+            let mut member = match member {
+                Ok(member) => member,
+                Err(error) => return self.report(file, None, Err(error)),
+            };
+            let path = PathBuf::from(
+                String::from_utf8_lossy(&member.path_bytes()).replace(char::is_control, "?"),
+            );
+            if member.header().entry_type().is_file() && !is_hidden(&path) {
+                self.stream(
+                    &format!("{file}:{}", path.display()),
+                    &mut member,
+                    has_data_name(&path),
+                    wrappings,
+                )?;
+            }
+        }
+        // Reading on finds an archive cut between two members, and a wrong checksum around it.
+        match io::copy(archive.into_inner(), &mut io::sink()) {
+            Ok(0) => self.report(file, None, Err(io::ErrorKind::UnexpectedEof.into())),
+            Ok(_) => Ok(()),
+            Err(error) => self.report(file, None, Err(error)),
+        }
+    }
+
+    fn native(&mut self, file: &str, input: impl Read) -> Result<(), E> {
+        let (provenance, reader) = match native::Reader::new(input) {
+            Ok(opened) => opened,
+            Err(error) => return self.report(file, None, Err(error)),
+        };
+        self.report(
+            file,
+            None,
+            Ok(Item::File {
+                format: "native".into(),
+                provenance: Some(&provenance),
+            }),
+        )?;
+        (1..).zip(reader).try_for_each(|(number, game)| {
+            self.report(file, Some(("game", number)), game.map(Item::Game))
+        })
+    }
+
+    fn chunk(
+        &mut self,
+        file: &str,
+        reader: chunk::Reader<impl io::BufRead>,
+        start: &[u8],
+    ) -> Result<(), E> {
+        let format = format!(
+            "v{}",
+            chunk::Version::of(start).map_or(1, |version| version as u32)
+        );
+        self.report(
+            file,
+            None,
+            Ok(Item::File {
+                format,
+                provenance: None,
+            }),
+        )?;
+        (1..).zip(reader).try_for_each(|(number, record)| {
+            self.report(file, Some(("record", number)), record.map(Item::Record))
+        })
+    }
+
+    fn pgn(&mut self, file: &str, input: impl Read) -> Result<(), E> {
+        self.report(
+            file,
+            None,
+            Ok(Item::File {
+                format: "pgn".into(),
+                provenance: None,
+            }),
+        )?;
+        (0..)
+            .zip(pgn::read(text::lines(input)))
+            .try_for_each(|(index, entry)| match entry {
+                Ok((line, pgn)) => self.report(
+                    file,
+                    Some(("line", line)),
+                    Ok(Item::Game(GameRecord::from_pgn(index, &pgn))),
+                ),
+                Err(PgnError::Game { line, cause }) => {
+                    self.report(file, Some(("line", line)), Ok(Item::Damage(cause)))
+                }
+                Err(PgnError::Io(error)) => self.report(file, None, Err(error)),
+            })
+    }
+}
+
+/// Unfinished files are hidden, and so are the companions that macOS adds to archives.
+fn is_hidden(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn has_data_name(path: &Path) -> bool {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let Some((stem, extension)) = name.rsplit_once('.') else {
+        return false;
+    };
+    DATA_EXTENSIONS.contains(&extension) || stem == "training" && extension.parse::<u64>().is_ok()
+}
+
+/// Other text may begin as PGN does, so the content decides only for a file that must be data.
+fn is_pgn(file: &str, start: &[u8], must_be_data: bool) -> bool {
+    let first = text::lines(start)
+        .map_while(Result::ok)
+        .find(|line| !line.is_blank_or_comment());
+    must_be_data
+        && first
+            .is_some_and(|line| pgn::is_pgn(&line.text) || file.to_lowercase().ends_with(".pgn"))
+}
