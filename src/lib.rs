@@ -17,6 +17,8 @@ mod net;
 
 mod backend;
 
+mod eval;
+
 mod data;
 
 mod cli;

@@ -35,6 +35,25 @@ pub enum Kind {
 /// A type that [`Setting::number`] can read.
 pub trait Number: Copy + Display + FromStr + PartialOrd + Send + Sync + 'static {
     const WHOLE: bool;
+
+    fn kind(range: &RangeInclusive<Self>) -> Kind {
+        let (min, max) = (range.start().to_string(), range.end().to_string());
+        if Self::WHOLE {
+            Kind::Integer { min, max }
+        } else {
+            Kind::Real { min, max }
+        }
+    }
+
+    fn read(text: &str, range: &RangeInclusive<Self>) -> Result<Self, String> {
+        let noun = if Self::WHOLE {
+            "whole number"
+        } else {
+            "number"
+        };
+        let value = text.parse().ok().filter(|value| range.contains(value));
+        value.ok_or_else(|| format!("a {noun} from {} to {}", range.start(), range.end()))
+    }
 }
 
 macro_rules! numbers {
@@ -102,20 +121,30 @@ impl<T: 'static> Setting<T> {
         range: RangeInclusive<V>,
         field: Field<T, V>,
     ) -> Setting<T> {
-        let (min, max) = (range.start().to_string(), range.end().to_string());
-        let noun = if V::WHOLE { "whole number" } else { "number" };
-        let expected = format!("a {noun} from {min} to {max}");
-        let kind = if V::WHOLE {
-            Kind::Integer { min, max }
-        } else {
-            Kind::Real { min, max }
-        };
+        let kind = V::kind(&range);
         let set = move |target: &mut T, text: &str| {
-            let value = text.parse().ok().filter(|value| range.contains(value));
-            *field(target) = value.ok_or(&expected)?;
+            *field(target) = V::read(text, &range)?;
             Ok(())
         };
         Setting::new(name, flag, kind, move |t| field(t).to_string(), set)
+    }
+
+    /// A number that may be absent. Empty text clears it.
+    pub fn optional<V: Number>(
+        name: &'static str,
+        flag: &'static str,
+        range: RangeInclusive<V>,
+        field: Field<T, Option<V>>,
+    ) -> Setting<T> {
+        let kind = V::kind(&range);
+        let get = move |target: &mut T| field(target).map_or(String::new(), |v| v.to_string());
+        let set = move |target: &mut T, text: &str| {
+            *field(target) = (!text.is_empty())
+                .then(|| V::read(text, &range))
+                .transpose()?;
+            Ok(())
+        };
+        Setting::new(name, flag, kind, get, set)
     }
 
     pub fn switch(name: &'static str, flag: &'static str, field: Field<T, bool>) -> Setting<T> {

@@ -9,6 +9,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::eval::choice::Opened;
+
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]
 #[command(after_help = "Without a command, Ouzel plays chess over UCI.")]
@@ -65,4 +67,9 @@ fn is_closed_output(error: &anyhow::Error) -> bool {
 /// Prints a line on standard error. Unlike `eprintln!`, it survives a closed stream.
 fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Says which network runs where.
+fn announce(opened: &Opened) {
+    opened.warning.iter().chain([&opened.note]).for_each(note);
 }

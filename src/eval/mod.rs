@@ -1,0 +1,3 @@
+//! Positions to priors and values.
+
+pub mod choice;
