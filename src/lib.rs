@@ -4,6 +4,8 @@
 //! describes them and the seams between them.
 #![allow(dead_code)]
 
+mod memory;
+
 mod setting;
 
 #[cfg(test)]
@@ -19,7 +21,11 @@ mod backend;
 
 mod eval;
 
+mod search;
+
 mod data;
+
+mod engine;
 
 mod cli;
 

@@ -11,7 +11,7 @@ pub mod text;
 #[cfg(test)]
 mod tests;
 
-pub use game::{Ending, Frame, Game};
+pub use game::{Ending, Frame, Game, mix};
 pub use openings::{Opening, read_openings};
 pub use perft::perft;
 pub use sample::sample_games;

@@ -1,3 +1,14 @@
-//! Positions to priors and values.
+//! Positions to priors and values: the choice of device, batching and the cache.
 
+mod cache;
+mod candidate;
 pub mod choice;
+mod evaluator;
+mod free;
+mod policy;
+#[cfg(test)]
+pub mod tests;
+
+pub use candidate::Candidate;
+pub use evaluator::{EvalError, EvalParams, Evaluation, Evaluator, Queue, Ticket, Usage};
+pub use free::FreeBackend;

@@ -1,0 +1,3 @@
+//! Options, the clock and the search threads: commands in, typed events out.
+
+pub mod workers;

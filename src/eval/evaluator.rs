@@ -1,0 +1,349 @@
+//! Positions in, priors and values out, through the cache and in batches.
+
+use std::ops::{AddAssign, Range};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use shakmaty::Move;
+
+use super::cache::{Cache, Key};
+use super::policy::Softmax;
+use super::{Candidate, FreeBackend};
+use crate::backend::{Backend, BackendError, Batch, Lane, Outputs, Values};
+use crate::chess::Game;
+use crate::encode::{Encoder, HistoryFill, InputFormat};
+use crate::memory::OutOfMemory;
+use crate::setting::{Setting, Settings};
+
+#[derive(Debug, thiserror::Error)]
+pub enum EvalError {
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error(
+        "the network's output is not finite; try --precision=fp32, another backend or another network"
+    )]
+    NotFinite,
+    #[error(transparent)]
+    OutOfMemory(#[from] OutOfMemory),
+}
+
+/// How positions are put to the network and how its answers are read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EvalParams {
+    pub policy_temperature: f32,
+    /// The earlier positions that must match for a cache hit.
+    pub cache_history: u8,
+    pub history_fill: HistoryFill,
+}
+
+impl EvalParams {
+    /// With this much history a cache hit is exactly what the network would have said.
+    pub const FULL_HISTORY: u8 = 7;
+}
+
+impl Default for EvalParams {
+    fn default() -> EvalParams {
+        EvalParams {
+            policy_temperature: 1.359,
+            cache_history: 0,
+            history_fill: HistoryFill::FenOnly,
+        }
+    }
+}
+
+impl Settings for EvalParams {
+    fn settings() -> Vec<Setting<EvalParams>> {
+        vec![
+            Setting::number("PolicyTemperature", "policy-temperature", 0.1..=10.0, |p: &mut Self| &mut p.policy_temperature)
+                .help("Softmax temperature of the network's policy; higher widens the search"),
+            Setting::number("CacheHistoryLength", "cache-history-length", 0..=Self::FULL_HISTORY, |p: &mut Self| &mut p.cache_history)
+                .help("Earlier positions that must match for a cache hit; fewer finds more transpositions"),
+        ]
+    }
+}
+
+/// A network on a device, with its cache.
+pub struct Evaluator {
+    backend: Arc<dyn Backend>,
+    format: InputFormat,
+    cache: Arc<Cache>,
+}
+
+impl Evaluator {
+    /// What the cache takes for each position that it holds.
+    pub const CACHE_ENTRY_BYTES: usize = Cache::SLOT_BYTES;
+
+    pub fn new(
+        backend: Arc<dyn Backend>,
+        format: InputFormat,
+        cache_bytes: usize,
+    ) -> Result<Evaluator, EvalError> {
+        Ok(Evaluator {
+            backend,
+            format,
+            cache: Arc::new(Cache::new(cache_bytes)?),
+        })
+    }
+
+    /// An evaluator on [`FreeBackend`].
+    pub fn free(cache_bytes: usize) -> Result<Evaluator, EvalError> {
+        Evaluator::new(Arc::new(FreeBackend), InputFormat::Classical, cache_bytes)
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub fn clear_cache(&self) {
+        self.cache.clear();
+    }
+
+    pub fn queue(&self) -> Result<Queue, EvalError> {
+        Ok(Queue {
+            lane: self.backend.lane()?,
+            cache: Arc::clone(&self.cache),
+            format: self.format,
+            params: EvalParams::default(),
+            answers: Vec::new(),
+            candidates: Vec::new(),
+            misses: Vec::new(),
+            codes: Vec::new(),
+            batch: Batch::default(),
+            outputs: Outputs::default(),
+            softmax: Softmax::new(),
+            usage: Usage::default(),
+        })
+    }
+}
+
+/// What a queue has done.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// Positions that went through the network.
+    pub evaluations: u64,
+    pub cache_hits: u64,
+    pub batches: u64,
+    /// Time spent starting batches.
+    pub submitting: Duration,
+    /// Time spent waiting for batches, or computing them where the caller's thread does that.
+    pub collecting: Duration,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Usage) {
+        self.evaluations += other.evaluations;
+        self.cache_hits += other.cache_hits;
+        self.batches += other.batches;
+        self.submitting += other.submitting;
+        self.collecting += other.collecting;
+    }
+}
+
+/// Names a position in a [`Queue`] until that is cleared.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket(u32);
+
+/// The network's view of a position.
+#[derive(Clone, Copy, Debug)]
+pub struct Evaluation<'a> {
+    /// For the side to move.
+    pub values: Values,
+    /// Every legal move, likeliest first.
+    pub candidates: &'a [Candidate],
+}
+
+struct Answer {
+    values: Values,
+    candidates: Range<usize>,
+}
+
+/// Carries one batch at a time: clear, push, submit, collect, get.
+pub struct Queue {
+    lane: Box<dyn Lane>,
+    cache: Arc<Cache>,
+    format: InputFormat,
+    params: EvalParams,
+    answers: Vec<Answer>,
+    candidates: Vec<Candidate>,
+    /// One for each position of `batch`.
+    misses: Vec<(Ticket, Key)>,
+    /// One for each move of `batch`.
+    codes: Vec<u16>,
+    batch: Batch,
+    outputs: Outputs,
+    softmax: Softmax,
+    usage: Usage,
+}
+
+impl Queue {
+    pub fn clear(&mut self, params: &EvalParams) {
+        self.params = *params;
+        self.answers.clear();
+        self.candidates.clear();
+        self.misses.clear();
+        self.codes.clear();
+        self.batch.clear();
+    }
+
+    /// The positions that wait for the network. The others were found in the cache.
+    pub fn waiting(&self) -> usize {
+        self.misses.len()
+    }
+
+    /// A position's key, for [`Queue::push`]. The cache's entry loads in the meantime.
+    pub fn key(&self, game: &Game) -> Key {
+        let key = Key::new(game, &self.params);
+        self.cache.prefetch(key);
+        key
+    }
+
+    /// Adds a position with its legal moves, of which there must be at least one.
+    pub fn push(&mut self, key: Key, game: &Game, legal: &[Move]) -> Ticket {
+        let ticket = Ticket(self.answers.len() as u32);
+        let candidates = self.candidates.len()..self.candidates.len() + legal.len();
+        self.candidates.resize(candidates.end, Candidate::default());
+        let cached = self
+            .cache
+            .get(key, &mut self.candidates[candidates.clone()]);
+        self.answers.push(Answer {
+            values: cached.unwrap_or_default(),
+            candidates,
+        });
+        if cached.is_some() {
+            self.usage.cache_hits += 1;
+            return ticket;
+        }
+        let encoder = Encoder {
+            format: self.format,
+            fill: self.params.history_fill,
+        };
+        self.batch
+            .push_with(|planes, indices| encoder.encode(game, legal, planes, indices));
+        self.codes
+            .extend(legal.iter().map(|&m| Candidate::code(m) as u16));
+        self.misses.push((ticket, key));
+        ticket
+    }
+
+    /// Starts the network on the positions that wait for it.
+    pub fn submit(&mut self) -> Result<(), EvalError> {
+        if !self.batch.is_empty() {
+            let start = Instant::now();
+            self.lane.submit(&self.batch)?;
+            self.usage.submitting += start.elapsed();
+        }
+        Ok(())
+    }
+
+    /// Waits for the network. After an error, nothing of the batch has reached the cache.
+    pub fn collect(&mut self) -> Result<(), EvalError> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let start = Instant::now();
+        self.lane.collect(&self.batch, &mut self.outputs)?;
+        self.usage.collecting += start.elapsed();
+        self.usage.batches += 1;
+        self.usage.evaluations += self.batch.len() as u64;
+        if !is_finite(&self.outputs) {
+            return Err(EvalError::NotFinite);
+        }
+        for (index, &(ticket, key)) in self.misses.iter().enumerate() {
+            if let Some(&(_, later)) = self.misses.get(index + 2) {
+                self.cache.prefetch(later);
+            }
+            let answer = &mut self.answers[ticket.0 as usize];
+            let ranked = &mut self.candidates[answer.candidates.clone()];
+            let span = self.batch.span(index);
+            let (logits, codes) = (&self.outputs.logits[span.clone()], &self.codes[span]);
+            self.softmax
+                .rank(logits, codes, self.params.policy_temperature, ranked);
+            answer.values = self.outputs.values[index];
+            self.cache.put(key, answer.values, ranked);
+        }
+        Ok(())
+    }
+
+    /// A position's result, once collected or if it never waited.
+    pub fn get(&self, ticket: Ticket) -> Evaluation<'_> {
+        let answer = &self.answers[ticket.0 as usize];
+        Evaluation {
+            values: answer.values,
+            candidates: &self.candidates[answer.candidates.clone()],
+        }
+    }
+
+    /// What the queue has done since this was last called.
+    pub fn take_usage(&mut self) -> Usage {
+        std::mem::take(&mut self.usage)
+    }
+}
+
+fn is_finite(outputs: &Outputs) -> bool {
+    // Without an early exit the loop runs on vectors.
+    let logits = outputs
+        .logits
+        .iter()
+        .fold(true, |all, logit| all & logit.is_finite());
+    logits && outputs.values.iter().all(|v| (v.q + v.d + v.m).is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use shakmaty::Position;
+
+    use super::*;
+    use crate::chess::sample_games;
+    use crate::eval::tests::tampered;
+
+    fn evaluate(
+        queue: &mut Queue,
+        games: &[Game],
+        params: &EvalParams,
+    ) -> Result<Vec<(Values, Vec<Candidate>)>, EvalError> {
+        queue.clear(params);
+        let push = |game| queue.push(queue.key(game), game, &game.position().legal_moves());
+        let tickets: Vec<_> = games.iter().map(push).collect();
+        queue.submit()?;
+        queue.collect()?;
+        let results = tickets.into_iter().map(|ticket| queue.get(ticket));
+        Ok(results
+            .map(|result| (result.values, result.candidates.to_vec()))
+            .collect())
+    }
+
+    #[test]
+    fn the_cache_repeats_the_network_until_the_temperature_changes_or_it_is_cleared() {
+        let evaluator = Evaluator::free(16 << 20).unwrap();
+        let (games, mut params) = (sample_games(2, 40), EvalParams::default());
+        let mut queue = evaluator.queue().unwrap();
+        let fresh = evaluate(&mut queue, &games, &params).unwrap();
+        assert_eq!(queue.take_usage().evaluations, 40);
+        assert_eq!(evaluate(&mut queue, &games, &params).unwrap(), fresh);
+        assert!(queue.take_usage().cache_hits >= 38);
+
+        evaluator.clear_cache();
+        assert_eq!(evaluate(&mut queue, &games, &params).unwrap(), fresh);
+        params.policy_temperature = 0.5;
+        let sharper = evaluate(&mut queue, &games, &params).unwrap();
+        assert_eq!(queue.take_usage().cache_hits, 0);
+        assert!(sharper[0].1[0].prior() > fresh[0].1[0].prior());
+    }
+
+    #[test]
+    fn non_finite_outputs_are_an_error_and_stay_out_of_the_cache() {
+        let faults: [fn(&mut Outputs); 3] = [
+            |outputs| *outputs.logits.last_mut().unwrap() = f32::NEG_INFINITY,
+            |outputs| outputs.values[2].q = f32::NAN,
+            |outputs| outputs.values[0].m = f32::INFINITY,
+        ];
+        for fault in faults {
+            let mut queue = tampered(FreeBackend.appetite(), fault).queue().unwrap();
+            for _ in 0..2 {
+                let result = evaluate(&mut queue, &sample_games(3, 3), &EvalParams::default());
+                assert!(matches!(result, Err(EvalError::NotFinite)));
+            }
+            assert_eq!(queue.take_usage().cache_hits, 0);
+        }
+    }
+}

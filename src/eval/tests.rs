@@ -1,0 +1,58 @@
+//! An evaluator for the tests of this layer and of those that stand on it.
+
+use std::sync::Arc;
+
+use super::{Evaluator, FreeBackend};
+use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs};
+use crate::encode::InputFormat;
+
+/// The free evaluator with another appetite, whose outputs pass through `tamper`.
+pub fn tampered(
+    appetite: Appetite,
+    tamper: impl Fn(&mut Outputs) + Send + Sync + 'static,
+) -> Evaluator {
+    let backend = Tampered {
+        appetite,
+        tamper: Arc::new(tamper),
+        busy: false,
+    };
+    Evaluator::new(Arc::new(backend), InputFormat::Classical, 1 << 20).unwrap()
+}
+
+#[derive(Clone)]
+struct Tampered {
+    appetite: Appetite,
+    tamper: Arc<dyn Fn(&mut Outputs) + Send + Sync>,
+    busy: bool,
+}
+
+impl Backend for Tampered {
+    fn describe(&self) -> String {
+        FreeBackend.describe()
+    }
+
+    fn appetite(&self) -> Appetite {
+        self.appetite
+    }
+
+    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Lane for Tampered {
+    fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
+        assert!(
+            !std::mem::replace(&mut self.busy, true),
+            "the last batch was not collected"
+        );
+        Ok(())
+    }
+
+    fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
+        assert!(std::mem::take(&mut self.busy), "no batch was submitted");
+        FreeBackend.collect(batch, outputs)?;
+        (self.tamper)(outputs);
+        Ok(())
+    }
+}
