@@ -19,22 +19,18 @@ pub fn multiply_panel<V: Vector, const WIDTH: usize>(
     assert!(input.offset(quads - 1, depth - 1) + QUAD <= input.cells.len());
     assert!(output.offset(quads - 1, WIDTH - 1) + QUAD <= output.cells.len());
 
-    let pairs = if V::MULTIPLIER == Multiplier::Wide {
-        quads / 2
-    } else {
-        0
-    };
     let lines_per_step = V::LANES * WIDTH * size_of::<V>() / CACHE_LINE;
-    let mut product = Product::<V, WIDTH> {
+    let product = Product::<V, WIDTH> {
         panel,
         input,
         output,
         ahead: panel.as_ptr_range().end,
-        lines_ahead: lines_per_step.div_ceil(quads - pairs),
+        lines_ahead: lines_per_step.div_ceil(quads - pairs_in::<V>(quads)),
     };
     V::accelerated(
         #[inline(always)]
         move || {
+            let (mut product, pairs) = (product, pairs_in::<V>(quads));
             for pair in 0..pairs {
                 // SAFETY: both quads are below `quads`, for which the bounds were asserted.
                 unsafe { product.tile::<2>(2 * pair) };
@@ -45,6 +41,15 @@ pub fn multiply_panel<V: Vector, const WIDTH: usize>(
             }
         },
     );
+}
+
+/// How many of the tiles take two quads.
+#[inline(always)]
+fn pairs_in<V: Vector>(quads: usize) -> usize {
+    match V::MULTIPLIER {
+        Multiplier::Wide => quads / 2,
+        _ => 0,
+    }
 }
 
 struct Product<'a, V, const WIDTH: usize> {
@@ -80,14 +85,14 @@ impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
                     V::prefetch(next.wrapping_byte_add(line * CACHE_LINE));
                 }
             }
-            for (lane, weights) in step.as_chunks::<WIDTH>().0.iter().enumerate() {
+            for (lane, &weights) in step.as_chunks::<WIDTH>().0.iter().enumerate() {
                 for (quad, sums) in sums.iter_mut().enumerate() {
                     for (row, sums) in sums.iter_mut().enumerate() {
                         let offset = quad * self.input.quad_stride + row;
                         // SAFETY: the caller vouches for this row, and `lane` is one of its lanes.
                         let value = V::splat(unsafe { *rows.add(offset).cast::<f32>().add(lane) });
                         for vector in 0..WIDTH {
-                            sums[vector] = value.mul_add(weights[vector], sums[vector]);
+                            sums[vector] = value.mul_add_in_order(weights[vector], sums[vector]);
                         }
                     }
                 }

@@ -38,6 +38,13 @@ pub trait Vector:
     /// `self * factor + addend`
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
+    /// As [`Vector::mul_add`], but the compiler may not reorder it. The micro-kernel needs every
+    /// register, and loads that are moved ahead would push its sums out to memory.
+    #[inline(always)]
+    fn mul_add_in_order(self, factor: Self, addend: Self) -> Self {
+        self.mul_add(factor, addend)
+    }
+
     /// Keeps a NaN in `self`.
     fn at_least(self, floor: Self) -> Self;
 

@@ -3,6 +3,7 @@
 //! Their arithmetic is sound only on a CPU that has the instructions. The types are therefore
 //! private, and [`backends`] alone hands them to generic code, after asking the CPU.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -23,7 +24,7 @@ pub fn backends() -> impl Iterator<Item = Builder> {
 
 macro_rules! vector {
     (
-        $name:ident($register:ty), $label:literal, $features:literal, $multiplier:ident,
+        $name:ident($register:ty, $class:ident), $label:literal, $features:literal, $multiplier:ident,
         operators: [$($operator:ident $method:ident $intrinsic:ident),*],
         splat: $splat:ident, mul_add: $mul_add:ident, max: $max:ident, min: $min:ident,
         shift: $to_bits:ident $shift:ident $from_bits:ident,
@@ -74,6 +75,25 @@ macro_rules! vector {
             }
 
             #[inline(always)]
+            fn mul_add_in_order(self, factor: Self, addend: Self) -> Self {
+                #[inline]
+                #[target_feature(enable = $features)]
+                fn fused(left: $register, right: $register, mut sum: $register) -> $register {
+                    // SAFETY: the features include this instruction, which touches only `sum`.
+                    unsafe {
+                        asm!(
+                            "vfmadd231ps {}, {}, {}",
+                            inout($class) sum, in($class) left, in($class) right,
+                            options(nostack, preserves_flags),
+                        );
+                    }
+                    sum
+                }
+                // SAFETY: `backends` has found the instruction set.
+                $name(unsafe { fused(self.0, factor.0, addend.0) })
+            }
+
+            #[inline(always)]
             fn at_least(self, floor: Self) -> Self {
                 // SAFETY: `backends` has found the instruction set.
                 $name(unsafe { $max(floor.0, self.0) })
@@ -101,7 +121,7 @@ macro_rules! vector {
 }
 
 vector! {
-    Avx2(__m256), "AVX2", "avx2,fma", Narrow,
+    Avx2(__m256, ymm_reg), "AVX2", "avx2,fma", Narrow,
     operators: [
         Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps
     ],
@@ -110,7 +130,7 @@ vector! {
 }
 
 vector! {
-    Avx512(__m512), "AVX-512", "avx512f,avx2,fma", Wide,
+    Avx512(__m512, zmm_reg), "AVX-512", "avx512f,avx2,fma", Wide,
     operators: [
         Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps
     ],
