@@ -1,5 +1,6 @@
 //! The command line: one module for each subcommand.
 
+mod net;
 mod progress;
 
 use std::ffi::OsString;
@@ -21,14 +22,19 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Inspect network files
+    Net(net::Args),
+}
 
 impl Cli {
     fn run(self) -> anyhow::Result<()> {
         let Some(command) = self.command else {
             return Ok(());
         };
-        match command {}
+        match command {
+            Command::Net(args) => net::run(args),
+        }
     }
 }
 

@@ -146,10 +146,11 @@ fn identify_stranger(head: &[u8]) -> Problem {
     const ARCHIVES: [&[u8]; 3] = [b"PK\x03\x04", b"7z\xbc\xaf", GZIP_MAGIC];
     let text = text::decode(head);
     let text = text.trim_start();
-    if text.is_empty() {
-        Problem::Empty
-    } else if protobuf::MAGIC.starts_with(head) || head == &GZIP_MAGIC[..1] {
+    let starts = |magic: &[u8]| !head.is_empty() && magic.starts_with(head);
+    if starts(protobuf::MAGIC) || starts(GZIP_MAGIC) {
         Problem::Truncated
+    } else if text.is_empty() {
+        Problem::Empty
     } else if text.starts_with('<') {
         Problem::Html
     } else if text.starts_with("version https://git-lfs") {

@@ -9,6 +9,8 @@ mod random;
 pub mod reference;
 mod schema;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use error::NetError;

@@ -4,8 +4,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::{
-    Block, Conv, Dense, Network, POLICY_PLANES, PolicyHead, PolicyKind, SQUARES, ScalarHead, Shape,
-    SqueezeExcite,
+    Activation, Block, Conv, Dense, Network, POLICY_PLANES, PolicyHead, PolicyKind, SQUARES,
+    ScalarHead, Shape, SqueezeExcite,
 };
 
 const HEAD_PLANES: usize = 32;
@@ -39,7 +39,13 @@ impl Network {
                 excite: source.dense(shape.se, 2 * channels, share),
             }),
         };
-        let blocks = (0..shape.blocks).map(block).collect();
+        let mut blocks: Vec<Block> = (0..shape.blocks).map(block).collect();
+        if shape.activation == Activation::Mish {
+            // Mish shrinks small values, so unlifted they would fade away. An SE gate passes half.
+            let lift = if shape.se > 0 { 0.26 } else { 0.13 };
+            let biases = blocks.iter_mut().flat_map(|block| &mut block.second.biases);
+            biases.for_each(|bias| *bias += lift);
+        }
 
         let value_outputs = if shape.wdl { 3 } else { 1 };
         Network {

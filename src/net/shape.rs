@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::layers::MAX_BLOCKS;
-use super::{Activation, Network, PolicyHead};
+use super::{Activation, Conv, Dense, Network, PolicyHead};
 use crate::encode::InputFormat;
 
 /// Bounds the memory of a shape that is given as text: 1024x20 fits.
@@ -78,6 +78,40 @@ impl FromStr for Shape {
 }
 
 impl Network {
+    /// The weights and biases, with batch norm folded in.
+    pub fn parameters(&self) -> usize {
+        let mut convs: Vec<&Conv> = vec![&self.input];
+        let mut denses: Vec<&Dense> = Vec::new();
+        for block in &self.blocks {
+            convs.extend([&block.first, &block.second]);
+            denses.extend(block.se.iter().flat_map(|se| [&se.squeeze, &se.excite]));
+        }
+        match &self.policy {
+            PolicyHead::Classical { conv, dense } => {
+                convs.push(conv);
+                denses.push(dense);
+            }
+            PolicyHead::Convolution { hidden, output } => convs.extend([hidden, output]),
+            PolicyHead::Attention {
+                embedding,
+                query,
+                key,
+                promotion,
+            } => {
+                denses.extend([embedding, query, key, promotion]);
+            }
+        }
+        for head in [&self.value].into_iter().chain(&self.moves_left) {
+            convs.push(&head.conv);
+            denses.extend([&head.hidden, &head.output]);
+        }
+        let convs = convs.iter().map(|conv| conv.weights.len() + conv.outputs);
+        let denses = denses
+            .iter()
+            .map(|dense| dense.weights.len() + dense.outputs);
+        convs.chain(denses).sum()
+    }
+
     pub fn shape(&self) -> Shape {
         let units = self.blocks.iter().filter_map(|block| block.se.as_ref());
         Shape {

@@ -12,8 +12,9 @@ use crate::encode::InputFormat;
 const FIXED_LINES: usize = 19;
 const LINES_PER_BLOCK: usize = 8;
 
+/// Reads UTF-8, or what a byte-order mark announces.
 pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 pub(super) fn has_version_line(head: &[u8]) -> bool {
