@@ -27,6 +27,8 @@ mod data;
 
 mod engine;
 
+mod uci;
+
 mod cli;
 
 pub use cli::run;

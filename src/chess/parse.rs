@@ -45,7 +45,7 @@ pub enum ParseError {
 }
 
 /// The start of some input, short enough to quote in a message.
-pub(super) fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     const LONGEST: usize = 80;
     let shown = text
         .chars()

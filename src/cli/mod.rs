@@ -1,24 +1,28 @@
 //! The command line: one module for each subcommand.
 
 mod net;
+mod play;
 mod progress;
 
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::eval::choice::Opened;
 
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]
 #[command(after_help = "Without a command, Ouzel plays chess over UCI.")]
-#[command(args_conflicts_with_subcommands = true, infer_long_args = true)]
+#[command(args_conflicts_with_subcommands = true, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    play: play::Args,
 }
 
 #[derive(Subcommand)]
@@ -28,9 +32,15 @@ enum Command {
 }
 
 impl Cli {
-    fn run(self) -> anyhow::Result<()> {
+    fn read(args: &[OsString]) -> Result<Cli, clap::Error> {
+        let mut command = play::with_lczero_prefixes(Cli::command());
+        let matches = command.try_get_matches_from_mut(args)?;
+        Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut command))
+    }
+
+    fn run(self, program: &Path) -> anyhow::Result<()> {
         let Some(command) = self.command else {
-            return Ok(());
+            return play::run(self.play, program);
         };
         match command {
             Command::Net(args) => net::run(args),
@@ -42,7 +52,8 @@ impl Cli {
 ///
 /// The exit status is 0 on success and 1 on any failure, a mistake in the arguments included.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let cli = match Cli::try_parse_from(args) {
+    let args: Vec<_> = args.into_iter().collect();
+    let cli = match Cli::read(&args) {
         Ok(cli) => cli,
         Err(error) => {
             // There is nowhere left to report a failure to print.
@@ -50,7 +61,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
-    match cli.run() {
+    match cli.run(&args.first().map(PathBuf::from).unwrap_or_default()) {
         Err(error) if !is_closed_output(&error) => {
             note(format_args!("error: {error:#}"));
             ExitCode::FAILURE

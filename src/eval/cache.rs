@@ -66,9 +66,9 @@ impl Entry {
         &mut bytemuck::cast_mut::<_, [u64; SLOT_WORDS]>(self)[..bytes.div_ceil(8)]
     }
 
-    fn seal(&mut self, key: Key, moves: usize) -> u64 {
+    fn seal(&mut self, key: Key, epoch: u64, moves: usize) -> u64 {
         let sealed = self.words(moves)[1..].iter();
-        sealed.fold(key.hash, |seal, &word| {
+        sealed.fold(key.hash ^ epoch, |seal, &word| {
             seal.rotate_left(7).wrapping_add(word)
         })
     }
@@ -80,6 +80,8 @@ pub struct Cache {
     /// The first word that starts a cache line.
     start: usize,
     slots: usize,
+    /// Part of every seal.
+    epoch: AtomicU64,
 }
 
 impl Cache {
@@ -93,6 +95,7 @@ impl Cache {
             words,
             start,
             slots,
+            epoch: AtomicU64::new(0),
         })
     }
 
@@ -115,7 +118,7 @@ impl Cache {
         for (word, shared) in entry.words(moves.len()).iter_mut().zip(slot) {
             *word = shared.load(Relaxed);
         }
-        (entry.seal(key, moves.len()) == entry.seal).then(|| {
+        (entry.seal(key, self.epoch.load(Relaxed), moves.len()) == entry.seal).then(|| {
             moves.copy_from_slice(&entry.moves[..moves.len()]);
             let [q, d, m] = entry.values;
             Values { q, d, m }
@@ -130,18 +133,15 @@ impl Cache {
         entry.witness = key.witness;
         entry.values = [values.q, values.d, values.m];
         entry.moves[..moves.len()].copy_from_slice(moves);
-        entry.seal = entry.seal(key, moves.len());
+        entry.seal = entry.seal(key, self.epoch.load(Relaxed), moves.len());
         for (&word, shared) in entry.words(moves.len()).iter().zip(self.slot(key)) {
             shared.store(word, Relaxed);
         }
     }
 
+    /// Breaks every seal, which takes no time from a running clock.
     pub fn clear(&self) {
-        let slots = self.words[self.start..].chunks_exact(SLOT_WORDS);
-        // Reading first leaves pages that were never used unmapped.
-        for slot in slots.filter(|slot| slot[1].load(Relaxed) != 0) {
-            slot[1].store(0, Relaxed);
-        }
+        self.epoch.fetch_add(1, Relaxed);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::net::{Bundled, NetFile, Network};
 use crate::setting::{Kind, Setting, Settings};
 
 /// More threads than this only queue up in a GPU's driver.
-const GPU_THREADS: usize = 4;
+const GPU_THREADS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BackendKind {

@@ -1,0 +1,107 @@
+//! The command line without a subcommand: the playing engine, with lczero's flags.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::Command;
+
+use crate::engine::{Opener, Options};
+use crate::setting::Flags;
+use crate::uci::{self, Startup};
+
+/// lczero's long flags. It took any prefix that only one of them has.
+const LCZERO_FLAGS: [&str; 24] = [
+    "help",
+    "weights",
+    "threads",
+    "nodes",
+    "visits",
+    "playouts",
+    "noise",
+    "randomize",
+    "tempdecay",
+    "resignpct",
+    "seed",
+    "syzygypath",
+    "logfile",
+    "quiet",
+    "uci",
+    "start",
+    "supervise",
+    "gpu",
+    "tune-only",
+    "full-tuner",
+    "puct",
+    "fpu_reduction",
+    "softmax_temp",
+    "noponder",
+];
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    options: Flags<Options>,
+    /// Do not read the network until it is needed
+    #[arg(long)]
+    uci: bool,
+    /// Run one console command and exit
+    #[arg(long, value_name = "COMMAND")]
+    start: Option<String>,
+    #[arg(long, hide = true)]
+    noponder: bool,
+}
+
+/// Lets `command` take the prefixes that lczero took, whatever flags it has gained since.
+pub fn with_lczero_prefixes(command: Command) -> Command {
+    let longs: Vec<String> = command
+        .get_arguments()
+        .filter_map(|arg| Some(arg.get_long()?.into()))
+        .collect();
+    let is_free = |prefix: &&str| {
+        let sharers = LCZERO_FLAGS.iter().filter(|flag| flag.starts_with(prefix));
+        sharers.count() == 1 && !longs.iter().any(|long| long == prefix)
+    };
+    command.mut_args(|arg| {
+        match LCZERO_FLAGS
+            .into_iter()
+            .find(|&flag| arg.get_long() == Some(flag))
+        {
+            Some(flag) => arg.aliases((1..flag.len()).map(|end| &flag[..end]).filter(is_free)),
+            None => arg,
+        }
+    })
+}
+
+/// `program` is the path that the binary was started by.
+pub fn run(args: Args, program: &Path) -> Result<()> {
+    let Flags(mut options) = args.options;
+    if options.seed != 0 {
+        ensure!(
+            options.choice.threads <= 1,
+            "--seed needs one thread, since a search on several does not repeat"
+        );
+        options.choice.threads = 1;
+    }
+    let opener = Arc::new(Opener::default());
+    if let Some(path) = options.choice.weights.as_deref().filter(|_| !args.uci) {
+        opener.read(path)?;
+    }
+    if args.start.is_none() && !options.quiet && io::stdin().is_terminal() {
+        super::note(concat!(
+            "Ouzel ",
+            env!("CARGO_PKG_VERSION"),
+            ". Try `go`, `e2e4`, `d` or `quit`."
+        ));
+    }
+    uci::run(Startup {
+        options,
+        opener,
+        as_lczero: program
+            .file_stem()
+            .is_some_and(|name| name.eq_ignore_ascii_case("lczero")),
+        command: args.start,
+    })
+}

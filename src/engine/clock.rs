@@ -1,0 +1,123 @@
+//! How much of the clock a move gets.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+/// The time left is spread over this many moves at most. Settled choices end early, so the clock
+/// falls more slowly than this suggests.
+const HORIZON: u32 = 25;
+/// A search is taken to finish with this share of the visits that its time allows, since a move
+/// that trails never gets them all.
+const CATCH_UP_SHARE: f64 = 0.75;
+
+/// The clock of the side to move.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Clock {
+    pub remaining: Duration,
+    pub increment: Duration,
+    pub moves_to_go: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget {
+    /// When to move.
+    pub target: Duration,
+    /// When to move even if the network has not answered once.
+    pub limit: Duration,
+}
+
+impl Clock {
+    /// `overhead` is the most that a move may lose on its way; `pace` scales the time spent.
+    pub fn budget(&self, overhead: Duration, pace: f64) -> Budget {
+        // The increment comes only after the move, so it is never part of what can be spent now.
+        let usable = self.remaining.saturating_sub(overhead);
+        let moves = self
+            .moves_to_go
+            .map_or(HORIZON, |moves| moves.get().min(2 * HORIZON));
+        // Later moves will not all meet the worst delay.
+        let pool =
+            (usable + self.increment * (moves - 1)).saturating_sub(overhead / 2 * (moves - 1));
+        let most = usable.mul_f64(if moves == 1 { 0.85 } else { 0.5 });
+        let share = pool.as_secs_f64() / f64::from(moves) * pace;
+        Budget {
+            target: Duration::from_secs_f64(share.min(most.as_secs_f64())),
+            limit: most,
+        }
+    }
+}
+
+/// Whether the best move's `lead` in visits is safe for the time `left`, at the rate shown by
+/// `new_visits` in the time `spent`.
+pub fn is_settled(lead: u64, new_visits: u64, spent: Duration, left: Duration) -> bool {
+    // The first moments say little about the rate, and a reused tree deserves a second look.
+    let rate_is_known = new_visits >= 32 && spent * 8 >= left;
+    rate_is_known && lead as f64 > new_visits as f64 * left.div_duration_f64(spent) * CATCH_UP_SHARE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OVERHEAD: Duration = Duration::from_millis(20);
+
+    fn clock(remaining: u64, increment: u64, moves_to_go: u32) -> Clock {
+        Clock {
+            remaining: Duration::from_millis(remaining),
+            increment: Duration::from_millis(increment),
+            moves_to_go: NonZeroU32::new(moves_to_go),
+        }
+    }
+
+    /// Plays 300 moves that each use their whole target and lose `lag`; returns the time searched.
+    fn play(start: Clock, lag: Duration) -> Duration {
+        let (mut clock, mut searched) = (start, Duration::ZERO);
+        for _ in 0..300 {
+            let target = clock.budget(OVERHEAD, 1.0).target;
+            assert!(target + lag < clock.remaining, "{start:?} flags");
+            searched += target;
+            clock.remaining = clock.remaining - target - lag + clock.increment;
+            if let Some(moves) = clock.moves_to_go {
+                clock.moves_to_go = NonZeroU32::new(moves.get() - 1).or_else(|| {
+                    clock.remaining += start.remaining;
+                    start.moves_to_go
+                });
+            }
+        }
+        searched
+    }
+
+    #[test]
+    fn long_games_use_their_time_and_never_flag() {
+        let millis = Duration::from_millis;
+        assert!(play(clock(12_000, 200, 0), OVERHEAD) > millis(60_000));
+        assert!(play(clock(1_000, 10, 0), millis(5)) > millis(2_000));
+        assert!(play(clock(10_000, 0, 0), millis(1)) > millis(9_000));
+        assert!(play(clock(2_000, 0, 40), millis(15)) > millis(9_000));
+    }
+
+    #[test]
+    fn the_last_move_before_the_control_gets_most_of_the_clock() {
+        let budget = clock(1_000, 0, 1).budget(OVERHEAD, 1.0);
+        assert!(
+            (700..900).contains(&budget.target.as_millis()),
+            "{budget:?}"
+        );
+    }
+
+    #[test]
+    fn no_pace_spends_an_increment_before_it_comes() {
+        for pace in [0.01, 1.0, 2e7] {
+            let budget = clock(100, 5_000, 0).budget(OVERHEAD, pace);
+            assert!(budget.target <= budget.limit && budget.limit.as_millis() <= 40);
+        }
+        assert_eq!(clock(0, 20, 0).budget(OVERHEAD, 1.0).limit, Duration::ZERO);
+    }
+
+    #[test]
+    fn a_lead_is_settled_once_it_cannot_be_caught() {
+        let second = Duration::from_secs(1);
+        assert!(is_settled(800, 1_000, second, second));
+        assert!(!is_settled(700, 1_000, second, second));
+        assert!(!is_settled(1_000_000, 100, second / 100, second));
+    }
+}

@@ -1,0 +1,51 @@
+//! How the loading and searching threads report to the engine.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use anyhow::{Result, anyhow};
+
+use super::loader::Loaded;
+use super::rig::Rig;
+use super::workers::Halt;
+use crate::search::Summary;
+
+pub enum Message {
+    Loaded(Box<Loaded>),
+    Summary {
+        search: u64,
+        summary: Summary,
+    },
+    /// A search has left the device. `halt` says why, unless the engine ended it.
+    Returned {
+        search: u64,
+        rig: Box<Rig>,
+        halt: Result<Option<Halt>>,
+    },
+}
+
+#[derive(Clone)]
+pub struct Post {
+    sender: Sender<Message>,
+    wake: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Post {
+    pub fn new(wake: impl Fn() + Send + Sync + 'static) -> (Post, Receiver<Message>) {
+        let (sender, inbox) = mpsc::channel();
+        let wake = Arc::new(wake);
+        (Post { sender, wake }, inbox)
+    }
+
+    pub fn send(&self, message: Message) {
+        if self.sender.send(message).is_ok() {
+            (self.wake)();
+        }
+    }
+}
+
+/// Turns a panic into an error, so that the engine never waits for mail from a dead thread.
+pub fn survive<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("internal error")))
+}

@@ -1,0 +1,226 @@
+//! Everything that a user can set in the playing engine.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::eval::choice::Choice;
+use crate::search::{Noise, SearchParams, Temperature};
+use crate::setting::{Setting, Settings};
+
+/// The visits of a `go` that names no limit.
+const BARE_VISITS: u64 = 800;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub choice: Choice,
+    pub hash_megabytes: usize,
+    overhead_milliseconds: u64,
+    pace_percent: u32,
+    ponder: bool,
+    pub chess960: bool,
+    pub show_wdl: bool,
+    pub syzygy_path: Option<PathBuf>,
+    pub log_file: Option<PathBuf>,
+    pub quiet: bool,
+    search: SearchParams,
+    nodes: Option<u64>,
+    visits: Option<u64>,
+    playouts: Option<u64>,
+    pub nodes_are_playouts: bool,
+    noise: bool,
+    pub randomize: bool,
+    temperature_decay: u32,
+    resign_percent: i32,
+    pub seed: u64,
+    /// lczero's search constants. They are kept apart from `search` so that a GUI which sends
+    /// every option, in any order, cannot undo one with its twin's default.
+    puct: Option<f32>,
+    fpu_reduction: Option<f32>,
+    softmax_temperature: Option<f32>,
+    syzygy_draw: bool,
+    fpu_dynamic_eval: bool,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            choice: Choice::default(),
+            hash_megabytes: 512,
+            overhead_milliseconds: 20,
+            pace_percent: 100,
+            ponder: false,
+            chess960: false,
+            show_wdl: false,
+            syzygy_path: None,
+            log_file: None,
+            quiet: false,
+            search: SearchParams::default(),
+            nodes: None,
+            visits: None,
+            playouts: None,
+            nodes_are_playouts: false,
+            noise: false,
+            randomize: false,
+            temperature_decay: 0,
+            resign_percent: -1,
+            seed: 0,
+            puct: None,
+            fpu_reduction: None,
+            softmax_temperature: None,
+            syzygy_draw: true,
+            fpu_dynamic_eval: true,
+        }
+    }
+}
+
+impl Settings for Options {
+    fn settings() -> Vec<Setting<Options>> {
+        let choice = Choice::settings().into_iter();
+        let search = SearchParams::settings().into_iter();
+        (choice.map(|setting| setting.within(|o: &mut Self| &mut o.choice)))
+            .chain(play_settings())
+            .chain(search.map(|setting| setting.within(|o: &mut Self| &mut o.search)))
+            .chain(lczero_settings())
+            .collect()
+    }
+}
+
+#[rustfmt::skip]
+fn play_settings() -> Vec<Setting<Options>> {
+    type S = Setting<Options>;
+    vec![
+        S::number("Hash", "hash", 1..=1 << 20, |o| &mut o.hash_megabytes)
+            .help("Megabytes for the tree and the evaluation cache together"),
+        S::number("Move Overhead", "move-overhead", 0..=60_000, |o| &mut o.overhead_milliseconds)
+            .help("Milliseconds that a move may lose on its way to the clock"),
+        S::number("SlowMover", "slow-mover", 1..=i32::MAX as u32, |o| &mut o.pace_percent)
+            .help("Time to spend on a move, in percent of the usual share of the clock"),
+        S::switch("Ponder", "", |o| &mut o.ponder)
+            .help("Lets a GUI have the engine think in the opponent's time"),
+        S::switch("UCI_Chess960", "chess960", |o| &mut o.chess960)
+            .help("Play Chess960, and write castling as king takes rook"),
+        S::switch("UCI_ShowWDL", "show-wdl", |o| &mut o.show_wdl)
+            .help("Show the chances of a win, a draw and a loss"),
+        S::path("SyzygyPath", "syzygypath", |o| &mut o.syzygy_path).short('e')
+            .help("Tablebase folders; accepted, but tables are not probed"),
+        S::path("LogFile", "logfile", |o| &mut o.log_file).short('l')
+            .help("File to append all input and output to"),
+        S::switch("Quiet", "quiet", |o| &mut o.quiet).short('q')
+            .help("Print only results and warnings"),
+        S::optional("", "nodes", 0..=u64::MAX, |o| &mut o.nodes).short('v')
+            .help("Visits of a `go` that names no limit: 800 unless set, and 0 for no limit"),
+    ]
+}
+
+#[rustfmt::skip]
+fn lczero_settings() -> Vec<Setting<Options>> {
+    type S = Setting<Options>;
+    vec![
+        S::optional("", "visits", 0..=u64::MAX, |o| &mut o.visits).hidden()
+            .help("Stands in for `--nodes` if that is not given"),
+        S::optional("", "playouts", 0..=u64::MAX, |o| &mut o.playouts).short('p')
+            .help("New visits of a `go` that names no limit; lifts the default of `--nodes`"),
+        S::switch("GoNodesPlayouts", "", |o| &mut o.nodes_are_playouts)
+            .help("`go nodes` counts new visits only"),
+        S::switch("", "noise", |o| &mut o.noise).short('n')
+            .help("Add Dirichlet noise to the priors at the root"),
+        S::switch("", "randomize", |o| &mut o.randomize).short('m')
+            .help("Choose moves in proportion to their visits"),
+        S::number("", "tempdecay", 0..=i32::MAX as u32, |o| &mut o.temperature_decay).short('d')
+            .help("Choose moves at random, with a temperature that falls at this rate; 0 is off"),
+        S::number("", "resignpct", -1..=100, |o| &mut o.resign_percent).short('r')
+            .help("Resign after ply 20 below this win rate, in percent; -1 is never"),
+        S::number("", "seed", 0..=u64::MAX, |o| &mut o.seed).short('s')
+            .help("Seed for noise and random choice, which implies one thread; 0 is random"),
+        S::optional("Puct", "puct", 0.0..=50.0, |o| &mut o.puct)
+            .help("A constant exploration factor on lczero's scale, half of ours"),
+        S::optional("FPU Reduction", "fpu_reduction", -50.0..=50.0, |o| &mut o.fpu_reduction)
+            .help("First-play reduction on lczero's scale, half of ours"),
+        S::optional("Softmax Temp", "softmax_temp", 0.1..=10.0, |o| &mut o.softmax_temperature)
+            .hidden().help("lczero's name for the policy temperature"),
+        S::switch("SyzygyDraw", "", |o| &mut o.syzygy_draw).hidden()
+            .help("Accepted, to no effect"),
+        S::switch("FPU Dynamic Eval", "", |o| &mut o.fpu_dynamic_eval).hidden()
+            .help("Accepted, to no effect: first play always starts from the parent's mean"),
+    ]
+}
+
+impl Options {
+    /// lczero resigns only after this many plies.
+    pub const PLIES_BEFORE_RESIGNING: u32 = 20;
+
+    pub fn overhead(&self) -> Duration {
+        Duration::from_millis(self.overhead_milliseconds)
+    }
+
+    pub fn pace(&self) -> f64 {
+        f64::from(self.pace_percent) / 100.0
+    }
+
+    pub fn seed_or_random(&self) -> u64 {
+        if self.seed == 0 {
+            rand::random()
+        } else {
+            self.seed
+        }
+    }
+
+    /// The limits of a bare `go` on all visits and on new ones; `u64::MAX` is none.
+    pub fn bare_limits(&self) -> (u64, u64) {
+        let default = self.playouts.is_none().then_some(BARE_VISITS);
+        let limit = |count: Option<u64>| count.filter(|&count| count > 0).unwrap_or(u64::MAX);
+        (
+            limit(self.nodes.or(self.visits).or(default)),
+            limit(self.playouts),
+        )
+    }
+
+    pub fn search_params(&self) -> SearchParams {
+        let mut params = self.search;
+        // lczero's values span 0 to 1, and ours -1 to 1.
+        if let Some(puct) = self.puct {
+            params.cpuct = 2.0 * puct;
+            params.cpuct_factor = 0.0;
+        }
+        if let Some(reduction) = self.fpu_reduction {
+            params.fpu_reduction = 2.0 * reduction;
+        }
+        if let Some(temperature) = self.softmax_temperature {
+            params.eval.policy_temperature = temperature;
+        }
+        params
+    }
+
+    pub fn root_noise(&self) -> Option<Noise> {
+        self.noise.then(Noise::default)
+    }
+
+    pub fn temperature(&self) -> Temperature {
+        match self.temperature_decay {
+            0 => Temperature::Constant(if self.randomize { 1.0 } else { 0.0 }),
+            decay => Temperature::Logarithmic { decay },
+        }
+    }
+
+    /// The win rate, from 0 to 1, below which to resign.
+    pub fn resignation_rate(&self) -> Option<f32> {
+        (self.resign_percent > 0).then(|| self.resign_percent as f32 / 100.0)
+    }
+
+    pub fn resigns(&self, q: f32, ply: u32) -> bool {
+        let hopeless = self
+            .resignation_rate()
+            .is_some_and(|rate| (q + 1.0) / 2.0 < rate);
+        hopeless && ply > Self::PLIES_BEFORE_RESIGNING
+    }
+
+    /// Sets a UCI option, whose name may be in any case.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let mut settings = Self::settings().into_iter();
+        let setting = settings
+            .find(|setting| !name.is_empty() && setting.about.name.eq_ignore_ascii_case(name))
+            .ok_or_else(|| format!("No such option: {name}"))?;
+        let name = setting.about.name;
+        (setting.set(self, value)).map_err(|reason| format!("{name} is unchanged: {reason}"))
+    }
+}

@@ -1,0 +1,139 @@
+//! Everything that a search needs, and the thread that runs one.
+
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use shakmaty::Move;
+
+use super::mail::{Message, Post, survive};
+use super::workers::{Halt, Workers};
+use crate::chess::Game;
+use crate::eval::Evaluator;
+use crate::eval::choice::Opened;
+use crate::search::{Noise, SearchParams, Summary, Tree};
+
+/// The evaluation cache gets one part in this many of `Hash`, and the tree the rest.
+const CACHE_SHARE: usize = 4;
+
+pub struct Rig {
+    /// Which of the loader's setups this was built for.
+    pub generation: u64,
+    /// Whether it only fills in until the wanted device is ready.
+    pub stand_in: bool,
+    evaluator: Evaluator,
+    workers: Workers,
+    tree: Tree,
+    /// What the tree was grown with.
+    params: SearchParams,
+}
+
+pub struct Task {
+    pub game: Game,
+    /// The root moves to consider; empty for all.
+    pub moves: Vec<Move>,
+    pub params: SearchParams,
+    pub noise: Option<Noise>,
+    pub seed: u64,
+    /// A limit on the root's visits, reused ones included.
+    pub visits: u64,
+    /// A limit on new visits.
+    pub playouts: u64,
+    pub new_game: bool,
+    /// How many of the best moves get a line of play.
+    pub lines: usize,
+}
+
+/// Ends a search when it is dropped.
+pub struct Leash(Sender<()>);
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        // The search may have ended by itself.
+        let _ = self.0.send(());
+    }
+}
+
+impl Rig {
+    pub fn new(opened: &Opened, hash_bytes: usize, generation: u64, stand_in: bool) -> Result<Rig> {
+        let cache_bytes = hash_bytes / CACHE_SHARE;
+        let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)?;
+        Ok(Rig {
+            generation,
+            stand_in,
+            workers: Workers::new(&evaluator, opened.threads)?,
+            evaluator,
+            tree: Tree::new(hash_bytes - cache_bytes)?,
+            params: SearchParams::default(),
+        })
+    }
+
+    /// Searches on a new thread, which mails summaries and at last the rig itself.
+    pub fn search(mut self: Box<Rig>, task: Task, search: u64, post: Post) -> Leash {
+        let (end, ended) = mpsc::channel();
+        let leash = Leash(end.clone());
+        thread::spawn(move || {
+            let publish = |summary| post.send(Message::Summary { search, summary });
+            let halt = survive(|| {
+                let ends_within = |time| ended.recv_timeout(time).is_ok();
+                self.run(&task, &end, ends_within, publish)
+            });
+            post.send(Message::Returned {
+                search,
+                rig: self,
+                halt,
+            });
+        });
+        leash
+    }
+
+    fn run(
+        &mut self,
+        task: &Task,
+        end: &Sender<()>,
+        ends_within: impl Fn(Duration) -> bool,
+        publish: impl Fn(Summary),
+    ) -> Result<Option<Halt>> {
+        self.prepare(task);
+        let visits = self.tree.visits().saturating_add(task.playouts);
+        let started = Instant::now();
+        // Often enough that the engine's last summary lacks only a few percent of the visits.
+        let pause =
+            || (started.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(20));
+        let halt = self.workers.run(
+            &mut self.tree,
+            &task.params,
+            visits.min(task.visits),
+            |_| end.send(()).expect("the receiver outlives the search"),
+            |running| {
+                while !ends_within(pause()) {
+                    publish(running.summary(task.lines));
+                }
+                running.halt()
+            },
+        )?;
+        publish(self.tree.summary(task.lines));
+        Ok(halt)
+    }
+
+    fn prepare(&mut self, task: &Task) {
+        if task.new_game {
+            self.evaluator.clear_cache();
+        }
+        if task.new_game || task.params != self.params {
+            self.tree.clear();
+            self.params = task.params;
+        }
+        self.tree.set_position(&task.game);
+        if !task.moves.is_empty() {
+            self.tree.restrict(&task.moves);
+        }
+        if let Some(noise) = task.noise {
+            let mut rng = Xoshiro256PlusPlus::seed_from_u64(task.seed);
+            self.tree.set_noise(noise, &mut rng);
+        }
+    }
+}

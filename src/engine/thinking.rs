@@ -1,0 +1,311 @@
+//! One search as the engine sees it: when it reports, when it ends and what it answers.
+
+use std::time::{Duration, Instant};
+
+use rand::Rng;
+use shakmaty::{Move, Position};
+
+use super::clock::{self, Budget};
+use super::guess::guess;
+use super::limits::{self, Limits};
+use super::rig::{Leash, Task};
+use super::workers::Halt;
+use super::{Answer, Event, Options, Report, Request};
+use crate::chess::Game;
+use crate::search::Summary;
+
+/// How long the first evaluation is worth waiting for where no flag can fall.
+const GRACE: Duration = Duration::from_millis(500);
+/// Reports come when the best move or the depth changes, but within these gaps.
+const SHORTEST_GAP: Duration = Duration::from_millis(50);
+const LONGEST_GAP: Duration = Duration::from_millis(750);
+
+enum Phase {
+    /// For a network to load, or for the last search to let go of it.
+    Waiting,
+    Running {
+        since: Instant,
+        _leash: Leash,
+    },
+    /// There is nothing more to find out.
+    Halted,
+}
+
+#[derive(Clone, Copy)]
+struct Deadlines {
+    /// When to stop waiting for the wanted device, and take the CPU.
+    patience: Instant,
+    target: Instant,
+    limit: Instant,
+}
+
+impl Deadlines {
+    fn new(budget: Budget, now: Instant) -> Deadlines {
+        Deadlines {
+            patience: now + budget.target / 4,
+            target: now + budget.target,
+            limit: now + budget.limit,
+        }
+    }
+
+    fn earliest(self, other: Deadlines) -> Deadlines {
+        Deadlines {
+            patience: self.patience.min(other.patience),
+            target: self.target.min(other.target),
+            limit: self.limit.min(other.limit),
+        }
+    }
+}
+
+pub struct Thinking {
+    game: Game,
+    /// The moves to choose from.
+    moves: Vec<Move>,
+    limits: Limits,
+    options: Options,
+    all_lines: bool,
+    began: Instant,
+    phase: Phase,
+    /// Whether the answer must wait for a command.
+    held: bool,
+    deadlines: Option<Deadlines>,
+    summary: Option<Summary>,
+    reported: Instant,
+    /// The best move and the depth in the last report.
+    headline: Option<(Move, u32)>,
+}
+
+impl Thinking {
+    pub fn new(request: Request, options: &Options, now: Instant, events: &mut Vec<Event>) -> Self {
+        let Request {
+            game,
+            limits,
+            all_lines,
+        } = request;
+        let moves = match game.as_ref().map(Game::position) {
+            None => Vec::new(),
+            Some(_) if !limits.moves.is_empty() => limits.moves.clone(),
+            Some(position) => position.legal_moves().to_vec(),
+        };
+        if let Some(game) = game.as_ref().filter(|_| moves.is_empty()) {
+            let checkmate = game.position().is_check();
+            events.push(Event::GameOver { checkmate });
+        }
+        let mut thinking = Thinking {
+            game: game.unwrap_or_default(),
+            phase: if moves.is_empty() {
+                Phase::Halted
+            } else {
+                Phase::Waiting
+            },
+            moves,
+            held: limits.infinite || limits.ponder,
+            limits,
+            options: options.clone(),
+            all_lines,
+            began: now,
+            deadlines: None,
+            summary: None,
+            reported: now,
+            headline: None,
+        };
+        if !thinking.held {
+            thinking.start_clock(now);
+        }
+        thinking
+    }
+
+    fn start_clock(&mut self, now: Instant) {
+        if let Some(clock) = self.limits.clock {
+            self.allow(
+                clock.budget(self.options.overhead(), self.options.pace()),
+                now,
+            );
+        }
+        if let Some(target) = self.limits.move_time {
+            let limit = target.max(GRACE);
+            self.allow(Budget { target, limit }, now);
+        }
+    }
+
+    /// Moves the deadlines forward, never back.
+    fn allow(&mut self, budget: Budget, now: Instant) {
+        let new = Deadlines::new(budget, now);
+        self.deadlines = Some(self.deadlines.map_or(new, |old| old.earliest(new)));
+    }
+
+    pub fn ponder_hit(&mut self, now: Instant) {
+        if self.held && self.limits.ponder && !self.limits.infinite {
+            self.held = false;
+            self.limits.ponder = false;
+            if self.limits.is_bare() {
+                self.stop(now);
+            }
+            self.start_clock(now);
+        }
+    }
+
+    pub fn stop(&mut self, now: Instant) {
+        self.held = false;
+        let (target, limit) = (Duration::ZERO, GRACE);
+        self.allow(Budget { target, limit }, now);
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.phase, Phase::Waiting)
+    }
+
+    pub fn is_impatient(&self, now: Instant) -> bool {
+        self.deadlines.is_some_and(|at| now >= at.patience)
+    }
+
+    pub fn task(&self, new_game: bool, seed: u64) -> Task {
+        let nodes = self.limits.nodes.unwrap_or(u64::MAX).max(1);
+        let (visits, playouts) = match self.options.nodes_are_playouts {
+            _ if self.limits.is_bare() => self.options.bare_limits(),
+            true => (u64::MAX, nodes),
+            false => (nodes, u64::MAX),
+        };
+        // Any move may be drawn at random, and it needs its line.
+        let all_lines = self.all_lines || self.temperature() > 0.0;
+        Task {
+            game: self.game.clone(),
+            moves: self.limits.moves.clone(),
+            params: self.options.search_params(),
+            noise: self.options.root_noise(),
+            seed,
+            visits: visits.min(self.limits.depth.map_or(u64::MAX, limits::visits_for)),
+            playouts,
+            new_game,
+            lines: if all_lines { self.moves.len() } else { 1 },
+        }
+    }
+
+    pub fn started(&mut self, leash: Leash, now: Instant) {
+        self.phase = Phase::Running {
+            since: now,
+            _leash: leash,
+        };
+    }
+
+    /// Forgets what a failed device said, and waits for another.
+    pub fn restart(&mut self) {
+        self.phase = Phase::Waiting;
+        self.summary = None;
+    }
+
+    pub fn update(&mut self, summary: Summary) {
+        if summary.visits > 0 && !summary.moves.is_empty() {
+            self.summary = Some(summary);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn visits(&self) -> u64 {
+        self.summary.as_ref().map_or(0, |summary| summary.visits)
+    }
+
+    pub fn halted(&mut self, halt: Option<Halt>, events: &mut Vec<Event>) {
+        self.phase = Phase::Halted;
+        if matches!(halt, Some(Halt::TreeFull)) {
+            let megabytes = self.options.hash_megabytes;
+            events.push(Event::Warning(format!(
+                "the search has filled its Hash of {megabytes} MB and can go no further"
+            )));
+        }
+    }
+
+    pub fn until_deadline(&self, now: Instant) -> Option<Duration> {
+        let at = self.deadlines?;
+        let next = [at.patience, at.target, at.limit]
+            .into_iter()
+            .find(|&at| at > now)?;
+        Some(next - now)
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        match (&self.phase, &self.summary) {
+            _ if self.held => false,
+            (Phase::Halted, _) => true,
+            (Phase::Running { since, .. }, Some(summary)) => {
+                self.has_enough(summary, now - *since, now)
+            }
+            _ => self.deadlines.is_some_and(|at| now >= at.limit),
+        }
+    }
+
+    fn has_enough(&self, summary: &Summary, spent: Duration, now: Instant) -> bool {
+        let left = self
+            .deadlines
+            .map(|at| at.target.saturating_duration_since(now));
+        let mates = summary.moves[0].mate.is_some_and(|moves| moves > 0);
+        match (left, &summary.moves[..]) {
+            (Some(Duration::ZERO), _) => true,
+            // Only time saved on a clock is of use later.
+            (Some(left), [best, second, ..]) if self.limits.clock.is_some() => {
+                let lead = best.visits.saturating_sub(second.visits);
+                let may_end_early = !self.options.randomize;
+                mates || may_end_early && clock::is_settled(lead, summary.new_visits, spent, left)
+            }
+            (_, [_only]) if self.limits.clock.is_some() => true,
+            _ => mates && self.limits.depth.is_some(),
+        }
+    }
+
+    /// A report, if it is time for one.
+    pub fn progress(&mut self, now: Instant) -> Option<Report> {
+        let summary = self.summary.as_ref();
+        let headline = summary.map(|s| (s.moves[0].mv, limits::depth_at(s.visits)));
+        let gap = if headline == self.headline {
+            LONGEST_GAP
+        } else {
+            SHORTEST_GAP
+        };
+        if now < self.reported + gap || self.moves.is_empty() {
+            return None;
+        }
+        (self.reported, self.headline) = (now, headline);
+        Some(Report {
+            elapsed: now - self.began,
+            summary: self.summary.clone(),
+        })
+    }
+
+    fn ply(&self) -> u32 {
+        let position = self.game.position();
+        2 * (position.fullmoves().get() - 1) + u32::from(position.turn().is_black())
+    }
+
+    fn temperature(&self) -> f32 {
+        self.options.temperature().at(self.ply())
+    }
+
+    pub fn answer(mut self, now: Instant, rng: &mut impl Rng, events: &mut Vec<Event>) -> Answer {
+        let mut summary = self.summary.take();
+        let (best, ponder) = match &mut summary {
+            Some(summary) => {
+                let drawn = summary.sample(self.temperature(), rng).map(|line| line.mv);
+                summary.moves.sort_by_key(|line| Some(line.mv) != drawn);
+                let line = &summary.moves[0];
+                if self.options.resigns(line.values.q, self.ply()) {
+                    events.push(Event::Status("resigning".into()));
+                    (None, None)
+                } else {
+                    (Some(line.mv), line.pv.get(1).copied())
+                }
+            }
+            None => {
+                let best = guess(self.game.position(), &self.moves);
+                let warning = "the network has not answered, so this move is a guess";
+                events.extend(best.map(|_| Event::Warning(warning.into())));
+                (best, None)
+            }
+        };
+        let elapsed = now - self.began;
+        Answer {
+            report: Report { elapsed, summary },
+            best,
+            ponder,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The texts of lczero's console.
+
+use shakmaty::san::SanPlus;
+use shakmaty::{CastlingMode, Chess, EnPassantMode, File, Move, Position, Rank, Square, fen::Fen};
+
+use super::format;
+use super::parse::View;
+use crate::chess::{Game, parse};
+use crate::search::Summary;
+
+/// The position that lczero's `bench` searches.
+pub const BENCH_FEN: &str = "r3kr2/pppb1p1p/P2Pp1pn/1N2P3/5P2/2N1B1b1/1P1Q2B1/R4RK1 w - - 7 24";
+
+pub fn view(view: View, game: &Game, castling: CastlingMode) -> String {
+    match view {
+        View::Board => board(game.position()),
+        View::Fen => fen(game.position()),
+        View::Pgn => move_text(game),
+        View::Game => position_command(game, castling),
+    }
+}
+
+fn fen(position: &Chess) -> String {
+    Fen::from_position(position, EnPassantMode::Legal).to_string()
+}
+
+fn board(position: &Chess) -> String {
+    let rule = format!(" {}+", "+---".repeat(8));
+    let mut text = rule.clone();
+    for rank in Rank::ALL.into_iter().rev() {
+        text.push('\n');
+        for file in File::ALL {
+            let piece = position.board().piece_at(Square::from_coords(file, rank));
+            text += " | ";
+            text.push(piece.map_or(' ', |piece| piece.char()));
+        }
+        text += " |\n";
+        text += &rule;
+    }
+    text
+}
+
+fn position_command(game: &Game, castling: CastlingMode) -> String {
+    let start = fen(&game.frames()[0].position);
+    let mut command = if start == fen(&Chess::default()) {
+        "position startpos".to_string()
+    } else {
+        format!("position fen {start}")
+    };
+    if game.plies() > 0 {
+        command += &format!(" moves {}", format::moves(game.moves(), castling));
+    }
+    command
+}
+
+/// Numbered moves without tags or a result, each followed by a space.
+pub fn move_text(game: &Game) -> String {
+    const WIDTH: usize = 76;
+    let mut position = game.frames()[0].position.clone();
+    let (mut text, mut line_start) = (String::new(), 0);
+    for m in game.moves() {
+        let number = match position.fullmoves() {
+            number if position.turn().is_white() => format!("{number}. "),
+            number if text.is_empty() => format!("{number}... "),
+            _ => String::new(),
+        };
+        let word = format!(
+            "{number}{} ",
+            SanPlus::from_move_and_play_unchecked(&mut position, m)
+        );
+        if text.len() - line_start + word.len() >= WIDTH {
+            text.push('\n');
+            line_start = text.len();
+        }
+        text += &word;
+    }
+    text
+}
+
+/// Reads a legal move in UCI's notation or in SAN.
+pub fn typed_move(position: &Chess, text: &str) -> Option<Move> {
+    let san = || {
+        text.replace('0', "O")
+            .parse::<SanPlus>()
+            .ok()?
+            .san
+            .to_move(position)
+            .ok()
+    };
+    parse::uci_move(position, text).ok().or_else(san)
+}
+
+/// A line for each move, worst first, then the win rate of the side to move.
+pub fn statistics(position: &Chess, summary: &Summary) -> Vec<String> {
+    let win_rate = |q: f32| 50.0 * (q + 1.0);
+    let lines = summary.moves.iter().rev().map(|line| {
+        let mut position = position.clone();
+        let san = |&m| SanPlus::from_move_and_play_unchecked(&mut position, m).to_string();
+        let pv: Vec<_> = line.pv.iter().map(san).collect();
+        format!(
+            "{:>5} -> {:7}   (V: {:5.2}%) (N: {:5.2}%) PV: {}",
+            pv[0],
+            line.visits,
+            win_rate(line.values.q),
+            100.0 * line.prior,
+            pv.join(" ")
+        )
+    });
+    let side = position.turn().fold_wb("White", "Black");
+    let last = format!("stm {side} winrate {:.2}%", win_rate(summary.values.q));
+    lines.chain([last]).collect()
+}

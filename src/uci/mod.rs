@@ -1,0 +1,58 @@
+//! The engine's text: UCI, and lczero's console around it.
+
+mod console;
+mod format;
+mod input;
+#[cfg(test)]
+mod manual;
+mod output;
+mod parse;
+mod session;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use input::Input;
+use output::Output;
+use session::Session;
+
+use crate::engine::{Engine, Opener, Options};
+
+pub struct Startup {
+    pub options: Options,
+    pub opener: Arc<Opener>,
+    /// Whether to give lczero's name, which its training client looks for.
+    pub as_lczero: bool,
+    /// A command to run in place of those on standard input.
+    pub command: Option<String>,
+}
+
+/// Serves commands until `quit` or the end of the input.
+pub fn run(mut startup: Startup) -> Result<()> {
+    let (sender, inputs) = mpsc::channel();
+    match startup.command.take() {
+        Some(command) => {
+            sender.send(Input::Line(command))?;
+            sender.send(Input::End)?;
+        }
+        None => input::read_stdin(sender.clone()),
+    }
+    let engine = Engine::new(startup.options.clone(), startup.opener.clone(), move || {
+        // The session may be over by now.
+        let _ = sender.send(Input::Wake);
+    });
+    let mut session = Session::new(engine, Output::standard(), startup)?;
+    while !session.is_over(Instant::now()) {
+        let leisure = session.leisure(Instant::now()).unwrap_or(Duration::MAX);
+        let input = match inputs.recv_timeout(leisure) {
+            Ok(input) => input,
+            Err(RecvTimeoutError::Timeout) => Input::Wake,
+            Err(RecvTimeoutError::Disconnected) => Input::End,
+        };
+        session.receive(input, &Instant::now)?;
+    }
+    Ok(())
+}

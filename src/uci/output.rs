@@ -1,0 +1,90 @@
+//! Standard output and the log file. Both get each line whole and at once.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+pub struct Output {
+    stream: Box<dyn Write>,
+    log: Option<File>,
+    /// Whether status lines go to the log alone.
+    pub quiet: bool,
+}
+
+impl Output {
+    pub fn new(stream: Box<dyn Write>) -> Output {
+        Output {
+            stream,
+            log: None,
+            quiet: false,
+        }
+    }
+
+    pub fn standard() -> Output {
+        Output::new(Box::new(io::stdout()))
+    }
+
+    /// Appends to `path` from now on. A log that cannot be had is worth only a warning.
+    pub fn log_to(&mut self, path: Option<&Path>) -> io::Result<()> {
+        self.log = None;
+        let Some(path) = path else {
+            return Ok(());
+        };
+        let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+        match folder.and_then(|()| File::options().append(true).create(true).open(path)) {
+            Ok(file) => {
+                self.log = Some(file);
+                self.diagnostic(format_args!("Logging to {}.", path.display()));
+                Ok(())
+            }
+            Err(error) => self.warning(format_args!("cannot log to {}: {error}", path.display())),
+        }
+    }
+
+    fn record(&mut self, text: &str) {
+        if let Some(Err(error)) = self.log.as_mut().map(|log| log.write_all(text.as_bytes())) {
+            self.log = None;
+            // A failure of standard output will show at its next line.
+            let _ = self.warning(format_args!("the log file ends here: {error}"));
+        }
+    }
+
+    pub fn record_input(&mut self, line: &str) {
+        if self.log.is_some() {
+            self.record(&format!(">> {line}\n"));
+        }
+    }
+
+    pub fn line(&mut self, line: impl Display) -> io::Result<()> {
+        let text = format!("{line}\n");
+        self.record(&text);
+        self.stream.write_all(text.as_bytes())?;
+        self.stream.flush()
+    }
+
+    /// Every line of the text becomes an `info string`, so that none can pass for a reply.
+    pub fn warning(&mut self, text: impl Display) -> io::Result<()> {
+        let text = text.to_string();
+        let mut lines = text.split(['\n', '\r']).filter(|line| !line.is_empty());
+        lines.try_for_each(|line| self.line(format_args!("info string {line}")))
+    }
+
+    pub fn status(&mut self, text: impl Display) -> io::Result<()> {
+        if !self.quiet {
+            return self.warning(text);
+        }
+        self.record(&format!("info string {text}\n"));
+        Ok(())
+    }
+
+    /// A status line for standard error.
+    pub fn diagnostic(&mut self, line: impl Display) {
+        let text = format!("{line}\n");
+        self.record(&text);
+        if !self.quiet {
+            // Nobody need be listening.
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
+    }
+}

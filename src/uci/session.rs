@@ -1,0 +1,419 @@
+//! One conversation: carries out commands in order, and prints what the engine reports.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use shakmaty::{CastlingMode, Position};
+
+use super::format::{self, Style};
+use super::input::{Input, LONGEST_LINE};
+use super::output::Output;
+use super::parse::{self, Line};
+use super::{Startup, console};
+use crate::chess::parse::{self as read, Castling, excerpt};
+use crate::chess::{Game, perft};
+use crate::engine::{Answer, Command, Engine, Event, Limits, Options, Request};
+
+/// How long `quit` waits for answers that are still owed.
+const LAST_WORDS: Duration = Duration::from_millis(600);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Answer,
+    /// Answer, and then play the move on the console's board.
+    Play,
+    Bench,
+}
+
+/// A search whose answer is owed.
+struct Search {
+    /// `None` if the position was unreadable.
+    game: Option<Game>,
+    purpose: Purpose,
+    style: Style,
+    /// Whether it would go on for ever if it were not pondering.
+    unlimited: bool,
+    pondering: bool,
+}
+
+impl Search {
+    fn is_endless(&self) -> bool {
+        self.unlimited || self.pondering
+    }
+}
+
+/// What waits for its turn.
+enum Step {
+    Line(Line),
+    EndOfInput,
+}
+
+pub struct Session {
+    engine: Engine,
+    output: Output,
+    options: Options,
+    startup: Startup,
+    /// `None` after a bad `position`, so that no search answers for the wrong one.
+    game: Option<Game>,
+    /// True until `uci` is sent.
+    at_console: bool,
+    steps: VecDeque<Step>,
+    search: Option<Search>,
+    /// The number of `readyok` lines owed.
+    pings: usize,
+    /// Set by `quit`: when to exit at the latest.
+    exit_by: Option<Instant>,
+    ended: bool,
+}
+
+impl Session {
+    pub fn new(engine: Engine, output: Output, startup: Startup) -> io::Result<Session> {
+        let mut session = Session {
+            engine,
+            output,
+            options: startup.options.clone(),
+            startup,
+            game: Some(Game::default()),
+            at_console: true,
+            steps: VecDeque::new(),
+            search: None,
+            pings: 0,
+            exit_by: None,
+            ended: false,
+        };
+        session.follow_options(&Options::default())?;
+        Ok(session)
+    }
+
+    pub fn is_over(&self, now: Instant) -> bool {
+        let owes_nothing = self.search.is_none() && self.pings == 0;
+        self.ended && owes_nothing || self.exit_by.is_some_and(|time| now >= time)
+    }
+
+    /// How long to wait for input before calling [`Session::receive`] anyway.
+    pub fn leisure(&self, now: Instant) -> Option<Duration> {
+        self.engine.leisure(now)
+    }
+
+    /// Takes a clock, not a time, because some commands run for long.
+    pub fn receive(&mut self, input: Input, clock: &dyn Fn() -> Instant) -> Result<()> {
+        match input {
+            Input::Line(text) => {
+                self.output.record_input(&text);
+                self.enqueue(parse::line(&text), clock());
+            }
+            Input::TooLong(command) => {
+                let complaint = format!("ignoring a line of over {LONGEST_LINE} bytes");
+                self.enqueue(Line::Bad(complaint), clock());
+                if command == "position" {
+                    self.enqueue(Line::Position(String::new()), clock());
+                }
+            }
+            Input::End => self.steps.push_back(Step::EndOfInput),
+            Input::Wake => {}
+        }
+        loop {
+            self.report(clock())?;
+            let Some(step) = self.next_step(clock()) else {
+                return Ok(self.report(clock())?);
+            };
+            match step {
+                Step::Line(line) => self.execute(line, clock())?,
+                Step::EndOfInput => self.ended = true,
+            }
+        }
+    }
+
+    fn enqueue(&mut self, line: Line, now: Instant) {
+        // These must get past lines that wait for the search. At the console `quit` takes its
+        // turn, so that a script which ends with it runs in full.
+        let quits_now = line == Line::Quit && !self.at_console;
+        if line == Line::Stop || quits_now {
+            self.stop(now);
+        }
+        if quits_now && self.pings > 0 {
+            self.exit_by.get_or_insert(now + LAST_WORDS);
+        }
+        self.steps.push_back(Step::Line(line));
+    }
+
+    /// The next step, unless it has to wait for an answer from the engine.
+    fn next_step(&mut self, now: Instant) -> Option<Step> {
+        let step = self.steps.front().filter(|_| !self.ended)?;
+        let (may_pass_ping, waits_for_search) = self.needs(step);
+        if waits_for_search && let Some(search) = &self.search {
+            if search.is_endless() {
+                self.stop(now);
+            }
+            return None;
+        }
+        self.steps
+            .pop_front_if(|_| may_pass_ping || self.pings == 0)
+    }
+
+    /// Whether a step may run before a `readyok`, and whether it needs the search to be over.
+    fn needs(&self, step: &Step) -> (bool, bool) {
+        let endless = self.search.as_ref().is_some_and(Search::is_endless);
+        let will_play = self
+            .search
+            .as_ref()
+            .is_some_and(|s| s.purpose != Purpose::Answer);
+        let Step::Line(line) = step else {
+            return (true, endless);
+        };
+        match line {
+            Line::Go(_) => (true, true),
+            Line::Position(_) => (true, will_play),
+            Line::NewGame => (true, will_play || endless),
+            Line::Nothing | Line::Stop | Line::PonderHit | Line::IsReady => (true, false),
+            Line::Quit => (
+                true,
+                self.search
+                    .as_ref()
+                    .is_some_and(|s| s.purpose == Purpose::Bench),
+            ),
+            Line::Perft(_) | Line::Bench | Line::Train { .. } => (false, true),
+            Line::Undo | Line::Play(_) => (false, will_play),
+            Line::Show(_) => (false, will_play && !endless),
+            Line::Uci | Line::SetOption { .. } | Line::Bad(_) => (false, false),
+        }
+    }
+
+    fn stop(&mut self, now: Instant) {
+        self.engine.send(Command::Stop, now);
+    }
+
+    fn execute(&mut self, line: Line, now: Instant) -> Result<()> {
+        match line {
+            Line::Nothing => {}
+            Line::Bad(complaint) => self.output.warning(complaint)?,
+            Line::Uci => {
+                self.at_console = false;
+                self.handshake()?;
+            }
+            Line::IsReady => {
+                self.pings += 1;
+                self.engine.send(Command::IsReady, now);
+            }
+            Line::SetOption { name, value } => self.set_option(&name, &value, now)?,
+            Line::NewGame => {
+                self.game = Some(Game::default());
+                self.engine.send(Command::NewGame, now);
+            }
+            Line::Position(arguments) => self.set_position(&arguments)?,
+            Line::Go(arguments) => self.go(&arguments, now)?,
+            Line::Stop => self.stop(now),
+            Line::PonderHit => {
+                self.search
+                    .iter_mut()
+                    .for_each(|search| search.pondering = false);
+                self.engine.send(Command::PonderHit, now);
+            }
+            Line::Quit => {
+                self.stop(now);
+                self.ended = true;
+                self.exit_by.get_or_insert(now + LAST_WORDS);
+            }
+            Line::Bench => {
+                self.output.line(console::BENCH_FEN)?;
+                let game = read::game(console::BENCH_FEN, Castling::Standard)?;
+                self.engine.send(Command::NewGame, now);
+                self.start(Some(game), Limits::default(), Purpose::Bench, now);
+            }
+            Line::Train { suffix, games } => {
+                self.handshake()?;
+                let _ = (suffix, games);
+            }
+            Line::Show(_) | Line::Undo | Line::Play(_) | Line::Perft(_) => self.use_board(line)?,
+        }
+        Ok(())
+    }
+
+    fn handshake(&mut self) -> io::Result<()> {
+        let lines = format::handshake(&self.options, self.startup.as_lczero);
+        self.output.line(lines.join("\n"))
+    }
+
+    fn set_option(&mut self, name: &str, value: &str, now: Instant) -> io::Result<()> {
+        let before = self.options.clone();
+        if let Err(complaint) = self.options.set(name, value) {
+            return self.output.warning(complaint);
+        }
+        self.engine
+            .send(Command::Configure(Box::new(self.options.clone())), now);
+        self.follow_options(&before)
+    }
+
+    /// Acts on the options that concern the text alone.
+    fn follow_options(&mut self, before: &Options) -> io::Result<()> {
+        let options = &self.options;
+        self.output.quiet = options.quiet;
+        if options.log_file != before.log_file {
+            self.output.log_to(options.log_file.as_deref())?;
+        }
+        if options.syzygy_path.is_some() && options.syzygy_path != before.syzygy_path {
+            self.output
+                .warning("SyzygyPath is accepted, but tablebases are not probed")?;
+        }
+        Ok(())
+    }
+
+    fn set_position(&mut self, arguments: &str) -> io::Result<()> {
+        let castling = if self.options.chess960 {
+            Castling::Chess960
+        } else {
+            Castling::Standard
+        };
+        self.game = None;
+        match read::game(arguments, castling) {
+            Ok(game) => self.game = Some(game),
+            Err(error) => self.output.warning(format_args!("position: {error}"))?,
+        }
+        Ok(())
+    }
+
+    fn style(&self, game: Option<&Game>) -> Style {
+        // Castling from a Chess960 position can be written in no other way.
+        let needs_960 = game.is_some_and(|game| game.castling_mode().is_chess960());
+        Style {
+            castling: CastlingMode::from_chess960(self.options.chess960 || needs_960),
+            show_wdl: self.options.show_wdl,
+        }
+    }
+
+    fn no_position(&mut self) -> io::Result<()> {
+        self.output
+            .warning("there is no position, since the last `position` was refused")
+    }
+
+    fn go(&mut self, arguments: &str, now: Instant) -> io::Result<()> {
+        let game = self.game.clone();
+        let position = game
+            .as_ref()
+            .map(Game::position)
+            .cloned()
+            .unwrap_or_default();
+        let (limits, complaints) = parse::limits(arguments, &position);
+        if game.is_none() {
+            self.no_position()?;
+        } else if !complaints.is_empty() {
+            self.output.warning(complaints.join("; "))?;
+        }
+        let plays = self.at_console && !limits.ponder;
+        self.start(
+            game,
+            limits,
+            if plays {
+                Purpose::Play
+            } else {
+                Purpose::Answer
+            },
+            now,
+        );
+        Ok(())
+    }
+
+    fn start(&mut self, game: Option<Game>, limits: Limits, purpose: Purpose, now: Instant) {
+        let no_bare_limit = self.options.bare_limits() == (u64::MAX, u64::MAX);
+        self.search = Some(Search {
+            style: self.style(game.as_ref()),
+            game: game.clone(),
+            purpose,
+            unlimited: limits.infinite || limits.is_bare() && no_bare_limit,
+            pondering: limits.ponder,
+        });
+        let all_lines = purpose != Purpose::Answer && !self.options.quiet;
+        let request = Request {
+            game,
+            limits,
+            all_lines,
+        };
+        self.engine.send(Command::Go(Box::new(request)), now);
+    }
+
+    fn use_board(&mut self, line: Line) -> io::Result<()> {
+        let castling = self.style(self.game.as_ref()).castling;
+        let Some(game) = &mut self.game else {
+            return self.no_position();
+        };
+        match line {
+            Line::Show(view) => self.output.line(console::view(view, game, castling)),
+            Line::Undo if game.plies() == 0 => self.output.line("At first move"),
+            Line::Undo => {
+                game.truncate(game.plies() - 1);
+                self.output.line("Undone")
+            }
+            Line::Play(text) => match console::typed_move(game.position(), &text) {
+                Some(m) => {
+                    game.push(m);
+                    self.output
+                        .line(format_args!("usermove {}", m.to_uci(castling)))
+                }
+                None => self
+                    .output
+                    .line(format_args!("Illegal move: {}", excerpt(&text))),
+            },
+            Line::Perft(depth) => {
+                let mut total = 0;
+                for m in game.position().legal_moves() {
+                    let mut after = game.position().clone();
+                    after.play_unchecked(m);
+                    let count = perft(&after, depth - 1);
+                    total += count;
+                    self.output
+                        .line(format_args!("{}: {count}", m.to_uci(castling)))?;
+                }
+                self.output.line(format_args!("Total: {total}"))
+            }
+            _ => unreachable!("only commands that use the board come here"),
+        }
+    }
+
+    /// Prints what the engine has to say.
+    fn report(&mut self, now: Instant) -> io::Result<()> {
+        for event in self.engine.poll(now) {
+            let style = self
+                .search
+                .as_ref()
+                .map_or(self.style(None), |search| search.style);
+            match event {
+                Event::Status(text) => self.output.status(text)?,
+                Event::Warning(text) => self.output.warning(text)?,
+                Event::Ready => {
+                    self.pings -= 1;
+                    self.output.line("readyok")?;
+                }
+                Event::Progress(_) if self.options.quiet => {}
+                Event::Progress(report) => self.output.line(format::info(&report, style))?,
+                Event::GameOver { checkmate } => {
+                    self.output.line(format::game_over(checkmate, style))?;
+                }
+                Event::Finished(answer) => self.finish(&answer)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, answer: &Answer) -> io::Result<()> {
+        let search = self.search.take().expect("every answer has its search");
+        if let (Some(summary), Some(game)) = (&answer.report.summary, &search.game) {
+            if search.purpose != Purpose::Answer && !self.options.quiet {
+                self.output
+                    .status(console::statistics(game.position(), summary).join("\n"))?;
+            }
+            self.output
+                .line(format::info(&answer.report, search.style))?;
+        }
+        if let (Purpose::Play, Some(game), Some(m)) = (search.purpose, &mut self.game, answer.best)
+        {
+            game.push(m);
+        }
+        if search.purpose == Purpose::Bench {
+            return Ok(());
+        }
+        self.output
+            .line(format::best_move(answer.best, answer.ponder, search.style))
+    }
+}
