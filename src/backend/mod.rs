@@ -1,12 +1,16 @@
 //! Runs a network on packed planes. Nothing here knows the rules of chess.
 
 mod batch;
+mod check;
 pub mod cpu;
+pub mod opencl;
+mod winograd;
 
 pub use batch::{Batch, Outputs, Values};
+pub use check::Probe;
 
 /// A device's failure, worded for the user.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BackendError(pub String);
 

@@ -1,8 +1,10 @@
 //! The command line: one module for each subcommand.
 
+mod devices;
 mod net;
 mod play;
 mod progress;
+mod tune;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -29,6 +31,10 @@ struct Cli {
 enum Command {
     /// Inspect network files
     Net(net::Args),
+    /// List the OpenCL platforms and devices, with their limits
+    Devices(devices::Args),
+    /// Find the fastest OpenCL kernels for a device and a network, and store them
+    Tune(tune::Args),
 }
 
 impl Cli {
@@ -44,6 +50,8 @@ impl Cli {
         };
         match command {
             Command::Net(args) => net::run(args),
+            Command::Devices(args) => devices::run(args),
+            Command::Tune(args) => tune::run(args),
         }
     }
 }

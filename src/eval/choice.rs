@@ -8,6 +8,7 @@ use std::thread;
 use anyhow::{Result, bail};
 
 use crate::backend::cpu::CpuBackend;
+use crate::backend::opencl::{self, Device, OpenClBackend};
 use crate::backend::{Backend, Precision};
 use crate::net::{Bundled, NetFile, Network};
 use crate::setting::{Kind, Setting, Settings};
@@ -93,7 +94,7 @@ impl Settings for Choice {
 /// A network and where it came from.
 #[derive(Clone)]
 pub struct Weights {
-    network: Arc<Network>,
+    pub network: Arc<Network>,
     name: String,
     sha256: [u8; 32],
 }
@@ -112,7 +113,7 @@ impl Weights {
     }
 
     /// The network that the user gave, else the bundled one that suits the device.
-    fn or_bundled(given: Option<&Weights>, on_gpu: bool) -> Result<Weights> {
+    pub fn or_bundled(given: Option<&Weights>, on_gpu: bool) -> Result<Weights> {
         match given {
             Some(weights) => Ok(weights.clone()),
             None if on_gpu => Weights::parse(&Bundled::Large.file()),
@@ -133,7 +134,7 @@ pub struct Opened {
     pub on_gpu: bool,
     /// The threads to use, at least 1.
     pub threads: usize,
-    /// Why a device that was asked for by name is not in use.
+    /// Why a device that was asked for by name, or its tuning, is not in use.
     pub warning: Option<String>,
     /// Says what runs where, and why `auto` took the CPU.
     pub note: String,
@@ -142,8 +143,7 @@ pub struct Opened {
 impl Choice {
     /// Opens exactly what was asked for. Only `auto` may pass over a device.
     pub fn open(&self) -> Result<Opened> {
-        let weights = self.weights.as_deref().map(Weights::read).transpose()?;
-        self.open_weights(weights.as_ref(), false)
+        self.open_weights(self.read_weights()?.as_ref(), false)
     }
 
     /// As [`Choice::open`], with a network that comes from no file.
@@ -197,11 +197,53 @@ impl Choice {
         Ok(self.opened(weights, Arc::new(backend), false))
     }
 
-    /// Takes device `gpu` if that is given, else the first GPU, else under `opencl` any device.
-    fn open_opencl(&self, _given: Option<&Weights>) -> Result<Opened> {
-        // LEAD: pick `device`; `let weights = Weights::or_bundled(given, device.is_gpu)?;`
-        // make the backend; `Ok(self.opened(weights, Arc::new(backend), device.is_gpu))`.
-        bail!("no OpenCL GPU was found")
+    pub fn read_weights(&self) -> Result<Option<Weights>> {
+        self.weights.as_deref().map(Weights::read).transpose()
+    }
+
+    /// Device `gpu` if that is given, else the best GPU, else under `opencl` any device.
+    pub fn device(&self) -> Result<Device> {
+        let devices = opencl::devices()?;
+        let wanted = |device: &&Device| match self.gpu {
+            Some(index) => device.index == index,
+            None => device.is_gpu || self.backend == BackendKind::OpenCl,
+        };
+        match (
+            devices
+                .iter()
+                .filter(wanted)
+                .max_by_key(|device| device.rank()),
+            self.gpu,
+        ) {
+            (Some(device), _) => Ok(device.clone()),
+            (None, None) => bail!("no OpenCL GPU was found"),
+            (None, Some(index)) => {
+                let names: Vec<_> = devices
+                    .iter()
+                    .map(|d| format!("{} ({})", d.index, d.name))
+                    .collect();
+                bail!(
+                    "there is no OpenCL device {index}, only {}",
+                    names.join(", ")
+                )
+            }
+        }
+    }
+
+    fn open_opencl(&self, given: Option<&Weights>) -> Result<Opened> {
+        let device = self.device()?;
+        let weights = Weights::or_bundled(given, device.is_gpu)?;
+        let mut warnings = Vec::new();
+        let backend = OpenClBackend::new(
+            &device,
+            weights.network.clone(),
+            self.precision,
+            &mut warnings,
+        )?;
+        Ok(Opened {
+            warning: (!warnings.is_empty()).then(|| warnings.join("\n")),
+            ..self.opened(weights, Arc::new(backend), device.is_gpu)
+        })
     }
 
     fn opened(&self, weights: Weights, backend: Arc<dyn Backend>, on_gpu: bool) -> Opened {

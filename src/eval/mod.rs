@@ -12,3 +12,6 @@ pub mod tests;
 pub use candidate::Candidate;
 pub use evaluator::{EvalError, EvalParams, Evaluation, Evaluator, Queue, Ticket, Usage};
 pub use free::FreeBackend;
+mod sample;
+
+pub use sample::sample_batch;

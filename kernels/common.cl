@@ -1,0 +1,65 @@
+// What every program starts with: the layout of a batch, and the activations.
+//
+// input:  [total] packed planes, [total + 1] uint move starts, then a ushort for each move
+//         that says where the policy head puts its logit
+// output: [total][4] floats (three of the value head, one of moves left), then the logits
+//
+// A large batch runs in slices, so that scratch buffers and launches stay small.
+
+#define INLINE __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+// Every kernel's first argument.
+typedef uint4 Slice;
+#define FIRST(slice) (slice).x
+#define COUNT(slice) (slice).y
+#define TOTAL(slice) (slice).z
+
+#define MASKS 120
+#define RECORD (MASKS + 1)
+
+// Boards are numbered within the slice.
+INLINE global const ulong *board_masks(global const ulong *input, Slice slice, uint board) {
+    return input + (FIRST(slice) + board) * RECORD;
+}
+
+INLINE float board_clock(global const ulong *masks) {
+    return *(global const float *)(masks + MASKS);
+}
+
+INLINE global const uint *move_starts(global const ulong *input, Slice slice) {
+    return (global const uint *)(input + TOTAL(slice) * RECORD) + FIRST(slice);
+}
+
+INLINE global const ushort *move_offsets(global const ulong *input, Slice slice) {
+    return (global const ushort *)((global const uint *)(input + TOTAL(slice) * RECORD) + TOTAL(slice) + 1);
+}
+
+INLINE global float *board_values(global float *output, Slice slice, uint board) {
+    return output + (FIRST(slice) + board) * 4;
+}
+
+INLINE global float *move_logits(global float *output, Slice slice) {
+    return output + TOTAL(slice) * 4;
+}
+
+#define LINEAR 0
+#define RELU 1
+#define MISH 2
+#define SELU 3
+
+// A NaN passes through each of these, for the host to find.
+INLINE float activate(float x, uint activation) {
+    if (activation == RELU) return x < 0.0f ? 0.0f : x;
+    if (activation == MISH) {
+        const float e = exp(fmin(x, 20.0f)), n = e * (e + 2.0f);
+        return x * n / (n + 2.0f);
+    }
+    if (activation == SELU) return 1.05070098f * (x > 0.0f ? x : 1.67326324f * (exp(x) - 1.0f));
+    return x;
+}
+
+INLINE float sigmoid(float x) {
+    return 1.0f / (1.0f + exp(-x));
+}

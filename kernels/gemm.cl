@@ -1,0 +1,138 @@
+// Batched SGEMM in OpenCL C 1.1: c[z] = activation(a[z] * b[z] + bias), all row-major.
+//
+//   a[z * a_step + row * a_pitch + i]   rows x depth
+//   b[(z * depth + i) * width + column] depth x width
+//   c[z * c_step + row * c_pitch + column]
+//
+// Depth, width, pitches and steps are multiples of 16. A one-dimensional work-group computes a
+// tile of TILE_ROWS x TILE_COLUMNS, and each of its items ITEM_ROWS x ITEM_COLUMNS of that, in
+// vectors of VECTOR columns. With STAGE > 0 the operands pass through local memory, STAGE
+// steps of depth at a time.
+
+#define JOIN(a, b) a##b
+#define VECTOR_OF(n) JOIN(float, n)
+typedef VECTOR_OF(VECTOR) Vector;
+
+#define ITEMS_DOWN (TILE_ROWS / ITEM_ROWS)
+#define ITEMS_ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
+#define ITEMS (ITEMS_DOWN * ITEMS_ACROSS)
+#define VECTORS (ITEM_COLUMNS / VECTOR)
+#define TILE_VECTORS (TILE_COLUMNS / VECTOR)
+
+// An item's rows come in runs of four and its vectors are strided, so that neighbours read
+// neighbouring local memory.
+#define ROW(i) (((i) / 4 * ITEMS_DOWN + down) * 4 + (i) % 4)
+#define COLUMN(j) ((j) * ITEMS_ACROSS + across)
+
+#if STAGE
+#define A_PIECES (TILE_ROWS * STAGE / 4)
+#define B_PIECES (TILE_VECTORS * STAGE)
+#define A_LOADS ((A_PIECES + ITEMS - 1) / ITEMS)
+#define B_LOADS ((B_PIECES + ITEMS - 1) / ITEMS)
+#define A_PITCH (TILE_ROWS + 4)
+#endif
+
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
+          global const float *restrict a, uint a_pitch, uint a_step,
+          global const Vector *restrict b,
+          global float *restrict c, uint c_pitch, uint c_step,
+          global const Vector *restrict bias, uint activation) {
+    const uint item = get_local_id(0), down = item / ITEMS_ACROSS, across = item % ITEMS_ACROSS;
+    const uint rows = COUNT(slice) * rows_per_board, vectors = width / VECTOR;
+    const uint tiles_across = (width + TILE_COLUMNS - 1) / TILE_COLUMNS;
+    const uint top = get_group_id(0) / tiles_across * TILE_ROWS;
+    const uint left = get_group_id(0) % tiles_across * TILE_VECTORS;
+    const uint z = get_group_id(1);
+    a += z * a_step;
+    b += z * depth * vectors;
+    c += z * c_step;
+
+    // Reads past an edge are clamped, and what they yield is not stored.
+    Vector sum[ITEM_ROWS][VECTORS];
+    UNROLL for (uint j = 0; j < VECTORS; j++) {
+        const Vector start = bias[min(left + COLUMN(j), vectors - 1)];
+        UNROLL for (uint i = 0; i < ITEM_ROWS; i++) sum[i][j] = start;
+    }
+
+#if STAGE
+    local float4 a_quads[STAGE * A_PITCH / 4];  // [depth][row]
+    local Vector b_tile[B_PIECES];              // [depth][vector]
+    float4 a_next[A_LOADS];
+    Vector b_next[B_LOADS];
+    uint a_at[A_LOADS], b_at[B_LOADS];
+    UNROLL for (uint l = 0; l < A_LOADS; l++) {
+        const uint piece = (l * ITEMS + item) % A_PIECES;
+        a_at[l] = min(top + piece / (STAGE / 4), rows - 1) * a_pitch + piece % (STAGE / 4) * 4;
+        a_next[l] = *(global const float4 *)(a + a_at[l]);
+    }
+    UNROLL for (uint l = 0; l < B_LOADS; l++) {
+        const uint piece = (l * ITEMS + item) % B_PIECES;
+        b_at[l] = piece / TILE_VECTORS * vectors + min(left + piece % TILE_VECTORS, vectors - 1);
+        b_next[l] = b[b_at[l]];
+    }
+    for (uint done = 0; done < depth; done += STAGE) {
+        UNROLL for (uint l = 0; l < A_LOADS; l++) {
+            const uint piece = l * ITEMS + item;
+            local float *to = (local float *)a_quads + piece % (STAGE / 4) * 4 * A_PITCH + piece / (STAGE / 4);
+            if (A_PIECES % ITEMS == 0 || piece < A_PIECES) {
+                to[0] = a_next[l].x;
+                to[A_PITCH] = a_next[l].y;
+                to[2 * A_PITCH] = a_next[l].z;
+                to[3 * A_PITCH] = a_next[l].w;
+            }
+        }
+        UNROLL for (uint l = 0; l < B_LOADS; l++)
+            if (B_PIECES % ITEMS == 0 || l * ITEMS + item < B_PIECES) b_tile[l * ITEMS + item] = b_next[l];
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        // The next stage loads while this one is multiplied.
+        const uint next = min(done + STAGE, depth - STAGE);
+        UNROLL for (uint l = 0; l < A_LOADS; l++) a_next[l] = *(global const float4 *)(a + a_at[l] + next);
+        UNROLL for (uint l = 0; l < B_LOADS; l++) b_next[l] = b[b_at[l] + next * vectors];
+
+        UNROLL for (uint k = 0; k < STAGE; k++) {
+            Vector right[VECTORS];
+            UNROLL for (uint j = 0; j < VECTORS; j++) right[j] = b_tile[k * TILE_VECTORS + COLUMN(j)];
+            UNROLL for (uint i = 0; i < ITEM_ROWS; i += 4) {
+                const float4 quad = a_quads[(k * A_PITCH + ROW(i)) / 4];
+                UNROLL for (uint j = 0; j < VECTORS; j++) {
+                    sum[i][j] += quad.x * right[j];
+                    sum[i + 1][j] += quad.y * right[j];
+                    sum[i + 2][j] += quad.z * right[j];
+                    sum[i + 3][j] += quad.w * right[j];
+                }
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+#else
+    if (top + ROW(0) >= rows) return;
+    for (uint k = 0; k < depth; k += 4) {
+        float4 quads[ITEM_ROWS];
+        UNROLL for (uint i = 0; i < ITEM_ROWS; i++)
+            quads[i] = *(global const float4 *)(a + min(top + ROW(i), rows - 1) * a_pitch + k);
+        UNROLL for (uint j = 0; j < VECTORS; j++) {
+            global const Vector *column = b + k * vectors + min(left + COLUMN(j), vectors - 1);
+            const Vector b0 = column[0], b1 = column[vectors], b2 = column[2 * vectors], b3 = column[3 * vectors];
+            UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
+                sum[i][j] += quads[i].x * b0;
+                sum[i][j] += quads[i].y * b1;
+                sum[i][j] += quads[i].z * b2;
+                sum[i][j] += quads[i].w * b3;
+            }
+        }
+    }
+#endif
+
+    UNROLL for (uint i = 0; i < ITEM_ROWS; i++) UNROLL for (uint j = 0; j < VECTORS; j++)
+        if (top + ROW(i) < rows && left + COLUMN(j) < vectors)
+            ((global Vector *)(c + (top + ROW(i)) * c_pitch))[left + COLUMN(j)] = sum[i][j];
+    if (activation == LINEAR) return;
+    // Only the small layers have an activation. A rolled second pass keeps the program short.
+    NO_UNROLL for (uint i = 0; i < ITEM_ROWS; i++) NO_UNROLL for (uint j = 0; j < VECTORS; j++)
+        if (top + ROW(i) < rows && left + COLUMN(j) < vectors) {
+            global float *at = c + (top + ROW(i)) * c_pitch + (left + COLUMN(j)) * VECTOR;
+            UNROLL for (uint v = 0; v < VECTOR; v++) at[v] = activate(at[v], activation);
+        }
+}

@@ -1,0 +1,65 @@
+// What the fused kernels ask of a warp of 32 lanes, in PTX for NVIDIA sm_80 and later.
+// warp_plain.cl says the same in plain OpenCL C.
+//
+// A uint holds two halves. With g = lane / 4 and p = 2 * (lane % 4), a lane holds:
+//   left operand (16 x 16)   x: row g, columns p and p + 1   y: row g + 8   z, w: columns + 8
+//   right operand (16 x 8)   x: column g, rows p and p + 1   y: rows + 8
+//   sums (16 x 8)            0, 1: row g, columns p and p + 1   2, 3: row g + 8
+
+typedef uint Warp;
+#define DECLARE_WARP(items) const Warp warp = 0
+
+// sums += left * right
+INLINE void multiply(Warp warp, float *sums, uint4 left, uint2 right) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y));
+}
+
+// Loads two right operands. Each lane names, in bytes, 8 rows of column lane % 8: lanes 0 to 7
+// the upper rows of the first operand, 8 to 15 its lower rows, and the rest the second's.
+INLINE void load_operands(Warp warp, uint2 *right, local const ushort *memory, uint offset) {
+    uint a, b, c, d;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(ulong)memory + offset) : "memory");
+    right[0] = (uint2)(a, b);
+    right[1] = (uint2)(c, d);
+}
+
+// Transposes an 8 x 8 matrix of which a lane holds row g, columns p and p + 1.
+INLINE uint transpose(Warp warp, uint pair) {
+    uint moved;
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0,%1;" : "=r"(moved) : "r"(pair));
+    return moved;
+}
+
+// The sum over the four lanes that share g.
+INLINE float sum_row(Warp warp, float x) {
+    float other;
+    asm volatile("shfl.sync.bfly.b32 %0,%1,1,31,-1;" : "=f"(other) : "f"(x));
+    x += other;
+    asm volatile("shfl.sync.bfly.b32 %0,%1,2,31,-1;" : "=f"(other) : "f"(x));
+    return x + other;
+}
+
+INLINE uint pack(float low, float high) {
+    uint pair;
+    asm("cvt.rn.f16x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));
+    return pair;
+}
+
+INLINE float2 unpack(uint pair) {
+    float low, high;
+    asm("{.reg .b16 l,h; mov.b32 {l,h},%2; cvt.f32.f16 %0,l; cvt.f32.f16 %1,h;}" : "=f"(low), "=f"(high) : "r"(pair));
+    return (float2)(low, high);
+}
+
+INLINE uint add_relu(uint a, uint b) {
+    uint pair;
+    asm("fma.rn.relu.f16x2 %0,%1,%2,%3;" : "=r"(pair) : "r"(a), "r"(0x3c003c00u), "r"(b));
+    return pair;
+}
+
+// Half precision has no use for the exact exponential and quotient.
+#define exp_fast native_exp
+#define divide_fast native_divide

@@ -1,0 +1,60 @@
+// The plain twin of warp.cl, which lets tests run the fused kernels on any device. Lanes talk
+// through local memory, so all warps of a work-group must make the same calls.
+
+typedef local uint *Warp;  // [lane][8]
+#define DECLARE_WARP(items) local uint mail[(items) * 8]; const Warp warp = mail + get_local_id(0) / 32 * 256
+#define LANE (get_local_id(0) % 32)
+
+// Unrolled barriers would take minutes to compile.
+#undef UNROLL
+#define UNROLL NO_UNROLL
+
+uint pack(float low, float high) {
+    uint pair;
+    vstore_half2((float2)(low, high), 0, (half *)&pair);
+    return pair;
+}
+
+float2 unpack(uint pair) {
+    return vload_half2(0, (half *)&pair);
+}
+
+uint add_relu(uint a, uint b) {
+    const float2 sum = unpack(a) + unpack(b);
+    return pack(activate(sum.x, RELU), activate(sum.y, RELU));
+}
+
+void post(Warp warp, uint4 first, uint2 second) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    vstore8((uint8)(first, second, 0, 0), LANE, warp);
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+void multiply(Warp warp, float *sums, uint4 left, uint2 right) {
+    post(warp, left, right);
+    for (int i = 0; i < 4; i++) for (int k = 0; k < 8; k++)
+        sums[i] += dot(unpack(warp[(LANE / 4 * 4 + k % 4) * 8 + k / 4 * 2 + i / 2]),
+                       unpack(warp[((LANE % 4 * 2 + i % 2) * 4 + k % 4) * 8 + 4 + k / 4]));
+}
+
+void load_operands(Warp warp, uint2 *right, local const ushort *memory, uint offset) {
+    post(warp, *(local const uint4 *)(memory + offset / 2), 0);
+    local const uint *word = warp + LANE / 4 * 8 + LANE % 4;
+    right[0] = (uint2)(word[0], word[64]);
+    right[1] = (uint2)(word[128], word[192]);
+}
+
+uint transpose(Warp warp, uint pair) {
+    post(warp, pair, 0);
+    const uint from = LANE % 4 * 8 + LANE / 8, shift = LANE / 4 % 2 * 16;
+    return (warp[from * 8] >> shift & 0xffff) | warp[(from + 4) * 8] >> shift << 16;
+}
+
+float sum_row(Warp warp, float x) {
+    post(warp, as_uint(x), 0);
+    local const uint *row = warp + LANE / 4 * 32;
+    return (as_float(row[0]) + as_float(row[8])) + (as_float(row[16]) + as_float(row[24]));
+}
+
+#define exp_fast exp
+#define divide_fast(a, b) ((a) / (b))

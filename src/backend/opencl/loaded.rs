@@ -1,0 +1,184 @@
+//! A network on a device: its context, and the plans and programs that have been asked for.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+
+use super::api::{Context, Program};
+use super::plan::{Plan, Planner, Work, activation};
+use super::source::{self, Source};
+use super::variant::{Gemm, Variant};
+use super::{Device, fused, portable};
+use crate::backend::BackendError;
+use crate::net::Network;
+
+type Once<T> = OnceLock<Result<Arc<T>, BackendError>>;
+
+pub struct Loaded {
+    pub device: Device,
+    pub network: Arc<Network>,
+    pub context: Context,
+    /// Policy indices as the kernels want them.
+    pub move_offsets: Vec<u16>,
+    /// The source of the fused kernels' warp operations.
+    pub warp: &'static str,
+    portable: Once<Plan>,
+    fused: Once<Plan>,
+    programs: Mutex<HashMap<Source, Arc<Once<Program>>>>,
+}
+
+/// A plan with one variant's programs.
+pub struct Pipeline {
+    pub variant: Variant,
+    pub plan: Arc<Plan>,
+    /// One for each step.
+    pub launches: Vec<Launch>,
+}
+
+pub struct Launch {
+    pub program: Arc<Program>,
+    pub kernel: &'static str,
+    /// The size of the work-groups, where the kernel fixes it.
+    pub items: Option<usize>,
+    /// A board's work, and the part of it that a work-group takes (without `items`, a work-item).
+    pub units: usize,
+    pub units_each: usize,
+    /// Further factors of the number of work-groups, in each dimension.
+    pub copies: [usize; 2],
+}
+
+impl Loaded {
+    pub fn new(device: &Device, network: Arc<Network>) -> Result<Loaded, BackendError> {
+        Ok(Loaded {
+            device: device.clone(),
+            context: Context::new(device.id)?,
+            move_offsets: portable::move_offsets(&network),
+            network,
+            warp: source::WARP,
+            portable: Once::new(),
+            fused: Once::new(),
+            programs: Mutex::default(),
+        })
+    }
+
+    fn plan(&self, variant: Variant) -> Result<Arc<Plan>, BackendError> {
+        let fused = matches!(variant, Variant::Fused(_));
+        let make = || {
+            let mut planner = Planner::new(&self.network, &self.context);
+            if fused {
+                fused::plan(&mut planner, self.warp)
+            } else {
+                portable::plan(&mut planner)
+            }?;
+            Ok(Arc::new(planner.finish()))
+        };
+        if fused { &self.fused } else { &self.portable }
+            .get_or_init(make)
+            .clone()
+    }
+
+    fn program(&self, source: Source) -> Result<Arc<Program>, BackendError> {
+        let mut programs = self.programs.lock().expect("no holder panics");
+        let slot = programs.entry(source.clone()).or_default().clone();
+        drop(programs);
+        slot.get_or_init(|| {
+            self.context
+                .build(&source.text(), &source.options)
+                .map(Arc::new)
+        })
+        .clone()
+    }
+
+    fn launch(&self, work: &Work, variant: Variant) -> Result<Launch, BackendError> {
+        let (source, kernel, items, [units, units_each], copies) = match (work, variant) {
+            (&Work::Items(kernel, items), _) => (
+                Source::layers(activation(&self.network)),
+                kernel,
+                None,
+                [items, 1],
+                [1, 1],
+            ),
+            (
+                &Work::Gemm {
+                    rows,
+                    width,
+                    products,
+                },
+                _,
+            ) => {
+                let gemm = match variant {
+                    Variant::Portable(gemm) => gemm,
+                    Variant::Fused(_) => Gemm::BESIDE_TOWER,
+                };
+                let copies = [width.div_ceil(gemm.tile[1]), products];
+                (
+                    Source::gemm(&gemm),
+                    "gemm",
+                    Some(gemm.items()),
+                    [rows, gemm.tile[0]],
+                    copies,
+                )
+            }
+            (Work::Tower(source), Variant::Fused(tower)) => {
+                let items = tower.items(&self.network.shape());
+                (
+                    source.clone().shared_out(&tower),
+                    "tower",
+                    Some(items),
+                    [1, tower.boards],
+                    [1, 1],
+                )
+            }
+            (Work::TowerHeads(source, heads), Variant::Fused(tower)) => (
+                source.clone().shared_out(&tower),
+                "tower_heads",
+                Some(256),
+                [1, 16],
+                [1, *heads],
+            ),
+            (_, Variant::Portable(_)) => unreachable!("a portable plan has no tower"),
+        };
+        Ok(Launch {
+            program: self.program(source)?,
+            kernel,
+            items,
+            units,
+            units_each,
+            copies,
+        })
+    }
+
+    pub fn pipeline(&self, variant: Variant) -> Result<Pipeline, BackendError> {
+        let plan = self.plan(variant)?;
+        let launches = plan
+            .steps
+            .iter()
+            .map(|step| self.launch(&step.work, variant));
+        let launches = launches.collect::<Result<_, _>>()?;
+        Ok(Pipeline {
+            variant,
+            plan,
+            launches,
+        })
+    }
+
+    /// Compiles `variants` on all cores, so that [`Loaded::pipeline`] then answers at once.
+    /// Failures are kept for it to report.
+    pub fn prepare(&self, variants: &[Variant]) {
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some(&variant) = variants.get(next.fetch_add(1, Ordering::Relaxed)) {
+                for step in self.plan(variant).iter().flat_map(|plan| &plan.steps) {
+                    let _ = self.launch(&step.work, variant);
+                }
+            }
+        };
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        thread::scope(|scope| {
+            for _ in 0..cores.min(variants.len()) {
+                scope.spawn(work);
+            }
+        });
+    }
+}

@@ -1,0 +1,137 @@
+//! A forward pass as a list of launches, with its weights on the device. A plan serves every
+//! variant of its family and every lane.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::api::{Buffer, Context};
+use super::source::{Function, Source};
+use crate::backend::BackendError;
+use crate::net::{Activation, Network};
+
+/// A kernel's argument. The first of each kernel, the slice of the batch, is left out.
+#[derive(Clone)]
+pub enum Arg {
+    Number(usize),
+    Weights(Arc<Buffer>),
+    /// One of each lane's own buffers.
+    Scratch(usize),
+    Input,
+    Output,
+}
+
+/// A kernel, and the work that a board gives it.
+#[derive(Clone)]
+pub enum Work {
+    /// A kernel of [`Source::layers`], with so many independent work-items for each board.
+    Items(&'static str, usize),
+    Gemm {
+        rows: usize,
+        width: usize,
+        products: usize,
+    },
+    Tower(Source),
+    TowerHeads(Source, usize),
+}
+
+pub struct Step {
+    pub work: Work,
+    pub args: Vec<Arg>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// The bytes that a board takes in each scratch buffer.
+    pub scratch: Vec<usize>,
+}
+
+/// A plan under construction.
+pub struct Planner<'a> {
+    pub network: &'a Network,
+    context: &'a Context,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(network: &'a Network, context: &'a Context) -> Planner<'a> {
+        Planner {
+            network,
+            context,
+            plan: Plan::default(),
+        }
+    }
+
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Arg, BackendError> {
+        Ok(Arg::Weights(Arc::new(self.context.upload(data)?)))
+    }
+
+    /// Adds a scratch buffer with room for `count` of `T` for each board.
+    pub fn scratch<T>(&mut self, count: usize) -> Arg {
+        self.plan.scratch.push(count * size_of::<T>());
+        Arg::Scratch(self.plan.scratch.len() - 1)
+    }
+
+    pub fn push(&mut self, work: Work, args: &[&Arg]) {
+        let args = args.iter().map(|&arg| arg.clone()).collect();
+        self.plan.steps.push(Step { work, args });
+    }
+
+    pub fn finish(self) -> Plan {
+        self.plan
+    }
+}
+
+pub fn activation(network: &Network) -> Function {
+    match network.activation {
+        Activation::Relu => Function::Relu,
+        Activation::Mish => Function::Mish,
+    }
+}
+
+/// Kernels take all widths in multiples of 16. Zero weights keep the extra channels at zero.
+pub fn padded(width: usize) -> usize {
+    width.next_multiple_of(16)
+}
+
+/// `values`, followed by zeros up to `length`.
+pub fn extended(values: &[f32], length: usize) -> Vec<f32> {
+    let mut values = values.to_vec();
+    values.resize(length, 0.0);
+    values
+}
+
+/// The input planes that the first convolution reads. Networks that look at little history have
+/// zero weights for the rest, which then cost nothing.
+pub struct LivePlanes(Vec<u8>);
+
+impl LivePlanes {
+    pub fn of(network: &Network) -> LivePlanes {
+        let conv = &network.input;
+        let is_live = |&plane: &u8| {
+            let mut filters = conv
+                .weights
+                .chunks(9)
+                .skip(plane.into())
+                .step_by(conv.inputs);
+            plane == 0 || filters.any(|filter| filter.iter().any(|&weight| weight != 0.0))
+        };
+        LivePlanes((0..conv.inputs as u8).filter(is_live).collect())
+    }
+
+    /// The plane that feeds an input channel; `None` for padding.
+    pub fn plane(&self, channel: usize) -> Option<usize> {
+        self.0.get(channel).map(|&plane| plane.into())
+    }
+
+    pub fn channels(&self) -> usize {
+        padded(self.0.len())
+    }
+
+    /// The kernels' table of [`LivePlanes::plane`].
+    pub fn table(&self) -> Vec<u8> {
+        let planes = (0..self.channels()).map(|channel| self.plane(channel).unwrap_or(0));
+        planes.map(|plane| plane as u8).collect()
+    }
+}

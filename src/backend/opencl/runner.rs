@@ -1,0 +1,122 @@
+//! One lane's kernel objects and scratch buffers.
+
+use std::sync::Arc;
+
+use super::Limits;
+use super::Shared;
+use super::api::{Buffer, Kernel, Queue};
+use super::loaded::Pipeline;
+use super::plan::{Arg, Plan};
+use crate::backend::BackendError;
+
+/// The size of a work-group whose items are independent.
+const GROUP: usize = 64;
+
+/// A lane's scratch buffers take at most this part of the device's memory, and this many bytes.
+const MEMORY_SHARE: u64 = 32;
+const MEMORY_CAP: u64 = 512 << 20;
+
+/// A pipeline's kernels, with every argument but the slice set.
+struct Bound {
+    pipeline: Arc<Pipeline>,
+    kernels: Vec<Kernel>,
+    /// The most boards that the scratch buffers hold.
+    slice: usize,
+    scratch: Arc<[Buffer]>,
+}
+
+pub struct Runner {
+    bound: Vec<Bound>,
+    row_items: usize,
+}
+
+fn slice_limit(plan: &Plan, limits: &Limits) -> usize {
+    let largest = plan
+        .scratch
+        .iter()
+        .fold(1, |largest, &bytes| bytes.max(largest)) as u64;
+    let all = plan.scratch.iter().sum::<usize>().max(1) as u64;
+    let budget = MEMORY_CAP.min(limits.global_memory / MEMORY_SHARE);
+    1 << (limits.buffer / largest).min(budget / all).max(1).ilog2()
+}
+
+impl Runner {
+    /// Prepares every pipeline for batches of up to `boards` in `input` and `output`.
+    pub fn new(
+        shared: &Shared,
+        boards: usize,
+        input: &Buffer,
+        output: &Buffer,
+    ) -> Result<Runner, BackendError> {
+        let (context, limits) = (&shared.loaded.context, &shared.loaded.device.limits);
+        let mut bound: Vec<Bound> = Vec::new();
+        for pipeline in &shared.pipelines {
+            let plan = &pipeline.plan;
+            let slice = boards.min(slice_limit(plan, limits));
+            let scratch = match bound
+                .iter()
+                .find(|other| Arc::ptr_eq(&other.pipeline.plan, plan))
+            {
+                Some(sibling) => sibling.scratch.clone(),
+                None => plan
+                    .scratch
+                    .iter()
+                    .map(|bytes| context.allocate(slice * bytes))
+                    .collect::<Result<_, _>>()?,
+            };
+            let mut kernels = Vec::new();
+            for (step, launch) in plan.steps.iter().zip(&pipeline.launches) {
+                let kernel = kernels.push_mut(launch.program.kernel(launch.kernel)?);
+                for (arg, index) in step.args.iter().zip(1..) {
+                    match arg {
+                        Arg::Number(number) => kernel.set(index, *number as u32),
+                        Arg::Weights(buffer) => kernel.set_buffer(index, buffer),
+                        Arg::Scratch(which) => kernel.set_buffer(index, &scratch[*which]),
+                        Arg::Input => kernel.set_buffer(index, input),
+                        Arg::Output => kernel.set_buffer(index, output),
+                    }?;
+                }
+            }
+            bound.push(Bound {
+                pipeline: pipeline.clone(),
+                kernels,
+                slice,
+                scratch,
+            });
+        }
+        Ok(Runner {
+            bound,
+            row_items: limits.row_items(),
+        })
+    }
+
+    /// Enqueues a forward pass with the pipeline of that index.
+    ///
+    /// # Safety
+    /// The buffers given to [`Runner::new`] must be alive and laid out for `boards` boards.
+    pub unsafe fn run(
+        &mut self,
+        queue: &Queue,
+        pipeline: usize,
+        boards: usize,
+    ) -> Result<(), BackendError> {
+        let bound = &mut self.bound[pipeline];
+        for first in (0..boards).step_by(bound.slice) {
+            let count = bound.slice.min(boards - first);
+            for (kernel, launch) in bound.kernels.iter_mut().zip(&bound.pipeline.launches) {
+                kernel.set(0, [first, count, boards, 0].map(|number| number as u32))?;
+                let shares = (count * launch.units).div_ceil(launch.units_each);
+                let free = GROUP.min(kernel.group_limit).min(self.row_items).max(1);
+                let (items, groups) = launch
+                    .items
+                    .map_or((free, shares.div_ceil(free)), |items| (items, shares));
+                // SAFETY: the plan sizes the weights and the scratch buffers, which hold `count`
+                // boards, and the caller vouches for the rest.
+                unsafe {
+                    queue.launch(kernel, [groups * launch.copies[0], launch.copies[1]], items)
+                }?;
+            }
+        }
+        Ok(())
+    }
+}

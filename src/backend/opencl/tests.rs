@@ -1,0 +1,159 @@
+//! Compares the kernels with the plain forward pass, on whatever OpenCL device there is.
+
+use std::sync::Arc;
+
+use super::loaded::Loaded;
+use super::tuning::Schedule;
+use super::variant::Variant;
+use super::{Device, OpenClBackend, devices};
+use crate::backend::{Backend, Outputs, Precision, Values};
+use crate::encode::InputFormat;
+use crate::eval::sample_batch;
+use crate::net::{Activation, Network, PolicyKind, Shape, reference};
+use crate::testing::skip;
+
+const PLAIN_WARP: &str = include_str!("../../../kernels/warp_plain.cl");
+
+/// The best device: the GPU, where there is one.
+pub fn device() -> Option<Device> {
+    let device = devices().into_iter().flatten().max_by_key(Device::rank);
+    if device.is_none() {
+        skip("an OpenCL driver");
+    }
+    device
+}
+
+/// Runs `variant` on batches of each size, and compares every number with the reference.
+fn compare(loaded: &Arc<Loaded>, variant: &str, sizes: &[usize]) {
+    let variant: Variant = variant.parse().unwrap();
+    let backend = OpenClBackend::with_schedule(loaded, &Schedule::only(variant)).unwrap();
+    let (mut lane, mut outputs) = (backend.lane().unwrap(), Outputs::default());
+    let tolerance = if variant.precision() == Precision::Fp32 {
+        1e-4
+    } else {
+        1e-2
+    };
+    for &size in sizes {
+        let batch = sample_batch(loaded.network.format, size);
+        lane.run(&batch, &mut outputs).unwrap();
+        assert_eq!(
+            (outputs.values.len(), outputs.logits.len()),
+            (size, batch.moves().len())
+        );
+        for (index, planes) in batch.planes().iter().enumerate() {
+            let heads =
+                reference::forward(&loaded.network, planes, &batch.moves()[batch.span(index)]);
+            let (want, got) = (
+                Values::from_heads(&heads.value, heads.moves_left),
+                outputs.values[index],
+            );
+            let values = [(got.q, want.q), (got.d, want.d), (got.m, want.m)];
+            let logits = outputs.logits[batch.span(index)]
+                .iter()
+                .copied()
+                .zip(heads.logits);
+            for (at, (got, want)) in values.into_iter().chain(logits).enumerate() {
+                let close = (got - want).abs() <= tolerance * (1.0 + want.abs());
+                assert!(
+                    close,
+                    "{variant}, board {index} of {size}, number {at}: {got} for {want}"
+                );
+            }
+        }
+    }
+}
+
+fn load(device: &Device, shape: Shape) -> Loaded {
+    Loaded::new(device, Arc::new(Network::random(shape, 7))).unwrap()
+}
+
+/// Uses matrix units where the device has them, and their plain twin elsewhere.
+fn load_fused(device: &Device, network: Network) -> Arc<Loaded> {
+    let mut loaded = Loaded::new(device, Arc::new(network)).unwrap();
+    if !device.limits.has_matrix_units() {
+        loaded.warp = PLAIN_WARP;
+    }
+    Arc::new(loaded)
+}
+
+#[test]
+fn every_kind_of_gemm_matches_the_reference() {
+    let Some(device) = device() else { return };
+    let loaded = Arc::new(load(&device, Shape::new(37, 2)));
+    for gemm in [
+        "tile=4x16 item=4x16 vector=8 stage=0",
+        "tile=32x32 item=8x16 vector=16 stage=0",
+        "tile=16x64 item=4x4 vector=4 stage=16",
+        "tile=64x64 item=8x8 vector=4 stage=8",
+        "tile=64x32 item=4x4 vector=4 stage=8",
+    ] {
+        compare(&loaded, &format!("portable {gemm}"), &[1, 0, 19, 3]);
+    }
+}
+
+#[test]
+fn a_batch_too_large_for_the_device_runs_in_slices() {
+    let Some(mut device) = device() else { return };
+    device.limits.buffer = 300 << 10;
+    let loaded = Arc::new(load(&device, Shape::new(16, 1)));
+    compare(
+        &loaded,
+        "portable tile=4x16 item=4x16 vector=8 stage=0",
+        &[11],
+    );
+}
+
+#[test]
+fn the_fused_tower_matches_the_reference() {
+    let Some(device) = device() else { return };
+    let mut network = Network::random(
+        Shape {
+            se: 20,
+            ..Shape::new(56, 2)
+        },
+        7,
+    );
+    network.blocks[0].se = None;
+    // Planes that the network ignores are left out of the first convolution.
+    for filters in network.input.weights.chunks_mut(112 * 9) {
+        filters[26 * 9..104 * 9].fill(0.0);
+    }
+    let loaded = load_fused(&device, network);
+    compare(&loaded, "fused boards=2 tiles=2 warp_boards=2", &[1, 3]);
+    compare(&loaded, "fused boards=2 tiles=1 warp_boards=1", &[3]);
+    compare(
+        &loaded,
+        "portable tile=4x16 item=4x16 vector=8 stage=0",
+        &[3],
+    );
+}
+
+#[test]
+fn the_fused_tower_hands_over_to_a_portable_policy_head() {
+    let Some(device) = device() else { return };
+    let shape = Shape {
+        se: 0,
+        policy: PolicyKind::Classical,
+        wdl: false,
+        moves_left: false,
+        activation: Activation::Mish,
+        format: InputFormat::LegacyV1,
+        ..Shape::new(12, 1)
+    };
+    compare(
+        &load_fused(&device, Network::random(shape, 7)),
+        "fused boards=1 tiles=1 warp_boards=1",
+        &[17],
+    );
+}
+
+#[test]
+fn a_failed_build_shows_its_log() {
+    let Some(device) = device() else { return };
+    let context = super::api::Context::new(device.id).unwrap();
+    let error = context
+        .build("kernel void broken() { misspelt = 1; }", "")
+        .err()
+        .unwrap();
+    assert!(error.to_string().contains("misspelt"), "{error}");
+}

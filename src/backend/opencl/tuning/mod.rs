@@ -1,0 +1,137 @@
+//! Which kernels to run: measured by the tuner, stored by the user, or built in.
+
+mod lczero;
+mod space;
+mod store;
+mod tuner;
+
+pub use store::{cache_folder, is_tuned, save};
+pub use tuner::{Effort, Trial, Tuner};
+
+use super::Device;
+use super::variant::Variant;
+use crate::backend::Precision;
+use crate::net::Shape;
+use store::Profile;
+
+/// Each serves the devices whose names contain one of its own.
+const PROFILES: [&str; 2] = [
+    include_str!("../../../../tuning/h100.toml"),
+    include_str!("../../../../tuning/pocl.toml"),
+];
+const DEFAULTS: &str = include_str!("../../../../tuning/defaults.toml");
+
+/// A batch runs at about the full rate if it reaches this share of the best.
+const FULL_RATE: f64 = 0.8;
+
+/// Kernels for batches up to a size.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+pub struct Entry {
+    pub batch: usize,
+    #[serde(deserialize_with = "store::parse")]
+    pub kernels: Variant,
+    /// One batch's time, transfers included, where it was measured.
+    pub microseconds: Option<u64>,
+}
+
+/// An entry for each batch size, in rising order; never empty.
+#[derive(Debug, PartialEq)]
+pub(super) struct Schedule {
+    pub entries: Vec<Entry>,
+    pub origin: &'static str,
+}
+
+impl Schedule {
+    pub fn only(kernels: Variant) -> Schedule {
+        Schedule {
+            entries: vec![Entry {
+                batch: 1,
+                kernels,
+                microseconds: None,
+            }],
+            origin: "trial",
+        }
+    }
+
+    /// Takes each batch size's fastest entry, or without timings its first.
+    fn fastest(
+        mut entries: Vec<Entry>,
+        precision: Precision,
+        origin: &'static str,
+    ) -> Option<Schedule> {
+        let allowed = |entry: &Entry| entry.kernels.precision() == precision;
+        // Half precision is a wish: a device without such kernels still plays.
+        if precision == Precision::Fp32 || entries.iter().any(allowed) {
+            entries.retain(allowed);
+        }
+        entries.sort_by_key(|entry| (entry.batch, entry.microseconds));
+        entries.dedup_by_key(|entry| entry.batch);
+        (!entries.is_empty()).then_some(Schedule { entries, origin })
+    }
+
+    /// The smallest batch that runs at about the full rate; without timings, the largest.
+    pub fn full_batch(&self) -> usize {
+        let rate = |entry: &Entry| {
+            entry
+                .microseconds
+                .map(|time| entry.batch as f64 / time.max(1) as f64)
+        };
+        let best = self.entries.iter().filter_map(rate).fold(0.0, f64::max);
+        let full = self
+            .entries
+            .iter()
+            .find(|entry| rate(entry) >= Some(FULL_RATE * best));
+        full.unwrap_or(&self.entries[self.entries.len() - 1]).batch
+    }
+}
+
+fn built_in(text: &str) -> Profile {
+    text.parse().expect("a test parses the built-in profiles")
+}
+
+/// The schedules to try, best first.
+pub(super) fn schedules(
+    device: &Device,
+    shape: &Shape,
+    precision: Precision,
+    warnings: &mut Vec<String>,
+) -> Vec<Schedule> {
+    let stored =
+        cache_folder().map_or(Ok(Vec::new()), |folder| store::load(&folder, device, shape));
+    let stored = stored.unwrap_or_else(|error| {
+        warnings.push(format!("{error}; `ouzel tune` replaces it"));
+        Vec::new()
+    });
+    let profile = PROFILES
+        .map(built_in)
+        .into_iter()
+        .find(|profile| profile.serves(device));
+    let profile = profile
+        .map(|profile| profile.nearest(shape))
+        .unwrap_or_default();
+    let mut defaults = built_in(DEFAULTS).nearest(shape);
+    // More local memory than a device reports must prove itself in a tuning.
+    defaults.retain(|entry| match entry.kernels {
+        Variant::Fused(tower) => tower.local_memory(shape) <= device.limits.local_memory,
+        Variant::Portable(gemm) => gemm.stage == 0 || device.limits.dedicated_local_memory,
+    });
+    let plainest = defaults.last().into_iter().copied().collect();
+
+    let sources = [
+        (stored, precision, "stored tuning"),
+        (profile, precision, "built-in profile"),
+        (defaults.clone(), precision, "untuned defaults"),
+        (defaults, Precision::Fp32, "untuned defaults"),
+        (plainest, Precision::Fp32, "plainest kernels"),
+    ];
+    let mut schedules = Vec::new();
+    for (mut entries, precision, origin) in sources {
+        entries.retain(|entry| entry.kernels.fits(&device.limits, shape));
+        schedules.extend(Schedule::fastest(entries, precision, origin));
+    }
+    schedules.dedup();
+    schedules
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,120 @@
+//! The candidates that the tuner tries.
+
+use super::Effort;
+use crate::backend::opencl::Device;
+use crate::backend::opencl::variant::{Gemm, Tower, Variant};
+
+const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -> Gemm {
+    Gemm {
+        tile,
+        item,
+        vector,
+        stage,
+    }
+}
+
+const QUICK_GPU: [Gemm; 7] = [
+    gemm([4, 64], [4, 4], 4, 0),
+    gemm([16, 64], [4, 4], 4, 16),
+    gemm([32, 64], [4, 4], 4, 16),
+    gemm([64, 64], [8, 4], 4, 16),
+    gemm([64, 64], [8, 8], 4, 16),
+    gemm([64, 128], [8, 8], 4, 16),
+    gemm([128, 128], [8, 8], 4, 16),
+];
+
+const QUICK_CPU: [Gemm; 4] = [
+    gemm([4, 16], [4, 16], 8, 0),
+    gemm([32, 16], [4, 16], 8, 0),
+    gemm([32, 32], [4, 32], 16, 0),
+    gemm([32, 16], [8, 16], 16, 0),
+];
+
+/// Every GEMM worth trying on this kind of device.
+fn full_gemms(device: &Device) -> Vec<Gemm> {
+    let (items, stages, group): (&[_], &[_], _) = if device.is_cpu {
+        (
+            &[
+                ([4, 8], 8),
+                ([8, 8], 8),
+                ([4, 16], 8),
+                ([4, 16], 16),
+                ([8, 16], 16),
+                ([4, 32], 16),
+            ],
+            &[0],
+            1..=16,
+        )
+    } else {
+        (
+            &[
+                ([4, 4], 4),
+                ([8, 4], 4),
+                ([4, 8], 4),
+                ([8, 8], 4),
+                ([16, 8], 4),
+            ],
+            &[0, 8, 16],
+            32..=256,
+        )
+    };
+    let mut all = Vec::new();
+    for rows in [4, 8, 16, 32, 64, 128] {
+        for columns in [16, 32, 64, 128] {
+            for &(item, vector) in items {
+                all.extend(
+                    stages
+                        .iter()
+                        .map(|&stage| gemm([rows, columns], item, vector, stage)),
+                );
+            }
+        }
+    }
+    all.retain(|gemm| group.contains(&gemm.items()));
+    // On a GPU, only small tiles can do without local memory.
+    all.retain(|gemm| device.is_cpu || gemm.stage > 0 || gemm.tile[0] <= 16);
+    all
+}
+
+fn towers(effort: Effort) -> Vec<Tower> {
+    let tower = |[boards, tiles, warp_boards]: [usize; 3]| Tower {
+        boards,
+        tiles,
+        warp_boards,
+    };
+    if effort == Effort::Quick {
+        return [
+            [1, 1, 1],
+            [1, 2, 1],
+            [2, 1, 2],
+            [2, 2, 1],
+            [2, 2, 2],
+            [4, 2, 2],
+        ]
+        .map(tower)
+        .into();
+    }
+    let shares = [[1, 1], [2, 1], [3, 1], [4, 1], [1, 2], [2, 2]];
+    let with_boards =
+        |boards| shares.map(|[tiles, warp_boards]| tower([boards, tiles, warp_boards]));
+    [1, 2, 3, 4, 6, 8]
+        .into_iter()
+        .flat_map(with_boards)
+        .collect()
+}
+
+/// Candidates of both families, not yet checked against the device's limits.
+pub fn candidates(device: &Device, effort: Effort) -> Vec<Variant> {
+    let mut gemms = if device.is_cpu {
+        QUICK_CPU.to_vec()
+    } else {
+        QUICK_GPU.to_vec()
+    };
+    if effort == Effort::Full {
+        gemms.extend(full_gemms(device));
+    }
+    let fused = towers(effort).into_iter().map(Variant::Fused);
+    fused
+        .chain(gemms.into_iter().map(Variant::Portable))
+        .collect()
+}

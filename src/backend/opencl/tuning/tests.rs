@@ -1,0 +1,218 @@
+use std::fs;
+use std::sync::Arc;
+
+use super::*;
+use crate::backend::Probe;
+use crate::backend::cpu::CpuBackend;
+use crate::backend::opencl::Limits;
+use crate::backend::opencl::api::DeviceId;
+use crate::backend::opencl::tests::device;
+use crate::eval::sample_batch;
+use crate::net::Network;
+
+const FUSED: &str = "fused boards=1 tiles=1 warp_boards=1";
+const PORTABLE: &str = "portable tile=16x64 item=4x4 vector=4 stage=16";
+
+/// A device that is only described, never opened.
+fn described(
+    name: &str,
+    group_items: usize,
+    local_memory: usize,
+    capability: Option<(u32, u32)>,
+) -> Device {
+    Device {
+        id: DeviceId(std::ptr::null_mut()),
+        index: 0,
+        name: name.into(),
+        vendor: String::new(),
+        version: String::new(),
+        driver: "1.0".into(),
+        is_gpu: true,
+        is_cpu: false,
+        integrated: false,
+        compute_units: 1,
+        megahertz: 1,
+        limits: Limits {
+            group_items,
+            group_dimensions: vec![1024; 3],
+            local_memory,
+            dedicated_local_memory: true,
+            global_memory: 1 << 30,
+            buffer: 1 << 27,
+            capability,
+        },
+    }
+}
+
+fn entry(batch: usize, kernels: &str, microseconds: u64) -> Entry {
+    Entry {
+        batch,
+        kernels: kernels.parse().unwrap(),
+        microseconds: Some(microseconds),
+    }
+}
+
+fn first_schedule(device: &Device, channels: usize, precision: Precision) -> Schedule {
+    schedules(
+        device,
+        &Shape::new(channels, 10),
+        precision,
+        &mut Vec::new(),
+    )
+    .remove(0)
+}
+
+#[test]
+fn built_in_profiles_serve_their_devices() {
+    let h100 = described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0)));
+    for channels in [64, 128, 192, 256] {
+        for (wish, given) in [
+            (Precision::Auto, Precision::Fp16),
+            (Precision::Fp32, Precision::Fp32),
+        ] {
+            let schedule = first_schedule(&h100, channels, wish);
+            assert_eq!(schedule.origin, "built-in profile");
+            assert!(
+                schedule
+                    .entries
+                    .iter()
+                    .all(|entry| entry.kernels.precision() == given)
+            );
+        }
+    }
+    let pocl = described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None);
+    assert_eq!(
+        first_schedule(&pocl, 64, Precision::Fp16).origin,
+        "built-in profile"
+    );
+}
+
+#[test]
+fn defaults_stay_within_what_a_device_reports() {
+    let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
+    let precisions = |channels| -> Vec<_> {
+        let schedule = first_schedule(&ampere, channels, Precision::Auto);
+        schedule
+            .entries
+            .iter()
+            .map(|entry| entry.kernels.precision())
+            .collect()
+    };
+    assert_eq!(precisions(128), [Precision::Fp16; 2]);
+    assert_eq!(precisions(256), [Precision::Fp32; 2]);
+    for items in [512, 64, 1] {
+        for entry in first_schedule(
+            &described("Old", items, 16 << 10, None),
+            128,
+            Precision::Auto,
+        )
+        .entries
+        {
+            assert!(matches!(entry.kernels, Variant::Portable(gemm) if gemm.items() <= items));
+        }
+    }
+}
+
+#[test]
+fn a_schedule_takes_the_fastest_that_the_precision_allows() {
+    let entries = vec![
+        entry(64, FUSED, 110),
+        entry(1, FUSED, 100),
+        entry(1, PORTABLE, 90),
+        entry(64, PORTABLE, 900),
+        entry(128, FUSED, 200),
+    ];
+    let pick = |precision| Schedule::fastest(entries.clone(), precision, "").unwrap();
+    assert_eq!(
+        pick(Precision::Auto).entries,
+        [entries[2], entries[0], entries[4]]
+    );
+    assert_eq!(pick(Precision::Fp32).entries, [entries[2], entries[3]]);
+    assert_eq!(
+        pick(Precision::Fp16).entries,
+        [entries[1], entries[0], entries[4]]
+    );
+    assert_eq!(pick(Precision::Auto).full_batch(), 64);
+}
+
+#[test]
+fn a_tuning_belongs_to_one_device_driver_and_shape() {
+    let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
+    let (folder, device) = (
+        folder.path(),
+        described("Odd \"name\" / \\ (TM)", 256, 1 << 15, None),
+    );
+    let entries = [entry(1, FUSED, 5), entry(1, PORTABLE, 7)];
+    save(folder, &device, &shape, &entries).unwrap();
+    assert_eq!(store::load(folder, &device, &shape).unwrap(), entries);
+    assert!(!is_tuned(folder, &device, &Shape::new(64, 7)));
+    assert!(!is_tuned(
+        folder,
+        &Device {
+            driver: "1.1".into(),
+            ..device.clone()
+        },
+        &shape
+    ));
+
+    // Tuning one precision again keeps the other.
+    let path = save(folder, &device, &shape, &[entry(1, PORTABLE, 6)]).unwrap();
+    assert_eq!(
+        store::load(folder, &device, &shape).unwrap(),
+        [entries[0], entry(1, PORTABLE, 6)]
+    );
+
+    let text = fs::read_to_string(&path).unwrap();
+    for (damaged, cause) in [
+        (text.replace("version = 1", "version = 9"), "version 9"),
+        (text.replace("tile=", "tilt="), "names no kernels"),
+        (text.replace("batch = 1", "batch = 0"), "a batch must be"),
+        (text[..text.len() - 9].into(), "ignoring the tuning"),
+    ] {
+        fs::write(&path, damaged).unwrap();
+        let error = store::load(folder, &device, &shape)
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains(cause) && error.contains(path.to_str().unwrap()),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn impossible_parameters_do_not_fit() {
+    let limits = described("", 1024, 48 << 10, Some((9, 0))).limits;
+    for text in [
+        "portable tile=0x64 item=0x4 vector=4 stage=16",
+        "portable tile=18x64 item=4x4 vector=4 stage=16",
+        "portable tile=16x64 item=4x4 vector=0 stage=16",
+        "fused boards=1 tiles=0 warp_boards=0",
+        "fused boards=1 tiles=3 warp_boards=1",
+        "fused boards=8 tiles=2 warp_boards=2",
+    ] {
+        assert!(
+            !text
+                .parse::<Variant>()
+                .unwrap()
+                .fits(&limits, &Shape::new(128, 10)),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn the_tuner_rejects_candidates_that_disagree_with_the_cpu() {
+    let Some(device) = device() else { return };
+    let [network, other] = [1, 2].map(|seed| Arc::new(Network::random(Shape::new(16, 1), seed)));
+    let probe = Probe::new(sample_batch(network.format, 5), &CpuBackend::new(other)).unwrap();
+    let tuner = Tuner::new(&device, network, Precision::Fp32, Effort::Quick, "").unwrap();
+    let mut rejected = 0;
+    let error = tuner
+        .run(&probe, |trial| {
+            rejected += usize::from(trial.outcome.is_err())
+        })
+        .unwrap_err();
+    assert_eq!(rejected, tuner.candidates());
+    assert!(error.to_string().contains("where the CPU gives"), "{error}");
+}

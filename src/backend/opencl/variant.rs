@@ -1,0 +1,178 @@
+//! The two kernel families and their parameters: what the tuner chooses between.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Limits;
+use crate::backend::Precision;
+use crate::net::Shape;
+
+/// The parameters of `kernels/gemm.cl`. Sizes are rows, then columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Gemm {
+    /// What a work-group computes.
+    pub tile: [usize; 2],
+    /// What a work-item computes.
+    pub item: [usize; 2],
+    pub vector: usize,
+    /// The depth held in local memory at a time; 0 to do without.
+    pub stage: usize,
+}
+
+/// The parameters of `kernels/tower.cl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tower {
+    /// The boards of a work-group.
+    pub boards: usize,
+    /// The tiles of 16 channels that a warp sums.
+    pub tiles: usize,
+    /// The boards that a warp sums.
+    pub warp_boards: usize,
+}
+
+/// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16` or
+/// `fused boards=2 tiles=2 warp_boards=2`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Variant {
+    Portable(Gemm),
+    Fused(Tower),
+}
+
+impl Gemm {
+    /// Runs the policy heads that the fused tower leaves to the portable path.
+    pub const BESIDE_TOWER: Gemm = Gemm {
+        tile: [32, 64],
+        item: [4, 4],
+        vector: 4,
+        stage: 16,
+    };
+
+    pub fn items(&self) -> usize {
+        (self.tile[0] / self.item[0]) * (self.tile[1] / self.item[1])
+    }
+
+    pub fn fits(&self, limits: &Limits) -> bool {
+        let Gemm {
+            tile,
+            item,
+            vector,
+            stage,
+        } = *self;
+        [4, 8, 16].contains(&vector)
+            && [0, 8, 16].contains(&stage)
+            && [4, 8, 16].contains(&item[0])
+            && (vector..=32).contains(&item[1])
+            && item[1].is_multiple_of(vector)
+            && (0..2).all(|i| (item[i]..=256).contains(&tile[i]) && tile[i].is_multiple_of(item[i]))
+            && self.items() <= limits.row_items()
+            && 4 * stage * (tile[0] + 4 + tile[1]) <= limits.local_memory
+    }
+}
+
+impl Tower {
+    /// The width that the tower computes at.
+    pub fn channels(shape: &Shape) -> usize {
+        shape.channels.next_multiple_of(32)
+    }
+
+    pub fn items(&self, shape: &Shape) -> usize {
+        32 * (Tower::channels(shape) / 16 / self.tiles) * (self.boards / self.warp_boards)
+    }
+
+    /// An upper bound: the maps or the input planes, the SE sums and the zeros.
+    pub fn local_memory(&self, shape: &Shape) -> usize {
+        let channels = Tower::channels(shape);
+        let maps = 2 * 64 * (2 * (channels + 8)).max(128 + 8);
+        let sums = 4 * (channels / 16 / self.tiles) * shape.se.next_multiple_of(16);
+        self.boards * (maps + sums) + 256
+    }
+
+    fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
+        let Tower {
+            boards,
+            tiles,
+            warp_boards,
+        } = *self;
+        let registers = || 32 * tiles * warp_boards + 24 * tiles + 24;
+        limits.has_matrix_units()
+            && (1..=16).contains(&boards)
+            && (1..=2).contains(&warp_boards)
+            && (1..=4 / warp_boards).contains(&tiles)
+            && boards.is_multiple_of(warp_boards)
+            && (Tower::channels(shape) / 16).is_multiple_of(tiles)
+            && self.items(shape) <= limits.row_items()
+            && self.items(shape) * registers() <= 1 << 16
+            && self.local_memory(shape) <= limits.physical_local_memory()
+    }
+}
+
+impl Variant {
+    pub fn precision(&self) -> Precision {
+        match self {
+            Variant::Portable(_) => Precision::Fp32,
+            Variant::Fused(_) => Precision::Fp16,
+        }
+    }
+
+    /// Whether the parameters make sense, and the device can hold them for this network.
+    pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
+        match self {
+            Variant::Portable(gemm) => gemm.fits(limits),
+            Variant::Fused(tower) => tower.fits(limits, shape),
+        }
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Variant::Portable(Gemm {
+                tile,
+                item,
+                vector,
+                stage,
+            }) => write!(
+                f,
+                "portable tile={}x{} item={}x{} vector={vector} stage={stage}",
+                tile[0], tile[1], item[0], item[1]
+            ),
+            Variant::Fused(Tower {
+                boards,
+                tiles,
+                warp_boards,
+            }) => {
+                write!(
+                    f,
+                    "fused boards={boards} tiles={tiles} warp_boards={warp_boards}"
+                )
+            }
+        }
+    }
+}
+
+impl FromStr for Variant {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Variant, String> {
+        let digits = text.split(|c: char| !c.is_ascii_digit());
+        let numbers: Vec<usize> = digits.filter_map(|number| number.parse().ok()).collect();
+        let variant = match numbers[..] {
+            [boards, tiles, warp_boards] => Some(Variant::Fused(Tower {
+                boards,
+                tiles,
+                warp_boards,
+            })),
+            [a, b, c, d, vector, stage] => Some(Variant::Portable(Gemm {
+                tile: [a, b],
+                item: [c, d],
+                vector,
+                stage,
+            })),
+            _ => None,
+        };
+        // Writing it out again checks the names and their order.
+        variant
+            .filter(|variant| variant.to_string().split(' ').eq(text.split_whitespace()))
+            .ok_or_else(|| format!("{text:?} names no kernels"))
+    }
+}

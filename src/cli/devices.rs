@@ -1,0 +1,87 @@
+//! `ouzel devices`: lists the OpenCL platforms and devices, with their limits.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use indicatif::BinaryBytes;
+
+use crate::backend::opencl::{self, Device};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Result<()> {
+    let mut out = io::stdout().lock();
+    let platforms = match opencl::platforms() {
+        Ok(platforms) => platforms,
+        Err(error) => return Ok(writeln!(out, "Ouzel runs on the CPU: {error}")?),
+    };
+    for platform in platforms {
+        writeln!(out, "Platform: {} ({})", platform.name, platform.version)?;
+        match platform.devices {
+            Ok(devices) if devices.is_empty() => writeln!(out, "  no devices")?,
+            Ok(devices) => devices
+                .iter()
+                .try_for_each(|device| describe(&mut out, device))?,
+            Err(error) => writeln!(out, "  {error}")?,
+        }
+    }
+    Ok(())
+}
+
+fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {
+    let limits = &device.limits;
+    let kind = match device {
+        Device {
+            is_gpu: true,
+            integrated: true,
+            ..
+        } => "integrated GPU",
+        Device { is_gpu: true, .. } => "GPU",
+        Device { is_cpu: true, .. } => "CPU",
+        _ => "accelerator",
+    };
+    let dimensions: Vec<_> = limits
+        .group_dimensions
+        .iter()
+        .map(usize::to_string)
+        .collect();
+    let emulated = if limits.dedicated_local_memory {
+        ""
+    } else {
+        " (emulated)"
+    };
+    let matrix_units = match limits.capability {
+        Some((major, minor)) if limits.has_matrix_units() => {
+            format!("yes (compute capability {major}.{minor})")
+        }
+        _ => "none that Ouzel can use".into(),
+    };
+    let rows = [
+        ("Type", kind.into()),
+        ("Vendor", device.vendor.clone()),
+        ("Version", device.version.clone()),
+        ("Driver", device.driver.clone()),
+        (
+            "Compute units",
+            format!("{} at {} MHz", device.compute_units, device.megahertz),
+        ),
+        (
+            "Work-group",
+            format!("{} items ({})", limits.group_items, dimensions.join(", ")),
+        ),
+        (
+            "Local memory",
+            format!("{}{emulated}", BinaryBytes(limits.local_memory as u64)),
+        ),
+        (
+            "Global memory",
+            BinaryBytes(limits.global_memory).to_string(),
+        ),
+        ("Largest buffer", BinaryBytes(limits.buffer).to_string()),
+        ("Matrix units", matrix_units),
+    ];
+    writeln!(out, "  Device {}: {}", device.index, device.name)?;
+    rows.iter()
+        .try_for_each(|(label, value)| writeln!(out, "    {label:<16}{value}"))
+}

@@ -1,0 +1,124 @@
+//! `ouzel tune`: finds the fastest kernels for a device and a network, and stores them.
+
+use std::fs;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+
+use super::{note, progress};
+use crate::backend::Probe;
+use crate::backend::cpu::CpuBackend;
+use crate::backend::opencl::tuning::{self, Effort, Entry, Trial, Tuner};
+use crate::eval::choice::{BackendKind, Choice, Weights};
+use crate::eval::sample_batch;
+use crate::net::{Network, Shape};
+use crate::setting::Flags;
+
+/// A prime, so that the repeated positions fall differently in every tile.
+const PROBE_POSITIONS: usize = 37;
+
+const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
+
+#[derive(clap::Args)]
+#[command(mut_arg("backend", |arg| arg.hide(true)), mut_arg("threads", |arg| arg.hide(true)))]
+pub struct Args {
+    #[command(flatten)]
+    pub choice: Flags<Choice>,
+    /// Tune on a random network of this shape, such as 128x10
+    #[arg(long, conflicts_with = "weights")]
+    pub shape: Option<Shape>,
+    /// Try many more candidates
+    #[arg(long)]
+    pub full: bool,
+    /// Show every candidate's times
+    #[arg(long)]
+    pub verbose: bool,
+}
+
+pub fn run(
+    Args {
+        choice,
+        shape,
+        full,
+        verbose,
+    }: Args,
+) -> Result<()> {
+    if choice.backend == BackendKind::Cpu {
+        bail!("the CPU backend needs no tuning");
+    }
+    let device = Choice {
+        backend: BackendKind::OpenCl,
+        ..choice.0.clone()
+    }
+    .device()?;
+    let network = match shape {
+        Some(shape) => Arc::new(Network::random(shape, 0)),
+        None => Weights::or_bundled(choice.read_weights()?.as_ref(), device.is_gpu)?.network,
+    };
+    let shape = network.shape();
+    let folder =
+        tuning::cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;
+    let probe = Probe::new(
+        sample_batch(network.format, PROBE_POSITIONS),
+        &CpuBackend::new(network.clone()),
+    )?;
+    let inherited = fs::read(LCZERO_TUNING).unwrap_or_default();
+    let effort = if full { Effort::Full } else { Effort::Quick };
+    let tuner = Tuner::new(
+        &device,
+        network,
+        choice.precision,
+        effort,
+        &String::from_utf8_lossy(&inherited),
+    )?;
+
+    note(format_args!(
+        "tuning {shape} on {} with {} candidates",
+        device.name,
+        tuner.candidates()
+    ));
+    let bar = progress::bar(tuner.candidates() as u64, "candidates");
+    let entries = tuner.run(&probe, |Trial { kernels, outcome }| {
+        match outcome {
+            Ok(entries) if verbose => {
+                bar.suspend(|| note(format_args!("{kernels}: {}", times(entries))))
+            }
+            Ok(_) => {}
+            Err(error) => bar.suspend(|| note(format_args!("rejected {kernels}: {error}"))),
+        }
+        bar.set_message(kernels.to_string());
+        bar.inc(1);
+    });
+    bar.finish_and_clear();
+    let entries = entries?;
+
+    // Saved first, so that a closed output loses nothing; shown even if saving failed.
+    let saved = tuning::save(&folder, &device, &shape, &entries);
+    let mut out = io::stdout().lock();
+    writeln!(
+        out,
+        "{:>5} {:>12} {:>13}  kernels",
+        "batch", "microseconds", "evaluations/s"
+    )?;
+    for Entry {
+        batch,
+        kernels,
+        microseconds,
+    } in &entries
+    {
+        let time = microseconds.unwrap_or_default().max(1);
+        writeln!(
+            out,
+            "{batch:>5} {time:>12} {:>13}  {kernels}",
+            *batch as u64 * 1_000_000 / time
+        )?;
+    }
+    Ok(writeln!(out, "saved to {}", saved?.display())?)
+}
+
+fn times(entries: &[Entry]) -> String {
+    let time =
+        |entry: &Entry| format!("{}:{}", entry.batch, entry.microseconds.unwrap_or_default());
+    entries.iter().map(time).collect::<Vec<_>>().join(" ")
+}

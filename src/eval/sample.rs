@@ -1,0 +1,21 @@
+//! Real positions for checking and timing a backend.
+
+use shakmaty::Position;
+
+use crate::backend::Batch;
+use crate::chess::sample_games;
+use crate::encode::{Encoder, HistoryFill, InputFormat};
+
+/// Varied positions with history, the same on every call.
+pub fn sample_batch(format: InputFormat, count: usize) -> Batch {
+    let encoder = Encoder {
+        format,
+        fill: HistoryFill::FenOnly,
+    };
+    let mut batch = Batch::default();
+    for game in sample_games(count as u64, count) {
+        let legal = game.position().legal_moves();
+        batch.push_with(|planes, moves| encoder.encode(&game, &legal, planes, moves));
+    }
+    batch
+}
