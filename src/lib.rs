@@ -25,6 +25,8 @@ mod search;
 
 mod data;
 
+mod train;
+
 mod engine;
 
 mod uci;

@@ -1,0 +1,38 @@
+//! A batch of positions with what the network should say about them.
+
+use crate::backend::Batch;
+
+#[derive(Clone, Debug, Default)]
+pub struct Samples {
+    pub positions: Batch,
+    /// One for each of [`Batch::moves`]. A position's sum to 1.
+    pub policy: Vec<f32>,
+    /// One for each position.
+    pub targets: Vec<Target>,
+}
+
+/// The value targets, for the side to move.
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Target {
+    /// The chances of a win, a draw and a loss.
+    pub wdl: [f32; 3],
+    /// Negative if unknown.
+    pub plies_left: f32,
+}
+
+impl Samples {
+    pub fn len(&self) -> usize {
+        self.targets.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.positions.clear();
+        self.policy.clear();
+        self.targets.clear();
+    }
+}
