@@ -12,7 +12,7 @@ use crate::net::{Activation, Conv, Dense, PolicyHead, SQUARES};
 pub enum PackedPolicyHead<V> {
     Classical(Classical<V>),
     Convolution(Convolution<V>),
-    Attention(Attention<V>),
+    Attention(Box<Attention<V>>),
 }
 
 /// One position's intermediate layers.
@@ -51,7 +51,7 @@ impl<V: Vector> PackedPolicyHead<V> {
                 query,
                 key,
                 promotion,
-            } => Self::Attention(Attention {
+            } => Self::Attention(Box::new(Attention {
                 embedding: pointwise(embedding, Finish::Selu),
                 query: pointwise(query, Finish::Linear),
                 key: pointwise(key, Finish::Linear),
@@ -60,7 +60,7 @@ impl<V: Vector> PackedPolicyHead<V> {
                     let weight = |row, input| promotion.weights[row * promotion.inputs + input];
                     pack((0..promotion.inputs).map(|input| weight(piece, input) + weight(3, input)))
                 }),
-            }),
+            })),
         }
     }
 
