@@ -2,6 +2,7 @@
 
 use super::matrix::{QUAD, Quads};
 use super::simd::{Multiplier, Vector};
+use crate::memory::prefetch;
 
 const CACHE_LINE: usize = 64;
 
@@ -75,14 +76,14 @@ impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
         let mut rows = start.wrapping_add(self.input.offset(first, 0));
         for step in self.panel.chunks_exact(V::LANES * WIDTH) {
             for _ in 0..self.lines_ahead {
-                V::prefetch(self.ahead);
+                prefetch(self.ahead);
                 self.ahead = self.ahead.wrapping_byte_add(CACHE_LINE);
             }
             for quad in 0..QUADS {
                 // In every layout, the rows that follow these are the next to be multiplied.
                 let next = rows.wrapping_add(quad * self.input.quad_stride + QUAD);
                 for line in 0..QUAD * size_of::<V>() / CACHE_LINE {
-                    V::prefetch(next.wrapping_byte_add(line * CACHE_LINE));
+                    prefetch(next.wrapping_byte_add(line * CACHE_LINE));
                 }
             }
             for (lane, &weights) in step.as_chunks::<WIDTH>().0.iter().enumerate() {

@@ -54,9 +54,6 @@ pub trait Vector:
     /// Shifts each lane's bits so that the lowest become its exponent.
     fn shift_into_exponent(self) -> Self;
 
-    /// Asks for the cache line at `address`, which may be any address.
-    fn prefetch(address: *const Self);
-
     #[inline(always)]
     fn zero() -> Self {
         Self::splat(0.0)

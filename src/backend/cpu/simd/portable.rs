@@ -76,7 +76,4 @@ impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
     fn shift_into_exponent(self) -> Self {
         Portable(self.0.map(|lane| f32::from_bits(lane.to_bits() << 23)))
     }
-
-    #[inline(always)]
-    fn prefetch(_: *const Self) {}
 }

@@ -110,12 +110,6 @@ macro_rules! vector {
                 // SAFETY: `backends` has found the instruction set.
                 $name(unsafe { $from_bits($shift::<23>($to_bits(self.0))) })
             }
-
-            #[inline(always)]
-            fn prefetch(address: *const Self) {
-                // SAFETY: every x86-64 CPU has this instruction, and it never faults.
-                unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
-            }
         }
     };
 }
