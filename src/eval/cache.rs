@@ -105,7 +105,10 @@ impl Cache {
     }
 
     pub fn prefetch(&self, key: Key) {
-        self.slot(key).iter().step_by(LINE_WORDS).for_each(prefetch);
+        self.slot(key)
+            .iter()
+            .step_by(LINE_WORDS)
+            .for_each(|word| prefetch(word));
     }
 
     /// On a hit, fills `moves`, which must be as long as the position's list of legal moves.

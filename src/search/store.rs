@@ -236,7 +236,7 @@ impl Store {
             .iter()
             .step_by(8)
             .chain(words.last())
-            .for_each(prefetch);
+            .for_each(|word| prefetch(word));
     }
 
     /// Stores a leaf; [`NO_NODE`] if there is no room.
