@@ -25,6 +25,8 @@ mod search;
 
 mod data;
 
+mod selfplay;
+
 mod train;
 
 mod engine;

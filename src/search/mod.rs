@@ -5,6 +5,7 @@
 //! the rounds of many trees may share one batch.
 
 mod arena;
+mod gumbel;
 mod params;
 mod round;
 mod select;
@@ -15,6 +16,7 @@ mod tests;
 mod tree;
 mod variety;
 
+pub use gumbel::Gumbel;
 pub use params::SearchParams;
 pub use round::Round;
 pub use select::Selector;

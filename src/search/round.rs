@@ -198,11 +198,11 @@ impl Tree {
         round: &mut Round,
         selector: &mut Selector,
         params: &SearchParams,
-        shares: impl Iterator<Item = (usize, u32)> + Clone,
+        shares: &[(usize, u32)],
     ) {
-        let visits = shares.clone().map(|(_, visits)| visits).sum();
+        let visits = shares.iter().map(|&(_, visits)| visits).sum();
         round.take(NO_STEP, 0, 0, &mut self.root, visits);
-        for (index, visits) in shares {
+        for &(index, visits) in shares {
             round.take(
                 0,
                 1,

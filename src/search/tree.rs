@@ -6,7 +6,7 @@ use shakmaty::{Chess, Move, Position};
 
 use super::store::{Edge, NO_NODE, Store};
 use super::{Noise, Round};
-use crate::chess::Game;
+use crate::chess::{Ending, Game};
 use crate::eval::{Candidate, Evaluation, Queue};
 use crate::memory::OutOfMemory;
 
@@ -73,6 +73,11 @@ impl Tree {
 
     pub fn has_moves(&self) -> bool {
         !self.moves.is_empty()
+    }
+
+    /// How the rules end the game at the root, if they do.
+    pub fn ending(&self) -> Option<Ending> {
+        self.game.ending(&self.moves)
     }
 
     pub fn is_evaluated(&self) -> bool {

@@ -1,0 +1,141 @@
+//! Gumbel search at the root: sample moves without replacement, then halve them round by round.
+//!
+//! It follows "Policy improvement by planning with Gumbel" (Danihelka and others, 2022). Below the
+//! root the visits are shared by PUCT as usual.
+
+use rand::{Rng, RngExt};
+use shakmaty::Move;
+
+use super::store::Edge;
+use super::{Round, SearchParams, Selector, Tree};
+
+/// A value is worth `(VISIT_OFFSET + most visits) * VALUE_SCALE` in logits, over the values' range.
+const VISIT_OFFSET: f32 = 50.0;
+const VALUE_SCALE: f32 = 0.1;
+/// Values closer together than this are rounding noise, which is not to be stretched.
+const SMALLEST_RANGE: f32 = 1e-3;
+
+#[derive(Clone, Copy)]
+struct Contender {
+    /// Its place among the root's edges.
+    index: usize,
+    gumbel: f32,
+}
+
+/// The state of one search, in a tree that has only its root when the search starts.
+#[derive(Default)]
+pub struct Gumbel {
+    /// Best first, as of the last halving.
+    contenders: Vec<Contender>,
+    max_visits: u64,
+    /// The visits for each phase.
+    phase_visits: u64,
+    /// What each contender is to have at the end of this phase.
+    target: u64,
+    /// For each of the root's edges, its logit plus its transformed completed value.
+    scores: Vec<f32>,
+}
+
+impl Gumbel {
+    /// Samples up to `candidates` moves, for a search until the root has `max_visits`.
+    pub fn start(&mut self, tree: &Tree, candidates: usize, max_visits: u64, rng: &mut impl Rng) {
+        let budget = max_visits.saturating_sub(tree.visits());
+        self.contenders.clear();
+        self.contenders
+            .extend((0..root_edges(tree).len()).map(|index| Contender {
+                index,
+                gumbel: -(-rng.random::<f32>().max(f32::MIN_POSITIVE).ln()).ln(),
+            }));
+        self.rank(tree);
+        self.contenders
+            .truncate(candidates.min(budget as usize).max(1));
+        let phases = self.contenders.len().next_power_of_two().ilog2().max(1);
+        self.max_visits = max_visits;
+        self.phase_visits = budget / u64::from(phases);
+        self.target = self.visits_each();
+    }
+
+    fn visits_each(&self) -> u64 {
+        (self.phase_visits / self.contenders.len() as u64).max(1)
+    }
+
+    /// Fills an empty round with the next visits. No other round may be in flight.
+    pub fn gather(
+        &mut self,
+        tree: &mut Tree,
+        round: &mut Round,
+        selector: &mut Selector,
+        params: &SearchParams,
+    ) {
+        let edges = root_edges(tree);
+        if self
+            .contenders
+            .iter()
+            .all(|contender| edges[contender.index].visits >= self.target)
+        {
+            self.rank(tree);
+            self.contenders.truncate((self.contenders.len() / 2).max(2));
+            self.target += self.visits_each();
+        }
+        let mut left = self.max_visits - tree.visits();
+        let fair = left.div_ceil(self.contenders.len() as u64);
+        let shares = self.contenders.iter().map(|contender| {
+            let visits = edges[contender.index].visits;
+            let share = (self.target - visits)
+                .min(params.allowance(visits).into())
+                .min(fair)
+                .min(left);
+            left -= share;
+            (contender.index, share as u32)
+        });
+        let shares: Vec<_> = shares.filter(|&(_, share)| share > 0).collect();
+        tree.gather_among(round, selector, params, &shares);
+    }
+
+    /// The move to play, and the improved policy to learn.
+    pub fn finish(&mut self, tree: &Tree) -> (Move, Vec<(Move, f32)>) {
+        self.rank(tree);
+        let edges = root_edges(tree);
+        let to_move = |edge: &Edge| edge.candidate.to_move(tree.game().position());
+        let top = self.scores.iter().copied().fold(f32::MIN, f32::max);
+        let weights = self.scores.iter().map(|score| (score - top).exp());
+        let mut policy: Vec<_> = edges.iter().map(to_move).zip(weights).collect();
+        let sum: f32 = policy.iter().map(|&(_, weight)| weight).sum();
+        policy.iter_mut().for_each(|(_, weight)| *weight /= sum);
+        (to_move(&edges[self.contenders[0].index]), policy)
+    }
+
+    /// Brings the scores up to date and sorts the contenders.
+    fn rank(&mut self, tree: &Tree) {
+        let edges = root_edges(tree);
+        let (mut visits, mut most, mut policy, mut weighted) = (0.0, 0.0f32, 0.0, 0.0);
+        for edge in edges.iter().filter(|edge| edge.visits > 0) {
+            visits += edge.visits as f32;
+            most = most.max(edge.visits as f32);
+            policy += edge.candidate.prior();
+            weighted += edge.candidate.prior() * edge.q as f32;
+        }
+        let own = tree.store.node(tree.root.child).values().q;
+        let mixed = (own + visits * weighted / policy.max(f32::MIN_POSITIVE)) / (1.0 + visits);
+        let completed = |edge: &Edge| {
+            if edge.visits > 0 {
+                edge.q as f32
+            } else {
+                mixed
+            }
+        };
+        let low = edges.iter().map(completed).fold(f32::MAX, f32::min);
+        let high = edges.iter().map(completed).fold(f32::MIN, f32::max);
+        let scale = (VISIT_OFFSET + most) * VALUE_SCALE / (high - low).max(SMALLEST_RANGE);
+        let score = |edge: &Edge| edge.candidate.prior().ln() + scale * (completed(edge) - low);
+        self.scores.clear();
+        self.scores.extend(edges.iter().map(score));
+        let merit = |contender: &Contender| contender.gumbel + self.scores[contender.index];
+        self.contenders
+            .sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+    }
+}
+
+fn root_edges(tree: &Tree) -> &[Edge] {
+    tree.store.edges(tree.root.child)
+}

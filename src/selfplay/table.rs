@@ -1,0 +1,274 @@
+//! One game at a time, advanced round by round.
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use shakmaty::{Color, KnownOutcome, Move, Position};
+
+use super::{RootPolicy, Settings, Work};
+use crate::chess::mix;
+use crate::data::{GameRecord, Label, Ply, Policy, Termination};
+use crate::eval::Queue;
+use crate::memory::OutOfMemory;
+use crate::search::{Gumbel, Round, Selector, Summary, Tree};
+
+/// Bounds a batch when the searches are very long.
+const MAX_ROUND: u32 = 256;
+
+/// What the tables of one thread share.
+pub struct Room<'a> {
+    pub settings: &'a Settings,
+    pub selector: Box<Selector>,
+    /// Counts that have not been reported yet.
+    pub work: Work,
+    /// Likewise a game's number, search and move, if the settings ask for them.
+    pub played: Option<(u64, Summary, Move)>,
+}
+
+/// A game that is over.
+pub struct Finished {
+    pub record: GameRecord,
+    /// The first side that wanted to resign, in a game that was played out.
+    pub spared: Option<Color>,
+}
+
+/// A game in progress. Between calls it always has a round gathered.
+pub struct Table {
+    tree: Tree,
+    round: Round,
+    gumbel: Gumbel,
+    rng: Xoshiro256PlusPlus,
+    index: u64,
+    plies: Vec<Ply>,
+    opening_plies: usize,
+    played_out: bool,
+    spared: Option<Color>,
+    /// Whether this move gets a full search, and its visits.
+    full: bool,
+    visits: u64,
+}
+
+impl Table {
+    pub fn new(settings: &Settings) -> Result<Table, OutOfMemory> {
+        Ok(Table {
+            tree: Tree::new(settings.tree_bytes())?,
+            round: Round::default(),
+            gumbel: Gumbel::default(),
+            rng: Xoshiro256PlusPlus::seed_from_u64(0),
+            index: 0,
+            plies: Vec::new(),
+            opening_plies: 0,
+            played_out: false,
+            spared: None,
+            full: true,
+            visits: 0,
+        })
+    }
+
+    pub fn start_game(&mut self, index: u64, room: &mut Room) {
+        let settings = room.settings;
+        self.rng = Xoshiro256PlusPlus::seed_from_u64(mix(settings.seed, 0).wrapping_add(index));
+        let game = settings.openings.draw(&mut self.rng);
+        self.index = index;
+        self.plies = game
+            .moves()
+            .map(|played| Ply {
+                played,
+                label: None,
+            })
+            .collect();
+        self.opening_plies = game.plies();
+        self.played_out = settings
+            .resignation
+            .is_some_and(|rule| self.rng.random::<f32>() < rule.playthrough);
+        self.spared = None;
+        self.tree.clear();
+        self.tree.set_position(&game);
+        self.start_move(settings);
+        self.gather(room);
+    }
+
+    fn start_move(&mut self, settings: &Settings) {
+        let fast = settings
+            .fast_moves
+            .filter(|fast| self.rng.random::<f32>() < fast.share);
+        self.full = fast.is_none();
+        self.visits = fast
+            .map_or(settings.visits, |fast| fast.visits)
+            .max(1)
+            .into();
+        if let RootPolicy::Puct {
+            noise: Some(noise), ..
+        } = settings.root
+            && self.full
+        {
+            self.tree.set_noise(noise, &mut self.rng);
+        }
+    }
+
+    /// A round's size depends on nothing but its own tree, so a game is the same in any company.
+    fn gather(&mut self, room: &mut Room) {
+        let (tree, round, params) = (&mut self.tree, &mut self.round, &room.settings.search);
+        match room.settings.root {
+            RootPolicy::Gumbel { .. } if tree.is_evaluated() => {
+                self.gumbel.gather(tree, round, &mut room.selector, params)
+            }
+            _ => tree.gather(round, &mut room.selector, params, MAX_ROUND, self.visits),
+        }
+    }
+
+    pub fn enqueue(&mut self, queue: &mut Queue) {
+        self.tree.enqueue(&mut self.round, queue);
+    }
+
+    /// Applies the round's results and gathers the next, unless the game ends.
+    pub fn advance(&mut self, queue: &Queue, room: &mut Room) -> Option<Finished> {
+        let before = self.tree.visits();
+        self.tree.apply(&mut self.round, queue);
+        room.work.visits += self.tree.visits() - before;
+        if let RootPolicy::Gumbel { candidates } = room.settings.root
+            && before == 0
+        {
+            self.gumbel
+                .start(&self.tree, candidates, self.visits, &mut self.rng);
+        }
+        if self.tree.visits() >= self.visits || self.tree.is_full() {
+            let resigning = self.play_move(room);
+            if let Some(finished) = self.adjudicate(resigning, room.settings) {
+                return Some(finished);
+            }
+            self.start_move(room.settings);
+        }
+        self.gather(room);
+        None
+    }
+
+    /// Ends the search and plays its move. Returns the mover if it wants to resign.
+    fn play_move(&mut self, room: &mut Room) -> Option<Color> {
+        let summary = self.tree.bare_summary();
+        let (ply, mover) = (self.plies.len() as u32, self.tree.game().position().turn());
+        let (played, policy) = match room.settings.root {
+            RootPolicy::Puct { temperature, .. } => {
+                let chosen = summary.sample(temperature.at(ply), &mut self.rng);
+                (chosen.expect("the game goes on").mv, visit_policy(&summary))
+            }
+            RootPolicy::Gumbel { .. } => {
+                let (played, policy) = self.gumbel.finish(&self.tree);
+                (played, Policy::Probabilities(policy))
+            }
+        };
+        let label = label(&summary, played, policy, self.full);
+        let win_rate = label
+            .best_values
+            .map_or(0.5, |values| (1.0 + values.q) / 2.0);
+        room.work.positions += 1;
+        if room.settings.report_moves {
+            room.played = Some((self.index, self.tree.summary(usize::MAX), played));
+        }
+        self.plies.push(Ply {
+            played,
+            label: Some(label),
+        });
+        self.tree.play(played);
+        let rule = room.settings.resignation?;
+        (ply >= rule.earliest_ply && win_rate < rule.win_rate).then_some(mover)
+    }
+
+    fn adjudicate(&mut self, resigning: Option<Color>, settings: &Settings) -> Option<Finished> {
+        let game = self.tree.game();
+        if self.played_out {
+            self.spared = self.spared.or(resigning);
+        }
+        let (result, termination) = if let Some(ending) = self.tree.ending() {
+            (ending.outcome(game.position()), Termination::Rule)
+        } else if let Some(loser) = resigning
+            && !self.played_out
+        {
+            (
+                KnownOutcome::Decisive { winner: !loser },
+                Termination::Resignation,
+            )
+        } else if self.plies.len() - self.opening_plies >= settings.max_plies as usize {
+            (KnownOutcome::Draw, Termination::PlyLimit)
+        } else {
+            return None;
+        };
+        let record = GameRecord {
+            index: self.index,
+            start: game.frames()[0].position.clone(),
+            plies: std::mem::take(&mut self.plies),
+            result: Some(result),
+            termination,
+        };
+        Some(Finished {
+            record,
+            spared: self.spared,
+        })
+    }
+}
+
+/// The visits of each move that has any. A search of one visit has only the priors to offer.
+fn visit_policy(summary: &Summary) -> Policy {
+    let visited = summary.moves.partition_point(|line| line.visits > 0);
+    if visited > 0 {
+        Policy::Visits(
+            summary.moves[..visited]
+                .iter()
+                .map(|line| (line.mv, line.visits as u32))
+                .collect(),
+        )
+    } else if summary.moves[0].mate.is_some() {
+        Policy::Played
+    } else {
+        Policy::Probabilities(
+            summary
+                .moves
+                .iter()
+                .map(|line| (line.mv, line.prior))
+                .collect(),
+        )
+    }
+}
+
+fn label(summary: &Summary, played: Move, policy: Policy, full: bool) -> Label {
+    let line = |m: Move| {
+        summary
+            .moves
+            .iter()
+            .find(|line| line.mv == m)
+            .expect("the move is legal")
+    };
+    let divergence = |m: Move, p: f32| {
+        if p > 0.0 {
+            p * (p / line(m).prior).ln()
+        } else {
+            0.0
+        }
+    };
+    let (best, surprise) = match &policy {
+        Policy::Played => (played, divergence(played, 1.0)),
+        Policy::Visits(visits) => {
+            let total = (summary.visits - 1) as f32;
+            let terms = visits
+                .iter()
+                .map(|&(m, visits)| divergence(m, visits as f32 / total));
+            (summary.moves[0].mv, terms.sum())
+        }
+        Policy::Probabilities(weights) => {
+            let likeliest = weights.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+            let terms = weights.iter().map(|&(m, p)| divergence(m, p));
+            (likeliest.map_or(played, |&(m, _)| m), terms.sum())
+        }
+    };
+    Label {
+        full,
+        policy,
+        best,
+        visits: summary.visits as u32,
+        // Rounded priors can take it just below zero.
+        surprise: f32::max(surprise, 0.0),
+        root_values: Some(summary.values),
+        best_values: Some(line(best).values),
+        played_values: Some(line(played).values),
+        network_values: Some(summary.network_values),
+    }
+}

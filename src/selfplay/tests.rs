@@ -1,0 +1,257 @@
+//! Whole runs on the free evaluator.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use shakmaty::{Color, KnownOutcome, Position};
+
+use super::*;
+use crate::backend::Appetite;
+use crate::chess::Game;
+use crate::data::{GameRecord, Label, Policy, Termination};
+use crate::eval::Evaluator;
+use crate::eval::tests::tampered;
+use crate::search::Temperature;
+
+const DEVICE: Appetite = Appetite {
+    batch: 16,
+    lanes: 2,
+};
+const GUMBEL: RootPolicy = RootPolicy::Gumbel { candidates: 16 };
+
+fn quick(games: u64, visits: u32) -> Settings {
+    Settings {
+        games,
+        visits,
+        max_plies: 60,
+        ..Settings::default()
+    }
+}
+
+fn records_on(evaluator: &Evaluator, settings: &Settings) -> (Vec<GameRecord>, Statistics) {
+    let mut records = Vec::new();
+    let statistics = play(evaluator, settings, &AtomicBool::new(false), |event| {
+        if let Event::Game { record, .. } = event {
+            records.push(record);
+        }
+        Ok(())
+    });
+    records.sort_by_key(|record| record.index);
+    (records, statistics.unwrap())
+}
+
+fn records(settings: &Settings) -> Vec<GameRecord> {
+    records_on(&Evaluator::free(1 << 20).unwrap(), settings).0
+}
+
+fn labels(records: &[GameRecord]) -> impl Iterator<Item = &Label> {
+    records
+        .iter()
+        .flat_map(|record| &record.plies)
+        .flat_map(|ply| &ply.label)
+}
+
+#[test]
+fn seed_and_index_decide_a_game_whatever_the_threads_batches_and_cache() {
+    for root in [Settings::default().root, GUMBEL] {
+        let settings = Settings {
+            root,
+            ..quick(24, 24)
+        };
+        let alone = records(&settings);
+        let spread = Settings {
+            games: 20,
+            first_game: 4,
+            threads: 3,
+            parallel: 17,
+            ..settings.clone()
+        };
+        assert_eq!(records_on(&tampered(DEVICE, |_| ()), &spread).0, alone[4..]);
+
+        let other_seed = records(&Settings {
+            seed: 1,
+            ..settings
+        });
+        let moves = |record: &GameRecord| record.game().moves().collect::<Vec<_>>();
+        assert_eq!(
+            alone
+                .iter()
+                .chain(&other_seed)
+                .map(moves)
+                .collect::<HashSet<_>>()
+                .len(),
+            48
+        );
+    }
+}
+
+#[test]
+fn targets_are_distributions_over_legal_moves_at_any_budget_and_temperature() {
+    let puct = |temperature| RootPolicy::Puct {
+        noise: None,
+        temperature: Temperature::Constant(temperature),
+    };
+    for root in [puct(0.0), puct(0.01), puct(100.0), GUMBEL] {
+        for visits in [1, 2, 3, 33] {
+            let settings = Settings {
+                root,
+                max_plies: 450,
+                ..quick(4, visits)
+            };
+            for record in records(&settings) {
+                let mut game = Game::default();
+                for ply in &record.plies {
+                    let (legal, label) =
+                        (game.position().legal_moves(), ply.label.as_ref().unwrap());
+                    assert!(game.ending(&legal).is_none() && legal.contains(&ply.played));
+                    let weights: Vec<_> = match &label.policy {
+                        Policy::Played => vec![(ply.played, 1.0)],
+                        Policy::Visits(counts) => counts
+                            .iter()
+                            .map(|&(m, n)| (m, n as f32 / (visits - 1) as f32))
+                            .collect(),
+                        Policy::Probabilities(weights) => weights.clone(),
+                    };
+                    assert!(weights.iter().all(|(m, p)| legal.contains(m) && *p >= 0.0));
+                    assert!((weights.iter().map(|(_, p)| p).sum::<f32>() - 1.0).abs() < 0.005);
+                    assert!(label.visits == visits && label.surprise.is_finite());
+                    game.push(ply.played);
+                }
+                let ending = game.ending(&game.position().legal_moves());
+                let by_rule = ending.map(|ending| ending.outcome(game.position()));
+                assert_eq!(record.result, by_rule.or(Some(KnownOutcome::Draw)));
+                assert_eq!(record.termination == Termination::Rule, ending.is_some());
+            }
+        }
+    }
+}
+
+#[test]
+fn gumbel_halves_its_candidates_and_prefers_the_better_moves() {
+    let settings = Settings {
+        root: GUMBEL,
+        max_plies: 1,
+        report_moves: true,
+        ..quick(1, 65)
+    };
+    let mut visits = Vec::new();
+    play(
+        &Evaluator::free(0).unwrap(),
+        &settings,
+        &AtomicBool::new(false),
+        |event| {
+            if let Event::Move {
+                summary, played, ..
+            } = event
+            {
+                assert!(summary.moves[..2].iter().any(|line| line.mv == played));
+                visits = summary.moves.iter().map(|line| line.visits).collect();
+            }
+            Ok(())
+        },
+    )
+    .unwrap();
+    assert_eq!(
+        visits,
+        [15, 15, 7, 7, 3, 3, 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0]
+    );
+
+    let records = records(&Settings {
+        root: GUMBEL,
+        ..quick(4, 32)
+    });
+    let gains: Vec<_> = labels(&records)
+        .map(|label| label.best_values.unwrap().q - label.root_values.unwrap().q)
+        .collect();
+    assert!(gains.iter().filter(|&&gain| gain > 0.0).count() > gains.len() * 3 / 4);
+}
+
+#[test]
+fn fast_moves_are_short_and_marked() {
+    let fast_moves = Some(FastMoves {
+        share: 0.75,
+        visits: 4,
+    });
+    let (records, statistics) = records_on(
+        &Evaluator::free(0).unwrap(),
+        &Settings {
+            fast_moves,
+            ..quick(10, 20)
+        },
+    );
+    assert!(labels(&records).all(|label| label.visits == if label.full { 20 } else { 4 }));
+    let Statistics { work, targets, .. } = statistics;
+    assert!((0.18..0.32).contains(&(targets as f32 / work.positions as f32)));
+    assert_eq!(work.visits, 4 * work.positions + 16 * targets);
+}
+
+#[test]
+fn played_out_games_show_which_resignations_were_wrong() {
+    let run = |playthrough| {
+        let resignation = Some(Resignation {
+            win_rate: 0.3,
+            earliest_ply: 10,
+            playthrough,
+        });
+        records_on(
+            &Evaluator::free(0).unwrap(),
+            &Settings {
+                resignation,
+                max_plies: 200,
+                ..quick(30, 16)
+            },
+        )
+    };
+    let ((resigned, always), (played_out, never)) = (run(0.0), run(1.0));
+    let mut mistakes = 0;
+    for (short, long) in resigned.iter().zip(&played_out) {
+        assert!(long.plies.starts_with(&short.plies));
+        if short.termination == Termination::Resignation {
+            let last = short.plies.last().unwrap().label.as_ref().unwrap();
+            assert!(short.plies.len() > 10 && last.best_values.unwrap().q < -0.4);
+            let winner = Color::from_white(short.plies.len() % 2 == 0);
+            assert_eq!(short.result, Some(KnownOutcome::Decisive { winner }));
+            mistakes += u64::from(short.result != long.result);
+        }
+    }
+    assert!(always.resignations > 10 && mistakes > 0);
+    assert_eq!(
+        (never.resignations, never.spared, never.false_resignations),
+        (0, always.resignations, mistakes)
+    );
+}
+
+#[test]
+fn a_stop_or_a_failure_ends_an_endless_run_and_keeps_the_finished_games() {
+    let settings = Settings {
+        threads: 2,
+        ..quick(u64::MAX, 8)
+    };
+    let stop = AtomicBool::new(false);
+    let mut games = 0;
+    let stopped = play(&tampered(DEVICE, |_| ()), &settings, &stop, |event| {
+        games += u64::from(matches!(event, Event::Game { .. }));
+        stop.store(games >= 5, Ordering::Relaxed);
+        Ok(())
+    });
+    assert_eq!(stopped.unwrap().games, games);
+
+    let go_on = AtomicBool::new(false);
+    let refused = play(&tampered(DEVICE, |_| ()), &settings, &go_on, |_| {
+        anyhow::bail!("disk full")
+    });
+    assert_eq!(refused.unwrap_err().to_string(), "disk full");
+
+    let batches = AtomicU32::new(0);
+    let failing = tampered(DEVICE, move |outputs| {
+        if batches.fetch_add(1, Ordering::Relaxed) == 4000 {
+            outputs.logits[0] = f32::NAN;
+        }
+    });
+    games = 0;
+    let failed = play(&failing, &settings, &go_on, |event| {
+        games += u64::from(matches!(event, Event::Game { .. }));
+        Ok(())
+    });
+    assert!(failed.unwrap_err().to_string().contains("not finite") && games > 0);
+}
