@@ -1,9 +1,11 @@
 //! The command line: one module for each subcommand.
 
 mod devices;
+mod interrupt;
 mod net;
 mod play;
 mod progress;
+mod selfplay;
 mod tune;
 
 use std::ffi::OsString;
@@ -29,6 +31,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Play games against itself and save them as training data
+    Selfplay(Box<selfplay::Args>),
     /// Inspect network files
     Net(net::Args),
     /// List the OpenCL platforms and devices, with their limits
@@ -49,6 +53,7 @@ impl Cli {
             return play::run(self.play, program);
         };
         match command {
+            Command::Selfplay(args) => selfplay::run(*args),
             Command::Net(args) => net::run(args),
             Command::Devices(args) => devices::run(args),
             Command::Tune(args) => tune::run(args),

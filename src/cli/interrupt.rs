@@ -1,0 +1,15 @@
+//! Ctrl-C for commands that have something to save.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+
+/// A flag that Ctrl-C or a request to terminate sets. A process can have only one.
+pub fn flag() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    let raised = Arc::clone(&flag);
+    ctrlc::set_handler(move || raised.store(true, Ordering::Relaxed))
+        .context("cannot catch Ctrl-C")?;
+    Ok(flag)
+}

@@ -1,0 +1,215 @@
+//! `ouzel selfplay`: plays games and saves them as training data.
+
+mod recipe;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::value_parser;
+use indicatif::HumanCount;
+
+use self::recipe::Recipe;
+use super::{announce, interrupt, note, progress};
+use crate::data::{Format, Provenance, Writer};
+use crate::eval::Evaluator;
+use crate::eval::choice::{Choice, Opened};
+use crate::selfplay::{self, Event, Settings, Statistics};
+use crate::setting::Flags;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Folder for the games; what it already holds is kept
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Games to play [default: until Ctrl-C]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    games: Option<u64>,
+    /// Format of the files
+    #[arg(long, value_enum, default_value = "native")]
+    format: Format,
+    /// Decides the games [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Also add the games to this PGN file
+    #[arg(long, value_name = "FILE")]
+    pgn: Option<PathBuf>,
+    #[command(flatten)]
+    choice: Flags<Choice>,
+    #[command(flatten)]
+    play: Play,
+}
+
+/// The flags that `selfplay` and its benchmark share.
+#[derive(clap::Args)]
+pub struct Play {
+    #[command(flatten)]
+    recipe: Flags<Recipe>,
+    /// Games in flight [default: as many as the device needs]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    parallel: Option<u16>,
+    /// Positions in a batch [default: what suits the device]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    batch: Option<u16>,
+}
+
+impl Play {
+    /// The settings of an endless run on the threads of `choice`.
+    pub fn settings(&self, choice: &Choice) -> Result<Settings> {
+        Ok(Settings {
+            games: u64::MAX,
+            // Even beside a GPU, it is the cores that limit self-play.
+            threads: choice.threads_on(false),
+            parallel: self.parallel.unwrap_or(0).into(),
+            batch: self.batch.unwrap_or(0).into(),
+            ..self.recipe.to_settings()?
+        })
+    }
+}
+
+pub fn evaluator(opened: &Opened, settings: &Settings) -> Result<Evaluator> {
+    let cache_bytes = settings.cache_bytes(opened.backend.appetite());
+    Ok(Evaluator::new(
+        opened.backend.clone(),
+        opened.network.format,
+        cache_bytes,
+    )?)
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut settings = args.play.settings(&args.choice)?;
+    settings.games = args.games.unwrap_or(u64::MAX);
+    settings.seed = args.seed.unwrap_or_else(rand::random);
+    let opened = args.choice.open()?;
+    announce(&opened);
+    let provenance = Provenance {
+        player: opened.name.clone(),
+        network_sha256: Some(opened.sha256.map(|byte| format!("{byte:02x}")).concat()),
+        seed: settings.seed,
+        settings: args.play.recipe.describe(),
+    };
+    let evaluator = evaluator(&opened, &settings)?;
+    let stop = interrupt::flag()?;
+    let format = args.format.for_network(opened.network.format);
+    let mut writer = Writer::create(&args.out, format, provenance.clone())?;
+    let mut pgn = args.pgn.as_deref().map(PgnFile::open).transpose()?;
+    settings.first_game = writer.next_index();
+    let plan = settings.plan(opened.backend.appetite());
+    note(format_args!(
+        "seed: {}; games in flight: {}; threads: {}",
+        settings.seed, plan.games, plan.threads
+    ));
+
+    let bar = args.games.map_or_else(
+        || progress::counter("games"),
+        |games| progress::bar(games, "games"),
+    );
+    let start = Instant::now();
+    let played = selfplay::play(&evaluator, &settings, &stop, |event| {
+        match event {
+            Event::Game { record, .. } => {
+                // The game is saved first, whatever becomes of its text.
+                let text = pgn
+                    .is_some()
+                    .then(|| record.to_pgn(&provenance).to_string());
+                writer.write(record)?;
+                if let (Some(pgn), Some(text)) = (&mut pgn, text) {
+                    pgn.add(&text)?;
+                }
+            }
+            Event::Progress(statistics) => {
+                bar.set_position(statistics.games);
+                bar.set_message(format!(
+                    "{}  {}",
+                    results(&statistics),
+                    rates(&statistics, start)
+                ));
+            }
+            Event::Move { .. } => {}
+        }
+        Ok(())
+    });
+    bar.finish_and_clear();
+    let saved = writer.finish();
+    let statistics = played?;
+    saved?;
+    if stop.load(Ordering::Relaxed) {
+        note("stopped; the unfinished games were dropped");
+    }
+    Ok(report(&statistics, &settings, &args.out, start)?)
+}
+
+/// White's wins, the draws and Black's wins.
+fn results(statistics: &Statistics) -> String {
+    format!(
+        "+{} ={} -{}",
+        statistics.wins.white, statistics.draws, statistics.wins.black
+    )
+}
+
+fn rates(statistics: &Statistics, start: Instant) -> String {
+    let (work, seconds) = (statistics.work, start.elapsed().as_secs_f64());
+    let rate = |count: u64| HumanCount((count as f64 / seconds) as u64);
+    format!(
+        "{:.1} positions/s, {} evaluations/s, {} visits/s",
+        work.positions as f64 / seconds,
+        rate(work.usage.evaluations),
+        rate(work.visits)
+    )
+}
+
+fn report(
+    statistics: &Statistics,
+    settings: &Settings,
+    folder: &Path,
+    start: Instant,
+) -> io::Result<()> {
+    let out = &mut io::stdout();
+    let Statistics {
+        games,
+        targets,
+        resignations,
+        spared,
+        false_resignations,
+        ..
+    } = *statistics;
+    writeln!(out, "saved in: {}", folder.display())?;
+    writeln!(out, "games: {games} ({} for White)", results(statistics))?;
+    writeln!(out, "training positions: {targets}")?;
+    if settings.resignation.is_some() {
+        writeln!(out, "resignations: {resignations}")?;
+        writeln!(
+            out,
+            "false resignations: {false_resignations} of {spared} played out"
+        )?;
+    }
+    writeln!(out, "speed: {}", rates(statistics, start))
+}
+
+/// A PGN file that grows by whole games.
+struct PgnFile<'a> {
+    path: &'a Path,
+    file: File,
+}
+
+impl PgnFile<'_> {
+    fn open(path: &Path) -> Result<PgnFile<'_>> {
+        let file = File::options().create(true).append(true).open(path);
+        let file = file.with_context(|| format!("cannot write to {}", path.display()))?;
+        let mut pgn = PgnFile { path, file };
+        // Its last line may lack an end.
+        if pgn.file.metadata()?.len() > 0 {
+            pgn.add("\n")?;
+        }
+        Ok(pgn)
+    }
+
+    /// One write for a game keeps it in one piece, even if several processes share the file.
+    fn add(&mut self, text: &str) -> Result<()> {
+        let written = self.file.write_all(text.as_bytes());
+        written.with_context(|| format!("cannot write to {}", self.path.display()))
+    }
+}

@@ -1,0 +1,196 @@
+//! The flags that decide how self-play games are played.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::chess::{Opening, read_openings};
+use crate::search::{Noise, SearchParams, Temperature};
+use crate::selfplay::{self, FastMoves, Openings, Resignation, RootPolicy, is_playable};
+use crate::setting::{Setting, Settings};
+
+const MAX_VISITS: u32 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Root {
+    Puct,
+    Gumbel,
+}
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    visits: u32,
+    root: Root,
+    noise: Noise,
+    temperature: f32,
+    final_temperature: Option<f32>,
+    temperature_plies: u32,
+    candidates: usize,
+    fast: FastMoves,
+    resignation: Resignation,
+    openings: Option<PathBuf>,
+    random_plies: u32,
+    chess960: bool,
+    max_plies: u32,
+    search: SearchParams,
+}
+
+impl Default for Recipe {
+    fn default() -> Recipe {
+        let defaults = selfplay::Settings::default();
+        Recipe {
+            visits: defaults.visits,
+            root: Root::Puct,
+            noise: Noise::default(),
+            temperature: 1.0,
+            final_temperature: None,
+            temperature_plies: 60,
+            candidates: 16,
+            fast: FastMoves {
+                share: 0.0,
+                visits: 100,
+            },
+            resignation: Resignation {
+                win_rate: 0.0,
+                earliest_ply: 20,
+                playthrough: 0.1,
+            },
+            openings: None,
+            random_plies: 0,
+            chess960: false,
+            max_plies: defaults.max_plies,
+            search: defaults.search,
+        }
+    }
+}
+
+impl Settings for Recipe {
+    fn settings() -> Vec<Setting<Recipe>> {
+        const ROOTS: &[(&str, Root)] = &[("puct", Root::Puct), ("gumbel", Root::Gumbel)];
+        let whole = |flag, range, field| Setting::<Recipe>::number::<u32>("", flag, range, field);
+        let real = |flag, range, field| Setting::<Recipe>::number::<f32>("", flag, range, field);
+        let mut settings = vec![
+            whole("visits", 1..=MAX_VISITS, |r| &mut r.visits)
+                .short('v')
+                .help("Visits for each move, the root's own evaluation included"),
+            Setting::choice("", "root", ROOTS, |r: &mut Self| &mut r.root)
+                .help("How the root shares its visits; gumbel learns from as few as 16"),
+            real("noise-epsilon", 0.0..=1.0, |r| &mut r.noise.weight)
+                .help("With puct, the share of Dirichlet noise in the root's priors"),
+            real("noise-alpha", 0.001..=1000.0, |r| &mut r.noise.alpha)
+                .help("With puct, how evenly the noise is spread"),
+            real("temperature", 0.0..=100.0, |r| &mut r.temperature)
+                .help("With puct, how random the move is: 0 plays the best, 1 follows the visits"),
+            Setting::optional("", "final-temperature", 0.0..=100.0, |r: &mut Self| {
+                &mut r.final_temperature
+            })
+            .help("With puct, a temperature to move to over --temperature-plies"),
+            whole("temperature-plies", 0..=10_000, |r| {
+                &mut r.temperature_plies
+            })
+            .help("The ply at which --final-temperature is reached"),
+            Setting::number("", "candidates", 2..=218, |r: &mut Self| &mut r.candidates)
+                .help("With gumbel, the moves sampled at the root"),
+            real("fast-share", 0.0..=0.99, |r| &mut r.fast.share)
+                .help("Share of moves that get only --fast-visits and no training target"),
+            whole("fast-visits", 1..=MAX_VISITS, |r| &mut r.fast.visits)
+                .help("Visits for a fast move"),
+            real("resign-below", 0.0..=0.5, |r| &mut r.resignation.win_rate)
+                .help("Resign when the best move's expected score is below this; 0 never does"),
+            whole("resign-earliest-ply", 0..=10_000, |r| {
+                &mut r.resignation.earliest_ply
+            })
+            .help("Plies before which nobody resigns"),
+            real("played-out-share", 0.0..=1.0, |r| {
+                &mut r.resignation.playthrough
+            })
+            .help("Share of games played to the end, to count the false resignations"),
+            Setting::path("", "openings", |r: &mut Self| &mut r.openings)
+                .help("EPD or PGN file to draw each game's opening from"),
+            whole("random-plies", 0..=1000, |r| &mut r.random_plies)
+                .help("Random moves to play before the first search"),
+            Setting::switch("", "chess960", |r: &mut Self| &mut r.chess960)
+                .help("Start from random Chess960 positions"),
+            whole("max-plies", 1..=10_000, |r| &mut r.max_plies)
+                .help("Searched plies after which a game is drawn"),
+        ];
+        let search = SearchParams::settings().into_iter();
+        settings.extend(search.map(|setting| setting.within(|r: &mut Self| &mut r.search)));
+        settings
+    }
+}
+
+impl Recipe {
+    /// Each flag that has a value, for the record.
+    pub fn describe(&self) -> BTreeMap<String, String> {
+        let settings = Recipe::settings().into_iter();
+        let values = settings.map(|setting| (setting.about.flag.to_string(), setting.value(self)));
+        values.filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    /// Checks that the flags agree, and reads the book.
+    pub fn to_settings(&self) -> Result<selfplay::Settings> {
+        let fast_moves = (self.fast.share > 0.0).then_some(self.fast);
+        if fast_moves.is_some() && self.fast.visits >= self.visits {
+            bail!(
+                "--fast-visits ({}) must be fewer than --visits ({})",
+                self.fast.visits,
+                self.visits
+            );
+        }
+        let book = match &self.openings {
+            Some(_) if self.chess960 => bail!(
+                "--chess960 draws its own start positions; leave it out to use --openings, which may hold Chess960 ones"
+            ),
+            Some(path) => read_book(path)
+                .with_context(|| format!("cannot read openings from {}", path.display()))?,
+            None => Vec::new(),
+        };
+        let root = match self.root {
+            Root::Gumbel => RootPolicy::Gumbel {
+                candidates: self.candidates,
+            },
+            Root::Puct => RootPolicy::Puct {
+                noise: (self.noise.weight > 0.0).then_some(self.noise),
+                temperature: self.final_temperature.map_or(
+                    Temperature::Constant(self.temperature),
+                    |end| Temperature::Linear {
+                        start: self.temperature,
+                        end,
+                        plies: self.temperature_plies,
+                    },
+                ),
+            },
+        };
+        Ok(selfplay::Settings {
+            visits: self.visits,
+            fast_moves,
+            search: self.search,
+            root,
+            resignation: (self.resignation.win_rate > 0.0).then_some(self.resignation),
+            openings: Openings {
+                book: book.into(),
+                chess960: self.chess960,
+                random_plies: self.random_plies,
+            },
+            max_plies: self.max_plies,
+            ..selfplay::Settings::default()
+        })
+    }
+}
+
+fn read_book(path: &Path) -> Result<Vec<Opening>> {
+    let mut book = read_openings(File::open(path)?)?;
+    let lines = book.len();
+    book.retain(|opening| is_playable(&opening.game()));
+    ensure!(!book.is_empty(), "every game in it is already over");
+    if book.len() < lines {
+        crate::cli::note(format_args!(
+            "skipping {} of {lines} openings, whose games are already over",
+            lines - book.len()
+        ));
+    }
+    Ok(book)
+}
