@@ -6,6 +6,9 @@ pub mod cpu;
 pub mod opencl;
 mod winograd;
 
+#[cfg(test)]
+mod golden_tests;
+
 pub use batch::{Batch, Outputs, Values};
 pub use check::Probe;
 

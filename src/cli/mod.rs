@@ -1,6 +1,9 @@
 //! The command line: one module for each subcommand.
 
+mod bench;
+mod data;
 mod devices;
+mod eval;
 mod interrupt;
 mod net;
 mod play;
@@ -39,6 +42,13 @@ enum Command {
     Devices(devices::Args),
     /// Find the fastest OpenCL kernels for a device and a network, and store them
     Tune(tune::Args),
+    /// Print the network's value and policy for each position of a list
+    #[command(mut_arg("precision", |flag| flag.default_value("fp32")))]
+    Eval(eval::Args),
+    /// Measure speed
+    Bench(bench::Args),
+    /// Describe, check or convert training data
+    Data(data::Args),
 }
 
 impl Cli {
@@ -57,6 +67,9 @@ impl Cli {
             Command::Net(args) => net::run(args),
             Command::Devices(args) => devices::run(args),
             Command::Tune(args) => tune::run(args),
+            Command::Eval(args) => eval::run(args),
+            Command::Bench(args) => bench::run(args),
+            Command::Data(args) => data::run(args),
         }
     }
 }

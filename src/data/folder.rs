@@ -34,6 +34,17 @@ impl Format {
         }
     }
 
+    /// Why a game would add nothing to train on in this format, if so.
+    pub fn refusal(self, record: &GameRecord) -> Option<&'static str> {
+        if record.targets().next().is_none() {
+            Some("the game has no position to train on")
+        } else if self != Format::Native && record.result.is_none() {
+            Some("chunks need a result, and the game has none")
+        } else {
+            None
+        }
+    }
+
     pub(super) fn games_per_file(self) -> usize {
         match self {
             Format::Native => 10_000,

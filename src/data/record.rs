@@ -58,6 +58,8 @@ pub struct Label {
     pub full: bool,
     pub policy: Policy,
     pub best: Move,
+    /// Whether `best_values` is a proven result.
+    pub proven: bool,
     /// The root's visits, its own evaluation included; 0 without a tree search.
     pub visits: u32,
     /// The Kullback-Leibler divergence of the policy from the prior; 0 if unknown.
@@ -116,6 +118,7 @@ impl Label {
             full: true,
             policy: Policy::Played,
             best: played,
+            proven: false,
             visits: 0,
             surprise: 0.0,
             root_values: None,
@@ -125,13 +128,17 @@ impl Label {
         }
     }
 
-    fn check(&self, legal: &[Move]) -> Result<(), &'static str> {
-        let values = [
+    pub(super) fn values(&self) -> [Option<Values>; 4] {
+        [
             self.root_values,
             self.best_values,
             self.played_values,
             self.network_values,
-        ];
+        ]
+    }
+
+    fn check(&self, legal: &[Move]) -> Result<(), &'static str> {
+        let values = self.values();
         let numbers = values
             .into_iter()
             .flatten()

@@ -1,8 +1,10 @@
 //! Streams the content of files, folders and archives, telling each format by its first bytes.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use flate2::bufread::MultiGzDecoder;
 
@@ -17,11 +19,24 @@ const START_BYTES: u64 = 4096;
 /// Files so named must be data. In a folder or an archive, others are skipped unless they are.
 const DATA_EXTENSIONS: [&str; 5] = [native::EXTENSION, "gz", "tgz", "tar", "pgn"];
 
-pub struct Entry<'a> {
+/// A file, or a game, record or line in it.
+#[derive(Clone, Debug)]
+pub struct Place {
     /// The path, and for an archive the member after a colon.
-    pub file: &'a str,
-    /// Where in the file, such as `("record", 3)`. `None` for the file as a whole.
-    pub place: Option<(&'static str, usize)>,
+    file: Rc<str>,
+    part: Option<(&'static str, usize)>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.file)?;
+        self.part
+            .map_or(Ok(()), |(unit, number)| write!(out, ", {unit} {number}"))
+    }
+}
+
+pub struct Entry<'a> {
+    pub place: Place,
     pub item: Item<'a>,
 }
 
@@ -33,7 +48,10 @@ pub enum Item<'a> {
     },
     Game(GameRecord),
     /// A position of a chunk.
-    Record(chunk::Record),
+    Record {
+        record: chunk::Record,
+        begins_game: bool,
+    },
     /// What is wrong at this place.
     Damage(String),
 }
@@ -52,8 +70,8 @@ struct Scanner<'a, E> {
 impl<E> Scanner<'_, E> {
     fn report(
         &mut self,
-        file: &str,
-        place: Option<(&'static str, usize)>,
+        file: &Rc<str>,
+        part: Option<(&'static str, usize)>,
         item: io::Result<Item>,
     ) -> Result<(), E> {
         let item = item.unwrap_or_else(|error| {
@@ -64,11 +82,15 @@ impl<E> Scanner<'_, E> {
                 error.to_string()
             })
         });
-        (self.visit)(Entry { file, place, item })
+        let place = Place {
+            file: file.clone(),
+            part,
+        };
+        (self.visit)(Entry { place, item })
     }
 
     fn path(&mut self, path: &Path, is_named: bool) -> Result<(), E> {
-        let name = path.display().to_string();
+        let name = path.display().to_string().into();
         if !path.is_dir() {
             return match File::open(path) {
                 Ok(mut file) => self.stream(&name, &mut file, is_named || has_data_name(path), 0),
@@ -103,7 +125,7 @@ impl<E> Scanner<'_, E> {
 
     fn stream(
         &mut self,
-        file: &str,
+        file: &Rc<str>,
         input: &mut dyn Read,
         must_be_data: bool,
         wrappings: usize,
@@ -140,7 +162,7 @@ impl<E> Scanner<'_, E> {
         self.report(file, None, Ok(Item::Damage(refusal.into())))
     }
 
-    fn archive(&mut self, file: &str, input: &mut dyn Read, wrappings: usize) -> Result<(), E> {
+    fn archive(&mut self, file: &Rc<str>, input: &mut dyn Read, wrappings: usize) -> Result<(), E> {
         let mut archive = tar::Archive::new(input);
         let members = match archive.entries() {
             Ok(members) => members,
@@ -156,7 +178,7 @@ impl<E> Scanner<'_, E> {
             );
             if member.header().entry_type().is_file() && !is_hidden(&path) {
                 self.stream(
-                    &format!("{file}:{}", path.display()),
+                    &format!("{file}:{}", path.display()).into(),
                     &mut member,
                     has_data_name(&path),
                     wrappings,
@@ -171,7 +193,7 @@ impl<E> Scanner<'_, E> {
         }
     }
 
-    fn native(&mut self, file: &str, input: impl Read) -> Result<(), E> {
+    fn native(&mut self, file: &Rc<str>, input: impl Read) -> Result<(), E> {
         let (provenance, reader) = match native::Reader::new(input) {
             Ok(opened) => opened,
             Err(error) => return self.report(file, None, Err(error)),
@@ -191,7 +213,7 @@ impl<E> Scanner<'_, E> {
 
     fn chunk(
         &mut self,
-        file: &str,
+        file: &Rc<str>,
         reader: chunk::Reader<impl io::BufRead>,
         start: &[u8],
     ) -> Result<(), E> {
@@ -207,12 +229,17 @@ impl<E> Scanner<'_, E> {
                 provenance: None,
             }),
         )?;
+        let mut games = chunk::GameFinder::default();
         (1..).zip(reader).try_for_each(|(number, record)| {
-            self.report(file, Some(("record", number)), record.map(Item::Record))
+            let item = record.map(|record| Item::Record {
+                begins_game: games.begins_at(&record),
+                record,
+            });
+            self.report(file, Some(("record", number)), item)
         })
     }
 
-    fn pgn(&mut self, file: &str, input: impl Read) -> Result<(), E> {
+    fn pgn(&mut self, file: &Rc<str>, input: impl Read) -> Result<(), E> {
         self.report(
             file,
             None,

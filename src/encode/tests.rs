@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use sha2::{Digest, Sha256};
 use shakmaty::uci::UciMove;
-use shakmaty::{Position, Rank, Role, Square, attacks};
+use shakmaty::{Board, Move, Position, Rank, Role, Square, attacks};
 
 use super::InputFormat::*;
 use super::*;
@@ -184,5 +184,47 @@ fn legal_moves_have_distinct_indices() {
             indices.retain(|&index| usize::from(index) < format.policy_size());
             assert_eq!(indices.len(), legal.len());
         }
+    }
+}
+
+#[test]
+fn all_reflections_of_a_pawnless_position_encode_alike() {
+    let reflections: [fn(Square) -> Square; 3] = [
+        Square::flip_horizontal,
+        Square::flip_vertical,
+        Square::flip_diagonal,
+    ];
+    // The second king stands on the diagonal, where the other pieces decide.
+    for fen in ["8/2k5/8/8/1r6/7K/8/3Q4 w", "8/1K6/8/8/3q4/5k2/8/2R5 b"] {
+        let position = parse::fen(fen, Castling::Standard).unwrap();
+        let encodings = Vec::from_iter((0..8).map(|chosen| {
+            let chosen = reflections
+                .iter()
+                .enumerate()
+                .filter(|(bit, _)| chosen >> bit & 1 == 1);
+            let reflect = |square| {
+                chosen
+                    .clone()
+                    .fold(square, |square, (_, reflect)| reflect(square))
+            };
+            let board: Board = position
+                .board()
+                .iter()
+                .map(|(square, piece)| (reflect(square), piece))
+                .collect();
+            let name = |m: &Move| format!("{}{}", reflect(m.from().unwrap()), reflect(m.to()));
+            let moves: Vec<_> = position.legal_moves().iter().map(name).collect();
+            let line = format!("{board} {}", position.turn().char());
+            encode(
+                Canonical,
+                HistoryFill::No,
+                &line,
+                &Vec::from_iter(moves.iter().map(String::as_str)),
+            )
+        }));
+        assert!(
+            encodings.iter().all(|encoding| *encoding == encodings[0]),
+            "{fen}"
+        );
     }
 }

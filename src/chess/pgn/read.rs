@@ -192,19 +192,24 @@ fn start_position(pgn: &PgnGame) -> Result<Chess, String> {
 /// Reads a move in short, long or UCI notation.
 fn read_move(position: &Chess, word: &str) -> Result<Move, &'static str> {
     let word = word.trim_end_matches(['+', '#']);
-    let text = match word {
+    let mut text = match word {
         "--" | "Z0" => return Err("a null move"),
-        "0-0" | "o-o" => "O-O",
-        "0-0-0" | "o-o-o" => "O-O-O",
-        _ => word,
+        "0-0" | "o-o" | "O-O" => "O-O".into(),
+        "0-0-0" | "o-o-o" | "O-O-O" => "O-O-O".into(),
+        _ => word.replace('-', ""),
     };
+    if let [.., b'1' | b'8', b'Q' | b'R' | b'B' | b'N'] = text.as_bytes() {
+        text.insert(text.len() - 1, '=');
+    }
     let san = SanPlus::from_ascii(text.as_bytes());
     match san.map(|san| san.san.to_move(position)) {
         Ok(Ok(m)) => Ok(m),
-        failure => parse::uci_move(position, word).map_err(|_| match failure {
-            Ok(Err(shakmaty::san::SanError::AmbiguousSan)) => "ambiguous",
-            Ok(_) => "illegal here",
-            Err(_) => "not a move",
-        }),
+        failure => {
+            parse::uci_move(position, &text.replace(['x', '='], "")).map_err(|_| match failure {
+                Ok(Err(shakmaty::san::SanError::AmbiguousSan)) => "ambiguous",
+                Ok(_) => "illegal here",
+                Err(_) => "not a move",
+            })
+        }
     }
 }

@@ -3,7 +3,7 @@
 mod read;
 mod write;
 
-pub use read::{Reader, Record};
+pub use read::{GameFinder, Reader, Record};
 pub(super) use write::records;
 
 /// The versions of a record. Text records are read as `V2`, whose content they have.
@@ -19,6 +19,7 @@ pub enum Version {
 
 /// The bytes that follow the planes: four castling rights, side, clock, flags and result.
 const STATE_BYTES: usize = 8;
+const PROVEN_FLAG: u8 = 1 << 3;
 const PLY_LIMIT_FLAG: u8 = 1 << 4;
 const ADJUDICATED_FLAG: u8 = 1 << 5;
 

@@ -1,6 +1,7 @@
 //! Reads and checks records of every version.
 
 use std::io::{self, BufRead, Read};
+use std::mem;
 
 use shakmaty::{Bitboard, Board, Color, KnownOutcome};
 
@@ -90,15 +91,6 @@ impl Record {
         KnownOutcome::from_winner((score.abs() > 0.5).then_some(self.turn() ^ (score < 0.0)))
     }
 
-    /// Chunks do not mark where a game ends. A new one shows in the start position with a fresh
-    /// clock, or in pieces coming back.
-    pub fn begins_game_after(&self, previous: &Record) -> bool {
-        let is_start = self.turn().is_white()
-            && self.occupied() == Board::new().occupied()
-            && self.state()[5] == 0;
-        is_start || self.occupied().count() > previous.occupied().count()
-    }
-
     fn check(&self) -> Result<(), String> {
         if ![1, 2, 3, 4, 5, 132, 133].contains(&self.input_format()) {
             return Err(format!("input format {} is unknown", self.input_format()));
@@ -161,6 +153,23 @@ impl Record {
             return Err(format!("the result is {}", self.score()));
         }
         Ok(())
+    }
+}
+
+/// Finds where a chunk's games begin, which the format does not mark.
+#[derive(Default)]
+pub struct GameFinder {
+    /// In the record before.
+    pieces: usize,
+}
+
+impl GameFinder {
+    /// A new game shows in the start position with a fresh clock, or in pieces coming back.
+    pub fn begins_at(&mut self, record: &Record) -> bool {
+        let occupied = record.occupied();
+        let [.., clock, _, _] = record.state();
+        let is_start = occupied == Board::new().occupied() && clock == 0;
+        mem::replace(&mut self.pieces, occupied.count()) < occupied.count() || is_start
     }
 }
 

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use shakmaty::{KnownOutcome, Position};
 
-use super::{ADJUDICATED_FLAG, PLY_LIMIT_FLAG, Version, reverse_files};
+use super::{ADJUDICATED_FLAG, PLY_LIMIT_FLAG, PROVEN_FLAG, Version, reverse_files};
 use crate::backend::Values;
 use crate::chess::Game;
 use crate::data::{GameRecord, Termination};
@@ -78,7 +78,7 @@ pub fn records(record: &GameRecord, version: Version) -> Vec<u8> {
             Termination::PlyLimit => PLY_LIMIT_FLAG,
             Termination::Resignation | Termination::Other => ADJUDICATED_FLAG,
         };
-        out.extend([flags, 0]);
+        out.extend([flags | if label.proven { PROVEN_FLAG } else { 0 }, 0]);
         let outcome = Values {
             q: score.into(),
             d: f32::from(score == 0),

@@ -145,6 +145,7 @@ pub(super) fn decode(bytes: &[u8]) -> Option<GameRecord> {
 
 fn put_label(out: &mut BitWriter, label: &Label, legal: &[Move], played: Move) {
     out.put_flag(label.full);
+    out.put_flag(label.proven);
     out.put_flag(label.best != played);
     if label.best != played {
         put_choice(out, legal, &label.best);
@@ -166,6 +167,7 @@ fn put_label(out: &mut BitWriter, label: &Label, legal: &[Move], played: Move) {
 
 fn get_label(input: &mut BitReader, legal: &[Move], played: Move) -> Option<Label> {
     let full = input.get_flag()?;
+    let proven = input.get_flag()?;
     let best = if input.get_flag()? {
         get_choice(input, legal)?
     } else {
@@ -182,6 +184,7 @@ fn get_label(input: &mut BitReader, legal: &[Move], played: Move) -> Option<Labe
     };
     Some(Label {
         full,
+        proven,
         best,
         visits,
         surprise: (surprise as f32 / ROOT_SURPRISE_STEPS).powi(2),

@@ -1,0 +1,72 @@
+//! `ouzel bench`: measures speed on varied positions.
+
+mod net;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::announce;
+use crate::eval::choice::{Choice, Opened};
+use crate::net::{Network, Shape};
+use crate::setting::Flags;
+
+/// Makes every run time the same positions and the same random weights.
+const SEED: u64 = 1;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Time the network alone: evaluations a second, and the latency of one batch
+    Net(net::Args),
+}
+
+pub fn run(args: Args) -> Result<()> {
+    match args.command {
+        Command::Net(args) => net::run(args),
+    }
+}
+
+/// The flags that all benchmarks have.
+#[derive(clap::Args)]
+struct Common {
+    #[command(flatten)]
+    choice: Flags<Choice>,
+    /// Use a random network of this many channels and blocks, such as 128x10
+    #[arg(long, conflicts_with = "weights")]
+    shape: Option<Shape>,
+    /// How long each measurement runs
+    #[arg(long, default_value = "2", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Common {
+    fn open(&self) -> Result<Opened> {
+        let opened = match self.shape {
+            Some(shape) => self.choice.0.open_on(
+                Network::random(shape, SEED),
+                format!("a random {shape} network"),
+            ),
+            None => self.choice.0.open(),
+        };
+        opened.inspect(announce)
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number from 0.001 to 86400")
+}

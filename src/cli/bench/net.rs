@@ -1,0 +1,193 @@
+//! `ouzel bench net`: the whole network with its transfers, and no cache.
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+use shakmaty::Position;
+
+use super::{Common, SEED};
+use crate::backend::{BackendError, Batch, Lane, Outputs};
+use crate::chess::{Game, sample_games};
+use crate::encode::{Encoder, HistoryFill};
+use crate::eval::choice::Opened;
+
+/// The distinct positions that the batches go through.
+const POSITIONS: usize = 4096;
+/// The part of `--seconds` that is spent again on the latency.
+const LATENCY_SHARE: f64 = 0.25;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Batch sizes, separated by commas [default: 1, what suits the device, and four times that]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
+    batch: Vec<u16>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    network: &'a str,
+    shape: String,
+    backend: String,
+    threads: usize,
+    lanes_per_thread: usize,
+    results: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    batch: usize,
+    evaluations: usize,
+    seconds: f64,
+    evaluations_per_second: f64,
+    /// The median for one batch on an otherwise idle device.
+    latency_microseconds: f64,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let opened = args.common.open()?;
+    let appetite = opened.backend.appetite();
+    let mut sizes: Vec<usize> = args.batch.into_iter().map(usize::from).collect();
+    if sizes.is_empty() {
+        sizes = vec![1, appetite.batch, 4 * appetite.batch];
+        sizes.dedup();
+    }
+    let mut report = Report {
+        network: &opened.name,
+        shape: opened.network.shape().to_string(),
+        backend: opened.backend.describe(),
+        threads: opened.threads,
+        lanes_per_thread: appetite.lanes,
+        results: Vec::new(),
+    };
+    let out = &mut io::stdout();
+    if !args.common.json {
+        writeln!(
+            out,
+            "{}; threads: {}; lanes a thread: {}",
+            report.shape, report.threads, report.lanes_per_thread
+        )?;
+        writeln!(
+            out,
+            "{:>6}  {:>14}  {:>12}",
+            "batch", "evaluations/s", "latency (µs)"
+        )?;
+    }
+    let games = sample_games(SEED, POSITIONS);
+    for size in sizes {
+        let row = measure(
+            &opened,
+            &batches(&opened, &games, size),
+            args.common.seconds,
+        )?;
+        if !args.common.json {
+            writeln!(
+                out,
+                "{:>6}  {:>14.0}  {:>12.0}",
+                row.batch, row.evaluations_per_second, row.latency_microseconds
+            )?;
+        }
+        report.results.push(row);
+    }
+    if args.common.json {
+        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+    }
+    Ok(())
+}
+
+/// Enough batches to hold all the games, and at least two.
+fn batches(opened: &Opened, games: &[Game], size: usize) -> Vec<Batch> {
+    let encoder = Encoder {
+        format: opened.network.format,
+        fill: HistoryFill::FenOnly,
+    };
+    let batch = |number: usize| {
+        let mut batch = Batch::default();
+        for at in number * size..(number + 1) * size {
+            let game = &games[at % games.len()];
+            let legal = game.position().legal_moves();
+            batch.push_with(|planes, indices| encoder.encode(game, &legal, planes, indices));
+        }
+        batch
+    };
+    (0..games.len().div_ceil(size).max(2)).map(batch).collect()
+}
+
+fn measure(opened: &Opened, batches: &[Batch], duration: Duration) -> Result<Row, BackendError> {
+    // A lane's first batch may allocate buffers or tune kernels.
+    let warm_lane = |_| {
+        let mut lane = opened.backend.lane()?;
+        lane.run(&batches[0], &mut Outputs::default())?;
+        Ok(lane)
+    };
+    let per_thread = opened.backend.appetite().lanes;
+    let mut lanes: Vec<_> = (0..opened.threads * per_thread)
+        .map(warm_lane)
+        .collect::<Result<_, BackendError>>()?;
+
+    let start = Instant::now();
+    let finished = thread::scope(|scope| {
+        let threads: Vec<_> = lanes
+            .chunks_mut(per_thread)
+            .map(|lanes| scope.spawn(move || keep_busy(lanes, batches, start + duration)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("evaluation does not panic"))
+            .sum::<Result<usize, _>>()
+    })?;
+    let seconds = start.elapsed().as_secs_f64();
+    let evaluations = finished * batches[0].len();
+    let latency = median_latency(&mut *lanes[0], batches, duration.mul_f64(LATENCY_SHARE))?;
+    Ok(Row {
+        batch: batches[0].len(),
+        evaluations,
+        seconds,
+        evaluations_per_second: evaluations as f64 / seconds,
+        latency_microseconds: latency.as_nanos() as f64 / 1e3,
+    })
+}
+
+/// Keeps a batch in flight on every lane until `end`, and counts the batches.
+fn keep_busy(
+    lanes: &mut [Box<dyn Lane>],
+    batches: &[Batch],
+    end: Instant,
+) -> Result<usize, BackendError> {
+    let batch = |number: usize| &batches[number % batches.len()];
+    for (number, lane) in lanes.iter_mut().enumerate() {
+        lane.submit(batch(number))?;
+    }
+    let (mut submitted, mut collected) = (lanes.len(), 0);
+    let mut outputs = Outputs::default();
+    while collected < submitted {
+        let lane = &mut lanes[collected % lanes.len()];
+        lane.collect(batch(collected), &mut outputs)?;
+        collected += 1;
+        if Instant::now() < end {
+            lane.submit(batch(submitted))?;
+            submitted += 1;
+        }
+    }
+    Ok(collected)
+}
+
+fn median_latency(
+    lane: &mut dyn Lane,
+    batches: &[Batch],
+    duration: Duration,
+) -> Result<Duration, BackendError> {
+    let end = Instant::now() + duration;
+    let (mut times, mut outputs) = (Vec::new(), Outputs::default());
+    while times.is_empty() || Instant::now() < end {
+        let start = Instant::now();
+        lane.run(&batches[times.len() % batches.len()], &mut outputs)?;
+        times.push(start.elapsed());
+    }
+    times.sort_unstable();
+    Ok(times[times.len() / 2])
+}

@@ -1,0 +1,77 @@
+//! `ouzel data`: describes, checks and converts training data.
+
+mod check;
+mod convert;
+mod info;
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use indicatif::ProgressBar;
+
+use super::progress;
+use crate::data::{self, Entry, Item};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Count games, positions and results, and show where they come from
+    Info(info::Args),
+    /// Find damage, numbers that are not finite, and duplicate games
+    Check(check::Args),
+    /// Write native or PGN games in another format
+    Convert(convert::Args),
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    match args.command {
+        Command::Info(args) => info::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Convert(args) => convert::run(args),
+    }
+}
+
+#[derive(clap::Args)]
+struct Inputs {
+    /// Native files, lczero or lc0 chunks, PGN, tar archives, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+impl Inputs {
+    /// Shows a running count, which `visit` suspends to print.
+    fn scan(
+        &self,
+        mut visit: impl FnMut(Entry, &ProgressBar) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        for path in &self.paths {
+            path.metadata()
+                .with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        let counter = progress::counter("positions");
+        let scanned = data::scan(&self.paths, |entry| {
+            counter.inc(positions(&entry.item));
+            visit(entry, &counter)
+        });
+        counter.finish_and_clear();
+        scanned
+    }
+}
+
+/// The positions that an item gives to train on.
+fn positions(item: &Item) -> u64 {
+    match item {
+        Item::Game(game) => game.targets().count() as u64,
+        Item::Record { .. } => 1,
+        Item::File { .. } | Item::Damage(_) => 0,
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

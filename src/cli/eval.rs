@@ -1,0 +1,203 @@
+//! `ouzel eval`: the network's own opinion of positions, as JSON lines.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Serialize, Serializer};
+use shakmaty::uci::UciMove;
+use shakmaty::{Move, Position};
+
+use super::{announce, note};
+use crate::backend::{Batch, Lane, Outputs, Values};
+use crate::chess::Game;
+use crate::chess::parse::{self, Castling, ParseError};
+use crate::chess::text::{self, Line};
+use crate::encode::{Encoder, HistoryFill};
+use crate::eval::choice::Choice;
+use crate::net::Network;
+use crate::setting::Flags;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Positions, one a line: a FEN, an EPD, `startpos [moves …]` or `fen FEN [moves …]`
+    /// [default: standard input]
+    file: Option<PathBuf>,
+    /// Read all positions as Chess960, and write castling as king takes rook
+    #[arg(long)]
+    chess960: bool,
+    /// The most positions in one batch [default: what suits the device]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    batch: Option<u16>,
+    #[command(flatten)]
+    choice: Flags<Choice>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Answer {
+    Evaluation {
+        q: f32,
+        d: Option<f32>,
+        m: Option<f32>,
+        #[serde(serialize_with = "as_object")]
+        policy: Vec<(UciMove, f32)>,
+    },
+    /// Takes a bad line's place, so that answers stay in step with questions.
+    Refusal { line: usize, error: String },
+}
+
+fn as_object<S: Serializer>(policy: &[(UciMove, f32)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(
+        policy
+            .iter()
+            .map(|(m, probability)| (m.to_string(), probability)),
+    )
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let path = args.file.filter(|path| path.as_os_str() != "-");
+    let name = path
+        .as_ref()
+        .map_or("standard input".into(), |path| path.display().to_string());
+    let unreadable = || format!("cannot read {name}");
+    let input: Box<dyn Read + Send> = match &path {
+        Some(path) => Box::new(File::open(path).with_context(unreadable)?),
+        None => Box::new(io::stdin()),
+    };
+    let opened = args.choice.0.open()?;
+    announce(&opened);
+    let castling = if args.chess960 {
+        Castling::Chess960
+    } else {
+        Castling::Detect
+    };
+    let batch = args
+        .batch
+        .map_or(opened.backend.appetite().batch, usize::from);
+    let round = batch * opened.threads;
+    let lines = read_ahead(input, round);
+    let is_file = path.is_some_and(|path| path.is_file());
+
+    let mut lanes = Vec::new();
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut refused = 0;
+    while let Ok(first) = lines.recv() {
+        // Whoever writes to a pipe may be waiting for this answer before sending the next line.
+        let ready = std::iter::from_fn(|| {
+            if is_file {
+                lines.recv().ok()
+            } else {
+                lines.try_recv().ok()
+            }
+        });
+        let (mut questions, mut failure) = (Vec::new(), Ok(()));
+        for line in [first].into_iter().chain(ready).take(round) {
+            failure = line.map(|line| questions.push(line));
+        }
+        while lanes.len() < questions.len().div_ceil(batch) {
+            lanes.push(opened.backend.lane()?);
+        }
+        let answers: Result<Vec<_>> = thread::scope(|scope| {
+            let network = &*opened.network;
+            let work = questions.chunks(batch).zip(&mut lanes);
+            let threads: Vec<_> = work
+                .map(|(lines, lane)| {
+                    scope.spawn(move || answer(lines, castling, network, &mut **lane))
+                })
+                .collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("evaluation does not panic"))
+                .collect()
+        });
+        for answer in answers?.into_iter().flatten() {
+            if let Answer::Refusal { line, error } = &answer {
+                note(format_args!("{name}, line {line}: {error}"));
+                refused += 1;
+            }
+            serde_json::to_writer(&mut out, &answer)?;
+            writeln!(out)?;
+        }
+        out.flush()?;
+        failure.with_context(unreadable)?;
+    }
+    ensure!(refused == 0, "could not read {refused} of the lines");
+    Ok(())
+}
+
+/// Reads on a thread of its own, so that the caller can tell whether more lines are ready.
+fn read_ahead(input: impl Read + Send + 'static, ahead: usize) -> Receiver<io::Result<Line>> {
+    let (sender, receiver) = mpsc::sync_channel(ahead.min(1 << 16));
+    thread::spawn(move || {
+        let mut lines =
+            text::lines(input).filter(|line| !line.as_ref().is_ok_and(Line::is_blank_or_comment));
+        lines.try_for_each(|line| sender.send(line))
+    });
+    receiver
+}
+
+fn answer(
+    lines: &[Line],
+    castling: Castling,
+    network: &Network,
+    lane: &mut dyn Lane,
+) -> Result<Vec<Answer>> {
+    let encoder = Encoder {
+        format: network.format,
+        fill: HistoryFill::FenOnly,
+    };
+    let mut batch = Batch::default();
+    let mut push = |game: Game| {
+        let legal = game.position().legal_moves();
+        batch.push_with(|planes, indices| encoder.encode(&game, &legal, planes, indices));
+        let name = |m: &Move| m.to_uci(game.castling_mode());
+        (batch.len() - 1, legal.iter().map(name).collect())
+    };
+    let queued: Vec<Result<(usize, Vec<UciMove>), ParseError>> = lines
+        .iter()
+        .map(|line| parse::game(&line.text, castling).map(&mut push))
+        .collect();
+    let mut outputs = Outputs::default();
+    lane.run(&batch, &mut outputs)?;
+
+    let answers = lines.iter().zip(queued).map(|(line, queued)| {
+        let (at, moves) = match queued {
+            Ok(queued) => queued,
+            Err(error) => {
+                return Ok(Answer::Refusal {
+                    line: line.number,
+                    error: error.to_string(),
+                });
+            }
+        };
+        let (Values { q, d, m }, logits) = (outputs.values[at], &outputs.logits[batch.span(at)]);
+        let is_finite = [q, d, m]
+            .iter()
+            .chain(logits)
+            .all(|value| value.is_finite());
+        ensure!(
+            is_finite,
+            "the network's output for line {} is not finite",
+            line.number
+        );
+        let top = logits.iter().copied().fold(f32::MIN, f32::max);
+        let weights = logits.iter().map(|logit| (logit - top).exp());
+        let sum: f32 = weights.clone().sum();
+        let mut policy: Vec<_> = moves
+            .into_iter()
+            .zip(weights.map(|weight| weight / sum))
+            .collect();
+        policy.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(Answer::Evaluation {
+            q,
+            d: network.has_wdl().then_some(d),
+            m: network.moves_left.is_some().then_some(m),
+            policy,
+        })
+    });
+    answers.collect()
+}

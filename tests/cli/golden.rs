@@ -1,0 +1,90 @@
+//! Every backend against the reference engines' outputs.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::cases::{self, FP32, Tolerance};
+use crate::support::{ouzel, run};
+use crate::testing::{shared, skip};
+
+const FP16: Tolerance = [1e-2, 0.5, 2e-2, 0.1];
+
+/// One position, a size that fills no tile, and more than any tile or than a GPU has processors.
+const BATCH_SIZES: [usize; 3] = [1, 7, 293];
+
+fn check(networks: Vec<PathBuf>, backend: &str, precision: &str) {
+    let tolerance = if precision == "fp16" { FP16 } else { FP32 };
+    let folder = tempfile::tempdir().unwrap();
+    let positions = folder.path().join("positions");
+    for network in networks {
+        let cases = cases::of(&network);
+        for batch in BATCH_SIZES {
+            let asked: Vec<_> = cases.iter().cycle().take(batch.max(cases.len())).collect();
+            fs::write(
+                &positions,
+                asked
+                    .iter()
+                    .map(|case| case.line() + "\n")
+                    .collect::<String>(),
+            )
+            .unwrap();
+            let flags = [
+                "eval",
+                "-t1",
+                "--backend",
+                backend,
+                "--precision",
+                precision,
+                "--batch",
+                &batch.to_string(),
+            ];
+            let finished = run(
+                ouzel(flags).arg("--weights").arg(&network).arg(&positions),
+                "",
+            );
+            if finished.code == Some(1) && finished.stderr.contains("no OpenCL") {
+                return skip("an OpenCL device");
+            }
+            let context = format!("{}, in batches of {batch}", finished.stderr.trim());
+            let answers = finished.success();
+            assert_eq!(answers.lines().count(), asked.len(), "{context}");
+            for (case, answer) in asked.iter().zip(answers.lines()) {
+                case.assert_matched_by(&serde_json::from_str(answer).unwrap(), tolerance, &context);
+            }
+        }
+    }
+}
+
+fn maia() -> Vec<PathBuf> {
+    Vec::from_iter(shared("data/nets/maia-1900.pb.gz"))
+}
+
+#[test]
+fn cpu() {
+    check(cases::networks(), "cpu", "fp32");
+}
+
+#[test]
+fn cpu_on_maia() {
+    check(maia(), "cpu", "fp32");
+}
+
+#[test]
+fn opencl_fp32() {
+    check(cases::networks(), "opencl", "fp32");
+}
+
+#[test]
+fn opencl_fp32_on_maia() {
+    check(maia(), "opencl", "fp32");
+}
+
+#[test]
+fn opencl_fp16() {
+    check(cases::networks(), "opencl", "fp16");
+}
+
+#[test]
+fn opencl_fp16_on_maia() {
+    check(maia(), "opencl", "fp16");
+}

@@ -1,0 +1,13 @@
+//! Tests of the `ouzel` binary. They find their files from the working directory, which must be
+//! the repository's root.
+
+#[path = "../golden/cases.rs"]
+mod cases;
+mod support;
+#[path = "../../src/testing.rs"]
+mod testing;
+
+mod bench;
+mod data;
+mod eval;
+mod golden;

@@ -1,0 +1,67 @@
+//! Runs the binary.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::{env, path, thread};
+
+/// A small network with every head, for tests that need speed and not good play.
+pub const TINY_NETWORK: &str = "tests/golden/se-conv-wdl-castling.pb.gz";
+
+/// The binary that `OUZEL_BINARY` names, or else the one just built. It leaves the user's cache alone.
+pub fn ouzel(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let binary = env::var_os("OUZEL_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ouzel").into());
+    let mut command = Command::new(path::absolute(binary).unwrap());
+    command.args(args).env(
+        "XDG_CACHE_HOME",
+        path::absolute("target/tmp/cache").unwrap(),
+    );
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    /// `None` if a signal ended the process.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Gives a command all its input and waits for it.
+pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
+    let mut child = command.spawn().unwrap();
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());
+    let output = thread::scope(|scope| {
+        // A command may end without reading it.
+        scope.spawn(move || stdin.write_all(input).ok());
+        child.wait_with_output().unwrap()
+    });
+    Finished {
+        code: output.status.code(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}
+
+impl Finished {
+    /// The standard output of a run that must have succeeded.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout
+    }
+
+    /// Asserts a clean failure whose message holds `cause`.
+    #[track_caller]
+    pub fn failure(self, cause: &str) -> Finished {
+        assert!(
+            self.code == Some(1) && self.stderr.contains(cause),
+            "{self:#?}"
+        );
+        self
+    }
+}
