@@ -263,6 +263,7 @@ fn label(summary: &Summary, played: Move, policy: Policy, full: bool) -> Label {
         full,
         policy,
         best,
+        proven: line(best).mate.is_some(),
         visits: summary.visits as u32,
         // Rounded priors can take it just below zero.
         surprise: f32::max(surprise, 0.0),
