@@ -16,7 +16,7 @@ pub struct Opening {
 }
 
 impl Opening {
-    fn new(game: &Game) -> Opening {
+    pub fn new(game: &Game) -> Opening {
         Opening {
             start: game.frames()[0].position.clone(),
             moves: game.moves().collect(),

@@ -78,9 +78,17 @@ impl Workers {
             workers: (0..threads.max(1))
                 .map(|_| worker())
                 .collect::<Result<_, EvalError>>()?,
-            appetite,
+            appetite: Appetite {
+                batch: appetite.batch.min(MAX_ROUND),
+                ..appetite
+            },
             profile: Profile::default(),
         })
+    }
+
+    /// Overrides the most visits in a batch.
+    pub fn set_batch(&mut self, batch: usize) {
+        self.appetite.batch = batch.max(1);
     }
 
     /// Of the last search.
@@ -102,7 +110,7 @@ impl Workers {
         supervise: impl FnOnce(&Running) -> R,
     ) -> Result<R, EvalError> {
         let game = tree.game().clone();
-        let largest = self.appetite.batch.clamp(1, MAX_ROUND);
+        let largest = self.appetite.batch;
         let smallest = if self.appetite.lanes > 1 {
             MIN_DEVICE_ROUND
         } else {

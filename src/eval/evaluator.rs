@@ -87,7 +87,7 @@ impl Evaluator {
 
     /// An evaluator on [`FreeBackend`].
     pub fn free(cache_bytes: usize) -> Result<Evaluator, EvalError> {
-        Evaluator::new(Arc::new(FreeBackend), InputFormat::Classical, cache_bytes)
+        Evaluator::new(Arc::new(FreeBackend), FreeBackend::FORMAT, cache_bytes)
     }
 
     pub fn backend(&self) -> &dyn Backend {
@@ -127,6 +127,19 @@ pub struct Usage {
     pub submitting: Duration,
     /// Time spent waiting for batches, or computing them where the caller's thread does that.
     pub collecting: Duration,
+}
+
+impl Usage {
+    /// What has been added since the totals were `earlier`.
+    pub fn since(self, earlier: Usage) -> Usage {
+        Usage {
+            evaluations: self.evaluations - earlier.evaluations,
+            cache_hits: self.cache_hits - earlier.cache_hits,
+            batches: self.batches - earlier.batches,
+            submitting: self.submitting - earlier.submitting,
+            collecting: self.collecting - earlier.collecting,
+        }
+    }
 }
 
 impl AddAssign for Usage {

@@ -2,10 +2,15 @@
 
 use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Values};
 use crate::chess::mix;
+use crate::encode::InputFormat;
 
-/// Counts material and makes up the rest from a hash of the pieces. It expects classical planes.
+/// Counts material and makes up the rest from a hash of the pieces.
 #[derive(Clone, Copy, Debug)]
 pub struct FreeBackend;
+
+impl FreeBackend {
+    pub const FORMAT: InputFormat = InputFormat::Classical;
+}
 
 impl Backend for FreeBackend {
     fn describe(&self) -> String {

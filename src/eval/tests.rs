@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{Evaluator, FreeBackend};
 use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs};
-use crate::encode::InputFormat;
 
 /// The free evaluator with another appetite, whose outputs pass through `tamper`.
 pub fn tampered(
@@ -16,7 +15,7 @@ pub fn tampered(
         tamper: Arc::new(tamper),
         busy: false,
     };
-    Evaluator::new(Arc::new(backend), InputFormat::Classical, 1 << 20).unwrap()
+    Evaluator::new(Arc::new(backend), FreeBackend::FORMAT, 1 << 20).unwrap()
 }
 
 #[derive(Clone)]

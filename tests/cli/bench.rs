@@ -28,3 +28,26 @@ fn bench_net_refuses_contradictory_and_absurd_flags() {
     bench(&["--batch=0"]).failure("--batch");
     bench(&["--seconds=nan"]).failure("--seconds");
 }
+
+#[test]
+fn bench_search_and_selfplay_count_visits_and_evaluations_apart() {
+    let bench = |flags: &str| -> Value {
+        let mut command = ouzel(["bench"]);
+        command
+            .args(flags.split(' '))
+            .args(["--seconds=0.05", "--json"]);
+        serde_json::from_str(&run(&mut command, "").success()).unwrap()
+    };
+    for report in [
+        bench("search --free -t1 --nodes 5000"),
+        bench("search --backend=cpu --shape 16x1"),
+        bench("selfplay --free --visits 32 --root gumbel"),
+    ] {
+        let count = |key: &str| report[key].as_u64().unwrap();
+        assert!(
+            (1..=count("visits") + 1000).contains(&count("evaluations")),
+            "{report}"
+        );
+        assert!(report["visits_per_second"].as_f64().unwrap() > 0.0);
+    }
+}

@@ -11,3 +11,4 @@ mod bench;
 mod data;
 mod eval;
 mod golden;
+mod selfplay;

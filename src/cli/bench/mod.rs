@@ -1,6 +1,9 @@
 //! `ouzel bench`: measures speed on varied positions.
 
 mod net;
+mod search;
+mod selfplay;
+mod subject;
 
 use std::time::Duration;
 
@@ -24,11 +27,17 @@ pub struct Args {
 enum Command {
     /// Time the network alone: evaluations a second, and the latency of one batch
     Net(net::Args),
+    /// Time one search: visits and evaluations a second, and bytes a visit
+    Search(search::Args),
+    /// Time self-play: visits, evaluations and positions a second
+    Selfplay(Box<selfplay::Args>),
 }
 
 pub fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Net(args) => net::run(args),
+        Command::Search(args) => search::run(args),
+        Command::Selfplay(args) => selfplay::run(*args),
     }
 }
 

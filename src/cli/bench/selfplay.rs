@@ -1,0 +1,97 @@
+//! `ouzel bench selfplay`: self-play in full flow, without the files.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::SEED;
+use super::subject::{Speed, SubjectArgs, level_games};
+use crate::chess::Opening;
+use crate::cli::selfplay::Play;
+use crate::selfplay::{self, Event, Work};
+
+/// The part of `--seconds` that is played first and not counted.
+const WARM_UP_SHARE: f64 = 0.25;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    subject: SubjectArgs,
+    #[command(flatten)]
+    play: Play,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    speed: Speed,
+    visits_per_move: u32,
+    positions_per_second: f64,
+    games_in_flight: usize,
+    batch: usize,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let common = &args.subject.common;
+    let mut settings = args.play.settings(&common.choice)?;
+    settings.seed = SEED;
+    if settings.openings.book.is_empty() && !settings.openings.chess960 {
+        // Games that all began at the start would share most of their first searches.
+        settings.openings.book = level_games().iter().map(Opening::new).collect();
+    }
+    let subject = args.subject.open()?;
+    let appetite = subject.backend.appetite();
+    let evaluator = subject.evaluator(settings.cache_bytes(appetite))?;
+
+    let stop = AtomicBool::new(false);
+    let start = Instant::now();
+    let (mut first, mut last) = (None::<(Instant, Work)>, None);
+    selfplay::play(&evaluator, &settings, &stop, |event| {
+        let Event::Progress(statistics) = event else {
+            return Ok(());
+        };
+        let now = (Instant::now(), statistics.work);
+        match first {
+            None if now.0 - start >= common.seconds.mul_f64(WARM_UP_SHARE) => first = Some(now),
+            Some((begun, _)) if last.is_none() && now.0 - begun >= common.seconds => {
+                last = Some(now);
+                stop.store(true, Ordering::Relaxed);
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+
+    let ((begun, before), (ended, after)) = first.zip(last).expect("only the clock stops the run");
+    let (time, plan) = (ended - begun, settings.plan(appetite));
+    let visits = after.visits - before.visits;
+    let report = Report {
+        speed: Speed::new(
+            &subject,
+            plan.threads,
+            time,
+            visits,
+            after.usage.since(before.usage),
+        ),
+        visits_per_move: settings.visits,
+        positions_per_second: (after.positions - before.positions) as f64 / time.as_secs_f64(),
+        games_in_flight: plan.games,
+        batch: plan.batch,
+    };
+    if common.json {
+        return Ok(writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string(&report)?
+        )?);
+    }
+    Ok(report.speed.print(&[
+        ("batch aimed at", report.batch.to_string()),
+        ("games in flight", report.games_in_flight.to_string()),
+        ("visits a move", report.visits_per_move.to_string()),
+        ("positions/s", format!("{:.1}", report.positions_per_second)),
+    ])?)
+}

@@ -1,0 +1,155 @@
+//! What the search and self-play benchmarks share: what they run on, and how they report.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shakmaty::Position;
+
+use super::{Common, SEED};
+use crate::backend::Backend;
+use crate::chess::{Game, sample_games};
+use crate::encode::InputFormat;
+use crate::eval::{Evaluator, FreeBackend, Usage};
+use crate::memory;
+
+#[derive(clap::Args)]
+pub struct SubjectArgs {
+    /// Time the search alone, on a stand-in for the network that costs almost nothing
+    #[arg(long, conflicts_with_all = ["weights", "shape", "backend"])]
+    free: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// A network on a device, or the free stand-in.
+pub struct Subject {
+    pub network: String,
+    pub backend: Arc<dyn Backend>,
+    format: InputFormat,
+    /// For one search.
+    pub threads: usize,
+}
+
+impl SubjectArgs {
+    pub fn open(&self) -> Result<Subject> {
+        if self.free {
+            return Ok(Subject {
+                network: "free".into(),
+                backend: Arc::new(FreeBackend),
+                format: FreeBackend::FORMAT,
+                threads: self.common.choice.threads_on(false),
+            });
+        }
+        let opened = self.common.open()?;
+        Ok(Subject {
+            network: opened.name,
+            backend: opened.backend,
+            format: opened.network.format,
+            threads: opened.threads,
+        })
+    }
+}
+
+impl Subject {
+    pub fn evaluator(&self, cache_bytes: usize) -> Result<Evaluator> {
+        Ok(Evaluator::new(
+            self.backend.clone(),
+            self.format,
+            cache_bytes,
+        )?)
+    }
+}
+
+/// Positions with the same material on both sides. In lopsided ones, visits to mates cost nothing.
+pub fn level_games() -> Vec<Game> {
+    let mut games = sample_games(SEED, 20_000);
+    games.retain(|game| {
+        let material = game.position().board().material();
+        material.white == material.black && !game.position().is_check()
+    });
+    games
+}
+
+/// The figures that both benchmarks give.
+#[derive(Serialize)]
+pub struct Speed {
+    network: String,
+    backend: String,
+    threads: usize,
+    lanes_per_thread: usize,
+    seconds: f64,
+    visits: u64,
+    visits_per_second: f64,
+    evaluations: u64,
+    evaluations_per_second: f64,
+    /// Of the positions asked for.
+    cache_hit_share: f64,
+    mean_batch: f64,
+    /// Of the threads' time, as is the next.
+    submitting_share: f64,
+    collecting_share: f64,
+    peak_memory_bytes: Option<u64>,
+}
+
+impl Speed {
+    pub fn new(
+        subject: &Subject,
+        threads: usize,
+        time: Duration,
+        visits: u64,
+        usage: Usage,
+    ) -> Speed {
+        let seconds = time.as_secs_f64();
+        let thread_share = |spent: Duration| spent.as_secs_f64() / seconds / threads as f64;
+        Speed {
+            network: subject.network.clone(),
+            backend: subject.backend.describe(),
+            threads,
+            lanes_per_thread: subject.backend.appetite().lanes,
+            seconds,
+            visits,
+            visits_per_second: visits as f64 / seconds,
+            evaluations: usage.evaluations,
+            evaluations_per_second: usage.evaluations as f64 / seconds,
+            cache_hit_share: ratio(usage.cache_hits, usage.cache_hits + usage.evaluations),
+            mean_batch: ratio(usage.evaluations, usage.batches),
+            submitting_share: thread_share(usage.submitting),
+            collecting_share: thread_share(usage.collecting),
+            peak_memory_bytes: memory::peak_resident(),
+        }
+    }
+
+    /// Prints these figures and then `more`, as a table.
+    pub fn print(&self, more: &[(&str, String)]) -> io::Result<()> {
+        let megabytes = self
+            .peak_memory_bytes
+            .map(|bytes| (bytes >> 20).to_string());
+        let rows = [
+            ("visits/s", format!("{:.0}", self.visits_per_second)),
+            (
+                "evaluations/s",
+                format!("{:.0}", self.evaluations_per_second),
+            ),
+            ("cache hits", percent(self.cache_hit_share)),
+            ("mean batch", format!("{:.1}", self.mean_batch)),
+            ("threads", self.threads.to_string()),
+            ("lanes a thread", self.lanes_per_thread.to_string()),
+            ("time starting batches", percent(self.submitting_share)),
+            ("time awaiting the network", percent(self.collecting_share)),
+            ("peak memory (MB)", megabytes.unwrap_or("unknown".into())),
+        ];
+        let mut all = rows.iter().chain(more);
+        all.try_for_each(|(name, value)| writeln!(io::stdout(), "{name:<26}{value:>10}"))
+    }
+}
+
+pub fn ratio(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
