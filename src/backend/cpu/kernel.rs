@@ -86,16 +86,16 @@ impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
                     prefetch(next.wrapping_byte_add(line * CACHE_LINE));
                 }
             }
-            for (lane, &weights) in step.as_chunks::<WIDTH>().0.iter().enumerate() {
-                for (quad, sums) in sums.iter_mut().enumerate() {
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        let offset = quad * self.input.quad_stride + row;
-                        // SAFETY: the caller vouches for this row, and `lane` is one of its lanes.
-                        let value = V::splat(unsafe { *rows.add(offset).cast::<f32>().add(lane) });
-                        for vector in 0..WIDTH {
-                            sums[vector] = value.mul_add_in_order(weights[vector], sums[vector]);
-                        }
-                    }
+            // The compiler does not unroll this by itself.
+            let (fours, _) = step.as_chunks::<WIDTH>().0.as_chunks::<4>();
+            for (index, weights) in fours.iter().enumerate() {
+                let lanes = rows.cast::<f32>().wrapping_add(4 * index);
+                // SAFETY: the caller vouches for the rows, and these are four of their lanes.
+                unsafe {
+                    self.accumulate(lanes, weights[0], &mut sums);
+                    self.accumulate(lanes.add(1), weights[1], &mut sums);
+                    self.accumulate(lanes.add(2), weights[2], &mut sums);
+                    self.accumulate(lanes.add(3), weights[3], &mut sums);
                 }
             }
             rows = rows.wrapping_add(self.input.vector_stride);
@@ -106,6 +106,30 @@ impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
                     let offset = self.output.offset(first + quad, vector) + row;
                     // SAFETY: the caller vouches for this row.
                     unsafe { self.output.cells.get_unchecked(offset) }.set(sum);
+                }
+            }
+        }
+    }
+
+    /// Adds the products of one input channel.
+    ///
+    /// # Safety
+    ///
+    /// `first` must be that channel in the first row of `QUADS` quads of `input`.
+    #[inline(always)]
+    unsafe fn accumulate<const QUADS: usize>(
+        &self,
+        first: *const f32,
+        weights: [V; WIDTH],
+        sums: &mut [[[V; WIDTH]; QUAD]; QUADS],
+    ) {
+        for (quad, sums) in sums.iter_mut().enumerate() {
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let offset = (quad * self.input.quad_stride + row) * V::LANES;
+                // SAFETY: the caller vouches for all rows of these quads.
+                let value = V::splat(unsafe { *first.add(offset) });
+                for vector in 0..WIDTH {
+                    sums[vector] = value.mul_add_in_order(weights[vector], sums[vector]);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::policy_head::{PackedPolicyHead, PolicyScratch};
 use super::scalar_head::{PackedScalarHead, ScalarScratch};
-use super::simd::{Vector, floats, zeros};
+use super::simd::{Multiplier, Vector, floats, zeros};
 use super::tower::{Features, Tower};
 use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Values};
 use crate::net::Network;
@@ -41,7 +41,13 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
     }
 
     fn appetite(&self) -> Appetite {
-        Appetite { batch: 8, lanes: 1 }
+        // The faster the arithmetic, the more of it is needed to hide the wait for the weights;
+        // and `matrixmultiply` repacks them for every group.
+        let batch = match V::MULTIPLIER {
+            Multiplier::Narrow => GROUP / 2,
+            Multiplier::Wide | Multiplier::Blas => GROUP,
+        };
+        Appetite { batch, lanes: 1 }
     }
 
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {

@@ -1,13 +1,12 @@
 //! 3x3 convolutions by Winograd's F(4x4, 3x3). A board is four tiles, each with 36 points.
 //!
-//! The interpolation points are 0, ±1/√2, ±√2 and infinity. They cost no more than the usual 0, ±1
-//! and ±2, and round far less.
+//! The transforms here match the interpolation points of [`blends`].
 
-use std::array;
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use super::matrix::{Matrices, QUAD, Quads};
 use super::simd::{Vector, pack};
+use crate::backend::winograd::blends;
 use crate::net::Conv;
 
 const POINTS: usize = 36;
@@ -37,22 +36,8 @@ impl<V: Vector> WinogradConv<V> {
         let taps = Matrices::new(9, conv.inputs, conv.outputs, |tap, input, output| {
             conv.weights[(output * conv.inputs + input) * 9 + tap]
         });
-        // Each point's powers, over the product of its distances from the other finite points.
-        let powers =
-            |point: f64, distances: f64| [1.0, point, point * point].map(|p| p / distances);
-        let line = [
-            powers(0.0, 1.0),
-            powers(FRAC_1_SQRT_2, -1.5),
-            powers(-FRAC_1_SQRT_2, -1.5),
-            powers(SQRT_2, 6.0),
-            powers(-SQRT_2, 6.0),
-            [0.0, 0.0, 1.0],
-        ];
-        let blends: [[f64; 9]; POINTS] = array::from_fn(|point| {
-            array::from_fn(|tap| line[point / 6][tap / 3] * line[point % 6][tap % 3])
-        });
         WinogradConv {
-            points: taps.blended(&blends),
+            points: taps.blended(&blends()),
             biases: pack(conv.biases.iter().copied()),
         }
     }
