@@ -79,7 +79,10 @@ pub fn game(line: &str, castling: Castling) -> Result<Game, ParseError> {
         })
         .collect();
     let mut game = Game::new(match start[..] {
-        ["startpos"] => Chess::default(),
+        ["startpos"] => validate(
+            Setup::default(),
+            CastlingMode::from_chess960(castling == Castling::Chess960),
+        )?,
         ["startpos", word, ..] => return Err(bad_field(word, "the word `moves`")),
         _ => fen(&start.join(" "), castling)?,
     });
@@ -123,6 +126,9 @@ pub fn fen(text: &str, castling: Castling) -> Result<Chess, ParseError> {
 
     let mut halfmoves = words.next_if(is_counter).and_then(counter);
     let mut fullmoves = words.next_if(is_counter).and_then(counter);
+    if let Some(word) = words.next_if(|word| word.parse::<UciMove>().is_ok()) {
+        return Err(bad_field(word, "the word `moves`"));
+    }
     let first_operation = words.collect::<Vec<_>>().join(" ");
     for operation in operations.split(';').chain([first_operation.as_str()]) {
         match operation.trim().split_once(' ') {
@@ -227,17 +233,14 @@ fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
         .all(|pieces| {
             pieces.count() <= 16 && (pieces & (board.pawns() | board.queens())).count() <= 9
         });
-    Chess::from_setup(setup, mode)
+    let mut position = Chess::from_setup(setup, mode);
+    if fits {
+        position = position.or_else(PositionError::ignore_too_much_material);
+    }
+    position
         .or_else(PositionError::ignore_invalid_castling_rights)
         .or_else(PositionError::ignore_invalid_ep_square)
         .or_else(PositionError::ignore_impossible_check)
-        .or_else(|error| {
-            if fits {
-                error.ignore_too_much_material()
-            } else {
-                Err(error)
-            }
-        })
         .map_err(|error| {
             let causes = [
                 (Kinds::EMPTY_BOARD, "the board is empty"),

@@ -108,6 +108,7 @@ fn bad_positions_are_refused_with_their_cause() {
         ("k7/8/8/8/K7 w", "not a FEN board"),
         ("k7/8/8/8/8/8/8/K7 x", "`x` is not a side to move"),
         ("startpos e2e4", "`e2e4` is not the word `moves`"),
+        ("k7/8/8/8/8/8/8/K7 w - - 0 1 a1a2", "`a1a2` is not the word `moves`"),
         ("startpos moves e2e4 a8a7", "illegal move `a8a7`"),
         ("startpos moves Nf3", "`Nf3` is not a move"),
     ];

@@ -30,8 +30,9 @@ pub fn lines(input: impl Read) -> impl Iterator<Item = io::Result<Line>> {
         .strip_bom(true)
         .build(input);
     let mut input = Some(BufReader::new(decoded));
+    let mut after_return = false;
     (1..).map_while(move |number| {
-        let line = read_line(input.as_mut()?, number).transpose();
+        let line = read_line(input.as_mut()?, &mut after_return, number).transpose();
         if !matches!(line, Some(Ok(_))) {
             input = None;
         }
@@ -39,14 +40,29 @@ pub fn lines(input: impl Read) -> impl Iterator<Item = io::Result<Line>> {
     })
 }
 
-fn read_line(input: &mut impl BufRead, number: usize) -> io::Result<Option<Line>> {
+/// A line ends at LF, CR or both. `after_return` remembers a CR, as waiting for its LF could block.
+fn read_line(
+    input: &mut impl BufRead,
+    after_return: &mut bool,
+    number: usize,
+) -> io::Result<Option<Line>> {
+    if *after_return && input.fill_buf()?.starts_with(b"\n") {
+        input.consume(1);
+    }
     let mut bytes = Vec::new();
-    if input
-        .take(MAX_LINE_BYTES as u64 + 1)
-        .read_until(b'\n', &mut bytes)?
-        == 0
-    {
-        return Ok(None);
+    while bytes.len() <= MAX_LINE_BYTES {
+        let ready = input.fill_buf()?;
+        if ready.is_empty() && bytes.is_empty() {
+            return Ok(None);
+        }
+        let end = ready.iter().position(|byte| b"\r\n".contains(byte));
+        bytes.extend(&ready[..end.unwrap_or(ready.len())]);
+        *after_return = end.is_some_and(|end| ready[end] == b'\r');
+        let used = end.map_or(ready.len(), |end| end + 1);
+        input.consume(used);
+        if end.is_some() || used == 0 {
+            break;
+        }
     }
     let refuse = |cause| {
         Err(io::Error::new(
@@ -65,7 +81,7 @@ fn read_line(input: &mut impl BufRead, number: usize) -> io::Result<Option<Line>
     // Files joined end to end have byte-order marks in the middle, and DOS files end with Ctrl-Z.
     let text = text
         .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n', '\x1a'])
+        .trim_end_matches('\x1a')
         .to_owned();
     Ok(Some(Line { number, text }))
 }
@@ -83,7 +99,8 @@ mod tests {
                 .flat_map(bytes)
                 .collect()
         };
-        let files: [Vec<u8>; 5] = [
+        let files: [Vec<u8>; 6] = [
+            text.replace('\n', "").into(),
             text.into(),
             format!("\u{feff}{text}\n").into(),
             text.chars().map(|c| c as u8).collect(),

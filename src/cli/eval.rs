@@ -8,15 +8,14 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, Serializer};
+use shakmaty::Position;
 use shakmaty::uci::UciMove;
-use shakmaty::{Move, Position};
 
 use super::{announce, note};
-use crate::backend::{Batch, Lane, Outputs, Values};
-use crate::chess::Game;
-use crate::chess::parse::{self, Castling, ParseError};
+use crate::backend::{Lane, Outputs, Values};
+use crate::chess::parse::{self, Castling};
 use crate::chess::text::{self, Line};
-use crate::encode::{Encoder, HistoryFill};
+use crate::eval::batch_of;
 use crate::eval::choice::Choice;
 use crate::net::Network;
 use crate::setting::Flags;
@@ -146,27 +145,18 @@ fn answer(
     network: &Network,
     lane: &mut dyn Lane,
 ) -> Result<Vec<Answer>> {
-    let encoder = Encoder {
-        format: network.format,
-        fill: HistoryFill::FenOnly,
-    };
-    let mut batch = Batch::default();
-    let mut push = |game: Game| {
-        let legal = game.position().legal_moves();
-        batch.push_with(|planes, indices| encoder.encode(&game, &legal, planes, indices));
-        let name = |m: &Move| m.to_uci(game.castling_mode());
-        (batch.len() - 1, legal.iter().map(name).collect())
-    };
-    let queued: Vec<Result<(usize, Vec<UciMove>), ParseError>> = lines
+    let games: Vec<_> = lines
         .iter()
-        .map(|line| parse::game(&line.text, castling).map(&mut push))
+        .map(|line| parse::game(&line.text, castling))
         .collect();
+    let batch = batch_of(network.format, games.iter().flatten());
     let mut outputs = Outputs::default();
     lane.run(&batch, &mut outputs)?;
 
-    let answers = lines.iter().zip(queued).map(|(line, queued)| {
-        let (at, moves) = match queued {
-            Ok(queued) => queued,
+    let mut evaluated = 0..batch.len();
+    let answers = lines.iter().zip(games).map(|(line, game)| {
+        let game = match game {
+            Ok(game) => game,
             Err(error) => {
                 return Ok(Answer::Refusal {
                     line: line.number,
@@ -174,6 +164,12 @@ fn answer(
                 });
             }
         };
+        let at = evaluated.next().expect("each game is in the batch");
+        let moves = game
+            .position()
+            .legal_moves()
+            .into_iter()
+            .map(|m| m.to_uci(game.castling_mode()));
         let (Values { q, d, m }, logits) = (outputs.values[at], &outputs.logits[batch.span(at)]);
         let is_finite = [q, d, m]
             .iter()
@@ -187,10 +183,7 @@ fn answer(
         let top = logits.iter().copied().fold(f32::MIN, f32::max);
         let weights = logits.iter().map(|logit| (logit - top).exp());
         let sum: f32 = weights.clone().sum();
-        let mut policy: Vec<_> = moves
-            .into_iter()
-            .zip(weights.map(|weight| weight / sum))
-            .collect();
+        let mut policy: Vec<_> = moves.zip(weights.map(|weight| weight / sum)).collect();
         policy.sort_by(|a, b| b.1.total_cmp(&a.1));
         Ok(Answer::Evaluation {
             q,

@@ -14,4 +14,4 @@ pub use evaluator::{EvalError, EvalParams, Evaluation, Evaluator, Queue, Ticket,
 pub use free::FreeBackend;
 mod sample;
 
-pub use sample::sample_batch;
+pub use sample::{batch_of, sample_batch};

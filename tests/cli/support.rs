@@ -12,10 +12,9 @@ pub const TINY_NETWORK: &str = "tests/golden/se-conv-wdl-castling.pb.gz";
 pub fn ouzel(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let binary = env::var_os("OUZEL_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ouzel").into());
     let mut command = Command::new(path::absolute(binary).unwrap());
-    command.args(args).env(
-        "XDG_CACHE_HOME",
-        path::absolute("target/tmp/cache").unwrap(),
-    );
+    command
+        .args(args)
+        .env("OUZEL_CACHE", path::absolute("target/tmp/cache").unwrap());
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

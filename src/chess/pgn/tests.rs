@@ -62,6 +62,15 @@ fn a_broken_game_is_named_by_line_and_the_rest_go_on() {
 }
 
 #[test]
+fn loose_notation_is_read_but_stray_text_is_not_skipped() {
+    let text = "[Round 1]\n[FEN \"k7/4P3/8/8/8/8/8/K7 w\"]\n1. e8Q+ Ka8-a7 *\n1. e4 [1... e5 *";
+    assert_eq!(
+        outline(text),
+        ["e7e8q a8a7 *", "line 4: `[1...` is not a move"]
+    );
+}
+
+#[test]
 fn written_games_read_back_and_their_tags_stay_text() {
     for game in sample_games(3, 200) {
         let tags = vec![("White".into(), "a\\ \"b\"]\n[Result \"0-1".into())];

@@ -3,11 +3,14 @@
 //! Unlike the `pgn-reader` crate, this passes on words that it does not know and keeps line
 //! numbers, so a broken game is reported where it breaks instead of being read as a shorter one.
 
+use std::mem;
+
 /// Signs that end a word, and are tokens or begin one.
 const DELIMITERS: [char; 7] = ['{', '(', ')', ';', '$', '*', '['];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
+    /// A name and a value.
     Tag(String, String),
     /// A move or a result, without move number or annotation.
     Word(&'a str),
@@ -50,13 +53,11 @@ impl Tokenizer {
                 Some('{') => self.in_comment = true,
                 Some('(') => self.variations += 1,
                 Some(')') => self.variations = self.variations.saturating_sub(1),
-                Some('[') => {
-                    let (tag, after) = split_tag(chars.as_str());
-                    if self.variations > 0 && tag.is_some() {
-                        self.variations = 0;
+                Some('[') if let Some((tag, after)) = split_tag(chars.as_str()) => {
+                    if mem::take(&mut self.variations) > 0 {
                         tokens.push(Token::Unclosed);
                     }
-                    tokens.extend(tag);
+                    tokens.push(tag);
                     chars = after.chars();
                 }
                 Some(_) => {
@@ -79,9 +80,15 @@ impl Tokenizer {
 
 /// Reads a tag from after its `[`. Some programs leave quotes in a value unescaped, so only a
 /// quote before `]` ends it.
-fn split_tag(text: &str) -> (Option<Token<'static>>, &str) {
-    let Some((name, rest)) = text.split_once('"').filter(|(name, _)| !name.contains(']')) else {
-        return (None, text.split_once(']').map_or("", |(_, after)| after));
+fn split_tag(text: &str) -> Option<(Token<'static>, &str)> {
+    let text = text.trim_start();
+    let rest = text.trim_start_matches(|c: char| c.is_alphanumeric() || "_-".contains(c));
+    let name = Some(&text[..text.len() - rest.len()])
+        .filter(|name| name.starts_with(char::is_alphabetic))?;
+    let Some(rest) = rest.trim_start().strip_prefix('"') else {
+        let (value, after) = rest.split_at(rest.find(['[', ']'])?);
+        let after = after.strip_prefix(']')?;
+        return Some((Token::Tag(name.to_owned(), value.trim().to_owned()), after));
     };
     let mut value = String::new();
     let mut chars = rest.chars();
@@ -96,10 +103,7 @@ fn split_tag(text: &str) -> (Option<Token<'static>>, &str) {
             _ => value.push(c),
         }
     }
-    (
-        Some(Token::Tag(name.trim().to_owned(), value)),
-        chars.as_str(),
-    )
+    Some((Token::Tag(name.to_owned(), value), chars.as_str()))
 }
 
 /// Strips a move number and a judgement. `None` if nothing is left that could be a move or result.

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
-use shakmaty::Position;
 
 use super::{Common, SEED};
 use crate::backend::{BackendError, Batch, Lane, Outputs};
 use crate::chess::{Game, sample_games};
-use crate::encode::{Encoder, HistoryFill};
+use crate::eval::batch_of;
 use crate::eval::choice::Opened;
 
 /// The distinct positions that the batches go through.
@@ -101,19 +100,8 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Enough batches to hold all the games, and at least two.
 fn batches(opened: &Opened, games: &[Game], size: usize) -> Vec<Batch> {
-    let encoder = Encoder {
-        format: opened.network.format,
-        fill: HistoryFill::FenOnly,
-    };
-    let batch = |number: usize| {
-        let mut batch = Batch::default();
-        for at in number * size..(number + 1) * size {
-            let game = &games[at % games.len()];
-            let legal = game.position().legal_moves();
-            batch.push_with(|planes, indices| encoder.encode(game, &legal, planes, indices));
-        }
-        batch
-    };
+    let mut endless = games.iter().cycle();
+    let batch = |_| batch_of(opened.network.format, endless.by_ref().take(size));
     (0..games.len().div_ceil(size).max(2)).map(batch).collect()
 }
 

@@ -75,6 +75,8 @@ impl Checker {
                 self.finish_records();
                 self.files += 1;
             }
+            // Games without moves, such as forfeits, are all alike.
+            Item::Game(game) if game.plies.is_empty() => self.games += 1,
             Item::Game(game) => {
                 let mut hasher = DefaultHasher::new();
                 game.start.hash(&mut hasher);
