@@ -1,11 +1,11 @@
 // Batched SGEMM in OpenCL C 1.1: c[z] = activation(a[z] * b[z] + bias), all row-major.
 //
-//   a[z * a_step + row * a_pitch + i]   rows x depth
-//   b[(z * depth + i) * width + column] depth x width
+//   a[z * a_step + row * a_pitch + i]   rows x depth; with TRANSPOSED, a[z * a_step + i * a_pitch + row]
+//   b[b_start + (z * depth + i) * width + column]   depth x width
 //   c[z * c_step + row * c_pitch + column]
 //
-// Depth, width, pitches and steps are multiples of 16. A one-dimensional work-group computes a
-// tile of TILE_ROWS x TILE_COLUMNS, and each of its items ITEM_ROWS x ITEM_COLUMNS of that, in
+// Depth, width, starts, pitches, steps and transposed rows are multiples of 16. A work-group
+// computes a tile of TILE_ROWS x TILE_COLUMNS, and each of its items ITEM_ROWS x ITEM_COLUMNS of that, in
 // vectors of VECTOR columns. With STAGE > 0 the operands pass through local memory, STAGE
 // steps of depth at a time.
 
@@ -35,9 +35,9 @@ typedef VECTOR_OF(VECTOR) Vector;
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
           global const float *restrict a, uint a_pitch, uint a_step,
-          global const Vector *restrict b,
+          global const Vector *restrict b, uint b_start,
           global float *restrict c, uint c_pitch, uint c_step,
-          global const Vector *restrict bias, uint activation) {
+          global const Vector *restrict bias, uint bias_start, uint activation) {
     const uint item = get_local_id(0), down = item / ITEMS_ACROSS, across = item % ITEMS_ACROSS;
     const uint rows = COUNT(slice) * rows_per_board, vectors = width / VECTOR;
     const uint tiles_across = (width + TILE_COLUMNS - 1) / TILE_COLUMNS;
@@ -45,7 +45,8 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     const uint left = get_group_id(0) % tiles_across * TILE_VECTORS;
     const uint z = get_group_id(1);
     a += z * a_step;
-    b += z * depth * vectors;
+    b += b_start / VECTOR + z * depth * vectors;
+    bias += bias_start / VECTOR;
     c += z * c_step;
 
     // Reads past an edge are clamped, and what they yield is not stored.
@@ -63,7 +64,8 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     uint a_at[A_LOADS], b_at[B_LOADS];
     UNROLL for (uint l = 0; l < A_LOADS; l++) {
         const uint piece = (l * ITEMS + item) % A_PIECES;
-        a_at[l] = min(top + piece / (STAGE / 4), rows - 1) * a_pitch + piece % (STAGE / 4) * 4;
+        a_at[l] = TRANSPOSED ? piece / (TILE_ROWS / 4) * a_pitch + min(top + piece % (TILE_ROWS / 4) * 4, rows - 4)
+                             : min(top + piece / (STAGE / 4), rows - 1) * a_pitch + piece % (STAGE / 4) * 4;
         a_next[l] = *(global const float4 *)(a + a_at[l]);
     }
     UNROLL for (uint l = 0; l < B_LOADS; l++) {
@@ -75,7 +77,10 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
         UNROLL for (uint l = 0; l < A_LOADS; l++) {
             const uint piece = l * ITEMS + item;
             local float *to = (local float *)a_quads + piece % (STAGE / 4) * 4 * A_PITCH + piece / (STAGE / 4);
-            if (A_PIECES % ITEMS == 0 || piece < A_PIECES) {
+            if (A_PIECES % ITEMS != 0 && piece >= A_PIECES) continue;
+            if (TRANSPOSED) {
+                a_quads[piece / (TILE_ROWS / 4) * (A_PITCH / 4) + piece % (TILE_ROWS / 4)] = a_next[l];
+            } else {
                 to[0] = a_next[l].x;
                 to[A_PITCH] = a_next[l].y;
                 to[2 * A_PITCH] = a_next[l].z;
@@ -88,7 +93,7 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
 
         // The next stage loads while this one is multiplied.
         const uint next = min(done + STAGE, depth - STAGE);
-        UNROLL for (uint l = 0; l < A_LOADS; l++) a_next[l] = *(global const float4 *)(a + a_at[l] + next);
+        UNROLL for (uint l = 0; l < A_LOADS; l++) a_next[l] = *(global const float4 *)(a + a_at[l] + next * (TRANSPOSED ? a_pitch : 1));
         UNROLL for (uint l = 0; l < B_LOADS; l++) b_next[l] = b[b_at[l] + next * vectors];
 
         UNROLL for (uint k = 0; k < STAGE; k++) {
@@ -110,8 +115,12 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     if (top + ROW(0) >= rows) return;
     for (uint k = 0; k < depth; k += 4) {
         float4 quads[ITEM_ROWS];
-        UNROLL for (uint i = 0; i < ITEM_ROWS; i++)
-            quads[i] = *(global const float4 *)(a + min(top + ROW(i), rows - 1) * a_pitch + k);
+        UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
+            const uint row = min(top + ROW(i), rows - 1);
+            global const float *at = a + k * a_pitch + row;
+            quads[i] = TRANSPOSED ? (float4)(at[0], at[a_pitch], at[2 * a_pitch], at[3 * a_pitch])
+                                  : *(global const float4 *)(a + row * a_pitch + k);
+        }
         UNROLL for (uint j = 0; j < VECTORS; j++) {
             global const Vector *column = b + k * vectors + min(left + COLUMN(j), vectors - 1);
             const Vector b0 = column[0], b1 = column[vectors], b2 = column[2 * vectors], b3 = column[3 * vectors];

@@ -1,36 +1,23 @@
 // The fused tower: input planes, every residual block, the convolution policy and the heads'
 // 1x1 convolutions in one launch, on matrix units. A work-group keeps BOARDS boards in local
-// memory as halves, while the weights stream past as ready-made left operands. A right operand
-// is 16 channels of one rank. Each warp sums TILES * 16 channels of WARP_BOARDS (1 or 2) boards.
+// memory as halves, and runs convolve.cl on them layer after layer.
 //
 // The network gives CHANNELS (a multiple of 32); INPUTS, SQUEEZED and HEAD_PLANES (multiples of
 // 16); BLOCKS, ACTIVATION, CLOCK_PLANE; and TRUNK_PITCH, which is 0 with a convolution policy
 // and otherwise asks for the tower's output, for the portable policy head.
 //
 //   maps     [2][board][square][PITCH]; the trunk is map 0. The input planes start out here too.
-//   weights  [layer][tile][16 inputs][file offset][rank offset][lane], and one step to spare
+//   weights  [layer], each as convolve.cl draws them
 
 #define PITCH (CHANNELS + 8)  // the padding avoids bank conflicts
 #define INPUT_PITCH (INPUTS + 8)
 #define MAP (BOARDS * 64 * PITCH)
-#define ZEROS (2 * PITCH > INPUT_PITCH ? 2 * MAP : BOARDS * 64 * INPUT_PITCH)  // 128 bytes, for off-board squares
+#define ZEROS (2 * PITCH > INPUT_PITCH ? 2 * MAP : BOARDS * 64 * INPUT_PITCH)
 #define CHUNKS (CHANNELS / 16)
 #define WARPS_DEEP (CHUNKS / TILES)
 #define WARPS (WARPS_DEEP * BOARDS / WARP_BOARDS)
 #define ITEMS (32 * WARPS)
 #define LAYERS (2 * BLOCKS + (TRUNK_PITCH == 0))
-
-#define EACH_TILE UNROLL for (int t = 0; t < TILES; t++)
-#define EACH_BOARD UNROLL for (int b = 0; b < WARP_BOARDS; b++)
-#define EACH_RANK UNROLL for (int r = 0; r < 8; r++)
-#define EACH_HALF UNROLL for (int h = 0; h < 2; h++)  // rows g and g + 8 of a tile
-
-typedef float Sums[TILES][WARP_BOARDS][8][4];
-
-// A warp's share of the work.
-typedef struct {
-    int lane, tile, board;
-} Share;
 
 INLINE float activate_fast(float x) {
     if (ACTIVATION == RELU) return activate(x, RELU);
@@ -55,41 +42,6 @@ INLINE void expand_planes(Slice slice, global const ulong *restrict input,
                 (vload4(0, bits) >> file & 0x10001u) * 0xffffu & vload4(0, values);
     }
     for (int i = get_local_id(0); i < 64; i += ITEMS) maps[ZEROS + i] = 0;
-}
-
-// A 3x3 convolution of the map at `source`. It starts with a barrier, behind its first loads.
-INLINE void convolve(Warp warp, Share share, Sums sums, local const ushort *maps, int source, int pitch, int chunks,
-                     global const uint4 *restrict weights, global const float *restrict biases) {
-    const int lane = share.lane, tile_step = chunks * 9 * 32;
-    weights += share.tile * tile_step + lane;
-    uint4 left[TILES][3], next[TILES][3];
-    EACH_TILE UNROLL for (int dy = 0; dy < 3; dy++) next[t][dy] = weights[t * tile_step + dy * 32];
-    EACH_TILE EACH_HALF {
-        const float bias = biases[(share.tile + t) * 16 + lane / 4 + h * 8];
-        EACH_BOARD EACH_RANK sums[t][b][r][2 * h] = sums[t][b][r][2 * h + 1] = bias;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    NO_UNROLL for (int chunk = 0; chunk < chunks; chunk++) {
-        UNROLL for (int dx = 0; dx < 3; dx++) {
-            weights += 3 * 32;
-            EACH_TILE UNROLL for (int dy = 0; dy < 3; dy++) {
-                left[t][dy] = next[t][dy];
-                next[t][dy] = weights[t * tile_step + dy * 32];
-            }
-            const int file = lane % 8 + dx - 1;
-            const uint inside = 2 * (source + (share.board * 64 + lane / 16 * 8 + file) * pitch + chunk * 16 + lane / 8 % 2 * 8);
-            const uint outside = 2 * ZEROS + (inside & 112);  // in the banks that the square would use
-            EACH_BOARD {
-                uint2 ranks[8];  // each is loaded once and serves all three rank offsets
-                UNROLL for (int r = 0; r < 8; r += 2)
-                    load_operands(warp, ranks + r, maps, file >= 0 && file < 8 ? inside + 2 * (b * 64 + r * 8) * pitch : outside);
-                UNROLL for (int dy = 0; dy < 3; dy++) EACH_TILE
-                    UNROLL for (int r = dy == 0; r < 8 - (dy == 2); r++)
-                        multiply(warp, sums[t][b][r], left[t][dy], ranks[r + dy - 1]);
-            }
-        }
-    }
 }
 
 // Adds the skip connection, if any, activates, and writes the map.
@@ -246,7 +198,7 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
     Sums sums;
 
     expand_planes(slice, input, planes, maps);
-    convolve(warp, share, sums, maps, 0, INPUT_PITCH, INPUTS / 16, weights, biases);
+    convolve(warp, share, sums, maps, 0, ZEROS, INPUT_PITCH, INPUTS / 16, weights, biases);
     barrier(CLK_LOCAL_MEM_FENCE);
     store_map(warp, share, sums, maps, false);
     weights += CHUNKS * (INPUTS / 16) * 9 * 32;
@@ -254,7 +206,7 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
     // The policy head's hidden convolution is the first half of one more block.
     NO_UNROLL for (int layer = 0; layer < LAYERS; layer++) {
         const bool second = layer % 2;
-        convolve(warp, share, sums, maps, second ? MAP : 0, PITCH, CHUNKS,
+        convolve(warp, share, sums, maps, second ? MAP : 0, ZEROS, PITCH, CHUNKS,
                  weights + layer * (CHUNKS * CHUNKS * 9 * 32), biases + (layer + 1) * CHANNELS);
 #if SQUEEZED
         if (second) excite(warp, share, sums, partial, se_weights + layer / 2 * (CHUNKS * 3 * UNITS * 32),

@@ -6,12 +6,18 @@
 //   right operand (16 x 8)   x: column g, rows p and p + 1   y: rows + 8
 //   sums (16 x 8)            0, 1: row g, columns p and p + 1   2, 3: row g + 8
 
+#if BFLOAT  // training takes bfloat16 for its range
+#define HALF "bf16"
+#else
+#define HALF "f16"
+#endif
+
 typedef uint Warp;
 #define DECLARE_WARP(items) const Warp warp = 0
 
 // sums += left * right
 INLINE void multiply(Warp warp, float *sums, uint4 left, uint2 right) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                  : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y));
 }
@@ -24,6 +30,15 @@ INLINE void load_operands(Warp warp, uint2 *right, local const ushort *memory, u
                  : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(ulong)memory + offset) : "memory");
     right[0] = (uint2)(a, b);
     right[1] = (uint2)(c, d);
+}
+
+// Loads four 8 x 8 matrices. Lane 8m + k names, in bytes, row k of matrix m; each lane gets
+// column g, rows p and p + 1, of each.
+INLINE uint4 load_transposed(Warp warp, local const ushort *memory, uint offset) {
+    uint a, b, c, d;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3},[%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(ulong)memory + offset) : "memory");
+    return (uint4)(a, b, c, d);
 }
 
 // Transposes an 8 x 8 matrix of which a lane holds row g, columns p and p + 1.
@@ -44,11 +59,12 @@ INLINE float sum_row(Warp warp, float x) {
 
 INLINE uint pack(float low, float high) {
     uint pair;
-    asm("cvt.rn.f16x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));
+    asm("cvt.rn." HALF "x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));
     return pair;
 }
 
 INLINE float2 unpack(uint pair) {
+    if (BFLOAT) return as_float2((uint2)(pair << 16, pair & 0xffff0000u));
     float low, high;
     asm("{.reg .b16 l,h; mov.b32 {l,h},%2; cvt.f32.f16 %0,l; cvt.f32.f16 %1,h;}" : "=f"(low), "=f"(high) : "r"(pair));
     return (float2)(low, high);

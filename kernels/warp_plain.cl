@@ -11,11 +11,14 @@ typedef local uint *Warp;  // [lane][8]
 
 uint pack(float low, float high) {
     uint pair;
+    const uint2 bits = as_uint2((float2)(low, high)), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    if (BFLOAT) return rounded.x | rounded.y << 16;
     vstore_half2((float2)(low, high), 0, (half *)&pair);
     return pair;
 }
 
 float2 unpack(uint pair) {
+    if (BFLOAT) return as_float2((uint2)(pair << 16, pair & 0xffff0000u));
     return vload_half2(0, (half *)&pair);
 }
 
@@ -42,6 +45,13 @@ void load_operands(Warp warp, uint2 *right, local const ushort *memory, uint off
     local const uint *word = warp + LANE / 4 * 8 + LANE % 4;
     right[0] = (uint2)(word[0], word[64]);
     right[1] = (uint2)(word[128], word[192]);
+}
+
+uint4 load_transposed(Warp warp, local const ushort *memory, uint offset) {
+    post(warp, *(local const uint4 *)(memory + offset / 2), 0);
+    local const ushort *column = (local const ushort *)warp + LANE % 4 * 32 + LANE / 4;
+    return (uint4)(column[0], column[128], column[256], column[384])
+           | (uint4)(column[16], column[144], column[272], column[400]) << 16;
 }
 
 uint transpose(Warp warp, uint pair) {

@@ -36,6 +36,13 @@ impl Batch {
         self.ends.push(self.moves.len() as u32);
     }
 
+    /// Adds a copy of another batch's position.
+    pub fn push_from(&mut self, other: &Batch, position: usize) {
+        self.planes.push(other.planes[position]);
+        self.moves.extend(&other.moves[other.span(position)]);
+        self.ends.push(self.moves.len() as u32);
+    }
+
     pub fn planes(&self) -> &[Planes] {
         &self.planes
     }

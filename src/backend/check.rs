@@ -24,10 +24,7 @@ impl Probe {
     pub fn batch(&self, size: usize) -> Batch {
         let mut batch = Batch::default();
         for index in (0..self.positions.len()).cycle().take(size) {
-            batch.push_with(|planes, moves| {
-                *planes = self.positions.planes()[index];
-                moves.extend(&self.positions.moves()[self.positions.span(index)]);
-            });
+            batch.push_from(&self.positions, index);
         }
         batch
     }

@@ -4,7 +4,7 @@ mod batch;
 mod check;
 pub mod cpu;
 pub mod opencl;
-mod winograd;
+pub mod winograd;
 
 #[cfg(test)]
 mod golden_tests;

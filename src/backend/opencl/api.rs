@@ -180,10 +180,21 @@ impl Program {
 
 impl Kernel {
     pub fn set<T: Pod>(&mut self, index: usize, value: T) -> Result<()> {
-        let at = ptr::from_ref(&value).cast();
-        // SAFETY: the driver copies `size_of::<T>()` bytes from `value` before it returns.
-        unsafe { kernel::set_kernel_arg(self.handle.raw, index as u32, size_of::<T>(), at) }
-            .map_err(failed("set a kernel's argument"))
+        self.set_bytes(index, bytemuck::bytes_of(&value))
+    }
+
+    /// Sets an argument of any type from its bytes.
+    pub fn set_bytes(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the driver copies the bytes before it returns.
+        unsafe {
+            kernel::set_kernel_arg(
+                self.handle.raw,
+                index as u32,
+                bytes.len(),
+                bytes.as_ptr().cast(),
+            )
+        }
+        .map_err(failed("set a kernel's argument"))
     }
 
     /// The buffer must outlive the kernel's launches.
@@ -218,6 +229,41 @@ impl Queue {
             .map_err(failed("launch a kernel"))
     }
 
+    /// Copies the first `count` floats of a buffer, once all earlier commands have run.
+    pub fn read(&self, buffer: &Buffer, count: usize) -> Result<Vec<f32>> {
+        let mut floats = vec![0.0f32; count];
+        let to = floats.as_mut_ptr().cast();
+        // SAFETY: the vector has room, the call blocks, and the driver refuses a range past the buffer.
+        unsafe {
+            queue::enqueue_read_buffer(
+                self.0.raw,
+                buffer.0.raw,
+                1,
+                0,
+                4 * count,
+                to,
+                0,
+                ptr::null(),
+            )
+        }
+        .map(Event::new)
+        .map_err(failed("read from the device"))?;
+        Ok(floats)
+    }
+
+    /// Overwrites the start of a buffer, once all earlier commands have run.
+    pub fn write(&self, buffer: &Buffer, floats: &[f32]) -> Result<()> {
+        let (from, bytes) = (floats.as_ptr().cast(), size_of_val(floats));
+        // SAFETY: the call blocks, and the driver refuses a range past the buffer.
+        let event = unsafe {
+            queue::enqueue_write_buffer(self.0.raw, buffer.0.raw, 1, 0, bytes, from, 0, ptr::null())
+        };
+        event
+            .map(Event::new)
+            .map(drop)
+            .map_err(failed("write to the device"))
+    }
+
     pub fn flush(&self) -> Result<()> {
         queue::flush(self.0.raw).map_err(failed("start its work"))
     }
@@ -250,7 +296,7 @@ impl Event {
 
 /// A device buffer with a twin in pinned host memory, from which transfers run at full speed.
 pub struct Mirror {
-    pub device: Buffer,
+    pub device: Arc<Buffer>,
     pinned: Buffer,
     host: NonNull<u8>,
     bytes: usize,
@@ -262,7 +308,7 @@ unsafe impl Send for Mirror {}
 
 impl Mirror {
     pub fn new(context: &Context, queue: &Arc<Queue>, bytes: usize) -> Result<Mirror> {
-        let device = context.allocate(bytes)?;
+        let device = Arc::new(context.allocate(bytes)?);
         let flags = memory::CL_MEM_READ_WRITE | memory::CL_MEM_ALLOC_HOST_PTR;
         // SAFETY: nothing is copied.
         let pinned = unsafe { context.create(flags, bytes, ptr::null()) }?;

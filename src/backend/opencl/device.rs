@@ -23,7 +23,7 @@ pub struct Platform {
 
 #[derive(Clone, Debug)]
 pub struct Device {
-    pub(super) id: DeviceId,
+    pub id: DeviceId,
     /// Counts from 0 across all platforms.
     pub index: usize,
     pub name: String,

@@ -5,7 +5,7 @@ use half::f16;
 use super::plan::Arg::{Input, Output};
 use super::plan::{LivePlanes, Planner, Work, activation, extended, padded};
 use super::portable::{self, Rows};
-use super::source::Source;
+use super::source::{Source, convolution_order, operand_order};
 use super::variant::Tower;
 use crate::backend::BackendError;
 use crate::net::{Conv, Dense, Network, PolicyHead, ScalarHead};
@@ -26,11 +26,9 @@ struct Packed {
 impl Packed {
     /// Appends the left operand whose corner is at 16 times `[row, column]` of `weight`.
     fn push(&mut self, [row, column]: [usize; 2], weight: impl Fn(usize, usize) -> f32) {
-        self.weights.extend((0..OPERAND).map(|at| {
-            let (lane, i) = (at / 8, at % 8);
-            let row = row * 16 + lane / 4 + i / 2 % 2 * 8;
-            f16::from_f32(weight(row, column * 16 + lane % 4 * 2 + i % 2 + i / 4 * 8))
-        }));
+        let weights =
+            operand_order().map(|[down, across]| weight(row * 16 + down, column * 16 + across));
+        self.weights.extend(weights.map(f16::from_f32));
     }
 
     /// Appends a convolution, padded to `outputs` by `inputs`. `input` maps a channel to the layer's input.
@@ -40,15 +38,10 @@ impl Packed {
         [outputs, inputs]: [usize; 2],
         input: impl Fn(usize) -> usize,
     ) {
-        for tile in 0..outputs / 16 {
-            for chunk in 0..inputs / 16 {
-                for turn in 0..conv.side * conv.side {
-                    let tap = turn % conv.side * conv.side + turn / conv.side;
-                    self.push([tile, chunk], |row, column| {
-                        conv_weight(conv, row, input(column), tap)
-                    });
-                }
-            }
+        for [tile, chunk, tap] in convolution_order(outputs, inputs, conv.side) {
+            self.push([tile, chunk], |row, column| {
+                conv_weight(conv, row, input(column), tap)
+            });
         }
         self.biases.extend(extended(&conv.biases, outputs));
     }

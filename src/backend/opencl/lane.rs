@@ -7,40 +7,13 @@ use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::api::{Event, Mirror, Queue};
+use super::layout::{Size, VALUES, write_input};
 use super::runner::Runner;
 use crate::backend::{BackendError, Batch, Lane, Outputs, Values};
-use crate::encode::Planes;
-
-/// The floats of a board's values: three of the value head, one of moves left.
-const VALUES: usize = 4;
 
 /// A thread polls for this long after a launch, since a sleep would double a small batch's time.
 const POLL: Duration = Duration::from_micros(1000);
 const NAP: Duration = Duration::from_micros(50);
-
-/// A batch's size, which lays out the buffers as `kernels/common.cl` draws them.
-#[derive(Clone, Copy, Default)]
-struct Size {
-    boards: usize,
-    moves: usize,
-}
-
-impl Size {
-    fn of(batch: &Batch) -> Size {
-        Size {
-            boards: batch.len(),
-            moves: batch.moves().len(),
-        }
-    }
-
-    fn input_bytes(self) -> usize {
-        self.boards * size_of::<Planes>() + 4 * (self.boards + 1) + 2 * self.moves
-    }
-
-    fn output_bytes(self) -> usize {
-        4 * (VALUES * self.boards + self.moves)
-    }
-}
 
 /// Everything whose size follows the largest batch so far.
 struct Room {
@@ -135,23 +108,6 @@ impl OpenClLane {
             }
         }
         Ok(())
-    }
-}
-
-fn write_input(batch: &Batch, offsets: &[u16], input: &mut [u8]) {
-    let (planes, rest) = input.split_at_mut(size_of_val(batch.planes()));
-    planes.copy_from_slice(bytemuck::cast_slice(batch.planes()));
-    let (starts, moves) = rest.split_at_mut(4 * (batch.len() + 1));
-    let starts: &mut [u32] = bytemuck::cast_slice_mut(starts);
-    starts[0] = 0;
-    for (board, end) in starts[1..].iter_mut().enumerate() {
-        *end = batch.span(board).end as u32;
-    }
-    for (offset, &index) in bytemuck::cast_slice_mut(moves)
-        .iter_mut()
-        .zip(batch.moves())
-    {
-        *offset = offsets[usize::from(index)];
     }
 }
 

@@ -1,12 +1,11 @@
 //! A network on a device: its context, and the plans and programs that have been asked for.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread;
+use std::sync::{Arc, OnceLock};
 
-use super::api::{Context, Program};
+use super::api::Context;
+use super::layout::move_offsets;
 use super::plan::{Plan, Planner, Work, activation};
+use super::programs::Programs;
 use super::source::{self, Source};
 use super::variant::{Gemm, Variant};
 use super::{Device, fused, portable};
@@ -25,10 +24,10 @@ pub struct Loaded {
     pub warp: &'static str,
     portable: Once<Plan>,
     fused: Once<Plan>,
-    programs: Mutex<HashMap<Source, Arc<Once<Program>>>>,
+    pub programs: Programs,
 }
 
-/// A plan with one variant's programs.
+/// A plan as one variant launches it.
 pub struct Pipeline {
     pub variant: Variant,
     pub plan: Arc<Plan>,
@@ -37,7 +36,7 @@ pub struct Pipeline {
 }
 
 pub struct Launch {
-    pub program: Arc<Program>,
+    pub source: Source,
     pub kernel: &'static str,
     /// The size of the work-groups, where the kernel fixes it.
     pub items: Option<usize>,
@@ -53,12 +52,12 @@ impl Loaded {
         Ok(Loaded {
             device: device.clone(),
             context: Context::new(device.id)?,
-            move_offsets: portable::move_offsets(&network),
+            move_offsets: move_offsets(&network.shape()),
             network,
             warp: source::WARP,
             portable: Once::new(),
             fused: Once::new(),
-            programs: Mutex::default(),
+            programs: Programs::default(),
         })
     }
 
@@ -78,19 +77,7 @@ impl Loaded {
             .clone()
     }
 
-    fn program(&self, source: Source) -> Result<Arc<Program>, BackendError> {
-        let mut programs = self.programs.lock().expect("no holder panics");
-        let slot = programs.entry(source.clone()).or_default().clone();
-        drop(programs);
-        slot.get_or_init(|| {
-            self.context
-                .build(&source.text(), &source.options)
-                .map(Arc::new)
-        })
-        .clone()
-    }
-
-    fn launch(&self, work: &Work, variant: Variant) -> Result<Launch, BackendError> {
+    fn launch(&self, work: &Work, variant: Variant) -> Launch {
         let (source, kernel, items, [units, units_each], copies) = match (work, variant) {
             (&Work::Items(kernel, items), _) => (
                 Source::layers(activation(&self.network)),
@@ -113,7 +100,7 @@ impl Loaded {
                 };
                 let copies = [width.div_ceil(gemm.tile[1]), products];
                 (
-                    Source::gemm(&gemm),
+                    Source::gemm(&gemm, false),
                     "gemm",
                     Some(gemm.items()),
                     [rows, gemm.tile[0]],
@@ -139,14 +126,14 @@ impl Loaded {
             ),
             (_, Variant::Portable(_)) => unreachable!("a portable plan has no tower"),
         };
-        Ok(Launch {
-            program: self.program(source)?,
+        Launch {
+            source,
             kernel,
             items,
             units,
             units_each,
             copies,
-        })
+        }
     }
 
     pub fn pipeline(&self, variant: Variant) -> Result<Pipeline, BackendError> {
@@ -155,7 +142,7 @@ impl Loaded {
             .steps
             .iter()
             .map(|step| self.launch(&step.work, variant));
-        let launches = launches.collect::<Result<_, _>>()?;
+        let launches = launches.collect();
         Ok(Pipeline {
             variant,
             plan,
@@ -163,22 +150,12 @@ impl Loaded {
         })
     }
 
-    /// Compiles `variants` on all cores, so that [`Loaded::pipeline`] then answers at once.
-    /// Failures are kept for it to report.
-    pub fn prepare(&self, variants: &[Variant]) {
-        let next = AtomicUsize::new(0);
-        let work = || {
-            while let Some(&variant) = variants.get(next.fetch_add(1, Ordering::Relaxed)) {
-                for step in self.plan(variant).iter().flat_map(|plan| &plan.steps) {
-                    let _ = self.launch(&step.work, variant);
-                }
-            }
-        };
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        thread::scope(|scope| {
-            for _ in 0..cores.min(variants.len()) {
-                scope.spawn(work);
-            }
-        });
+    /// Compiles the pipelines' programs side by side. A failure is reported when a lane needs that program.
+    pub fn prepare<'a>(&self, pipelines: impl IntoIterator<Item = &'a Pipeline>) {
+        let launches = pipelines
+            .into_iter()
+            .flat_map(|pipeline| &pipeline.launches);
+        self.programs
+            .prepare(&self.context, launches.map(|launch| &launch.source));
     }
 }

@@ -1,18 +1,20 @@
 //! Runs networks on an OpenCL device, with the kernels that the tuner found fastest.
 
-mod api;
+pub mod api;
 mod device;
 mod fused;
 mod lane;
+pub mod layout;
 mod loaded;
 mod plan;
 mod portable;
+pub mod programs;
 mod runner;
-mod source;
+pub mod source;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod tuning;
-mod variant;
+pub mod variant;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
@@ -93,13 +95,14 @@ impl OpenClBackend {
             by_batch.push((entry.batch, known.unwrap_or(variants.len())));
             variants.extend(known.is_none().then_some(entry.kernels));
         }
-        loaded.prepare(&variants);
         let pipelines = variants
             .into_iter()
             .map(|variant| loaded.pipeline(variant).map(Arc::new));
+        let pipelines: Vec<_> = pipelines.collect::<Result<_, _>>()?;
+        loaded.prepare(pipelines.iter().map(Arc::as_ref));
         let shared = Shared {
             loaded: loaded.clone(),
-            pipelines: pipelines.collect::<Result<_, _>>()?,
+            pipelines,
             by_batch,
             appetite: Appetite {
                 batch: schedule.full_batch(),

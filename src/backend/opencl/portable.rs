@@ -1,11 +1,11 @@
 //! Plans the portable path: a launch or two for each layer, around one GEMM.
 
+use super::layout::POLICY_PLANES;
 use super::plan::Arg::{self, Input, Number, Output};
 use super::plan::{LivePlanes, Planner, Work, activation, extended, padded};
 use super::source::Function;
 use crate::backend::{BackendError, winograd};
-use crate::encode::policy;
-use crate::net::{Conv, Dense, Network, PolicyHead, ScalarHead, SqueezeExcite};
+use crate::net::{Conv, Dense, PolicyHead, ScalarHead, SqueezeExcite};
 
 type Result<T> = std::result::Result<T, BackendError>;
 
@@ -15,27 +15,10 @@ const ADD_SKIP: usize = 2;
 const STORE_MAP: usize = 4;
 const STORE_TILES: usize = 8;
 
-/// The planes of the convolution policy.
-pub const POLICY_PLANES: usize = 80;
 /// The work-items that share a board's moves.
 const MOVE_ITEMS: usize = 32;
 /// The heads' first dense layer is deep and narrow, so it is taken in parts side by side.
 const PARTS: usize = 8;
-
-/// Where the kernels find each policy index's logit.
-pub fn move_offsets(network: &Network) -> Vec<u16> {
-    match network.policy {
-        PolicyHead::Classical { .. } => (0..network.format.policy_size() as u16).collect(),
-        PolicyHead::Attention { .. } => policy::attention_offsets().to_vec(),
-        PolicyHead::Convolution { .. } => {
-            let by_square = |offset: &u16| offset % 64 * POLICY_PLANES as u16 + offset / 64;
-            policy::convolution_offsets()
-                .iter()
-                .map(by_square)
-                .collect()
-        }
-    }
-}
 
 /// A scratch buffer that holds `rows` rows of `width` floats for each board.
 #[derive(Clone)]
@@ -142,9 +125,9 @@ impl Product<'_> {
         planner.push(Work::Gemm { rows, width, products }, &[
             &Number(rows), &Number(depth), &Number(width),
             self.from, &Number(products * depth), &Number(depth),
-            &weights,
+            &weights, &Number(0),
             self.to, &Number(products * width), &Number(width),
-            &biases, &Number(self.function as usize),
+            &biases, &Number(0), &Number(self.function as usize),
         ]);
         Ok(())
     }

@@ -66,7 +66,8 @@ impl Runner {
             };
             let mut kernels = Vec::new();
             for (step, launch) in plan.steps.iter().zip(&pipeline.launches) {
-                let kernel = kernels.push_mut(launch.program.kernel(launch.kernel)?);
+                let program = shared.loaded.programs.get(context, &launch.source)?;
+                let kernel = kernels.push_mut(program.kernel(launch.kernel)?);
                 for (arg, index) in step.args.iter().zip(1..) {
                     match arg {
                         Arg::Number(number) => kernel.set(index, *number as u32),

@@ -6,13 +6,42 @@ use super::variant::{Gemm, Tower};
 
 const COMMON: &str = include_str!("../../../kernels/common.cl");
 const GEMM: &str = include_str!("../../../kernels/gemm.cl");
-const WINOGRAD: &str = include_str!("../../../kernels/winograd.cl");
+pub const WINOGRAD: &str = include_str!("../../../kernels/winograd.cl");
+const LAYERS: &str = include_str!("../../../kernels/layers.cl");
 const HEADS: &str = include_str!("../../../kernels/heads.cl");
+pub const CONVOLVE: &str = include_str!("../../../kernels/convolve.cl");
 const TOWER: &str = include_str!("../../../kernels/tower.cl");
 const TOWER_HEADS: &str = include_str!("../../../kernels/tower_heads.cl");
 
 /// A warp's operations on NVIDIA's matrix units.
 pub const WARP: &str = include_str!("../../../kernels/warp.cl");
+
+/// The same in plain OpenCL C, for any device.
+#[cfg(test)]
+pub const PLAIN_WARP: &str = include_str!("../../../kernels/warp_plain.cl");
+
+/// The row and column of each half of a left operand, lane by lane.
+pub fn operand_order() -> impl Iterator<Item = [usize; 2]> {
+    let place =
+        |lane: usize, i: usize| [lane / 4 + i / 2 % 2 * 8, lane % 4 * 2 + i % 2 + i / 4 * 8];
+    (0..256).map(move |at| place(at / 8, at % 8))
+}
+
+/// The tile of outputs, the chunk of inputs and the tap of each of a convolution's left operands.
+pub fn convolution_order(
+    outputs: usize,
+    inputs: usize,
+    side: usize,
+) -> impl Iterator<Item = [usize; 3]> {
+    let (chunks, taps) = (inputs / 16, side * side);
+    (0..outputs / 16 * chunks * taps).map(move |at| {
+        [
+            at / taps / chunks,
+            at / taps % chunks,
+            at % side * side + at % taps / side,
+        ]
+    })
+}
 
 /// The numbers of `kernels/common.cl`.
 #[derive(Clone, Copy, Debug)]
@@ -31,14 +60,16 @@ pub struct Source {
 }
 
 impl Source {
-    fn portable(files: &[&'static str]) -> Source {
+    /// In OpenCL C 1.1.
+    pub fn portable(files: &[&'static str]) -> Source {
         Source {
             files: files.to_vec(),
             options: "-cl-std=CL1.1 -cl-mad-enable".into(),
         }
     }
 
-    pub fn gemm(gemm: &Gemm) -> Source {
+    /// With `transposed`, the left operand is stored by columns.
+    pub fn gemm(gemm: &Gemm, transposed: bool) -> Source {
         Source::portable(&[GEMM])
             .define("TILE_ROWS", gemm.tile[0])
             .define("TILE_COLUMNS", gemm.tile[1])
@@ -46,19 +77,26 @@ impl Source {
             .define("ITEM_COLUMNS", gemm.item[1])
             .define("VECTOR", gemm.vector)
             .define("STAGE", gemm.stage)
+            .define("TRANSPOSED", u8::from(transposed))
     }
 
     /// The portable path's kernels other than the GEMM.
     pub fn layers(activation: Function) -> Source {
-        Source::portable(&[WINOGRAD, HEADS]).define("ACTIVATION", activation as usize)
+        Source::portable(&[WINOGRAD, LAYERS, HEADS]).define("ACTIVATION", activation as usize)
+    }
+
+    /// For matrix units, whose operations are in `warp`, on halves or else bfloat16.
+    pub fn matrix(warp: &'static str, bfloat: bool, files: &[&'static str]) -> Source {
+        let source = Source {
+            files: [&[warp], files].concat(),
+            options: String::new(),
+        };
+        source.define("BFLOAT", u8::from(bfloat))
     }
 
     /// The fused kernels, which still lack the network's sizes and [`Source::shared_out`].
     pub fn tower(warp: &'static str) -> Source {
-        Source {
-            files: vec![warp, TOWER, TOWER_HEADS],
-            options: String::new(),
-        }
+        Source::matrix(warp, false, &[CONVOLVE, TOWER, TOWER_HEADS])
     }
 
     pub fn shared_out(self, tower: &Tower) -> Source {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::loaded::Loaded;
+use super::source::PLAIN_WARP;
 use super::tuning::Schedule;
 use super::variant::Variant;
 use super::{Device, OpenClBackend, devices};
@@ -11,8 +12,6 @@ use crate::encode::InputFormat;
 use crate::eval::sample_batch;
 use crate::net::{Activation, Network, PolicyKind, Shape, reference};
 use crate::testing::skip;
-
-const PLAIN_WARP: &str = include_str!("../../../kernels/warp_plain.cl");
 
 /// The best device: the GPU, where there is one.
 pub fn device() -> Option<Device> {

@@ -9,7 +9,7 @@ pub use store::{cache_folder, is_tuned, save};
 pub use tuner::{Effort, Trial, Tuner};
 
 use super::Device;
-use super::variant::Variant;
+use super::variant::{Gemm, Variant};
 use crate::backend::Precision;
 use crate::net::Shape;
 use store::Profile;
@@ -131,6 +131,16 @@ pub(super) fn schedules(
     }
     schedules.dedup();
     schedules
+}
+
+/// The best known GEMM for each batch size, in rising order; never empty.
+pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, Gemm)> {
+    let best = schedules(device, shape, Precision::Fp32, &mut Vec::new()).remove(0);
+    let gemm = |entry: &Entry| match entry.kernels {
+        Variant::Portable(gemm) => Some((entry.batch, gemm)),
+        Variant::Fused(_) => None,
+    };
+    best.entries.iter().filter_map(gemm).collect()
 }
 
 #[cfg(test)]

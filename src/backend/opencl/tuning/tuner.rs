@@ -89,7 +89,11 @@ impl Tuner {
     ) -> Result<Vec<Entry>, BackendError> {
         let (mut best, mut failure) = (Vec::new(), None);
         for round in self.candidates.chunks(ROUND) {
-            self.loaded.prepare(round);
+            let pipelines: Vec<_> = round
+                .iter()
+                .flat_map(|&kernels| self.loaded.pipeline(kernels))
+                .collect();
+            self.loaded.prepare(&pipelines);
             for &kernels in round {
                 let trial = Trial {
                     kernels,
