@@ -36,7 +36,7 @@ impl Encoder {
             write_legacy_v1_history(game, history);
         } else {
             self.write_history(game, history);
-            transform.apply(history);
+            transform.without_turning(position).apply(history);
         }
         self.write_state(game, transform, state);
         planes.clock = position.halfmoves() as f32 / self.format.clock_divisor();
@@ -45,17 +45,10 @@ impl Encoder {
             // Its moves keep their real squares, although its board is turned.
             transform = Transform::default();
         }
-        indices.extend(legal.iter().map(|&m| {
-            let from = m.from().expect("chess has no drops");
-            policy::index(
-                transform.square(from),
-                transform.square(m.to()),
-                m.promotion(),
-            )
-        }));
+        write_indices(legal, transform, indices);
     }
 
-    /// Writes the history on the real squares.
+    /// Writes the history as the side to move sees it.
     fn write_history(&self, game: &Game, history: &mut [u64]) {
         let us = game.position().turn();
         let rights = game.position().castles().castling_rights();
@@ -103,7 +96,8 @@ impl Encoder {
             write_pieces(first.position.board(), us, slot);
             if let Some(skipped) = skipped {
                 let pawns = if first.position.turn() == us { 6 } else { 0 };
-                let skipped = Bitboard::from(skipped).0;
+                let skipped =
+                    Bitboard::from(Transform::side_to_move(game.position()).square(skipped)).0;
                 slot[pawns] ^= skipped << 8 | skipped >> 8;
             }
         }
@@ -151,11 +145,37 @@ fn write_legacy_v1_history(game: &Game, history: &mut [u64]) {
         write_pieces(frame.position.board(), frame.position.turn(), slot);
         slot[12] = all(frame.repetitions > 0);
         slot[13] = all(frame.repetitions > 1);
-        Transform::side_to_move(&frame.position).apply(slot);
     }
 }
 
-#[inline]
+fn write_indices(legal: &[Move], transform: Transform, indices: &mut Vec<u16>) {
+    let Some(reversal) = transform.as_reversal() else {
+        return indices.extend(legal.iter().map(|m| any_index(m, transform)));
+    };
+    indices.extend(legal.iter().map(move |m| match *m {
+        // Nearly all moves take this arm, which is a single look-up.
+        Move::Normal {
+            from,
+            to,
+            promotion: None,
+            ..
+        } => policy::index(from.xor(reversal), to.xor(reversal), None),
+        _ => any_index(m, transform),
+    }));
+}
+
+#[cold]
+fn any_index(m: &Move, transform: Transform) -> u16 {
+    let from = m.from().expect("chess has no drops");
+    policy::index(
+        transform.square(from),
+        transform.square(m.to()),
+        m.promotion(),
+    )
+}
+
+/// Turns the board for Black before splitting it by colour, which takes 7 reflections, not 12.
+#[inline(always)]
 fn write_pieces(board: &Board, us: Color, slot: &mut [u64]) {
     let roles = [
         board.pawns(),
@@ -165,9 +185,17 @@ fn write_pieces(board: &Board, us: Color, slot: &mut [u64]) {
         board.queens(),
         board.kings(),
     ];
-    let (ours, theirs) = (board.by_color(us), board.by_color(!us));
-    slot[..6].copy_from_slice(&roles.map(|role| (role & ours).0));
-    slot[6..12].copy_from_slice(&roles.map(|role| (role & theirs).0));
+    let mut write = |turn: fn(Bitboard) -> Bitboard| {
+        let ours = turn(board.by_color(us));
+        for (plane, role) in roles.into_iter().map(turn).enumerate() {
+            slot[plane] = (role & ours).0;
+            slot[plane + 6] = (role & !ours).0;
+        }
+    };
+    match us {
+        Color::White => write(|mask| mask),
+        Color::Black => write(Bitboard::flip_vertical),
+    }
 }
 
 /// lc0 keeps a FEN's en-passant square even if no pawn stands ready to capture.

@@ -57,10 +57,26 @@ impl Transform {
         transform
     }
 
-    #[inline]
+    /// What is left to do for masks that are already turned for the side to move.
+    pub fn without_turning(self, position: &Chess) -> Transform {
+        Transform {
+            reverse_ranks: self.reverse_ranks != position.turn().is_black(),
+            ..self
+        }
+    }
+
+    /// Where a1 goes before any transposition. Other squares follow by exclusive or.
+    fn reversal(self) -> Square {
+        Square::new(7 * u32::from(self.reverse_files) + 56 * u32::from(self.reverse_ranks))
+    }
+
+    /// The square whose exclusive or is the whole transform, if there is one.
+    pub fn as_reversal(self) -> Option<Square> {
+        (!self.transpose).then(|| self.reversal())
+    }
+
     pub fn square(self, square: Square) -> Square {
-        let reversal = 7 * u32::from(self.reverse_files) + 56 * u32::from(self.reverse_ranks);
-        let square = Square::new(u32::from(square) ^ reversal);
+        let square = square.xor(self.reversal());
         if self.transpose {
             square.flip_anti_diagonal()
         } else {
