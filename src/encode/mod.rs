@@ -9,4 +9,4 @@ mod transform;
 mod tests;
 
 pub use encoder::Encoder;
-pub use planes::{HistoryFill, InputFormat, MAX_PLANES, Planes};
+pub use planes::{HistoryFill, InputFormat, Planes};
