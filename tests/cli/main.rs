@@ -11,4 +11,5 @@ mod bench;
 mod data;
 mod eval;
 mod golden;
+mod net;
 mod selfplay;

@@ -45,15 +45,9 @@ impl<'a, V> Quads<'a, V> {
         quad * self.quad_stride + vector * self.vector_stride
     }
 
-    /// The cells of `quads` quads, row by row.
-    fn by_rows(self, quads: usize, vectors: usize) -> impl Iterator<Item = &'a Cell<V>> {
-        (0..quads * QUAD).flat_map(move |row| {
-            let first = row / QUAD * self.quad_stride + row % QUAD;
-            self.cells[first..]
-                .iter()
-                .step_by(self.vector_stride)
-                .take(vectors)
-        })
+    /// The first `vectors` cells of a row.
+    fn row(&self, row: usize, vectors: usize) -> impl Iterator<Item = &Cell<V>> {
+        (0..vectors).map(move |vector| &self.cells[self.offset(row / QUAD, vector) + row % QUAD])
     }
 }
 
@@ -150,10 +144,9 @@ impl<V: Vector> Matrices<V> {
     fn multiply_with_blas(&self, matrix: &[V], quads: usize, input: Quads<V>, output: Quads<V>) {
         let (rows, inputs, outputs) = (quads * QUAD, self.depth * V::LANES, self.width * V::LANES);
         let mut left = Vec::with_capacity(rows * self.depth);
-        input
-            .by_rows(quads, self.depth)
-            .for_each(|cell| left.push(cell.get()));
-        assert_eq!(left.len(), rows * self.depth);
+        for row in 0..rows {
+            left.extend(input.row(row, self.depth).map(Cell::get));
+        }
         let mut product = zeros::<V>(rows * self.width);
         // SAFETY: all three are row-major and of the sizes given, and `product` is not shared.
         unsafe {
@@ -174,7 +167,10 @@ impl<V: Vector> Matrices<V> {
                 1,
             );
         }
-        let cells = output.by_rows(quads, self.width).enumerate();
-        cells.for_each(|(index, cell)| cell.set(product[index]));
+        for (row, sums) in product.chunks(self.width).enumerate() {
+            for (cell, &sum) in output.row(row, self.width).zip(sums) {
+                cell.set(sum);
+            }
+        }
     }
 }

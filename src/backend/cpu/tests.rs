@@ -1,12 +1,10 @@
 //! Compares every instruction set of this CPU, and the 16-lane logic, with the reference.
 
-use shakmaty::Position;
-
 use super::simd::floats;
 use super::*;
 use crate::backend::{Batch, Outputs, Values};
-use crate::chess::sample_games;
-use crate::encode::{Encoder, HistoryFill, InputFormat, Planes};
+use crate::encode::{InputFormat, Planes};
+use crate::eval::sample_batch;
 use crate::net::{Activation, Bundled, PolicyHead, PolicyKind, Shape, reference};
 
 /// Has the lanes, the layouts and the micro-kernel of AVX-512.
@@ -17,17 +15,6 @@ fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
         .into_iter()
         .chain([build::<SixteenLanes> as Builder]);
     builders.map(|build| build(network))
-}
-
-fn batch(format: InputFormat, count: usize) -> Batch {
-    let fill = HistoryFill::FenOnly;
-    let encoder = Encoder { format, fill };
-    let mut batch = Batch::default();
-    for game in sample_games(count as u64, count) {
-        let legal = game.position().legal_moves();
-        batch.push_with(|planes, moves| encoder.encode(&game, &legal, planes, moves));
-    }
-    batch
 }
 
 fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
@@ -45,7 +32,7 @@ fn run(lane: &mut dyn Lane, batch: &Batch) -> Outputs {
 
 /// Checks real positions, and one with a high clock, odd planes and every policy index.
 fn assert_matches_reference(network: &Network, count: usize) {
-    let mut batch = batch(network.format, count);
+    let mut batch = sample_batch(network.format, count);
     let mut extreme = batch.planes()[0];
     extreme.clock = 99.0;
     extreme.masks[12] = u64::MAX;
@@ -137,7 +124,7 @@ fn a_trained_network_matches() {
 #[test]
 fn results_do_not_depend_on_the_batch() {
     let network = Network::random(Shape::new(20, 1), 4);
-    let all = batch(network.format, 70);
+    let all = sample_batch(network.format, 70);
     for backend in backends(&network) {
         let mut lane = backend.lane().unwrap();
         let whole = run(&mut *lane, &all);
@@ -163,7 +150,7 @@ fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
             },
             5,
         );
-        let good = batch(network.format, 3);
+        let good = sample_batch(network.format, 3);
         let mut bad = Batch::default();
         for &planes in good.planes() {
             add(

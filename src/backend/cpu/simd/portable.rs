@@ -1,6 +1,5 @@
 //! Vectors in plain Rust, for any CPU.
 
-use std::array;
 use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
@@ -29,10 +28,12 @@ operators!(Add add, Sub sub, Mul mul, Div div);
 
 impl<const LANES: usize, const BLAS: bool> Portable<LANES, BLAS> {
     #[inline(always)]
-    fn combine(self, other: Self, operation: impl Fn(f32, f32) -> f32) -> Self {
-        Portable(array::from_fn(|lane| {
-            operation(self.0[lane], other.0[lane])
-        }))
+    fn combine(mut self, other: Self, operation: impl Fn(f32, f32) -> f32) -> Self {
+        // `array::from_fn` and `map` are not always inlined, and then cost tenfold.
+        for lane in 0..LANES {
+            self.0[lane] = operation(self.0[lane], other.0[lane]);
+        }
+        self
     }
 }
 
@@ -74,6 +75,6 @@ impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
 
     #[inline(always)]
     fn shift_into_exponent(self) -> Self {
-        Portable(self.0.map(|lane| f32::from_bits(lane.to_bits() << 23)))
+        self.combine(self, |lane, _| f32::from_bits(lane.to_bits() << 23))
     }
 }
