@@ -1,11 +1,14 @@
 //! The command line: one module for each subcommand.
 
 mod bench;
+mod book;
 mod data;
 mod devices;
+mod duel;
 mod eval;
 mod interrupt;
 mod net;
+mod pgn_file;
 mod play;
 mod progress;
 mod selfplay;
@@ -36,6 +39,8 @@ struct Cli {
 enum Command {
     /// Play games against itself and save them as training data
     Selfplay(Box<selfplay::Args>),
+    /// Play two networks, or two sets of search settings, against each other
+    Match(Box<duel::Args>),
     /// Inspect network files
     Net(net::Args),
     /// List the OpenCL platforms and devices, with their limits
@@ -64,6 +69,7 @@ impl Cli {
         };
         match command {
             Command::Selfplay(args) => selfplay::run(*args),
+            Command::Match(args) => duel::run(*args),
             Command::Net(args) => net::run(args),
             Command::Devices(args) => devices::run(args),
             Command::Tune(args) => tune::run(args),

@@ -1,5 +1,7 @@
 //! Many games at once, in shared batches.
 
+pub mod duel;
+mod hall;
 mod openings;
 mod run;
 mod settings;
@@ -8,7 +10,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use openings::{Openings, is_playable};
+pub use openings::{Openings, is_playable, play_at_random};
 pub use run::{Event, play};
-pub use settings::{FastMoves, Resignation, RootPolicy, Settings};
+pub use settings::{FastMoves, MAX_VISITS, Resignation, RootPolicy, Settings};
 pub use statistics::{Statistics, Work};

@@ -26,22 +26,25 @@ impl Openings {
             None if self.chess960 => Game::new(chess960_start(rng)),
             None => Game::default(),
         };
-        for _ in 0..self.random_plies {
-            let plies = game.plies();
-            let mut moves = game.position().legal_moves();
-            moves.shuffle(rng);
-            let goes_on = moves.into_iter().any(|m| {
-                game.truncate(plies);
-                game.push(m);
-                is_playable(&game)
-            });
-            if !goes_on {
-                game.truncate(plies);
-                break;
-            }
-        }
+        play_at_random(&mut game, self.random_plies, rng);
         game
     }
+}
+
+/// Adds random moves, none of which ends the game. Returns whether it found that many.
+pub fn play_at_random(game: &mut Game, plies: u32, rng: &mut impl Rng) -> bool {
+    (0..plies).all(|_| {
+        let mut moves = game.position().legal_moves();
+        moves.shuffle(rng);
+        moves.into_iter().any(|m| {
+            game.push(m);
+            let goes_on = is_playable(game);
+            if !goes_on {
+                game.truncate(game.plies() - 1);
+            }
+            goes_on
+        })
+    })
 }
 
 /// Whether a game is not over.

@@ -6,6 +6,8 @@ use crate::encode::HistoryFill;
 use crate::eval::{EvalParams, Evaluator};
 use crate::search::{Noise, SearchParams, Temperature};
 
+/// The most that a user may ask for a move.
+pub const MAX_VISITS: u32 = 1_000_000;
 /// With fewer games than this, a thread's batches are often small.
 const MIN_GAMES_PER_THREAD: usize = 4;
 /// Keeps the games in flight within about 2 GB.

@@ -4,24 +4,18 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use shakmaty::{Color, KnownOutcome, Move, Position};
 
-use super::{RootPolicy, Settings, Work};
+use super::hall::{MAX_ROUND, Room, Table};
+use super::{RootPolicy, Settings};
 use crate::chess::mix;
 use crate::data::{GameRecord, Label, Ply, Policy, Termination};
 use crate::eval::Queue;
 use crate::memory::OutOfMemory;
-use crate::search::{Gumbel, Round, Selector, Summary, Tree};
+use crate::search::{Gumbel, Round, Summary, Tree};
 
-/// Bounds a batch when the searches are very long.
-const MAX_ROUND: u32 = 256;
-
-/// What the tables of one thread share.
-pub struct Room<'a> {
-    pub settings: &'a Settings,
-    pub selector: Box<Selector>,
-    /// Counts that have not been reported yet.
-    pub work: Work,
-    /// Likewise a game's number, search and move, if the settings ask for them.
-    pub played: Option<(u64, Summary, Move)>,
+pub enum News {
+    /// A game's number, search and move, if the settings ask for them.
+    Move(u64, Summary, Move),
+    Game(Finished),
 }
 
 /// A game that is over.
@@ -31,8 +25,8 @@ pub struct Finished {
     pub spared: Option<Color>,
 }
 
-/// A game in progress. Between calls it always has a round gathered.
-pub struct Table {
+/// A game in progress.
+pub struct SelfPlayTable {
     tree: Tree,
     round: Round,
     gumbel: Gumbel,
@@ -47,9 +41,12 @@ pub struct Table {
     visits: u64,
 }
 
-impl Table {
-    pub fn new(settings: &Settings) -> Result<Table, OutOfMemory> {
-        Ok(Table {
+impl Table for SelfPlayTable {
+    type Settings = Settings;
+    type News = News;
+
+    fn new(settings: &Settings) -> Result<SelfPlayTable, OutOfMemory> {
+        Ok(SelfPlayTable {
             tree: Tree::new(settings.tree_bytes())?,
             round: Round::default(),
             gumbel: Gumbel::default(),
@@ -64,8 +61,9 @@ impl Table {
         })
     }
 
-    pub fn start_game(&mut self, index: u64, room: &mut Room) {
+    fn start_game(&mut self, number: u64, room: &mut Room<Self>) {
         let settings = room.settings;
+        let index = settings.first_game.wrapping_add(number);
         self.rng = Xoshiro256PlusPlus::seed_from_u64(mix(settings.seed, 0).wrapping_add(index));
         let game = settings.openings.draw(&mut self.rng);
         self.index = index;
@@ -87,6 +85,34 @@ impl Table {
         self.gather(room);
     }
 
+    fn enqueue(&mut self, queue: &mut Queue) {
+        self.tree.enqueue(&mut self.round, queue);
+    }
+
+    fn advance(&mut self, queue: &Queue, room: &mut Room<Self>) -> bool {
+        let before = self.tree.visits();
+        self.tree.apply(&mut self.round, queue);
+        room.work.visits += self.tree.visits() - before;
+        if let RootPolicy::Gumbel { candidates } = room.settings.root
+            && before == 0
+        {
+            self.gumbel
+                .start(&self.tree, candidates, self.visits, &mut self.rng);
+        }
+        if self.tree.visits() >= self.visits || self.tree.is_full() {
+            let resigning = self.play_move(room);
+            if let Some(finished) = self.adjudicate(resigning, room.settings) {
+                room.news.push(News::Game(finished));
+                return false;
+            }
+            self.start_move(room.settings);
+        }
+        self.gather(room);
+        true
+    }
+}
+
+impl SelfPlayTable {
     fn start_move(&mut self, settings: &Settings) {
         let fast = settings
             .fast_moves
@@ -106,7 +132,7 @@ impl Table {
     }
 
     /// A round's size depends on nothing but its own tree, so a game is the same in any company.
-    fn gather(&mut self, room: &mut Room) {
+    fn gather(&mut self, room: &mut Room<Self>) {
         let (tree, round, params) = (&mut self.tree, &mut self.round, &room.settings.search);
         match room.settings.root {
             RootPolicy::Gumbel { .. } if tree.is_evaluated() => {
@@ -116,34 +142,8 @@ impl Table {
         }
     }
 
-    pub fn enqueue(&mut self, queue: &mut Queue) {
-        self.tree.enqueue(&mut self.round, queue);
-    }
-
-    /// Applies the round's results and gathers the next, unless the game ends.
-    pub fn advance(&mut self, queue: &Queue, room: &mut Room) -> Option<Finished> {
-        let before = self.tree.visits();
-        self.tree.apply(&mut self.round, queue);
-        room.work.visits += self.tree.visits() - before;
-        if let RootPolicy::Gumbel { candidates } = room.settings.root
-            && before == 0
-        {
-            self.gumbel
-                .start(&self.tree, candidates, self.visits, &mut self.rng);
-        }
-        if self.tree.visits() >= self.visits || self.tree.is_full() {
-            let resigning = self.play_move(room);
-            if let Some(finished) = self.adjudicate(resigning, room.settings) {
-                return Some(finished);
-            }
-            self.start_move(room.settings);
-        }
-        self.gather(room);
-        None
-    }
-
     /// Ends the search and plays its move. Returns the mover if it wants to resign.
-    fn play_move(&mut self, room: &mut Room) -> Option<Color> {
+    fn play_move(&mut self, room: &mut Room<Self>) -> Option<Color> {
         let summary = self.tree.bare_summary();
         let (ply, mover) = (self.plies.len() as u32, self.tree.game().position().turn());
         let (played, policy) = match room.settings.root {
@@ -162,7 +162,11 @@ impl Table {
             .map_or(0.5, |values| (1.0 + values.q) / 2.0);
         room.work.positions += 1;
         if room.settings.report_moves {
-            room.played = Some((self.index, self.tree.summary(usize::MAX), played));
+            room.news.push(News::Move(
+                self.index,
+                self.tree.summary(usize::MAX),
+                played,
+            ));
         }
         self.plies.push(Ply {
             played,

@@ -9,6 +9,7 @@ mod testing;
 
 mod bench;
 mod data;
+mod duel;
 mod eval;
 mod golden;
 mod net;

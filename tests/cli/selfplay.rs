@@ -102,18 +102,14 @@ fn mistakes_are_named_before_any_game_is_played() {
 #[test]
 fn an_interrupt_saves_every_finished_game() {
     let folder = tempfile::tempdir().unwrap();
-    let mut child = command(folder.path(), "-t1 --random-plies 8 --out o --pgn o.pgn")
+    let child = command(folder.path(), "-t1 --random-plies 8 --out o --pgn o.pgn")
         .spawn()
         .unwrap();
     let pgn = folder.path().join("o.pgn");
-    while fs::metadata(&pgn).map_or(0, |file| file.len()) == 0 {
-        assert!(child.try_wait().unwrap().is_none());
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
-    let mut kill = std::process::Command::new("sh");
-    kill.args(["-c", &format!("kill -INT {}", child.id())]);
-    assert!(kill.status().unwrap().success());
-    assert!(child.wait_with_output().unwrap().status.success());
+    crate::support::interrupt_when(child, || {
+        fs::metadata(&pgn).is_ok_and(|file| file.len() > 0)
+    })
+    .success();
     assert_eq!(
         checked(&folder.path().join("o"))["games"],
         checked(&pgn)["games"]

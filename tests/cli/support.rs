@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::{env, path, thread};
 
 /// A small network with every head, for tests that need speed and not good play.
@@ -39,14 +39,36 @@ pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
         scope.spawn(move || stdin.write_all(input).ok());
         child.wait_with_output().unwrap()
     });
-    Finished {
-        code: output.status.code(),
-        stdout: String::from_utf8(output.stdout).unwrap(),
-        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    Finished::new(output)
+}
+
+/// Sends a process what Ctrl-C does once `is_ready`, and waits for it.
+#[cfg(unix)]
+pub fn interrupt_when(mut child: std::process::Child, is_ready: impl Fn() -> bool) -> Finished {
+    while !is_ready() {
+        assert!(child.try_wait().unwrap().is_none());
+        thread::sleep(std::time::Duration::from_millis(10));
     }
+    let kill = format!("kill -INT {}", child.id());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &kill])
+            .status()
+            .unwrap()
+            .success()
+    );
+    Finished::new(child.wait_with_output().unwrap())
 }
 
 impl Finished {
+    fn new(output: Output) -> Finished {
+        Finished {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+
     /// The standard output of a run that must have succeeded.
     #[track_caller]
     pub fn success(self) -> String {

@@ -2,17 +2,17 @@
 
 mod recipe;
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::value_parser;
 use indicatif::HumanCount;
 
 use self::recipe::Recipe;
+use super::pgn_file::PgnFile;
 use super::{announce, interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
 use crate::eval::Evaluator;
@@ -187,29 +187,4 @@ fn report(
         )?;
     }
     writeln!(out, "speed: {}", rates(statistics, start))
-}
-
-/// A PGN file that grows by whole games.
-struct PgnFile<'a> {
-    path: &'a Path,
-    file: File,
-}
-
-impl PgnFile<'_> {
-    fn open(path: &Path) -> Result<PgnFile<'_>> {
-        let file = File::options().create(true).append(true).open(path);
-        let file = file.with_context(|| format!("cannot write to {}", path.display()))?;
-        let mut pgn = PgnFile { path, file };
-        // Its last line may lack an end.
-        if pgn.file.metadata()?.len() > 0 {
-            pgn.add("\n")?;
-        }
-        Ok(pgn)
-    }
-
-    /// One write for a game keeps it in one piece, even if several processes share the file.
-    fn add(&mut self, text: &str) -> Result<()> {
-        let written = self.file.write_all(text.as_bytes());
-        written.with_context(|| format!("cannot write to {}", self.path.display()))
-    }
 }

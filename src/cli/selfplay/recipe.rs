@@ -1,17 +1,14 @@
 //! The flags that decide how self-play games are played.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 
-use crate::chess::{Opening, read_openings};
+use crate::cli::book;
 use crate::search::{Noise, SearchParams, Temperature};
-use crate::selfplay::{self, FastMoves, Openings, Resignation, RootPolicy, is_playable};
+use crate::selfplay::{self, FastMoves, MAX_VISITS, Openings, Resignation, RootPolicy};
 use crate::setting::{Setting, Settings};
-
-const MAX_VISITS: u32 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Root {
@@ -140,14 +137,11 @@ impl Recipe {
                 self.visits
             );
         }
-        let book = match &self.openings {
-            Some(_) if self.chess960 => bail!(
+        if self.chess960 && self.openings.is_some() {
+            bail!(
                 "--chess960 draws its own start positions; leave it out to use --openings, which may hold Chess960 ones"
-            ),
-            Some(path) => read_book(path)
-                .with_context(|| format!("cannot read openings from {}", path.display()))?,
-            None => Vec::new(),
-        };
+            );
+        }
         let root = match self.root {
             Root::Gumbel => RootPolicy::Gumbel {
                 candidates: self.candidates,
@@ -171,7 +165,7 @@ impl Recipe {
             root,
             resignation: (self.resignation.win_rate > 0.0).then_some(self.resignation),
             openings: Openings {
-                book: book.into(),
+                book: book::read(self.openings.as_deref())?,
                 chess960: self.chess960,
                 random_plies: self.random_plies,
             },
@@ -179,18 +173,4 @@ impl Recipe {
             ..selfplay::Settings::default()
         })
     }
-}
-
-fn read_book(path: &Path) -> Result<Vec<Opening>> {
-    let mut book = read_openings(File::open(path)?)?;
-    let lines = book.len();
-    book.retain(|opening| is_playable(&opening.game()));
-    ensure!(!book.is_empty(), "every game in it is already over");
-    if book.len() < lines {
-        crate::cli::note(format_args!(
-            "skipping {} of {lines} openings, whose games are already over",
-            lines - book.len()
-        ));
-    }
-    Ok(book)
 }

@@ -1,0 +1,201 @@
+//! `ouzel match`: plays two networks, or two sets of search settings, against each other.
+
+mod report;
+mod sides;
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::value_parser;
+
+use self::report::Report;
+use self::sides::Sides;
+use super::pgn_file::PgnFile;
+use super::{book, interrupt, note, progress};
+use crate::data::{GameRecord, Provenance};
+use crate::selfplay::Openings;
+use crate::selfplay::duel::{self, Event, Sprt, white_player};
+use crate::setting::{Flags, Number, Setting, Settings};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    sides: Sides,
+    /// Games to play, rounded up to whole pairs [default: 100, or until --sprt decides]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    games: Option<u64>,
+    /// Stop once it is clear whether the first player leads by ELO0 or by ELO1
+    #[arg(long, value_name = "ELO0,ELO1", value_parser = elo_bounds, allow_hyphen_values = true)]
+    sprt: Option<[f64; 2]>,
+    #[command(flatten)]
+    rules: Flags<Rules>,
+    /// Decides the openings [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Games in flight [default: as many as the device needs]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    parallel: Option<u16>,
+    /// Add the games to this PGN file
+    #[arg(long, value_name = "FILE")]
+    pgn: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone)]
+struct Rules {
+    sprt_error: f64,
+    openings: Option<PathBuf>,
+    random_plies: Option<u32>,
+    max_plies: u32,
+    resign_below: f32,
+}
+
+impl Default for Rules {
+    fn default() -> Rules {
+        let defaults = duel::Settings::default();
+        Rules {
+            sprt_error: 0.05,
+            openings: None,
+            random_plies: None,
+            max_plies: defaults.max_plies,
+            resign_below: defaults.resign_below,
+        }
+    }
+}
+
+impl Settings for Rules {
+    fn settings() -> Vec<Setting<Rules>> {
+        vec![
+            Setting::number("", "sprt-error", 0.0001..=0.4, |r: &mut Self| {
+                &mut r.sprt_error
+            })
+            .help("The chance that --sprt accepts either bound when the other is true"),
+            Setting::path("", "openings", |r: &mut Self| &mut r.openings)
+                .help("EPD or PGN file to take each pair's opening from"),
+            Setting::optional("", "random-plies", 0..=1000, |r: &mut Self| {
+                &mut r.random_plies
+            })
+            .help(
+                "Random moves to play before the first search [default: 6, or 0 with --openings]",
+            ),
+            Setting::number("", "max-plies", 1..=10_000, |r: &mut Self| &mut r.max_plies)
+                .help("Searched plies after which a game is drawn"),
+            Setting::number("", "resign-below", 0.0..=0.5, |r: &mut Self| {
+                &mut r.resign_below
+            })
+            .help("End a game when both players put one's expected score below this; 0 never does"),
+        ]
+    }
+}
+
+fn elo_bounds(text: &str) -> Result<[f64; 2], String> {
+    let read = |text: &str| {
+        f64::read(text.trim(), &(-1000.0..=1000.0))
+            .map_err(|expected| format!("expected {expected}"))
+    };
+    let (low, high) = text
+        .split_once(',')
+        .ok_or("expected two numbers, such as 0,10")?;
+    match [read(low)?, read(high)?] {
+        [low, high] if low < high => Ok([low, high]),
+        _ => Err("the first bound must be the lower".into()),
+    }
+}
+
+impl Args {
+    fn settings(&self) -> Result<duel::Settings> {
+        let (rules, defaults) = (&self.rules, duel::Settings::default());
+        let book = book::read(rules.openings.as_deref())?;
+        let random_plies = if book.is_empty() {
+            duel::Settings::RANDOM_PLIES
+        } else {
+            0
+        };
+        Ok(duel::Settings {
+            pairs: match (self.games, self.sprt) {
+                (Some(games), _) => games.div_ceil(2),
+                (None, Some(_)) => u64::MAX,
+                (None, None) => defaults.pairs,
+            },
+            seed: self.seed.unwrap_or_else(rand::random),
+            players: self.sides.players()?,
+            openings: Openings {
+                book,
+                chess960: false,
+                random_plies: rules.random_plies.unwrap_or(random_plies),
+            },
+            max_plies: rules.max_plies,
+            resign_below: rules.resign_below,
+            sprt: self.sprt.map(|[elo0, elo1]| Sprt {
+                elo0,
+                elo1,
+                error: rules.sprt_error,
+            }),
+            threads: self.sides.threads(),
+            parallel: self.parallel.unwrap_or(0).into(),
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let settings = args.settings()?;
+    let mut pgn = args.pgn.as_deref().map(PgnFile::open).transpose()?;
+    let seated = args.sides.open(&settings)?;
+    note(format_args!("seed: {}", settings.seed));
+    let lines = settings.openings.book.len() as u64;
+    if (1..settings.pairs).contains(&lines) && settings.openings.random_plies == 0 {
+        note(format_args!(
+            "the book runs out after {} games; later ones add random moves to its lines",
+            2 * lines
+        ));
+    }
+
+    let stop = interrupt::flag()?;
+    let bar = match settings.pairs.checked_mul(2) {
+        Some(games) => progress::bar(games, "games"),
+        None => progress::counter("games"),
+    };
+    let start = Instant::now();
+    let report = |statistics| Report::new(&seated.names, &settings, statistics, start.elapsed());
+    let mut unsaved = Ok(());
+    let played = duel::play(seated.evaluators(), &settings, &stop, |event| {
+        match (event, &mut pgn) {
+            (Event::Game(record), Some(pgn)) if unsaved.is_ok() => {
+                // The score so far is still worth a report.
+                unsaved = pgn.add(&to_pgn(&record, &seated.names));
+                stop.fetch_or(unsaved.is_err(), Ordering::Relaxed);
+            }
+            (Event::Game(_), _) => {}
+            (Event::Progress(statistics), _) => {
+                bar.set_position(statistics.games);
+                bar.set_message(report(statistics).brief());
+            }
+        }
+        Ok(())
+    });
+    bar.finish_and_clear();
+    let statistics = played?;
+    if stop.load(Ordering::Relaxed) {
+        note("stopped; only the finished pairs count");
+    }
+    report(statistics).print(args.json)?;
+    unsaved
+}
+
+fn to_pgn(record: &GameRecord, names: &[String; 2]) -> String {
+    let mut pgn = record.to_pgn(&Provenance::default());
+    let white = white_player(record.index);
+    for (tag, value) in &mut pgn.tags {
+        match tag.as_str() {
+            "White" => value.clone_from(&names[white]),
+            "Black" => value.clone_from(&names[1 - white]),
+            "Round" => *value = format!("{}.{}", record.index / 2 + 1, white + 1),
+            _ => {}
+        }
+    }
+    pgn.to_string()
+}

@@ -1,0 +1,128 @@
+//! The two players of a match: their networks, settings and names.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::cli::{announce, note};
+use crate::eval::Evaluator;
+use crate::eval::choice::Choice;
+use crate::selfplay::duel::{self, Player};
+use crate::setting::{Flags, Settings};
+
+#[derive(clap::Args)]
+pub struct Sides {
+    /// The first player's network, whose results are reported [default: --weights]
+    #[arg(value_name = "FIRST")]
+    first_network: Option<PathBuf>,
+    /// The second player's network [default: --weights]
+    #[arg(value_name = "SECOND")]
+    second_network: Option<PathBuf>,
+    /// Search flags for the first player alone, such as visits=400,cpuct=2
+    #[arg(long, value_name = "FLAG=VALUE", value_delimiter = ',')]
+    first: Vec<String>,
+    /// Search flags for the second player alone
+    #[arg(long, value_name = "FLAG=VALUE", value_delimiter = ',')]
+    second: Vec<String>,
+    #[command(flatten)]
+    both: Flags<Player>,
+    #[command(flatten)]
+    choice: Flags<Choice>,
+}
+
+/// Two players that are ready to play.
+pub struct Seated {
+    /// One, if they have the same network.
+    evaluators: Vec<Evaluator>,
+    pub names: [String; 2],
+}
+
+impl Seated {
+    pub fn evaluators(&self) -> [&Evaluator; 2] {
+        [0, self.evaluators.len() - 1].map(|index| &self.evaluators[index])
+    }
+}
+
+impl Sides {
+    pub fn players(&self) -> Result<[Player; 2]> {
+        let player = |flag: &str, changes: &[String]| {
+            let mut player = *self.both;
+            for text in changes {
+                change(&mut player, text)
+                    .with_context(|| format!("invalid value '{text}' for '--{flag}'"))?;
+            }
+            anyhow::Ok(player)
+        };
+        Ok([
+            player("first", &self.first)?,
+            player("second", &self.second)?,
+        ])
+    }
+
+    /// Even beside a GPU, it is the cores that limit a match.
+    pub fn threads(&self) -> usize {
+        self.choice.threads_on(false)
+    }
+
+    pub fn open(&self, settings: &duel::Settings) -> Result<Seated> {
+        let mut choices =
+            Vec::from(
+                [&self.first_network, &self.second_network].map(|network| Choice {
+                    weights: network.clone().or(self.choice.weights.clone()),
+                    ..self.choice.0.clone()
+                }),
+            );
+        choices.dedup();
+        let (mut evaluators, mut networks) = (Vec::new(), Vec::new());
+        for choice in choices {
+            let opened = choice.open()?;
+            announce(&opened);
+            let cache_bytes = settings.cache_bytes(opened.backend.appetite());
+            evaluators.push(Evaluator::new(
+                opened.backend,
+                opened.network.format,
+                cache_bytes,
+            )?);
+            networks.push(opened.name);
+        }
+        let [first, second] = &settings.players;
+        let names = [
+            name(&networks[0], first, second),
+            name(&networks[networks.len() - 1], second, first),
+        ];
+        if names[0] == names[1] {
+            note("the players are the same, so the two games of a pair will be too");
+        }
+        Ok(Seated { evaluators, names })
+    }
+}
+
+/// Applies `FLAG=VALUE`.
+fn change(player: &mut Player, text: &str) -> Result<()> {
+    let (flag, value) = text
+        .split_once('=')
+        .context("expected FLAG=VALUE, such as visits=400")?;
+    let settings = Player::settings();
+    let Some(setting) = settings
+        .iter()
+        .find(|setting| setting.about.flag == flag.trim())
+    else {
+        let flags: Vec<_> = settings.iter().map(|setting| setting.about.flag).collect();
+        return Err(anyhow!("expected one of {}", flags.join(", ")));
+    };
+    setting
+        .set(player, value.trim())
+        .map_err(|reason| anyhow!(reason))
+}
+
+/// The network, and the settings in which a player differs from its opponent.
+fn name(network: &str, player: &Player, opponent: &Player) -> String {
+    let mut name = network.to_owned();
+    for setting in Player::settings() {
+        let value = setting.value(player);
+        if value != setting.value(opponent) {
+            name += &format!(" {}={value}", setting.about.flag);
+        }
+    }
+    name
+}

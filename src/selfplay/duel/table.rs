@@ -1,0 +1,150 @@
+//! One game of a match at a time.
+
+use std::sync::Mutex;
+
+use shakmaty::{ByColor, Color, KnownOutcome, Position};
+
+use super::pairings::Pairings;
+use super::{Player, Settings};
+use crate::data::{GameRecord, Ply, Termination};
+use crate::eval::Queue;
+use crate::memory::OutOfMemory;
+use crate::search::{Round, Summary, Tree};
+use crate::selfplay::hall::{MAX_ROUND, Room, Table};
+
+/// The player that has White in a game. Games `2n` and `2n + 1` are a pair.
+pub fn white_player(game: u64) -> usize {
+    (game % 2) as usize
+}
+
+pub struct Duel {
+    pub settings: Settings,
+    pub pairings: Mutex<Pairings>,
+}
+
+pub struct DuelTable {
+    /// Empty at the start of each move, so that neither player gains from the other's search.
+    tree: Tree,
+    round: Round,
+    number: u64,
+    opening_plies: usize,
+    /// Each side's expected score by its own last search.
+    hopes: ByColor<f32>,
+}
+
+impl Table for DuelTable {
+    type Settings = Duel;
+    type News = GameRecord;
+
+    fn new(duel: &Duel) -> Result<DuelTable, OutOfMemory> {
+        Ok(DuelTable {
+            tree: Tree::new(duel.settings.like_self_play().tree_bytes())?,
+            round: Round::default(),
+            number: 0,
+            opening_plies: 0,
+            hopes: ByColor::default(),
+        })
+    }
+
+    fn start_game(&mut self, number: u64, room: &mut Room<Self>) {
+        let game = (room.settings.pairings.lock())
+            .expect("drawing an opening does not panic")
+            .opening((number / 2) as usize);
+        self.number = number;
+        self.opening_plies = game.plies();
+        self.hopes = ByColor::new_with(|_| 0.5);
+        self.tree.clear();
+        self.tree.set_position(&game);
+        self.gather(room);
+    }
+
+    /// The player to move.
+    fn judge(&self) -> usize {
+        white_player(self.number) ^ usize::from(self.mover().is_black())
+    }
+
+    fn enqueue(&mut self, queue: &mut Queue) {
+        self.tree.enqueue(&mut self.round, queue);
+    }
+
+    fn advance(&mut self, queue: &Queue, room: &mut Room<Self>) -> bool {
+        let settings = &room.settings.settings;
+        let before = self.tree.visits();
+        self.tree.apply(&mut self.round, queue);
+        room.work.visits += self.tree.visits() - before;
+        if let Some(summary) = self.settled(settings.players[self.judge()].visits.into()) {
+            let (best, mover) = (&summary.moves[0], self.mover());
+            self.hopes[mover] = (1.0 + best.values.q) / 2.0;
+            self.tree.play(best.mv);
+            room.work.positions += 1;
+            if let Some((result, termination)) = self.adjudicate(settings) {
+                room.news.push(self.record(result, termination));
+                return false;
+            }
+        }
+        self.gather(room);
+        true
+    }
+}
+
+impl DuelTable {
+    fn mover(&self) -> Color {
+        self.tree.game().position().turn()
+    }
+
+    fn gather(&mut self, room: &mut Room<Self>) {
+        let Player { visits, search } = &room.settings.settings.players[self.judge()];
+        let (round, selector) = (&mut self.round, &mut room.selector);
+        self.tree
+            .gather(round, selector, search, MAX_ROUND, (*visits).into());
+    }
+
+    /// The search's result, once the rest of its `budget` of visits could not change the move.
+    fn settled(&self, budget: u64) -> Option<Summary> {
+        let left = budget.saturating_sub(self.tree.visits());
+        let is_over = left == 0 || self.tree.is_full();
+        if !is_over && self.tree.visits() <= left {
+            return None;
+        }
+        let summary = self.tree.bare_summary();
+        let runner_up = summary.moves.get(1).map_or(0, |line| line.visits);
+        (is_over || summary.moves[0].visits > runner_up + left).then_some(summary)
+    }
+
+    fn adjudicate(&self, settings: &Settings) -> Option<(KnownOutcome, Termination)> {
+        let game = self.tree.game();
+        let has_lost = |side: &Color| {
+            let hope = self.hopes[*side].max(1.0 - self.hopes[!*side]);
+            hope.max(0.0) < settings.resign_below
+        };
+        if let Some(ending) = self.tree.ending() {
+            Some((ending.outcome(game.position()), Termination::Rule))
+        } else if let Some(loser) = Color::ALL.into_iter().find(has_lost) {
+            Some((
+                KnownOutcome::Decisive { winner: !loser },
+                Termination::Resignation,
+            ))
+        } else if game.plies() - self.opening_plies >= settings.max_plies as usize {
+            Some((KnownOutcome::Draw, Termination::PlyLimit))
+        } else {
+            None
+        }
+    }
+
+    fn record(&self, result: KnownOutcome, termination: Termination) -> GameRecord {
+        let game = self.tree.game();
+        GameRecord {
+            index: self.number,
+            start: game.frames()[0].position.clone(),
+            plies: game
+                .moves()
+                .map(|played| Ply {
+                    played,
+                    label: None,
+                })
+                .collect(),
+            result: Some(result),
+            termination,
+        }
+    }
+}

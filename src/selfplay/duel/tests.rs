@@ -1,0 +1,285 @@
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use shakmaty::{Color, KnownOutcome, Position};
+
+use super::pairings::Pairings;
+use super::run::Scorer;
+use super::score::Elo;
+use super::*;
+use crate::backend::{Appetite, Outputs};
+use crate::chess::read_openings;
+use crate::data::{GameRecord, Termination};
+use crate::eval::Evaluator;
+use crate::eval::tests::tampered;
+use crate::search::{Round, Selector, Tree};
+use crate::selfplay::Openings;
+
+const LIKE_A_GPU: Appetite = Appetite {
+    batch: 32,
+    lanes: 2,
+};
+const SPRT: Sprt = Sprt {
+    elo0: 0.0,
+    elo1: 50.0,
+    error: 0.05,
+};
+
+fn free() -> Evaluator {
+    Evaluator::free(1 << 20).unwrap()
+}
+
+/// Thinks that it is better to have less material.
+fn perverse() -> Evaluator {
+    tampered(LIKE_A_GPU, |outputs: &mut Outputs| {
+        outputs
+            .values
+            .iter_mut()
+            .for_each(|values| values.q = -values.q)
+    })
+}
+
+fn settings(pairs: u64, visits: [u32; 2]) -> Settings {
+    Settings {
+        pairs,
+        players: visits.map(Player::new),
+        max_plies: 120,
+        ..Settings::default()
+    }
+}
+
+/// The statistics, and the games in order.
+fn duel(evaluators: [&Evaluator; 2], settings: &Settings) -> (Statistics, Vec<GameRecord>) {
+    let mut games = Vec::new();
+    let statistics = play(evaluators, settings, &AtomicBool::new(false), |event| {
+        if let Event::Game(record) = event {
+            games.push(record);
+        }
+        Ok(())
+    });
+    games.sort_by_key(|record| record.index);
+    (statistics.unwrap(), games)
+}
+
+fn score_of(pairs: [u64; 5]) -> Score {
+    let mut score = Score::default();
+    for (total, count) in pairs.into_iter().enumerate() {
+        (0..count).for_each(|_| score.add([total / 2, total.div_ceil(2)]));
+    }
+    score
+}
+
+#[test]
+fn equal_players_play_each_game_twice_and_tie() {
+    let evaluator = free();
+    let settings = Settings {
+        resign_below: 0.2,
+        ..settings(8, [12, 12])
+    };
+    let (statistics, games) = duel([&evaluator; 2], &settings);
+    assert_eq!(statistics.score.pairs, [0, 0, 8, 0, 0]);
+    assert!(statistics.score.wins > 0 && statistics.score.elo().value == 0.0);
+    assert!(games.chunks(2).all(|pair| pair[0].plies == pair[1].plies));
+}
+
+#[test]
+fn every_move_is_that_of_its_players_whole_search_alone() {
+    let (first, second) = (free(), perverse());
+    let mut settings = Settings {
+        max_plies: 30,
+        threads: 2,
+        ..settings(3, [70, 25])
+    };
+    settings.players[1].search.cpuct = 0.7;
+    settings.players[1].search.eval.policy_temperature = 0.8;
+    for evaluators in [[&first, &second], [&first, &first]] {
+        let (statistics, games) = duel(evaluators, &settings);
+        assert_eq!(games.len(), 6);
+        let mut budget = 0;
+        for record in games {
+            let mut game = record.game();
+            for ply in (Settings::RANDOM_PLIES as usize..game.plies()).rev() {
+                game.truncate(ply);
+                let player =
+                    white_player(record.index) ^ usize::from(game.position().turn().is_black());
+                let Player { visits, search } = settings.players[player];
+                let (mut tree, mut round) = (Tree::new(1 << 17).unwrap(), Round::default());
+                let (mut queue, mut selector) =
+                    (evaluators[player].queue().unwrap(), Selector::new());
+                tree.set_position(&game);
+                while tree.visits() < visits.into() {
+                    queue.clear(&search.eval);
+                    tree.gather(&mut round, &mut selector, &search, 256, visits.into());
+                    tree.enqueue(&mut round, &mut queue);
+                    queue.submit().and_then(|()| queue.collect()).unwrap();
+                    tree.apply(&mut round, &queue);
+                }
+                assert_eq!(tree.bare_summary().moves[0].mv, record.plies[ply].played);
+                budget += tree.visits();
+            }
+        }
+        assert!(
+            statistics.work.visits < budget,
+            "settled searches stop early"
+        );
+    }
+}
+
+#[test]
+fn the_better_player_wins_from_either_seat_on_any_threads() {
+    let (good, bad) = (free(), perverse());
+    let settings = settings(10, [40, 40]);
+    let score = duel([&good, &bad], &settings).0.score;
+    assert!(score.elo().value > score.elo().margin, "{score:?}");
+    let swapped = duel(
+        [&bad, &good],
+        &Settings {
+            threads: 3,
+            parallel: 7,
+            ..settings
+        },
+    )
+    .0
+    .score;
+    assert_eq!(
+        (swapped.wins, swapped.draws, swapped.losses),
+        (score.losses, score.draws, score.wins)
+    );
+}
+
+#[test]
+fn a_side_resigns_only_if_its_opponent_agrees() {
+    let blind = tampered(LIKE_A_GPU, |outputs: &mut Outputs| {
+        outputs.values.iter_mut().for_each(|values| values.q = 0.0)
+    });
+    let (sighted, settings) = (
+        free(),
+        Settings {
+            resign_below: 0.3,
+            ..settings(6, [1, 1])
+        },
+    );
+    let resigned = |opponent| {
+        let games = duel([&sighted, opponent], &settings).1;
+        games
+            .iter()
+            .any(|game| game.termination == Termination::Resignation)
+    };
+    assert!(resigned(&sighted) && !resigned(&blind));
+}
+
+#[test]
+fn an_endless_match_ends_on_a_verdict_a_stop_or_a_failure() {
+    let (good, bad) = (free(), perverse());
+    let endless = Settings {
+        threads: 2,
+        ..settings(u64::MAX, [20, 20])
+    };
+    let tested = Settings {
+        sprt: Some(SPRT),
+        ..endless.clone()
+    };
+    assert_eq!(
+        duel([&good, &bad], &tested).0.accepted,
+        Some(Hypothesis::H1)
+    );
+    assert_eq!(
+        duel([&bad, &good], &tested).0.accepted,
+        Some(Hypothesis::H0)
+    );
+
+    let stop = AtomicBool::new(false);
+    let stopped = play([&good, &bad], &endless, &stop, |event| {
+        stop.fetch_or(matches!(event, Event::Game(_)), Ordering::Relaxed);
+        Ok(())
+    });
+    assert!(stopped.unwrap().games > 0);
+
+    let broken = tampered(LIKE_A_GPU, |outputs: &mut Outputs| {
+        outputs.values[0].q = f32::NAN
+    });
+    let failed = play([&good, &broken], &endless, &AtomicBool::new(false), |_| {
+        Ok(())
+    });
+    assert!(failed.unwrap_err().to_string().contains("not finite"));
+}
+
+#[test]
+fn a_book_is_used_up_before_a_line_returns_and_no_opening_comes_twice() {
+    let book = read_openings("1. e4 *\n\n1. d4 *\n\n1. c4 *\n".as_bytes()).unwrap();
+    let openings = Openings {
+        book: book.into(),
+        ..Openings::default()
+    };
+    let mut pairings = Pairings::new(openings.clone(), 5);
+    let games: Vec<_> = (0..200).map(|pair| pairings.opening(pair)).collect();
+    assert!(
+        games
+            .iter()
+            .enumerate()
+            .all(|(pair, game)| (game.plies() == 1) == (pair < 3))
+    );
+    let keys: HashSet<_> = games.iter().map(|game| game.current().key).collect();
+    assert_eq!(keys.len(), 200);
+    assert_eq!(
+        Pairings::new(openings, 5).opening(150).position(),
+        games[150].position()
+    );
+}
+
+#[test]
+fn the_score_counts_whole_pairs_and_the_test_takes_them_in_order() {
+    let win = |game| {
+        Some(KnownOutcome::Decisive {
+            winner: Color::from_white(game % 2 == 0),
+        })
+    };
+    let mut scorer = Scorer::default();
+    (1..200).for_each(|game| scorer.count(game, win(game), Some(SPRT)));
+    assert_eq!(
+        (scorer.statistics.score.wins, scorer.statistics.llr),
+        (198, 0.0)
+    );
+    scorer.count(0, win(0), Some(SPRT));
+    // Each swept pair multiplies the odds by 0.5715 / 0.5, and 23 of them pass 19.
+    assert_eq!(scorer.statistics.score.pairs, [0, 0, 0, 0, 23]);
+    assert_eq!(scorer.statistics.accepted, Some(Hypothesis::H1));
+}
+
+#[test]
+fn elo_follows_the_pairs_and_is_always_finite() {
+    // The mean is 0.575, and the pairs' standard deviation 0.2512.
+    let Elo { value, margin } = score_of([50, 150, 350, 350, 100]).elo();
+    assert!(
+        (value - 52.51).abs() < 0.01 && (margin - 11.07).abs() < 0.02,
+        "{value} {margin}"
+    );
+    for pairs in [[0; 5], [1, 0, 0, 0, 0], [0, 0, 3, 0, 0], [0, 0, 0, 0, 500]] {
+        let Elo { value, margin } = score_of(pairs).elo();
+        assert!(value.is_finite() && margin.is_finite() && margin > 30.0);
+    }
+}
+
+#[test]
+fn the_test_errs_about_as_often_as_it_promises() {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    for (win_chance, wrong) in [(0.3, Hypothesis::H1), (0.3715, Hypothesis::H0)] {
+        let mut verdict = || {
+            let mut score = Score::default();
+            loop {
+                let mut game = || {
+                    let luck = rng.random::<f64>();
+                    usize::from(luck < win_chance) + usize::from(luck < win_chance + 0.4)
+                };
+                score.add([game(), game()]);
+                if let Some(accepted) = SPRT.accepted(SPRT.llr(&score)) {
+                    return accepted;
+                }
+            }
+        };
+        let errors = (0..500).filter(|_| verdict() == wrong).count();
+        assert!((10..=35).contains(&errors), "{errors} of 500");
+    }
+}
