@@ -1,12 +1,13 @@
 //! The command line without a subcommand: the playing engine, with lczero's flags.
 
-use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use clap::Command;
+use clap::{Arg, ArgAction, Command};
 
+use super::{data, note, tune};
 use crate::engine::{Opener, Options};
 use crate::setting::Flags;
 use crate::uci::{self, Startup};
@@ -50,6 +51,15 @@ pub struct Args {
     /// Run one console command and exit
     #[arg(long, value_name = "COMMAND")]
     start: Option<String>,
+    /// Turn a PGN file into lczero's training data, in supervise-NAME, and exit
+    #[arg(long, value_name = "NAME.pgn")]
+    supervise: Option<PathBuf>,
+    /// Tune the OpenCL device, unless that has been done, and exit
+    #[arg(long)]
+    tune_only: bool,
+    /// First tune the OpenCL device afresh, with many more candidates
+    #[arg(long)]
+    full_tuner: bool,
     #[arg(long, hide = true)]
     noponder: bool,
 }
@@ -64,7 +74,12 @@ pub fn with_lczero_prefixes(command: Command) -> Command {
         let sharers = LCZERO_FLAGS.iter().filter(|flag| flag.starts_with(prefix));
         sharers.count() == 1 && !longs.iter().any(|long| long == prefix)
     };
-    command.mut_args(|arg| {
+    // clap adds `--help` too late for it to get aliases here.
+    let help = Arg::new("hel")
+        .long("hel")
+        .aliases(["h", "he"])
+        .action(ArgAction::Help);
+    command.arg(help.hide(true)).mut_args(|arg| {
         match LCZERO_FLAGS
             .into_iter()
             .find(|&flag| arg.get_long() == Some(flag))
@@ -77,7 +92,28 @@ pub fn with_lczero_prefixes(command: Command) -> Command {
 
 /// `program` is the path that the binary was started by.
 pub fn run(args: Args, program: &Path) -> Result<()> {
+    if let Some(pgn) = &args.supervise {
+        return supervise(pgn);
+    }
     let Flags(mut options) = args.options;
+    let tuning = tune::Args {
+        choice: Flags(options.choice.clone()),
+        shape: None,
+        full: args.full_tuner,
+        verbose: false,
+    };
+    if args.tune_only {
+        return tune::run_with(tuning, !args.full_tuner, io::stdout());
+    }
+    // Standard output belongs to the GUI, and a game needs no tuning.
+    if args.full_tuner
+        && let Err(error) = options
+            .choice
+            .device()
+            .and_then(|_| tune::run_with(tuning, false, io::stderr()))
+    {
+        note(format_args!("not tuned: {error:#}"));
+    }
     if options.seed != 0 {
         ensure!(
             options.choice.threads <= 1,
@@ -90,7 +126,7 @@ pub fn run(args: Args, program: &Path) -> Result<()> {
         opener.read(path)?;
     }
     if args.start.is_none() && !options.quiet && io::stdin().is_terminal() {
-        super::note(concat!(
+        note(concat!(
             "Ouzel ",
             env!("CARGO_PKG_VERSION"),
             ". Try `go`, `e2e4`, `d` or `quit`."
@@ -104,4 +140,10 @@ pub fn run(args: Args, program: &Path) -> Result<()> {
             .is_some_and(|name| name.eq_ignore_ascii_case("lczero")),
         command: args.start,
     })
+}
+
+fn supervise(pgn: &Path) -> Result<()> {
+    let name = pgn.file_stem().unwrap_or_default();
+    let games = data::to_lczero_chunks(pgn, format!("supervise-{}", name.display()).as_ref())?;
+    Ok(writeln!(io::stdout(), "Processed {games} games")?)
 }

@@ -36,14 +36,18 @@ pub struct Args {
     pub verbose: bool,
 }
 
-pub fn run(
-    Args {
+pub fn run(args: Args) -> Result<()> {
+    run_with(args, false, io::stdout())
+}
+
+/// With `keep_stored`, does nothing for a device and shape that have been tuned.
+pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()> {
+    let Args {
         choice,
         shape,
         full,
         verbose,
-    }: Args,
-) -> Result<()> {
+    } = args;
     if choice.backend == BackendKind::Cpu {
         bail!("the CPU backend needs no tuning");
     }
@@ -59,6 +63,13 @@ pub fn run(
     let shape = network.shape();
     let folder =
         tuning::cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;
+    if keep_stored && tuning::is_tuned(&folder, &device, &shape) {
+        return Ok(writeln!(
+            out,
+            "{shape} is already tuned on {}",
+            device.name
+        )?);
+    }
     let probe = Probe::new(
         sample_batch(network.format, PROBE_POSITIONS),
         &CpuBackend::new(network.clone()),
@@ -95,7 +106,6 @@ pub fn run(
 
     // Saved first, so that a closed output loses nothing; shown even if saving failed.
     let saved = tuning::save(&folder, &device, &shape, &entries);
-    let mut out = io::stdout().lock();
     writeln!(
         out,
         "{:>5} {:>12} {:>13}  kernels",

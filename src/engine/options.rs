@@ -146,8 +146,7 @@ fn lczero_settings() -> Vec<Setting<Options>> {
 }
 
 impl Options {
-    /// lczero resigns only after this many plies.
-    pub const PLIES_BEFORE_RESIGNING: u32 = 20;
+    pub const FIRST_PLY_TO_RESIGN: u32 = 21;
 
     pub fn overhead(&self) -> Duration {
         Duration::from_millis(self.overhead_milliseconds)
@@ -176,7 +175,19 @@ impl Options {
     }
 
     pub fn search_params(&self) -> SearchParams {
-        let mut params = self.search;
+        self.search_params_over(SearchParams::default())
+    }
+
+    /// `params`, with the constants that the user has changed.
+    pub fn search_params_over(&self, mut params: SearchParams) -> SearchParams {
+        for setting in SearchParams::settings() {
+            let value = setting.value(&self.search);
+            if value != setting.value(&SearchParams::default()) {
+                setting
+                    .set(&mut params, &value)
+                    .expect("the value has been set once");
+            }
+        }
         // lczero's values span 0 to 1, and ours -1 to 1.
         if let Some(puct) = self.puct {
             params.cpuct = 2.0 * puct;
@@ -211,7 +222,7 @@ impl Options {
         let hopeless = self
             .resignation_rate()
             .is_some_and(|rate| (q + 1.0) / 2.0 < rate);
-        hopeless && ply > Self::PLIES_BEFORE_RESIGNING
+        hopeless && ply >= Self::FIRST_PLY_TO_RESIGN
     }
 
     /// Sets a UCI option, whose name may be in any case.

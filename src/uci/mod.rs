@@ -8,6 +8,7 @@ mod manual;
 mod output;
 mod parse;
 mod session;
+mod train;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};

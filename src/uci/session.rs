@@ -11,6 +11,7 @@ use super::format::{self, Style};
 use super::input::{Input, LONGEST_LINE};
 use super::output::Output;
 use super::parse::{self, Line};
+use super::train::Trainer;
 use super::{Startup, console};
 use crate::chess::parse::{self as read, Castling, excerpt};
 use crate::chess::{Game, perft};
@@ -55,6 +56,7 @@ pub struct Session {
     output: Output,
     options: Options,
     startup: Startup,
+    trainer: Trainer,
     /// `None` after a bad `position`, so that no search answers for the wrong one.
     game: Option<Game>,
     /// True until `uci` is sent.
@@ -75,6 +77,7 @@ impl Session {
             output,
             options: startup.options.clone(),
             startup,
+            trainer: Trainer::default(),
             game: Some(Game::default()),
             at_console: true,
             steps: VecDeque::new(),
@@ -224,7 +227,10 @@ impl Session {
             }
             Line::Train { suffix, games } => {
                 self.handshake()?;
-                let _ = (suffix, games);
+                let (options, opener) = (&self.options, &*self.startup.opener);
+                self.trainer
+                    .train(&suffix, games, options, opener, &mut self.output)?;
+                self.ended = self.trainer.was_interrupted();
             }
             Line::Show(_) | Line::Undo | Line::Play(_) | Line::Perft(_) => self.use_board(line)?,
         }

@@ -3,6 +3,7 @@
 
 #[path = "../golden/cases.rs"]
 mod cases;
+mod dialogue;
 mod support;
 #[path = "../../src/testing.rs"]
 mod testing;
@@ -13,4 +14,6 @@ mod duel;
 mod eval;
 mod golden;
 mod net;
+mod lczero;
 mod selfplay;
+mod uci;

@@ -80,7 +80,7 @@ fn to_pgn(inputs: &Inputs, out: impl Write) -> anyhow::Result<u64> {
     Ok(games)
 }
 
-fn to_folder(inputs: &Inputs, format: Format, folder: &Path) -> anyhow::Result<u64> {
+pub(super) fn to_folder(inputs: &Inputs, format: Format, folder: &Path) -> anyhow::Result<u64> {
     if let Ok(real) = folder.canonicalize() {
         let holds_output = |input: &PathBuf| {
             input

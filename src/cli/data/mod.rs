@@ -4,13 +4,13 @@ mod check;
 mod convert;
 mod info;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use indicatif::ProgressBar;
 
 use super::progress;
-use crate::data::{self, Entry, Item};
+use crate::data::{self, Entry, Format, Item};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +34,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Check(args) => check::run(args),
         Command::Convert(args) => convert::run(args),
     }
+}
+
+/// Adds the games of a file to a folder of lczero's chunks, and counts them.
+pub fn to_lczero_chunks(games: &Path, folder: &Path) -> anyhow::Result<u64> {
+    let paths = vec![games.into()];
+    convert::to_folder(&Inputs { paths }, Format::Lczero, folder)
 }
 
 #[derive(clap::Args)]

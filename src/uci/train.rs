@@ -1,0 +1,168 @@
+//! lczero's `train`, on the batched self-play.
+
+use std::path::Path;
+use std::process;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use shakmaty::{CastlingMode, KnownOutcome};
+
+use super::console;
+use super::format::{self, Style};
+use super::output::Output;
+use crate::data::{Format, Provenance, Writer};
+use crate::engine::{Open, Options, Report};
+use crate::eval::Evaluator;
+use crate::selfplay::{self, Event, MAX_VISITS, Resignation, RootPolicy, Settings};
+
+/// What a shell reports for a program that Ctrl-C has ended.
+const INTERRUPTED: i32 = 130;
+
+/// Makes Ctrl-C save the finished games while there is training, and end the process otherwise.
+#[derive(Default)]
+struct Interrupt {
+    training: AtomicBool,
+    stop: AtomicBool,
+}
+
+#[derive(Default)]
+pub struct Trainer {
+    /// A process can install its handler only once.
+    interrupt: Option<Arc<Interrupt>>,
+}
+
+impl Trainer {
+    /// Whether Ctrl-C has ended a run.
+    pub fn was_interrupted(&self) -> bool {
+        self.interrupt
+            .as_ref()
+            .is_some_and(|interrupt| interrupt.stop.load(SeqCst))
+    }
+
+    fn interrupt(&mut self) -> Result<Arc<Interrupt>> {
+        if let Some(interrupt) = &self.interrupt {
+            return Ok(interrupt.clone());
+        }
+        let interrupt = self.interrupt.insert(Arc::default()).clone();
+        let shared = interrupt.clone();
+        let handler = move || {
+            shared.stop.store(true, SeqCst);
+            if !shared.training.load(SeqCst) {
+                process::exit(INTERRUPTED);
+            }
+        };
+        ctrlc::set_handler(handler).context("cannot catch Ctrl-C")?;
+        Ok(interrupt)
+    }
+
+    pub fn train(
+        &mut self,
+        suffix: &str,
+        games: u64,
+        options: &Options,
+        opener: &dyn Open,
+        output: &mut Output,
+    ) -> Result<()> {
+        let mut settings = settings(options, games)?;
+        let opened = opener.open(&options.choice)?;
+        opened
+            .warning
+            .iter()
+            .try_for_each(|warning| output.warning(warning))?;
+        output.diagnostic(&opened.note);
+        let cache_bytes = settings.cache_bytes(opened.backend.appetite());
+        let evaluator = Evaluator::new(opened.backend, opened.network.format, cache_bytes)?;
+
+        let folder = format!("data-{suffix}");
+        let is_new = !Path::new(&folder).exists();
+        let format = Format::Lczero.for_network(opened.network.format);
+        // These records have no room for their provenance.
+        let mut writer = Writer::create(folder.as_ref(), format, Provenance::default())?;
+        settings.first_game = writer.next_index();
+        if is_new {
+            output.line(format_args!("Created dirs {folder}"))?;
+        }
+
+        let interrupt = self.interrupt()?;
+        interrupt.training.store(true, SeqCst);
+        let played = play(&evaluator, &settings, &interrupt.stop, &mut writer, output);
+        let saved = writer.finish();
+        interrupt.training.store(false, SeqCst);
+        saved?;
+        played
+    }
+}
+
+fn settings(options: &Options, games: u64) -> Result<Settings> {
+    let (visits, playouts) = options.bare_limits();
+    let visits = u32::try_from(visits.min(playouts))
+        .ok()
+        .filter(|&visits| visits <= MAX_VISITS);
+    Ok(Settings {
+        games,
+        seed: options.seed_or_random(),
+        visits: visits
+            .with_context(|| format!("train needs --nodes from 1 to {MAX_VISITS}"))?,
+        search: options.search_params_over(Settings::default_search()),
+        root: RootPolicy::Puct {
+            noise: options.root_noise(),
+            temperature: options.temperature(),
+        },
+        resignation: options.resignation_rate().map(|win_rate| Resignation {
+            win_rate,
+            earliest_ply: Options::FIRST_PLY_TO_RESIGN,
+            playthrough: 0.0,
+        }),
+        threads: options.choice.threads_on(false),
+        // The moves of games in flight together would be a jumble.
+        report_moves: games == 1,
+        ..Settings::default()
+    })
+}
+
+fn play(
+    evaluator: &Evaluator,
+    settings: &Settings,
+    stop: &AtomicBool,
+    writer: &mut Writer,
+    output: &mut Output,
+) -> Result<()> {
+    let style = Style {
+        castling: CastlingMode::Standard,
+        show_wdl: false,
+    };
+    let mut last_move = Instant::now();
+    selfplay::play(evaluator, settings, stop, |event| {
+        match event {
+            Event::Move {
+                mut summary,
+                played,
+                ..
+            } => {
+                summary.moves.sort_by_key(|line| line.mv != played);
+                let report = Report {
+                    elapsed: last_move.elapsed(),
+                    summary: Some(summary),
+                };
+                last_move = Instant::now();
+                output.line(format::info(&report, style))?;
+                output.line(format_args!(
+                    "move played {}",
+                    played.to_uci(style.castling)
+                ))?;
+            }
+            Event::Game { record, .. } => {
+                let text = console::move_text(&record.game());
+                let winner = record.result.and_then(KnownOutcome::winner);
+                let score = winner.map_or(0, |winner| winner.fold_wb(1, -1));
+                writer.write(record)?;
+                output.line(format_args!("PGN\n{text}\nEND\nScore: {score}"))?;
+            }
+            Event::Progress(_) => {}
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
