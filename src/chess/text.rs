@@ -76,14 +76,18 @@ fn read_line(
     if bytes.len() > MAX_LINE_BYTES {
         return refuse(format!("is longer than {} MiB", MAX_LINE_BYTES >> 20));
     }
+    let text = decode_line(bytes);
+    Ok(Some(Line { number, text }))
+}
+
+/// One line of UTF-8 or Latin-1.
+pub fn decode_line(bytes: Vec<u8>) -> String {
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|latin1| latin1.into_bytes().into_iter().map(char::from).collect());
     // Files joined end to end have byte-order marks in the middle, and DOS files end with Ctrl-Z.
-    let text = text
-        .trim_start_matches('\u{feff}')
+    text.trim_start_matches('\u{feff}')
         .trim_end_matches('\x1a')
-        .to_owned();
-    Ok(Some(Line { number, text }))
+        .to_owned()
 }
 
 #[cfg(test)]

@@ -39,6 +39,8 @@ use crate::search::Summary;
 
 /// GUIs give up on `isready` after ten seconds or so.
 const READY_WITHIN: Duration = Duration::from_secs(4);
+/// How long the first evaluation is worth waiting for where no flag can fall.
+const GRACE: Duration = Duration::from_millis(500);
 /// The longest sleep while something is owed.
 const TICK: Duration = Duration::from_millis(50);
 
@@ -52,6 +54,8 @@ pub enum Command {
     Go(Box<Request>),
     PonderHit,
     Stop,
+    /// Stops this search and any to come, and has whatever is owed answered very soon.
+    Quit,
 }
 
 pub struct Request {
@@ -106,6 +110,8 @@ pub struct Engine {
     new_game: bool,
     /// When each unanswered [`Command::IsReady`] came.
     pings: Vec<Instant>,
+    /// When [`Command::Quit`] came.
+    quit: Option<Instant>,
     events: Vec<Event>,
 }
 
@@ -127,6 +133,7 @@ impl Engine {
             searches: 0,
             new_game: false,
             pings: Vec::new(),
+            quit: None,
             events: Vec::new(),
         }
     }
@@ -149,6 +156,10 @@ impl Engine {
             }
             Command::PonderHit => self.thinking.iter_mut().for_each(|t| t.ponder_hit(now)),
             Command::Stop => self.thinking.iter_mut().for_each(|t| t.stop(now)),
+            Command::Quit => self.quit = self.quit.or(Some(now)),
+        }
+        if let (Some(quit), Some(thinking)) = (self.quit, &mut self.thinking) {
+            thinking.stop(quit);
         }
     }
 
@@ -215,7 +226,7 @@ impl Engine {
         if self.thinking.is_none() {
             self.loader.load();
             if self.loader.is_loading() {
-                if now < first + READY_WITHIN {
+                if now < first + READY_WITHIN && self.quit.is_none_or(|quit| now < quit + GRACE) {
                     return;
                 }
                 self.events.push(Event::Status("still loading".into()));

@@ -364,6 +364,21 @@ fn a_load_that_never_ends_costs_no_game() {
 }
 
 #[test]
+fn quit_does_not_wait_for_a_load() {
+    let mut bench = Bench::new(Machine {
+        device_opens_at: NEVER,
+        cpu_opens_at: NEVER,
+        ..Machine::default()
+    });
+    bench.send(Command::IsReady);
+    bench.send(Command::Quit);
+    bench.pass(500);
+    assert!(bench.is_ready());
+    bench.go(&Game::default(), nodes(1_000));
+    assert!(bench.answer().best.is_some());
+}
+
+#[test]
 fn reports_come_every_second_even_while_a_batch_hangs() {
     let mut bench = Bench::new(Machine {
         batch_takes: 60_000,

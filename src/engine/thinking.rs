@@ -10,12 +10,10 @@ use super::guess::guess;
 use super::limits::{self, Limits};
 use super::rig::{Leash, Task};
 use super::workers::Halt;
-use super::{Answer, Event, Options, Report, Request};
+use super::{Answer, Event, GRACE, Options, Report, Request};
 use crate::chess::Game;
 use crate::search::Summary;
 
-/// How long the first evaluation is worth waiting for where no flag can fall.
-const GRACE: Duration = Duration::from_millis(500);
 /// Reports come when the best move or the depth changes, but within these gaps.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_millis(750);

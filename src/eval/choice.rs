@@ -73,7 +73,7 @@ impl Settings for Choice {
         vec![
             Setting::path("WeightsFile", "weights", |c: &mut Self| &mut c.weights)
                 .short('w')
-                .help("Network file; without one, the bundled network that suits the device"),
+                .help("Network file; without one, the built-in network that suits the device"),
             Setting::choice("Backend", "backend", BACKENDS, |c: &mut Self| {
                 &mut c.backend
             })
@@ -86,7 +86,7 @@ impl Settings for Choice {
                 .help("OpenCL device, by its number in `ouzel devices`"),
             Setting::number("Threads", "threads", 0..=512, |c: &mut Self| &mut c.threads)
                 .short('t')
-                .help("Threads; 0 takes as many as the device can use"),
+                .help("Threads to work on; 0 takes as many as the device can use"),
         ]
     }
 }

@@ -6,6 +6,8 @@ use std::thread;
 
 use encoding_rs_io::DecodeReaderBytes;
 
+use crate::chess::text::decode_line;
+
 /// The longest game that the rules allow takes a tenth of this.
 pub const LONGEST_LINE: usize = 1 << 20;
 
@@ -48,14 +50,14 @@ fn read_line(reader: &mut impl BufRead) -> io::Result<Option<Input>> {
     {
         return Ok(None);
     }
-    let line = String::from_utf8_lossy(&bytes);
-    if bytes.len() == LONGEST_LINE && !line.ends_with('\n') {
+    let is_cut = bytes.len() == LONGEST_LINE && !bytes.ends_with(b"\n");
+    let line = decode_line(bytes);
+    if is_cut {
         reader.skip_until(b'\n')?;
         let word = line.split_whitespace().next().unwrap_or_default();
         return Ok(Some(Input::TooLong(word.into())));
     }
-    let line = line.trim_start_matches('\u{feff}').trim();
-    Ok(Some(Input::Line(line.into())))
+    Ok(Some(Input::Line(line.trim().into())))
 }
 
 #[cfg(test)]

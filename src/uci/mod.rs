@@ -11,13 +11,11 @@ mod session;
 mod train;
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc;
 
 use anyhow::Result;
 
 use input::Input;
-use output::Output;
 use session::Session;
 
 use crate::engine::{Engine, Opener, Options};
@@ -45,15 +43,10 @@ pub fn run(mut startup: Startup) -> Result<()> {
         // The session may be over by now.
         let _ = sender.send(Input::Wake);
     });
-    let mut session = Session::new(engine, Output::standard(), startup)?;
-    while !session.is_over(Instant::now()) {
-        let leisure = session.leisure(Instant::now()).unwrap_or(Duration::MAX);
-        let input = match inputs.recv_timeout(leisure) {
-            Ok(input) => input,
-            Err(RecvTimeoutError::Timeout) => Input::Wake,
-            Err(RecvTimeoutError::Disconnected) => Input::End,
-        };
-        session.receive(input, &Instant::now)?;
+    let mut session = Session::new(engine, startup)?;
+    while !session.is_over() {
+        let input = inputs.recv_timeout(session.leisure());
+        session.receive(input.unwrap_or(Input::Wake))?;
     }
     Ok(())
 }

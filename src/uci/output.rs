@@ -5,26 +5,14 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+#[derive(Default)]
 pub struct Output {
-    stream: Box<dyn Write>,
     log: Option<File>,
     /// Whether status lines go to the log alone.
     pub quiet: bool,
 }
 
 impl Output {
-    pub fn new(stream: Box<dyn Write>) -> Output {
-        Output {
-            stream,
-            log: None,
-            quiet: false,
-        }
-    }
-
-    pub fn standard() -> Output {
-        Output::new(Box::new(io::stdout()))
-    }
-
     /// Appends to `path` from now on. A log that cannot be had is worth only a warning.
     pub fn log_to(&mut self, path: Option<&Path>) -> io::Result<()> {
         self.log = None;
@@ -59,8 +47,9 @@ impl Output {
     pub fn line(&mut self, line: impl Display) -> io::Result<()> {
         let text = format!("{line}\n");
         self.record(&text);
-        self.stream.write_all(text.as_bytes())?;
-        self.stream.flush()
+        let mut stream = io::stdout().lock();
+        stream.write_all(text.as_bytes())?;
+        stream.flush()
     }
 
     /// Every line of the text becomes an `info string`, so that none can pass for a reply.

@@ -147,13 +147,12 @@ pub fn limits(arguments: &str, position: &Chess) -> (Limits, Vec<String>) {
         // Clocks go below zero under a time margin. That counts as 0, which never means "no limit".
         let mut count = || {
             let number = words.peek().and_then(|word| word.parse::<f64>().ok());
-            match number.filter(|number| number.is_finite()) {
-                Some(_) => drop(words.next()),
-                None => complaints.push(format!("go: `{word}` needs a number")),
-            }
-            number
-                .filter(|number| number.is_finite())
-                .map(|number| number as u64)
+            let Some(number) = number.filter(|number| number.is_finite()) else {
+                complaints.push(format!("go: `{word}` needs a number"));
+                return None;
+            };
+            words.next();
+            Some(number as u64)
         };
         let time = |milliseconds| Duration::from_millis(milliseconds).min(LONGEST_TIME);
         let small = |count| u32::try_from(count).unwrap_or(u32::MAX);

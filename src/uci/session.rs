@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use shakmaty::{CastlingMode, Position};
+use shakmaty::{CastlingMode, EnPassantMode, Position};
 
 use super::format::{self, Style};
 use super::input::{Input, LONGEST_LINE};
@@ -16,9 +16,6 @@ use super::{Startup, console};
 use crate::chess::parse::{self as read, Castling, excerpt};
 use crate::chess::{Game, perft};
 use crate::engine::{Answer, Command, Engine, Event, Limits, Options, Request};
-
-/// How long `quit` waits for answers that are still owed.
-const LAST_WORDS: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -65,16 +62,14 @@ pub struct Session {
     search: Option<Search>,
     /// The number of `readyok` lines owed.
     pings: usize,
-    /// Set by `quit`: when to exit at the latest.
-    exit_by: Option<Instant>,
     ended: bool,
 }
 
 impl Session {
-    pub fn new(engine: Engine, output: Output, startup: Startup) -> io::Result<Session> {
+    pub fn new(engine: Engine, startup: Startup) -> io::Result<Session> {
         let mut session = Session {
             engine,
-            output,
+            output: Output::default(),
             options: startup.options.clone(),
             startup,
             trainer: Trainer::default(),
@@ -83,47 +78,44 @@ impl Session {
             steps: VecDeque::new(),
             search: None,
             pings: 0,
-            exit_by: None,
             ended: false,
         };
         session.follow_options(&Options::default())?;
         Ok(session)
     }
 
-    pub fn is_over(&self, now: Instant) -> bool {
-        let owes_nothing = self.search.is_none() && self.pings == 0;
-        self.ended && owes_nothing || self.exit_by.is_some_and(|time| now >= time)
+    pub fn is_over(&self) -> bool {
+        self.ended && self.search.is_none() && self.pings == 0
     }
 
     /// How long to wait for input before calling [`Session::receive`] anyway.
-    pub fn leisure(&self, now: Instant) -> Option<Duration> {
-        self.engine.leisure(now)
+    pub fn leisure(&self) -> Duration {
+        self.engine.leisure(Instant::now()).unwrap_or(Duration::MAX)
     }
 
-    /// Takes a clock, not a time, because some commands run for long.
-    pub fn receive(&mut self, input: Input, clock: &dyn Fn() -> Instant) -> Result<()> {
+    pub fn receive(&mut self, input: Input) -> Result<()> {
         match input {
             Input::Line(text) => {
                 self.output.record_input(&text);
-                self.enqueue(parse::line(&text), clock());
+                self.enqueue(parse::line(&text), Instant::now());
             }
             Input::TooLong(command) => {
                 let complaint = format!("ignoring a line of over {LONGEST_LINE} bytes");
-                self.enqueue(Line::Bad(complaint), clock());
+                self.enqueue(Line::Bad(complaint), Instant::now());
                 if command == "position" {
-                    self.enqueue(Line::Position(String::new()), clock());
+                    self.enqueue(Line::Position(String::new()), Instant::now());
                 }
             }
             Input::End => self.steps.push_back(Step::EndOfInput),
             Input::Wake => {}
         }
         loop {
-            self.report(clock())?;
-            let Some(step) = self.next_step(clock()) else {
-                return Ok(self.report(clock())?);
+            self.report(Instant::now())?;
+            let Some(step) = self.next_step(Instant::now()) else {
+                return Ok(self.report(Instant::now())?);
             };
             match step {
-                Step::Line(line) => self.execute(line, clock())?,
+                Step::Line(line) => self.execute(line, Instant::now())?,
                 Step::EndOfInput => self.ended = true,
             }
         }
@@ -131,13 +123,11 @@ impl Session {
 
     fn enqueue(&mut self, line: Line, now: Instant) {
         // These must get past lines that wait for the search. At the console `quit` takes its
-        // turn, so that a script which ends with it runs in full.
-        let quits_now = line == Line::Quit && !self.at_console;
-        if line == Line::Stop || quits_now {
-            self.stop(now);
-        }
-        if quits_now && self.pings > 0 {
-            self.exit_by.get_or_insert(now + LAST_WORDS);
+        // turn, so that a script which ends with it is not cut short.
+        match line {
+            Line::Stop => self.stop(now),
+            Line::Quit if !self.at_console => self.engine.send(Command::Quit, now),
+            _ => {}
         }
         self.steps.push_back(Step::Line(line));
     }
@@ -215,9 +205,8 @@ impl Session {
                 self.engine.send(Command::PonderHit, now);
             }
             Line::Quit => {
-                self.stop(now);
+                self.engine.send(Command::Quit, now);
                 self.ended = true;
-                self.exit_by.get_or_insert(now + LAST_WORDS);
             }
             Line::Bench => {
                 self.output.line(console::BENCH_FEN)?;
@@ -282,7 +271,8 @@ impl Session {
 
     fn style(&self, game: Option<&Game>) -> Style {
         // Castling from a Chess960 position can be written in no other way.
-        let needs_960 = game.is_some_and(|game| game.castling_mode().is_chess960());
+        let start = game.map(|game| game.frames()[0].position.to_setup(EnPassantMode::Legal));
+        let needs_960 = start.is_some_and(|start| CastlingMode::detect(&start).is_chess960());
         Style {
             castling: CastlingMode::from_chess960(self.options.chess960 || needs_960),
             show_wdl: self.options.show_wdl,

@@ -103,8 +103,7 @@ fn settings(options: &Options, games: u64) -> Result<Settings> {
     Ok(Settings {
         games,
         seed: options.seed_or_random(),
-        visits: visits
-            .with_context(|| format!("train needs --nodes from 1 to {MAX_VISITS}"))?,
+        visits: visits.with_context(|| format!("train needs --nodes from 1 to {MAX_VISITS}"))?,
         search: options.search_params_over(Settings::default_search()),
         root: RootPolicy::Puct {
             noise: options.root_noise(),

@@ -12,8 +12,8 @@ use shakmaty::{Chess, Position};
 use crate::dialogue::{Dialogue, Reply};
 use crate::support::{ouzel, run};
 
-const V1_RECORD: usize = 8604;
-const V2_RECORD: usize = 8276;
+const V2_RECORD: usize = 8604;
+const V3_RECORD: usize = 8276;
 
 fn network(version: u8) -> PathBuf {
     fs::canonicalize(format!("tests/golden/legacy-v{version}.txt.gz")).unwrap()
@@ -90,7 +90,7 @@ fn the_clients_training_job_leaves_one_game() {
     assert_eq!(fs::read_dir(path("data-6824-0")).unwrap().count(), 1);
     assert_eq!(
         chunk_bytes(&path("data-6824-0/training.0.gz")),
-        plies * V1_RECORD
+        plies * V2_RECORD
     );
     assert!(
         fs::read_to_string(path("logs/x.log"))
@@ -114,7 +114,7 @@ fn train_adds_many_games_to_a_folder() {
     assert!(lengths.len() == 8 && files >= 3);
     assert_eq!(
         chunks.sum::<usize>(),
-        lengths.iter().sum::<usize>() * V2_RECORD
+        lengths.iter().sum::<usize>() * V3_RECORD
     );
 }
 
@@ -154,7 +154,7 @@ fn supervise_turns_games_into_chunks_and_skips_bad_ones() {
     assert_eq!(finished.success(), "Processed 2 games\n");
     assert_eq!(
         chunk_bytes(&folder.path().join("supervise-games/training.0.gz")),
-        6 * V2_RECORD
+        6 * V3_RECORD
     );
     run(ouzel(["--supervise=none.pgn"]).current_dir(&folder), "").failure("none.pgn");
     assert!(!folder.path().join("supervise-none").exists());

@@ -13,7 +13,7 @@ mod data;
 mod duel;
 mod eval;
 mod golden;
-mod net;
 mod lczero;
+mod net;
 mod selfplay;
 mod uci;

@@ -251,6 +251,8 @@ fn castling_is_read_both_ways_and_written_as_the_option_says() {
             .best(),
         "e1g1"
     );
+    let by_files = "position fen 4k3/8/8/8/8/8/8/4K2R w H - 0 1\ngo nodes 5 searchmoves e1h1";
+    assert_eq!(engine.search(by_files).best(), "e1g1");
     engine.send("setoption name UCI_Chess960 value true");
     let reply = engine.search("go nodes 5 searchmoves e1g1");
     assert_eq!((reply.best(), reply.field("pv")), ("e1h1", Some("e1h1")));
@@ -294,7 +296,7 @@ fn a_script_gets_every_answer_in_full_and_in_order() {
 #[test]
 fn quit_ends_any_search() {
     let mut engine = engine();
-    engine.send("go movetime 100000000\ngo nodes 5000000000\nquit");
+    engine.send("go movetime 100000000\ngo nodes 5000000000\ngo depth 50\nquit");
     assert!(engine.exit().0.success());
 }
 
