@@ -19,6 +19,31 @@ pub enum InputFormat {
 }
 
 impl InputFormat {
+    /// lc0's numbers for its formats, in networks and in training records.
+    const CODES: [(u64, InputFormat); 7] = [
+        (1, InputFormat::Classical),
+        (2, InputFormat::CastlingPlane),
+        (3, InputFormat::Canonical),
+        (4, InputFormat::Hectoplies),
+        (5, InputFormat::CanonicalV2),
+        (132, InputFormat::HectopliesArmageddon),
+        (133, InputFormat::CanonicalV2Armageddon),
+    ];
+
+    pub fn from_code(code: u64) -> Option<InputFormat> {
+        let found = Self::CODES.into_iter().find(|&(other, _)| other == code);
+        found.map(|(_, format)| format)
+    }
+
+    /// The number of lc0's format with the same planes. It has none like lczero's first.
+    pub fn code(self) -> Option<u64> {
+        if self == InputFormat::LegacyV2 {
+            return InputFormat::Classical.code();
+        }
+        let found = Self::CODES.into_iter().find(|&(_, other)| other == self);
+        found.map(|(code, _)| code)
+    }
+
     pub fn planes(self) -> usize {
         if self == InputFormat::LegacyV1 {
             MAX_PLANES
@@ -34,7 +59,7 @@ impl InputFormat {
 
     /// Whether positions are reflected into a standard orientation, and their history is cut at
     /// the last irreversible move.
-    pub(super) fn is_canonical(self) -> bool {
+    pub fn is_canonical(self) -> bool {
         use InputFormat::*;
         !matches!(self, LegacyV1 | LegacyV2 | Classical | CastlingPlane)
     }

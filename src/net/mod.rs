@@ -12,6 +12,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 mod text;
+mod write;
 
 pub use error::NetError;
 pub use file::{Bundled, NetFile, load};

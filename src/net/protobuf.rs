@@ -80,16 +80,8 @@ impl Header {
             code => return Err(unknown("network structure", code)),
         };
         Ok(Header {
-            format: match stored.input {
-                1 => InputFormat::Classical,
-                2 => InputFormat::CastlingPlane,
-                3 => InputFormat::Canonical,
-                4 => InputFormat::Hectoplies,
-                5 => InputFormat::CanonicalV2,
-                132 => InputFormat::HectopliesArmageddon,
-                133 => InputFormat::CanonicalV2Armageddon,
-                code => return Err(unknown("input format", code)),
-            },
+            format: InputFormat::from_code(stored.input)
+                .ok_or(unknown("input format", stored.input))?,
             activation: match stored.default_activation {
                 0 => Activation::Relu,
                 1 => Activation::Mish,

@@ -5,6 +5,8 @@ use prost::bytes::Bytes;
 
 #[derive(Clone, Message)]
 pub struct Net {
+    #[prost(message, optional, tag = "3")]
+    pub min_version: Option<EngineVersion>,
     #[prost(message, optional, tag = "4")]
     pub format: Option<Format>,
     /// Decoded as an [`Outline`] first, and then as [`Weights`].
@@ -12,6 +14,13 @@ pub struct Net {
     pub weights: Bytes,
     #[prost(message, optional, tag = "11")]
     pub onnx_model: Option<Skipped>,
+}
+
+/// The oldest lc0 that can run the network. Its major number is 0.
+#[derive(Clone, Message)]
+pub struct EngineVersion {
+    #[prost(uint64, tag = "2")]
+    pub minor: u64,
 }
 
 /// A message whose presence alone matters. It takes no memory, however often it is repeated.
@@ -30,6 +39,8 @@ pub struct Format {
 pub struct NetworkFormat {
     #[prost(uint64, tag = "1")]
     pub input: u64,
+    #[prost(uint64, tag = "2")]
+    pub output: u64,
     #[prost(uint64, tag = "3")]
     pub network: u64,
     #[prost(uint64, tag = "4")]
