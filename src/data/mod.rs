@@ -13,6 +13,6 @@ mod tests;
 
 pub use folder::Format;
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
-pub use scan::{Entry, Item, Place, scan};
+pub use scan::{Entry, Item, Place, Source, scan, sources};
 pub use whole_file::WholeFile;
 pub use writer::Writer;

@@ -59,8 +59,75 @@ pub enum Item<'a> {
 /// Passes everything under `paths` to `visit`, folders in the order of their names. Damage is an
 /// item like any other: only an error from `visit` stops the scan.
 pub fn scan<E>(paths: &[PathBuf], mut visit: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
-    let mut scanner = Scanner { visit: &mut visit };
-    paths.iter().try_for_each(|path| scanner.path(path, true))
+    sources(paths)
+        .iter()
+        .try_for_each(|source| source.scan(&mut visit))
+}
+
+/// A file that may hold data, or a folder that could not be listed.
+pub struct Source {
+    path: PathBuf,
+    must_be_data: bool,
+    listing_error: Option<String>,
+}
+
+/// What [`scan`] reads, in its order, for those who want another order or several threads.
+pub fn sources(paths: &[PathBuf]) -> Vec<Source> {
+    let mut found = Vec::new();
+    paths
+        .iter()
+        .for_each(|path| find_sources(path, true, &mut found));
+    found
+}
+
+fn find_sources(path: &Path, is_named: bool, found: &mut Vec<Source>) {
+    match path.is_dir().then(|| children(path)).transpose() {
+        Ok(Some(children)) => children
+            .iter()
+            .for_each(|child| find_sources(child, false, found)),
+        listing => found.push(Source {
+            path: path.to_owned(),
+            must_be_data: is_named || has_data_name(path),
+            listing_error: listing.err().map(|error| error.to_string()),
+        }),
+    }
+}
+
+fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut children = entries.collect::<io::Result<Vec<_>>>()?;
+    // Pipes would block, and a link to a folder above would never end.
+    let leads_up = |child: &Path| {
+        let real = |path: &Path| path.canonicalize().unwrap_or_default();
+        child.is_symlink()
+            && folder
+                .ancestors()
+                .any(|above| real(above).starts_with(real(child)))
+    };
+    children.retain(|child| {
+        !is_hidden(child) && (child.is_file() || child.is_dir() && !leads_up(child))
+    });
+    children.sort();
+    Ok(children)
+}
+
+impl Source {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn scan<E>(&self, mut visit: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
+        let mut scanner = Scanner { visit: &mut visit };
+        let name = self.path.display().to_string().into();
+        let opened = match &self.listing_error {
+            Some(cause) => Err(io::Error::other(cause.clone())),
+            None => File::open(&self.path),
+        };
+        match opened {
+            Ok(mut file) => scanner.stream(&name, &mut file, self.must_be_data, 0),
+            Err(error) => scanner.report(&name, None, Err(error)),
+        }
+    }
 }
 
 struct Scanner<'a, E> {
@@ -87,40 +154,6 @@ impl<E> Scanner<'_, E> {
             part,
         };
         (self.visit)(Entry { place, item })
-    }
-
-    fn path(&mut self, path: &Path, is_named: bool) -> Result<(), E> {
-        let name = path.display().to_string().into();
-        if !path.is_dir() {
-            return match File::open(path) {
-                Ok(mut file) => self.stream(&name, &mut file, is_named || has_data_name(path), 0),
-                Err(error) => self.report(&name, None, Err(error)),
-            };
-        }
-        let listing = fs::read_dir(path).and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.path()))
-                .collect::<io::Result<Vec<_>>>()
-        });
-        let mut children = match listing {
-            Ok(children) => children,
-            Err(error) => return self.report(&name, None, Err(error)),
-        };
-        // Pipes would block, and a link to a folder above would never end.
-        let leads_up = |child: &Path| {
-            let real = |path: &Path| path.canonicalize().unwrap_or_default();
-            child.is_symlink()
-                && path
-                    .ancestors()
-                    .any(|above| real(above).starts_with(real(child)))
-        };
-        children.retain(|child| {
-            !is_hidden(child) && (child.is_file() || child.is_dir() && !leads_up(child))
-        });
-        children.sort();
-        children
-            .iter()
-            .try_for_each(|child| self.path(child, false))
     }
 
     fn stream(

@@ -23,6 +23,25 @@ impl WholeFile {
         Ok(WholeFile { file, folder })
     }
 
+    /// Writes a file that must not exist yet.
+    pub fn create(path: &Path, bytes: &[u8]) -> io::Result<()> {
+        WholeFile::beside(path, bytes)?.publish(path.file_name())
+    }
+
+    /// Writes a file in place of any that has its name. A reader finds the old one or the new.
+    pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let WholeFile { file, folder } = WholeFile::beside(path, bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        sync_folder(&folder)
+    }
+
+    fn beside(path: &Path, bytes: &[u8]) -> io::Result<WholeFile> {
+        let mut file = WholeFile::create_in(path.parent().unwrap_or(path))?;
+        file.write_all(bytes)?;
+        Ok(file)
+    }
+
     /// Syncs the file and gives it the first of `names` that is free. Nothing is overwritten.
     pub fn publish(mut self, names: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
         self.file.as_file().sync_all()?;

@@ -1,9 +1,11 @@
 //! lczero's and lc0's training records: a position's planes and targets at fixed offsets.
 
 mod read;
+mod rebuild;
 mod write;
 
 pub use read::{GameFinder, Reader, Record};
+pub use rebuild::Rebuilder;
 pub(super) use write::records;
 
 /// The versions of a record. Text records are read as `V2`, whose content they have.

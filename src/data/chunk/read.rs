@@ -6,6 +6,7 @@ use std::mem;
 use shakmaty::{Bitboard, Board, Color, KnownOutcome};
 
 use super::{STATE_BYTES, Version, reverse_files};
+use crate::encode::InputFormat;
 
 /// Ample for 1924 numbers.
 const MAX_TEXT_LINE_BYTES: u64 = 1 << 16;
@@ -14,7 +15,7 @@ const SLACK: f32 = 0.01;
 
 /// One position. Its methods trust nothing but its length.
 pub struct Record {
-    version: Version,
+    pub(super) version: Version,
     bytes: Vec<u8>,
 }
 
@@ -38,12 +39,20 @@ impl Record {
         }
     }
 
-    fn probability(&self, index: usize) -> f32 {
+    /// How the planes and the moves are laid out; `None` if that is unknown.
+    pub(super) fn format(&self) -> Option<InputFormat> {
+        match self.version {
+            Version::V2 => Some(InputFormat::LegacyV1),
+            _ => InputFormat::from_code(self.input_format().into()),
+        }
+    }
+
+    pub(super) fn probability(&self, index: usize) -> f32 {
         f32::from_le_bytes(self.field(self.version.policy_offset() + 4 * index))
     }
 
     /// The current position's pieces: ours from pawn to king, then theirs.
-    fn pieces(&self) -> [Bitboard; 12] {
+    pub(super) fn pieces(&self) -> [Bitboard; 12] {
         std::array::from_fn(|plane| self.plane(plane))
     }
 
@@ -59,16 +68,16 @@ impl Record {
             .fold(Bitboard::EMPTY, |all, plane| all | plane)
     }
 
-    fn state(&self) -> [u8; STATE_BYTES] {
+    pub(super) fn state(&self) -> [u8; STATE_BYTES] {
         self.field(self.version.state_offset())
     }
 
     /// One of the numbers that follow the state, from V4 on.
-    fn value(&self, at: usize) -> f32 {
+    pub(super) fn value(&self, at: usize) -> f32 {
         f32::from_le_bytes(self.field(self.version.state_offset() + STATE_BYTES + 4 * at))
     }
 
-    fn turn(&self) -> Color {
+    pub(super) fn turn(&self) -> Color {
         let [.., side, _, flags, _] = self.state();
         Color::from_black(if self.input_format() > 2 {
             flags >= 128
@@ -92,7 +101,7 @@ impl Record {
     }
 
     fn check(&self) -> Result<(), String> {
-        if ![1, 2, 3, 4, 5, 132, 133].contains(&self.input_format()) {
+        if self.format().is_none() {
             return Err(format!("input format {} is unknown", self.input_format()));
         }
         let pieces = self.pieces();

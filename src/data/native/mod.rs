@@ -9,7 +9,7 @@ use super::{GameRecord, Provenance};
 
 /// The line feed and Ctrl-Z expose a transfer in text mode.
 pub(super) const MAGIC: &[u8; 8] = b"OUZELG\n\x1a";
-pub(super) const EXTENSION: &str = "ouzel";
+pub const EXTENSION: &str = "ouzel";
 const VERSION: u32 = 1;
 const MAX_BLOCK_BYTES: usize = 16 << 20;
 
