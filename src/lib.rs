@@ -29,6 +29,8 @@ mod selfplay;
 
 mod train;
 
+mod learn;
+
 mod engine;
 
 mod uci;

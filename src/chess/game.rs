@@ -178,6 +178,12 @@ impl Game {
         }
     }
 
+    /// Becomes a new game from `start`, in the same memory.
+    pub fn restart(&mut self, start: Chess) {
+        self.frames.clear();
+        self.frames.push(Frame::new(start, None));
+    }
+
     /// Takes moves back until `plies` are left.
     pub fn truncate(&mut self, plies: usize) {
         self.frames.truncate(plies + 1);

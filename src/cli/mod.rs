@@ -6,7 +6,9 @@ mod data;
 mod devices;
 mod duel;
 mod eval;
+mod fit;
 mod interrupt;
+mod learn;
 mod net;
 mod pgn_file;
 mod play;
@@ -41,7 +43,11 @@ enum Command {
     Selfplay(Box<selfplay::Args>),
     /// Play two networks, or two sets of search settings, against each other
     Match(Box<duel::Args>),
-    /// Inspect network files
+    /// Train a network on stored games
+    Fit(Box<fit::Args>),
+    /// Learn by self-play: play, train, test and promote, in one folder
+    Learn(Box<learn::Args>),
+    /// Make, convert and inspect network files
     Net(net::Args),
     /// List the OpenCL platforms and devices, with their limits
     Devices(devices::Args),
@@ -70,6 +76,8 @@ impl Cli {
         match command {
             Command::Selfplay(args) => selfplay::run(*args),
             Command::Match(args) => duel::run(*args),
+            Command::Fit(args) => fit::run(*args),
+            Command::Learn(args) => learn::run(*args),
             Command::Net(args) => net::run(args),
             Command::Devices(args) => devices::run(args),
             Command::Tune(args) => tune::run(args),

@@ -1,10 +1,14 @@
-//! `ouzel net`: inspects network files.
+//! `ouzel net`: makes, converts and inspects network files.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, anyhow};
+
+use crate::data::WholeFile;
 use crate::encode::InputFormat;
-use crate::net::{Activation, NetFile, Network, PolicyKind};
+use crate::net::{self, Activation, NetFile, Network, PolicyKind, Shape};
+use crate::train::State;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,15 +23,57 @@ enum Action {
         /// An lc0 protobuf or lczero text network, gzipped or not
         file: PathBuf,
     },
+    /// Make an untrained network for `fit` or `learn`
+    New {
+        /// Width of the tower
+        #[arg(long, value_name = "N")]
+        channels: usize,
+        /// Residual blocks
+        #[arg(long, value_name = "N")]
+        blocks: usize,
+        /// Decides the weights
+        #[arg(long, value_name = "N", default_value = "0")]
+        seed: u64,
+        /// The file to write, which must not exist
+        out: PathBuf,
+    },
+    /// Rewrite an lczero v2 or lc0 network as a gzipped lc0 protobuf, with batch norm folded in
+    Convert {
+        /// The network to read
+        file: PathBuf,
+        /// The file to write, which must not exist
+        out: PathBuf,
+    },
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let Action::Info { file } = args.action;
-    let file = NetFile::read(file)?;
-    for (label, value) in describe(&file, &file.parse()?) {
-        writeln!(io::stdout(), "{label:<12}{value}")?;
+pub fn run(args: Args) -> Result<()> {
+    match args.action {
+        Action::Info { file } => {
+            let file = NetFile::read(file)?;
+            for (label, value) in describe(&file, &file.parse()?) {
+                writeln!(io::stdout(), "{label:<12}{value}")?;
+            }
+            Ok(())
+        }
+        Action::New {
+            channels,
+            blocks,
+            seed,
+            out,
+        } => {
+            let shape = format!("{channels}x{blocks}");
+            shape
+                .parse::<Shape>()
+                .map_err(|cause| anyhow!("cannot make a {shape} network: {cause}"))?;
+            save(&State::new(channels, blocks, seed).network(), &out)
+        }
+        Action::Convert { file, out } => save(&net::load(file)?, &out),
     }
-    Ok(())
+}
+
+fn save(network: &Network, path: &Path) -> Result<()> {
+    let written = WholeFile::create(path, &network.to_protobuf()?);
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn describe(file: &NetFile, network: &Network) -> [(&'static str, String); 10] {

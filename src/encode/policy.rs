@@ -36,6 +36,7 @@ struct Tables {
     plain: [[u16; 64]; 64],
     convolution: [u16; SHARED],
     attention: [u16; SHARED],
+    mirrored: [u16; SHARED],
 }
 
 static TABLES: Tables = Tables::new();
@@ -46,6 +47,7 @@ impl Tables {
             plain: [[u16::MAX; 64]; 64],
             convolution: [0; SHARED],
             attention: [0; SHARED],
+            mirrored: [0; SHARED],
         };
         let mut index = 0;
         let mut pair = 0;
@@ -70,6 +72,13 @@ impl Tables {
             let plane = 64 + 3 * side + (role + 2) % 3;
             tables.convolution[index] = (64 * plane + 48 + from) as u16;
             tables.attention[index] = (4096 + 24 * from + 3 * (from + side - 1) + role) as u16;
+            tables.mirrored[index] = (SHARED - 3 * step + role) as u16;
+            index += 1;
+        }
+        index = 0;
+        while index < PLAIN {
+            let pair = tables.attention[index] as usize;
+            tables.mirrored[index] = tables.plain[(pair / 64) ^ 7][(pair % 64) ^ 7];
             index += 1;
         }
         tables
@@ -104,6 +113,11 @@ pub fn convolution_offsets() -> &'static [u16] {
 /// For each policy index, its offset in the attention head's 4288 outputs.
 pub fn attention_offsets() -> &'static [u16] {
     &TABLES.attention
+}
+
+/// The index of the same move on a board whose files are reversed. Not for legacy v1.
+pub fn mirrored(index: u16) -> u16 {
+    TABLES.mirrored[usize::from(index)]
 }
 
 /// The index of a move between two squares as the network sees them. Castling is king takes rook,

@@ -20,7 +20,7 @@ pub struct Openings {
 }
 
 impl Openings {
-    pub(super) fn draw(&self, rng: &mut impl Rng) -> Game {
+    pub fn draw(&self, rng: &mut impl Rng) -> Game {
         let mut game = match self.book.choose(rng) {
             Some(opening) => opening.game(),
             None if self.chess960 => Game::new(chess960_start(rng)),

@@ -1,5 +1,6 @@
 //! `ouzel bench`: measures speed on varied positions.
 
+mod fit;
 mod net;
 mod search;
 mod selfplay;
@@ -31,10 +32,13 @@ enum Command {
     Search(search::Args),
     /// Time self-play: visits, evaluations and positions a second
     Selfplay(Box<selfplay::Args>),
+    /// Time training: samples a second
+    Fit(fit::Args),
 }
 
 pub fn run(args: Args) -> Result<()> {
     match args.command {
+        Command::Fit(args) => fit::run(args),
         Command::Net(args) => net::run(args),
         Command::Search(args) => search::run(args),
         Command::Selfplay(args) => selfplay::run(*args),

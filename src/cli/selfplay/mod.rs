@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::value_parser;
 use indicatif::HumanCount;
 
-use self::recipe::Recipe;
+pub use self::recipe::Recipe;
 use super::pgn_file::PgnFile;
 use super::{announce, interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};

@@ -1,0 +1,207 @@
+//! A run's folder: all that it needs to go on, and its record.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::data::native;
+use crate::net::{self, Network};
+use crate::train::chart::{self, Curve, Panel};
+use crate::train::metrics::{self, MeanLosses};
+use crate::train::{State, checkpoint, schedule};
+
+const CHECKPOINT: &str = "checkpoint";
+const BEST: &str = "best.pb.gz";
+const LATEST: &str = "latest.pb.gz";
+
+/// What a checkpoint holds beside the state.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Notes {
+    pub seed: u64,
+    /// Whether the run began with a network that had been trained.
+    pub refines: bool,
+    pub seconds: f64,
+    pub games: u64,
+    pub positions: u64,
+    pub next_game: u64,
+    pub generations: Vec<Generation>,
+}
+
+/// A line of the log. Counts are the whole run's, and means are this generation's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Generation {
+    pub generation: usize,
+    pub seconds: f64,
+    pub games: u64,
+    pub positions: u64,
+    pub steps: u64,
+    pub visits: u32,
+    pub window: u64,
+    pub positions_per_second: f64,
+    pub positions_per_game: f64,
+    pub draw_share: f64,
+    pub rate: f32,
+    pub losses: MeanLosses,
+    pub dead_units: f32,
+    /// The match against the best network, its Elo difference and that figure's 95% margin.
+    pub wins: u64,
+    pub draws: u64,
+    pub defeats: u64,
+    pub gain: f64,
+    pub margin: f64,
+    /// Over the run's first network, by adding up the matches.
+    pub elo: f64,
+    pub promoted: bool,
+}
+
+impl Generation {
+    pub(super) fn is_clearly_worse(&self) -> bool {
+        self.gain + self.margin < 0.0
+    }
+}
+
+impl Notes {
+    pub fn best_elo(&self) -> f64 {
+        let best = self
+            .generations
+            .iter()
+            .rfind(|generation| generation.promoted);
+        best.map_or(0.0, |best| best.elo)
+    }
+}
+
+pub struct Folder {
+    path: PathBuf,
+    /// Keeps a second process out until this one ends, however it ends.
+    _lock: File,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Folder> {
+        let lock =
+            fs::create_dir_all(path.join("games")).and_then(|()| File::create(path.join(".lock")));
+        let lock = lock.with_context(|| format!("cannot write to {}", path.display()))?;
+        // Some network drives have no locks, and are used without.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another process is learning in {}", path.display());
+        }
+        Ok(Folder {
+            path: path.into(),
+            _lock: lock,
+        })
+    }
+
+    pub fn games(&self) -> PathBuf {
+        self.path.join("games")
+    }
+
+    pub fn resume_or_begin(
+        &self,
+        seed: u64,
+        start: impl FnOnce() -> Result<State>,
+    ) -> Result<(State, Notes)> {
+        let (state, notes) = match checkpoint::load(&self.path.join(CHECKPOINT))? {
+            Some(resumed) => resumed,
+            None => {
+                let has_networks = [BEST, LATEST]
+                    .iter()
+                    .any(|name| self.path.join(name).exists());
+                ensure!(
+                    !has_networks,
+                    "{} has a network but no checkpoint; to go on from it, give it as --weights with another folder",
+                    self.path.display()
+                );
+                let state = start()?;
+                let notes = Notes {
+                    seed,
+                    refines: schedule::is_trained(&state.network()),
+                    ..Notes::default()
+                };
+                self.save(&state, &notes)?;
+                (state, notes)
+            }
+        };
+        if !self.path.join(BEST).exists() {
+            self.promote(&state.averaged_network())?;
+        }
+        Ok((state, notes))
+    }
+
+    pub fn best(&self) -> Result<Network> {
+        Ok(net::load(self.path.join(BEST))?)
+    }
+
+    pub fn promote(&self, network: &Network) -> Result<()> {
+        checkpoint::replace(&self.path.join(BEST), &network.to_protobuf()?)
+    }
+
+    pub fn save(&self, state: &State, notes: &Notes) -> Result<()> {
+        let latest = state.averaged_network().to_protobuf()?;
+        checkpoint::save(&self.path.join(CHECKPOINT), state, notes)?;
+        checkpoint::replace(&self.path.join(LATEST), &latest)?;
+        metrics::write_log(&self.path.join("metrics.jsonl"), &notes.generations)?;
+        checkpoint::replace(
+            &self.path.join("chart.svg"),
+            draw(&notes.generations).as_bytes(),
+        )
+    }
+
+    /// The files of games with their sizes, newest first. Their names count up within one seed.
+    pub fn newest_games(&self) -> Result<Vec<(PathBuf, u64)>> {
+        let mut files = Vec::new();
+        let listing = fs::read_dir(self.games())
+            .with_context(|| format!("cannot list {}", self.games().display()))?;
+        for entry in listing {
+            let path = entry?.path();
+            if path
+                .extension()
+                .is_some_and(|extension| extension == native::EXTENSION)
+            {
+                files.extend(path.metadata().map(|file| (path, file.len())));
+            }
+        }
+        files.sort_by(|a, b| b.cmp(a));
+        Ok(files)
+    }
+
+    /// Deletes the oldest games beyond so many bytes.
+    pub fn prune(&self, kept_bytes: u64) -> Result<()> {
+        let mut total = 0;
+        for (path, bytes) in self.newest_games()? {
+            total += bytes;
+            if total > kept_bytes
+                && let Err(error) = fs::remove_file(&path)
+                && error.kind() != ErrorKind::NotFound
+            {
+                bail!("cannot delete {}: {error}", path.display());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn draw(generations: &[Generation]) -> String {
+    let minutes = |generation: &Generation| generation.seconds / 60.0;
+    let elo = |name, only_promoted: bool| {
+        let shown = generations
+            .iter()
+            .filter(|generation| generation.promoted || !only_promoted);
+        let points = shown.map(|generation| (minutes(generation), generation.elo));
+        Curve {
+            name,
+            points: [(0.0, 0.0)].into_iter().chain(points).collect(),
+        }
+    };
+    let mut panels = vec![Panel {
+        title: "Elo over the first network",
+        curves: vec![elo("candidates", false), elo("promoted", true)],
+    }];
+    let losses = generations
+        .iter()
+        .map(|generation| (minutes(generation), generation.losses));
+    panels.extend(metrics::loss_panels(&[("training", losses.collect())]));
+    chart::svg("minutes", &panels)
+}

@@ -1,0 +1,254 @@
+//! Ends each generation with a match between the trained network and the best so far.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::student::{Asker, Snapshot, ask};
+use super::{Event, Folder, Generation, Notes, POLL, Shared};
+use crate::backend::Backend;
+use crate::chess::mix;
+use crate::eval::Evaluator;
+use crate::selfplay::duel::{self, Player};
+
+/// Self-play games for each game of a match, which has as many visits.
+const GAMES_PER_GATE_GAME: u64 = 16;
+const MIN_GATE_GAMES: u64 = 32;
+const MAX_GATE_GAMES: u64 = 512;
+/// A generation takes so many seconds and this share of the run so far, so that a long run's log
+/// stays short.
+const MIN_GENERATION_SECONDS: f64 = 10.0;
+const MIN_GENERATION_SHARE: f64 = 0.01;
+/// The last match decides what the run leaves. It has a game for so many of self-play.
+const GAMES_PER_LAST_GATE_GAME: u64 = 200;
+const MAX_LAST_GATE_GAMES: u64 = 2048;
+const GATE_RESIGNATION: f32 = 0.05;
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Self-play's totals at one moment.
+#[derive(Clone, Copy)]
+struct Mark {
+    time: Instant,
+    games: u64,
+    draws: u64,
+    positions: u64,
+    steps: u64,
+}
+
+impl Mark {
+    fn now(shared: &Shared) -> Mark {
+        Mark {
+            time: Instant::now(),
+            games: shared.games.load(Relaxed),
+            draws: shared.draws.load(Relaxed),
+            positions: shared.positions.load(Relaxed),
+            steps: shared.steps.load(Relaxed),
+        }
+    }
+}
+
+pub struct Judge<'a> {
+    shared: &'a Shared<'a>,
+    folder: &'a Folder,
+    notes: Notes,
+    best: Arc<dyn Backend>,
+    /// The run's seconds and games before this process took it up.
+    earlier_seconds: f64,
+    earlier_games: u64,
+    /// Where the last generation ended.
+    mark: Mark,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        folder: &'a Folder,
+        notes: Notes,
+        best: Arc<dyn Backend>,
+    ) -> Judge<'a> {
+        Judge {
+            shared,
+            folder,
+            best,
+            earlier_seconds: notes.seconds,
+            earlier_games: notes.games,
+            notes,
+            mark: Mark::now(shared),
+        }
+    }
+
+    fn seconds(&self) -> f64 {
+        self.earlier_seconds + self.shared.start.elapsed().as_secs_f64()
+    }
+
+    fn has_enough(&self) -> bool {
+        let wanted = self.shared.plan.generations;
+        wanted.is_some_and(|wanted| self.notes.generations.len() >= wanted as usize)
+    }
+
+    /// Ends generation after generation, until the run stops.
+    pub fn preside(
+        &mut self,
+        asker: &Asker,
+        report: &mut impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let (shared, mut saved) = (self.shared, Instant::now());
+        while !shared.is_stopping() && !self.has_enough() {
+            thread::sleep(POLL);
+            let now = Mark::now(shared);
+            report(Event::Progress {
+                games: now.games,
+                steps: now.steps,
+            })?;
+            let games = self.gate_games(now);
+            if (games.is_some() || saved.elapsed() >= CHECKPOINT_INTERVAL)
+                && let Some(snapshot) = ask(asker, games.is_some())
+            {
+                match games {
+                    Some(games) => self.gate(
+                        &snapshot,
+                        games,
+                        shared.plan.setup.threads.div_ceil(6),
+                        &shared.stop,
+                        report,
+                    )?,
+                    None => self.save(&snapshot)?,
+                }
+                saved = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// The size of the match, if one is due.
+    fn gate_games(&self, now: Mark) -> Option<u64> {
+        let earned = (now.games - self.mark.games) / GAMES_PER_GATE_GAME;
+        let seconds = (now.time - self.mark.time).as_secs_f64();
+        let is_old_enough =
+            seconds >= MIN_GENERATION_SECONDS.max(MIN_GENERATION_SHARE * self.seconds());
+        let games = match self.shared.plan.learning.gate_games {
+            Some(games) => games,
+            None if is_old_enough => earned.clamp(MIN_GATE_GAMES, MAX_GATE_GAMES),
+            None => return None,
+        };
+        (earned >= games && now.steps > self.mark.steps).then_some(games)
+    }
+
+    /// Gives the last weights their match, with the machine to itself.
+    pub fn conclude(
+        &mut self,
+        last: &Snapshot,
+        interrupt: &AtomicBool,
+        report: &mut impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let (plan, now) = (self.shared.plan, Mark::now(self.shared));
+        if interrupt.load(Relaxed) || self.has_enough() || now.steps == self.mark.steps {
+            return Ok(());
+        }
+        let earned =
+            ((now.games - self.earlier_games) / GAMES_PER_LAST_GATE_GAME).min(MAX_LAST_GATE_GAMES);
+        let games = earned.max(plan.learning.gate_games.unwrap_or(MIN_GATE_GAMES));
+        self.gate(last, games, plan.setup.threads, interrupt, report)
+    }
+
+    fn gate(
+        &mut self,
+        snapshot: &Snapshot,
+        games: u64,
+        threads: usize,
+        stop: &AtomicBool,
+        report: &mut impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let (shared, plan) = (self.shared, self.shared.plan);
+        snapshot
+            .damage
+            .iter()
+            .try_for_each(|cause| report(Event::Damage(cause)))?;
+        let (now, seconds) = (
+            Mark {
+                steps: snapshot.state.steps(),
+                ..Mark::now(shared)
+            },
+            self.seconds(),
+        );
+        let (network, visits) = (
+            snapshot.state.averaged_network(),
+            plan.visits(shared.refines, now.positions),
+        );
+        let candidate = plan.open(network.clone())?;
+        let mut settings = duel::Settings {
+            pairs: games.div_ceil(2),
+            seed: mix(shared.seed, now.steps),
+            players: [Player::new(visits); 2],
+            max_plies: plan.play.max_plies,
+            resign_below: GATE_RESIGNATION,
+            threads,
+            ..duel::Settings::default()
+        };
+        settings.openings.chess960 = plan.play.openings.chess960;
+        let evaluator = |backend: &Arc<dyn Backend>| {
+            Evaluator::new(
+                backend.clone(),
+                network.format,
+                settings.cache_bytes(backend.appetite()),
+            )
+        };
+        let score = duel::play(
+            [&evaluator(&candidate)?, &evaluator(&self.best)?],
+            &settings,
+            stop,
+            |_| Ok(()),
+        )?
+        .score;
+        if score.games() < games {
+            return Ok(());
+        }
+
+        let (before, elo) = (std::mem::replace(&mut self.mark, now), score.elo());
+        let played = (now.games - before.games).max(1) as f64;
+        let positions = (now.positions - before.positions) as f64;
+        let generation = Generation {
+            generation: self.notes.generations.len() + 1,
+            seconds,
+            games: now.games,
+            positions: now.positions,
+            steps: now.steps,
+            visits,
+            window: shared.window.positions(),
+            positions_per_second: positions / (now.time - before.time).as_secs_f64(),
+            positions_per_game: positions / played,
+            draw_share: (now.draws - before.draws) as f64 / played,
+            rate: snapshot.rate,
+            losses: snapshot.losses,
+            dead_units: snapshot.dead_units,
+            wins: score.wins,
+            draws: score.draws,
+            defeats: score.losses,
+            gain: elo.value,
+            margin: elo.margin,
+            elo: self.notes.best_elo() + elo.value,
+            promoted: score.wins >= score.losses,
+        };
+        if generation.promoted {
+            self.folder.promote(&network)?;
+            self.best = candidate;
+        }
+        *shared.fallback() = generation.is_clearly_worse().then(|| self.best.clone());
+        self.notes.generations.push(generation.clone());
+        self.save(snapshot)?;
+        report(Event::Generation(&generation))
+    }
+
+    pub fn save(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.notes.seconds = self.seconds();
+        self.notes.games = self.shared.games.load(Relaxed);
+        self.notes.positions = self.shared.positions.load(Relaxed);
+        self.notes.next_game = self.shared.next_game.load(Relaxed);
+        self.folder.save(&snapshot.state, &self.notes)?;
+        let megabytes = self.shared.plan.learning.keep_megabytes;
+        megabytes.map_or(Ok(()), |megabytes| self.folder.prune(megabytes * 1_000_000))
+    }
+}

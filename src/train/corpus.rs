@@ -1,0 +1,239 @@
+//! Reads games from files into a window, and keeps it turning if they do not all fit.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+
+use anyhow::{Context, Result, bail};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
+
+use super::{Episode, Setup, ValueMix, Window};
+use crate::data::chunk::Rebuilder;
+use crate::data::{self, GameRecord, Item, Source};
+
+/// One game in so many is held out.
+const HOLD_OUT_PERIOD: u64 = 64;
+/// Fewer held-out games say too little to be worth their loss.
+const MIN_HELD_OUT_GAMES: usize = 8;
+/// Games that may wait between the readers and the window.
+const BACKLOG: usize = 1024;
+
+/// What a reader finds.
+pub enum Find {
+    Game(Episode),
+    /// Where data is damaged, and how. Only a file's first fault is told.
+    Damage(String),
+}
+
+/// Reads each source once, on several threads, in about the order given. Dropping the receiver
+/// ends the threads.
+pub fn read(sources: Arc<[Source]>, value_mix: ValueMix, threads: usize) -> Receiver<Find> {
+    let (sender, finds) = mpsc::sync_channel(BACKLOG);
+    let next = Arc::new(AtomicUsize::new(0));
+    for _ in 0..threads.clamp(1, sources.len().max(1)) {
+        let (sources, sender, next) = (sources.clone(), sender.clone(), next.clone());
+        thread::spawn(move || {
+            while let Some(source) = sources.get(next.fetch_add(1, Relaxed))
+                && read_source(source, value_mix, &sender).is_ok()
+            {}
+        });
+    }
+    finds
+}
+
+/// Fails only when nobody listens any more.
+fn read_source(source: &Source, value_mix: ValueMix, sender: &SyncSender<Find>) -> Result<(), ()> {
+    let send = |game: Option<GameRecord>| match game.and_then(|game| Episode::new(&game, value_mix))
+    {
+        Some(episode) => sender.send(Find::Game(episode)).map_err(drop),
+        None => Ok(()),
+    };
+    let (mut rebuilder, mut has_complained) = (Rebuilder::default(), false);
+    source.scan(|entry| {
+        let mut game = None;
+        let mut fault = None;
+        match entry.item {
+            Item::File { .. } => (game, has_complained) = (rebuilder.finish(), false),
+            Item::Game(whole) => game = Some(whole),
+            Item::Record { record, .. } => {
+                fault = rebuilder
+                    .push(&record, |before| game = Some(before))
+                    .err()
+                    .map(String::from);
+            }
+            Item::Damage(cause) => fault = Some(cause),
+        }
+        if let Some(cause) = fault.filter(|_| !has_complained) {
+            has_complained = true;
+            sender
+                .send(Find::Damage(format!("{}: {cause}", entry.place)))
+                .map_err(drop)?;
+        }
+        send(game)
+    })?;
+    send(rebuilder.finish())
+}
+
+pub struct CorpusPlan {
+    /// The window's size in positions.
+    pub capacity: u64,
+    pub value_mix: ValueMix,
+    pub holds_out: bool,
+    pub threads: usize,
+    pub seed: u64,
+}
+
+impl CorpusPlan {
+    pub fn new(setup: &Setup, holds_out: bool, seed: u64) -> CorpusPlan {
+        CorpusPlan {
+            capacity: setup.training.window,
+            value_mix: setup.training.value_mix,
+            holds_out,
+            threads: setup.threads,
+            seed,
+        }
+    }
+}
+
+/// The games of some files, split into those to train on and those held out.
+pub struct Corpus {
+    pub training: Arc<Window>,
+    /// Empty if there are too few games.
+    pub held_out: Arc<Window>,
+    /// Whether more games wait than the window holds.
+    pub is_streaming: bool,
+    drawn: Arc<AtomicU64>,
+    /// Wakes the stream when more has been drawn, and ends it when dropped.
+    bell: SyncSender<()>,
+    damage: Receiver<String>,
+}
+
+impl Corpus {
+    /// Returns once the window is full or the data is at its end. `watch` sees the positions so far
+    /// and any damage; an error from it ends the reading.
+    pub fn open(
+        paths: &[PathBuf],
+        plan: CorpusPlan,
+        mut watch: impl FnMut(u64, Option<&str>) -> Result<()>,
+    ) -> Result<Corpus> {
+        for path in paths {
+            path.metadata()
+                .with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        let mut sources = data::sources(paths);
+        sources.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(plan.seed));
+        let sources: Arc<[Source]> = sources.into();
+        let finds = read(sources.clone(), plan.value_mix, plan.threads);
+        let (mut games, mut positions) = (Vec::new(), 0);
+        while positions < plan.capacity
+            && let Ok(find) = finds.recv()
+        {
+            match find {
+                Find::Game(episode) => {
+                    positions += episode.positions() as u64;
+                    games.push(episode);
+                    watch(positions, None)?;
+                }
+                Find::Damage(cause) => watch(positions, Some(&cause))?,
+            }
+        }
+        if games.is_empty() {
+            bail!("the data has no position to train on");
+        }
+
+        // The threads deliver in any order, and a seed is to give the same run every time.
+        games.sort_by_key(Episode::key);
+        let spared = games.iter().filter(|&game| is_held_out(game)).count();
+        let holds_out = plan.holds_out && (MIN_HELD_OUT_GAMES..games.len()).contains(&spared);
+        let (training, held_out) = (Arc::<Window>::default(), Arc::<Window>::default());
+        for game in games {
+            let window = if holds_out && is_held_out(&game) {
+                &held_out
+            } else {
+                &training
+            };
+            window.push(game, u64::MAX);
+        }
+
+        let (complaints, damage) = mpsc::channel();
+        let (bell, rung) = mpsc::sync_channel(1);
+        let stream = Stream {
+            window: training.clone(),
+            drawn: Arc::default(),
+            rung,
+            complaints,
+            holds_out,
+        };
+        let corpus = Corpus {
+            training,
+            held_out,
+            is_streaming: positions >= plan.capacity,
+            bell,
+            drawn: stream.drawn.clone(),
+            damage,
+        };
+        if corpus.is_streaming {
+            thread::Builder::new()
+                .name("stream".into())
+                .spawn(move || stream.run(finds, &sources, &plan))?;
+        }
+        Ok(corpus)
+    }
+
+    /// Lets as many positions into the window as were drawn from it. Returns the damage found since
+    /// the last call.
+    pub fn advance(&self, drawn: usize) -> impl Iterator<Item = String> {
+        self.drawn.fetch_add(drawn as u64, Relaxed);
+        // It may be ringing already, or have no listener.
+        let _ = self.bell.try_send(());
+        self.damage.try_iter()
+    }
+}
+
+fn is_held_out(game: &Episode) -> bool {
+    game.key().is_multiple_of(HOLD_OUT_PERIOD)
+}
+
+/// Turns the window over, pass after pass, until the corpus is dropped.
+struct Stream {
+    window: Arc<Window>,
+    drawn: Arc<AtomicU64>,
+    rung: Receiver<()>,
+    complaints: mpsc::Sender<String>,
+    holds_out: bool,
+}
+
+impl Stream {
+    fn run(
+        &self,
+        mut finds: Receiver<Find>,
+        sources: &Arc<[Source]>,
+        plan: &CorpusPlan,
+    ) -> Option<()> {
+        let filled = self.window.added();
+        for pass in 0.. {
+            let before = self.window.added();
+            for find in finds {
+                while self.window.added() - filled >= self.drawn.load(Relaxed) {
+                    self.rung.recv().ok()?;
+                }
+                match find {
+                    Find::Game(game) if self.holds_out && is_held_out(&game) => {}
+                    Find::Game(game) => self.window.push(game, plan.capacity),
+                    Find::Damage(cause) if pass == 0 => self.complaints.send(cause).ok()?,
+                    Find::Damage(_) => {}
+                }
+            }
+            // The files have gone, or were pipes.
+            if pass > 0 && self.window.added() == before {
+                break;
+            }
+            finds = read(sources.clone(), plan.value_mix, plan.threads);
+        }
+        None
+    }
+}

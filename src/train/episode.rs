@@ -1,0 +1,206 @@
+//! A game made ready for sampling: about 65 bytes a position, any of which is quickly replayed.
+
+use shakmaty::{Chess, KnownOutcome, Move, Position};
+
+use super::Target;
+use crate::backend::Values;
+use crate::chess::{Game, mix};
+use crate::data::{GameRecord, Label, Termination};
+use crate::setting::{Setting, Settings};
+
+/// A whole position is kept after every so many plies.
+const ANCHOR_PLIES: usize = 16;
+/// The earlier positions that a network can see, and one more, which tells the en-passant flag of
+/// the oldest.
+const HISTORY_PLIES: usize = 8;
+/// Probabilities are kept as square roots in so many steps, as in the native files.
+const POLICY_STEPS: f32 = 255.0;
+/// A move that gives up this much value was played to explore, so what follows it says nothing
+/// about the position before.
+const EXPLORING_LOSS: f32 = 0.2;
+
+/// How a game's values and result become a position's value target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ValueMix {
+    /// The lambda of temporal-difference learning.
+    pub lookahead: f32,
+    pub result_share: f32,
+}
+
+impl Default for ValueMix {
+    fn default() -> ValueMix {
+        ValueMix {
+            lookahead: 0.85,
+            result_share: 0.25,
+        }
+    }
+}
+
+impl Settings for ValueMix {
+    fn settings() -> Vec<Setting<ValueMix>> {
+        vec![
+            Setting::number("", "lookahead", 0.0..=1.0, |mix: &mut Self| &mut mix.lookahead)
+                .help("Weight of the next position's search value against this one's, applied along the game"),
+            Setting::number("", "result-share", 0.0..=1.0, |mix: &mut Self| &mut mix.result_share)
+                .help("Share of the game's result in the value target; the rest is search value"),
+        ]
+    }
+}
+
+/// A position to train on.
+struct Example {
+    ply: u16,
+    /// Replaying from this ply gives the same input as replaying the whole game.
+    replay_from: u16,
+    /// Where its moves begin in [`Episode::policy`].
+    policy_start: u32,
+    target: Target,
+}
+
+pub struct Episode {
+    key: u64,
+    moves: Box<[Move]>,
+    anchors: Box<[Chess]>,
+    examples: Box<[Example]>,
+    /// For each example, a level for each legal move in the order of their generation.
+    policy: Box<[u8]>,
+}
+
+impl Episode {
+    /// `None` if the game has no position with both a policy and a value. Its moves must be legal.
+    pub fn new(record: &GameRecord, value_mix: ValueMix) -> Option<Episode> {
+        let plies = &record.plies[..record.plies.len().min(u16::MAX.into())];
+        let game = Game::from_moves(record.start.clone(), plies.iter().map(|ply| ply.played));
+        let (frames, values) = (game.frames(), value_targets(record, value_mix));
+        let (mut examples, mut policy) = (Vec::new(), Vec::new());
+        let mut last_repetition = None;
+        for (at, ply) in plies.iter().enumerate() {
+            if frames[at].repetitions > 0 {
+                last_repetition = Some(at);
+            }
+            let label = ply.label.as_ref().filter(|label| label.full);
+            let (Some(label), Some(wdl)) = (label, values[at]) else {
+                continue;
+            };
+            let oldest = at.saturating_sub(HISTORY_PLIES);
+            let irreversible = oldest.saturating_sub(frames[oldest].position.halfmoves() as usize);
+            let repeats = last_repetition >= Some(irreversible);
+            let is_played_out = record.termination == Termination::Rule;
+            let plies_left = if is_played_out {
+                (record.plies.len() - at) as f32
+            } else {
+                -1.0
+            };
+            examples.push(Example {
+                ply: at as u16,
+                replay_from: if repeats { irreversible } else { oldest } as u16,
+                policy_start: policy.len() as u32,
+                target: Target { wdl, plies_left },
+            });
+            let probabilities = label
+                .policy
+                .probabilities(&frames[at].position.legal_moves(), ply.played);
+            policy.extend(
+                probabilities
+                    .iter()
+                    .map(|p| (p.sqrt() * POLICY_STEPS).round() as u8),
+            );
+        }
+        (!examples.is_empty()).then(|| Episode {
+            key: frames.iter().fold(0, |key, frame| mix(key, frame.key)),
+            moves: game.moves().collect(),
+            anchors: frames
+                .iter()
+                .step_by(ANCHOR_PLIES)
+                .map(|frame| frame.position.clone())
+                .collect(),
+            examples: examples.into(),
+            policy: policy.into(),
+        })
+    }
+
+    /// A hash of the game's positions, the same for all copies of it.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    /// The positions to train on; at least 1.
+    pub fn positions(&self) -> usize {
+        self.examples.len()
+    }
+
+    /// Makes `game` end in an example's position, with as much history as a network can see.
+    pub fn replay(&self, example: usize, game: &mut Game) {
+        let example = &self.examples[example];
+        let from = usize::from(example.replay_from);
+        let mut start = self.anchors[from / ANCHOR_PLIES].clone();
+        for &m in &self.moves[from - from % ANCHOR_PLIES..from] {
+            start.play_unchecked(m);
+        }
+        game.restart(start);
+        self.moves[from..example.ply.into()]
+            .iter()
+            .for_each(|&m| game.push(m));
+    }
+
+    /// The probability of each of an example's `legal_moves` moves.
+    pub fn policy(&self, example: usize, legal_moves: usize) -> impl Iterator<Item = f32> {
+        let levels = &self.policy[self.examples[example].policy_start as usize..][..legal_moves];
+        let square = |&level: &u8| u32::from(level).pow(2);
+        let scale = (levels.iter().map(square).sum::<u32>() as f32).recip();
+        levels.iter().map(move |level| square(level) as f32 * scale)
+    }
+
+    pub fn target(&self, example: usize) -> Target {
+        self.examples[example].target
+    }
+}
+
+/// The chances of a win, a draw and a loss.
+pub(super) fn chances(values: Values) -> [f32; 3] {
+    let q = values.q.clamp(-1.0, 1.0);
+    let draw = values.d.clamp(0.0, 1.0 - q.abs());
+    [(1.0 - draw + q) / 2.0, draw, (1.0 - draw - q) / 2.0].map(|chance| chance.max(0.0))
+}
+
+/// Goes `share` of the way from `from` to `to`.
+pub(super) fn blend(from: [f32; 3], to: [f32; 3], share: f32) -> [f32; 3] {
+    std::array::from_fn(|at| from[at] + share * (to[at] - from[at]))
+}
+
+/// The value target of each ply. It works back from the end with two estimates: the average of the
+/// coming search values, and the result. Both start afresh wherever the game left the best line.
+fn value_targets(record: &GameRecord, mix: ValueMix) -> Vec<Option<[f32; 3]>> {
+    let last_mover = record.start.turn() ^ record.plies.len().is_multiple_of(2);
+    let result = record.result.map(|result| match result {
+        KnownOutcome::Draw => [0.0, 1.0, 0.0],
+        KnownOutcome::Decisive { winner } if winner == last_mover => [1.0, 0.0, 0.0],
+        KnownOutcome::Decisive { .. } => [0.0, 0.0, 1.0],
+    });
+    let mut later = result.map(|result| (result, result));
+    // A game that was cut off is worth what its last search said.
+    let mut is_cut = record.termination == Termination::PlyLimit;
+    let mut targets = vec![None; record.plies.len()];
+    for (ply, target) in record.plies.iter().zip(&mut targets).rev() {
+        if let Some(label) = &ply.label
+            && let Some(searched) = label.best_values.or(label.root_values).map(chances)
+        {
+            let goes_on = !is_cut && !label.proven && !explores(label, ply.played);
+            let (average, result) = later.filter(|_| goes_on).unwrap_or((searched, searched));
+            later = Some((blend(searched, average, mix.lookahead), result));
+            is_cut = false;
+        }
+        *target = later.map(|(average, result)| blend(average, result, mix.result_share));
+        let turned = |[win, draw, loss]: [f32; 3]| [loss, draw, win];
+        later = later.map(|(average, result)| (turned(average), turned(result)));
+    }
+    targets
+}
+
+fn explores(label: &Label, played: Move) -> bool {
+    let loss = label
+        .best_values
+        .zip(label.played_values)
+        .map(|(best, played)| best.q - played.q);
+    played != label.best && loss.is_none_or(|loss| loss > EXPLORING_LOSS)
+}

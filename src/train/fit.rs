@@ -1,0 +1,314 @@
+//! One run of training on stored games, from a start or a checkpoint to a network file.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::metrics::{self, MeanLosses};
+use super::schedule::{self, REFINING_RATE, Schedule};
+use super::{
+    Corpus, CorpusPlan, Feed, Menu, Samples, Setup, State, Teacher, Trainer, calibrate, chart,
+    checkpoint,
+};
+use crate::data::WholeFile;
+
+const NEW_NETWORK_RATE: f32 = 0.01;
+/// A row of metrics follows each such share of the run, and each checkpoint.
+const ROW_SHARE: f64 = 0.01;
+const MIN_ROW_STEPS: u64 = 10;
+/// The most batches of held-out samples. A short run measures fewer, to stay short.
+const HELD_OUT_BATCHES: u64 = 8;
+const STEPS_PER_HELD_OUT_BATCH: u64 = 500;
+
+pub struct Plan {
+    pub setup: Setup,
+    pub data: Vec<PathBuf>,
+    pub out: PathBuf,
+    /// The run ends at whichever limit comes first.
+    pub steps: Option<u64>,
+    pub time: Option<Duration>,
+    pub teacher: Option<Teacher>,
+    pub seed: u64,
+    pub checkpoint_interval: Duration,
+}
+
+/// The means since the row before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub step: u64,
+    pub seconds: f64,
+    pub rate: f32,
+    pub samples_per_second: f64,
+    pub training: MeanLosses,
+    pub held_out: Option<MeanLosses>,
+    pub dead_units: f32,
+}
+
+/// What a checkpoint holds beside the state.
+#[derive(Serialize, Deserialize)]
+struct Notes {
+    /// A checksum of the state that the run began with.
+    origin: u32,
+    seconds: f64,
+    rows: Vec<Row>,
+}
+
+pub enum Event<'a> {
+    Resumed {
+        step: u64,
+    },
+    Started {
+        trainer: String,
+    },
+    /// So many positions have been read.
+    Reading(u64),
+    Damage(&'a str),
+    Read(&'a Corpus),
+    /// The share of the run that is done.
+    Progress(f64),
+    Row(&'a Row),
+}
+
+/// A file beside the network, such as `new.svg` for `new.pb.gz`.
+pub fn companion(out: &Path, extension: &str) -> PathBuf {
+    let without = |path: PathBuf, known: &str| match path.extension() {
+        Some(found) if found == known => path.with_extension(""),
+        _ => path,
+    };
+    without(without(out.into(), "gz"), "pb").with_added_extension(extension)
+}
+
+/// Trains `start`, or resumes the run that began with it. Returns false if `stop` cut it short.
+pub fn run(
+    start: State,
+    plan: &Plan,
+    stop: &AtomicBool,
+    mut report: impl FnMut(Event) -> Result<()>,
+) -> Result<bool> {
+    let is_trained = schedule::is_trained(&start.network());
+    let default_rate = if is_trained {
+        REFINING_RATE
+    } else {
+        NEW_NETWORK_RATE
+    };
+    let (state, notes) = begin(start, plan)?;
+    let (format, step) = (state.format(), state.steps());
+    if step > 0 {
+        report(Event::Resumed { step })?;
+    }
+    let mut trainer = plan.setup.trainer(state)?;
+    report(Event::Started {
+        trainer: trainer.describe(),
+    })?;
+
+    let corpus_plan = CorpusPlan::new(&plan.setup, true, plan.seed.wrapping_add(step));
+    let corpus = Corpus::open(&plan.data, corpus_plan, |positions, damage| {
+        ensure!(!stop.load(Relaxed), "stopped while reading the data");
+        report(damage.map_or(Event::Reading(positions), Event::Damage))
+    })?;
+    report(Event::Read(&corpus))?;
+    let menu = Menu {
+        windows: vec![(corpus.training.clone(), plan.setup.batch())],
+        format,
+        teacher: plan.teacher.clone(),
+        seed: plan.seed,
+    };
+    let mut feed = Feed::new(&menu, plan.setup.sampling_threads(), step)?;
+    calibrate(&mut trainer, &mut feed)?;
+
+    let mut run = Run {
+        plan,
+        schedule: Schedule {
+            peak: plan.setup.training.rate.unwrap_or(default_rate),
+            hold: 0.0,
+        },
+        held_out: held_out(&corpus, menu, plan)?,
+        trainer,
+        step,
+        notes,
+    };
+    run.save(&feed)?;
+    let trained = run.train(&corpus, &mut feed, stop, &mut report);
+    let saved = run.save(&feed);
+    let network = trained
+        .and(saved)
+        .with_context(|| {
+            let path = companion(&plan.out, "checkpoint");
+            format!(
+                "stopped after step {}; the last good state is in {}",
+                run.step,
+                path.display()
+            )
+        })?
+        .averaged_network();
+    checkpoint::replace(&plan.out, &network.to_protobuf()?)?;
+    let is_finished = run.progress() >= 1.0;
+    if is_finished {
+        fs::remove_file(companion(&plan.out, "checkpoint"))?;
+    }
+    Ok(is_finished)
+}
+
+/// Finds the state to go on from, and refuses an output that would destroy something.
+fn begin(start: State, plan: &Plan) -> Result<(State, Notes)> {
+    let mut bytes = Vec::new();
+    start.write(&mut bytes)?;
+    let origin = crc32fast::hash(&bytes);
+    let path = companion(&plan.out, "checkpoint");
+    match checkpoint::load::<Notes>(&path)? {
+        Some((state, notes)) if notes.origin == origin => Ok((state, notes)),
+        Some(_) => bail!(
+            "{} is from a run with another starting network or seed; remove it or choose another --out",
+            path.display()
+        ),
+        None if plan.out.exists() => bail!(
+            "{} already exists; remove it or choose another --out",
+            plan.out.display()
+        ),
+        None => {
+            let folder = plan.out.parent().unwrap_or(&plan.out);
+            let probe = fs::create_dir_all(folder).and_then(|()| WholeFile::create_in(folder));
+            probe.with_context(|| format!("cannot write {}", plan.out.display()))?;
+            Ok((
+                start,
+                Notes {
+                    origin,
+                    seconds: 0.0,
+                    rows: Vec::new(),
+                },
+            ))
+        }
+    }
+}
+
+/// The same samples serve for the whole run, so that its rows can be compared.
+fn held_out(corpus: &Corpus, menu: Menu, plan: &Plan) -> Result<Vec<Samples>> {
+    let (positions, batch) = (corpus.held_out.positions(), plan.setup.batch());
+    if positions == 0 {
+        return Ok(Vec::new());
+    }
+    let affordable = plan
+        .steps
+        .map_or(u64::MAX, |steps| steps.div_ceil(STEPS_PER_HELD_OUT_BATCH));
+    let batches = HELD_OUT_BATCHES
+        .min(affordable)
+        .min(positions.div_ceil(batch as u64));
+    let mut feed = Feed::new(
+        &Menu {
+            windows: vec![(corpus.held_out.clone(), batch)],
+            ..menu
+        },
+        1,
+        0,
+    )?;
+    (0..batches).map(|_| feed.take().cloned()).collect()
+}
+
+struct Run<'a> {
+    plan: &'a Plan,
+    schedule: Schedule,
+    held_out: Vec<Samples>,
+    trainer: Trainer,
+    step: u64,
+    notes: Notes,
+}
+
+impl Run<'_> {
+    fn progress(&self) -> f64 {
+        let by_steps = self.plan.steps.map(|steps| self.step as f64 / steps as f64);
+        let by_time = self
+            .plan
+            .time
+            .map(|time| self.notes.seconds / time.as_secs_f64());
+        by_steps.into_iter().chain(by_time).fold(0.0, f64::max)
+    }
+
+    fn train(
+        &mut self,
+        corpus: &Corpus,
+        feed: &mut Feed,
+        stop: &AtomicBool,
+        report: &mut impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let (clock, earlier) = (Instant::now(), self.notes.seconds);
+        let (batch, mut saved) = (self.plan.setup.batch(), clock);
+        while self.progress() < 1.0 && !stop.load(Relaxed) {
+            let (first_step, first_second, next_row) =
+                (self.step, self.notes.seconds, self.progress() + ROW_SHARE);
+            let mut training = MeanLosses::default();
+            let rate = loop {
+                let rate = self.schedule.rate(self.step, self.progress());
+                training.add(self.trainer.step(
+                    feed.take()?,
+                    rate,
+                    schedule::averaging(self.step),
+                )?);
+                self.step += 1;
+                self.notes.seconds = earlier + clock.elapsed().as_secs_f64();
+                corpus
+                    .advance(batch)
+                    .try_for_each(|cause| report(Event::Damage(&cause)))?;
+                report(Event::Progress(self.progress()))?;
+                let row_is_due =
+                    self.progress() >= next_row && self.step >= first_step + MIN_ROW_STEPS;
+                if row_is_due
+                    || self.progress() >= 1.0
+                    || stop.load(Relaxed)
+                    || saved.elapsed() >= self.plan.checkpoint_interval
+                {
+                    break rate;
+                }
+            };
+            let row = Row {
+                step: self.step,
+                seconds: self.notes.seconds,
+                rate,
+                samples_per_second: (self.step - first_step) as f64 * batch as f64
+                    / (self.notes.seconds - first_second),
+                training,
+                dead_units: self.trainer.dead_units()?,
+                held_out: self.measure()?,
+            };
+            report(Event::Row(self.notes.rows.push_mut(row)))?;
+            if saved.elapsed() >= self.plan.checkpoint_interval {
+                self.save(feed)?;
+                saved = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self) -> Result<Option<MeanLosses>> {
+        let mut mean = MeanLosses::default();
+        for samples in &self.held_out {
+            mean.add(self.trainer.evaluate(samples)?);
+        }
+        Ok((!self.held_out.is_empty()).then_some(mean))
+    }
+
+    /// Writes the checkpoint, the log and the chart, unless the last step has ruined the network.
+    fn save(&mut self, feed: &Feed) -> Result<State> {
+        if !feed.latest().is_empty() {
+            self.trainer.evaluate(feed.latest())?;
+        }
+        let (state, rows) = (self.trainer.state()?, &self.notes.rows);
+        let path = |extension| companion(&self.plan.out, extension);
+        checkpoint::save(&path("checkpoint"), &state, &self.notes)?;
+        metrics::write_log(&path("jsonl"), rows)?;
+        let series = |losses: fn(&Row) -> Option<MeanLosses>| {
+            rows.iter()
+                .filter_map(|row| Some((row.step as f64, losses(row)?)))
+                .collect()
+        };
+        let panels = metrics::loss_panels(&[
+            ("training", series(|row| Some(row.training))),
+            ("held out", series(|row| row.held_out)),
+        ]);
+        checkpoint::replace(&path("svg"), chart::svg("steps", &panels).as_bytes())?;
+        Ok(state)
+    }
+}

@@ -1,0 +1,110 @@
+//! What every training run is told, and how it gets a trainer ready.
+
+use anyhow::Result;
+
+use super::{Feed, Recipe, State, Trainer, ValueMix};
+use crate::backend::Precision;
+use crate::backend::opencl::Device;
+use crate::setting::{Setting, Settings};
+
+const GPU_BATCH: usize = 2048;
+const CPU_BATCH: usize = 256;
+/// Enough to find batch norm's statistics, and the units that never fire.
+const CALIBRATION_BATCHES: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Training {
+    pub batch: Option<usize>,
+    pub rate: Option<f32>,
+    /// The most positions in a window.
+    pub window: u64,
+    pub value_mix: ValueMix,
+    pub recipe: Recipe,
+}
+
+impl Default for Training {
+    fn default() -> Training {
+        Training {
+            batch: None,
+            rate: None,
+            window: 30_000_000,
+            value_mix: ValueMix::default(),
+            recipe: Recipe::default(),
+        }
+    }
+}
+
+impl Settings for Training {
+    fn settings() -> Vec<Setting<Training>> {
+        let mut settings = vec![
+            Setting::optional("", "batch", 2..=65_536, |t: &mut Self| &mut t.batch)
+                .help("Samples in a training step [default: 2048 on a GPU, else 256]"),
+            Setting::optional("", "rate", 0.0..=1e6, |t: &mut Self| &mut t.rate).help(
+                "Peak learning rate [default: high for a new network, lower for a trained one]",
+            ),
+            Setting::number("", "window", 1..=10_000_000_000, |t: &mut Self| {
+                &mut t.window
+            })
+            .help("Most positions to hold in memory, at about 70 bytes each"),
+        ];
+        settings.extend(
+            ValueMix::settings()
+                .into_iter()
+                .map(|setting| setting.within(|t: &mut Self| &mut t.value_mix)),
+        );
+        settings.extend(
+            Recipe::settings()
+                .into_iter()
+                .map(|setting| setting.within(|t: &mut Self| &mut t.recipe)),
+        );
+        settings
+    }
+}
+
+/// The settings, and the machine that they run on.
+#[derive(Clone)]
+pub struct Setup {
+    pub training: Training,
+    pub device: Device,
+    pub precision: Precision,
+    /// The cores that the whole run may use.
+    pub threads: usize,
+}
+
+impl Setup {
+    pub fn batch(&self) -> usize {
+        self.training.batch.unwrap_or(if self.device.is_gpu {
+            GPU_BATCH
+        } else {
+            CPU_BATCH
+        })
+    }
+
+    /// The threads that keep this device supplied with samples.
+    pub fn sampling_threads(&self) -> usize {
+        if self.device.is_gpu {
+            (self.threads / 3).clamp(1, 6)
+        } else {
+            1
+        }
+    }
+
+    pub fn trainer(&self, state: State) -> Result<Trainer> {
+        Ok(Trainer::new(
+            &self.device,
+            state,
+            self.batch(),
+            self.precision,
+            self.training.recipe,
+        )?)
+    }
+}
+
+/// Unfolds the batch norm of a network that came from a file.
+pub fn calibrate(trainer: &mut Trainer, feed: &mut Feed) -> Result<()> {
+    if !trainer.state()?.is_calibrated() {
+        let batches = (0..CALIBRATION_BATCHES).map(|_| feed.take().cloned());
+        trainer.calibrate(&batches.collect::<Result<Vec<_>>>()?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,370 @@
+//! Follows positions from games to samples, and compares them with the engine's own input.
+
+use std::collections::HashSet;
+use std::fs;
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use shakmaty::{Chess, Color, KnownOutcome, Position};
+
+use super::*;
+use crate::backend::cpu::CpuBackend;
+use crate::backend::{Backend, Batch, Outputs, Values};
+use crate::chess::Game;
+use crate::chess::parse::{self, Castling};
+use crate::chess::pgn::PgnGame;
+use crate::data::{GameRecord, Policy, Provenance, Termination};
+use crate::encode::{Encoder, HistoryFill, InputFormat};
+use crate::net::{Network, Shape};
+use crate::selfplay::Openings;
+
+const WHITE_WINS: KnownOutcome = KnownOutcome::Decisive {
+    winner: Color::White,
+};
+
+fn record(game: Game, result: Option<KnownOutcome>) -> GameRecord {
+    GameRecord::from_pgn(
+        0,
+        &PgnGame {
+            tags: Vec::new(),
+            game,
+            result,
+        },
+    )
+}
+
+fn line(text: &str) -> Game {
+    parse::game(text, Castling::Detect).unwrap()
+}
+
+fn random_games(count: usize, random_plies: u32) -> Vec<GameRecord> {
+    let (mut rng, openings) = (
+        Xoshiro256PlusPlus::seed_from_u64(1),
+        Openings {
+            random_plies,
+            ..Openings::default()
+        },
+    );
+    (0..count)
+        .map(|_| record(openings.draw(&mut rng), Some(WHITE_WINS)))
+        .collect()
+}
+
+fn encoded(game: &Game, format: InputFormat, fill: HistoryFill) -> Batch {
+    let mut batch = Batch::default();
+    batch.push_with(|planes, moves| {
+        Encoder { format, fill }.encode(game, &game.position().legal_moves(), planes, moves)
+    });
+    batch
+}
+
+fn menu(record: &GameRecord, batch: usize) -> Menu {
+    let window = Arc::new(Window::default());
+    window.push(Episode::new(record, ValueMix::default()).unwrap(), u64::MAX);
+    Menu {
+        windows: vec![(window, batch)],
+        format: InputFormat::Classical,
+        teacher: None,
+        seed: 1,
+    }
+}
+
+/// A game in which only the last move is trained on.
+fn last_ply_of(game: Game) -> GameRecord {
+    let mut record = record(game, Some(WHITE_WINS));
+    record
+        .plies
+        .iter_mut()
+        .rev()
+        .skip(1)
+        .for_each(|ply| ply.label = None);
+    record
+}
+
+#[test]
+fn a_replayed_position_is_encoded_as_in_its_whole_game() {
+    let mut records = random_games(4, 300);
+    let repeating = "startpos moves g1f3 g8f6 f3g1 f6g8 b1c3 b8c6 c3e4 c6e5 e4g5 e5g4 g5h3 g4h6 h3f4 h6f5 f4d5 f5d4 d5c3 d4c6 c3b1 c6b8 e2e4 a7a6 e4e5 d7d5 g1f3 g8f6 f3g1 f6g8 g1f3 g8h6 f3h4 h6f5 h4f3 f5h6 f3g1";
+    records.push(record(line(repeating), Some(WHITE_WINS)));
+    for record in records {
+        let episode = Episode::new(&record, ValueMix::default()).unwrap();
+        let (mut whole, mut replayed) = (Game::default(), Game::default());
+        for (at, ply) in record.plies.iter().enumerate() {
+            episode.replay(at, &mut replayed);
+            for format in [
+                InputFormat::Classical,
+                InputFormat::Hectoplies,
+                InputFormat::CanonicalV2,
+            ] {
+                let [whole, replayed] =
+                    [&whole, &replayed].map(|game| encoded(game, format, HistoryFill::No));
+                assert!(
+                    whole.planes() == replayed.planes() && whole.moves() == replayed.moves(),
+                    "ply {at}, {format:?}"
+                );
+            }
+            let legal = whole.position().legal_moves();
+            assert!(
+                episode
+                    .policy(at, legal.len())
+                    .zip(&legal)
+                    .all(|(p, &m)| (p - f32::from(m == ply.played)).abs() < 1e-6)
+            );
+            whole.push(ply.played);
+        }
+    }
+}
+
+#[test]
+fn a_mirrored_sample_is_the_mirrored_game_with_the_same_policy() {
+    // Promotions of every kind, and a last move that is trained on.
+    let games = [
+        "r1b4k/1P4P1/8/8/8/8/8/4K3 b - - 3 9 moves h8h7 b7a8r",
+        "k4b1r/1P4P1/8/8/8/8/8/3K4 b - - 3 9 moves a8a7 g7h8r",
+    ]
+    .map(line);
+    let describe = |batch: &Batch, at: usize, policy: &[f32]| {
+        let span = batch.span(at);
+        let mut moves: Vec<_> = batch.moves()[span.clone()]
+            .iter()
+            .zip(&policy[span])
+            .map(|(&index, &p)| (index, p > 0.5))
+            .collect();
+        moves.sort();
+        (batch.planes()[at].masks, moves)
+    };
+    let mut expected = HashSet::new();
+    for mut game in games.clone() {
+        let played = game.moves().last().unwrap();
+        game.truncate(1);
+        let policy = Policy::Played.probabilities(&game.position().legal_moves(), played);
+        let bare = Game::new(game.position().clone());
+        for (game, fill) in [
+            (&game, HistoryFill::No),
+            (&bare, HistoryFill::No),
+            (&bare, HistoryFill::Always),
+        ] {
+            expected.insert(describe(
+                &encoded(game, InputFormat::Classical, fill),
+                0,
+                &policy,
+            ));
+        }
+    }
+    let mut feed = Feed::new(&menu(&last_ply_of(games[0].clone()), 400), 1, 0).unwrap();
+    let samples = feed.take().unwrap();
+    let found: HashSet<_> = (0..400)
+        .map(|at| describe(&samples.positions, at, &samples.policy))
+        .collect();
+    assert!(found == expected && found.len() == 6);
+}
+
+#[test]
+fn a_position_with_castling_rights_is_never_mirrored() {
+    let mut feed = Feed::new(&menu(&last_ply_of(line("startpos moves e2e4")), 50), 1, 0).unwrap();
+    let our_king = |planes: &crate::encode::Planes| planes.masks[5];
+    assert!(
+        feed.take()
+            .unwrap()
+            .positions
+            .planes()
+            .iter()
+            .all(|planes| our_king(planes) == 1 << 4)
+    );
+}
+
+#[test]
+fn value_targets_mix_the_searches_with_the_result() {
+    let mut game = record(line("startpos moves f2f3 e7e5 g2g4 d8h4"), None);
+    let targets = |game: &GameRecord, lookahead, result_share| {
+        let episode = Episode::new(
+            game,
+            ValueMix {
+                lookahead,
+                result_share,
+            },
+        )
+        .unwrap();
+        [0, 1, 2, 3].map(|at| episode.target(at))
+    };
+    let scores = |game: &GameRecord, lookahead, result_share| {
+        targets(game, lookahead, result_share).map(|target| target.wdl[0] - target.wdl[2])
+    };
+    assert_eq!(scores(&game, 0.0, 0.0), [-1.0, 1.0, -1.0, 1.0]);
+    assert_eq!(
+        targets(&game, 0.0, 0.0).map(|target| target.plies_left),
+        [4.0, 3.0, 2.0, 1.0]
+    );
+
+    for (ply, q) in game.plies.iter_mut().zip([0.0, 0.25, -0.25, 0.5]) {
+        ply.label.as_mut().unwrap().best_values = Some(Values { q, d: 0.25, m: 0.0 });
+    }
+    assert_eq!(scores(&game, 0.0, 0.0), [0.0, 0.25, -0.25, 0.5]);
+    assert_eq!(scores(&game, 0.0, 0.5), [-0.5, 0.625, -0.625, 0.75]);
+    assert_eq!(scores(&game, 0.5, 0.0), [-0.1875, 0.375, -0.5, 0.75]);
+
+    // What follows a move that the search did not want says nothing of the positions before it.
+    let mut explored = game.clone();
+    explored.plies[2].label.as_mut().unwrap().best = game.plies[0].played;
+    assert_eq!(scores(&explored, 0.0, 1.0), [-0.25, 0.25, -0.25, 1.0]);
+
+    (game.result, game.termination) = (Some(KnownOutcome::Draw), Termination::PlyLimit);
+    assert_eq!(scores(&game, 0.0, 1.0), [-0.5, 0.5, -0.5, 0.5]);
+    assert!(
+        targets(&game, 0.0, 1.0)
+            .iter()
+            .all(|target| target.plies_left < 0.0)
+    );
+    assert!(
+        Episode::new(
+            &record(line("startpos moves e2e4"), None),
+            ValueMix::default()
+        )
+        .is_none()
+    );
+}
+
+#[test]
+fn a_window_keeps_the_newest_games_and_draws_every_position() {
+    let (window, records) = (Window::default(), random_games(5, 10));
+    let episodes = || {
+        records
+            .iter()
+            .map(|record| Episode::new(record, ValueMix::default()).unwrap())
+    };
+    episodes().for_each(|episode| window.push(episode, 25));
+    assert_eq!((window.positions(), window.added()), (20, 50));
+    let mut picks = Vec::new();
+    window.draw(500, &mut Xoshiro256PlusPlus::seed_from_u64(1), &mut picks);
+    let drawn: HashSet<_> = picks
+        .iter()
+        .map(|(episode, at)| (episode.key(), *at))
+        .collect();
+    let newest = episodes()
+        .skip(3)
+        .flat_map(|episode| (0..10).map(move |at| (episode.key(), at)));
+    assert_eq!(drawn, newest.collect());
+}
+
+#[test]
+fn a_feed_gives_the_same_batches_on_any_threads_and_from_any_start() {
+    let menu = menu(&random_games(1, 100)[0], 8);
+    let batches = |threads, first, count| {
+        let mut feed = Feed::new(&menu, threads, first).unwrap();
+        (0..count)
+            .map(|_| feed.take().unwrap().positions.planes().to_vec())
+            .collect::<Vec<_>>()
+    };
+    let all = batches(1, 0, 9);
+    assert!(all[0] != all[1] && all[2..] == batches(3, 2, 7));
+}
+
+#[test]
+fn a_teacher_of_another_format_supplies_the_targets() {
+    let shape = Shape {
+        format: InputFormat::CanonicalV2,
+        ..Shape::new(8, 1)
+    };
+    let backend = Arc::new(CpuBackend::new(Network::random(shape, 1).into()));
+    let mut outputs = Outputs::default();
+    let start = encoded(
+        &Game::new(Chess::default()),
+        shape.format,
+        HistoryFill::FenOnly,
+    );
+    backend.lane().unwrap().run(&start, &mut outputs).unwrap();
+    let teacher = Some(Teacher {
+        backend,
+        shape,
+        share: 1.0,
+    });
+    let mut feed = Feed::new(
+        &Menu {
+            teacher,
+            ..menu(&last_ply_of(line("startpos moves e2e4")), 2)
+        },
+        1,
+        0,
+    )
+    .unwrap();
+
+    let samples = feed.take().unwrap();
+    let sum: f32 = outputs.logits.iter().map(|logit| logit.exp()).sum();
+    let expected = outputs.logits.iter().cycle().map(|logit| logit.exp() / sum);
+    assert!(
+        samples
+            .policy
+            .iter()
+            .zip(expected)
+            .all(|(found, expected)| (found - expected).abs() < 1e-5)
+    );
+    let (Target { wdl, plies_left }, values) = (samples.targets[1], outputs.values[0]);
+    assert!((wdl[0] - wdl[2] - values.q).abs() < 1e-5 && (wdl[1] - values.d).abs() < 1e-5);
+    assert_eq!(plies_left, values.m);
+}
+
+fn corpus_of(games: usize, capacity: u64) -> (Corpus, Vec<String>, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let text: String = random_games(games, 8)
+        .iter()
+        .map(|game| game.to_pgn(&Provenance::default()).to_string())
+        .collect();
+    fs::write(folder.path().join("games.pgn"), text).unwrap();
+    fs::write(folder.path().join("broken.gz"), "broken").unwrap();
+    let plan = CorpusPlan {
+        capacity,
+        value_mix: ValueMix::default(),
+        holds_out: true,
+        threads: 2,
+        seed: 1,
+    };
+    let mut damage = Vec::new();
+    let corpus = Corpus::open(&[folder.path().into()], plan, |_, cause| {
+        damage.extend(cause.map(String::from));
+        Ok(())
+    });
+    (corpus.unwrap(), damage, folder)
+}
+
+fn keys(window: &Window) -> HashSet<u64> {
+    let mut picks = Vec::new();
+    window.draw(
+        20_000,
+        &mut Xoshiro256PlusPlus::seed_from_u64(1),
+        &mut picks,
+    );
+    picks.iter().map(|(episode, _)| episode.key()).collect()
+}
+
+#[test]
+fn whole_games_are_held_out_unless_there_are_few() {
+    let (corpus, damage, _) = corpus_of(1000, u64::MAX);
+    assert!(matches!(&damage[..], [cause] if cause.contains("broken.gz")));
+    assert_eq!(
+        corpus.training.positions() + corpus.held_out.positions(),
+        8000
+    );
+    assert!(keys(&corpus.training).is_disjoint(&keys(&corpus.held_out)));
+    let (corpus, ..) = corpus_of(100, u64::MAX);
+    assert_eq!(
+        (corpus.training.positions(), corpus.held_out.positions()),
+        (800, 0)
+    );
+}
+
+#[test]
+fn data_beyond_the_window_streams_through_it_again_and_again() {
+    let (corpus, _, _folder) = corpus_of(30, 80);
+    assert!(corpus.is_streaming);
+    let mut seen = HashSet::new();
+    for round in 1..=6 {
+        corpus.advance(80).for_each(drop);
+        while corpus.training.added() < 80 * (round + 1) {
+            std::thread::yield_now();
+        }
+        assert_eq!(corpus.training.positions(), 80);
+        seen.extend(keys(&corpus.training));
+    }
+    assert_eq!(seen.len(), 30);
+}
