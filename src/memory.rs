@@ -2,6 +2,9 @@
 
 use bytemuck::Zeroable;
 
+/// The 64-bit words in a cache line.
+pub const LINE_WORDS: usize = 8;
+
 /// The system refused a table of this many bytes.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot allocate {} MB of memory", .0.div_ceil(1 << 20))]

@@ -10,11 +10,10 @@ use shakmaty::Position;
 use super::{Candidate, EvalParams};
 use crate::backend::Values;
 use crate::chess::{Game, mix};
-use crate::memory::{self, OutOfMemory, prefetch};
+use crate::memory::{self, LINE_WORDS, OutOfMemory, prefetch};
 
 /// Positions with more moves than fit in three cache lines are rare, and are not kept.
 const MAX_MOVES: usize = 54;
-const LINE_WORDS: usize = 8;
 const SLOT_WORDS: usize = 3 * LINE_WORDS;
 
 /// Identifies a position as far as the network's answer is taken to depend on it.

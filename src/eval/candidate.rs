@@ -1,7 +1,7 @@
 //! A legal move and its prior in three bytes. These make up most of the tree and of the cache.
 
 use bytemuck::{Pod, Zeroable};
-use shakmaty::{Chess, Move, Position, Rank, Role, Square};
+use shakmaty::{Bitboard, Board, Chess, Move, Position, Rank, Role, Square};
 
 const MOVE_BITS: u32 = 12;
 /// A prior is a float with four bits of exponent and eight of mantissa, so it errs by 0.2% at most.
@@ -22,12 +22,23 @@ impl Candidate {
             Move::Normal {
                 from,
                 to,
-                promotion: Some(role),
+                promotion: None,
                 ..
-            } => (from, Square::from_coords(to.file(), Rank::new(role as u32))),
-            _ => (m.from().expect("chess has no drops"), m.to()),
+            } => (from, to),
+            _ => Candidate::special_squares(m),
         };
         u32::from(from) << 6 | u32::from(to)
+    }
+
+    #[cold]
+    fn special_squares(m: Move) -> (Square, Square) {
+        let rank = m
+            .promotion()
+            .map_or(m.to().rank(), |role| Rank::new(role as u32));
+        (
+            m.from().expect("chess has no drops"),
+            Square::from_coords(m.to().file(), rank),
+        )
     }
 
     /// A number that differs between moves and grows with the prior.
@@ -70,7 +81,7 @@ impl Candidate {
         let from = Square::new(self.bits() >> 6 & 63);
         let mut to = Square::new(self.bits() & 63);
         let (board, us) = (position.board(), position.turn());
-        let role = board.role_at(from).expect("a candidate moves a piece");
+        let role = role_at(board, from).expect("a candidate moves a piece");
         let mut promotion = None;
         if role == Role::Pawn {
             if from.rank() == us.relative_rank(Rank::Seventh) {
@@ -88,11 +99,32 @@ impl Candidate {
         Move::Normal {
             role,
             from,
-            capture: board.role_at(to),
+            capture: role_at(board, to),
             to,
             promotion,
         }
     }
+}
+
+/// As [`Board::role_at`], but without its branches, which a search cannot predict.
+#[inline]
+fn role_at(board: &Board, square: Square) -> Option<Role> {
+    use Role::{Bishop, King, Knight, Pawn, Queen, Rook};
+    const ROLES: [Option<Role>; 8] = [
+        None,
+        Some(Pawn),
+        Some(Knight),
+        Some(Bishop),
+        Some(Rook),
+        Some(Queen),
+        Some(King),
+        None,
+    ];
+    let bit = |pieces: Bitboard| usize::from(pieces.contains(square));
+    let ones = bit(board.pawns() | board.bishops() | board.queens());
+    let twos = bit(board.knights() | board.bishops() | board.kings());
+    let fours = bit(board.rooks() | board.queens() | board.kings());
+    ROLES[ones | twos << 1 | fours << 2]
 }
 
 #[cfg(test)]

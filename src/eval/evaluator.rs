@@ -15,6 +15,8 @@ use crate::encode::{Encoder, HistoryFill, InputFormat};
 use crate::memory::OutOfMemory;
 use crate::setting::{Setting, Settings};
 
+const PREFETCH_GROUP: usize = 8;
+
 #[derive(Debug, thiserror::Error)]
 pub enum EvalError {
     #[error(transparent)]
@@ -262,8 +264,11 @@ impl Queue {
             return Err(EvalError::NotFinite);
         }
         for (index, &(ticket, key)) in self.misses.iter().enumerate() {
-            if let Some(&(_, later)) = self.misses.get(index + 2) {
-                self.cache.prefetch(later);
+            // Asking for several entries at once overlaps their misses in the TLB.
+            if index % PREFETCH_GROUP == 0 {
+                for &(_, key) in self.misses[index..].iter().take(PREFETCH_GROUP) {
+                    self.cache.prefetch(key);
+                }
             }
             let answer = &mut self.answers[ticket.0 as usize];
             let ranked = &mut self.candidates[answer.candidates.clone()];

@@ -69,7 +69,9 @@ impl Softmax {
         let top = reduce(weights, f32::MIN, larger);
         let scale = LOG2_E / temperature;
         for group in weights.as_chunks_mut::<GROUP>().0 {
-            *group = group.map(|logit| exp2((logit - top) * scale));
+            for weight in group {
+                *weight = exp2((*weight - top) * scale);
+            }
         }
         let normaliser = 1.0 / reduce(weights, 0.0, |a, b| a + b);
         keys[padded - GROUP..].fill(-1);

@@ -6,13 +6,15 @@
 
 use std::ops::Range;
 
-use crate::memory::{self, OutOfMemory};
+use crate::memory::{self, LINE_WORDS, OutOfMemory};
 
 /// The index of a block's first word. No block starts at 0.
 pub type Address = u32;
 
 /// The usual length of a hole, in words.
 const CHUNK: usize = 512;
+/// How far past a new block its successors are prefetched, in words.
+const AHEAD: usize = 64;
 /// Freeing this many words, or a thirty-second of a small arena, makes another sweep worth while.
 const SWEEP_WORDS: usize = 1 << 18;
 
@@ -87,6 +89,16 @@ impl Arena {
         &mut self.words[address as usize..][..words]
     }
 
+    /// Starts loading some words, which need not be in the arena.
+    #[inline]
+    pub fn prefetch(&self, start: usize, words: usize) {
+        let first = self.words.as_ptr().wrapping_add(start);
+        for line in 0..words.div_ceil(LINE_WORDS) {
+            memory::prefetch(first.wrapping_add(line * LINE_WORDS));
+        }
+        memory::prefetch(first.wrapping_add(words).wrapping_sub(1));
+    }
+
     pub fn copy(&mut self, from: Address, to: Address, words: usize) {
         self.words
             .copy_within(from as usize..from as usize + words, to as usize);
@@ -102,9 +114,7 @@ impl Arena {
         let address = hole.start;
         hole.start += words;
         // The blocks to come are about to be written, perhaps while other threads wait.
-        for ahead in self.words.iter().skip(address + 64).take(words).step_by(8) {
-            memory::prefetch(ahead);
-        }
+        self.prefetch(address + AHEAD, words);
         Some(address as Address)
     }
 

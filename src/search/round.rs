@@ -9,13 +9,14 @@ use super::arena::Address;
 use super::select::{Parent, Selector};
 use super::store::{Edge, NO_NODE, Tally, Verdict};
 use super::{SearchParams, Tree};
+use crate::backend::Values;
 use crate::chess::{Ending, Game};
 use crate::eval::{Candidate, Queue, Ticket};
 
 const NO_STEP: u32 = u32::MAX;
 /// How many steps ahead their edges are asked for.
 const LOOKAHEAD: usize = 6;
-/// Visits that collide are made up for by further descents, but only so many.
+/// Visits that collide are made up for by further descents, as long as those are worth their time.
 const MAX_DESCENTS: usize = 4;
 
 /// An edge that some of a round's visits took. A step comes after its parent.
@@ -181,13 +182,17 @@ impl Tree {
         for _ in 0..MAX_DESCENTS {
             let before = round.visits;
             let visits = self.room(params, max_visits).min(wanted - before);
-            if visits <= before / 8 {
+            if visits <= before / 4 {
                 break;
             }
             let start = round.steps.len();
             round.take(NO_STEP, 0, 0, &mut self.root, visits);
             self.descend(round, selector, params, start);
-            self.pending += round.visits - before;
+            let gained = round.visits - before;
+            self.pending += gained;
+            if gained < visits / 4 {
+                break;
+            }
         }
     }
 
@@ -266,45 +271,66 @@ impl Tree {
     /// Stores a round's leaves, whose results `queue` must have, and backs its visits up. This
     /// empties the round.
     pub fn apply(&mut self, round: &mut Round, queue: &Queue) {
-        for &(index, outcome) in &round.leaves {
-            let step = round.steps[index as usize];
-            let values = match outcome {
-                Outcome::Unknown => unreachable!("the round was not enqueued"),
-                Outcome::Finished(verdict) => {
-                    self.edge_mut(&round.steps, &step).verdict = verdict;
-                    verdict.values()
-                }
-                Outcome::Queued(ticket) => {
-                    let evaluation = queue.get(ticket);
-                    if step.depth == 0 {
-                        self.plant(evaluation);
-                    } else {
-                        let child = self
-                            .store
-                            .add_node(evaluation.values, evaluation.candidates);
-                        self.edge_mut(&round.steps, &step).child = child;
-                    }
-                    evaluation.values
-                }
+        let steps = &mut round.steps;
+        // Other threads may have had these edges since they were gathered. Finding one takes two
+        // loads, so each is asked for in its turn.
+        let owner = |steps: &[Step], index: usize| {
+            let step = steps.get(index)?;
+            Some((
+                steps.get(step.parent as usize)?.node,
+                usize::from(step.index),
+            ))
+        };
+        for index in (0..steps.len()).rev() {
+            if let Some((node, _)) = owner(steps, index.wrapping_sub(4 * LOOKAHEAD)) {
+                self.store.prefetch_node(node);
+            }
+            if let Some((node, edge)) = owner(steps, index.wrapping_sub(2 * LOOKAHEAD)) {
+                self.store.prefetch_edge(node, edge);
+            }
+            let step = steps[index];
+            let tally = match round.leaves.pop_if(|&mut (leaf, _)| leaf as usize == index) {
+                Some((_, outcome)) => Tally::new(1, self.settle(steps, &step, outcome, queue)),
+                None => step.tally,
             };
-            round.steps[index as usize].tally = Tally::new(1, values);
-        }
-        for index in (0..round.steps.len()).rev() {
-            let step = round.steps[index];
-            let edge = self.edge_mut(&round.steps, &step);
+            let edge = self.edge_mut(steps, &step);
             edge.in_flight -= step.visits;
-            if step.tally.visits == 0 {
+            if tally.visits == 0 {
                 continue;
             }
-            edge.record(step.tally);
-            if let Some(parent) = round.steps.get_mut(step.parent as usize) {
-                parent.tally.add_reply(step.tally);
-                self.effort.plies += u64::from(step.tally.visits);
+            edge.record(tally);
+            if let Some(parent) = steps.get_mut(step.parent as usize) {
+                parent.tally.add_reply(tally);
+                self.effort.plies += u64::from(tally.visits);
                 self.effort.deepest = self.effort.deepest.max(step.depth);
             }
         }
         self.effort.visits += u64::from(round.visits);
         self.retire(round);
+    }
+
+    /// Puts a leaf in the tree, and returns its values.
+    #[inline]
+    fn settle(&mut self, steps: &[Step], step: &Step, outcome: Outcome, queue: &Queue) -> Values {
+        match outcome {
+            Outcome::Unknown => unreachable!("the round was not enqueued"),
+            Outcome::Finished(verdict) => {
+                self.edge_mut(steps, step).verdict = verdict;
+                verdict.values()
+            }
+            Outcome::Queued(ticket) => {
+                let evaluation = queue.get(ticket);
+                if step.depth == 0 {
+                    self.plant(evaluation);
+                } else {
+                    let child = self
+                        .store
+                        .add_node(evaluation.values, evaluation.candidates);
+                    self.edge_mut(steps, step).child = child;
+                }
+                evaluation.values
+            }
+        }
     }
 
     /// Takes back a round whose results will not come. This empties the round.

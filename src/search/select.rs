@@ -57,6 +57,10 @@ impl Selector {
     /// some, for [`Selector::take`], and how many of the node's moves now need an edge.
     #[inline]
     pub fn share(&mut self, params: &SearchParams, parent: &Parent, visits: u32) -> (usize, usize) {
+        if visits == 1 && parent.edges.is_empty() {
+            (self.chosen[0], self.shares[0]) = (0, 1);
+            return (1, 1);
+        }
         let exploration = params.exploration(parent.visits);
         let visited = |edge: &Edge| {
             if edge.visits > 0 {

@@ -14,7 +14,7 @@ use bytemuck::{Pod, Zeroable};
 use super::arena::{Address, Arena, Kind};
 use crate::backend::Values;
 use crate::eval::Candidate;
-use crate::memory::{OutOfMemory, prefetch};
+use crate::memory::OutOfMemory;
 
 /// Above the most legal moves that a position can have.
 pub const MAX_EDGES: usize = 256;
@@ -184,19 +184,19 @@ impl Store {
         self.arena.touched() * 8
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn node(&self, node: Address) -> &Node {
         let bytes: &[u8] = bytemuck::cast_slice(self.arena.block(node, HEADER_WORDS));
         bytemuck::from_bytes(&bytes[..size_of::<Node>()])
     }
 
-    #[inline]
+    #[inline(always)]
     fn node_mut(&mut self, node: Address) -> &mut Node {
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(self.arena.block_mut(node, HEADER_WORDS));
         bytemuck::from_bytes_mut(&mut bytes[..size_of::<Node>()])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn candidates(&self, node: Address) -> &[Candidate] {
         let header = self.node(node);
         let bytes: &[u8] = bytemuck::cast_slice(self.arena.block(node, header.words()));
@@ -204,7 +204,7 @@ impl Store {
         bytemuck::cast_slice(&bytes[size_of::<Node>()..][..length])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn edges(&self, node: Address) -> &[Edge] {
         let header = self.node(node);
         bytemuck::cast_slice(
@@ -213,7 +213,7 @@ impl Store {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn edges_mut(&mut self, node: Address) -> &mut [Edge] {
         let header = *self.node(node);
         bytemuck::cast_slice_mut(
@@ -224,19 +224,29 @@ impl Store {
 
     #[inline]
     pub fn prefetch_node(&self, node: Address) {
-        let header = self.arena.block(node, HEADER_WORDS);
-        prefetch(&header[1]);
-        prefetch(&header[HEADER_WORDS - 1]);
+        self.arena.prefetch(node as usize, HEADER_WORDS);
     }
 
+    /// Loads what selection reads at a node, whose header should be at hand.
     #[inline]
     pub fn prefetch_edges(&self, node: Address) {
-        let words: &[u64] = bytemuck::cast_slice(self.edges(node));
-        words
-            .iter()
-            .step_by(8)
-            .chain(words.last())
-            .for_each(|word| prefetch(word));
+        let header = self.node(node);
+        let opened = usize::from(header.opened);
+        self.arena
+            .prefetch(header.edges as usize, opened * EDGE_WORDS);
+        self.arena.prefetch(
+            node as usize + (size_of::<Node>() + opened * size_of::<Candidate>()) / 8,
+            1,
+        );
+    }
+
+    /// Loads one edge of a node, whose header should be at hand.
+    #[inline]
+    pub fn prefetch_edge(&self, node: Address, index: usize) {
+        self.arena.prefetch(
+            self.node(node).edges as usize + index * EDGE_WORDS,
+            EDGE_WORDS,
+        );
     }
 
     /// Stores a leaf; [`NO_NODE`] if there is no room.
