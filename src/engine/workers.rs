@@ -18,6 +18,8 @@ const MAX_ROUND: usize = 1024;
 const MIN_DEVICE_ROUND: usize = 96;
 /// A processor takes longer over each position in batches smaller than this.
 const MIN_CPU_ROUND: usize = 8;
+/// How long a thread tries for the lock before it sleeps. The lock lies idle while a sleeper wakes.
+const SPIN: Duration = Duration::from_millis(1);
 
 /// Why a search has stopped by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +128,7 @@ impl Workers {
             }),
             room_made: Condvar::new(),
             stopping: AtomicBool::new(false),
+            watched: AtomicBool::new(false),
             on_halt: &on_halt,
             params: *params,
             max_visits: max_visits.max(1),
@@ -174,6 +177,8 @@ pub struct Running<'a> {
     state: Mutex<State<'a>>,
     room_made: Condvar,
     stopping: AtomicBool,
+    /// Whether the supervisor waits for the lock.
+    watched: AtomicBool,
     on_halt: &'a (dyn Fn(Halt) + Sync),
     params: SearchParams,
     max_visits: u64,
@@ -199,16 +204,35 @@ impl Drop for StopOnDrop<'_, '_> {
 
 impl<'a> Running<'a> {
     pub fn summary(&self, pv_lines: usize) -> Summary {
-        self.lock().tree.summary(pv_lines)
+        self.look(|state| state.tree.summary(pv_lines))
     }
 
     pub fn halt(&self) -> Option<Halt> {
-        self.lock().halt
+        self.look(|state| state.halt)
     }
 
-    /// The positions that have gone through the network in this search.
-    pub fn evaluations(&self) -> u64 {
-        self.lock().profile.usage.evaluations
+    /// The lock is not fair, and a supervisor that lost it again and again would lose on time. So
+    /// the search threads stand back.
+    fn look<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        self.watched.store(true, Ordering::Relaxed);
+        let state = self.lock();
+        self.watched.store(false, Ordering::Relaxed);
+        read(&state)
+    }
+
+    /// Takes the lock for a search thread.
+    fn enter(&self) -> MutexGuard<'_, State<'a>> {
+        let start = Instant::now();
+        loop {
+            let watched = self.watched.load(Ordering::Relaxed);
+            if !watched && let Ok(state) = self.state.try_lock() {
+                return state;
+            }
+            if !watched && start.elapsed() > SPIN {
+                return self.lock();
+            }
+            std::thread::yield_now();
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State<'a>> {
@@ -267,7 +291,7 @@ impl Worker {
                 queue.collect()
             };
 
-            let mut state = running.lock();
+            let mut state = running.enter();
             let mut locked = Instant::now();
             state.profile.usage += queue.take_usage();
             match landed {

@@ -22,7 +22,7 @@ impl Default for SearchParams {
             cpuct_base: 38739.0,
             cpuct_factor: 3.894,
             fpu_reduction: 0.33,
-            virtual_loss: 0.1,
+            virtual_loss: 0.2,
             batch_growth: 0.125,
             eval: EvalParams::default(),
         }

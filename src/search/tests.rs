@@ -100,7 +100,7 @@ fn searches_are_sound_and_keep_their_signature() {
             .iter()
             .fold(signature, |hash, line| mix(hash, line.visits));
     }
-    assert_eq!(signature, 11175912909578618245);
+    assert_eq!(signature, 2492679352020296105);
 }
 
 #[test]

@@ -77,6 +77,7 @@ impl Settings {
             cpuct: 1.2,
             cpuct_factor: 0.0,
             fpu_reduction: 0.0,
+            virtual_loss: 0.1,
             eval: EvalParams {
                 policy_temperature: 1.0,
                 cache_history: EvalParams::FULL_HISTORY,

@@ -65,7 +65,7 @@ impl Subject {
 
 /// Positions with the same material on both sides. In lopsided ones, visits to mates cost nothing.
 pub fn level_games() -> Vec<Game> {
-    let mut games = sample_games(SEED, 20_000);
+    let mut games = sample_games(SEED, 10_000);
     games.retain(|game| {
         let material = game.position().board().material();
         material.white == material.black && !game.position().is_check()
