@@ -163,11 +163,17 @@ class Bench:
         return float(report["results"][0]["evaluations_per_second"])
 
     def ouzel_search(self, cores: Sequence[int]) -> float:
-        flags = ["--backend=cpu", f"--weights={self.options.search_net}", f"--threads={len(cores)}"]
+        flags = [
+            "--backend=cpu",
+            f"--weights={self.options.search_net}",
+            f"--threads={len(cores)}",
+        ]
         return uci_rate([self.options.ouzel, *flags], cores, self.seconds)
 
     def ouzel_tree(self) -> float:
-        return float(self.ouzel_bench(self.one_core, "search", "--free")["visits_per_second"])
+        return float(
+            self.ouzel_bench(self.one_core, "search", "--free")["visits_per_second"]
+        )
 
     def ouzel_selfplay(self) -> float:
         flags = [
@@ -179,14 +185,29 @@ class Bench:
         return float(report["visits_per_second"])
 
     def lc0_net(self, weights: Path, setup: Lc0Setup, positions: float) -> float:
-        command = [self.options.lc0, "backendbench", f"--weights={weights}", *setup.flags()]
-        command += [f"--start-batch-size={setup.batch}", f"--max-batch-size={setup.batch}"]
+        command = [
+            self.options.lc0,
+            "backendbench",
+            f"--weights={weights}",
+            *setup.flags(),
+        ]
+        command += [
+            f"--start-batch-size={setup.batch}",
+            f"--max-batch-size={setup.batch}",
+        ]
         command += [f"--batches={max(2, round(positions / setup.batch))}"]
         with start(command, self.one_core) as engine:
-            return last_number(r"throughput (\S+) nps", read_until(engine, "Benchmark batch"))
+            return last_number(
+                r"throughput (\S+) nps", read_until(engine, "Benchmark batch")
+            )
 
     def lc0_search(self, weights: Path, setup: Lc0Setup, seconds: float) -> float:
-        command = [self.options.lc0, f"--weights={weights}", *setup.flags(), "--threads=1"]
+        command = [
+            self.options.lc0,
+            f"--weights={weights}",
+            *setup.flags(),
+            "--threads=1",
+        ]
         command += [f"--minibatch-size={setup.batch}", "--smart-pruning-factor=0"]
         # Helper threads and speculative evaluations only take time from a single core.
         command += ["--task-workers=0", "--max-prefetch=0"]
@@ -194,7 +215,12 @@ class Bench:
 
     def lczero_selfplay(self) -> float:
         """Counts every move as a full set of visits, those kept from the move before included."""
-        command = [self.options.lczero, f"--weights={self.options.text_net}", "-t1", "-n"]
+        command = [
+            self.options.lczero,
+            f"--weights={self.options.text_net}",
+            "-t1",
+            "-n",
+        ]
         command += ["--randomize", f"-v{SELFPLAY_VISITS}", "--start=train versus 1"]
         with start(command, self.one_core) as engine:
             read_until(engine, "info depth")
@@ -208,7 +234,8 @@ class Bench:
         weights = ROOT / "weights" / f"{shape}.pb.gz"
         rough_rate = self.lc0_net(weights, Lc0Setup("eigen", 8), 16)
         best, rate = fastest(
-            cpu_setups(), lambda setup: self.lc0_net(weights, setup, rough_rate * TRIAL_SECONDS)
+            cpu_setups(),
+            lambda setup: self.lc0_net(weights, setup, rough_rate * TRIAL_SECONDS),
         )
         ours = partial(self.ouzel_net, weights, self.one_core)
         theirs = partial(self.lc0_net, weights, best, rate * self.seconds)
@@ -218,7 +245,9 @@ class Bench:
         lc0 = partial(self.lc0_search, self.options.search_net)
         best, _ = fastest(cpu_setups(), lambda setup: lc0(setup, 2 * TRIAL_SECONDS))
         ours = partial(self.ouzel_search, self.one_core)
-        yield Contest("search, nodes/s", ours, str(best), partial(lc0, best, self.seconds))
+        yield Contest(
+            "search, nodes/s", ours, str(best), partial(lc0, best, self.seconds)
+        )
 
     def threads(self) -> Iterator[Contest]:
         if len(self.two_cores) < 2:
@@ -237,7 +266,9 @@ class Bench:
         yield Contest("search alone, visits/s", self.ouzel_tree, str(best), theirs)
 
     def selfplay(self) -> Iterator[Contest]:
-        yield Contest("self-play, visits/s", self.ouzel_selfplay, "lczero", self.lczero_selfplay)
+        yield Contest(
+            "self-play, visits/s", self.ouzel_selfplay, "lczero", self.lczero_selfplay
+        )
 
 
 # Each row's contests, and the options that it needs.
@@ -252,7 +283,9 @@ ROWS: dict[str, tuple[Callable[[Bench], Iterator[Contest]], list[str]]] = {
 
 
 def cpu_setups() -> list[Lc0Setup]:
-    return [Lc0Setup(backend, batch) for backend in LC0_BACKENDS for batch in LC0_BATCHES]
+    return [
+        Lc0Setup(backend, batch) for backend in LC0_BACKENDS for batch in LC0_BATCHES
+    ]
 
 
 def fastest(
@@ -277,7 +310,10 @@ def hold(contest: Contest, rounds: int) -> str:
     ours, theirs = (statistics.median(rates) for rates in zip(*pairs, strict=True))
     ratios = [ours / theirs for ours, theirs in pairs]
     cells = [contest.title, f"{ours:,.0f}", contest.rival, f"{theirs:,.0f}"]
-    cells += [f"{statistics.median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
+    cells += [
+        f"{statistics.median(ratios):.2f}",
+        f"{min(ratios):.2f} to {max(ratios):.2f}",
+    ]
     return f"| {' | '.join(cells)} |"
 
 
@@ -292,13 +328,31 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="default: every row whose options are given")
-    add("--ouzel", type=existing_file, default=str(ROOT / "target" / "release" / "ouzel"))
+    add(
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help="default: every row whose options are given",
+    )
+    add(
+        "--ouzel",
+        type=existing_file,
+        default=str(ROOT / "target" / "release" / "ouzel"),
+    )
     add("--lc0", type=existing_file, help="the lc0 program")
     add("--lczero", type=existing_file, help="the lczero program, built for the CPU")
-    add("--search-net", type=existing_file, help="a trained protobuf network, such as Maia")
+    add(
+        "--search-net",
+        type=existing_file,
+        help="a trained protobuf network, such as Maia",
+    )
     add("--text-net", type=existing_file, help="a 64x6 network in lczero's text format")
-    add("--rounds", type=int, default=3, help="runs of each engine in a row (default: 3)")
+    add(
+        "--rounds",
+        type=int,
+        default=3,
+        help="runs of each engine in a row (default: 3)",
+    )
     add("--seconds", type=float, default=3.0, help="length of a run (default: 3)")
     options = parser.parse_args()
 
@@ -322,7 +376,10 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     bench = Bench(options)
-    print("| | Ouzel | Against | Its rate | Ratio | Range |\n|---|--:|---|--:|--:|--:|", flush=True)
+    print(
+        "| | Ouzel | Against | Its rate | Ratio | Range |\n|---|--:|---|--:|--:|--:|",
+        flush=True,
+    )
     try:
         for row in options.rows:
             for contest in ROWS[row][0](bench):

@@ -14,7 +14,6 @@ mod tests;
 mod text;
 mod write;
 
-pub use error::NetError;
 pub use file::{Bundled, NetFile, load};
 pub use model::*;
 pub use shape::{PolicyKind, Shape};

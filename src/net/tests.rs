@@ -10,6 +10,7 @@ use prost::Message;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use super::error::NetError;
 use super::schema::{Layer, Net, NetworkFormat, Residual, Skipped, Weights};
 use super::*;
 use crate::chess::sample_games;
