@@ -30,6 +30,14 @@ impl Samples {
         self.targets.is_empty()
     }
 
+    /// Adds a copy of one of `other`'s samples.
+    pub fn push_from(&mut self, other: &Samples, index: usize) {
+        self.positions.push_from(&other.positions, index);
+        self.policy
+            .extend(&other.policy[other.positions.span(index)]);
+        self.targets.push(other.targets[index]);
+    }
+
     pub fn clear(&mut self) {
         self.positions.clear();
         self.policy.clear();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use opencl3::context::context;
-use opencl3::error_codes::error_text;
+use opencl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, error_text};
 use opencl3::{command_queue as queue, event, kernel, memory, program};
 
 use crate::backend::BackendError;
@@ -23,6 +23,19 @@ pub fn failed(action: &str) -> impl Fn(i32) -> BackendError + '_ {
             "OpenCL could not {action}: {} ({code})",
             error_text(code)
         ))
+    }
+}
+
+/// Calls the library directly. The plain functions ask for an event with every command, and making
+/// one costs more than a small kernel's run.
+fn without_event(action: &str, call: impl FnOnce(&cl3::OpenCl) -> Option<i32>) -> Result<()> {
+    let status = cl3::load_library()
+        .as_ref()
+        .ok()
+        .and_then(|library| call(library));
+    match status.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE) {
+        CL_SUCCESS => Ok(()),
+        code => Err(failed(action)(code)),
     }
 }
 
@@ -210,23 +223,20 @@ impl Queue {
     /// The kernel's buffers must be alive, and large enough for all that it will touch.
     pub unsafe fn launch(&self, kernel: &Kernel, groups: [usize; 2], items: usize) -> Result<()> {
         let (global, local) = ([groups[0] * items, groups[1]], [items, 1]);
-        // SAFETY: both arrays have two dimensions, and the caller vouches for the arguments.
-        let event = unsafe {
-            queue::enqueue_nd_range_kernel(
-                self.0.raw,
-                kernel.handle.raw,
+        let (queue, kernel, none) = (self.0.raw, kernel.handle.raw, ptr::null());
+        without_event("launch a kernel", |library| {
+            library.clEnqueueNDRangeKernel(
+                queue,
+                kernel,
                 2,
                 ptr::null(),
                 global.as_ptr(),
                 local.as_ptr(),
                 0,
-                ptr::null(),
+                none,
+                ptr::null_mut(),
             )
-        };
-        event
-            .map(Event::new)
-            .map(drop)
-            .map_err(failed("launch a kernel"))
+        })
     }
 
     /// Copies the first `count` floats of a buffer, once all earlier commands have run.
@@ -356,14 +366,20 @@ impl Mirror {
     pub unsafe fn send(&mut self, bytes: usize) -> Result<()> {
         assert!(bytes <= self.bytes);
         let (queue, host) = (self.queue.0.raw, self.host.as_ptr().cast());
-        // SAFETY: the range is inside both sides, and `drop` waits for the queue.
-        let event = unsafe {
-            queue::enqueue_write_buffer(queue, self.device.0.raw, 0, 0, bytes, host, 0, ptr::null())
-        };
-        event
-            .map(Event::new)
-            .map(drop)
-            .map_err(failed("write to the device"))
+        // The range is inside both sides, and `drop` waits for the queue.
+        without_event("write to the device", |library| {
+            library.clEnqueueWriteBuffer(
+                queue,
+                self.device.0.raw,
+                0,
+                0,
+                bytes,
+                host,
+                0,
+                ptr::null(),
+                ptr::null_mut(),
+            )
+        })
     }
 
     /// Starts copying the first `bytes` from the device.

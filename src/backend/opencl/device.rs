@@ -1,9 +1,12 @@
 //! Finds the platforms and devices, and reads their limits.
 
+use std::sync::{Arc, Mutex, OnceLock};
+
 use opencl3::device::{self, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_LOCAL};
 use opencl3::error_codes::{CL_DEVICE_NOT_FOUND, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform;
 
+use super::Session;
 use super::api::{DeviceId, failed};
 use crate::backend::BackendError;
 
@@ -23,7 +26,8 @@ pub struct Platform {
 
 #[derive(Clone, Debug)]
 pub struct Device {
-    pub id: DeviceId,
+    pub(super) id: DeviceId,
+    pub(super) session: Arc<OnceLock<Result<Arc<Session>, BackendError>>>,
     /// Counts from 0 across all platforms.
     pub index: usize,
     pub name: String,
@@ -88,6 +92,7 @@ impl Device {
         let kind = info.dev_type()?;
         Ok(Device {
             id,
+            session: Arc::default(),
             index,
             name: tidy(info.name()?),
             vendor: tidy(info.vendor()?),
@@ -108,6 +113,14 @@ impl Device {
                 capability: nvidia.then(capability).flatten(),
             },
         })
+    }
+
+    /// Opens the device, once for it and all its clones: a GPU takes turns between contexts, where
+    /// the queues of one run side by side.
+    pub fn session(&self) -> Result<Arc<Session>, BackendError> {
+        self.session
+            .get_or_init(|| Session::new(self.id).map(Arc::new))
+            .clone()
     }
 
     /// Orders devices by their likely speed: a discrete GPU, an integrated one, then the rest.
@@ -133,6 +146,9 @@ fn tidy(text: String) -> String {
 
 /// Every platform. Fails if there is none.
 pub fn platforms() -> Result<Vec<Platform>, BackendError> {
+    // PoCL shows no devices to a thread that asks while another is starting it up.
+    static DISCOVERY: Mutex<()> = Mutex::new(());
+    let _alone = DISCOVERY.lock();
     let found = match platform::get_platforms() {
         Ok(found) if !found.is_empty() => found,
         Ok(_) | Err(ClError(PLATFORM_NOT_FOUND | DLOPEN_RUNTIME_LOAD_FAILED)) => {

@@ -38,7 +38,7 @@ pub struct OpenClLane {
 
 impl OpenClLane {
     pub fn new(shared: Arc<Shared>) -> Result<OpenClLane, BackendError> {
-        let queue = Arc::new(shared.loaded.context.queue()?);
+        let queue = Arc::new(shared.loaded.session.context.queue()?);
         Ok(OpenClLane {
             shared,
             queue,
@@ -66,7 +66,7 @@ impl OpenClLane {
             boards,
             moves: (2 * needed.moves).max(had.moves).max(64 * boards),
         };
-        let context = &self.shared.loaded.context;
+        let context = &self.shared.loaded.session.context;
         let input = Mirror::new(context, &self.queue, size.input_bytes())?;
         let output = Mirror::new(context, &self.queue, size.output_bytes())?;
         let runner = Runner::new(&self.shared, boards, &input.device, &output.device)?;

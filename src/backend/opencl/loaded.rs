@@ -1,14 +1,12 @@
-//! A network on a device: its context, and the plans and programs that have been asked for.
+//! A network on a device: the plans that have been asked for, with their weights.
 
 use std::sync::{Arc, OnceLock};
 
-use super::api::Context;
 use super::layout::move_offsets;
 use super::plan::{Plan, Planner, Work, activation};
-use super::programs::Programs;
 use super::source::{self, Source};
 use super::variant::{Gemm, Variant};
-use super::{Device, fused, portable};
+use super::{Device, Session, fused, portable};
 use crate::backend::BackendError;
 use crate::net::Network;
 
@@ -17,14 +15,13 @@ type Once<T> = OnceLock<Result<Arc<T>, BackendError>>;
 pub struct Loaded {
     pub device: Device,
     pub network: Arc<Network>,
-    pub context: Context,
+    pub session: Arc<Session>,
     /// Policy indices as the kernels want them.
     pub move_offsets: Vec<u16>,
     /// The source of the fused kernels' warp operations.
     pub warp: &'static str,
     portable: Once<Plan>,
     fused: Once<Plan>,
-    pub programs: Programs,
 }
 
 /// A plan as one variant launches it.
@@ -51,20 +48,19 @@ impl Loaded {
     pub fn new(device: &Device, network: Arc<Network>) -> Result<Loaded, BackendError> {
         Ok(Loaded {
             device: device.clone(),
-            context: Context::new(device.id)?,
+            session: device.session()?,
             move_offsets: move_offsets(&network.shape()),
             network,
             warp: source::WARP,
             portable: Once::new(),
             fused: Once::new(),
-            programs: Programs::default(),
         })
     }
 
     fn plan(&self, variant: Variant) -> Result<Arc<Plan>, BackendError> {
         let fused = matches!(variant, Variant::Fused(_));
         let make = || {
-            let mut planner = Planner::new(&self.network, &self.context);
+            let mut planner = Planner::new(&self.network, &self.session.context);
             if fused {
                 fused::plan(&mut planner, self.warp)
             } else {
@@ -155,7 +151,6 @@ impl Loaded {
         let launches = pipelines
             .into_iter()
             .flat_map(|pipeline| &pipeline.launches);
-        self.programs
-            .prepare(&self.context, launches.map(|launch| &launch.source));
+        self.session.prepare(launches.map(|launch| &launch.source));
     }
 }

@@ -8,8 +8,8 @@ pub mod layout;
 mod loaded;
 mod plan;
 mod portable;
-pub mod programs;
 mod runner;
+mod session;
 pub mod source;
 #[cfg(test)]
 pub mod tests;
@@ -22,6 +22,7 @@ use std::sync::{Arc, Mutex};
 pub use device::{Device, Limits, devices, platforms};
 use lane::OpenClLane;
 use loaded::{Loaded, Pipeline};
+pub use session::Session;
 use tuning::Schedule;
 
 use super::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Precision};

@@ -48,7 +48,7 @@ impl Runner {
         input: &Buffer,
         output: &Buffer,
     ) -> Result<Runner, BackendError> {
-        let (context, limits) = (&shared.loaded.context, &shared.loaded.device.limits);
+        let (context, limits) = (&shared.loaded.session.context, &shared.loaded.device.limits);
         let mut bound: Vec<Bound> = Vec::new();
         for pipeline in &shared.pipelines {
             let plan = &pipeline.plan;
@@ -66,7 +66,7 @@ impl Runner {
             };
             let mut kernels = Vec::new();
             for (step, launch) in plan.steps.iter().zip(&pipeline.launches) {
-                let program = shared.loaded.programs.get(context, &launch.source)?;
+                let program = shared.loaded.session.program(&launch.source)?;
                 let kernel = kernels.push_mut(program.kernel(launch.kernel)?);
                 for (arg, index) in step.args.iter().zip(1..) {
                     match arg {

@@ -149,7 +149,7 @@ fn the_fused_tower_hands_over_to_a_portable_policy_head() {
 #[test]
 fn a_failed_build_shows_its_log() {
     let Some(device) = device() else { return };
-    let context = super::api::Context::new(device.id).unwrap();
+    let context = &device.session().unwrap().context;
     let error = context
         .build("kernel void broken() { misspelt = 1; }", "")
         .err()

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use super::state::{PLIES_SCALE, State};
 use super::{Samples, Target, TrainError};
 use crate::backend::Precision;
-use crate::backend::opencl::api::{Context, Event, Mirror, Queue};
+use crate::backend::opencl::api::{Event, Mirror, Queue};
 use crate::backend::opencl::layout::{Size, move_offsets, write_input};
 use crate::backend::opencl::{Device, source};
 use crate::net::Shape;
@@ -128,22 +128,23 @@ impl Trainer {
         recipe: Recipe,
     ) -> Result<Trainer, TrainError> {
         check_room(device, &state, boards, warp.is_some())?;
-        let context = Context::new(device.id)?;
+        let session = device.session()?;
+        let context = &session.context;
         let queue = Arc::new(context.queue()?);
         let size = Size {
             boards,
             moves: boards * MAX_MOVES,
         };
-        let input = Mirror::new(&context, &queue, size.input_bytes())?;
+        let input = Mirror::new(context, &queue, size.input_bytes())?;
         let targets = Mirror::new(
-            &context,
+            context,
             &queue,
             4 * (CONTROLS + size.moves) + boards * size_of::<Target>(),
         )?;
-        let losses = Mirror::new(&context, &queue, 16 * boards)?;
+        let losses = Mirror::new(context, &queue, 16 * boards)?;
 
         let mut recorder = Recorder::new(
-            Tape::new(device, &context, warp),
+            Tape::new(device, &session, warp),
             &state,
             boards,
             &targets.device,
@@ -274,10 +275,7 @@ impl Trainer {
     pub fn evaluate(&mut self, samples: &Samples) -> Result<Losses, TrainError> {
         let mut full = Samples::default();
         for index in (0..samples.len()).cycle().take(self.boards) {
-            full.positions.push_from(&samples.positions, index);
-            full.policy
-                .extend(&samples.policy[samples.positions.span(index)]);
-            full.targets.push(samples.targets[index]);
+            full.push_from(samples, index);
         }
         let event = self.start(&full, [0.0; 5])?;
         self.finish(&event, samples.len())

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::backend::BackendError;
-use crate::backend::opencl::Device;
-use crate::backend::opencl::api::{Buffer, Context, Kernel, Queue};
-use crate::backend::opencl::programs::Programs;
+use crate::backend::opencl::api::{Buffer, Kernel, Queue};
 use crate::backend::opencl::source::{self, Source};
+use crate::backend::opencl::{Device, Session};
 
 pub type Result<T> = std::result::Result<T, BackendError>;
 pub type Memory = Arc<Buffer>;
@@ -75,7 +74,7 @@ pub struct Launch {
 
 pub struct Tape<'a> {
     pub device: &'a Device,
-    context: &'a Context,
+    session: &'a Session,
     /// The source of the warp's operations, if the convolutions run on matrix units.
     pub warp: Option<&'static str>,
     /// The items of a work-group that sums over the batch: a power of two.
@@ -87,7 +86,7 @@ pub struct Tape<'a> {
 }
 
 impl<'a> Tape<'a> {
-    pub fn new(device: &'a Device, context: &'a Context, warp: Option<&'static str>) -> Tape<'a> {
+    pub fn new(device: &'a Device, session: &'a Session, warp: Option<&'static str>) -> Tape<'a> {
         // A CPU runs a group's items one after another, so there a wide sum is only more work.
         let group = 1
             << device
@@ -105,7 +104,7 @@ impl<'a> Tape<'a> {
             .define("MOVE_GROUP", move_group);
         Tape {
             device,
-            context,
+            session,
             warp,
             group,
             move_group,
@@ -115,7 +114,7 @@ impl<'a> Tape<'a> {
     }
 
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Memory> {
-        self.context.upload(data).map(Arc::new)
+        self.session.context.upload(data).map(Arc::new)
     }
 
     /// Zeroed floats.
@@ -161,16 +160,14 @@ impl<'a> Tape<'a> {
 
     /// Compiles the launches and sets their arguments.
     pub fn bind<const N: usize>(&self, parts: [Vec<Launch>; N]) -> Result<[Replay; N]> {
-        let programs = Programs::default();
-        programs.prepare(
-            self.context,
-            parts.iter().flatten().map(|launch| &launch.source),
-        );
+        self.session
+            .prepare(parts.iter().flatten().map(|launch| &launch.source));
         let mut replays = [(); N].map(|()| Replay(Vec::new()));
         for (replay, part) in replays.iter_mut().zip(parts) {
             for launch in part {
-                let mut kernel = programs
-                    .get(self.context, &launch.source)?
+                let mut kernel = self
+                    .session
+                    .program(&launch.source)?
                     .kernel(launch.kernel)?;
                 for (index, arg) in launch.args.iter().enumerate() {
                     match arg {

@@ -1,10 +1,13 @@
 use std::ops::Range;
 
+use serde_json::json;
+
 use super::*;
 use crate::backend::opencl::tests::device;
+use crate::encode::policy::convolution_offsets;
 use crate::eval::sample_batch;
 use crate::net::{Network, reference};
-use crate::train::state::layout::{Affine, Layout};
+use crate::train::state::layout::{Affine, Layout, Matrix};
 
 /// Real positions with arbitrary targets, some of them without moves left.
 fn samples(count: usize) -> Samples {
@@ -182,12 +185,18 @@ fn matrix_units_give_the_portable_gradients() {
     )
     .unwrap();
     let [want, got] = [&mut portable, &mut matrix].map(|trainer| gradients(trainer, &samples));
-    for tensor in tensors(&portable.state.layout) {
-        let error = length(tensor.clone().map(|at| got[at] - want[at]));
-        let size = length(want[tensor.clone()].iter().copied());
-        // Rounding flips the ReLUs nearest to zero, and each flip changes a gradient whole.
-        assert!(error < 0.2 * size, "{tensor:?}: off by {error} of {size}");
-    }
+    // Rounding flips the ReLUs nearest to zero, and each flip changes a gradient whole. A tensor
+    // of few numbers feels that most; a wrong index would put any tensor off by its whole length.
+    let share = |tensor: Range<usize>| {
+        length(tensor.clone().map(|at| got[at] - want[at])) / length(want[tensor].iter().copied())
+    };
+    let shares: Vec<_> = tensors(&portable.state.layout)
+        .into_iter()
+        .map(share)
+        .collect();
+    let mean = shares.iter().sum::<f32>() / shares.len() as f32;
+    println!("{shares:.2?}");
+    assert!(mean < 0.12 && shares.iter().all(|&share| share < 0.3));
 }
 
 #[test]
@@ -271,4 +280,83 @@ fn other_architectures_are_refused_with_the_reason() {
         error.contains("a WDL head") && error.contains("distil"),
         "{error}"
     );
+}
+
+/// What `tests/torch_losses.py` needs to repeat a run: the layers in PyTorch's order, and the batches.
+fn torch_case(state: &State, batches: &[Samples]) -> serde_json::Value {
+    let (layout, values) = (&state.layout, &state.values);
+    let weights = |matrix: &Matrix| -> Vec<f32> {
+        (0..matrix.outputs)
+            .flat_map(|output| matrix.filter(output))
+            .map(|at| values[at])
+            .collect()
+    };
+    let affine = |layer: &Affine| {
+        let biases = (0..layer.weights.outputs)
+            .map(|output| values[layer.biases + layer.weights.column(output)]);
+        [weights(&layer.weights), biases.collect()]
+    };
+    let batch = |samples: &Samples| {
+        let (positions, offsets) = (&samples.positions, convolution_offsets());
+        let sample = |(index, target): (usize, &Target)| {
+            let moves = positions.moves()[positions.span(index)]
+                .iter()
+                .map(|&index| offsets[usize::from(index)]);
+            json!({
+                "masks": positions.planes()[index].masks[..112],
+                "clock": positions.planes()[index].clock,
+                "moves": moves.collect::<Vec<_>>(),
+                "policy": samples.policy[positions.span(index)],
+                "wdl": target.wdl,
+                "plies_left": target.plies_left,
+            })
+        };
+        samples
+            .targets
+            .iter()
+            .enumerate()
+            .map(sample)
+            .collect::<Vec<_>>()
+    };
+    let dense = layout
+        .perceptrons()
+        .flat_map(|layers| [&layers.hidden, &layers.output]);
+    json!({
+        "channels": state.dimensions.channels,
+        "blocks": state.dimensions.blocks,
+        "rate": TORCH_RATE,
+        "planes": state.dimensions.planes(),
+        "filters": layout.units().map(|unit| weights(&unit.filters)).collect::<Vec<_>>(),
+        "biased": dense.chain([&layout.policy]).map(affine).collect::<Vec<_>>(),
+        "batches": batches.iter().map(batch).collect::<Vec<_>>(),
+    })
+}
+
+const TORCH_RATE: f32 = 0.002;
+
+/// With `OUZEL_TORCH_CASE` set to a path, this first writes the run there for `tests/torch_losses.py`.
+#[test]
+fn a_short_run_has_the_losses_of_pytorch() {
+    let Some(device) = device() else { return };
+    let (state, all) = (State::new(32, 2, 5), samples(128));
+    let mut batches = vec![Samples::default(); 24];
+    for (step, batch) in batches.iter_mut().enumerate() {
+        (0..32).for_each(|index| batch.push_from(&all, (32 * step + index) % all.len()));
+    }
+    if let Some(path) = std::env::var_os("OUZEL_TORCH_CASE") {
+        std::fs::write(path, torch_case(&state, &batches).to_string()).unwrap();
+    }
+    let expected: Vec<[f32; 3]> =
+        serde_json::from_str(include_str!("../../../tests/fixtures/torch-losses.json")).unwrap();
+    assert_eq!(expected.len(), batches.len());
+    let recipe = Recipe {
+        dense_share: 1.0,
+        ..Recipe::default()
+    };
+    let mut trainer = Trainer::new(&device, state, 32, Precision::Fp32, recipe).unwrap();
+    for (step, (batch, want)) in batches.iter().zip(expected).enumerate() {
+        let got = parts(trainer.step(batch, TORCH_RATE, 1.0).unwrap());
+        // PyTorch orthogonalises in bfloat16, so the runs drift apart.
+        assert_close(got, want, if step == 0 { 1e-5 } else { 0.01 });
+    }
 }

@@ -34,6 +34,14 @@ pub struct Entry {
     pub microseconds: Option<u64>,
 }
 
+impl Entry {
+    /// Positions a microsecond.
+    fn rate(&self) -> Option<f64> {
+        self.microseconds
+            .map(|time| self.batch as f64 / time.max(1) as f64)
+    }
+}
+
 /// An entry for each batch size, in rising order; never empty.
 #[derive(Debug, PartialEq)]
 pub(super) struct Schedule {
@@ -66,21 +74,26 @@ impl Schedule {
         }
         entries.sort_by_key(|entry| (entry.batch, entry.microseconds));
         entries.dedup_by_key(|entry| entry.batch);
+        // A size at which only a slower family was measured, or fits, is left to its neighbours.
+        let mut best = 0.0;
+        entries.retain(|entry| {
+            best = entry.rate().unwrap_or(0.0).max(best);
+            entry.rate().is_none_or(|rate| rate >= best / 2.0)
+        });
         (!entries.is_empty()).then_some(Schedule { entries, origin })
     }
 
     /// The smallest batch that runs at about the full rate; without timings, the largest.
     pub fn full_batch(&self) -> usize {
-        let rate = |entry: &Entry| {
-            entry
-                .microseconds
-                .map(|time| entry.batch as f64 / time.max(1) as f64)
-        };
-        let best = self.entries.iter().filter_map(rate).fold(0.0, f64::max);
+        let best = self
+            .entries
+            .iter()
+            .filter_map(Entry::rate)
+            .fold(0.0, f64::max);
         let full = self
             .entries
             .iter()
-            .find(|entry| rate(entry) >= Some(FULL_RATE * best));
+            .find(|entry| entry.rate() >= Some(FULL_RATE * best));
         full.unwrap_or(&self.entries[self.entries.len() - 1]).batch
     }
 }

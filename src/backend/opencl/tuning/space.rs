@@ -13,14 +13,11 @@ const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -
     }
 }
 
-const QUICK_GPU: [Gemm; 7] = [
-    gemm([4, 64], [4, 4], 4, 0),
+const QUICK_GPU: [Gemm; 4] = [
     gemm([16, 64], [4, 4], 4, 16),
     gemm([32, 64], [4, 4], 4, 16),
-    gemm([64, 64], [8, 4], 4, 16),
     gemm([64, 64], [8, 8], 4, 16),
     gemm([64, 128], [8, 8], 4, 16),
-    gemm([128, 128], [8, 8], 4, 16),
 ];
 
 const QUICK_CPU: [Gemm; 4] = [
@@ -83,16 +80,9 @@ fn towers(effort: Effort) -> Vec<Tower> {
         warp_boards,
     };
     if effort == Effort::Quick {
-        return [
-            [1, 1, 1],
-            [1, 2, 1],
-            [2, 1, 2],
-            [2, 2, 1],
-            [2, 2, 2],
-            [4, 2, 2],
-        ]
-        .map(tower)
-        .into();
+        return [[1, 2, 1], [2, 1, 2], [2, 2, 1], [2, 2, 2]]
+            .map(tower)
+            .into();
     }
     let shares = [[1, 1], [2, 1], [3, 1], [4, 1], [1, 2], [2, 2]];
     let with_boards =

@@ -22,6 +22,7 @@ fn described(
 ) -> Device {
     Device {
         id: DeviceId(std::ptr::null_mut()),
+        session: Arc::default(),
         index: 0,
         name: name.into(),
         vendor: String::new(),
