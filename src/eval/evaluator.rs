@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use shakmaty::Move;
 
+use super::Candidate;
 use super::cache::{Cache, Key};
 use super::policy::Softmax;
-use super::{Candidate, FreeBackend};
 use crate::backend::{Backend, BackendError, Batch, Lane, Outputs, Values};
 use crate::chess::Game;
 use crate::encode::{Encoder, HistoryFill, InputFormat};
@@ -87,9 +87,13 @@ impl Evaluator {
         })
     }
 
-    /// An evaluator on [`FreeBackend`].
+    #[cfg(test)]
     pub fn free(cache_bytes: usize) -> Result<Evaluator, EvalError> {
-        Evaluator::new(Arc::new(FreeBackend), FreeBackend::FORMAT, cache_bytes)
+        Evaluator::new(
+            Arc::new(super::FreeBackend),
+            super::FreeBackend::FORMAT,
+            cache_bytes,
+        )
     }
 
     pub fn backend(&self) -> &dyn Backend {
@@ -312,6 +316,7 @@ mod tests {
 
     use super::*;
     use crate::chess::sample_games;
+    use crate::eval::FreeBackend;
     use crate::eval::tests::tampered;
 
     fn evaluate(

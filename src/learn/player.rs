@@ -41,7 +41,7 @@ pub fn play(shared: &Shared, relay: &Relay, folder: &Folder) -> Result<()> {
         };
         let is_over = AtomicBool::new(false);
         selfplay::play(&relay.evaluator, &settings, &is_over, |event| {
-            if let Event::Game { record, .. } = event {
+            if let Event::Game(record) = event {
                 take_in(shared, &record);
                 writer.write(record)?;
                 wait_for_training(shared);

@@ -301,7 +301,6 @@ impl Tree {
             edge.record(tally);
             if let Some(parent) = steps.get_mut(step.parent as usize) {
                 parent.tally.add_reply(tally);
-                self.effort.plies += u64::from(tally.visits);
                 self.effort.deepest = self.effort.deepest.max(step.depth);
             }
         }

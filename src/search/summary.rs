@@ -19,9 +19,7 @@ pub struct Summary {
     pub values: Values,
     /// The network's own view of the root.
     pub network_values: Values,
-    /// The mean length of the new visits, and at least 1.
-    pub depth: u32,
-    /// The length of the longest, and at least 1.
+    /// The length of the longest new visit, and at least 1.
     pub seldepth: u32,
     /// How full the tree is, in thousandths.
     pub hashfull: u32,
@@ -112,7 +110,6 @@ impl Tree {
             new_visits: effort.visits,
             values,
             network_values: self.store.node(self.root.child).values(),
-            depth: (effort.plies / effort.visits.max(1)).max(1) as u32,
             seldepth: effort.deepest.max(1),
             hashfull: self.store.fill(),
             moves,

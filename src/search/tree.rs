@@ -14,8 +14,6 @@ use crate::memory::OutOfMemory;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Effort {
     pub visits: u64,
-    /// The lengths of all those visits together.
-    pub plies: u64,
     pub deepest: u32,
 }
 

@@ -15,14 +15,10 @@ use crate::search::Summary;
 pub enum Event {
     /// Sent only if [`Settings::report_moves`] is set.
     Move {
-        game: u64,
         summary: Summary,
         played: Move,
     },
-    Game {
-        index: u64,
-        record: GameRecord,
-    },
+    Game(GameRecord),
     /// Comes up to ten times a second, as long as batches finish.
     Progress(Statistics),
 }
@@ -51,18 +47,10 @@ pub fn play(
     let mut statistics = Statistics::default();
     let work = hall.run(|report| {
         on_event(match report {
-            Report::News(News::Move(game, summary, played)) => Event::Move {
-                game,
-                summary,
-                played,
-            },
+            Report::News(News::Move(summary, played)) => Event::Move { summary, played },
             Report::News(News::Game(finished)) => {
                 statistics.count(&finished);
-                let record = finished.record;
-                Event::Game {
-                    index: record.index,
-                    record,
-                }
+                Event::Game(finished.record)
             }
             Report::Progress(work) => Event::Progress(Statistics { work, ..statistics }),
         })?;

@@ -71,7 +71,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// lc0's for self-play: wider than in play, and with a cache that changes no result.
+    /// lc0's constants for self-play, and a cache that changes no result.
     pub fn default_search() -> SearchParams {
         SearchParams {
             cpuct: 1.2,

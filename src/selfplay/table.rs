@@ -13,8 +13,8 @@ use crate::memory::OutOfMemory;
 use crate::search::{Gumbel, Round, Summary, Tree};
 
 pub enum News {
-    /// A game's number, search and move, if the settings ask for them.
-    Move(u64, Summary, Move),
+    /// A search and the move played, if the settings ask for them.
+    Move(Summary, Move),
     Game(Finished),
 }
 
@@ -162,11 +162,8 @@ impl SelfPlayTable {
             .map_or(0.5, |values| (1.0 + values.q) / 2.0);
         room.work.positions += 1;
         if room.settings.report_moves {
-            room.news.push(News::Move(
-                self.index,
-                self.tree.summary(usize::MAX),
-                played,
-            ));
+            room.news
+                .push(News::Move(self.tree.summary(usize::MAX), played));
         }
         self.plies.push(Ply {
             played,

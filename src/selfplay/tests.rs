@@ -31,7 +31,7 @@ fn quick(games: u64, visits: u32) -> Settings {
 fn records_on(evaluator: &Evaluator, settings: &Settings) -> (Vec<GameRecord>, Statistics) {
     let mut records = Vec::new();
     let statistics = play(evaluator, settings, &AtomicBool::new(false), |event| {
-        if let Event::Game { record, .. } = event {
+        if let Event::Game(record) = event {
             records.push(record);
         }
         Ok(())
@@ -140,10 +140,7 @@ fn gumbel_halves_its_candidates_and_prefers_the_better_moves() {
         &settings,
         &AtomicBool::new(false),
         |event| {
-            if let Event::Move {
-                summary, played, ..
-            } = event
-            {
+            if let Event::Move { summary, played } = event {
                 assert!(summary.moves[..2].iter().any(|line| line.mv == played));
                 visits = summary.moves.iter().map(|line| line.visits).collect();
             }
@@ -230,7 +227,7 @@ fn a_stop_or_a_failure_ends_an_endless_run_and_keeps_the_finished_games() {
     let stop = AtomicBool::new(false);
     let mut games = 0;
     let stopped = play(&tampered(DEVICE, |_| ()), &settings, &stop, |event| {
-        games += u64::from(matches!(event, Event::Game { .. }));
+        games += u64::from(matches!(event, Event::Game(_)));
         stop.store(games >= 5, Ordering::Relaxed);
         Ok(())
     });
@@ -250,7 +247,7 @@ fn a_stop_or_a_failure_ends_an_endless_run_and_keeps_the_finished_games() {
     });
     games = 0;
     let failed = play(&failing, &settings, &go_on, |event| {
-        games += u64::from(matches!(event, Event::Game { .. }));
+        games += u64::from(matches!(event, Event::Game(_)));
         Ok(())
     });
     assert!(failed.unwrap_err().to_string().contains("not finite") && games > 0);

@@ -152,7 +152,7 @@ fn play(
                     played.to_uci(style.castling)
                 ))?;
             }
-            Event::Game { record, .. } => {
+            Event::Game(record) => {
                 let text = console::move_text(&record.game());
                 let winner = record.result.and_then(KnownOutcome::winner);
                 let score = winner.map_or(0, |winner| winner.fold_wb(1, -1));

@@ -1,6 +1,5 @@
 //! `ouzel bench search`: one search at a time, on all its threads.
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -85,16 +84,10 @@ pub fn run(args: Args) -> Result<()> {
         bytes_per_visit: ratio(bytes, visits),
         locked_share: profile.in_tree.div_duration_f64(time),
     };
-    if common.json {
-        return Ok(writeln!(
-            io::stdout(),
-            "{}",
-            serde_json::to_string(&report)?
-        )?);
-    }
-    Ok(report.speed.print(&[
+    let rows = [
         ("time the tree is locked", percent(report.locked_share)),
         ("bytes a visit", format!("{:.0}", report.bytes_per_visit)),
         ("positions", positions.to_string()),
-    ])?)
+    ];
+    report.speed.print(common.json.then_some(&report), &rows)
 }

@@ -1,6 +1,5 @@
 //! `ouzel bench selfplay`: self-play in full flow, without the files.
 
-use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -81,17 +80,11 @@ pub fn run(args: Args) -> Result<()> {
         games_in_flight: plan.games,
         batch: plan.batch,
     };
-    if common.json {
-        return Ok(writeln!(
-            io::stdout(),
-            "{}",
-            serde_json::to_string(&report)?
-        )?);
-    }
-    Ok(report.speed.print(&[
+    let rows = [
         ("batch aimed at", report.batch.to_string()),
         ("games in flight", report.games_in_flight.to_string()),
         ("visits a move", report.visits_per_move.to_string()),
         ("positions/s", format!("{:.1}", report.positions_per_second)),
-    ])?)
+    ];
+    report.speed.print(common.json.then_some(&report), &rows)
 }

@@ -122,8 +122,15 @@ impl Speed {
         }
     }
 
-    /// Prints these figures and then `more`, as a table.
-    pub fn print(&self, more: &[(&str, String)]) -> io::Result<()> {
+    /// Prints `json` if it is given, and otherwise these figures and `more` as a table.
+    pub fn print(&self, json: Option<&impl Serialize>, more: &[(&str, String)]) -> Result<()> {
+        if let Some(report) = json {
+            return Ok(writeln!(
+                io::stdout(),
+                "{}",
+                serde_json::to_string(report)?
+            )?);
+        }
         let megabytes = self
             .peak_memory_bytes
             .map(|bytes| (bytes >> 20).to_string());
@@ -141,8 +148,10 @@ impl Speed {
             ("time awaiting the network", percent(self.collecting_share)),
             ("peak memory (MB)", megabytes.unwrap_or("unknown".into())),
         ];
-        let mut all = rows.iter().chain(more);
-        all.try_for_each(|(name, value)| writeln!(io::stdout(), "{name:<26}{value:>10}"))
+        for (name, value) in rows.iter().chain(more) {
+            writeln!(io::stdout(), "{name:<26}{value:>10}")?;
+        }
+        Ok(())
     }
 }
 

@@ -110,7 +110,7 @@ pub fn run(args: Args) -> Result<()> {
     let start = Instant::now();
     let played = selfplay::play(&evaluator, &settings, &stop, |event| {
         match event {
-            Event::Game { record, .. } => {
+            Event::Game(record) => {
                 // The game is saved first, whatever becomes of its text.
                 let text = pgn
                     .is_some()
