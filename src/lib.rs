@@ -27,6 +27,8 @@ mod data;
 
 mod selfplay;
 
+mod teacher;
+
 mod train;
 
 mod learn;

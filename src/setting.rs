@@ -1,6 +1,7 @@
 //! Parameters that users can set. One declaration yields the UCI option, the flag and the line
 //! in the manual.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::path::PathBuf;
@@ -13,6 +14,16 @@ use clap::{Arg, ArgMatches, Command};
 /// A structure whose fields users can set. Its `Default` gives the defaults.
 pub trait Settings: Default + Sized + 'static {
     fn settings() -> Vec<Setting<Self>>;
+
+    /// Each flag that has a value, for the record.
+    fn describe(&self) -> BTreeMap<String, String>
+    where
+        Self: Clone,
+    {
+        let settings = Self::settings().into_iter();
+        let values = settings.map(|setting| (setting.about.flag.to_string(), setting.value(self)));
+        values.filter(|(_, value)| !value.is_empty()).collect()
+    }
 }
 
 /// The values that a setting takes.

@@ -13,7 +13,7 @@ use super::{interrupt, note, progress};
 use crate::eval::choice::{BackendKind, Choice};
 use crate::learn::{self, Event, Generation, Learning, Plan};
 use crate::net::Shape;
-use crate::setting::Flags;
+use crate::setting::{Flags, Settings as _};
 use crate::train::Training;
 
 /// The log's heading, which [`describe`] fills.

@@ -58,7 +58,7 @@ enum Command {
     Eval(eval::Args),
     /// Measure speed
     Bench(bench::Args),
-    /// Describe, check or convert training data
+    /// Describe, check, convert or label training data
     Data(data::Args),
 }
 

@@ -13,6 +13,7 @@ mod data;
 mod duel;
 mod eval;
 mod golden;
+mod label;
 mod lczero;
 mod net;
 mod selfplay;

@@ -19,7 +19,7 @@ fn selfplay(folder: &Path, flags: &str) -> Finished {
 }
 
 /// The totals of a folder in which `data check` finds no damage and no duplicate.
-fn checked(folder: &Path) -> Value {
+pub fn checked(folder: &Path) -> Value {
     run(ouzel(["data", "check"]).arg(folder), "").success();
     serde_json::from_str(&run(ouzel(["data", "info", "--json"]).arg(folder), "").success()).unwrap()
 }

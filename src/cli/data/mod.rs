@@ -1,8 +1,9 @@
-//! `ouzel data`: describes, checks and converts training data.
+//! `ouzel data`: describes, checks, converts and labels training data.
 
 mod check;
 mod convert;
 mod info;
+mod label;
 
 use std::path::{Path, PathBuf};
 
@@ -26,6 +27,8 @@ enum Command {
     Check(check::Args),
     /// Write native or PGN games in another format
     Convert(convert::Args),
+    /// Have another UCI engine play games and score their moves
+    Label(Box<label::Args>),
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -33,6 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Info(args) => info::run(args),
         Command::Check(args) => check::run(args),
         Command::Convert(args) => convert::run(args),
+        Command::Label(args) => label::run(*args),
     }
 }
 

@@ -18,7 +18,7 @@ use crate::data::{Format, Provenance, Writer};
 use crate::eval::Evaluator;
 use crate::eval::choice::{Choice, Opened};
 use crate::selfplay::{self, Event, Settings, Statistics};
-use crate::setting::Flags;
+use crate::setting::{Flags, Settings as _};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,6 +1,5 @@
 //! The flags that decide how self-play games are played.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -120,13 +119,6 @@ impl Settings for Recipe {
 }
 
 impl Recipe {
-    /// Each flag that has a value, for the record.
-    pub fn describe(&self) -> BTreeMap<String, String> {
-        let settings = Recipe::settings().into_iter();
-        let values = settings.map(|setting| (setting.about.flag.to_string(), setting.value(self)));
-        values.filter(|(_, value)| !value.is_empty()).collect()
-    }
-
     /// Checks that the flags agree, and reads the book.
     pub fn to_settings(&self) -> Result<selfplay::Settings> {
         let fast_moves = (self.fast.share > 0.0).then_some(self.fast);

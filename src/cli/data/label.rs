@@ -1,0 +1,186 @@
+//! `ouzel data label`: has another engine play games and score their moves.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+use indicatif::HumanCount;
+
+use crate::cli::fit::parse_minutes;
+use crate::cli::{book, interrupt, note, progress};
+use crate::data::{Format, Provenance, Writer};
+use crate::eval::choice::Choice;
+use crate::setting::{Flags, Number, Settings as _};
+use crate::teacher::{self, Event, Program, Recipe, Session, Settings, Statistics};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The teacher: any UCI engine
+    #[arg(long, value_name = "PATH")]
+    engine: PathBuf,
+    /// An argument for the teacher's command line; may be repeated
+    #[arg(long, value_name = "WORD", allow_hyphen_values = true)]
+    engine_arg: Vec<OsString>,
+    /// A UCI option for the teacher; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = option)]
+    option: Vec<(String, String)>,
+    /// Folder for the games; what it already holds is kept
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Games to play [default: until --minutes or Ctrl-C]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    games: Option<u64>,
+    /// Minutes after which to stop
+    #[arg(long, value_name = "X", value_parser = parse_minutes)]
+    minutes: Option<Duration>,
+    /// EPD or PGN file to draw openings from
+    #[arg(long, value_name = "PATH")]
+    openings: Option<PathBuf>,
+    #[command(flatten)]
+    recipe: Flags<Recipe>,
+    /// Decides the games [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Teachers to run at once; 0 takes one for each core
+    #[arg(long, short, value_name = "N", default_value_t = 0, value_parser = value_parser!(u16).range(..=512))]
+    threads: u16,
+    /// Seconds without an answer after which a teacher is restarted
+    #[arg(long, value_name = "X", default_value_t = 30.0, value_parser = parse_seconds)]
+    timeout: f64,
+}
+
+fn parse_seconds(text: &str) -> Result<f64, String> {
+    f64::read(text, &(0.001..=1e6)).map_err(|expected| format!("expected {expected}"))
+}
+
+fn option(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !text.contains(char::is_control) => {
+            Ok((name.trim().into(), value.trim().into()))
+        }
+        _ => Err("expected NAME=VALUE on one line"),
+    }
+}
+
+impl Args {
+    fn settings(&self) -> Result<Settings> {
+        let choice = Choice {
+            threads: self.threads.into(),
+            ..Choice::default()
+        };
+        Ok(Settings {
+            program: Program {
+                path: self.engine.clone(),
+                arguments: self.engine_arg.clone(),
+                options: self.option.clone(),
+                timeout: Duration::from_secs_f64(self.timeout),
+            },
+            recipe: self.recipe.0.clone(),
+            book: book::read(self.openings.as_deref())?,
+            games: self.games.unwrap_or(u64::MAX),
+            time: self.minutes.unwrap_or(Duration::MAX),
+            first_game: 0,
+            seed: self.seed.unwrap_or_else(rand::random),
+            threads: choice.threads_on(false),
+        })
+    }
+
+    fn provenance(&self, player: String, seed: u64) -> Provenance {
+        let mut settings = self.recipe.describe();
+        settings.extend(
+            self.openings
+                .iter()
+                .map(|path| ("openings".into(), path.display().to_string())),
+        );
+        settings.extend(
+            self.option
+                .iter()
+                .map(|(name, value)| (format!("option {name}"), value.clone())),
+        );
+        Provenance {
+            player,
+            network_sha256: None,
+            seed,
+            settings,
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut settings = args.settings()?;
+    let stop = interrupt::flag()?;
+    let name = audition(&settings, &stop)
+        .with_context(|| format!("cannot use {} as a teacher", args.engine.display()))?;
+    note(format_args!(
+        "teacher: {name}; seed: {}; threads: {}",
+        settings.seed, settings.threads
+    ));
+    let mut writer = Writer::create(
+        &args.out,
+        Format::Native,
+        args.provenance(name, settings.seed),
+    )?;
+    settings.first_game = writer.next_index();
+
+    let bar = args.games.map_or_else(
+        || progress::counter("games"),
+        |games| progress::bar(games, "games"),
+    );
+    let start = Instant::now();
+    let rate = |labels: u64| HumanCount((labels as f64 / start.elapsed().as_secs_f64()) as u64);
+    let labelled = teacher::label(&settings, &stop, |event| {
+        match event {
+            Event::Game(record) => writer.write(record)?,
+            Event::Restart(cause) => {
+                bar.suspend(|| note(format_args!("restarting a teacher: {cause:#}")))
+            }
+            Event::Progress(Statistics { games, labels, .. }) => {
+                bar.set_position(games);
+                bar.set_message(format!(
+                    "{} labels, {} a second",
+                    HumanCount(labels),
+                    rate(labels)
+                ));
+            }
+        }
+        Ok(())
+    });
+    bar.finish_and_clear();
+    let saved = writer.finish();
+    let Statistics {
+        games,
+        labels,
+        restarts,
+    } = labelled?;
+    saved?;
+    if stop.load(Ordering::Relaxed) {
+        note("stopped; the unfinished games were dropped");
+    }
+    let out = &mut io::stdout();
+    writeln!(out, "saved in: {}", args.out.display())?;
+    writeln!(out, "games: {games}")?;
+    writeln!(out, "training positions: {labels}")?;
+    writeln!(out, "restarts: {restarts}")?;
+    Ok(writeln!(out, "speed: {} positions/s", rate(labels))?)
+}
+
+/// Starts the teacher once, to find what no restart would mend. Returns its name.
+fn audition(settings: &Settings, stop: &AtomicBool) -> Result<String> {
+    let session = Session::start(&settings.program, stop)?;
+    let mut modes = settings
+        .book
+        .iter()
+        .map(|opening| opening.game().castling_mode());
+    ensure!(
+        session.plays_chess960() || modes.all(|mode| mode.is_standard()),
+        "it has no option UCI_Chess960, which the openings need"
+    );
+    if !session.has_multi_pv() {
+        note("the teacher has no option MultiPV, so each policy target is its one best move");
+    }
+    Ok(session.name())
+}

@@ -1,0 +1,293 @@
+//! One game: how it opens, which moves it takes, when it ends and what its labels say.
+
+use std::fmt::{self, Display, Formatter};
+use std::ops::{Range, RangeInclusive};
+use std::str::FromStr;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use shakmaty::{KnownOutcome, Move, Position};
+
+use super::session::Scored;
+use crate::backend::Values;
+use crate::chess::{Game, Opening, mix};
+use crate::data::{GameRecord, Label, Ply, Policy, Termination};
+use crate::selfplay::play_at_random;
+use crate::setting::{Kind, Number, Setting, Settings};
+
+const RANDOM_PLIES_AFTER_BOOK: RangeInclusive<u32> = 0..=2;
+const RANDOM_PLIES_WITHOUT_BOOK: RangeInclusive<u32> = 2..=6;
+/// Each game draws the temperature at which it samples its moves. Scores are in centipawns.
+const MOVE_TEMPERATURES: Range<f32> = 5.0..30.0;
+
+// A short game stays where the result is open: the side that leads errs more often, and the game
+// stops when it is lopsided or stuck.
+const SHORT_RANDOM_SHARE: f64 = 0.02;
+const LEADING_RANDOM_SHARE: f64 = 0.12;
+const LEADING: i32 = 150;
+const LOPSIDED: i32 = 500;
+const LOPSIDED_PLIES: u32 = 6;
+const STUCK_PLIES: u32 = 24;
+const SHORT_MAX_PLIES: usize = 200;
+
+// A game that is played out shows how to win, and how long that takes.
+const PLAYED_OUT_RANDOM_SHARE: f64 = 0.01;
+const DECIDED: i32 = 300;
+const PLAYED_OUT_MAX_PLIES: usize = 450;
+
+/// What the teacher is asked for each position of a game.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Search {
+    pub depth: u8,
+    /// The moves to score.
+    pub lines: u8,
+    /// How often games take this search, against the others' weights.
+    pub weight: u8,
+}
+
+/// `DEPTHxLINES[:WEIGHT]`.
+impl FromStr for Search {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Search, String> {
+        let (shape, weight) = text.split_once(':').unwrap_or((text, "1"));
+        let (depth, lines) = shape.split_once('x').ok_or("DEPTHxLINES, such as 4x6")?;
+        let read = |text: &str| u8::read(text.trim(), &(1..=u8::MAX));
+        Ok(Search {
+            depth: read(depth)?,
+            lines: read(lines)?,
+            weight: read(weight)?,
+        })
+    }
+}
+
+impl Display for Search {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "{}x{}:{}", self.depth, self.lines, self.weight)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    /// Never empty.
+    pub searches: Vec<Search>,
+    pub book_share: f64,
+    pub played_out_share: f64,
+    /// In centipawns.
+    pub policy_scale: f32,
+    pub value_scale: f32,
+}
+
+impl Default for Recipe {
+    fn default() -> Recipe {
+        Recipe {
+            searches: vec![
+                Search {
+                    depth: 2,
+                    lines: 6,
+                    weight: 3,
+                },
+                Search {
+                    depth: 4,
+                    lines: 4,
+                    weight: 2,
+                },
+            ],
+            book_share: 0.6,
+            played_out_share: 0.25,
+            policy_scale: 20.0,
+            value_scale: 100.0,
+        }
+    }
+}
+
+impl Settings for Recipe {
+    fn settings() -> Vec<Setting<Recipe>> {
+        let get_searches = |r: &mut Self| {
+            let searches: Vec<_> = r.searches.iter().map(Search::to_string).collect();
+            searches.join(",")
+        };
+        let set_searches = |r: &mut Self, text: &str| {
+            r.searches = text.split(',').map(str::parse).collect::<Result<_, _>>()?;
+            Ok(())
+        };
+        vec![
+            Setting::new(
+                "",
+                "search",
+                Kind::Text("DEPTHxLINES[:WEIGHT],..."),
+                get_searches,
+                set_searches,
+            )
+            .help(
+                "The teacher's depth and the moves that it scores; each game draws one by weight",
+            ),
+            Setting::number("", "book-share", 0.0..=1.0, |r: &mut Self| {
+                &mut r.book_share
+            })
+            .help("Share of games that start from --openings"),
+            Setting::number("", "played-out-share", 0.0..=1.0, |r: &mut Self| {
+                &mut r.played_out_share
+            })
+            .help("Share of games played to the end; the others stop when lopsided or stuck"),
+            Setting::number("", "policy-scale", 1.0..=1000.0, |r: &mut Self| {
+                &mut r.policy_scale
+            })
+            .help(
+                "Centipawns by which a move is worse when the policy target gives it e times less",
+            ),
+            Setting::number("", "value-scale", 1.0..=1000.0, |r: &mut Self| {
+                &mut r.value_scale
+            })
+            .help("The teacher's score, in centipawns, for an even chance to win"),
+        ]
+    }
+}
+
+impl Recipe {
+    /// `scored` holds at least one move, best first.
+    pub(super) fn label(&self, scored: &[Scored], played: Move) -> Label {
+        let (best, top) = scored[0];
+        let weight = |score| boltzmann(score - top, self.policy_scale);
+        let total: f32 = scored.iter().map(|&(_, score)| weight(score)).sum();
+        let policy = scored.iter().map(|&(m, score)| (m, weight(score) / total));
+        let played_line = scored.iter().find(|&&(m, _)| m == played);
+        Label {
+            policy: Policy::Probabilities(policy.collect()),
+            root_values: Some(self.values(top)),
+            best_values: Some(self.values(top)),
+            played_values: played_line.map(|&(_, score)| self.values(score)),
+            ..Label::imitating(best)
+        }
+    }
+
+    fn values(&self, score: i32) -> Values {
+        let chance = |score: i32| 1.0 / (1.0 + (1.0 - score as f32 / self.value_scale).exp());
+        let (win, loss) = (chance(score), chance(-score));
+        Values {
+            q: win - loss,
+            d: (1.0 - win - loss).max(0.0),
+            m: 0.0,
+        }
+    }
+}
+
+fn boltzmann(centipawns: i32, temperature: f32) -> f32 {
+    (centipawns as f32 / temperature).exp()
+}
+
+/// A game in progress. Its seed and index decide it, if the teacher is deterministic.
+pub struct Lesson<'a> {
+    recipe: &'a Recipe,
+    rng: Xoshiro256PlusPlus,
+    index: u64,
+    pub search: Search,
+    pub game: Game,
+    /// One for each move of the game.
+    labels: Vec<Option<Label>>,
+    temperature: f32,
+    played_out: bool,
+    /// How many of the last plies in a row were lopsided.
+    lopsided: u32,
+}
+
+impl<'a> Lesson<'a> {
+    pub fn new(recipe: &'a Recipe, book: &[Opening], seed: u64, index: u64) -> Lesson<'a> {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(seed, 0).wrapping_add(index));
+        let line = book
+            .choose(&mut rng)
+            .filter(|_| rng.random_bool(recipe.book_share));
+        let (mut game, plies) = match line {
+            Some(line) => (line.game(), RANDOM_PLIES_AFTER_BOOK),
+            None => (Game::default(), RANDOM_PLIES_WITHOUT_BOOK),
+        };
+        play_at_random(&mut game, rng.random_range(plies), &mut rng);
+        let search = recipe
+            .searches
+            .choose_weighted(&mut rng, |search| u32::from(search.weight));
+        Lesson {
+            recipe,
+            index,
+            search: *search.expect("a search has weight"),
+            labels: vec![None; game.plies()],
+            game,
+            temperature: rng.random_range(MOVE_TEMPERATURES),
+            played_out: rng.random_bool(recipe.played_out_share),
+            lopsided: 0,
+            rng,
+        }
+    }
+
+    /// Plays a move, given the teacher's scores, best first. Returns whether the game goes on.
+    pub fn advance(&mut self, scored: &[Scored]) -> bool {
+        let (played, label) = match scored.first() {
+            Some(&(_, top)) => {
+                self.lopsided = if top.abs() > LOPSIDED {
+                    self.lopsided + 1
+                } else {
+                    0
+                };
+                let played = self.choose(scored);
+                (played, Some(self.recipe.label(scored, played)))
+            }
+            None => (self.random_move(), None),
+        };
+        self.game.push(played);
+        self.labels.push(label);
+        self.result().is_none() && !self.is_cut_off()
+    }
+
+    fn choose(&mut self, scored: &[Scored]) -> Move {
+        let (best, top) = scored[0];
+        let random_share = match self.played_out {
+            true if top.abs() > DECIDED => return best,
+            true => PLAYED_OUT_RANDOM_SHARE,
+            false if top > LEADING => LEADING_RANDOM_SHARE,
+            false => SHORT_RANDOM_SHARE,
+        };
+        if self.rng.random_bool(random_share) {
+            return self.random_move();
+        }
+        let weight = |&(_, score): &Scored| boltzmann(score - top, self.temperature);
+        scored
+            .choose_weighted(&mut self.rng, weight)
+            .map_or(best, |&(m, _)| m)
+    }
+
+    fn random_move(&mut self) -> Move {
+        let legal = self.game.position().legal_moves();
+        *legal.choose(&mut self.rng).expect("the game goes on")
+    }
+
+    fn result(&self) -> Option<KnownOutcome> {
+        let position = self.game.position();
+        Some(self.game.ending(&position.legal_moves())?.outcome(position))
+    }
+
+    fn is_cut_off(&self) -> bool {
+        if self.played_out {
+            return self.game.plies() >= PLAYED_OUT_MAX_PLIES;
+        }
+        self.lopsided >= LOPSIDED_PLIES
+            || self.game.position().halfmoves() >= STUCK_PLIES
+            || self.game.plies() >= SHORT_MAX_PLIES
+    }
+
+    /// The game so far. Only one that was played out ends by [`Termination::Rule`], which lets its
+    /// length be a target.
+    pub fn finish(self) -> GameRecord {
+        let result = self.result();
+        let plies = self.game.moves().zip(self.labels);
+        GameRecord {
+            index: self.index,
+            start: self.game.frames()[0].position.clone(),
+            plies: plies.map(|(played, label)| Ply { played, label }).collect(),
+            result,
+            termination: match result {
+                Some(_) if self.played_out => Termination::Rule,
+                _ => Termination::Other,
+            },
+        }
+    }
+}

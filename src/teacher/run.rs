@@ -1,0 +1,208 @@
+//! Keeps a teacher busy on each thread, and replaces those that fail.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::lesson::Lesson;
+use super::{Program, Recipe, Session};
+use crate::chess::Opening;
+use crate::data::GameRecord;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// Games that may wait for the caller before the threads do.
+const BACKLOG: usize = 256;
+/// The run ends when a thread's teacher has failed so often without a recovery.
+const MAX_FAILURES: u32 = 5;
+/// The answers in a row that count as a recovery.
+const RECOVERY: u32 = 20;
+/// A position that so many teachers fail on ends its game.
+const TRIES: u32 = 2;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub program: Program,
+    pub recipe: Recipe,
+    /// No line may end the game.
+    pub book: Arc<[Opening]>,
+    pub games: u64,
+    pub time: Duration,
+    /// The games are numbered from here. A game's randomness comes from its number and the seed.
+    pub first_game: u64,
+    pub seed: u64,
+    /// Each runs one teacher.
+    pub threads: usize,
+}
+
+pub enum Event {
+    Game(GameRecord),
+    /// Why a teacher is being restarted.
+    Restart(anyhow::Error),
+    Progress(Statistics),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    pub games: u64,
+    pub labels: u64,
+    pub restarts: u64,
+}
+
+/// Labels games until there are enough, the time is up or `stop` is set, and passes events to
+/// `on_event` on the calling thread. Every finished game is passed on, even if the teacher fails.
+pub fn label(
+    settings: &Settings,
+    stop: &AtomicBool,
+    mut on_event: impl FnMut(Event) -> Result<()>,
+) -> Result<Statistics> {
+    let (begun, halt) = (&AtomicU64::new(0), &AtomicBool::new(false));
+    thread::scope(|scope| {
+        // Leaving this closure early drops the receiver, which ends the threads.
+        let (sender, events) = mpsc::sync_channel(BACKLOG);
+        for _ in 0..settings.games.min(settings.threads as u64) {
+            let mut worker = Worker {
+                settings,
+                halt,
+                events: sender.clone(),
+                session: None,
+                failures: 0,
+                answers: 0,
+            };
+            thread::Builder::new()
+                .name("teacher".into())
+                .spawn_scoped(scope, move || {
+                    if let Err(error) = worker.teach(begun) {
+                        worker.send(Err(error));
+                    }
+                })?;
+        }
+        drop(sender);
+
+        let (start, mut shown) = (Instant::now(), Instant::now());
+        let (mut statistics, mut outcome) = (Statistics::default(), Ok(()));
+        loop {
+            let mut step = match events.recv_timeout(PROGRESS_INTERVAL) {
+                Ok(event) => event.and_then(|event| {
+                    statistics.count(&event);
+                    on_event(event)
+                }),
+                Err(RecvTimeoutError::Timeout) => Ok(()),
+                Err(RecvTimeoutError::Disconnected) => return outcome.map(|()| statistics),
+            };
+            if shown.elapsed() >= PROGRESS_INTERVAL {
+                shown = Instant::now();
+                step = step.and_then(|()| on_event(Event::Progress(statistics)));
+            }
+            outcome = outcome.and(step);
+            if outcome.is_err() || stop.load(Ordering::Relaxed) || start.elapsed() >= settings.time
+            {
+                halt.store(true, Ordering::Relaxed);
+            }
+        }
+    })
+}
+
+impl Statistics {
+    fn count(&mut self, event: &Event) {
+        match event {
+            Event::Game(record) => {
+                self.games += 1;
+                self.labels += record.targets().count() as u64;
+            }
+            Event::Restart(_) => self.restarts += 1,
+            Event::Progress(_) => {}
+        }
+    }
+}
+
+struct Worker<'a> {
+    settings: &'a Settings,
+    halt: &'a AtomicBool,
+    events: SyncSender<Result<Event>>,
+    /// `None` before the first game and after a failure.
+    session: Option<Session<'a>>,
+    /// Since the last recovery.
+    failures: u32,
+    /// Since the last failure.
+    answers: u32,
+}
+
+impl Worker<'_> {
+    fn is_halted(&self) -> bool {
+        self.halt.load(Ordering::Relaxed)
+    }
+
+    fn send(&self, event: Result<Event>) {
+        if self.events.send(event).is_err() {
+            self.halt.store(true, Ordering::Relaxed);
+        }
+    }
+
+    fn teach(&mut self, begun: &AtomicU64) -> Result<()> {
+        let Settings {
+            recipe,
+            book,
+            games,
+            first_game,
+            seed,
+            ..
+        } = self.settings;
+        while let number = begun.fetch_add(1, Ordering::Relaxed)
+            && number < *games
+        {
+            let mut lesson = Lesson::new(recipe, book, *seed, first_game.wrapping_add(number));
+            let (mut tries, mut troubled_ply) = (0, 0);
+            while tries < TRIES
+                && let Err(error) = self.play(&mut lesson)
+            {
+                if self.is_halted() {
+                    return Ok(());
+                }
+                self.dismiss(error)?;
+                tries = if lesson.game.plies() == troubled_ply {
+                    tries + 1
+                } else {
+                    1
+                };
+                troubled_ply = lesson.game.plies();
+            }
+            let record = lesson.finish();
+            if record.targets().next().is_some() {
+                self.send(Ok(Event::Game(record)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Plays the rest of a game, with a new teacher if there is none.
+    fn play(&mut self, lesson: &mut Lesson) -> Result<()> {
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => none.insert(Session::start(&self.settings.program, self.halt)?),
+        };
+        session.new_game(lesson.game.castling_mode(), lesson.search)?;
+        loop {
+            let scored = session.score(&lesson.game, lesson.search)?;
+            self.answers = self.answers.saturating_add(1);
+            if !lesson.advance(&scored) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Ends a teacher that has failed, and the run too if that happens all the time.
+    fn dismiss(&mut self, error: anyhow::Error) -> Result<()> {
+        self.session = None;
+        let recovered = std::mem::take(&mut self.answers) >= RECOVERY;
+        self.failures = if recovered { 1 } else { self.failures + 1 };
+        if self.failures >= MAX_FAILURES {
+            return Err(error.context(format!("the teacher failed {MAX_FAILURES} times in a row")));
+        }
+        self.send(Ok(Event::Restart(error)));
+        Ok(())
+    }
+}
