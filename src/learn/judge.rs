@@ -12,6 +12,7 @@ use super::{Event, Folder, Generation, Notes, POLL, Shared};
 use crate::backend::Backend;
 use crate::chess::mix;
 use crate::eval::Evaluator;
+use crate::selfplay::Openings;
 use crate::selfplay::duel::{self, Player};
 
 /// Self-play games for each game of a match, which has as many visits.
@@ -25,6 +26,8 @@ const MIN_GENERATION_SHARE: f64 = 0.01;
 /// The last match decides what the run leaves. It has a game for so many of self-play.
 const GAMES_PER_LAST_GATE_GAME: u64 = 200;
 const MAX_LAST_GATE_GAMES: u64 = 2048;
+/// Without them, a small book would give the same games again and again.
+const GATE_PLIES_AFTER_BOOK: u32 = 2;
 const GATE_RESIGNATION: f32 = 0.05;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -189,6 +192,12 @@ impl<'a> Judge<'a> {
             ..duel::Settings::default()
         };
         settings.openings.chess960 = plan.play.openings.chess960;
+        if !plan.play.openings.book.is_empty() {
+            settings.openings = Openings {
+                random_plies: GATE_PLIES_AFTER_BOOK,
+                ..plan.play.openings.clone()
+            };
+        }
         let evaluator = |backend: &Arc<dyn Backend>| {
             Evaluator::new(
                 backend.clone(),

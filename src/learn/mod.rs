@@ -69,7 +69,7 @@ struct Shared<'a> {
     next_game: AtomicU64,
     steps: AtomicU64,
     /// The positions in the window that have had their share of training, counted as by
-    /// [`Window::added`]; `u64::MAX` until training begins.
+    /// [`Window::added`]; `u64::MAX` until the student has set it.
     digested: AtomicU64,
     /// The best network, while self-play must use it because training has gone astray.
     fallback: Mutex<Option<Arc<dyn Backend>>>,

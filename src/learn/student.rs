@@ -117,6 +117,7 @@ impl<'a> Student<'a> {
 
         let (mut digested, mut steps) = (first_positions.max(shared.window.added()) as f64, 0);
         while progress() < 1.0 && !interrupt.load(Relaxed) && !shared.is_stopping() {
+            shared.digested.store(digested as u64, Relaxed);
             let is_fed = shared.window.added() as f64 >= digested + positions_per_step;
             if let Ok(request) = requests.recv_timeout(if is_fed { Duration::ZERO } else { POLL }) {
                 // Whoever asked may have stopped.
@@ -127,7 +128,6 @@ impl<'a> Student<'a> {
                 self.step(from_extra)?;
                 steps += 1;
                 digested += positions_per_step;
-                shared.digested.store(digested as u64, Relaxed);
             }
         }
         Ok(())

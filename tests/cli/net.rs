@@ -1,8 +1,12 @@
-//! `ouzel net info`
+//! `ouzel net`
 
 use std::fs;
 
+use crate::cases::{self, Tolerance};
 use crate::support::{TINY_NETWORK, ouzel, run};
+
+/// What rounding the weights may cost.
+const SIXTEEN_BITS: Tolerance = [2e-3, 0.1, 4e-3, 0.02];
 
 #[test]
 fn the_manual_shows_what_info_prints() {
@@ -37,4 +41,64 @@ fn half_a_file_fails_with_its_path_and_a_remedy() {
     );
     let finished = run(ouzel(["net", "info"]).arg(&path), "").failure(&cause);
     assert_eq!(finished.stdout, "");
+}
+
+#[test]
+fn a_converted_network_has_the_reference_outputs() {
+    let folder = tempfile::tempdir().unwrap();
+    for network in cases::networks() {
+        let out = folder.path().join(network.file_name().unwrap());
+        let converted = run(ouzel(["net", "convert"]).arg(&network).arg(&out), "");
+        if network.ends_with("legacy-v1.txt.gz") {
+            converted.failure("version 1");
+            continue;
+        }
+        converted.success();
+        // lc0's format fills in missing history, which lczero leaves blank.
+        let mut cases = cases::of(&network);
+        cases.retain(|case| {
+            !network.ends_with("legacy-v2.txt.gz") || case.line().split(' ').count() > 16
+        });
+        let lines: String = cases.iter().map(|case| case.line() + "\n").collect();
+        let answers = run(ouzel(["eval", "--backend", "cpu", "-w"]).arg(&out), lines).success();
+        assert!(!cases.is_empty() && answers.lines().count() == cases.len());
+        for (case, answer) in cases.iter().zip(answers.lines()) {
+            case.assert_matched_by(
+                &serde_json::from_str(answer).unwrap(),
+                SIXTEEN_BITS,
+                &out.display().to_string(),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_new_network_follows_its_seed_and_overwrites_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let new = |channels, seed, name| {
+        let flags = [
+            "net",
+            "new",
+            "--channels",
+            channels,
+            "--blocks",
+            "2",
+            "--seed",
+            seed,
+            name,
+        ];
+        run(ouzel(flags).current_dir(folder.path()), "")
+    };
+    for (seed, name) in [("1", "a"), ("1", "b"), ("2", "c")] {
+        new("8", seed, name).success();
+    }
+    new("8", "2", "a").failure("already exists");
+    new("0", "1", "d").failure("1 to 1024 channels");
+    let [a, b, c] = ["a", "b", "c"].map(|name| fs::read(folder.path().join(name)).unwrap());
+    assert!(a == b && a != c);
+    assert!(
+        run(ouzel(["net", "info"]).arg(folder.path().join("a")), "")
+            .success()
+            .contains("8x2")
+    );
 }

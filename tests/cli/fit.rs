@@ -1,0 +1,221 @@
+//! `ouzel fit` and its benchmark.
+
+use std::fs;
+use std::path::{self, Path};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{TINY_NETWORK, ouzel, run};
+use crate::testing::skip;
+
+/// All tests train one shape on one batch size, so that the driver builds the kernels once.
+pub const TINY_TRAINING: [&str; 5] = ["-t1", "--shape", "8x1", "--batch", "32"];
+
+/// An empty folder, if there is a device to train on.
+pub fn workplace() -> Option<TempDir> {
+    let probe = run(
+        &mut ouzel(["eval", "--backend", "opencl", "-w", TINY_NETWORK]),
+        "",
+    );
+    if probe.stderr.contains("no OpenCL") {
+        skip("an OpenCL device");
+        return None;
+    }
+    Some(tempfile::tempdir().unwrap())
+}
+
+pub fn rows(log: &Path) -> Vec<Value> {
+    let text = fs::read_to_string(log).unwrap_or_default();
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+pub fn evaluate(network: &Path, position: &str) -> Value {
+    let answer = run(
+        ouzel(["eval", "--backend", "cpu", "-w"]).arg(network),
+        position,
+    )
+    .success();
+    serde_json::from_str(&answer).unwrap()
+}
+
+/// Runs in `folder`, which gets a game in which Black mates at once.
+fn fit(folder: &TempDir, flags: &[&str]) -> Command {
+    fs::write(folder.path().join("game.pgn"), "1. f3 e5 2. g4 Qh4# 0-1").unwrap();
+    let mut command = ouzel(["fit", "--data", "game.pgn"]);
+    command.args(flags).current_dir(folder);
+    command
+}
+
+fn fit_new(folder: &TempDir, flags: &[&str]) -> Command {
+    fit(
+        folder,
+        &[&TINY_TRAINING[..], &["--out", "new.pb.gz"], flags].concat(),
+    )
+}
+
+#[test]
+fn a_network_learns_a_game_and_keeps_it_when_training_goes_on() {
+    let Some(folder) = workplace() else { return };
+    let path = |name| folder.path().join(name);
+    fs::write(path("broken.gz"), "broken").unwrap();
+    let finished = run(
+        &mut fit_new(
+            &folder,
+            &["--steps", "100", "--rate", "0.03", "--data", "broken.gz"],
+        ),
+        "",
+    );
+    assert!(
+        finished.stderr.contains("skipping damaged data: broken.gz"),
+        "{finished:#?}"
+    );
+    assert!(finished.success().contains("step 100: policy"));
+    let log = rows(&path("new.jsonl"));
+    assert!(log.len() == 10 && log[9]["held_out"].is_null());
+    assert!(
+        fs::read_to_string(path("new.svg"))
+            .unwrap()
+            .contains("<polyline")
+    );
+    assert!(!path("new.checkpoint").exists());
+    run(&mut fit_new(&folder, &["--steps", "1"]), "").failure("new.pb.gz already exists");
+
+    run(
+        &mut fit(
+            &folder,
+            &[
+                "-w",
+                "new.pb.gz",
+                "--batch",
+                "32",
+                "--steps",
+                "5",
+                "--out",
+                "more.pb.gz",
+            ],
+        ),
+        "",
+    )
+    .success();
+    for network in ["new.pb.gz", "more.pb.gz"] {
+        let answer = evaluate(&path(network), "startpos moves f2f3 e7e5 g2g4");
+        assert!(
+            answer["policy"]["d8h4"].as_f64() > Some(0.8) && answer["q"].as_f64() > Some(0.5),
+            "{answer}"
+        );
+    }
+}
+
+#[test]
+fn a_teacher_replaces_the_games_targets() {
+    let Some(folder) = workplace() else { return };
+    let teacher = path::absolute("weights/64x6.pb.gz").unwrap();
+    run(
+        fit_new(&folder, &["--steps", "100", "--rate", "0.03", "--teacher"]).arg(&teacher),
+        "",
+    )
+    .success();
+    let [taught, known] =
+        [folder.path().join("new.pb.gz"), teacher].map(|network| evaluate(&network, "startpos"));
+    for (m, probability) in known["policy"].as_object().unwrap() {
+        assert!(
+            (taught["policy"][m].as_f64().unwrap() - probability.as_f64().unwrap()).abs() < 0.1,
+            "{taught}\n{known}"
+        );
+    }
+}
+
+#[test]
+fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
+    let (Some(broken), Some(whole)) = (workplace(), workplace()) else {
+        return;
+    };
+    let flags = ["--steps", "100", "--checkpoint-minutes", "0.001"];
+    let mut child = fit_new(&broken, &flags).spawn().unwrap();
+    while rows(&broken.path().join("new.jsonl")).is_empty() && child.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    child.kill().unwrap();
+    if child.wait().unwrap().success() {
+        return skip("a device slow enough to kill a run on");
+    }
+    run(fit_new(&broken, &flags).args(["--seed", "5"]), "").failure("another starting network");
+    let resumed = run(&mut fit_new(&broken, &flags), "");
+    assert!(
+        resumed.stderr.contains("resuming after step"),
+        "{resumed:#?}"
+    );
+    resumed.success();
+    run(&mut fit_new(&whole, &flags[..2]), "").success();
+    assert!(
+        fs::read(broken.path().join("new.pb.gz")).unwrap()
+            == fs::read(whole.path().join("new.pb.gz")).unwrap()
+    );
+}
+
+#[test]
+fn a_run_that_diverges_stops_with_its_last_good_state() {
+    let Some(folder) = workplace() else { return };
+    run(
+        &mut fit_new(&folder, &["--steps", "100", "--rate", "1000000"]),
+        "",
+    )
+    .failure("last good state");
+    assert!(!folder.path().join("new.pb.gz").exists());
+    run(&mut fit_new(&folder, &["--steps", "20"]), "").success();
+}
+
+#[test]
+fn what_cannot_be_trained_is_refused_with_the_cause() {
+    let Some(folder) = workplace() else { return };
+    run(
+        &mut fit_new(&folder, &["--steps", "1", "--data", "absent"]),
+        "",
+    )
+    .failure("cannot read absent");
+    run(&mut fit_new(&folder, &[]), "").failure("--steps");
+    let legacy = path::absolute("tests/golden/legacy-v2.txt.gz").unwrap();
+    run(
+        fit(&folder, &["--steps", "1", "--out", "new", "-w"]).arg(legacy),
+        "",
+    )
+    .failure("distil");
+    let mut unfinished = fit_new(&folder, &["--steps", "1"]);
+    fs::write(folder.path().join("game.pgn"), "1. e4 *").unwrap();
+    run(&mut unfinished, "").failure("no position to train on");
+}
+
+/// Only Linux's loader can be told to find no driver.
+#[cfg(target_os = "linux")]
+#[test]
+fn without_opencl_it_says_what_to_install() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = fit_new(&folder, &["--steps", "1"]);
+    run(
+        command
+            .env("OCL_ICD_VENDORS", folder.path())
+            .env_remove("OCL_ICD_FILENAMES"),
+        "",
+    )
+    .failure("PoCL");
+}
+
+#[test]
+fn the_benchmark_reports_its_rates() {
+    if workplace().is_some() {
+        let report = run(
+            ouzel(["bench", "fit", "--json", "--seconds", "0.01"]).args(TINY_TRAINING),
+            "",
+        )
+        .success();
+        let report: Value = serde_json::from_str(&report).unwrap();
+        assert!(
+            report["shape"] == "8x1" && report["samples_per_second"].as_f64() > Some(0.0),
+            "{report}"
+        );
+    }
+}
