@@ -143,7 +143,18 @@ pub struct Opened {
 impl Choice {
     /// Opens exactly what was asked for. Only `auto` may pass over a device.
     pub fn open(&self) -> Result<Opened> {
-        self.open_weights(self.read_weights()?.as_ref(), false)
+        self.open_weights(self.read_weights()?.as_ref(), false, &mut None)
+    }
+
+    /// As [`Choice::open`], for several files that share one device's context. `None` stands for
+    /// a bundled network.
+    pub fn open_together(&self, paths: &[Option<&Path>]) -> Result<Vec<Opened>> {
+        let mut device = None;
+        let open = |path: &Option<&Path>| {
+            let weights = path.map(Weights::read).transpose()?;
+            self.open_weights(weights.as_ref(), false, &mut device)
+        };
+        paths.iter().map(open).collect()
     }
 
     /// As [`Choice::open`], with a network that comes from no file.
@@ -153,13 +164,13 @@ impl Choice {
             name,
             sha256: [0; 32],
         };
-        self.open_weights(Some(&weights), false)
+        self.open_weights(Some(&weights), false, &mut None)
     }
 
     /// Opens `weights`, or a bundled network. Takes the CPU when the device fails, because a game
     /// must go on.
     pub fn open_for_play(&self, weights: Option<&Weights>) -> Result<Opened> {
-        self.open_weights(weights, true)
+        self.open_weights(weights, true, &mut None)
     }
 
     /// The threads to use on a device of this kind.
@@ -172,12 +183,18 @@ impl Choice {
         }
     }
 
-    fn open_weights(&self, given: Option<&Weights>, must_play: bool) -> Result<Opened> {
+    /// `device` is found on first use, and kept for the next network.
+    fn open_weights(
+        &self,
+        given: Option<&Weights>,
+        must_play: bool,
+        device: &mut Option<Device>,
+    ) -> Result<Opened> {
         if self.backend == BackendKind::Cpu {
             return self.open_cpu(given);
         }
         let named = self.backend == BackendKind::OpenCl || self.gpu.is_some();
-        self.open_opencl(given).or_else(|error| {
+        self.open_opencl(given, device).or_else(|error| {
             if named && !must_play {
                 return Err(error);
             }
@@ -230,12 +247,15 @@ impl Choice {
         }
     }
 
-    fn open_opencl(&self, given: Option<&Weights>) -> Result<Opened> {
-        let device = self.device()?;
+    fn open_opencl(&self, given: Option<&Weights>, device: &mut Option<Device>) -> Result<Opened> {
+        let device = match device {
+            Some(device) => device,
+            none => none.insert(self.device()?),
+        };
         let weights = Weights::or_bundled(given, device.is_gpu)?;
         let mut warnings = Vec::new();
         let backend = OpenClBackend::new(
-            &device,
+            device,
             weights.network.clone(),
             self.precision,
             &mut warnings,

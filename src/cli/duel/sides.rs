@@ -65,17 +65,12 @@ impl Sides {
     }
 
     pub fn open(&self, settings: &duel::Settings) -> Result<Seated> {
-        let mut choices =
-            Vec::from(
-                [&self.first_network, &self.second_network].map(|network| Choice {
-                    weights: network.clone().or(self.choice.weights.clone()),
-                    ..self.choice.0.clone()
-                }),
-            );
-        choices.dedup();
+        let paths = [&self.first_network, &self.second_network];
+        let mut paths =
+            Vec::from(paths.map(|path| path.as_deref().or(self.choice.weights.as_deref())));
+        paths.dedup();
         let (mut evaluators, mut networks) = (Vec::new(), Vec::new());
-        for choice in choices {
-            let opened = choice.open()?;
+        for opened in self.choice.open_together(&paths)? {
             announce(&opened);
             let cache_bytes = settings.cache_bytes(opened.backend.appetite());
             evaluators.push(Evaluator::new(
