@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, value_parser};
 use indicatif::{HumanCount, ProgressBar};
 
-use super::{announce, interrupt, note, progress};
+use super::{interrupt, note, progress};
 use crate::eval::choice::{BackendKind, Choice};
-use crate::net::Shape;
+use crate::net::{self, Shape};
 use crate::setting::{Flags, Number};
 use crate::train::fit::{self, Event, Plan, Row};
 use crate::train::{Corpus, Setup, State, Teacher, Training};
@@ -74,11 +74,16 @@ pub fn setup(choice: &Choice, training: Training) -> Result<Setup> {
         backend: BackendKind::OpenCl,
         ..choice.clone()
     };
+    let device = any_device
+        .device()
+        .context("training needs an OpenCL device")?;
     Ok(Setup {
         training,
-        device: any_device
-            .device()
-            .context("training needs an OpenCL device")?,
+        evaluates_on_device: match choice.backend {
+            BackendKind::Auto => device.is_gpu || choice.gpu.is_some(),
+            kind => kind == BackendKind::OpenCl,
+        },
+        device,
         precision: choice.precision,
         threads: choice.threads_on(false),
     })
@@ -152,25 +157,27 @@ pub fn run(args: Args) -> Result<()> {
     let start = starting_state(&args.choice, args.shape, args.seed)?;
     let setup = setup(&args.choice, *args.training)?;
     let teacher = args.teacher.map(|path| {
-        let opened = Choice {
-            weights: Some(path),
-            ..args.choice.0.clone()
-        }
-        .open()
-        .inspect(announce)?;
+        let network = net::load(&path)?;
+        let (shape, backend) = (network.shape(), setup.open(network)?);
+        note(format_args!(
+            "teaching with {} on {}",
+            path.display(),
+            backend.describe()
+        ));
         anyhow::Ok(Teacher {
-            shape: opened.network.shape(),
-            backend: opened.backend,
+            shape,
+            backend,
             share: args.teacher_share,
         })
     });
+    let teacher = teacher.transpose()?;
     let plan = Plan {
         setup,
         data: args.data,
         out: args.out,
         steps: args.steps,
         time: args.minutes,
-        teacher: teacher.transpose()?,
+        teacher,
         seed: args.seed,
         checkpoint_interval: args.checkpoint_minutes,
     };

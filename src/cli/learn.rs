@@ -10,7 +10,7 @@ use indicatif::{HumanCount, ProgressBar};
 use super::fit::{DataNotes, parse_minutes, setup, starting_state};
 use super::selfplay::Recipe;
 use super::{interrupt, note, progress};
-use crate::eval::choice::{BackendKind, Choice};
+use crate::eval::choice::Choice;
 use crate::learn::{self, Event, Generation, Learning, Plan};
 use crate::net::Shape;
 use crate::setting::{Flags, Settings as _};
@@ -58,13 +58,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let setup = setup(&args.choice, *args.training)?;
     let plan = Plan {
-        plays_on_device: match args.choice.backend {
-            BackendKind::Auto => setup.device.is_gpu || args.choice.gpu.is_some(),
-            kind => kind == BackendKind::OpenCl,
-        },
-        setup,
+        setup: setup(&args.choice, *args.training)?,
         folder: args.folder,
         learning: *args.learning,
         play: args.recipe.to_settings()?,

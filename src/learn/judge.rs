@@ -181,7 +181,7 @@ impl<'a> Judge<'a> {
             snapshot.state.averaged_network(),
             plan.visits(shared.refines, now.positions),
         );
-        let candidate = plan.open(network.clone())?;
+        let candidate = plan.setup.open(network.clone())?;
         let mut settings = duel::Settings {
             pairs: games.div_ceil(2),
             seed: mix(shared.seed, now.steps),

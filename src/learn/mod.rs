@@ -149,7 +149,7 @@ pub fn run(
         })?;
     }
 
-    let best = plan.open(folder.best()?)?;
+    let best = plan.setup.open(folder.best()?)?;
     let is_astray = notes
         .generations
         .last()
@@ -158,7 +158,7 @@ pub fn run(
     let first = if is_astray {
         best.clone()
     } else {
-        plan.open(state.averaged_network())?
+        plan.setup.open(state.averaged_network())?
     };
     let relay = Relay::new(first, state.format(), plan)?;
     let student = Student::new(shared, state, extra)?;

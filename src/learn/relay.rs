@@ -53,7 +53,7 @@ impl Relay {
                 && let Some(snapshot) = ask(asker, false)
             {
                 steps = snapshot.state.steps();
-                self.replace(shared.plan.open(snapshot.state.averaged_network())?);
+                self.replace(shared.plan.setup.open(snapshot.state.averaged_network())?);
                 let period = shared
                     .start
                     .elapsed()

@@ -2,15 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-
 use crate::backend::Backend;
-use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::OpenClBackend;
-use crate::net::Network;
 use crate::selfplay;
 use crate::setting::{Setting, Settings};
 use crate::train::Setup;
@@ -82,8 +76,6 @@ pub struct Plan {
     pub play: selfplay::Settings,
     /// Its flags, for the files of games.
     pub play_flags: BTreeMap<String, String>,
-    /// Whether games are played on the training device, or else on the CPU.
-    pub plays_on_device: bool,
     pub data: Vec<PathBuf>,
     pub time: Option<Duration>,
     /// The run ends once the folder has so many.
@@ -93,25 +85,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(super) fn open(&self, network: Network) -> Result<Arc<dyn Backend>> {
-        let (
-            Setup {
-                device, precision, ..
-            },
-            network,
-        ) = (&self.setup, Arc::new(network));
-        Ok(if self.plays_on_device {
-            Arc::new(OpenClBackend::new(
-                device,
-                network,
-                *precision,
-                &mut Vec::new(),
-            )?)
-        } else {
-            Arc::new(CpuBackend::new(network))
-        })
-    }
-
     /// The visits for a move, once the run has played so many positions.
     pub(super) fn visits(&self, refines: bool, positions: u64) -> u32 {
         let last = self.play.visits;

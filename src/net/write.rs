@@ -14,6 +14,8 @@ use super::{Activation, Block, Conv, Dense, Network, PolicyHead, PolicyKind, Sha
 
 /// The steps of LINEAR16, the only encoding that every lc0 reads.
 const STEPS: f64 = 65535.0;
+/// A tensor that was read from a file lies this close to its steps, and keeps them.
+const GRID_SLACK: f64 = 0.02;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -143,7 +145,11 @@ fn layer(values: &[f32]) -> Result<Option<Layer>, WriteError> {
     if !step.is_finite() || values.iter().any(|value| value.is_nan()) {
         return Err(WriteError::NotFinite);
     }
-    if low < 0.0 && high > 0.0 {
+    let is_on_grid = |&value: &f32| {
+        let level = (f64::from(value) - low) / step;
+        (level - level.round()).abs() < GRID_SLACK
+    };
+    if low < 0.0 && high > 0.0 && !values.iter().all(is_on_grid) {
         // One step is spent on putting zero on the grid, so that unused planes stay unused.
         step *= STEPS / (STEPS - 1.0);
         low = (low / step).floor() * step;
@@ -195,6 +201,18 @@ mod tests {
                 "{written} became {read}"
             );
         }
+    }
+
+    #[test]
+    fn a_network_that_was_read_is_written_without_loss() {
+        let network = rewritten(&Network::random(Shape::new(8, 1), 1));
+        let mut pairs = rewritten(&network)
+            .value
+            .hidden
+            .weights
+            .into_iter()
+            .zip(&network.value.hidden.weights);
+        assert!(pairs.all(|(again, once)| (again - once).abs() < 1e-7));
     }
 
     #[test]

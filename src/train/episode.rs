@@ -15,6 +15,8 @@ const ANCHOR_PLIES: usize = 16;
 const HISTORY_PLIES: usize = 8;
 /// Probabilities are kept as square roots in so many steps, as in the native files.
 const POLICY_STEPS: f32 = 255.0;
+/// A freak game of thousands of plies would otherwise swamp the moves-left head.
+const MAX_PLIES_LEFT: usize = 500;
 /// A move that gives up this much value was played to explore, so what follows it says nothing
 /// about the position before.
 const EXPLORING_LOSS: f32 = 0.2;
@@ -87,7 +89,7 @@ impl Episode {
             let repeats = last_repetition >= Some(irreversible);
             let is_played_out = record.termination == Termination::Rule;
             let plies_left = if is_played_out {
-                (record.plies.len() - at) as f32
+                (record.plies.len() - at).min(MAX_PLIES_LEFT) as f32
             } else {
                 -1.0
             };

@@ -1,10 +1,14 @@
 //! What every training run is told, and how it gets a trainer ready.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::{Feed, Recipe, State, Trainer, ValueMix};
-use crate::backend::Precision;
-use crate::backend::opencl::Device;
+use crate::backend::cpu::CpuBackend;
+use crate::backend::opencl::{Device, OpenClBackend};
+use crate::backend::{Backend, Precision};
+use crate::net::Network;
 use crate::setting::{Setting, Settings};
 
 const GPU_BATCH: usize = 2048;
@@ -67,6 +71,8 @@ pub struct Setup {
     pub training: Training,
     pub device: Device,
     pub precision: Precision,
+    /// Whether players and teachers run on that device too, or else on the CPU.
+    pub evaluates_on_device: bool,
     /// The cores that the whole run may use.
     pub threads: usize,
 }
@@ -87,6 +93,21 @@ impl Setup {
         } else {
             1
         }
+    }
+
+    /// A backend that shares the trainer's context, where it shares its device.
+    pub fn open(&self, network: Network) -> Result<Arc<dyn Backend>> {
+        let network = Arc::new(network);
+        Ok(if self.evaluates_on_device {
+            Arc::new(OpenClBackend::new(
+                &self.device,
+                network,
+                self.precision,
+                &mut Vec::new(),
+            )?)
+        } else {
+            Arc::new(CpuBackend::new(network))
+        })
     }
 
     pub fn trainer(&self, state: State) -> Result<Trainer> {

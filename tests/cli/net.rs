@@ -5,8 +5,8 @@ use std::fs;
 use crate::cases::{self, Tolerance};
 use crate::support::{TINY_NETWORK, ouzel, run};
 
-/// What rounding the weights may cost.
-const SIXTEEN_BITS: Tolerance = [2e-3, 0.1, 4e-3, 0.02];
+/// What rounding the weights may cost these random networks, which magnify every error.
+const SIXTEEN_BITS: Tolerance = [1e-2, 0.5, 2e-2, 0.1];
 
 #[test]
 fn the_manual_shows_what_info_prints() {

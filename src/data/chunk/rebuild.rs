@@ -241,6 +241,7 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::chess::parse::{self, Castling};
     use crate::data::{Item, scan};
     use crate::testing::shared;
 
@@ -270,13 +271,10 @@ mod tests {
                 (1, records),
                 "{name}"
             );
-            let moves = games[0].plies[..records - 1]
-                .iter()
-                .map(|ply| ply.played.to_uci(CastlingMode::Chess960).to_string());
-            assert!(
-                listed.contains(&moves.collect::<Vec<_>>().join(" ")),
-                "{name}"
-            );
+            let game =
+                parse::game(&format!("startpos moves {listed}"), Castling::Standard).unwrap();
+            let moves = games[0].plies[..records - 1].iter().map(|ply| ply.played);
+            assert!(moves.eq(game.moves().take(records - 1)), "{name}");
         }
     }
 
