@@ -33,7 +33,7 @@ pub struct Learning {
 impl Default for Learning {
     fn default() -> Learning {
         Learning {
-            reuse: 4.0,
+            reuse: 3.0,
             first_visits: None,
             window_share: None,
             data_share: 0.25,

@@ -164,6 +164,34 @@ fn convolve_1x1(planner: &mut Planner, map: &Rows, conv: &Conv) -> Result<Rows> 
     )
 }
 
+/// A convolution's filters as `[element][channel][output]`. `input` maps a channel to the layer's input.
+fn transform_filters(
+    conv: &Conv,
+    [depth, width]: [usize; 2],
+    input: impl Fn(usize) -> Option<usize>,
+) -> Vec<f32> {
+    let (mut weights, blends) = (vec![0.0; 36 * depth * width], winograd::blends());
+    for (channel, input) in (0..depth).filter_map(|channel| Some((channel, input(channel)?))) {
+        // A row of outputs at a time, which the compiler can vectorise.
+        let taps: [Vec<f64>; 9] = std::array::from_fn(|tap| {
+            let weights = conv.weights[input * 9 + tap..]
+                .iter()
+                .step_by(conv.inputs * 9);
+            weights.map(|&weight| weight.into()).collect()
+        });
+        let taps = taps.each_ref().map(|row| &row[..conv.outputs]);
+        for (element, blend) in blends.iter().enumerate() {
+            let row = &mut weights[(element * depth + channel) * width..][..conv.outputs];
+            for (output, weight) in row.iter_mut().enumerate() {
+                *weight = (0..9)
+                    .map(|tap| blend[tap] * taps[tap][output])
+                    .sum::<f64>() as f32;
+            }
+        }
+    }
+    weights
+}
+
 /// The two buffers that all 3x3 convolutions pass through.
 struct Winograd {
     /// The next convolution's input, transformed, and its channels.
@@ -182,20 +210,7 @@ impl Winograd {
         ending: Ending,
     ) -> Result<()> {
         let (depth, width) = (self.depth, padded(conv.outputs));
-        let (mut weights, blends) = (vec![0.0; 36 * depth * width], winograd::blends());
-        for (channel, input) in (0..depth).filter_map(|channel| Some((channel, input(channel)?))) {
-            for output in 0..conv.outputs {
-                let filter = &conv.weights[(output * conv.inputs + input) * 9..][..9];
-                for (element, blend) in blends.iter().enumerate() {
-                    let weight: f64 = blend
-                        .iter()
-                        .zip(filter)
-                        .map(|(share, &tap)| share * f64::from(tap))
-                        .sum();
-                    weights[(element * depth + channel) * width + output] = weight as f32;
-                }
-            }
-        }
+        let weights = transform_filters(conv, [depth, width], input);
         Product {
             from: &self.tiles,
             to: &self.products,

@@ -13,8 +13,7 @@ const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -
     }
 }
 
-const QUICK_GPU: [Gemm; 4] = [
-    gemm([16, 64], [4, 4], 4, 16),
+const QUICK_GPU: [Gemm; 3] = [
     gemm([32, 64], [4, 4], 4, 16),
     gemm([64, 64], [8, 8], 4, 16),
     gemm([64, 128], [8, 8], 4, 16),
@@ -80,9 +79,7 @@ fn towers(effort: Effort) -> Vec<Tower> {
         warp_boards,
     };
     if effort == Effort::Quick {
-        return [[1, 2, 1], [2, 1, 2], [2, 2, 1], [2, 2, 2]]
-            .map(tower)
-            .into();
+        return [[1, 2, 1], [2, 1, 2], [2, 2, 2]].map(tower).into();
     }
     let shares = [[1, 1], [2, 1], [3, 1], [4, 1], [1, 2], [2, 2]];
     let with_boards =
