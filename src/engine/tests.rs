@@ -62,7 +62,6 @@ impl Open for Arc<Machine> {
             sha256: [0; 32],
             note: backend.describe(),
             backend,
-            on_gpu,
             threads: 1,
             warning: None,
         })

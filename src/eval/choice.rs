@@ -131,7 +131,6 @@ pub struct Opened {
     /// Of the network's file; zeros if it has none.
     pub sha256: [u8; 32],
     pub backend: Arc<dyn Backend>,
-    pub on_gpu: bool,
     /// The threads to use, at least 1.
     pub threads: usize,
     /// Why a device that was asked for by name, or its tuning, is not in use.
@@ -274,7 +273,6 @@ impl Choice {
             name: weights.name,
             sha256: weights.sha256,
             backend,
-            on_gpu,
             threads: self.threads_on(on_gpu),
         }
     }

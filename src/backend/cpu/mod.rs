@@ -53,9 +53,9 @@ fn build<V: Vector>(network: &Network) -> CpuBackend {
 
 /// One for each instruction set that this CPU has, fastest first.
 fn builders() -> Vec<Builder> {
-    let mut builders: Vec<Builder> = Vec::new();
+    let portable = [build::<Portable> as Builder].into_iter();
     #[cfg(target_arch = "x86_64")]
-    builders.extend(simd::x86::backends());
-    builders.push(build::<Portable>);
-    builders
+    return simd::x86::backends().chain(portable).collect();
+    #[cfg(not(target_arch = "x86_64"))]
+    portable.collect()
 }

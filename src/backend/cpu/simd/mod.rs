@@ -123,6 +123,7 @@ pub enum Multiplier {
     /// The `matrixmultiply` crate.
     Blas,
     /// The micro-kernel for 16 registers.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Narrow,
     /// The micro-kernel for 32 registers.
     Wide,
