@@ -458,6 +458,18 @@ fn a_full_tree_ends_a_finite_search_with_a_reason() {
 }
 
 #[test]
+fn a_hash_that_cannot_be_had_does_not_cost_the_device() {
+    let mut bench = Bench::new(Machine::default());
+    let mut options = bench.engine.options.clone();
+    options.hash_megabytes = usize::MAX >> 21;
+    bench.send(Command::Configure(Box::new(options)));
+    bench.go(&Game::default(), nodes(10));
+    bench.wait(Bench::has_answered);
+    assert!(bench.has_said("of memory; using a Hash of 64 MB"));
+    assert!(bench.has_said("GPU") && !bench.has_said("CPU"));
+}
+
+#[test]
 fn lczeros_constants_are_doubled() {
     let mut options = Options::default();
     for (name, value) in [

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::backend::Appetite;
 use crate::chess::Game;
+use crate::eval::choice::cores;
 use crate::eval::{EvalError, Evaluator, Queue, Usage};
 use crate::search::{Round, SearchParams, Selector, Summary, Tree};
 
@@ -16,10 +17,12 @@ use crate::search::{Round, SearchParams, Selector, Summary, Tree};
 const MAX_ROUND: usize = 1024;
 /// A device runs a batch of this size about as soon as a smaller one, so it is not split further.
 const MIN_DEVICE_ROUND: usize = 96;
-/// A processor takes longer over each position in batches smaller than this.
-const MIN_CPU_ROUND: usize = 8;
+/// A processor takes much longer over each position in batches smaller than this.
+const MIN_CPU_ROUND: usize = 4;
 /// How long a thread tries for the lock before it sleeps. The lock lies idle while a sleeper wakes.
 const SPIN: Duration = Duration::from_millis(1);
+/// The pauses between two tries, which leave the lock's cache line to its holder.
+const PAUSES: usize = 16;
 
 /// Why a search has stopped by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +59,8 @@ struct Worker {
 pub struct Workers {
     workers: Vec<Worker>,
     appetite: Appetite,
+    /// How long to spin for the lock.
+    spin: Duration,
     profile: Profile,
 }
 
@@ -83,6 +88,12 @@ impl Workers {
             appetite: Appetite {
                 batch: appetite.batch.min(MAX_ROUND),
                 ..appetite
+            },
+            // With too few cores, a spinner may have the one that the lock's holder needs.
+            spin: if threads <= cores() {
+                SPIN
+            } else {
+                Duration::ZERO
             },
             profile: Profile::default(),
         })
@@ -129,6 +140,8 @@ impl Workers {
             room_made: Condvar::new(),
             stopping: AtomicBool::new(false),
             watched: AtomicBool::new(false),
+            turnstile: Mutex::new(()),
+            spin: self.spin,
             on_halt: &on_halt,
             params: *params,
             max_visits: max_visits.max(1),
@@ -179,6 +192,9 @@ pub struct Running<'a> {
     stopping: AtomicBool,
     /// Whether the supervisor waits for the lock.
     watched: AtomicBool,
+    /// The supervisor holds this while it waits, for the search threads to sleep on.
+    turnstile: Mutex<()>,
+    spin: Duration,
     on_halt: &'a (dyn Fn(Halt) + Sync),
     params: SearchParams,
     max_visits: u64,
@@ -214,24 +230,29 @@ impl<'a> Running<'a> {
     /// The lock is not fair, and a supervisor that lost it again and again would lose on time. So
     /// the search threads stand back.
     fn look<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        let turnstile = self.turnstile.lock();
         self.watched.store(true, Ordering::Relaxed);
         let state = self.lock();
         self.watched.store(false, Ordering::Relaxed);
+        drop(turnstile);
         read(&state)
     }
 
-    /// Takes the lock for a search thread.
+    /// Takes the lock for a search thread. It spins or sleeps but never yields, which on a busy
+    /// machine would give the rest of its time slice to another program.
     fn enter(&self) -> MutexGuard<'_, State<'a>> {
         let start = Instant::now();
         loop {
-            let watched = self.watched.load(Ordering::Relaxed);
-            if !watched && let Ok(state) = self.state.try_lock() {
+            if self.watched.load(Ordering::Relaxed) {
+                drop(self.turnstile.lock());
+            }
+            if let Ok(state) = self.state.try_lock() {
                 return state;
             }
-            if !watched && start.elapsed() > SPIN {
+            if start.elapsed() >= self.spin {
                 return self.lock();
             }
-            std::thread::yield_now();
+            (0..PAUSES).for_each(|_| std::hint::spin_loop());
         }
     }
 

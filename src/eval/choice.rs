@@ -16,6 +16,11 @@ use crate::setting::{Kind, Setting, Settings};
 /// More threads than this only queue up in a GPU's driver.
 const GPU_THREADS: usize = 6;
 
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BackendKind {
     /// A GPU if there is one that works, else the CPU.
@@ -174,10 +179,9 @@ impl Choice {
 
     /// The threads to use on a device of this kind.
     pub fn threads_on(&self, on_gpu: bool) -> usize {
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
         match self.threads {
-            0 if on_gpu => cores.min(GPU_THREADS),
-            0 => cores,
+            0 if on_gpu => cores().min(GPU_THREADS),
+            0 => cores(),
             threads => threads,
         }
     }
@@ -273,7 +277,32 @@ impl Choice {
             name: weights.name,
             sha256: weights.sha256,
             backend,
-            threads: self.threads_on(on_gpu),
+            threads: if on_gpu {
+                self.threads_on(true)
+            } else {
+                // More threads would take turns, so that every batch came back later.
+                self.threads_on(false).min(cores())
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::Shape;
+
+    #[test]
+    fn the_cpu_gets_at_most_a_thread_a_core() {
+        for (threads, expected) in [(0, cores()), (1, 1), (cores() + 1, cores())] {
+            let choice = Choice {
+                backend: BackendKind::Cpu,
+                threads,
+                ..Choice::default()
+            };
+            let network = Network::random(Shape::new(8, 1), 0);
+            let opened = choice.open_on(network, String::new()).unwrap();
+            assert_eq!(opened.threads, expected);
         }
     }
 }
