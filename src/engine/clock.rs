@@ -10,6 +10,11 @@ const HORIZON: u32 = 25;
 /// that trails never gets them all.
 const CATCH_UP_SHARE: f64 = 0.75;
 
+/// A move may always wait for its first evaluation for one part in this many of the clock, up to
+/// [`SHORT_WAIT`]. Otherwise a clock below the overhead would leave only guesses.
+const SHORT_WAIT_SHARE: u32 = 16;
+const SHORT_WAIT: Duration = Duration::from_millis(20);
+
 /// The clock of the side to move.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Clock {
@@ -41,7 +46,7 @@ impl Clock {
         let share = pool.as_secs_f64() / f64::from(moves) * pace;
         Budget {
             target: Duration::from_secs_f64(share.min(most.as_secs_f64())),
-            limit: most,
+            limit: most.max(SHORT_WAIT.min(self.remaining / SHORT_WAIT_SHARE)),
         }
     }
 }
@@ -111,6 +116,14 @@ mod tests {
             assert!(budget.target <= budget.limit && budget.limit.as_millis() <= 40);
         }
         assert_eq!(clock(0, 20, 0).budget(OVERHEAD, 1.0).limit, Duration::ZERO);
+    }
+
+    #[test]
+    fn a_clock_below_the_overhead_still_waits_for_one_evaluation() {
+        let budget = |remaining| clock(remaining, 0, 0).budget(Duration::from_secs(2), 1.0);
+        assert_eq!(budget(1_500).target, Duration::ZERO);
+        assert_eq!(budget(1_500).limit.as_millis(), 20);
+        assert_eq!(budget(80).limit.as_millis(), 5);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::mail::{Message, Post, survive};
 use super::opener::Open;
 use super::rig::Rig;
 use super::{Event, Options};
-use crate::eval::choice::{BackendKind, Choice};
+use crate::eval::choice::{BackendKind, Choice, Opened};
 
 /// What is left to try when the wanted `Hash` cannot be had.
 const SMALL_HASH: usize = 64 << 20;
@@ -57,18 +57,22 @@ impl Loaded {
             }
             opened => opened?,
         };
-        let build = |opened, hash| Rig::new(opened, hash, self.generation, self.stand_in);
+        let (generation, stand_in) = (self.generation, self.stand_in);
+        let build = |opened: &Opened, hash| Rig::new(opened, hash, generation, stand_in);
+        let hash = setup.hash_bytes.min(SMALL_HASH);
         let (rig, opened) = match build(&opened, setup.hash_bytes) {
             Ok(rig) => (rig, opened),
             Err(error) => {
-                let hash = setup.hash_bytes.min(SMALL_HASH);
-                let warning = format!("{error:#}; using the CPU and a Hash of {} MB", hash >> 20);
+                let (built, device) = match build(&opened, hash) {
+                    Ok(rig) => ((rig, opened), ""),
+                    Err(_) => {
+                        let opened = opener.open(&setup.on_cpu().choice)?;
+                        ((build(&opened, hash)?, opened), "the CPU and ")
+                    }
+                };
+                let warning = format!("{error:#}; using {device}a Hash of {} MB", hash >> 20);
                 self.events.push(Event::Warning(warning));
-                let opened = opener.open(&setup.on_cpu().choice)?;
-                (
-                    Rig::new(&opened, hash, self.generation, self.stand_in)?,
-                    opened,
-                )
+                built
             }
         };
         self.rig = Some(Box::new(rig));
