@@ -1,6 +1,5 @@
 //! `ouzel tune`: finds the fastest kernels for a device and a network, and stores them.
 
-use std::fs;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -74,15 +73,9 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
         sample_batch(network.format, PROBE_POSITIONS),
         &CpuBackend::new(network.clone()),
     )?;
-    let inherited = fs::read(LCZERO_TUNING).unwrap_or_default();
+    let inherited = tuning::read_text(LCZERO_TUNING.as_ref()).unwrap_or_default();
     let effort = if full { Effort::Full } else { Effort::Quick };
-    let tuner = Tuner::new(
-        &device,
-        network,
-        choice.precision,
-        effort,
-        &String::from_utf8_lossy(&inherited),
-    )?;
+    let tuner = Tuner::new(&device, network, choice.precision, effort, &inherited)?;
 
     note(format_args!(
         "tuning {shape} on {} with {} candidates",

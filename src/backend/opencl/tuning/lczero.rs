@@ -5,7 +5,7 @@ use crate::backend::opencl::variant::Gemm;
 /// The GEMM of each line that names this device and width.
 pub fn candidates(text: &str, device: &str, channels: usize) -> Vec<Gemm> {
     let matching = |line: &str| {
-        let fields: Vec<_> = line.trim_start_matches('\u{feff}').split(';').collect();
+        let fields: Vec<_> = line.split(';').collect();
         let ["0", "XgemmBatched", width, _, _, _, definitions, owner] = fields[..] else {
             return None;
         };

@@ -5,7 +5,7 @@ mod space;
 mod store;
 mod tuner;
 
-pub use store::{cache_folder, is_tuned, save};
+pub use store::{cache_folder, is_tuned, read_text, save};
 pub use tuner::{Effort, Trial, Tuner};
 
 use super::Device;

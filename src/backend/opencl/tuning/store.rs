@@ -129,9 +129,7 @@ pub fn load(folder: &Path, device: &Device, shape: &Shape) -> Result<Vec<Entry>,
     let damaged = |cause: &dyn Display| {
         BackendError(format!("ignoring the tuning {}: {cause}", path.display()))
     };
-    let mut text = String::new();
-    match fs::File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut text))
-    {
+    let text = match read_text(&path) {
         Err(error)
             if matches!(
                 error.kind(),
@@ -146,7 +144,19 @@ pub fn load(folder: &Path, device: &Device, shape: &Shape) -> Result<Vec<Entry>,
         .parse::<Profile>()
         .map_err(|error| damaged(&error))?
         .nearest(shape);
+    let fits = |entry: &Entry| entry.kernels.fits(&device.limits, shape);
+    if !entries.iter().any(fits) {
+        return Err(damaged(&"none of its kernels can run on this device"));
+    }
     Ok(entries)
+}
+
+/// A tuning file's text, in UTF-8 or what a byte-order mark announces.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let file = fs::File::open(path)?;
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 
 pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape) -> bool {

@@ -164,9 +164,14 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
     );
 
     let text = fs::read_to_string(&path).unwrap();
+    let marked = format!("\u{feff}{text}");
+    let utf16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(&path, utf16).unwrap();
+    assert!(is_tuned(folder, &device, &shape));
     for (damaged, cause) in [
         (text.replace("version = 1", "version = 9"), "version 9"),
         (text.replace("tile=", "tilt="), "names no kernels"),
+        (text.replace("16x64", "0x0"), "none of its kernels"),
         (text.replace("batch = 1", "batch = 0"), "a batch must be"),
         (text[..text.len() - 9].into(), "ignoring the tuning"),
     ] {
