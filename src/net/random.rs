@@ -62,6 +62,25 @@ impl Network {
             }),
         }
     }
+
+    /// Has a convolution policy whose hidden layer is `policy_width` wide, and a value head whose
+    /// sizes fill no tile. Files may hold such heads, though a [`Shape`] cannot describe them.
+    #[cfg(test)]
+    pub fn with_odd_heads(channels: usize, policy_width: usize) -> Network {
+        let mut source = Source(Xoshiro256PlusPlus::seed_from_u64(1));
+        Network {
+            policy: PolicyHead::Convolution {
+                hidden: source.conv(channels, policy_width, 3, RECTIFIED),
+                output: source.conv(policy_width, POLICY_PLANES, 3, RECTIFIED),
+            },
+            value: ScalarHead {
+                conv: source.conv(channels, 3, 1, RECTIFIED),
+                hidden: source.dense(3 * SQUARES, 21, RECTIFIED),
+                output: source.dense(21, 3, 0.5),
+            },
+            ..Network::random(Shape::new(channels, 1), 2)
+        }
+    }
 }
 
 struct Source(Xoshiro256PlusPlus);

@@ -112,6 +112,14 @@ impl Network {
         convs.chain(denses).sum()
     }
 
+    /// The most channels that pass from one 3x3 convolution to another.
+    pub fn widest_convolution(&self) -> usize {
+        match &self.policy {
+            PolicyHead::Convolution { hidden, .. } => self.channels().max(hidden.outputs),
+            _ => self.channels(),
+        }
+    }
+
     pub fn shape(&self) -> Shape {
         let units = self.blocks.iter().filter_map(|block| block.se.as_ref());
         Shape {

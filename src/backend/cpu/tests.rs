@@ -5,7 +5,7 @@ use super::*;
 use crate::backend::{Batch, Outputs, Values};
 use crate::encode::{InputFormat, Planes};
 use crate::eval::sample_batch;
-use crate::net::{Activation, Bundled, PolicyHead, PolicyKind, Shape, reference};
+use crate::net::{Activation, Bundled, PolicyKind, Shape, reference};
 
 /// Has the lanes, the layouts and the micro-kernel of AVX-512.
 type SixteenLanes = Portable<16, false>;
@@ -104,14 +104,7 @@ fn the_widest_input_format_matches_without_blocks() {
 #[test]
 fn a_policy_layer_may_be_narrower_or_wider_than_the_tower() {
     for width in [5, 50] {
-        let mut network = Network::random(Shape::new(20, 1), 2);
-        network.policy = Network::random(Shape::new(width, 1), 3).policy;
-        let PolicyHead::Convolution { hidden, .. } = &mut network.policy else {
-            unreachable!("the default shape has a convolution policy");
-        };
-        hidden.inputs = 20;
-        let weights = hidden.weights.iter().copied().cycle();
-        hidden.weights = weights.take(width * 20 * 9).collect();
+        let network = Network::with_odd_heads(20, width);
         assert_matches_reference(&network, 2);
     }
 }

@@ -13,7 +13,7 @@ use super::winograd::{
     transform_files, transform_line,
 };
 use crate::encode::Planes;
-use crate::net::{Activation, Block, Network, PolicyHead, SQUARES, SqueezeExcite};
+use crate::net::{Activation, Block, Network, SQUARES, SqueezeExcite};
 
 /// A group of positions on its way through the network.
 pub struct Features<V> {
@@ -67,14 +67,10 @@ impl<V: Vector> Tower<V> {
             second: WinogradConv::new(&block.second),
             se: block.se.as_ref().map(se),
         };
-        let widest = match &network.policy {
-            PolicyHead::Convolution { hidden, .. } => channels.max(hidden.outputs),
-            _ => channels,
-        };
         Tower {
             activation: network.activation,
             width: vectors_for::<V>(channels),
-            stride: vectors_for::<V>(widest),
+            stride: vectors_for::<V>(network.widest_convolution()),
             input: InputConv::new(&network.input, network.format),
             blocks: network.blocks.iter().map(block).collect(),
         }

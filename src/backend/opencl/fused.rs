@@ -175,6 +175,10 @@ pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendErro
     let network = planner.network;
     let shape = network.shape();
     let (channels, squeezed) = (Tower::channels(&shape), padded(shape.se));
+    if network.widest_convolution() > channels {
+        let cause = "the fused kernels cannot run a policy head that is wider than the tower";
+        return Err(BackendError(cause.into()));
+    }
     let live = LivePlanes::of(network);
     let heads: Vec<_> = [&network.value]
         .into_iter()

@@ -283,10 +283,11 @@ pub fn plan(planner: &mut Planner) -> Result<()> {
     let network = planner.network;
     let live = LivePlanes::of(network);
     let trunk = Rows::map(planner, network.channels());
+    let widest = padded(network.widest_convolution());
     let mut winograd = Winograd {
-        tiles: planner.scratch::<f32>(144 * trunk.width.max(live.channels())),
+        tiles: planner.scratch::<f32>(144 * widest.max(live.channels())),
         depth: live.channels(),
-        products: planner.scratch::<f32>(144 * trunk.width.max(POLICY_PLANES)),
+        products: planner.scratch::<f32>(144 * widest.max(POLICY_PLANES)),
     };
     let (table, clock) = (
         planner.upload(&live.table())?,
@@ -338,7 +339,7 @@ pub fn plan(planner: &mut Planner) -> Result<()> {
         winograd.convolve(
             planner,
             output,
-            own,
+            |channel| (channel < output.inputs).then_some(channel),
             Ending {
                 se: None,
                 function: Function::Linear,

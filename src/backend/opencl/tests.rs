@@ -147,6 +147,24 @@ fn the_fused_tower_hands_over_to_a_portable_policy_head() {
 }
 
 #[test]
+fn a_policy_layer_may_be_narrower_or_wider_than_the_tower() {
+    let Some(device) = device() else { return };
+    let fused = "fused boards=1 tiles=1 warp_boards=1";
+    let [narrow, wide] =
+        [5, 130].map(|width| load_fused(&device, Network::with_odd_heads(20, width)));
+    for loaded in [&narrow, &wide] {
+        compare(
+            loaded,
+            "portable tile=4x16 item=4x16 vector=8 stage=0",
+            &[3],
+        );
+    }
+    compare(&narrow, fused, &[2]);
+    let refusal = wide.pipeline(fused.parse().unwrap()).err().unwrap();
+    assert!(refusal.to_string().contains("wider than the tower"));
+}
+
+#[test]
 fn a_failed_build_shows_its_log() {
     let Some(device) = device() else { return };
     let context = &device.session().unwrap().context;

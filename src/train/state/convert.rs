@@ -25,6 +25,10 @@ fn dimensions_of(network: &Network) -> Result<Dimensions, TrainError> {
             matches!(network.policy, PolicyHead::Convolution { .. }),
             "a convolution policy",
         ),
+        (
+            matches!(&network.policy, PolicyHead::Convolution { hidden, .. } if hidden.outputs == shape.channels),
+            "a policy head as wide as its tower",
+        ),
         (shape.wdl, "a WDL head"),
         (
             network.blocks.iter().all(same_se),
