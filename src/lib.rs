@@ -2,7 +2,6 @@
 //!
 //! The modules are layers: each imports only those declared before it. `docs/architecture.md`
 //! describes them and the seams between them.
-#![allow(dead_code)]
 
 mod memory;
 

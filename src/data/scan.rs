@@ -112,10 +112,6 @@ fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Source {
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn scan<E>(&self, mut visit: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
         let mut scanner = Scanner { visit: &mut visit };
         let name = self.path.display().to_string().into();

@@ -44,6 +44,7 @@ impl Bundled {
         NetFile::new(name, bytes)
     }
 
+    #[cfg(test)]
     pub fn load(self) -> Network {
         self.file().parse().expect("built-in networks are valid")
     }

@@ -6,6 +6,7 @@ mod layers;
 mod model;
 mod protobuf;
 mod random;
+#[cfg(test)]
 pub mod reference;
 mod schema;
 mod shape;

@@ -97,11 +97,6 @@ impl State {
         self.dimensions.format
     }
 
-    /// The positions that the network looks at. Training ignores older planes.
-    pub fn history(&self) -> usize {
-        self.dimensions.history
-    }
-
     /// False from [`State::from_network`] until a trainer has calibrated it.
     pub fn is_calibrated(&self) -> bool {
         self.calibrated
