@@ -10,10 +10,11 @@ const HORIZON: u32 = 25;
 /// that trails never gets them all.
 const CATCH_UP_SHARE: f64 = 0.75;
 
-/// A move may always wait for its first evaluation for one part in this many of the clock, up to
-/// [`SHORT_WAIT`]. Otherwise a clock below the overhead would leave only guesses.
-const SHORT_WAIT_SHARE: u32 = 16;
+/// A move may wait this long for its first evaluation whatever the overhead, since a clock below a
+/// generous one would otherwise get only guesses. The clock's last such span is never spent.
 const SHORT_WAIT: Duration = Duration::from_millis(20);
+/// That wait takes at most one part in this many of the rest.
+const SHORT_WAIT_SHARE: u32 = 16;
 
 /// The clock of the side to move.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,9 +45,10 @@ impl Clock {
             (usable + self.increment * (moves - 1)).saturating_sub(overhead / 2 * (moves - 1));
         let most = usable.mul_f64(if moves == 1 { 0.85 } else { 0.5 });
         let share = pool.as_secs_f64() / f64::from(moves) * pace;
+        let spare = self.remaining.saturating_sub(SHORT_WAIT) / SHORT_WAIT_SHARE;
         Budget {
             target: Duration::from_secs_f64(share.min(most.as_secs_f64())),
-            limit: most.max(SHORT_WAIT.min(self.remaining / SHORT_WAIT_SHARE)),
+            limit: most.max(spare.min(SHORT_WAIT)),
         }
     }
 }
@@ -123,7 +125,8 @@ mod tests {
         let budget = |remaining| clock(remaining, 0, 0).budget(Duration::from_secs(2), 1.0);
         assert_eq!(budget(1_500).target, Duration::ZERO);
         assert_eq!(budget(1_500).limit.as_millis(), 20);
-        assert_eq!(budget(80).limit.as_millis(), 5);
+        assert_eq!(budget(100).limit.as_millis(), 5);
+        assert_eq!(budget(20).limit, Duration::ZERO);
     }
 
     #[test]
