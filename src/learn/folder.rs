@@ -52,7 +52,7 @@ pub struct Generation {
     pub defeats: u64,
     pub gain: f64,
     pub margin: f64,
-    /// Over the run's first network, by adding up the matches.
+    /// Over the run's first network, by adding up the promotions, each rated by a second match.
     pub elo: f64,
     pub promoted: bool,
 }

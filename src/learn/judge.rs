@@ -13,7 +13,7 @@ use crate::backend::Backend;
 use crate::chess::mix;
 use crate::eval::Evaluator;
 use crate::selfplay::Openings;
-use crate::selfplay::duel::{self, Player};
+use crate::selfplay::duel::{self, Player, Score};
 
 /// Self-play games for each game of a match, which has as many visits.
 const GAMES_PER_GATE_GAME: u64 = 16;
@@ -50,6 +50,33 @@ impl Mark {
             positions: shared.positions.load(Relaxed),
             steps: shared.steps.load(Relaxed),
         }
+    }
+}
+
+/// What a candidate's matches against the best network showed.
+struct Verdict {
+    score: Score,
+    promoted: bool,
+    /// The Elo that the candidate is credited with over the best network.
+    rated_gain: f64,
+}
+
+impl Verdict {
+    /// `None` if a match was cut short. A match that promotes was chosen for its result, so such
+    /// matches would add up to hundreds of Elo between equals. A second one gives the rating.
+    fn reach(
+        games: u64,
+        seed: u64,
+        play: impl Fn(u64) -> Result<Score>,
+    ) -> Result<Option<Verdict>> {
+        let score = play(seed)?;
+        let promoted = score.games() >= games && score.wins >= score.losses;
+        let rating = if promoted { play(mix(seed, 1))? } else { score };
+        Ok((rating.games() >= games).then(|| Verdict {
+            score,
+            promoted,
+            rated_gain: rating.elo().value,
+        }))
     }
 }
 
@@ -205,16 +232,22 @@ impl<'a> Judge<'a> {
                 settings.cache_bytes(backend.appetite()),
             )
         };
-        let score = duel::play(
-            [&evaluator(&candidate)?, &evaluator(&self.best)?],
-            &settings,
-            stop,
-            |_| Ok(()),
-        )?
-        .score;
-        if score.games() < games {
+        let players = [&evaluator(&candidate)?, &evaluator(&self.best)?];
+        let play = |seed| -> Result<_> {
+            let settings = duel::Settings {
+                seed,
+                ..settings.clone()
+            };
+            Ok(duel::play(players, &settings, stop, |_| Ok(()))?.score)
+        };
+        let Some(Verdict {
+            score,
+            promoted,
+            rated_gain,
+        }) = Verdict::reach(games, settings.seed, play)?
+        else {
             return Ok(());
-        }
+        };
 
         let (before, elo) = (std::mem::replace(&mut self.mark, now), score.elo());
         let played = (now.games - before.games).max(1) as f64;
@@ -238,8 +271,8 @@ impl<'a> Judge<'a> {
             defeats: score.losses,
             gain: elo.value,
             margin: elo.margin,
-            elo: self.notes.best_elo() + elo.value,
-            promoted: score.wins >= score.losses,
+            elo: self.notes.best_elo() + rated_gain,
+            promoted,
         };
         if generation.promoted {
             self.folder.promote(&network)?;
@@ -259,5 +292,34 @@ impl<'a> Judge<'a> {
         self.folder.save(&snapshot.state, &self.notes)?;
         let megabytes = self.shared.plan.learning.keep_megabytes;
         megabytes.map_or(Ok(()), |megabytes| self.folder.prune(megabytes * 1_000_000))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn score(wins: u64, losses: u64) -> Score {
+        let pairs = [losses / 2, 0, 0, 0, wins / 2];
+        Score {
+            wins,
+            draws: 0,
+            losses,
+            pairs,
+        }
+    }
+
+    fn verdict(first: Score, second: Score) -> Option<(bool, f64)> {
+        let play = |seed| Ok(if seed == 7 { first } else { second });
+        let verdict = Verdict::reach(10, 7, play).unwrap();
+        verdict.map(|verdict| (verdict.promoted, verdict.rated_gain.round()))
+    }
+
+    #[test]
+    fn a_promotion_is_rated_by_a_match_that_did_not_decide_it() {
+        assert_eq!(verdict(score(8, 2), score(4, 6)), Some((true, -70.0)));
+        assert_eq!(verdict(score(4, 6), score(8, 2)), Some((false, -70.0)));
+        assert_eq!(verdict(score(8, 0), score(4, 6)), None);
+        assert_eq!(verdict(score(8, 2), score(4, 0)), None);
     }
 }
