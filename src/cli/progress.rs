@@ -1,20 +1,32 @@
 //! Progress bars, drawn on standard error and only when that is a terminal.
 
-use indicatif::{ProgressBar, ProgressStyle};
+use std::fmt::Write;
 
-/// A bar that counts `unit` up to `total`, with the time left and the message last set on it.
+use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
+
+/// A bar that counts `unit` up to `total`, with the time left.
 pub fn bar(total: u64, unit: &str) -> ProgressBar {
-    let template =
-        format!("{{bar:24}} {{human_pos}}/{{human_len}} {unit}, {{eta}} left  {{wide_msg}}");
-    styled(ProgressBar::new(total), &template)
+    let line = format!("{{bar:24}} {{human_pos}}/{{human_len}} {unit}{{time_left}}");
+    styled(ProgressBar::new(total), &line)
 }
 
 /// A running count of `unit`, for work of unknown length.
 pub fn counter(unit: &str) -> ProgressBar {
-    let template = format!("{{spinner}} {{human_pos}} {unit}, {{elapsed}}  {{wide_msg}}");
-    styled(ProgressBar::no_length(), &template)
+    let line = format!("{{spinner}} {{human_pos}} {unit}, {{elapsed}}");
+    styled(ProgressBar::no_length(), &line)
 }
 
-fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
-    bar.with_style(ProgressStyle::with_template(template).expect("the template is well formed"))
+/// The message has a line of its own, as 80 columns would cut it short beside the count.
+fn styled(bar: ProgressBar, line: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{line}\n{{wide_msg}}"));
+    let style = style.expect("the template is well formed");
+    bar.with_style(style.with_key("time_left", time_left))
+}
+
+/// Nothing, until there is a pace to go by.
+fn time_left(state: &ProgressState, out: &mut dyn Write) {
+    if state.pos() > 0 {
+        // It writes to a string.
+        let _ = write!(out, ", {:#} left", HumanDuration(state.eta()));
+    }
 }
