@@ -26,7 +26,15 @@ impl PgnFile<'_> {
 
     /// One write for a game keeps it in one piece, even if several processes share the file.
     pub fn add(&mut self, text: &str) -> Result<()> {
+        let length = self.file.metadata()?.len();
         let written = self.file.write_all(text.as_bytes());
+        if written.is_err() {
+            // What a full disk took of the game would read as a shorter one.
+            let _ = File::options()
+                .write(true)
+                .open(self.path)
+                .and_then(|file| file.set_len(length));
+        }
         written.with_context(|| format!("cannot write to {}", self.path.display()))
     }
 }
