@@ -205,3 +205,18 @@ fn draw(generations: &[Generation]) -> String {
     panels.extend(metrics::loss_panels(&[("training", losses.collect())]));
     chart::svg("minutes", &panels)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_notes_of_version_1_checkpoints_stay_readable() {
+        let stored = r#"{"seed":6,"refines":false,"seconds":17.0,"games":322,"positions":9375,
+            "next_game":327,"generations":[{"generation":1,"seconds":7.5,"games":32,"positions":900,
+            "steps":45,"visits":4,"window":930,"positions_per_second":150.0,"positions_per_game":28.0,
+            "draw_share":0.9,"rate":0.001,"losses":{"policy":1.5,"value":0.5,"moves_left":0.25},
+            "dead_units":0.03,"wins":1,"draws":1,"defeats":0,"gain":191.0,"margin":454.0,"elo":191.0,
+            "promoted":true}]}"#;
+        let notes: super::Notes = serde_json::from_str(stored).unwrap();
+        assert_eq!((notes.next_game, notes.best_elo()), (327, 191.0));
+    }
+}

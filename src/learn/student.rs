@@ -151,9 +151,8 @@ impl<'a> Student<'a> {
                     teacher: None,
                     seed: shared.seed,
                 };
-                let feed = none.insert(Feed::new(&menu, setup.sampling_threads(), steps)?);
-                calibrate(&mut self.trainer, feed)?;
-                feed
+                calibrate(&mut self.trainer, &menu)?;
+                none.insert(Feed::new(&menu, setup.sampling_threads(), steps)?)
             }
         };
         self.losses.add(

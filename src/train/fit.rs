@@ -118,7 +118,7 @@ pub fn run(
         seed: plan.seed,
     };
     let mut feed = Feed::new(&menu, plan.setup.sampling_threads(), step)?;
-    calibrate(&mut trainer, &mut feed)?;
+    calibrate(&mut trainer, &menu)?;
 
     let mut run = Run {
         plan,
@@ -310,5 +310,17 @@ impl Run<'_> {
         ]);
         checkpoint::replace(&path("svg"), chart::svg("steps", &panels).as_bytes())?;
         Ok(state)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_notes_of_version_1_checkpoints_stay_readable() {
+        let stored = r#"{"origin":7,"seconds":4.5,"rows":[{"step":10,"seconds":1.25,"rate":0.005,
+            "samples_per_second":130.0,"training":{"policy":3.5,"value":0.5,"moves_left":0.25},
+            "held_out":null,"dead_units":0.04}]}"#;
+        let notes: super::Notes = serde_json::from_str(stored).unwrap();
+        assert_eq!((notes.origin, notes.rows[0].training.policy), (7, 3.5));
     }
 }

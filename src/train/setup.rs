@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Feed, Recipe, State, Trainer, ValueMix};
+use super::{Feed, Menu, Recipe, State, Trainer, ValueMix};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::{Device, OpenClBackend};
 use crate::backend::{Backend, Precision};
@@ -121,9 +121,11 @@ impl Setup {
     }
 }
 
-/// Unfolds the batch norm of a network that came from a file.
-pub fn calibrate(trainer: &mut Trainer, feed: &mut Feed) -> Result<()> {
+/// Unfolds the batch norm of a network that came from a file. It takes no batch from the run's own
+/// feed, whose numbers must stay those of the steps for a resumed run to get the same ones.
+pub fn calibrate(trainer: &mut Trainer, menu: &Menu) -> Result<()> {
     if !trainer.state()?.is_calibrated() {
+        let mut feed = Feed::new(menu, 1, 0)?;
         let batches = (0..CALIBRATION_BATCHES).map(|_| feed.take().cloned());
         trainer.calibrate(&batches.collect::<Result<Vec<_>>>()?)?;
     }

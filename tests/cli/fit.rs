@@ -135,7 +135,21 @@ fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
         return;
     };
     let flags = ["--steps", "100", "--checkpoint-minutes", "0.001"];
-    let mut child = fit_new(&broken, &flags).spawn().unwrap();
+    // A network from a file is calibrated before the first step, and not again on resuming.
+    let start = whole.path().join("start.pb.gz");
+    run(
+        ouzel("net new --channels 8 --blocks 1".split(' ')).arg(&start),
+        "",
+    )
+    .success();
+    let fit_file = |folder, flags: &[&str]| {
+        let mut command = fit(folder, flags);
+        command
+            .args("-t1 --batch 32 --out new.pb.gz --weights".split(' '))
+            .arg(&start);
+        command
+    };
+    let mut child = fit_file(&broken, &flags).spawn().unwrap();
     while rows(&broken.path().join("new.jsonl")).is_empty() && child.try_wait().unwrap().is_none() {
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
@@ -143,14 +157,14 @@ fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
     if child.wait().unwrap().success() {
         return skip("a device slow enough to kill a run on");
     }
-    run(fit_new(&broken, &flags).args(["--seed", "5"]), "").failure("another starting network");
-    let resumed = run(&mut fit_new(&broken, &flags), "");
+    run(fit_file(&broken, &flags).args(["--seed", "5"]), "").failure("another starting network");
+    let resumed = run(&mut fit_file(&broken, &flags), "");
     assert!(
         resumed.stderr.contains("resuming after step"),
         "{resumed:#?}"
     );
     resumed.success();
-    run(&mut fit_new(&whole, &flags[..2]), "").success();
+    run(&mut fit_file(&whole, &flags[..2]), "").success();
     assert!(
         fs::read(broken.path().join("new.pb.gz")).unwrap()
             == fs::read(whole.path().join("new.pb.gz")).unwrap()

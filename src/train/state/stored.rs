@@ -106,3 +106,34 @@ fn read_all<T, const N: usize>(
         _ => Err(unusable("the stored network is cut short")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use flate2::read::GzDecoder;
+
+    use super::*;
+    use crate::net::{self, NetFile};
+    use crate::train::checkpoint;
+
+    /// The files must never be rewritten: they stand for the runs that users have begun. The
+    /// network fixes what each stored number means, which a change of [`Layout`] would upset.
+    #[test]
+    fn version_1_checkpoints_stay_readable() {
+        let mut stored = tempfile::NamedTempFile::new().unwrap();
+        let packed = File::open("tests/fixtures/version-1.checkpoint.gz").unwrap();
+        io::copy(&mut GzDecoder::new(packed), &mut stored).unwrap();
+        let (state, notes) = checkpoint::load::<String>(stored.path()).unwrap().unwrap();
+        assert_eq!(
+            (notes.as_str(), state.steps, state.calibrated),
+            ("notes", 1234, true)
+        );
+        let arrays = [&state.values, &state.average, &state.first, &state.second];
+        assert_eq!(arrays.map(|array| 64.0 * array[100]), [9.0, 7.0, 1.0, 45.0]);
+
+        let written = state.averaged_network().to_protobuf().unwrap();
+        let expected = net::load("tests/fixtures/version-1-average.pb.gz").unwrap();
+        assert!(NetFile::new("written", written).parse().unwrap() == expected);
+    }
+}
