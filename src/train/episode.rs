@@ -13,7 +13,7 @@ const ANCHOR_PLIES: usize = 16;
 /// The earlier positions that a network can see, and one more, which tells the en-passant flag of
 /// the oldest.
 const HISTORY_PLIES: usize = 8;
-/// Probabilities are kept as square roots in so many steps, as in the native files.
+/// Probabilities are kept as square roots in so many steps, the most that native files have.
 const POLICY_STEPS: f32 = 255.0;
 /// A freak game of thousands of plies would otherwise swamp the moves-left head.
 const MAX_PLIES_LEFT: usize = 500;
@@ -187,7 +187,9 @@ fn value_targets(record: &GameRecord, mix: ValueMix) -> Vec<Option<[f32; 3]>> {
         if let Some(label) = &ply.label
             && let Some(searched) = label.best_values.or(label.root_values).map(chances)
         {
-            let goes_on = !is_cut && !label.proven && !explores(label, ply.played);
+            // A teacher's score says more than a game between its shallow searches does.
+            let is_final = label.proven || label.visits == 0;
+            let goes_on = !is_cut && !is_final && !explores(label, ply.played);
             let (average, result) = later.filter(|_| goes_on).unwrap_or((searched, searched));
             later = Some((blend(searched, average, mix.lookahead), result));
             is_cut = false;

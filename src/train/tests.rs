@@ -200,6 +200,12 @@ fn value_targets_mix_the_searches_with_the_result() {
     for (ply, q) in game.plies.iter_mut().zip([0.0, 0.25, -0.25, 0.5]) {
         ply.label.as_mut().unwrap().best_values = Some(Values { q, d: 0.25, m: 0.0 });
     }
+    // Values without visits are a teacher's, and stand alone.
+    assert_eq!(scores(&game, 0.5, 0.5), [0.0, 0.25, -0.25, 0.5]);
+
+    for ply in &mut game.plies {
+        ply.label.as_mut().unwrap().visits = 16;
+    }
     assert_eq!(scores(&game, 0.0, 0.0), [0.0, 0.25, -0.25, 0.5]);
     assert_eq!(scores(&game, 0.0, 0.5), [-0.5, 0.625, -0.625, 0.75]);
     assert_eq!(scores(&game, 0.5, 0.0), [-0.1875, 0.375, -0.5, 0.75]);
