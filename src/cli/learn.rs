@@ -13,7 +13,7 @@ use super::{interrupt, note, progress};
 use crate::eval::choice::Choice;
 use crate::learn::{self, Event, Generation, Learning, Plan};
 use crate::net::Shape;
-use crate::setting::{Flags, Settings as _};
+use crate::setting::Flags;
 use crate::train::Training;
 
 /// The log's heading, which [`describe`] fills.
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
         folder: args.folder,
         learning: *args.learning,
         play: args.recipe.to_settings()?,
-        play_flags: args.recipe.describe(),
+        play_flags: args.recipe.in_effect(),
         data: args.data,
         time: args.minutes,
         generations: args.generations,

@@ -78,6 +78,9 @@ pub(super) struct Folder {
 impl Folder {
     /// Creates the folder if need be, and makes sure that it takes files.
     pub fn open(path: &Path, format: Format, provenance: Provenance) -> io::Result<Folder> {
+        if path.is_file() {
+            return Err(io::Error::other("it is a file, not a folder"));
+        }
         fs::create_dir_all(path)?;
         WholeFile::create_in(path)?;
         let prefix = name_prefix(provenance.seed);
@@ -104,8 +107,8 @@ impl Folder {
         })
     }
 
-    /// Makes one file of some encoded games, the highest index among which is `last_index`.
-    pub fn publish(&self, games: &[u8], last_index: u64) -> io::Result<()> {
+    /// Makes one file of some encoded games, none of which has an index above `highest_index`.
+    pub fn publish(&self, games: &[u8], highest_index: u64) -> io::Result<()> {
         let mut file = WholeFile::create_in(&self.path)?;
         if self.format == Format::Native {
             file.write_all(&native::file(&self.provenance, games))?;
@@ -122,8 +125,8 @@ impl Folder {
                 return file.publish(iter::repeat_with(|| format!("training.{}.gz", number())));
             }
         };
-        let stem = format!("{}{last_index:08}", name_prefix(self.provenance.seed));
-        let copies = iter::once(String::new()).chain((2u64..).map(|copy| format!("_{copy}")));
+        let stem = format!("{}{highest_index:08}", name_prefix(self.provenance.seed));
+        let copies = iter::once(String::new()).chain((2u64..).map(|copy| format!("_{copy:04}")));
         file.publish(copies.map(|copy| format!("{stem}{copy}.{extension}")))
     }
 }

@@ -1,6 +1,6 @@
 //! Training data: games with their search results, and the files that hold them.
 
-pub mod chunk;
+mod chunk;
 mod folder;
 pub mod native;
 mod record;
@@ -13,6 +13,6 @@ mod tests;
 
 pub use folder::Format;
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
-pub use scan::{Entry, Item, Place, Source, scan, sources};
+pub use scan::{Chunks, Entry, Item, Place, Source, sources};
 pub use whole_file::WholeFile;
 pub use writer::Writer;

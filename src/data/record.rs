@@ -13,7 +13,7 @@ use crate::chess::pgn::PgnGame;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Provenance {
-    /// Who chose the moves: a network's name, an engine's, or `pgn`.
+    /// Who chose the moves: a network's name, an engine's, or `?`.
     pub player: String,
     /// Of the network's file, in hexadecimal.
     pub network_sha256: Option<String>,
@@ -28,7 +28,7 @@ pub struct GameRecord {
     pub index: u64,
     pub start: Chess,
     pub plies: Vec<Ply>,
-    /// `None` if the game was left unfinished.
+    /// `None` if the game was stopped before it had one.
     pub result: Option<KnownOutcome>,
     pub termination: Termination,
 }

@@ -47,7 +47,7 @@ pub enum Item<'a> {
         provenance: Option<&'a Provenance>,
     },
     Game(GameRecord),
-    /// A position of a chunk.
+    /// A position of a chunk, with [`Chunks::AsRecords`].
     Record {
         record: chunk::Record,
         begins_game: bool,
@@ -56,12 +56,12 @@ pub enum Item<'a> {
     Damage(String),
 }
 
-/// Passes everything under `paths` to `visit`, folders in the order of their names. Damage is an
-/// item like any other: only an error from `visit` stops the scan.
-pub fn scan<E>(paths: &[PathBuf], mut visit: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
-    sources(paths)
-        .iter()
-        .try_for_each(|source| source.scan(&mut visit))
+/// How a scan passes on a chunk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Chunks {
+    AsRecords,
+    /// Each at the place of its first record. A gap in the records begins a new game.
+    AsGames,
 }
 
 /// A file that may hold data, or a folder that could not be listed.
@@ -71,7 +71,7 @@ pub struct Source {
     listing_error: Option<String>,
 }
 
-/// What [`scan`] reads, in its order, for those who want another order or several threads.
+/// Everything under `paths`, folders in the order of their names.
 pub fn sources(paths: &[PathBuf]) -> Vec<Source> {
     let mut found = Vec::new();
     paths
@@ -112,8 +112,16 @@ fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Source {
-    pub fn scan<E>(&self, mut visit: impl FnMut(Entry) -> Result<(), E>) -> Result<(), E> {
-        let mut scanner = Scanner { visit: &mut visit };
+    /// Damage is an item like any other: only an error from `visit` stops the scan.
+    pub fn scan<E>(
+        &self,
+        chunks: Chunks,
+        mut visit: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut scanner = Scanner {
+            chunks,
+            visit: &mut visit,
+        };
         let name = self.path.display().to_string().into();
         let opened = match &self.listing_error {
             Some(cause) => Err(io::Error::other(cause.clone())),
@@ -127,6 +135,7 @@ impl Source {
 }
 
 struct Scanner<'a, E> {
+    chunks: Chunks,
     visit: &'a mut dyn FnMut(Entry) -> Result<(), E>,
 }
 
@@ -258,6 +267,11 @@ impl<E> Scanner<'_, E> {
                 provenance: None,
             }),
         )?;
+        if self.chunks == Chunks::AsGames {
+            return chunk::games(reader).try_for_each(|(number, game)| {
+                self.report(file, Some(("record", number)), game.map(Item::Game))
+            });
+        }
         let mut games = chunk::GameFinder::default();
         (1..).zip(reader).try_for_each(|(number, record)| {
             let item = record.map(|record| Item::Record {
@@ -308,7 +322,10 @@ fn has_data_name(path: &Path) -> bool {
     let Some((stem, extension)) = name.rsplit_once('.') else {
         return false;
     };
-    DATA_EXTENSIONS.contains(&extension) || stem == "training" && extension.parse::<u64>().is_ok()
+    // A run's folder holds networks beside its games.
+    let is_network = stem.ends_with(".pb") || stem.ends_with(".txt");
+    DATA_EXTENSIONS.contains(&extension) && !is_network
+        || stem == "training" && extension.parse::<u64>().is_ok()
 }
 
 /// Other text may begin as PGN does, so the content decides only for a file that must be data.

@@ -164,7 +164,7 @@ fn random_label(position: &Chess, played: Move, gumbel: bool, rng: &mut impl Rng
         } else {
             Policy::Visits(visits)
         },
-        best: if gumbel {
+        best: if gumbel && rng.random_bool(0.75) {
             played
         } else {
             legal[rng.random_range(0..legal.len())]
@@ -268,7 +268,7 @@ fn assert_within_bounds(original: &GameRecord, copy: &GameRecord) {
         }
         let [a, b] = [label, copy].map(|label| label.policy.probabilities(&legal, ply.played));
         let moved = a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>() / 2.0;
-        assert!(moved <= (legal.len() as f32).sqrt() / 510.0, "{moved}");
+        assert!(moved <= (legal.len() as f32).sqrt() / 128.0, "{moved}");
     }
 }
 
@@ -427,7 +427,7 @@ fn a_rerun_adds_to_a_folder_and_overwrites_nothing() {
     let endings = [
         "00000000.gz",
         "00000001.gz",
-        "00000001_2.gz",
+        "00000001_0002.gz",
         "00000007.ouzel",
     ];
     assert_eq!(
@@ -453,10 +453,14 @@ fn lczero_chunks_are_numbered_past_the_files_already_there() {
 }
 
 #[test]
-fn a_game_reaches_the_disk_without_waiting_for_the_next() {
+fn a_game_reaches_the_disk_without_waiting_for_the_next_and_the_files_stay_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let mut writer = Writer::create(folder.path(), Format::Native, provenance()).unwrap();
-    writer.write(fixture_games().remove(1)).unwrap();
+    let game = |index| GameRecord {
+        index,
+        ..fixture_games().remove(1)
+    };
+    writer.write(game(9)).unwrap();
     let is_saved = (0..1200).any(|_| {
         std::thread::sleep(std::time::Duration::from_millis(50));
         names(folder.path())
@@ -464,6 +468,17 @@ fn a_game_reaches_the_disk_without_waiting_for_the_next() {
             .any(|name| name.ends_with(".ouzel"))
     });
     assert!(is_saved);
+    writer.write(game(3)).unwrap();
+    writer.finish().unwrap();
+    let first_game =
+        |name: &String| read_native(&fs::read(folder.path().join(name)).unwrap()).unwrap()[0].index;
+    assert_eq!(
+        names(folder.path())
+            .iter()
+            .map(first_game)
+            .collect::<Vec<_>>(),
+        [9, 3]
+    );
 }
 
 #[test]

@@ -124,23 +124,26 @@ fn save_all(folder: &Folder, queue: &Mutex<Receiver<GameRecord>>) -> io::Result<
             Some(Some(wait)) => queue.recv_timeout(wait),
         }
     };
-    let mut bytes = Vec::new();
+    let (mut bytes, mut highest_index) = (Vec::new(), 0);
     while let Ok(first) = receive(None) {
         let deadline = Instant::now() + PATIENCE;
         let others = std::iter::from_fn(|| receive(Some(deadline)).ok());
-        let mut last_index = 0;
+        // Where timing decides which games share a file, the names must keep the files in order.
+        if folder.format.games_per_file() == 1 {
+            highest_index = 0;
+        }
         let encoded = [first]
             .into_iter()
             .chain(others)
             .take(folder.format.games_per_file())
             .try_for_each(|record| {
                 bytes.extend(folder.format.encode(&record)?);
-                last_index = last_index.max(record.index);
+                highest_index = highest_index.max(record.index);
                 Ok::<_, String>(())
             });
         // The games before a bad one are still saved.
         if !bytes.is_empty() {
-            folder.publish(&bytes, last_index)?;
+            folder.publish(&bytes, highest_index)?;
             bytes.clear();
         }
         encoded.map_err(io::Error::other)?;

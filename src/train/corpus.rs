@@ -12,8 +12,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
 use super::{Episode, Setup, ValueMix, Window};
-use crate::data::chunk::Rebuilder;
-use crate::data::{self, GameRecord, Item, Source};
+use crate::data::{self, Chunks, Item, Source};
 
 /// One game in so many is held out.
 const HOLD_OUT_PERIOD: u64 = 64;
@@ -47,35 +46,22 @@ pub fn read(sources: Arc<[Source]>, value_mix: ValueMix, threads: usize) -> Rece
 
 /// Fails only when nobody listens any more.
 fn read_source(source: &Source, value_mix: ValueMix, sender: &SyncSender<Find>) -> Result<(), ()> {
-    let send = |game: Option<GameRecord>| match game.and_then(|game| Episode::new(&game, value_mix))
-    {
-        Some(episode) => sender.send(Find::Game(episode)).map_err(drop),
-        None => Ok(()),
-    };
-    let (mut rebuilder, mut has_complained) = (Rebuilder::default(), false);
-    source.scan(|entry| {
-        let mut game = None;
-        let mut fault = None;
-        match entry.item {
-            Item::File { .. } => (game, has_complained) = (rebuilder.finish(), false),
-            Item::Game(whole) => game = Some(whole),
-            Item::Record { record, .. } => {
-                fault = rebuilder
-                    .push(&record, |before| game = Some(before))
-                    .err()
-                    .map(String::from);
+    let mut has_complained = false;
+    source.scan(Chunks::AsGames, |entry| {
+        let find = match entry.item {
+            Item::File { .. } => {
+                has_complained = false;
+                None
             }
-            Item::Damage(cause) => fault = Some(cause),
-        }
-        if let Some(cause) = fault.filter(|_| !has_complained) {
-            has_complained = true;
-            sender
-                .send(Find::Damage(format!("{}: {cause}", entry.place)))
-                .map_err(drop)?;
-        }
-        send(game)
-    })?;
-    send(rebuilder.finish())
+            Item::Game(game) => Episode::new(&game, value_mix).map(Find::Game),
+            Item::Damage(cause) if !has_complained => {
+                has_complained = true;
+                Some(Find::Damage(format!("{}: {cause}", entry.place)))
+            }
+            Item::Damage(_) | Item::Record { .. } => None,
+        };
+        find.map_or(Ok(()), |find| sender.send(find).map_err(drop))
+    })
 }
 
 pub struct CorpusPlan {

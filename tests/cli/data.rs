@@ -113,7 +113,16 @@ fn pgn_converts_to_every_format_and_back() {
     data(folder, "convert native --format pgn --out out.pgn").success();
     data(folder, "convert v6 native --format pgn --out out.pgn").failure("already exists");
     assert_eq!(fs::read_to_string(folder.join("out.pgn")).unwrap(), pgn);
-    data(folder, "convert v6 --format native --out back").failure("found no games");
+    for format in ["v6", "lczero", "lczero-v1"] {
+        let back = data(folder, &format!("convert {format} --format pgn")).success();
+        assert!(
+            back.contains("1. f3 e5 2. g4 Qh4# 0-1") && back.contains("1. O-O Ke7 1/2-1/2"),
+            "{back}"
+        );
+    }
+    fs::write(folder.join("open.pgn"), "1. d4 *").unwrap();
+    assert_eq!(info(folder, "open.pgn")["no_result"], 1);
+    data(folder, "convert open.pgn --format v6 --out none").failure("found no games");
     data(folder, "convert native --format native --out native").failure("among the inputs");
 }
 
@@ -131,13 +140,14 @@ fn check_names_the_file_and_record_of_each_problem() {
         ("x.gz", &gzip(&spoiled)),
     ];
     let archive = tar(&members);
-    let files: [(&str, &[u8]); 7] = [
+    let files: [(&str, &[u8]); 8] = [
         ("a.gz", &gzip(&sound)),
         ("b.tar.gz", &gzip(&archive)),
         ("c.gz", &gzip(&sound[..V6_BYTES + 10])),
         ("d.gz", b"<html>"),
         ("e.ouzel", b""),
         ("f.tar", &archive[..1024]),
+        ("best.pb.gz", &gzip(b"a network")),
         ("notes.txt", b"[not data]"),
     ];
     files

@@ -40,6 +40,29 @@ fn every_format_and_root_policy_gives_sound_files() {
     }
 }
 
+/// An untrained network has the flattest policy, and a lone game bears a whole header.
+#[test]
+fn even_a_lone_game_of_an_untrained_network_takes_48_bytes_a_position() {
+    let folder = tempfile::tempdir().unwrap();
+    let succeed = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "").success();
+    succeed("net new --channels 8 --blocks 1 new.pb.gz");
+    for root in ["puct", "gumbel"] {
+        succeed(&format!(
+            "selfplay -w new.pb.gz --backend cpu --games 1 --visits 32 --max-plies 120 --seed 2 --root {root} --out {root}"
+        ));
+        let games = folder.path().join(root);
+        let positions = checked(&games)["positions"].as_u64().unwrap();
+        let files = fs::read_dir(games).unwrap();
+        let bytes: u64 = files
+            .map(|file| file.unwrap().metadata().unwrap().len())
+            .sum();
+        assert!(
+            bytes <= 48 * positions,
+            "{root}: {bytes} bytes for {positions}"
+        );
+    }
+}
+
 #[test]
 fn a_seed_repeats_in_a_new_folder_and_goes_on_in_an_old_one() {
     let folder = tempfile::tempdir().unwrap();
@@ -91,7 +114,10 @@ fn mistakes_are_named_before_any_game_is_played() {
         ),
         ("--out o --visits 0", "--visits"),
         ("--out o --temperature nan", "--temperature"),
-        ("--out over.epd", "cannot save games in over.epd"),
+        (
+            "--out over.epd",
+            "cannot save games in over.epd: it is a file",
+        ),
         ("--out o --pgn .", "cannot write to ."),
     ] {
         selfplay(folder.path(), flags).failure(cause);

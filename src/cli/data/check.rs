@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use anyhow::ensure;
 
 use super::{Inputs, counted, positions};
-use crate::data::{Item, Place};
+use crate::data::{Chunks, Item, Place};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ struct Checker {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut checker = Checker::default();
-    args.inputs.scan(|entry, counter| {
+    args.inputs.scan(Chunks::AsRecords, |entry, counter| {
         checker.take(entry.place, entry.item);
         if !checker.findings.is_empty() {
             counter.suspend(|| checker.print_findings())?;

@@ -9,7 +9,7 @@ use clap::builder::PossibleValue;
 
 use super::{Inputs, counted};
 use crate::cli::note;
-use crate::data::{Format, GameRecord, Item, Provenance, WholeFile, Writer};
+use crate::data::{Chunks, Format, GameRecord, Item, Provenance, WholeFile, Writer};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -124,7 +124,7 @@ pub(super) fn to_folder(inputs: &Inputs, format: Format, folder: &Path) -> anyho
     Ok(games)
 }
 
-/// Stands in for the provenance that PGN lacks.
+/// Stands in for the provenance that PGN and chunks lack.
 fn unknown_run() -> Provenance {
     Provenance {
         player: "?".into(),
@@ -139,7 +139,7 @@ fn for_each_game(
     mut write: impl FnMut(GameRecord, Option<&Provenance>) -> anyhow::Result<()>,
 ) -> anyhow::Result<u64> {
     let (mut run, mut games) = (None, 0);
-    inputs.scan(|entry, counter| {
+    inputs.scan(Chunks::AsGames, |entry, counter| {
         let skip = |cause: &str| {
             counter.suspend(|| note(format_args!("skipped {}: {cause}", entry.place)))
         };
@@ -152,9 +152,6 @@ fn for_each_game(
                     games += 1;
                 }
             },
-            Item::Record {
-                begins_game: true, ..
-            } => skip("a chunk holds planes, not games"),
             Item::Record { .. } => {}
             Item::Damage(cause) => skip(&cause),
         }

@@ -9,7 +9,7 @@ use shakmaty::{Color, KnownOutcome};
 
 use super::{Inputs, counted, positions};
 use crate::cli::note;
-use crate::data::{Item, Provenance};
+use crate::data::{Chunks, Item, Provenance};
 
 /// The runs that the table lists; JSON has them all.
 const RUNS_SHOWN: usize = 10;
@@ -32,14 +32,14 @@ struct Summary {
     white_wins: u64,
     draws: u64,
     black_wins: u64,
-    unfinished: u64,
+    no_result: u64,
     problems: u64,
     runs: Vec<Provenance>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut summary = Summary::default();
-    args.inputs.scan(|entry, counter| {
+    args.inputs.scan(Chunks::AsRecords, |entry, counter| {
         summary.positions += positions(&entry.item);
         match entry.item {
             Item::File { format, provenance } => {
@@ -79,7 +79,7 @@ impl Summary {
             Some(Some(Color::White)) => &mut self.white_wins,
             Some(Some(Color::Black)) => &mut self.black_wins,
             Some(None) => &mut self.draws,
-            None => &mut self.unfinished,
+            None => &mut self.no_result,
         } += 1;
     }
 
@@ -99,13 +99,13 @@ impl Summary {
             white_wins,
             draws,
             black_wins,
-            unfinished,
+            no_result,
             ..
         } = self;
         row(
             "results",
             format!(
-                "{white_wins} won by White, {draws} drawn, {black_wins} won by Black, {unfinished} unfinished"
+                "{white_wins} won by White, {draws} drawn, {black_wins} won by Black, {no_result} without a result"
             ),
         )?;
         row("problems", self.problems.to_string())?;

@@ -11,7 +11,7 @@ use anyhow::Context;
 use indicatif::ProgressBar;
 
 use super::progress;
-use crate::data::{self, Entry, Format, Item};
+use crate::data::{self, Chunks, Entry, Format, Item};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ enum Command {
     Info(info::Args),
     /// Find damage, numbers that are not finite, and duplicate games
     Check(check::Args),
-    /// Write native or PGN games in another format
+    /// Write games or chunks in another format
     Convert(convert::Args),
     /// Have another UCI engine play games and score their moves
     Label(Box<label::Args>),
@@ -57,6 +57,7 @@ impl Inputs {
     /// Shows a running count, which `visit` suspends to print.
     fn scan(
         &self,
+        chunks: Chunks,
         mut visit: impl FnMut(Entry, &ProgressBar) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         for path in &self.paths {
@@ -64,9 +65,11 @@ impl Inputs {
                 .with_context(|| format!("cannot read {}", path.display()))?;
         }
         let counter = progress::counter("positions");
-        let scanned = data::scan(&self.paths, |entry| {
-            counter.inc(positions(&entry.item));
-            visit(entry, &counter)
+        let scanned = data::sources(&self.paths).iter().try_for_each(|source| {
+            source.scan(chunks, |entry| {
+                counter.inc(positions(&entry.item));
+                visit(entry, &counter)
+            })
         });
         counter.finish_and_clear();
         scanned

@@ -18,7 +18,7 @@ use crate::data::{Format, Provenance, Writer};
 use crate::eval::Evaluator;
 use crate::eval::choice::{Choice, Opened};
 use crate::selfplay::{self, Event, Settings, Statistics};
-use crate::setting::{Flags, Settings as _};
+use crate::setting::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,7 +89,7 @@ pub fn run(args: Args) -> Result<()> {
         player: opened.name.clone(),
         network_sha256: Some(opened.sha256.map(|byte| format!("{byte:02x}")).concat()),
         seed: settings.seed,
-        settings: args.play.recipe.describe(),
+        settings: args.play.recipe.in_effect(),
     };
     let evaluator = evaluator(&opened, &settings)?;
     let stop = interrupt::flag()?;

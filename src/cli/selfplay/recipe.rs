@@ -1,5 +1,6 @@
 //! The flags that decide how self-play games are played.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -119,6 +120,27 @@ impl Settings for Recipe {
 }
 
 impl Recipe {
+    /// The flags that have a bearing on the games. Every file repeats them, so the rest is left out.
+    pub fn in_effect(&self) -> BTreeMap<String, String> {
+        let is_puct = self.root == Root::Puct;
+        let mut flags = self.describe();
+        flags.retain(|flag, _| match flag.as_str() {
+            "noise-epsilon" | "noise-alpha" | "temperature" => is_puct,
+            "final-temperature" | "temperature-plies" => {
+                is_puct && self.final_temperature.is_some()
+            }
+            "candidates" => !is_puct,
+            "fast-share" | "fast-visits" => self.fast.share > 0.0,
+            "resign-below" | "resign-earliest-ply" | "played-out-share" => {
+                self.resignation.win_rate > 0.0
+            }
+            "random-plies" => self.random_plies > 0,
+            "chess960" => self.chess960,
+            _ => true,
+        });
+        flags
+    }
+
     /// Checks that the flags agree, and reads the book.
     pub fn to_settings(&self) -> Result<selfplay::Settings> {
         let fast_moves = (self.fast.share > 0.0).then_some(self.fast);

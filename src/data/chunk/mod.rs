@@ -5,7 +5,7 @@ mod rebuild;
 mod write;
 
 pub use read::{GameFinder, Reader, Record};
-pub use rebuild::Rebuilder;
+pub(super) use rebuild::games;
 pub(super) use write::records;
 
 /// The versions of a record. Text records are read as `V2`, whose content they have.

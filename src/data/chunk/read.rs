@@ -19,6 +19,16 @@ pub struct Record {
     bytes: Vec<u8>,
 }
 
+/// What a record tells of its search, from V6 on.
+#[derive(Clone, Copy)]
+pub(super) struct Search {
+    pub visits: u32,
+    /// Policy indices.
+    pub played: u16,
+    pub best: u16,
+    pub surprise: f32,
+}
+
 impl Record {
     /// The planes and the state before the flags: all that tells of the position.
     pub fn position_bytes(&self) -> &[u8] {
@@ -75,6 +85,22 @@ impl Record {
     /// One of the numbers that follow the state, from V4 on.
     pub(super) fn value(&self, at: usize) -> f32 {
         f32::from_le_bytes(self.field(self.version.state_offset() + STATE_BYTES + 4 * at))
+    }
+
+    /// `None` also if the record was upgraded from an older version, and has zeros here.
+    pub(super) fn search(&self) -> Option<Search> {
+        let search = (self.version >= Version::V6).then(|| {
+            let moves = self.value(16).to_bits();
+            Search {
+                visits: self.value(15).to_bits(),
+                played: moves as u16,
+                best: (moves >> 16) as u16,
+                surprise: Some(self.value(17))
+                    .filter(|kld| kld.is_finite())
+                    .unwrap_or(0.0),
+            }
+        });
+        search.filter(|search| search.visits > 0)
     }
 
     pub(super) fn turn(&self) -> Color {
@@ -182,7 +208,7 @@ impl GameFinder {
     }
 }
 
-fn damaged(cause: String) -> io::Error {
+pub(super) fn damaged(cause: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 

@@ -1,12 +1,16 @@
 //! Turns a chunk's records back into games, which any input format can then encode.
 
+use std::collections::VecDeque;
+use std::{io, iter};
+
 use bytemuck::Zeroable;
 use shakmaty::{
     Bitboard, Board, CastlingMode, Chess, Color, File, KnownOutcome, Move, Position, PositionError,
     Role, Setup, Square,
 };
 
-use super::{PLY_LIMIT_FLAG, Record, Version};
+use super::read::damaged;
+use super::{PLY_LIMIT_FLAG, PROVEN_FLAG, Record, Version};
 use crate::backend::Values;
 use crate::chess::Game;
 use crate::data::{GameRecord, Label, Ply, Policy, Termination};
@@ -17,89 +21,112 @@ const DELETED_FLAG: u8 = 1 << 6;
 /// The share of a record's policy that must fall on legal moves.
 const LEGAL_SHARE: f32 = 0.98;
 
-/// Joins records whose positions follow from each other by a legal move.
-#[derive(Default)]
-pub struct Rebuilder(Option<Draft>);
+/// A game or a fault, with the number of its first record.
+type Find = (usize, io::Result<GameRecord>);
 
-/// A game so far. The last label belongs to its current position, whose move is not yet known.
+/// Joins the records whose positions follow from each other by a legal move.
+pub fn games(records: impl Iterator<Item = io::Result<Record>>) -> impl Iterator<Item = Find> {
+    let (mut records, mut rebuilder) = ((1..).zip(records), Rebuilder::default());
+    iter::from_fn(move || {
+        while rebuilder.finds.is_empty() {
+            let Some((number, record)) = records.next() else {
+                rebuilder.finish_game();
+                break;
+            };
+            if let Err(fault) = record.and_then(|record| rebuilder.push(number, &record)) {
+                rebuilder.finds.push_back((number, Err(fault)));
+            }
+        }
+        rebuilder.finds.pop_front()
+    })
+}
+
+#[derive(Default)]
+struct Rebuilder {
+    draft: Option<Draft>,
+    finished: u64,
+    /// Not yet passed on.
+    finds: VecDeque<Find>,
+}
+
+/// A game so far. The last label belongs to its current position.
 struct Draft {
+    first_record: usize,
     game: Game,
     labels: Vec<Option<Label>>,
+    /// The move from there, if its record tells.
+    last_move: Option<Move>,
     result: KnownOutcome,
     hit_ply_limit: bool,
 }
 
 impl Rebuilder {
-    /// Adds a record, and passes on the game before it if it does not continue that one.
-    pub fn push(
-        &mut self,
-        record: &Record,
-        mut finished: impl FnMut(GameRecord),
-    ) -> Result<(), &'static str> {
-        let format = record.format().ok_or("the input format is unknown")?;
+    fn push(&mut self, number: usize, record: &Record) -> io::Result<()> {
+        let format = record.format().expect("the record was checked");
         let board = board(record, format);
-        let link = self
-            .0
-            .as_ref()
-            .and_then(|draft| link(draft.game.position(), &board));
-        let (game, mut labels) = match (link, self.0.take()) {
-            (Some(played), Some(mut draft)) => {
+        let before = self.draft.as_ref().map(|draft| draft.game.position());
+        let link = before
+            .filter(|before| before.turn() != record.turn())
+            .and_then(|before| link(before, &board));
+        let draft = match (link, &mut self.draft) {
+            (Some(played), Some(draft)) => {
                 draft.game.push(played);
-                (draft.game, draft.labels)
+                draft
             }
-            (_, before) => {
-                before
-                    .into_iter()
-                    .for_each(|draft| finished(draft.finish()));
-                let start = position(record, format, board).ok_or("the position is illegal")?;
-                (Game::new(start), Vec::new())
+            _ => {
+                self.finish_game();
+                let start = position(record, format, board)
+                    .ok_or_else(|| damaged("the position is illegal".into()))?;
+                self.draft.insert(Draft {
+                    first_record: number,
+                    game: Game::new(start),
+                    labels: Vec::new(),
+                    last_move: None,
+                    result: record.result(),
+                    hit_ply_limit: false,
+                })
             }
         };
-        let label = label(record, format, &game);
-        let verdict = label
-            .as_ref()
-            .map(|_| ())
-            .ok_or("the policy names illegal moves");
-        labels.push(label);
-        self.0 = Some(Draft {
-            game,
-            labels,
-            result: record.result(),
-            hit_ply_limit: flags(record) & PLY_LIMIT_FLAG != 0,
-        });
-        verdict
+        let (label, played) = label(record, format, &draft.game).unzip();
+        let is_sound = draft.labels.push_mut(label).is_some();
+        draft.last_move = played.flatten();
+        draft.result = record.result();
+        draft.hit_ply_limit = flags(record) & PLY_LIMIT_FLAG != 0;
+        is_sound
+            .then_some(())
+            .ok_or_else(|| damaged("the policy names illegal moves".into()))
     }
 
-    /// The last game.
-    pub fn finish(&mut self) -> Option<GameRecord> {
-        self.0.take().map(Draft::finish)
+    fn finish_game(&mut self) {
+        if let Some(draft) = self.draft.take() {
+            self.finds
+                .push_back((draft.first_record, Ok(draft.finish(self.finished))));
+            self.finished += 1;
+        }
     }
 }
 
 impl Draft {
-    /// The last move has no record after it. It is taken to be one that ends the game as the
-    /// result says, if there is such a move, and else the best.
-    fn finish(mut self) -> GameRecord {
+    /// The last move has no record after it. Unless its own names it, it is taken to be one that
+    /// ends the game as the result says, if there is such a move, and else the best.
+    fn finish(mut self, index: u64) -> GameRecord {
         let plies = self.game.plies();
-        let ending = self
-            .game
-            .position()
-            .legal_moves()
-            .into_iter()
-            .find(|&last| {
-                self.game.push(last);
-                let position = self.game.position();
-                let outcome = self
-                    .game
-                    .ending(&position.legal_moves())
-                    .map(|ending| ending.outcome(position));
-                self.game.truncate(plies);
-                outcome == Some(self.result)
-            });
+        let mut candidates = self.game.position().legal_moves();
+        candidates.retain(|m| self.last_move.is_none_or(|last| last == *m));
+        let ending = candidates.into_iter().find(|&last| {
+            self.game.push(last);
+            let position = self.game.position();
+            let outcome = self
+                .game
+                .ending(&position.legal_moves())
+                .map(|ending| ending.outcome(position));
+            self.game.truncate(plies);
+            outcome == Some(self.result)
+        });
         let best = self.labels[plies].as_ref().map(|label| label.best);
-        let moves = self.game.moves().chain(ending.or(best));
+        let moves = self.game.moves().chain(self.last_move.or(ending).or(best));
         GameRecord {
-            index: 0,
+            index,
             start: self.game.frames()[0].position.clone(),
             plies: moves
                 .zip(self.labels)
@@ -197,7 +224,8 @@ fn position(record: &Record, format: InputFormat, board: Board) -> Option<Chess>
         .ok()
 }
 
-fn label(record: &Record, format: InputFormat, game: &Game) -> Option<Label> {
+/// The label, and the move played if the record names it.
+fn label(record: &Record, format: InputFormat, game: &Game) -> Option<(Label, Option<Move>)> {
     let legal = game.position().legal_moves();
     let mut indices = Vec::with_capacity(legal.len());
     let encoder = Encoder {
@@ -209,31 +237,47 @@ fn label(record: &Record, format: InputFormat, game: &Game) -> Option<Label> {
         .iter()
         .map(|&index| record.probability(index.into()));
     let weights: Vec<_> = legal
-        .into_iter()
+        .iter()
+        .copied()
         .zip(stored)
         .filter(|&(_, weight)| weight > 0.0)
         .collect();
     if weights.iter().map(|&(_, weight)| weight).sum::<f32>() < LEGAL_SHARE {
         return None;
     }
-    let &(best, _) = weights.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let values = |since: Version, q: usize, d: usize| {
+    let &(likeliest, _) = weights.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let values = |since: Version, [q, d, m]: [usize; 3]| {
         let values = (record.version >= since).then(|| Values {
             q: record.value(q),
             d: record.value(d),
-            m: 0.0,
+            m: if record.version >= Version::V5 {
+                record.value(m)
+            } else {
+                0.0
+            },
         });
-        // Records made from PGN, or upgraded from older versions, have zeros here.
-        values.filter(|values| values.q != 0.0 || values.d != 0.0)
+        // Records made from PGN, or upgraded from older versions, have zeros or NaN here.
+        values.filter(|Values { q, d, m }| (*q != 0.0 || *d != 0.0) && (q + d + m).is_finite())
     };
-    Some(Label {
+    let search = record.search();
+    let named = |index: u16| Some(legal[indices.iter().position(|&other| other == index)?]);
+    let root_values = values(Version::V4, [0, 2, 4]);
+    let label = Label {
         full: flags(record) & DELETED_FLAG == 0,
         policy: Policy::Probabilities(weights),
-        root_values: values(Version::V4, 0, 2),
-        best_values: values(Version::V4, 1, 3),
-        played_values: values(Version::V6, 9, 10),
-        ..Label::imitating(best)
-    })
+        best: search
+            .and_then(|search| named(search.best))
+            .unwrap_or(likeliest),
+        proven: search.is_some() && flags(record) & PROVEN_FLAG != 0,
+        // Older records do not count the visits, but their values too come from a search.
+        visits: search.map_or(root_values.is_some().into(), |search| search.visits),
+        surprise: search.map_or(0.0, |search| search.surprise),
+        root_values,
+        best_values: values(Version::V4, [1, 3, 5]),
+        played_values: values(Version::V6, [9, 10, 11]),
+        network_values: values(Version::V6, [12, 13, 14]),
+    };
+    Some((label, search.and_then(|search| named(search.played))))
 }
 
 #[cfg(test)]
@@ -242,23 +286,43 @@ mod tests {
 
     use super::*;
     use crate::chess::parse::{self, Castling};
-    use crate::data::{Item, scan};
+    use crate::data::{Chunks, Item, sources};
     use crate::testing::shared;
 
     /// The games of some chunks, and how many records they have.
     fn rebuild(path: std::path::PathBuf) -> (Vec<GameRecord>, usize) {
-        let (mut rebuilder, mut games, mut records) = (Rebuilder::default(), Vec::new(), 0);
-        scan(&[path], |entry| match entry.item {
-            Item::Record { record, .. } => {
-                records += 1;
-                let pushed = rebuilder.push(&record, |game| games.push(game));
-                pushed.map_err(|cause| format!("{}: {cause}", entry.place))
+        let (mut games, mut records) = (Vec::new(), 0);
+        for source in sources(&[path]) {
+            for chunks in [Chunks::AsRecords, Chunks::AsGames] {
+                let scanned = source.scan(chunks, |entry| {
+                    match entry.item {
+                        Item::File { .. } => {}
+                        Item::Record { .. } => records += 1,
+                        Item::Game(game) => games.push(game),
+                        Item::Damage(cause) => return Err(format!("{}: {cause}", entry.place)),
+                    }
+                    Ok(())
+                });
+                scanned.unwrap();
             }
-            _ => Ok(()),
-        })
-        .unwrap();
-        games.extend(rebuilder.finish());
+        }
         (games, records)
+    }
+
+    #[test]
+    fn a_v6_game_loses_nothing_on_its_way_through_a_game() {
+        let path = "tests/golden/chunks/lc0-v6-maia-1900.gz";
+        let mut stored = Vec::new();
+        let mut file = flate2::read::GzDecoder::new(fs::File::open(path).unwrap());
+        io::copy(&mut file, &mut stored).unwrap();
+        let written = crate::data::chunk::records(&rebuild(path.into()).0[0], Version::V6);
+        assert_eq!(written.len(), stored.len());
+        let records = |bytes| <[u8]>::chunks(bytes, Version::V6.bytes());
+        for (ours, theirs) in records(&written).zip(records(&stored)) {
+            // The probabilities before the planes are divided by their sum once more.
+            let planes = Version::V6.planes_offset();
+            assert_eq!(ours[planes..], theirs[planes..]);
+        }
     }
 
     #[test]

@@ -31,7 +31,9 @@ const TERMINATIONS: [Termination; 4] = [
 const Q_STEPS: f32 = 2047.0;
 const D_STEPS: f32 = 1023.0;
 /// Rounding a probability's square root spreads the error evenly, as training measures it.
-const ROOT_PROBABILITY_STEPS: f32 = 255.0;
+const ROOT_PROBABILITY_STEPS: [f32; 3] = [255.0, 128.0, 64.0];
+/// A policy that is spread over many moves gets fewer steps, to keep a position within 48 bytes.
+const POLICY_BITS: u32 = 160;
 const ROOT_SURPRISE_STEPS: f32 = 64.0;
 
 /// The legal moves in the format's own order, which no change of move generator can disturb.
@@ -220,34 +222,52 @@ fn get_values(input: &mut BitReader) -> Option<Option<Values>> {
 }
 
 fn put_policy(out: &mut BitWriter, policy: &Policy, legal: &[Move], played: Move) {
-    let (kind, counts): (u32, Vec<u32>) = match policy {
+    let (kind, counts) = match policy {
         Policy::Played => return out.put(0, 2),
-        Policy::Visits(visits) => (1, weights_of(legal, visits).collect()),
+        Policy::Visits(visits) => (1, Counts::new(weights_of(legal, visits))),
         Policy::Probabilities(_) => {
-            let level =
-                |probability: f32| (probability.sqrt() * ROOT_PROBABILITY_STEPS).round() as u32;
-            (
-                2,
-                policy
-                    .probabilities(legal, played)
-                    .into_iter()
-                    .map(level)
-                    .collect(),
-            )
+            let probabilities = policy.probabilities(legal, played);
+            let levels = |steps: f32| {
+                Counts::new(
+                    probabilities
+                        .iter()
+                        .map(|p| (p.sqrt() * steps).round() as u32),
+                )
+            };
+            let [finer @ .., coarsest] = ROOT_PROBABILITY_STEPS;
+            let fitting = finer
+                .into_iter()
+                .map(levels)
+                .find(|levels| levels.bits <= POLICY_BITS);
+            (2, fitting.unwrap_or_else(|| levels(coarsest)))
         }
     };
-    let cost = |order| {
-        counts
-            .iter()
-            .map(|&count| count_bits(count, order))
-            .sum::<u32>()
-    };
-    let order = (0..8).min_by_key(|&order| cost(order)).unwrap_or(0);
     out.put(kind, 2);
-    out.put(order, 3);
-    counts
-        .into_iter()
-        .for_each(|count| out.put_count(count, order));
+    out.put(counts.order, 3);
+    for count in counts.counts {
+        out.put_count(count, counts.order);
+    }
+}
+
+/// Numbers, with the order of code that takes the fewest bits for them.
+struct Counts {
+    counts: Vec<u32>,
+    order: u32,
+    bits: u32,
+}
+
+impl Counts {
+    fn new(counts: impl Iterator<Item = u32>) -> Counts {
+        let counts: Vec<_> = counts.collect();
+        let bits = |order| counts.iter().map(|&count| count_bits(count, order)).sum();
+        let costs = (0..8).map(|order| (bits(order), order));
+        let (bits, order) = costs.min().expect("there are orders");
+        Counts {
+            counts,
+            order,
+            bits,
+        }
+    }
 }
 
 fn get_policy(input: &mut BitReader, legal: &[Move]) -> Option<Policy> {
