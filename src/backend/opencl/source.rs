@@ -60,11 +60,11 @@ pub struct Source {
 }
 
 impl Source {
-    /// In OpenCL C 1.1.
+    /// In OpenCL C 1.1, and without warnings, whose count PoCL would print.
     pub fn portable(files: &[&'static str]) -> Source {
         Source {
             files: files.to_vec(),
-            options: "-cl-std=CL1.1 -cl-mad-enable".into(),
+            options: "-cl-std=CL1.1 -cl-mad-enable -w".into(),
         }
     }
 
