@@ -2,13 +2,10 @@
 
 use crate::backend::Batch;
 use crate::encode::{Planes, policy};
-use crate::net::{PolicyKind, Shape};
+use crate::net::{POLICY_PLANES, PolicyKind, Shape};
 
 /// The floats of a board's values: three of the value head, one of moves left.
 pub const VALUES: usize = 4;
-
-/// The planes of the convolution policy.
-pub const POLICY_PLANES: usize = 80;
 
 #[derive(Clone, Copy, Default)]
 pub struct Size {

@@ -22,6 +22,7 @@ use std::sync::{Arc, Mutex};
 pub use device::{Device, Limits, devices, platforms};
 use lane::OpenClLane;
 use loaded::{Loaded, Pipeline};
+pub use plan::padded;
 pub use session::Session;
 use tuning::Schedule;
 
@@ -43,8 +44,7 @@ struct Shared {
 
 impl Shared {
     fn pipeline_for(&self, boards: usize) -> usize {
-        let covering = self.by_batch.partition_point(|&(batch, _)| batch < boards);
-        self.by_batch[covering.min(self.by_batch.len() - 1)].1
+        tuning::covering(&self.by_batch, boards)
     }
 }
 

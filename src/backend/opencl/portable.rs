@@ -1,11 +1,10 @@
 //! Plans the portable path: a launch or two for each layer, around one GEMM.
 
-use super::layout::POLICY_PLANES;
 use super::plan::Arg::{self, Input, Number, Output};
 use super::plan::{LivePlanes, Planner, Work, activation, extended, padded};
 use super::source::Function;
 use crate::backend::{BackendError, winograd};
-use crate::net::{Conv, Dense, PolicyHead, ScalarHead, SqueezeExcite};
+use crate::net::{Conv, Dense, POLICY_PLANES, PolicyHead, ScalarHead, SqueezeExcite};
 
 type Result<T> = std::result::Result<T, BackendError>;
 

@@ -5,7 +5,7 @@ use super::convolution::{Direction, Ending};
 use super::layers::{PerceptronPass, UnitPass, unwind_biases};
 use super::recorder::Recorder;
 use super::tape::{Memory, Result, args};
-use crate::backend::opencl::layout::POLICY_PLANES;
+use crate::net::POLICY_PLANES;
 use crate::train::state::State;
 use crate::train::state::layout::Layout;
 

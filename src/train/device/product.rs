@@ -86,8 +86,7 @@ impl Multiplier {
             ..
         } = product;
         let boards = LEAST_BOARDS.max(count * rows * width / self.board);
-        let covering = self.gemms.partition_point(|&(batch, _)| batch < boards);
-        let (_, gemm) = self.gemms[covering.min(self.gemms.len() - 1)];
+        let gemm = tuning::covering(&self.gemms, boards);
         let biases = product.biases.unwrap_or((&self.zeros, 0));
         tape.push(Launch {
             source: Source::gemm(&gemm, transposed),

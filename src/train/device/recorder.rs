@@ -3,8 +3,7 @@
 use super::convolution::{Map, Method};
 use super::product::{Multiplier, Product};
 use super::tape::{Memory, Result, Tape, args};
-use crate::backend::opencl::layout::POLICY_PLANES;
-use crate::net::Shape;
+use crate::net::{POLICY_PLANES, Shape};
 use crate::train::state::State;
 use crate::train::state::layout::{Layout, Matrix};
 

@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use crate::backend::opencl::layout::POLICY_PLANES;
+use crate::backend::opencl::padded;
 use crate::encode::InputFormat;
+use crate::net::POLICY_PLANES;
 
 pub const PLANES: usize = 112;
 /// The planes of one position of the history, and the positions that the input has room for.
@@ -33,10 +34,6 @@ impl Dimensions {
             .chain(MAX_HISTORY * POSITION_PLANES..PLANES)
             .collect()
     }
-}
-
-pub fn padded(width: usize) -> usize {
-    width.next_multiple_of(16)
 }
 
 /// The parts of the array, in order, as `kernels/train/optimiser.cl` treats them.

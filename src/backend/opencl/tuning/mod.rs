@@ -146,6 +146,12 @@ pub(super) fn schedules(
     schedules
 }
 
+/// What serves `boards`, of a list by rising batch size: the first that is as large, else the last.
+pub fn covering<T: Copy>(by_batch: &[(usize, T)], boards: usize) -> T {
+    let index = by_batch.partition_point(|&(batch, _)| batch < boards);
+    by_batch[index.min(by_batch.len() - 1)].1
+}
+
 /// The best known GEMM for each batch size, in rising order; never empty.
 pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, Gemm)> {
     let best = schedules(device, shape, Precision::Fp32, &mut Vec::new()).remove(0);
