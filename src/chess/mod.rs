@@ -6,6 +6,7 @@ pub mod parse;
 mod perft;
 pub mod pgn;
 mod sample;
+mod tablebases;
 pub mod text;
 
 #[cfg(test)]
@@ -15,3 +16,4 @@ pub use game::{Ending, Frame, Game, mix};
 pub use openings::{Opening, read_openings};
 pub use perft::perft;
 pub use sample::sample_games;
+pub use tablebases::{Ranking, TableResult, Tablebases};
