@@ -5,6 +5,8 @@
 
 mod memory;
 
+mod whole_file;
+
 mod setting;
 
 #[cfg(test)]

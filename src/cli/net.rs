@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::data::WholeFile;
 use crate::encode::InputFormat;
 use crate::net::{self, Activation, NetFile, Network, PolicyKind, Shape};
 use crate::train::State;
+use crate::whole_file::WholeFile;
 
 #[derive(clap::Args)]
 pub struct Args {

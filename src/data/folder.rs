@@ -9,8 +9,9 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::chunk::{self, Version};
-use super::{GameRecord, Provenance, WholeFile, native};
+use super::{GameRecord, Provenance, native};
 use crate::encode::InputFormat;
+use crate::whole_file::WholeFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

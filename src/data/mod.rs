@@ -5,7 +5,6 @@ mod folder;
 pub mod native;
 mod record;
 mod scan;
-mod whole_file;
 mod writer;
 
 #[cfg(test)]
@@ -14,5 +13,4 @@ mod tests;
 pub use folder::Format;
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
 pub use scan::{Chunks, Entry, Item, Place, Source, sources};
-pub use whole_file::WholeFile;
 pub use writer::Writer;

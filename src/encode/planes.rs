@@ -4,7 +4,7 @@
 pub const MAX_PLANES: usize = 120;
 
 /// How a network expects its input planes and numbers its moves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum InputFormat {
     LegacyV1,
     /// As `Classical`, but missing history is never filled in.

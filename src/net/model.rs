@@ -1,15 +1,17 @@
 //! A network's weights, with batch norm folded in. Loading checks that all sizes agree.
 
+use serde::{Deserialize, Serialize};
+
 use crate::encode::InputFormat;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Activation {
     Relu,
     Mish,
 }
 
 /// A convolution with zero padding and a square kernel of side 1 or 3.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Conv {
     pub inputs: usize,
     pub outputs: usize,
@@ -19,7 +21,7 @@ pub struct Conv {
     pub biases: Vec<f32>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dense {
     pub inputs: usize,
     pub outputs: usize,
@@ -29,20 +31,20 @@ pub struct Dense {
 }
 
 /// Squeeze and excitation. `excite` gives a gate for each channel, then an offset for each.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SqueezeExcite {
     pub squeeze: Dense,
     pub excite: Dense,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Block {
     pub first: Conv,
     pub second: Conv,
     pub se: Option<SqueezeExcite>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PolicyHead {
     /// A 1x1 convolution, then a dense layer with an output for each policy index.
     Classical { conv: Conv, dense: Dense },
@@ -59,14 +61,14 @@ pub enum PolicyHead {
 }
 
 /// The shape of the value and moves-left heads: a 1x1 convolution and two dense layers.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScalarHead {
     pub conv: Conv,
     pub hidden: Dense,
     pub output: Dense,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Network {
     pub format: InputFormat,
     pub activation: Activation,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::State;
-use crate::data::WholeFile;
+use crate::whole_file::WholeFile;
 
 /// The line feed and Ctrl-Z expose a transfer in text mode.
 const MAGIC: &[u8; 8] = b"OUZELC\n\x1a";

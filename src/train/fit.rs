@@ -14,7 +14,7 @@ use super::{
     Corpus, CorpusPlan, Feed, Menu, Samples, Setup, State, Teacher, Trainer, calibrate, chart,
     checkpoint,
 };
-use crate::data::WholeFile;
+use crate::whole_file::WholeFile;
 
 const NEW_NETWORK_RATE: f32 = 0.01;
 /// A row of metrics follows each such share of the run, and each checkpoint.

@@ -4,12 +4,14 @@
 #[path = "../golden/cases.rs"]
 mod cases;
 mod dialogue;
+mod faulty;
 mod support;
 #[path = "../../src/testing.rs"]
 mod testing;
 
 mod bench;
 mod data;
+mod drivers;
 mod duel;
 mod eval;
 mod fit;
