@@ -6,6 +6,7 @@ pub mod choice;
 mod evaluator;
 mod free;
 mod policy;
+pub mod score;
 #[cfg(test)]
 pub mod tests;
 
