@@ -28,6 +28,12 @@ INLINE float board_clock(global const ulong *masks) {
     return *(global const float *)(masks + MASKS);
 }
 
+INLINE void unpack_plane(global const ulong *masks, uint plane, uint clock_plane, float *board) {
+    const ulong mask = masks[plane];
+    const float value = plane == clock_plane ? board_clock(masks) : 1.0f;
+    UNROLL for (int s = 0; s < 64; s++) board[s] = mask >> s & 1 ? value : 0.0f;
+}
+
 INLINE global const uint *move_starts(global const ulong *input, Slice slice) {
     return (global const uint *)(input + TOTAL(slice) * RECORD) + FIRST(slice);
 }

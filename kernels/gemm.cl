@@ -1,4 +1,5 @@
-// Batched SGEMM in OpenCL C 1.1: c[z] = activation(a[z] * b[z] + bias), all row-major.
+// Batched GEMM in OpenCL C 1.1: c[z] = activation(a[z] * b[z] + bias), all row-major and all in
+// the numbers of numbers.cl.
 //
 //   a[z * a_step + row * a_pitch + i]   rows x depth; with TRANSPOSED, a[z * a_step + i * a_pitch + row]
 //   b[b_start + (z * depth + i) * width + column]   depth x width
@@ -9,9 +10,10 @@
 // vectors of VECTOR columns. With STAGE > 0 the operands pass through local memory, STAGE
 // steps of depth at a time.
 
-#define JOIN(a, b) a##b
-#define VECTOR_OF(n) JOIN(float, n)
-typedef VECTOR_OF(VECTOR) Vector;
+typedef SIZED(REAL, VECTOR) Vector;
+typedef SIZED(REAL, 4) Quad;
+typedef SIZED(STORED, VECTOR) StoredVector;
+typedef SIZED(STORED, 4) StoredQuad;
 
 #define ITEMS_DOWN (TILE_ROWS / ITEM_ROWS)
 #define ITEMS_ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
@@ -34,10 +36,10 @@ typedef VECTOR_OF(VECTOR) Vector;
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
-          global const float *restrict a, uint a_pitch, uint a_step,
-          global const Vector *restrict b, uint b_start,
-          global float *restrict c, uint c_pitch, uint c_step,
-          global const Vector *restrict bias, uint bias_start, uint activation) {
+          global const STORED *restrict a, uint a_pitch, uint a_step,
+          global const StoredVector *restrict b, uint b_start,
+          global STORED *restrict c, uint c_pitch, uint c_step,
+          global const StoredVector *restrict bias, uint bias_start, uint activation) {
     const uint item = get_local_id(0), down = item / ITEMS_ACROSS, across = item % ITEMS_ACROSS;
     const uint rows = COUNT(slice) * rows_per_board, vectors = width / VECTOR;
     const uint tiles_across = (width + TILE_COLUMNS - 1) / TILE_COLUMNS;
@@ -52,21 +54,21 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     // Reads past an edge are clamped, and what they yield is not stored.
     Vector sum[ITEM_ROWS][VECTORS];
     UNROLL for (uint j = 0; j < VECTORS; j++) {
-        const Vector start = bias[min(left + COLUMN(j), vectors - 1)];
+        const Vector start = WIDEN(VECTOR, bias[min(left + COLUMN(j), vectors - 1)]);
         UNROLL for (uint i = 0; i < ITEM_ROWS; i++) sum[i][j] = start;
     }
 
 #if STAGE
-    local float4 a_quads[STAGE * A_PITCH / 4];  // [depth][row]
-    local Vector b_tile[B_PIECES];              // [depth][vector]
-    float4 a_next[A_LOADS];
-    Vector b_next[B_LOADS];
+    local Quad a_quads[STAGE * A_PITCH / 4];  // [depth][row]
+    local Vector b_tile[B_PIECES];            // [depth][vector]
+    StoredQuad a_next[A_LOADS];
+    StoredVector b_next[B_LOADS];
     uint a_at[A_LOADS], b_at[B_LOADS];
     UNROLL for (uint l = 0; l < A_LOADS; l++) {
         const uint piece = (l * ITEMS + item) % A_PIECES;
         a_at[l] = TRANSPOSED ? piece / (TILE_ROWS / 4) * a_pitch + min(top + piece % (TILE_ROWS / 4) * 4, rows - 4)
                              : min(top + piece / (STAGE / 4), rows - 1) * a_pitch + piece % (STAGE / 4) * 4;
-        a_next[l] = *(global const float4 *)(a + a_at[l]);
+        a_next[l] = *(global const StoredQuad *)(a + a_at[l]);
     }
     UNROLL for (uint l = 0; l < B_LOADS; l++) {
         const uint piece = (l * ITEMS + item) % B_PIECES;
@@ -76,31 +78,32 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     for (uint done = 0; done < depth; done += STAGE) {
         UNROLL for (uint l = 0; l < A_LOADS; l++) {
             const uint piece = l * ITEMS + item;
-            local float *to = (local float *)a_quads + piece % (STAGE / 4) * 4 * A_PITCH + piece / (STAGE / 4);
+            const Quad quad = WIDEN(4, a_next[l]);
+            local REAL *to = (local REAL *)a_quads + piece % (STAGE / 4) * 4 * A_PITCH + piece / (STAGE / 4);
             if (A_PIECES % ITEMS != 0 && piece >= A_PIECES) continue;
             if (TRANSPOSED) {
-                a_quads[piece / (TILE_ROWS / 4) * (A_PITCH / 4) + piece % (TILE_ROWS / 4)] = a_next[l];
+                a_quads[piece / (TILE_ROWS / 4) * (A_PITCH / 4) + piece % (TILE_ROWS / 4)] = quad;
             } else {
-                to[0] = a_next[l].x;
-                to[A_PITCH] = a_next[l].y;
-                to[2 * A_PITCH] = a_next[l].z;
-                to[3 * A_PITCH] = a_next[l].w;
+                to[0] = quad.x;
+                to[A_PITCH] = quad.y;
+                to[2 * A_PITCH] = quad.z;
+                to[3 * A_PITCH] = quad.w;
             }
         }
         UNROLL for (uint l = 0; l < B_LOADS; l++)
-            if (B_PIECES % ITEMS == 0 || l * ITEMS + item < B_PIECES) b_tile[l * ITEMS + item] = b_next[l];
+            if (B_PIECES % ITEMS == 0 || l * ITEMS + item < B_PIECES) b_tile[l * ITEMS + item] = WIDEN(VECTOR, b_next[l]);
         barrier(CLK_LOCAL_MEM_FENCE);
 
         // The next stage loads while this one is multiplied.
         const uint next = min(done + STAGE, depth - STAGE);
-        UNROLL for (uint l = 0; l < A_LOADS; l++) a_next[l] = *(global const float4 *)(a + a_at[l] + next * (TRANSPOSED ? a_pitch : 1));
+        UNROLL for (uint l = 0; l < A_LOADS; l++) a_next[l] = *(global const StoredQuad *)(a + a_at[l] + next * (TRANSPOSED ? a_pitch : 1));
         UNROLL for (uint l = 0; l < B_LOADS; l++) b_next[l] = b[b_at[l] + next * vectors];
 
         UNROLL for (uint k = 0; k < STAGE; k++) {
             Vector right[VECTORS];
             UNROLL for (uint j = 0; j < VECTORS; j++) right[j] = b_tile[k * TILE_VECTORS + COLUMN(j)];
             UNROLL for (uint i = 0; i < ITEM_ROWS; i += 4) {
-                const float4 quad = a_quads[(k * A_PITCH + ROW(i)) / 4];
+                const Quad quad = a_quads[(k * A_PITCH + ROW(i)) / 4];
                 UNROLL for (uint j = 0; j < VECTORS; j++) {
                     sum[i][j] += quad.x * right[j];
                     sum[i + 1][j] += quad.y * right[j];
@@ -114,16 +117,17 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
 #else
     if (top + ROW(0) >= rows) return;
     for (uint k = 0; k < depth; k += 4) {
-        float4 quads[ITEM_ROWS];
+        Quad quads[ITEM_ROWS];
         UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
             const uint row = min(top + ROW(i), rows - 1);
-            global const float *at = a + k * a_pitch + row;
-            quads[i] = TRANSPOSED ? (float4)(at[0], at[a_pitch], at[2 * a_pitch], at[3 * a_pitch])
-                                  : *(global const float4 *)(a + row * a_pitch + k);
+            global const STORED *at = a + k * a_pitch + row;
+            quads[i] = WIDEN(4, TRANSPOSED ? (StoredQuad)(at[0], at[a_pitch], at[2 * a_pitch], at[3 * a_pitch])
+                                           : *(global const StoredQuad *)(a + row * a_pitch + k));
         }
         UNROLL for (uint j = 0; j < VECTORS; j++) {
-            global const Vector *column = b + k * vectors + min(left + COLUMN(j), vectors - 1);
-            const Vector b0 = column[0], b1 = column[vectors], b2 = column[2 * vectors], b3 = column[3 * vectors];
+            global const StoredVector *column = b + k * vectors + min(left + COLUMN(j), vectors - 1);
+            const Vector b0 = WIDEN(VECTOR, column[0]), b1 = WIDEN(VECTOR, column[vectors]);
+            const Vector b2 = WIDEN(VECTOR, column[2 * vectors]), b3 = WIDEN(VECTOR, column[3 * vectors]);
             UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
                 sum[i][j] += quads[i].x * b0;
                 sum[i][j] += quads[i].y * b1;
@@ -136,12 +140,12 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
 
     UNROLL for (uint i = 0; i < ITEM_ROWS; i++) UNROLL for (uint j = 0; j < VECTORS; j++)
         if (top + ROW(i) < rows && left + COLUMN(j) < vectors)
-            ((global Vector *)(c + (top + ROW(i)) * c_pitch))[left + COLUMN(j)] = sum[i][j];
+            ((global StoredVector *)(c + (top + ROW(i)) * c_pitch))[left + COLUMN(j)] = NARROW(VECTOR, sum[i][j]);
     if (activation == LINEAR) return;
     // Only the small layers have an activation. A rolled second pass keeps the program short.
     NO_UNROLL for (uint i = 0; i < ITEM_ROWS; i++) NO_UNROLL for (uint j = 0; j < VECTORS; j++)
         if (top + ROW(i) < rows && left + COLUMN(j) < vectors) {
-            global float *at = c + (top + ROW(i)) * c_pitch + (left + COLUMN(j)) * VECTOR;
-            UNROLL for (uint v = 0; v < VECTOR; v++) at[v] = activate(at[v], activation);
+            global STORED *at = c + (top + ROW(i)) * c_pitch + (left + COLUMN(j)) * VECTOR;
+            UNROLL for (uint v = 0; v < VECTOR; v++) at[v] = NARROW(1, activate(WIDEN(1, at[v]), activation));
         }
 }

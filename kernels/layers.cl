@@ -5,19 +5,25 @@
 
 // Unpacks the input. `planes` names the plane that feeds each channel.
 kernel void expand(Slice slice, uint channels, global const ulong *restrict input,
-                   global const uchar *restrict planes, uint clock_plane, global float *restrict tiles) {
+                   global const uchar *restrict planes, uint clock_plane, global STORED *restrict tiles) {
     const uint index = get_global_id(0) / channels, channel = get_global_id(0) % channels;
     if (index >= COUNT(slice)) return;
-    global const ulong *masks = board_masks(input, slice, index);
-    const ulong mask = masks[planes[channel]];
-    const float value = planes[channel] == clock_plane ? board_clock(masks) : 1.0f;
     float board[64];
-    UNROLL for (int s = 0; s < 64; s++) board[s] = mask >> s & 1 ? value : 0.0f;
+    unpack_plane(board_masks(input, slice, index), planes[channel], clock_plane, board);
+    store_tiles(board, tiles + index * 144 * channels + channel, 36 * channels, channels);
+}
+
+// Starts a convolution of a map.
+kernel void transform(Slice slice, uint channels, global const float *restrict map, global STORED *restrict tiles) {
+    const uint index = get_global_id(0) / channels, channel = get_global_id(0) % channels;
+    if (index >= COUNT(slice)) return;
+    float board[64];
+    UNROLL for (int s = 0; s < 64; s++) board[s] = map[(index * 64 + s) * channels + channel];
     store_tiles(board, tiles + index * 144 * channels + channel, 36 * channels, channels);
 }
 
 // The mean of a convolution's output over the board: [board][channel].
-kernel void pool(Slice slice, uint channels, global const float *restrict products,
+kernel void pool(Slice slice, uint channels, global const STORED *restrict products,
                  global const float *restrict biases, global float *restrict means) {
     const uint index = get_global_id(0) / channels, channel = get_global_id(0) % channels;
     if (index >= COUNT(slice)) return;
@@ -33,9 +39,9 @@ kernel void pool(Slice slice, uint channels, global const float *restrict produc
 #define STORE_TILES 8
 
 // Ends one convolution and starts the next. `gates` is [board][gate or offset][channel].
-kernel void finish(Slice slice, uint channels, global const float *restrict products,
+kernel void finish(Slice slice, uint channels, global const STORED *restrict products,
                    global const float *restrict biases, global const float *restrict gates,
-                   global float *restrict map, global float *restrict tiles, uint activation, uint stages) {
+                   global float *restrict map, global STORED *restrict tiles, uint activation, uint stages) {
     const uint index = get_global_id(0) / channels, channel = get_global_id(0) % channels;
     if (index >= COUNT(slice)) return;
     float board[64], scale = 1.0f, offset = biases[channel];

@@ -27,7 +27,7 @@ INLINE void gather(const float *m, float *y, uint step) {
     y[3 * step] = 0.5f * near_odd + 2.0f * far_odd + m[5];
 }
 
-INLINE void store_tiles(const float *board, global float *restrict tiles, uint tile_step, uint element_step) {
+INLINE void store_tiles(const float *board, global STORED *restrict tiles, uint tile_step, uint element_step) {
     UNROLL for (int tile = 0; tile < 4; tile++) {
         float by_file[36];
         UNROLL for (int y = 0; y < 6; y++) {
@@ -41,17 +41,17 @@ INLINE void store_tiles(const float *board, global float *restrict tiles, uint t
         UNROLL for (int x = 0; x < 6; x++) {
             float column[6];
             spread(by_file + x * 6, column, 1);
-            UNROLL for (int y = 0; y < 6; y++) tiles[tile * tile_step + (y * 6 + x) * element_step] = column[y];
+            UNROLL for (int y = 0; y < 6; y++) tiles[tile * tile_step + (y * 6 + x) * element_step] = NARROW(1, column[y]);
         }
     }
 }
 
-INLINE void load_tiles(global const float *restrict tiles, uint tile_step, uint element_step, float *board) {
+INLINE void load_tiles(global const STORED *restrict tiles, uint tile_step, uint element_step, float *board) {
     UNROLL for (int tile = 0; tile < 4; tile++) {
         float by_file[24];
         UNROLL for (int y = 0; y < 6; y++) {
             float row[6];
-            UNROLL for (int x = 0; x < 6; x++) row[x] = tiles[tile * tile_step + (y * 6 + x) * element_step];
+            UNROLL for (int x = 0; x < 6; x++) row[x] = WIDEN(1, tiles[tile * tile_step + (y * 6 + x) * element_step]);
             gather(row, by_file + y, 6);
         }
         UNROLL for (int x = 0; x < 4; x++) gather(by_file + x * 6, board + tile / 2 * 32 + tile % 2 * 4 + x, 8);

@@ -55,6 +55,9 @@ pub struct Limits {
     pub buffer: u64,
     /// NVIDIA's compute capability.
     pub capability: Option<(u32, u32)>,
+    pub half_arithmetic: bool,
+    /// Whether it has matrix units that the kernels may use.
+    pub matrix_units: bool,
 }
 
 impl Limits {
@@ -62,10 +65,6 @@ impl Limits {
     pub fn row_items(&self) -> usize {
         self.group_items
             .min(self.group_dimensions.first().copied().unwrap_or(1))
-    }
-
-    pub fn has_matrix_units(&self) -> bool {
-        self.capability >= Some((8, 0))
     }
 
     /// The local memory that the chip has. NVIDIA reports 48 KB but may grant a static array more.
@@ -82,13 +81,15 @@ impl Limits {
 impl Device {
     fn read(id: DeviceId, index: usize) -> Result<Device, ClError> {
         let info = device::Device::new(id.0);
-        let nvidia = info.extensions()?.contains("cl_nv_device_attribute_query");
+        let extensions = info.extensions()?;
+        let nvidia = extensions.contains("cl_nv_device_attribute_query");
         let capability = || {
             Some((
                 info.compute_capability_major_nv().ok()?,
                 info.compute_capability_minor_nv().ok()?,
             ))
         };
+        let capability = nvidia.then(capability).flatten();
         let kind = info.dev_type()?;
         Ok(Device {
             id,
@@ -110,7 +111,10 @@ impl Device {
                 dedicated_local_memory: info.local_mem_type()? == CL_LOCAL,
                 global_memory: info.global_mem_size()?,
                 buffer: info.max_mem_alloc_size()?,
-                capability: nvidia.then(capability).flatten(),
+                capability,
+                // NVIDIA compiles it without saying so.
+                half_arithmetic: extensions.contains("cl_khr_fp16") || capability >= Some((5, 3)),
+                matrix_units: capability >= Some((8, 0)),
             },
         })
     }

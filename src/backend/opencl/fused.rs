@@ -14,7 +14,7 @@ use crate::net::{Conv, Dense, Network, PolicyHead, ScalarHead};
 const OPERAND: usize = 16 * 16;
 
 /// A gate's bias in a block without SE: its sigmoid rounds to 1.
-const OPEN_GATE: f32 = 30.0;
+pub const OPEN_GATE: f32 = 30.0;
 
 /// Weights and biases for the matrix units.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Packed {
 }
 
 /// Zero outside the layer.
-fn conv_weight(conv: &Conv, output: usize, input: usize, tap: usize) -> f32 {
+pub fn conv_weight(conv: &Conv, output: usize, input: usize, tap: usize) -> f32 {
     if output >= conv.outputs || input >= conv.inputs {
         return 0.0;
     }
@@ -56,7 +56,7 @@ fn conv_weight(conv: &Conv, output: usize, input: usize, tap: usize) -> f32 {
 }
 
 /// Zero outside the layer.
-fn dense_weight(dense: &Dense, output: usize, input: usize) -> f32 {
+pub fn dense_weight(dense: &Dense, output: usize, input: usize) -> f32 {
     if output >= dense.outputs || input >= dense.inputs {
         return 0.0;
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::layout::move_offsets;
 use super::plan::{Plan, Planner, Work, activation};
 use super::source::{self, Source};
-use super::variant::{Gemm, Variant};
+use super::variant::{Gemm, Numbers, Resident, Variant};
 use super::{Device, Session, fused, portable};
 use crate::backend::BackendError;
 use crate::net::Network;
@@ -20,7 +20,9 @@ pub struct Loaded {
     pub move_offsets: Vec<u16>,
     /// The source of the fused kernels' warp operations.
     pub warp: &'static str,
-    portable: Once<Plan>,
+    /// On floats, then on halves.
+    portable: [Once<Plan>; 2],
+    resident: [Once<Plan>; 2],
     fused: Once<Plan>,
 }
 
@@ -52,31 +54,35 @@ impl Loaded {
             move_offsets: move_offsets(&network.shape()),
             network,
             warp: source::WARP,
-            portable: Once::new(),
+            portable: Default::default(),
+            resident: Default::default(),
             fused: Once::new(),
         })
     }
 
     fn plan(&self, variant: Variant) -> Result<Arc<Plan>, BackendError> {
-        let fused = matches!(variant, Variant::Fused(_));
+        let halves = variant.numbers().are_halves();
         let make = || {
             let mut planner = Planner::new(&self.network, &self.session.context);
-            if fused {
-                fused::plan(&mut planner, self.warp)
-            } else {
-                portable::plan(&mut planner)
+            match variant {
+                Variant::Portable(_) => portable::plan(&mut planner, halves),
+                Variant::Resident(_) => portable::plan_resident(&mut planner, halves),
+                Variant::Fused(_) => fused::plan(&mut planner, self.warp),
             }?;
             Ok(Arc::new(planner.finish()))
         };
-        if fused { &self.fused } else { &self.portable }
-            .get_or_init(make)
-            .clone()
+        let plan = match variant {
+            Variant::Portable(_) => &self.portable[usize::from(halves)],
+            Variant::Resident(_) => &self.resident[usize::from(halves)],
+            Variant::Fused(_) => &self.fused,
+        };
+        plan.get_or_init(make).clone()
     }
 
     fn launch(&self, work: &Work, variant: Variant) -> Launch {
         let (source, kernel, items, [units, units_each], copies) = match (work, variant) {
             (&Work::Items(kernel, items), _) => (
-                Source::layers(activation(&self.network)),
+                Source::layers(activation(&self.network)).on(variant.numbers().stored()),
                 kernel,
                 None,
                 [items, 1],
@@ -87,12 +93,21 @@ impl Loaded {
                     rows,
                     width,
                     products,
+                }
+                | &Work::HalfGemm {
+                    rows,
+                    width,
+                    products,
                 },
                 _,
             ) => {
-                let gemm = match variant {
+                let mut gemm = match variant {
                     Variant::Portable(gemm) => gemm,
-                    Variant::Fused(_) => Gemm::BESIDE_TOWER,
+                    _ => Gemm::BESIDE_TOWER,
+                };
+                gemm.numbers = match work {
+                    Work::HalfGemm { .. } => variant.numbers(),
+                    _ => Numbers::Single,
                 };
                 let copies = [width.div_ceil(gemm.tile[1]), products];
                 (
@@ -103,6 +118,13 @@ impl Loaded {
                     copies,
                 )
             }
+            (Work::Resident(source, items), Variant::Resident(Resident { boards, numbers })) => (
+                source.clone().on(numbers).define("BOARDS", boards),
+                "resident",
+                Some(boards * items),
+                [1, boards],
+                [1, 1],
+            ),
             (Work::Tower(source), Variant::Fused(tower)) => {
                 let items = tower.items(&self.network.shape());
                 (
@@ -120,7 +142,7 @@ impl Loaded {
                 [1, 16],
                 [1, *heads],
             ),
-            (_, Variant::Portable(_)) => unreachable!("a portable plan has no tower"),
+            _ => unreachable!("a plan has only its own variant's tower"),
         };
         Launch {
             source,

@@ -135,17 +135,15 @@ impl OpenClBackend {
 
 impl Backend for OpenClBackend {
     fn describe(&self) -> String {
-        let uses = |precision| {
-            self.shared
-                .pipelines
-                .iter()
-                .any(|p| p.variant.precision() == precision)
-        };
-        let kernels = match (uses(Precision::Fp16), uses(Precision::Fp32)) {
-            (true, true) => "fused fp16 and portable fp32",
-            (true, false) => "fused fp16",
-            (false, _) => "portable fp32",
-        };
+        let mut kinds: Vec<_> = self
+            .shared
+            .pipelines
+            .iter()
+            .map(|p| p.variant.kind())
+            .collect();
+        kinds.sort_unstable();
+        kinds.dedup();
+        let kernels = kinds.join(" and ");
         format!(
             "OpenCL on {} ({kernels} kernels, {})",
             self.shared.loaded.device.name, self.origin

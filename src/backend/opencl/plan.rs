@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use half::f16;
+use half::vec::HalfFloatVecExt;
 
 use super::api::{Buffer, Context};
 use super::source::{Function, Source};
@@ -31,6 +33,14 @@ pub enum Work {
         width: usize,
         products: usize,
     },
+    /// The same on halves.
+    HalfGemm {
+        rows: usize,
+        width: usize,
+        products: usize,
+    },
+    /// With so many work-items for each board.
+    Resident(Source, usize),
     Tower(Source),
     TowerHeads(Source, usize),
 }
@@ -65,6 +75,14 @@ impl<'a> Planner<'a> {
 
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Arg, BackendError> {
         Ok(Arg::Weights(Arc::new(self.context.upload(data)?)))
+    }
+
+    pub fn upload_numbers(&self, numbers: &[f32], as_halves: bool) -> Result<Arg, BackendError> {
+        if as_halves {
+            self.upload(&Vec::<f16>::from_f32_slice(numbers))
+        } else {
+            self.upload(numbers)
+        }
     }
 
     /// Adds a scratch buffer with room for `count` of `T` for each board.

@@ -2,13 +2,15 @@
 
 use std::fmt::{Display, Write};
 
-use super::variant::{Gemm, Tower};
+use super::variant::{Gemm, Numbers, Tower};
 
 const COMMON: &str = include_str!("../../../kernels/common.cl");
+const NUMBERS: &str = include_str!("../../../kernels/numbers.cl");
 const GEMM: &str = include_str!("../../../kernels/gemm.cl");
 pub const WINOGRAD: &str = include_str!("../../../kernels/winograd.cl");
 const LAYERS: &str = include_str!("../../../kernels/layers.cl");
 const HEADS: &str = include_str!("../../../kernels/heads.cl");
+const RESIDENT: &str = include_str!("../../../kernels/resident.cl");
 pub const CONVOLVE: &str = include_str!("../../../kernels/convolve.cl");
 const TOWER: &str = include_str!("../../../kernels/tower.cl");
 const TOWER_HEADS: &str = include_str!("../../../kernels/tower_heads.cl");
@@ -63,7 +65,7 @@ impl Source {
     /// In OpenCL C 1.1, and without warnings, whose count PoCL would print.
     pub fn portable(files: &[&'static str]) -> Source {
         Source {
-            files: files.to_vec(),
+            files: [&[NUMBERS], files].concat(),
             options: "-cl-std=CL1.1 -cl-mad-enable -w".into(),
         }
     }
@@ -78,11 +80,25 @@ impl Source {
             .define("VECTOR", gemm.vector)
             .define("STAGE", gemm.stage)
             .define("TRANSPOSED", u8::from(transposed))
+            .on(gemm.numbers)
     }
 
     /// The portable path's kernels other than the GEMM.
     pub fn layers(activation: Function) -> Source {
         Source::portable(&[WINOGRAD, LAYERS, HEADS]).define("ACTIVATION", activation as usize)
+    }
+
+    /// The resident tower, which still lacks the network's sizes and its boards.
+    pub fn resident() -> Source {
+        Source::portable(&[WINOGRAD, RESIDENT])
+    }
+
+    /// Without this, a portable program works on floats.
+    pub fn on(self, numbers: Numbers) -> Source {
+        match numbers {
+            Numbers::Single => self,
+            halves => self.define("HALF", halves as u8),
+        }
     }
 
     /// For matrix units, whose operations are in `warp`, on halves or else bfloat16.

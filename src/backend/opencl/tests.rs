@@ -69,7 +69,7 @@ fn load(device: &Device, shape: Shape) -> Loaded {
 /// Uses matrix units where the device has them, and their plain twin elsewhere.
 fn load_fused(device: &Device, network: Network) -> Arc<Loaded> {
     let mut loaded = Loaded::new(device, Arc::new(network)).unwrap();
-    if !device.limits.has_matrix_units() {
+    if !device.limits.matrix_units {
         loaded.warp = PLAIN_WARP;
     }
     Arc::new(loaded)
@@ -87,6 +87,43 @@ fn every_kind_of_gemm_matches_the_reference() {
         "tile=64x32 item=4x4 vector=4 stage=8",
     ] {
         compare(&loaded, &format!("portable {gemm}"), &[1, 0, 19, 3]);
+    }
+}
+
+/// Half arithmetic is tested where the device has it. It differs from half storage in its types alone.
+fn suffixes_for_halves(device: &Device) -> &'static [&'static str] {
+    &[" half=storage", " half=arithmetic"][..1 + usize::from(device.limits.half_arithmetic)]
+}
+
+#[test]
+fn the_gemm_on_halves_matches_the_reference() {
+    let Some(device) = device() else { return };
+    let loaded = Arc::new(load(&device, Shape::new(21, 1)));
+    for suffix in suffixes_for_halves(&device) {
+        for gemm in [
+            "tile=4x16 item=4x16 vector=8 stage=0",
+            "tile=32x64 item=4x4 vector=4 stage=16",
+        ] {
+            compare(&loaded, &format!("portable {gemm}{suffix}"), &[3]);
+        }
+    }
+}
+
+#[test]
+fn the_resident_tower_matches_the_reference() {
+    let Some(device) = device() else { return };
+    let mut network = Network::random(
+        Shape {
+            se: 20,
+            ..Shape::new(21, 3)
+        },
+        7,
+    );
+    network.blocks[1].se = None;
+    let loaded = Arc::new(Loaded::new(&device, Arc::new(network)).unwrap());
+    compare(&loaded, "resident boards=1", &[2]);
+    for suffix in suffixes_for_halves(&device) {
+        compare(&loaded, &format!("resident boards=2{suffix}"), &[3]);
     }
 }
 

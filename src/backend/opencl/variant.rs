@@ -1,11 +1,28 @@
-//! The two kernel families and their parameters: what the tuner chooses between.
+//! The kernel families and their parameters: what the tuner chooses between.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::Limits;
+use super::{Limits, padded};
 use crate::backend::Precision;
 use crate::net::Shape;
+
+/// What the portable kernels compute with, numbered as in `kernels/numbers.cl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Numbers {
+    Single,
+    /// Halves in memory, floats in arithmetic.
+    HalfStorage,
+    HalfArithmetic,
+}
+
+/// Variants that a user can rule out together. A tuning keeps the best of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    Matrix,
+    Half,
+    Single,
+}
 
 /// The parameters of `kernels/gemm.cl`. Sizes are rows, then columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +34,16 @@ pub struct Gemm {
     pub vector: usize,
     /// The depth held in local memory at a time; 0 to do without.
     pub stage: usize,
+    /// Of the 3x3 convolutions. Dense layers always take floats.
+    pub numbers: Numbers,
+}
+
+/// The parameters of `kernels/resident.cl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Resident {
+    /// The boards of a work-group.
+    pub boards: usize,
+    pub numbers: Numbers,
 }
 
 /// The parameters of `kernels/tower.cl`.
@@ -30,21 +57,57 @@ pub struct Tower {
     pub warp_boards: usize,
 }
 
-/// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16` or
-/// `fused boards=2 tiles=2 warp_boards=2`.
+/// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
+/// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
+/// first two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Portable(Gemm),
+    Resident(Resident),
     Fused(Tower),
 }
 
+impl Numbers {
+    pub const ALL: [Numbers; 3] = [
+        Numbers::Single,
+        Numbers::HalfStorage,
+        Numbers::HalfArithmetic,
+    ];
+
+    pub fn are_halves(self) -> bool {
+        self != Numbers::Single
+    }
+
+    /// The same in memory, with floats in arithmetic.
+    pub fn stored(self) -> Numbers {
+        if self.are_halves() {
+            Numbers::HalfStorage
+        } else {
+            self
+        }
+    }
+
+    fn suit(self, limits: &Limits) -> bool {
+        self != Numbers::HalfArithmetic || limits.half_arithmetic
+    }
+
+    fn suffix(self) -> &'static str {
+        ["", " half=storage", " half=arithmetic"][self as usize]
+    }
+}
+
+impl Family {
+    pub const ALL: [Family; 3] = [Family::Matrix, Family::Half, Family::Single];
+}
+
 impl Gemm {
-    /// Runs the policy heads that the fused tower leaves to the portable path.
+    /// Runs the heads that a fused or resident tower leaves to the GEMM.
     pub const BESIDE_TOWER: Gemm = Gemm {
         tile: [32, 64],
         item: [4, 4],
         vector: 4,
         stage: 16,
+        numbers: Numbers::Single,
     };
 
     pub fn items(&self) -> usize {
@@ -57,8 +120,10 @@ impl Gemm {
             item,
             vector,
             stage,
+            numbers,
         } = *self;
-        [4, 8, 16].contains(&vector)
+        numbers.suit(limits)
+            && [4, 8, 16].contains(&vector)
             && [0, 8, 16].contains(&stage)
             && [4, 8, 16].contains(&item[0])
             && (vector..=32).contains(&item[1])
@@ -66,6 +131,24 @@ impl Gemm {
             && (0..2).all(|i| (item[i]..=256).contains(&tile[i]) && tile[i].is_multiple_of(item[i]))
             && self.items() <= limits.row_items()
             && 4 * stage * (tile[0] + 4 + tile[1]) <= limits.local_memory
+    }
+}
+
+impl Resident {
+    /// An upper bound: 96 points for each channel, or for each input plane.
+    pub fn local_memory(&self, shape: &Shape) -> usize {
+        let bytes = if self.numbers.are_halves() { 2 } else { 4 };
+        self.boards * 96 * bytes * padded(shape.channels.max(shape.format.planes()))
+    }
+
+    fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
+        self.numbers.suit(limits)
+            && (1..=16).contains(&self.boards)
+            && self.boards * padded(shape.channels) <= limits.row_items()
+            // The SE unit borrows the points' memory.
+            && shape.se <= 16 * shape.channels
+            && self.local_memory(shape) <= limits.physical_local_memory()
+            && Gemm::BESIDE_TOWER.fits(limits)
     }
 }
 
@@ -94,7 +177,7 @@ impl Tower {
             warp_boards,
         } = *self;
         let registers = || 32 * tiles * warp_boards + 24 * tiles + 24;
-        limits.has_matrix_units()
+        limits.matrix_units
             && (1..=16).contains(&boards)
             && (1..=2).contains(&warp_boards)
             && (1..=4 / warp_boards).contains(&tiles)
@@ -107,10 +190,36 @@ impl Tower {
 }
 
 impl Variant {
-    pub fn precision(&self) -> Precision {
+    /// What the kernels in plain OpenCL C compute with.
+    pub fn numbers(&self) -> Numbers {
         match self {
-            Variant::Portable(_) => Precision::Fp32,
-            Variant::Fused(_) => Precision::Fp16,
+            Variant::Portable(gemm) => gemm.numbers,
+            Variant::Resident(resident) => resident.numbers,
+            Variant::Fused(_) => Numbers::Single,
+        }
+    }
+
+    pub fn family(&self) -> Family {
+        match self {
+            Variant::Fused(_) => Family::Matrix,
+            _ if self.numbers().are_halves() => Family::Half,
+            _ => Family::Single,
+        }
+    }
+
+    pub fn precision(&self) -> Precision {
+        match self.family() {
+            Family::Single => Precision::Fp32,
+            Family::Half | Family::Matrix => Precision::Fp16,
+        }
+    }
+
+    /// Names the kind of kernels, for the user.
+    pub fn kind(&self) -> &'static str {
+        match self.family() {
+            Family::Matrix => "fused fp16",
+            Family::Half => "portable fp16",
+            Family::Single => "portable fp32",
         }
     }
 
@@ -118,6 +227,7 @@ impl Variant {
     pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
         match self {
             Variant::Portable(gemm) => gemm.fits(limits),
+            Variant::Resident(resident) => resident.fits(limits, shape),
             Variant::Fused(tower) => tower.fits(limits, shape),
         }
     }
@@ -131,11 +241,19 @@ impl fmt::Display for Variant {
                 item,
                 vector,
                 stage,
+                numbers,
             }) => write!(
                 f,
-                "portable tile={}x{} item={}x{} vector={vector} stage={stage}",
-                tile[0], tile[1], item[0], item[1]
+                "portable tile={}x{} item={}x{} vector={vector} stage={stage}{}",
+                tile[0],
+                tile[1],
+                item[0],
+                item[1],
+                numbers.suffix()
             ),
+            Variant::Resident(Resident { boards, numbers }) => {
+                write!(f, "resident boards={boards}{}", numbers.suffix())
+            }
             Variant::Fused(Tower {
                 boards,
                 tiles,
@@ -155,8 +273,14 @@ impl FromStr for Variant {
 
     fn from_str(text: &str) -> Result<Variant, String> {
         let digits = text.split(|c: char| !c.is_ascii_digit());
-        let numbers: Vec<usize> = digits.filter_map(|number| number.parse().ok()).collect();
-        let variant = match numbers[..] {
+        let sizes: Vec<usize> = digits.filter_map(|number| number.parse().ok()).collect();
+        let named = |numbers: &Numbers| text.trim_end().ends_with(numbers.suffix());
+        let numbers = Numbers::ALL
+            .into_iter()
+            .rfind(named)
+            .unwrap_or(Numbers::Single);
+        let variant = match sizes[..] {
+            [boards] => Some(Variant::Resident(Resident { boards, numbers })),
             [boards, tiles, warp_boards] => Some(Variant::Fused(Tower {
                 boards,
                 tiles,
@@ -167,6 +291,7 @@ impl FromStr for Variant {
                 item: [c, d],
                 vector,
                 stage,
+                numbers,
             })),
             _ => None,
         };

@@ -116,7 +116,7 @@ impl Trainer {
             .layout
             .units()
             .all(|unit| unit.filters.columns <= convolution::MAX_MATRIX_CHANNELS);
-        let matrix = precision != Precision::Fp32 && device.limits.has_matrix_units() && narrow;
+        let matrix = precision != Precision::Fp32 && device.limits.matrix_units && narrow;
         Trainer::with_warp(device, state, batch, matrix.then_some(source::WARP), recipe)
     }
 

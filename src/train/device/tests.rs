@@ -169,7 +169,7 @@ fn gradients_match_finite_differences() {
 fn matrix_units_give_the_portable_gradients() {
     let Some(device) = device() else { return };
     // The plain twin of the matrix units is slow.
-    let (warp, channels, count) = match device.limits.has_matrix_units() {
+    let (warp, channels, count) = match device.limits.matrix_units {
         true => (source::WARP, 96, 301),
         false => (source::PLAIN_WARP, 32, 5),
     };

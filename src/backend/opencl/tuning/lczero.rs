@@ -1,6 +1,6 @@
 //! Reads lczero's `leelaz_opencl_tuning`, whose tile sizes make a starting candidate.
 
-use crate::backend::opencl::variant::Gemm;
+use crate::backend::opencl::variant::{Gemm, Numbers};
 
 /// The GEMM of each line that names this device and width.
 pub fn candidates(text: &str, device: &str, channels: usize) -> Vec<Gemm> {
@@ -38,6 +38,7 @@ fn gemm(definitions: &str) -> Option<Gemm> {
         item: item.map(|size| size.max(4)),
         vector: 4,
         stage: if staged { 16 } else { 0 },
+        numbers: Numbers::Single,
     })
 }
 
@@ -57,6 +58,7 @@ mod tests {
             item: [4, 4],
             vector: 4,
             stage: 16,
+            numbers: Numbers::Single,
         };
         assert_eq!(candidates(&text, "GeForce 210", 64), [expected]);
         assert_eq!(candidates(&text, "GeForce 210", 128), []);

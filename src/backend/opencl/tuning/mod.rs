@@ -126,6 +126,7 @@ pub(super) fn schedules(
     // More local memory than a device reports must prove itself in a tuning.
     defaults.retain(|entry| match entry.kernels {
         Variant::Fused(tower) => tower.local_memory(shape) <= device.limits.local_memory,
+        Variant::Resident(tower) => tower.local_memory(shape) <= device.limits.local_memory,
         Variant::Portable(gemm) => gemm.stage == 0 || device.limits.dedicated_local_memory,
     });
     let plainest = defaults.last().into_iter().copied().collect();
@@ -157,7 +158,7 @@ pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, Gemm)> {
     let best = schedules(device, shape, Precision::Fp32, &mut Vec::new()).remove(0);
     let gemm = |entry: &Entry| match entry.kernels {
         Variant::Portable(gemm) => Some((entry.batch, gemm)),
-        Variant::Fused(_) => None,
+        _ => None,
     };
     best.entries.iter().filter_map(gemm).collect()
 }

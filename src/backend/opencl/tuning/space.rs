@@ -2,7 +2,7 @@
 
 use super::Effort;
 use crate::backend::opencl::Device;
-use crate::backend::opencl::variant::{Gemm, Tower, Variant};
+use crate::backend::opencl::variant::{Gemm, Numbers, Resident, Tower, Variant};
 
 const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -> Gemm {
     Gemm {
@@ -10,6 +10,7 @@ const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -
         item,
         vector,
         stage,
+        numbers: Numbers::Single,
     }
 }
 
@@ -17,6 +18,12 @@ const QUICK_GPU: [Gemm; 3] = [
     gemm([32, 64], [4, 4], 4, 16),
     gemm([64, 64], [8, 8], 4, 16),
     gemm([64, 128], [8, 8], 4, 16),
+];
+
+/// For halves, whose vectors may be twice as long.
+const QUICK_HALF: [Gemm; 2] = [
+    gemm([32, 64], [4, 4], 4, 16),
+    gemm([64, 128], [8, 8], 8, 16),
 ];
 
 const QUICK_CPU: [Gemm; 4] = [
@@ -90,7 +97,38 @@ fn towers(effort: Effort) -> Vec<Tower> {
         .collect()
 }
 
-/// Candidates of both families, not yet checked against the device's limits.
+/// The portable kernels that only a GPU gains from: those on halves, and the resident tower.
+fn for_gpus(device: &Device, effort: Effort) -> Vec<Variant> {
+    let (mut gemms, mut boards) = (QUICK_HALF.to_vec(), vec![1]);
+    let mut all_numbers = Numbers::ALL.to_vec();
+    if effort == Effort::Full {
+        let large = |gemm: &Gemm| gemm.stage == 16 && gemm.tile[0] >= 32 && gemm.tile[1] >= 64;
+        for gemm in full_gemms(device).into_iter().filter(large) {
+            gemms.extend([gemm, Gemm { vector: 8, ..gemm }]);
+        }
+        boards.extend([2, 4]);
+    } else if device.limits.half_arithmetic {
+        all_numbers.retain(|&numbers| numbers != Numbers::HalfStorage);
+    }
+    let mut all = Vec::new();
+    for numbers in all_numbers {
+        all.extend(
+            boards
+                .iter()
+                .map(|&boards| Variant::Resident(Resident { boards, numbers })),
+        );
+        if numbers.are_halves() {
+            all.extend(
+                gemms
+                    .iter()
+                    .map(|&gemm| Variant::Portable(Gemm { numbers, ..gemm })),
+            );
+        }
+    }
+    all
+}
+
+/// Candidates of all families, not yet checked against the device's limits.
 pub fn candidates(device: &Device, effort: Effort) -> Vec<Variant> {
     let mut gemms = if device.is_cpu {
         QUICK_CPU.to_vec()
@@ -103,5 +141,10 @@ pub fn candidates(device: &Device, effort: Effort) -> Vec<Variant> {
     let fused = towers(effort).into_iter().map(Variant::Fused);
     fused
         .chain(gemms.into_iter().map(Variant::Portable))
+        .chain(
+            for_gpus(device, effort)
+                .into_iter()
+                .filter(|_| !device.is_cpu),
+        )
         .collect()
 }

@@ -41,6 +41,8 @@ fn described(
             global_memory: 1 << 30,
             buffer: 1 << 27,
             capability,
+            half_arithmetic: capability.is_some(),
+            matrix_units: capability >= Some((8, 0)),
         },
     }
 }

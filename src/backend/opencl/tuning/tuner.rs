@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Entry, Schedule, lczero, schedules, space};
 use crate::backend::opencl::loaded::Loaded;
-use crate::backend::opencl::variant::Variant;
+use crate::backend::opencl::variant::{Family, Variant};
 use crate::backend::opencl::{Device, OpenClBackend};
 use crate::backend::{Backend, BackendError, Outputs, Precision, Probe};
 use crate::net::Network;
@@ -81,7 +81,7 @@ impl Tuner {
         self.candidates.len()
     }
 
-    /// Returns the fastest entry of each precision at each batch size.
+    /// Returns the fastest entry of each family at each batch size.
     pub fn run(
         &self,
         probe: &Probe,
@@ -106,15 +106,10 @@ impl Tuner {
                 }
             }
         }
-        let family = |precision| {
-            best.iter()
-                .filter(move |entry| entry.kernels.precision() == precision)
-        };
-        let fastest = [Precision::Fp16, Precision::Fp32]
-            .into_iter()
-            .filter_map(|precision| {
-                Schedule::fastest(family(precision).copied().collect(), precision, "tuning")
-            });
+        let fastest = Family::ALL.into_iter().filter_map(|family| {
+            let members = best.iter().filter(|entry| entry.kernels.family() == family);
+            Schedule::fastest(members.copied().collect(), Precision::Auto, "tuning")
+        });
         let entries: Vec<_> = fastest.flat_map(|schedule| schedule.entries).collect();
         if entries.is_empty() {
             let cause = failure

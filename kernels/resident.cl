@@ -1,0 +1,165 @@
+// The resident tower: the input planes and every residual block in one launch, in OpenCL C 1.1.
+// A work-group takes BOARDS boards, and a work-item one channel of one of them.
+//
+// A convolution is Winograd's F(4, 3) along the ranks and direct across them. That halves the
+// multiplications, and an item's 96 sums still fit in registers. All of a board's items read the
+// same word of local memory at once. Filters are transformed as they arrive, which halves their
+// traffic. Halves are multiplied in packets of two input channels.
+//
+// The network gives CHANNELS, INPUTS and SQUEEZED (multiples of 16), BLOCKS, ACTIVATION and
+// CLOCK_PLANE.
+//
+//   weights  [layer][packet][tap][channel]
+//   points   [board][quad of points][packet][point]: a rank is two tiles of six points
+//   se       [block]: squeeze [channel, then the bias][unit], excite [unit, then the bias][gate or offset][channel]
+
+#if HALF
+#define PACKED 2
+typedef SIZED(STORED, 2) StoredPacket;
+typedef SIZED(STORED, 8) StoredQuad;
+typedef SIZED(REAL, 2) Packet;
+typedef SIZED(REAL, 8) Quad;
+#define WIDEN_PACKET(packet) WIDEN(2, packet)
+#define WIDEN_QUAD(quad) WIDEN(8, quad)
+#define PACKETS(quad) {(quad).s01, (quad).s23, (quad).s45, (quad).s67}
+#else
+#define PACKED 1
+typedef float StoredPacket, Packet;
+typedef float4 StoredQuad, Quad;
+#define WIDEN_PACKET(packet) (packet)
+#define WIDEN_QUAD(quad) (quad)
+#define PACKETS(quad) {(quad).x, (quad).y, (quad).z, (quad).w}
+#endif
+
+#if HALF == 1
+typedef float Sum;
+#define ADD_PRODUCT(sum, a, b) ((sum) + (a).x * (b).x + (a).y * (b).y)
+#else
+typedef Packet Sum;
+#define ADD_PRODUCT(sum, a, b) ((sum) + (a) * (b))
+#endif
+
+#if HALF == 2
+#define TOTAL_OF(sum) ((float)(sum).x + (float)(sum).y)
+#else
+#define TOTAL_OF(sum) (sum)
+#endif
+
+#define DEPTH ((CHANNELS > INPUTS ? CHANNELS : INPUTS) / PACKED)
+
+INLINE void store_points(const float *board, local StoredQuad *points, uint channel) {
+    local STORED *to = (local STORED *)(points + channel / PACKED) + channel % PACKED;
+    UNROLL for (int rank = 0; rank < 8; rank++) {
+        float line[10], spreads[12];
+        UNROLL for (int file = 0; file < 8; file++) line[file + 1] = board[rank * 8 + file];
+        line[0] = line[9] = 0.0f;
+        spread(line, spreads, 1);
+        spread(line + 4, spreads + 6, 1);
+        UNROLL for (int i = 0; i < 12; i++) to[((rank * 3 + i / 4) * DEPTH * 4 + i % 4) * PACKED] = NARROW(1, spreads[i]);
+    }
+}
+
+// A row of a filter at each point, without the factors that `convolve` applies to the sums.
+INLINE void spread_filter(const StoredPacket *taps, Packet *points) {
+    const Packet left = WIDEN_PACKET(taps[0]), middle = WIDEN_PACKET(taps[1]), right = WIDEN_PACKET(taps[2]);
+    const Packet near_even = left + (REAL)0.5f * right, far_even = left + (REAL)2.0f * right;
+    points[0] = left;
+    points[1] = near_even + (REAL)NEAR * middle;
+    points[2] = near_even - (REAL)NEAR * middle;
+    points[3] = far_even + (REAL)FAR * middle;
+    points[4] = far_even - (REAL)FAR * middle;
+    points[5] = right;
+}
+
+// Reads one packet of weights past its own.
+INLINE void convolve(local const StoredQuad *points, global const StoredPacket *restrict weights, uint packets, float *board) {
+    Sum sums[8][12];
+    StoredPacket taps[9];
+    UNROLL for (int rank = 0; rank < 8; rank++) UNROLL for (int i = 0; i < 12; i++) sums[rank][i] = (Sum)((REAL)0.0f);
+    UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = weights[tap * CHANNELS];
+    NO_UNROLL for (uint packet = 0; packet < packets; packet++) {
+        Packet filter[3][6];
+        UNROLL for (int row = 0; row < 3; row++) spread_filter(taps + 3 * row, filter[row]);
+        weights += 9 * CHANNELS;
+        UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = weights[tap * CHANNELS];
+        UNROLL for (int at = 0; at < 24; at++) {
+            const Quad quad = WIDEN_QUAD(points[at * DEPTH + packet]);
+            const Packet inputs[4] = PACKETS(quad);
+            UNROLL for (int row = 0; row < 3; row++) UNROLL for (int i = 0; i < 4; i++) {
+                const int rank = at / 3 + 1 - row, point = at % 3 * 4 + i;
+                if (rank >= 0 && rank < 8) sums[rank & 7][point] = ADD_PRODUCT(sums[rank & 7][point], filter[row][point % 6], inputs[i]);
+            }
+        }
+    }
+    UNROLL for (int tile = 0; tile < 16; tile++) {
+        const float factors[6] = {1.0f, -2.0f / 3, -2.0f / 3, 1.0f / 6, 1.0f / 6, 1.0f};
+        float products[6];
+        UNROLL for (int i = 0; i < 6; i++) products[i] = factors[i] * TOTAL_OF(sums[tile / 2][tile % 2 * 6 + i]);
+        gather(products, board + tile * 4, 1);
+    }
+}
+
+#if SQUEEZED
+// `shared` may still be in use when this begins.
+INLINE void excite(float *board, uint channel, local float *shared, global const float *restrict se) {
+    float sum = 0.0f;
+    UNROLL for (int s = 0; s < 64; s++) sum += board[s];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    shared[channel] = sum / 64.0f;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint unit = channel; unit < SQUEEZED; unit += CHANNELS) {
+        float hidden = se[CHANNELS * SQUEEZED + unit];
+        for (uint first = 0; first < CHANNELS; first += 16)
+            UNROLL for (uint i = 0; i < 16; i++) hidden += shared[first + i] * se[(first + i) * SQUEEZED + unit];
+        shared[CHANNELS + unit] = activate(hidden, ACTIVATION);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    se += (CHANNELS + 1) * SQUEEZED + channel;
+    float gate = se[2 * SQUEEZED * CHANNELS], offset = se[(2 * SQUEEZED + 1) * CHANNELS];
+    for (uint first = 0; first < SQUEEZED; first += 16) UNROLL for (uint i = 0; i < 16; i++) {
+        gate += shared[CHANNELS + first + i] * se[2 * (first + i) * CHANNELS];
+        offset += shared[CHANNELS + first + i] * se[(2 * (first + i) + 1) * CHANNELS];
+    }
+    gate = sigmoid(gate);
+    UNROLL for (int s = 0; s < 64; s++) board[s] = gate * board[s] + offset;
+}
+#endif
+
+// Leaves the tower's output in `trunk`, which also carries the skip connections. A group's spare
+// boards repeat the last one and store nothing.
+kernel __attribute__((reqd_work_group_size(BOARDS * CHANNELS, 1, 1)))
+void resident(Slice slice, global const ulong *restrict input, global const uchar *restrict planes,
+              global const StoredPacket *restrict weights, global const float *restrict biases,
+              global const float *restrict se, global float *restrict trunk) {
+    local StoredQuad all_points[BOARDS * 24 * DEPTH];
+    const uint channel = get_local_id(0) % CHANNELS, place = get_local_id(0) / CHANNELS;
+    const uint index = get_group_id(0) * BOARDS + place;
+    const bool is_real = index < COUNT(slice);
+    local StoredQuad *points = all_points + place * 24 * DEPTH;
+    global const ulong *masks = board_masks(input, slice, min(index, COUNT(slice) - 1));
+    trunk += min(index, COUNT(slice) - 1) * 64 * CHANNELS + channel;
+    float board[64];
+
+    NO_UNROLL for (uint i = channel; i < INPUTS; i += CHANNELS) {
+        unpack_plane(masks, planes[i], CLOCK_PLANE, board);
+        store_points(board, points, i);
+    }
+    NO_UNROLL for (uint layer = 0; layer <= 2 * BLOCKS; layer++) {
+        const uint packets = (layer ? CHANNELS : INPUTS) / PACKED;
+        const bool ends_block = layer % 2 == 0;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        convolve(points, weights + channel, packets, board);
+        weights += packets * 9 * CHANNELS;
+        const float bias = biases[layer * CHANNELS + channel];
+        UNROLL for (int s = 0; s < 64; s++) board[s] += bias;
+#if SQUEEZED
+        if (ends_block && layer)
+            excite(board, channel, (local float *)points, se + (layer / 2 - 1) * ((CHANNELS + 1) * SQUEEZED + (SQUEEZED + 1) * 2 * CHANNELS));
+#endif
+        if (ends_block && layer && is_real) UNROLL for (int s = 0; s < 64; s++) board[s] += trunk[s * CHANNELS];
+        UNROLL for (int s = 0; s < 64; s++) board[s] = activate(board[s], ACTIVATION);
+        if (ends_block && is_real) UNROLL for (int s = 0; s < 64; s++) trunk[s * CHANNELS] = board[s];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        store_points(board, points, channel);
+    }
+}

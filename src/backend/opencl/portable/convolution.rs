@@ -1,0 +1,167 @@
+//! 3x3 convolutions, layer by layer: Winograd's transforms around the GEMM.
+
+use half::f16;
+
+use super::Result;
+use super::product::{Matrix, Product, Rows, multiply};
+use crate::backend::opencl::plan::Arg::{self, Input, Number};
+use crate::backend::opencl::plan::{LivePlanes, Planner, Work, activation, extended, padded};
+use crate::backend::opencl::source::Function;
+use crate::backend::winograd;
+use crate::net::{Conv, POLICY_PLANES, SqueezeExcite};
+
+// The stages of the kernel `finish`.
+const EXCITE: usize = 1;
+pub const ADD_SKIP: usize = 2;
+pub const STORE_MAP: usize = 4;
+pub const STORE_TILES: usize = 8;
+
+/// A convolution's filters as `[element][channel][output]`. `input` maps a channel to the layer's input.
+fn transform_filters(
+    conv: &Conv,
+    [depth, width]: [usize; 2],
+    input: impl Fn(usize) -> Option<usize>,
+) -> Vec<f32> {
+    let (mut weights, blends) = (vec![0.0; 36 * depth * width], winograd::blends());
+    for (channel, input) in (0..depth).filter_map(|channel| Some((channel, input(channel)?))) {
+        // A row of outputs at a time, which the compiler can vectorise.
+        let taps: [Vec<f64>; 9] = std::array::from_fn(|tap| {
+            let weights = conv.weights[input * 9 + tap..]
+                .iter()
+                .step_by(conv.inputs * 9);
+            weights.map(|&weight| weight.into()).collect()
+        });
+        let taps = taps.each_ref().map(|row| &row[..conv.outputs]);
+        for (element, blend) in blends.iter().enumerate() {
+            let row = &mut weights[(element * depth + channel) * width..][..conv.outputs];
+            for (output, weight) in row.iter_mut().enumerate() {
+                *weight = (0..9)
+                    .map(|tap| blend[tap] * taps[tap][output])
+                    .sum::<f64>() as f32;
+            }
+        }
+    }
+    weights
+}
+
+/// The two buffers that all 3x3 convolutions pass through.
+pub struct Winograd {
+    /// The next convolution's input, transformed, and its channels.
+    tiles: Arg,
+    depth: usize,
+    products: Arg,
+    /// Whether both hold halves.
+    halves: bool,
+}
+
+impl Winograd {
+    /// `inputs` is the depth of the first convolution.
+    pub fn new(planner: &mut Planner, inputs: usize, halves: bool) -> Winograd {
+        let widest = padded(planner.network.widest_convolution());
+        let bytes = 144
+            * if halves {
+                size_of::<f16>()
+            } else {
+                size_of::<f32>()
+            };
+        Winograd {
+            tiles: planner.scratch::<u8>(bytes * widest.max(inputs)),
+            depth: inputs,
+            products: planner.scratch::<u8>(bytes * widest.max(POLICY_PLANES)),
+            halves,
+        }
+    }
+
+    /// Fills the tiles from the batch.
+    pub fn expand(&self, planner: &mut Planner, live: &LivePlanes) -> Result<()> {
+        let table = planner.upload(&live.table())?;
+        let clock = Number(planner.network.format.clock_plane());
+        let args = [&Number(self.depth), &Input, &table, &clock, &self.tiles];
+        planner.push(Work::Items("expand", self.depth), &args);
+        Ok(())
+    }
+
+    /// Fills the tiles from a map.
+    pub fn transform(&self, planner: &mut Planner, map: &Rows) {
+        let args = [&Number(self.depth), &map.buffer, &self.tiles];
+        planner.push(Work::Items("transform", self.depth), &args);
+    }
+
+    /// Convolves the tiles and ends with `stages`. `input` maps a channel to the layer's input.
+    pub fn convolve(
+        &mut self,
+        planner: &mut Planner,
+        conv: &Conv,
+        input: impl Fn(usize) -> Option<usize>,
+        ending: Ending,
+    ) -> Result<()> {
+        let (depth, width) = (self.depth, padded(conv.outputs));
+        let weights = transform_filters(conv, [depth, width], input);
+        Product {
+            from: &self.tiles,
+            to: &self.products,
+            rows: 4,
+            products: 36,
+            weights: &weights,
+            biases: &vec![0.0; width],
+            function: Function::Linear,
+            halves: self.halves,
+        }
+        .push(planner)?;
+
+        let biases = planner.upload(&extended(&conv.biases, width))?;
+        let (gates, stages) = match ending.se {
+            Some(se) => (
+                self.gates(planner, se, &biases, width)?,
+                ending.stages | EXCITE,
+            ),
+            None => (biases.clone(), ending.stages),
+        };
+        #[rustfmt::skip]
+        planner.push(Work::Items("finish", width), &[
+            &Number(width), &self.products, &biases, &gates, &ending.map.buffer, &self.tiles,
+            &Number(ending.function as usize), &Number(stages),
+        ]);
+        self.depth = width;
+        Ok(())
+    }
+
+    fn gates(
+        &self,
+        planner: &mut Planner,
+        se: &SqueezeExcite,
+        biases: &Arg,
+        width: usize,
+    ) -> Result<Arg> {
+        let means = Rows::new(planner, 1, width);
+        planner.push(
+            Work::Items("pool", width),
+            &[&Number(width), &self.products, biases, &means.buffer],
+        );
+        let function = activation(planner.network);
+        let hidden = multiply(
+            planner,
+            &means,
+            &Matrix::dense(&se.squeeze, &means),
+            function,
+        )?;
+        let channels = se.squeeze.inputs;
+        let place = |input, output| [input, output / channels * width + output % channels];
+        let excite = Matrix::placed(
+            &se.excite.weights,
+            &se.excite.biases,
+            [hidden.width, 2 * width],
+            place,
+        );
+        Ok(multiply(planner, &hidden, &excite, Function::Linear)?.buffer)
+    }
+}
+
+/// What follows a 3x3 convolution.
+#[derive(Clone, Copy)]
+pub struct Ending<'a> {
+    pub se: Option<&'a SqueezeExcite>,
+    pub function: Function,
+    pub stages: usize,
+    pub map: &'a Rows,
+}

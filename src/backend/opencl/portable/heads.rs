@@ -1,0 +1,148 @@
+//! The heads that are made of dense layers.
+
+use super::Result;
+use super::product::{Matrix, Product, Rows, multiply};
+use crate::backend::opencl::plan::Arg::{Input, Number, Output};
+use crate::backend::opencl::plan::{Planner, Work, activation, extended};
+use crate::backend::opencl::source::Function;
+use crate::net::{Conv, PolicyHead, ScalarHead};
+
+/// The work-items that share a board's moves.
+const MOVE_ITEMS: usize = 32;
+/// The heads' first dense layer is deep and narrow, so it is taken in parts side by side.
+const PARTS: usize = 8;
+
+fn convolve_1x1(planner: &mut Planner, map: &Rows, conv: &Conv) -> Result<Rows> {
+    let function = activation(planner.network);
+    multiply(
+        planner,
+        map,
+        &Matrix::plain(&conv.weights, &conv.biases, map),
+        function,
+    )
+}
+
+pub fn pick_logits(planner: &mut Planner, all: &Rows) {
+    let args = [
+        &Number(MOVE_ITEMS),
+        &Input,
+        &all.buffer,
+        &Number(all.width),
+        &Output,
+    ];
+    planner.push(Work::Items("pick_logits", MOVE_ITEMS), &args);
+}
+
+/// Plans a classical or attention policy, for either family. A convolution policy is part of the tower.
+pub fn dense_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
+    match &planner.network.policy {
+        PolicyHead::Convolution { .. } => {}
+        PolicyHead::Classical { conv, dense } => {
+            let map = convolve_1x1(planner, trunk, conv)?;
+            let all = multiply(
+                planner,
+                &map.flattened(),
+                &Matrix::flattening(dense, &map),
+                Function::Linear,
+            )?;
+            pick_logits(planner, &all);
+        }
+        PolicyHead::Attention {
+            embedding,
+            query,
+            key,
+            promotion,
+        } => {
+            let tokens = multiply(
+                planner,
+                trunk,
+                &Matrix::dense(embedding, trunk),
+                Function::Selu,
+            )?;
+            let mut scaled = Matrix::dense(query, &tokens);
+            let scale = (query.outputs as f32).sqrt().recip();
+            scaled
+                .weights
+                .iter_mut()
+                .chain(&mut scaled.biases)
+                .for_each(|weight| *weight *= scale);
+            let queries = multiply(planner, &tokens, &scaled, Function::Linear)?;
+            let keys = multiply(
+                planner,
+                &tokens,
+                &Matrix::dense(key, &tokens),
+                Function::Linear,
+            )?;
+            let (pieces, shared) = promotion.weights.split_at(3 * promotion.inputs);
+            let promotions = pieces.chunks(promotion.inputs).flat_map(|piece| {
+                let sums: Vec<_> = piece.iter().zip(shared).map(|(a, b)| a + b).collect();
+                extended(&sums, keys.width)
+            });
+            let promotions = planner.upload(&promotions.collect::<Vec<_>>())?;
+            #[rustfmt::skip]
+            planner.push(Work::Items("attend", MOVE_ITEMS), &[
+                &Number(MOVE_ITEMS), &Input, &queries.buffer, &keys.buffer, &Number(keys.width),
+                &promotions, &Output,
+            ]);
+        }
+    }
+    Ok(())
+}
+
+/// A head's output layer as `[output][units, then the bias]`.
+pub fn output_layer(head: &ScalarHead, units: usize) -> Vec<f32> {
+    let rows = head
+        .output
+        .weights
+        .chunks(head.output.inputs)
+        .zip(&head.output.biases);
+    rows.flat_map(|(row, &bias)| extended(row, units).into_iter().chain([bias]))
+        .collect()
+}
+
+/// `slot` is where the head's outputs go among a board's values.
+pub fn scalar_head(
+    planner: &mut Planner,
+    trunk: &Rows,
+    head: &ScalarHead,
+    slot: usize,
+) -> Result<()> {
+    let map = convolve_1x1(planner, trunk, &head.conv)?;
+    let matrix = Matrix::flattening(&head.hidden, &map);
+    let (units, outputs) = (matrix.biases.len(), head.output.outputs);
+    let (partial, hidden) = (
+        planner.scratch::<f32>(PARTS * units),
+        planner.scratch::<f32>(units),
+    );
+    Product {
+        from: &map.buffer,
+        to: &partial,
+        rows: 1,
+        products: PARTS,
+        weights: &matrix.weights,
+        biases: &vec![0.0; units],
+        function: Function::Linear,
+        halves: false,
+    }
+    .push(planner)?;
+    let (biases, last) = (
+        planner.upload(&matrix.biases)?,
+        planner.upload(&output_layer(head, units))?,
+    );
+    planner.push(
+        Work::Items("join_parts", units),
+        &[&Number(units), &partial, &Number(PARTS), &biases, &hidden],
+    );
+    planner.push(
+        Work::Items("score", outputs),
+        &[
+            &Number(outputs),
+            &hidden,
+            &Number(units),
+            &last,
+            &Number(slot),
+            &Output,
+        ],
+    );
+    Ok(())
+}

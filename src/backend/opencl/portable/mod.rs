@@ -1,0 +1,97 @@
+//! Plans the portable path, which needs nothing beyond OpenCL C 1.1.
+
+mod convolution;
+mod heads;
+mod product;
+mod resident;
+
+pub use heads::{dense_policy, output_layer};
+pub use product::Rows;
+
+use super::plan::{LivePlanes, Planner, activation};
+use super::source::Function;
+use crate::backend::BackendError;
+use crate::net::{POLICY_PLANES, PolicyHead};
+use convolution::{ADD_SKIP, Ending, STORE_MAP, STORE_TILES, Winograd};
+
+type Result<T> = std::result::Result<T, BackendError>;
+
+/// A launch or two for each layer, around one GEMM. With `halves`, the convolutions keep their
+/// weights and their transformed values in half precision.
+pub fn plan(planner: &mut Planner, halves: bool) -> Result<()> {
+    let network = planner.network;
+    let live = LivePlanes::of(network);
+    let trunk = Rows::map(planner, network.channels());
+    let mut winograd = Winograd::new(planner, live.channels(), halves);
+    winograd.expand(planner, &live)?;
+
+    let own = |channel| (channel < network.channels()).then_some(channel);
+    let (inner, stages) = (inner_ending(planner, &trunk), STORE_MAP | STORE_TILES);
+    let plane = |channel| live.plane(channel);
+    winograd.convolve(planner, &network.input, plane, Ending { stages, ..inner })?;
+    for block in &network.blocks {
+        let (se, stages) = (block.se.as_ref(), stages | ADD_SKIP);
+        winograd.convolve(planner, &block.first, own, inner)?;
+        winograd.convolve(
+            planner,
+            &block.second,
+            own,
+            Ending {
+                se,
+                stages,
+                ..inner
+            },
+        )?;
+    }
+    plan_heads(planner, &trunk, Some(winograd), halves)
+}
+
+/// The same with the whole tower in one launch.
+pub fn plan_resident(planner: &mut Planner, halves: bool) -> Result<()> {
+    let trunk = resident::plan(planner, halves)?;
+    plan_heads(planner, &trunk, None, halves)
+}
+
+/// Ends a convolution that only the next one reads.
+fn inner_ending<'a>(planner: &Planner, trunk: &'a Rows) -> Ending<'a> {
+    Ending {
+        se: None,
+        function: activation(planner.network),
+        stages: STORE_TILES,
+        map: trunk,
+    }
+}
+
+/// `winograd` holds the trunk's tiles, if the tower has left them.
+fn plan_heads(
+    planner: &mut Planner,
+    trunk: &Rows,
+    winograd: Option<Winograd>,
+    halves: bool,
+) -> Result<()> {
+    let network = planner.network;
+    if let PolicyHead::Convolution { hidden, output } = &network.policy {
+        let mut winograd = winograd.unwrap_or_else(|| {
+            let winograd = Winograd::new(planner, trunk.width, halves);
+            winograd.transform(planner, trunk);
+            winograd
+        });
+        let below = |inputs| move |channel| (channel < inputs).then_some(channel);
+        let inner = inner_ending(planner, trunk);
+        winograd.convolve(planner, hidden, below(hidden.inputs), inner)?;
+        let last = Ending {
+            se: None,
+            function: Function::Linear,
+            stages: STORE_MAP,
+            map: &Rows::map(planner, POLICY_PLANES),
+        };
+        winograd.convolve(planner, output, below(output.inputs), last)?;
+        heads::pick_logits(planner, &last.map.flattened());
+    }
+    dense_policy(planner, trunk)?;
+    heads::scalar_head(planner, trunk, &network.value, 0)?;
+    if let Some(head) = &network.moves_left {
+        heads::scalar_head(planner, trunk, head, 3)?;
+    }
+    Ok(())
+}
