@@ -92,6 +92,10 @@ pub fn setup(choice: &Choice, training: Training) -> Result<Setup> {
 /// The network of `--weights`, or else a new one.
 pub fn starting_state(choice: &Choice, shape: Option<Shape>, seed: u64) -> Result<State> {
     let (Some(path), Some(weights)) = (&choice.weights, choice.read_weights()?) else {
+        anyhow::ensure!(
+            !shape.is_some_and(|shape| shape.has_attention_body()),
+            "attention networks cannot be trained; give a shape such as 128x10"
+        );
         let (channels, blocks) = shape.map_or((64, 6), |shape| (shape.channels, shape.blocks));
         return Ok(State::new(channels, blocks, seed));
     };
@@ -157,7 +161,7 @@ pub fn run(args: Args) -> Result<()> {
     let start = starting_state(&args.choice, args.shape, args.seed)?;
     let setup = setup(&args.choice, *args.training)?;
     let teacher = args.teacher.map(|path| {
-        let network = net::load(&path)?;
+        let network = net::NetFile::read(&path)?.parse_heads(args.choice.heads)?.0;
         let (shape, backend) = (network.shape(), setup.open(network)?);
         note(format_args!(
             "teaching with {} on {}",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use crate::encode::InputFormat;
-use crate::net::{self, Activation, NetFile, Network, PolicyKind, Shape};
+use crate::net::{self, Activation, HeadNames, Heads, NetFile, Network, PolicyHead, Shape};
 use crate::train::State;
 use crate::whole_file::WholeFile;
 
@@ -50,7 +50,8 @@ pub fn run(args: Args) -> Result<()> {
     match args.action {
         Action::Info { file } => {
             let file = NetFile::read(file)?;
-            for (label, value) in describe(&file, &file.parse()?) {
+            let (network, heads) = file.parse_heads(Heads::default())?;
+            for (label, value) in describe(&file, &network, &heads) {
                 writeln!(io::stdout(), "{label:<12}{value}")?;
             }
             Ok(())
@@ -76,7 +77,7 @@ fn save(network: &Network, path: &Path) -> Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn describe(file: &NetFile, network: &Network) -> [(&'static str, String); 10] {
+fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static str, String); 10] {
     let shape = network.shape();
     let (container, input) = match shape.format {
         InputFormat::LegacyV1 => ("lczero text", "lczero v1"),
@@ -97,10 +98,38 @@ fn describe(file: &NetFile, network: &Network) -> [(&'static str, String); 10] {
         Activation::Relu => "ReLU",
         Activation::Mish => "mish",
     };
-    let policy = match shape.policy {
-        PolicyKind::Classical => "classical",
-        PolicyKind::Convolution => "convolution",
-        PolicyKind::Attention => "attention",
+    let body = match &network.body {
+        net::Body::Residual(_) => ("Tower", format!("{shape} (channels x blocks), {se}")),
+        net::Body::Attention(body) => {
+            let code = if body.position.is_some() {
+                "learned"
+            } else {
+                "fixed"
+            };
+            let smolgen = if body.encoders.generator.is_some() {
+                ""
+            } else {
+                "no "
+            };
+            let sizes = format!("{shape} (channels x layers x heads)");
+            (
+                "Attention",
+                format!("{sizes}, {code} position code, {smolgen}smolgen"),
+            )
+        }
+    };
+    let policy = match &network.policy {
+        PolicyHead::Classical { .. } => "classical".into(),
+        PolicyHead::Convolution { .. } => "convolution".into(),
+        PolicyHead::Attention { encoders, .. } => match encoders.layers.len() {
+            0 => "attention".into(),
+            1 => "attention, with 1 encoder layer".into(),
+            layers => format!("attention, with {layers} encoder layers"),
+        },
+    };
+    let with_names = |kind: &str, names: &[&str]| match names {
+        [_] => kind.to_owned(),
+        _ => format!("{kind}; heads {}", names.join(", ")),
     };
     let digest = file.sha256().map(|byte| format!("{byte:02x}")).concat();
     [
@@ -111,10 +140,13 @@ fn describe(file: &NetFile, network: &Network) -> [(&'static str, String); 10] {
             "Input",
             format!("{input} ({} planes)", shape.format.planes()),
         ),
-        ("Tower", format!("{shape} (channels x blocks), {se}")),
+        body,
         ("Activation", activation.into()),
-        ("Policy", policy.into()),
-        ("Value", if shape.wdl { "WDL" } else { "scalar" }.into()),
+        ("Policy", with_names(&policy, &heads.policies)),
+        (
+            "Value",
+            with_names(if shape.wdl { "WDL" } else { "scalar" }, &heads.values),
+        ),
         (
             "Moves left",
             if shape.moves_left { "yes" } else { "no" }.into(),

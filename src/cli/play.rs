@@ -123,7 +123,7 @@ pub fn run(args: Args, program: &Path) -> Result<()> {
     }
     let opener = Arc::new(Opener::default());
     if let Some(path) = options.choice.weights.as_deref().filter(|_| !args.uci) {
-        opener.read(path)?;
+        opener.read(path, options.choice.heads)?;
     }
     if args.start.is_none() && !options.quiet && io::stdin().is_terminal() {
         note(concat!(

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::{self, Device, OpenClBackend};
 use crate::backend::{Backend, Precision};
-use crate::net::{Bundled, NetFile, Network};
+use crate::net::{Bundled, Heads, NetFile, Network};
 use crate::setting::{Kind, Setting, Settings};
 
 /// More threads than this only queue up in a GPU's driver.
@@ -35,6 +35,8 @@ pub enum BackendKind {
 pub struct Choice {
     /// `None` stands for the bundled network that suits the device.
     pub weights: Option<PathBuf>,
+    /// Applies to files, not to the bundled networks.
+    pub heads: Heads,
     pub backend: BackendKind,
     pub precision: Precision,
     /// An index into the list of OpenCL devices.
@@ -47,6 +49,7 @@ impl Default for Choice {
     fn default() -> Choice {
         Choice {
             weights: None,
+            heads: Heads::default(),
             backend: BackendKind::Auto,
             precision: Precision::Auto,
             gpu: None,
@@ -79,6 +82,17 @@ impl Settings for Choice {
             Setting::path("WeightsFile", "weights", |c: &mut Self| &mut c.weights)
                 .short('w')
                 .help("Network file; without one, the built-in network that suits the device"),
+            Setting::choice(
+                "PolicyHead",
+                "policy-head",
+                Heads::POLICIES,
+                |c: &mut Self| &mut c.heads.policy,
+            )
+            .help("Policy head to use, of a network file that has several"),
+            Setting::choice("ValueHead", "value-head", Heads::VALUES, |c: &mut Self| {
+                &mut c.heads.value
+            })
+            .help("Value head to use, of a network file that has several"),
             Setting::choice("Backend", "backend", BACKENDS, |c: &mut Self| {
                 &mut c.backend
             })
@@ -105,13 +119,13 @@ pub struct Weights {
 }
 
 impl Weights {
-    pub fn read(path: &Path) -> Result<Weights> {
-        Weights::parse(&NetFile::read(path)?)
+    pub fn read(path: &Path, heads: Heads) -> Result<Weights> {
+        Weights::parse(&NetFile::read(path)?, heads)
     }
 
-    fn parse(file: &NetFile) -> Result<Weights> {
+    fn parse(file: &NetFile, heads: Heads) -> Result<Weights> {
         Ok(Weights {
-            network: Arc::new(file.parse()?),
+            network: Arc::new(file.parse_heads(heads)?.0),
             name: file.name().into(),
             sha256: file.sha256(),
         })
@@ -121,8 +135,8 @@ impl Weights {
     pub fn or_bundled(given: Option<&Weights>, on_gpu: bool) -> Result<Weights> {
         match given {
             Some(weights) => Ok(weights.clone()),
-            None if on_gpu => Weights::parse(&Bundled::Large.file()),
-            None => Weights::parse(&Bundled::Small.file()),
+            None if on_gpu => Weights::parse(&Bundled::Large.file(), Heads::default()),
+            None => Weights::parse(&Bundled::Small.file(), Heads::default()),
         }
     }
 }
@@ -155,7 +169,9 @@ impl Choice {
     pub fn open_together(&self, paths: &[Option<&Path>]) -> Result<Vec<Opened>> {
         let mut device = None;
         let open = |path: &Option<&Path>| {
-            let weights = path.map(Weights::read).transpose()?;
+            let weights = path
+                .map(|path| Weights::read(path, self.heads))
+                .transpose()?;
             self.open_weights(weights.as_ref(), false, &mut device)
         };
         paths.iter().map(open).collect()
@@ -218,7 +234,10 @@ impl Choice {
     }
 
     pub fn read_weights(&self) -> Result<Option<Weights>> {
-        self.weights.as_deref().map(Weights::read).transpose()
+        self.weights
+            .as_deref()
+            .map(|path| Weights::read(path, self.heads))
+            .transpose()
     }
 
     /// Device `gpu` if that is given, else the best GPU, else under `opencl` any device.

@@ -46,7 +46,18 @@ pub(super) enum Problem {
     Sizes(String),
     #[error("{0} has a weight that is NaN or infinite; use another network or checkpoint")]
     NotFinite(String),
-    #[error("{0} is not supported; use a residual network")]
+    #[error(
+        "it is an ONNX model, which holds a compute graph instead of plain weights; use the network \
+        that it was made from"
+    )]
+    Onnx,
+    #[error("it has no {kind} head named {name}; choose {present}")]
+    NoSuchHead {
+        kind: &'static str,
+        name: &'static str,
+        present: String,
+    },
+    #[error("{0} is not supported; use another network")]
     Architecture(&'static str),
     #[error("{what} {code} is not supported; use an older network or a newer Ouzel")]
     UnknownCode { what: &'static str, code: u64 },

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use sha2::{Digest, Sha256};
 
 use super::error::{NetError, Problem};
-use super::{Network, protobuf, text};
+use super::{HeadNames, Heads, Network, protobuf, text};
 
 /// The most that a file may hold, before and after decompression.
 pub(super) const MAX_BYTES: u64 = 512 << 20;
@@ -83,11 +83,17 @@ impl NetFile {
         Sha256::digest(&self.bytes).into()
     }
 
+    /// Takes the default heads.
     pub fn parse(&self) -> Result<Network, NetError> {
+        Ok(self.parse_heads(Heads::default())?.0)
+    }
+
+    /// Takes the given heads, and names all that the file has.
+    pub fn parse_heads(&self, heads: Heads) -> Result<(Network, HeadNames), NetError> {
         let network = if self.bytes.starts_with(GZIP_MAGIC) {
-            parse_stream(MultiGzDecoder::new(&self.bytes[..]))
+            parse_stream(MultiGzDecoder::new(&self.bytes[..]), heads)
         } else {
-            parse_stream(&self.bytes[..])
+            parse_stream(&self.bytes[..], heads)
         };
         network.map_err(|problem| NetError {
             name: self.name.clone(),
@@ -122,24 +128,29 @@ fn read_limited(
     if source.limit() == 0 {
         return Err(Problem::TooLarge);
     }
+    // An attention network goes on living in these bytes.
+    bytes.shrink_to_fit();
     Ok(bytes)
 }
 
-fn parse_stream(mut source: impl Read) -> Result<Network, Problem> {
+fn parse_stream(mut source: impl Read, heads: Heads) -> Result<(Network, HeadNames), Problem> {
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::UnexpectedEof => Problem::Truncated,
         _ => Problem::Damaged(error.to_string()),
     };
     // A file that is no network is refused before the rest of it is decompressed.
     let head = read_limited(source.by_ref().take(HEAD_BYTES), explain)?;
-    let parse = if head.starts_with(protobuf::MAGIC) {
-        protobuf::parse
-    } else if text::has_version_line(&head) {
-        text::parse
-    } else {
+    let is_protobuf = head.starts_with(protobuf::MAGIC);
+    if !is_protobuf && !text::has_version_line(&head) {
         return Err(identify_stranger(&head));
-    };
-    parse(read_limited(head.chain(source), explain)?)
+    }
+    let bytes = read_limited(head.chain(source), explain)?;
+    if is_protobuf {
+        return protobuf::parse(bytes, heads);
+    }
+    let names = HeadNames::single();
+    names.check(heads)?;
+    Ok((text::parse(bytes)?, names))
 }
 
 /// Recognises what people tend to get in place of a network.
@@ -162,7 +173,7 @@ fn identify_stranger(head: &[u8]) -> Problem {
         Problem::Archive
     } else if let [0x08, 1..=15, 0x12 | 0x1a | 0x3a, ..] = head {
         // ONNX has no magic number, but starts with its version and then its producer or graph.
-        Problem::Architecture("an ONNX model")
+        Problem::Onnx
     } else {
         Problem::UnknownFormat
     }

@@ -5,7 +5,9 @@ use super::{Conv, Dense};
 
 /// The most channels, or units of a dense layer.
 pub(super) const MAX_WIDTH: usize = 4096;
+/// The most residual blocks or encoder layers.
 pub(super) const MAX_BLOCKS: usize = 256;
+pub(super) const MAX_HEADS: usize = 256;
 
 const BATCH_NORM_EPSILON: f32 = 1e-5;
 
@@ -31,7 +33,7 @@ impl StoredConv {
     ) -> Result<Conv, Problem> {
         let fan_in = inputs * side * side;
         let mut weights = self.weights;
-        let outputs = count_outputs(name, &weights, fan_in, outputs)?;
+        let outputs = count_outputs(name, weights.len(), fan_in, outputs)?;
         let vector = |what, values, default| per_output(name, what, values, outputs, default);
         let mut biases = vector("biases", self.biases, Some(0.0))?;
         if !self.means.is_empty() {
@@ -69,7 +71,7 @@ pub(super) fn dense(
     inputs: usize,
     outputs: Option<usize>,
 ) -> Result<Dense, Problem> {
-    let outputs = count_outputs(name, &weights, inputs, outputs)?;
+    let outputs = count_outputs(name, weights.len(), inputs, outputs)?;
     check_finite(name, &weights)?;
     Ok(Dense {
         inputs,
@@ -87,13 +89,13 @@ pub(super) fn check_limit(what: &str, count: usize, limit: usize) -> Result<(), 
     Ok(())
 }
 
-fn count_outputs(
+/// The outputs of a layer with `count` weights.
+pub(super) fn count_outputs(
     name: &str,
-    weights: &[f32],
+    count: usize,
     fan_in: usize,
     required: Option<usize>,
 ) -> Result<usize, Problem> {
-    let count = weights.len();
     let expected = match required {
         Some(outputs) if count == outputs * fan_in => return Ok(outputs),
         Some(outputs) => (outputs * fan_in).to_string(),
@@ -108,7 +110,7 @@ fn count_outputs(
     )))
 }
 
-fn per_output(
+pub(super) fn per_output(
     name: &str,
     what: &str,
     values: Vec<f32>,

@@ -1,7 +1,9 @@
 //! Networks: one format-neutral description, its file formats and the plain forward pass.
 
+mod attention;
 mod error;
 mod file;
+mod heads;
 mod layers;
 mod model;
 mod protobuf;
@@ -10,14 +12,18 @@ mod random;
 pub mod reference;
 mod schema;
 mod shape;
+mod tensor;
 #[cfg(test)]
 mod tests;
 mod text;
 mod write;
 
+pub use attention::*;
 pub use file::{Bundled, NetFile, load};
+pub use heads::{HeadNames, Heads, ValueName};
 pub use model::*;
 pub use shape::{PolicyKind, Shape};
+pub use tensor::Tensor;
 
 /// The squares of a board.
 pub const SQUARES: usize = 64;

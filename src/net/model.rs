@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Encoders, Function, Transformer};
 use crate::encode::InputFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,10 +51,12 @@ pub enum PolicyHead {
     Classical { conv: Conv, dense: Dense },
     /// Two 3x3 convolutions; the second has 80 outputs and no activation.
     Convolution { hidden: Conv, output: Conv },
-    /// Each square is embedded with SELU; a move's logit is its query times its key.
+    /// Each square is embedded with `function` and encoded; a move's logit is its query times its key.
     /// `promotion` has four outputs and zero biases.
     Attention {
         embedding: Dense,
+        function: Function,
+        encoders: Box<Encoders>,
         query: Dense,
         key: Dense,
         promotion: Dense,
@@ -68,12 +71,25 @@ pub struct ScalarHead {
     pub output: Dense,
 }
 
+/// A residual tower.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Residual {
+    pub input: Conv,
+    pub blocks: Vec<Block>,
+}
+
+/// Turns the input planes into the feature map that the heads read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Body {
+    Residual(Residual),
+    Attention(Box<Transformer>),
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Network {
     pub format: InputFormat,
     pub activation: Activation,
-    pub input: Conv,
-    pub blocks: Vec<Block>,
+    pub body: Body,
     pub policy: PolicyHead,
     /// Has one output (before tanh) or three (win, draw and loss, before softmax).
     pub value: ScalarHead,
@@ -83,7 +99,23 @@ pub struct Network {
 
 impl Network {
     pub fn channels(&self) -> usize {
-        self.input.outputs
+        self.value.conv.inputs
+    }
+
+    /// The body, for code that only residual networks reach.
+    pub fn tower(&self) -> &Residual {
+        match &self.body {
+            Body::Residual(tower) => tower,
+            Body::Attention(_) => panic!("an attention network has no tower"),
+        }
+    }
+
+    #[cfg(test)]
+    pub fn tower_mut(&mut self) -> &mut Residual {
+        match &mut self.body {
+            Body::Residual(tower) => tower,
+            Body::Attention(_) => panic!("an attention network has no tower"),
+        }
     }
 
     pub fn has_wdl(&self) -> bool {

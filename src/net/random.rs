@@ -4,12 +4,14 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::{
-    Activation, Block, Conv, Dense, Network, POLICY_PLANES, PolicyHead, PolicyKind, SQUARES,
-    ScalarHead, Shape, SqueezeExcite,
+    Activation, Block, Body, Conv, Dense, Encoder, Encoders, FeedForward, Function, Layer, Network,
+    Norm, POLICY_PLANES, PolicyHead, PolicyKind, Residual, SQUARES, ScalarHead, Shape, Smolgen,
+    SqueezeExcite, Transformer,
 };
 
 const HEAD_PLANES: usize = 32;
 const HEAD_HIDDEN: usize = 128;
+const SMOLGEN_WIDTH: usize = 256;
 const MOVES_LEFT_PLANES: usize = 8;
 /// Makes up for the half of the variance that an activation removes.
 const RECTIFIED: f32 = std::f32::consts::SQRT_2;
@@ -21,38 +23,16 @@ impl Network {
         let mut source = Source(Xoshiro256PlusPlus::seed_from_u64(seed));
         let channels = shape.channels;
 
-        // About one plane in twelve is set on a square, and the clock goes up to 100.
-        let planes = shape.format.planes();
-        let mut input = source.conv(planes, channels, 3, 12f32.sqrt());
-        let kernels = input.weights.chunks_mut(9);
-        for kernel in kernels.skip(shape.format.clock_plane()).step_by(planes) {
-            kernel.iter_mut().for_each(|weight| *weight /= 100.0);
-        }
-
-        // The blocks' variances add up, so each gets its share.
-        let share = (shape.blocks as f32).sqrt().recip();
-        let block = |_| Block {
-            first: source.conv(channels, channels, 3, RECTIFIED),
-            second: source.conv(channels, channels, 3, share),
-            se: (shape.se > 0).then(|| SqueezeExcite {
-                squeeze: source.dense(channels, shape.se, RECTIFIED),
-                excite: source.dense(shape.se, 2 * channels, share),
-            }),
+        let body = if shape.has_attention_body() {
+            Body::Attention(Box::new(source.transformer(shape)))
+        } else {
+            Body::Residual(source.tower(shape))
         };
-        let mut blocks: Vec<Block> = (0..shape.blocks).map(block).collect();
-        if shape.activation == Activation::Mish {
-            // Mish shrinks small values, so unlifted they would fade away. An SE gate passes half.
-            let lift = if shape.se > 0 { 0.26 } else { 0.13 };
-            let biases = blocks.iter_mut().flat_map(|block| &mut block.second.biases);
-            biases.for_each(|bias| *bias += lift);
-        }
-
         let value_outputs = if shape.wdl { 3 } else { 1 };
         Network {
             format: shape.format,
             activation: shape.activation,
-            input,
-            blocks,
+            body,
             policy: source.policy_head(shape),
             value: source.scalar_head(channels, HEAD_PLANES, value_outputs, 0.5),
             moves_left: shape.moves_left.then(|| {
@@ -113,6 +93,114 @@ impl Source {
         }
     }
 
+    fn tower(&mut self, shape: Shape) -> Residual {
+        let channels = shape.channels;
+        // About one plane in twelve is set on a square, and the clock goes up to 100.
+        let planes = shape.format.planes();
+        let mut input = self.conv(planes, channels, 3, 12f32.sqrt());
+        let kernels = input.weights.chunks_mut(9);
+        for kernel in kernels.skip(shape.format.clock_plane()).step_by(planes) {
+            kernel.iter_mut().for_each(|weight| *weight /= 100.0);
+        }
+
+        // The blocks' variances add up, so each gets its share.
+        let share = (shape.blocks as f32).sqrt().recip();
+        let block = |_| Block {
+            first: self.conv(channels, channels, 3, RECTIFIED),
+            second: self.conv(channels, channels, 3, share),
+            se: (shape.se > 0).then(|| SqueezeExcite {
+                squeeze: self.dense(channels, shape.se, RECTIFIED),
+                excite: self.dense(shape.se, 2 * channels, share),
+            }),
+        };
+        let mut blocks: Vec<Block> = (0..shape.blocks).map(block).collect();
+        if shape.activation == Activation::Mish {
+            // Mish shrinks small values, so unlifted they would fade away. An SE gate passes half.
+            let lift = if shape.se > 0 { 0.26 } else { 0.13 };
+            let biases = blocks.iter_mut().flat_map(|block| &mut block.second.biases);
+            biases.for_each(|bias| *bias += lift);
+        }
+
+        Residual { input, blocks }
+    }
+
+    fn layer(&mut self, inputs: usize, outputs: usize, gain: f32, function: Function) -> Layer {
+        Layer::from_dense(&self.dense(inputs, outputs, gain), function)
+    }
+
+    fn unbiased(&mut self, inputs: usize, outputs: usize) -> Layer {
+        Layer {
+            biases: vec![0.0; outputs],
+            ..self.layer(inputs, outputs, 1.0, Function::Linear)
+        }
+    }
+
+    fn norm(&mut self, width: usize) -> Norm {
+        let scales = self.uniform(width, 0.2).into_iter();
+        Norm {
+            scales: scales.map(|scale| 1.0 + scale).collect(),
+            offsets: self.uniform(width, 0.1),
+            epsilon: 1e-3,
+        }
+    }
+
+    /// Has the proportions of T1.
+    fn transformer(&mut self, shape: Shape) -> Transformer {
+        let Shape {
+            channels,
+            heads,
+            format,
+            ..
+        } = shape;
+        let inputs = format.planes() + SQUARES;
+        let mut embedding = self.dense(inputs, channels, 2.0);
+        let clock = embedding.weights[format.clock_plane()..].iter_mut();
+        clock.step_by(inputs).for_each(|weight| *weight /= 100.0);
+        let code = channels.min(SMOLGEN_WIDTH);
+        let layers = (0..shape.blocks).map(|_| self.encoder(channels, heads, code));
+        Transformer {
+            position: None,
+            embedding: Layer::from_dense(&embedding, shape.activation.into()),
+            norm: None,
+            gates: None,
+            feed_forward: None,
+            encoders: Encoders {
+                layers: layers.collect(),
+                heads,
+                generator: Some(self.unbiased(code, SQUARES * SQUARES)),
+            },
+        }
+    }
+
+    fn encoder(&mut self, width: usize, heads: usize, code: usize) -> Encoder {
+        let mut linear = |gain| self.layer(width, width, gain, Function::Linear);
+        let query = linear((heads as f32 / width as f32).sqrt());
+        let [key, value, output] = [1.0, 1.0, 0.5].map(linear);
+        let compressed = code.div_ceil(8);
+        let sizes = [[SQUARES * compressed, code], [code, heads * code]];
+        Encoder {
+            query,
+            key,
+            value,
+            smolgen: Some(Smolgen {
+                compress: self.unbiased(width, compressed),
+                stages: sizes.map(|[inputs, outputs]| {
+                    (
+                        self.layer(inputs, outputs, 1.0, Function::Swish),
+                        self.norm(outputs),
+                    )
+                }),
+            }),
+            output,
+            norm: self.norm(width),
+            feed_forward: FeedForward {
+                hidden: self.layer(width, 4 * width, 1.0, Function::ReluSquared),
+                output: self.layer(4 * width, width, 0.4, Function::Linear),
+                norm: self.norm(width),
+            },
+        }
+    }
+
     fn policy_head(&mut self, shape: Shape) -> PolicyHead {
         let channels = shape.channels;
         match shape.policy {
@@ -126,6 +214,12 @@ impl Source {
             },
             PolicyKind::Attention => PolicyHead::Attention {
                 embedding: self.dense(channels, channels, 1.0),
+                function: if shape.has_attention_body() {
+                    shape.activation.into()
+                } else {
+                    Function::Selu
+                },
+                encoders: Box::default(),
                 query: self.dense(channels, channels, RECTIFIED),
                 key: self.dense(channels, channels, RECTIFIED),
                 promotion: Dense {

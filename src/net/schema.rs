@@ -51,6 +51,12 @@ pub struct NetworkFormat {
     pub moves_left: u64,
     #[prost(uint64, tag = "7")]
     pub default_activation: u64,
+    #[prost(uint64, tag = "8")]
+    pub smolgen_activation: u64,
+    #[prost(uint64, tag = "9")]
+    pub ffn_activation: u64,
+    #[prost(uint64, tag = "10")]
+    pub input_embedding: u64,
 }
 
 /// The repeated fields of [`Weights`], to be counted before memory is spent on them.
@@ -106,8 +112,52 @@ pub struct Weights {
     pub ip3_pol_w: Option<Layer>,
     #[prost(message, optional, tag = "20")]
     pub ip3_pol_b: Option<Layer>,
+    #[prost(message, repeated, tag = "21")]
+    pub pol_encoder: Vec<EncoderLayer>,
     #[prost(message, optional, tag = "22")]
     pub ip4_pol_w: Option<Layer>,
+    #[prost(uint64, tag = "24")]
+    pub pol_headcount: u64,
+    #[prost(message, optional, tag = "25")]
+    pub ip_emb_w: Option<Layer>,
+    #[prost(message, optional, tag = "26")]
+    pub ip_emb_b: Option<Layer>,
+    #[prost(message, repeated, tag = "27")]
+    pub encoder: Vec<EncoderLayer>,
+    #[prost(uint64, tag = "28")]
+    pub headcount: u64,
+    #[prost(message, optional, tag = "29")]
+    pub ip_val_w: Option<Layer>,
+    #[prost(message, optional, tag = "30")]
+    pub ip_val_b: Option<Layer>,
+    #[prost(message, optional, tag = "31")]
+    pub ip_mov_w: Option<Layer>,
+    #[prost(message, optional, tag = "32")]
+    pub ip_mov_b: Option<Layer>,
+    #[prost(message, optional, tag = "33")]
+    pub ip_mult_gate: Option<Layer>,
+    #[prost(message, optional, tag = "34")]
+    pub ip_add_gate: Option<Layer>,
+    #[prost(message, optional, tag = "35")]
+    pub smolgen_w: Option<Layer>,
+    #[prost(message, optional, tag = "37")]
+    pub ip_emb_preproc_w: Option<Layer>,
+    #[prost(message, optional, tag = "38")]
+    pub ip_emb_preproc_b: Option<Layer>,
+    #[prost(message, optional, tag = "39")]
+    pub ip_emb_ln_gammas: Option<Layer>,
+    #[prost(message, optional, tag = "40")]
+    pub ip_emb_ln_betas: Option<Layer>,
+    #[prost(message, optional, tag = "41")]
+    pub ip_emb_ffn: Option<Ffn>,
+    #[prost(message, optional, tag = "42")]
+    pub ip_emb_ffn_ln_gammas: Option<Layer>,
+    #[prost(message, optional, tag = "43")]
+    pub ip_emb_ffn_ln_betas: Option<Layer>,
+    #[prost(message, optional, tag = "44")]
+    pub value_heads: Option<ValueHeads>,
+    #[prost(message, optional, tag = "45")]
+    pub policy_heads: Option<PolicyHeads>,
 }
 
 #[derive(Clone, Message)]
@@ -159,4 +209,166 @@ pub struct Layer {
     pub params: Bytes,
     #[prost(uint64, tag = "4")]
     pub encoding: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct EncoderLayer {
+    #[prost(message, optional, tag = "1")]
+    pub mha: Option<Mha>,
+    #[prost(message, optional, tag = "2")]
+    pub ln1_gammas: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub ln1_betas: Option<Layer>,
+    #[prost(message, optional, tag = "4")]
+    pub ffn: Option<Ffn>,
+    #[prost(message, optional, tag = "5")]
+    pub ln2_gammas: Option<Layer>,
+    #[prost(message, optional, tag = "6")]
+    pub ln2_betas: Option<Layer>,
+}
+
+#[derive(Clone, Message)]
+pub struct Mha {
+    #[prost(message, optional, tag = "1")]
+    pub q_w: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub q_b: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub k_w: Option<Layer>,
+    #[prost(message, optional, tag = "4")]
+    pub k_b: Option<Layer>,
+    #[prost(message, optional, tag = "5")]
+    pub v_w: Option<Layer>,
+    #[prost(message, optional, tag = "6")]
+    pub v_b: Option<Layer>,
+    #[prost(message, optional, tag = "7")]
+    pub dense_w: Option<Layer>,
+    #[prost(message, optional, tag = "8")]
+    pub dense_b: Option<Layer>,
+    #[prost(message, optional, tag = "9")]
+    pub smolgen: Option<Smolgen>,
+    #[prost(message, optional, tag = "10")]
+    pub rpe_q: Option<Skipped>,
+    #[prost(message, optional, tag = "11")]
+    pub rpe_k: Option<Skipped>,
+    #[prost(message, optional, tag = "12")]
+    pub rpe_v: Option<Skipped>,
+}
+
+#[derive(Clone, Message)]
+pub struct Ffn {
+    #[prost(message, optional, tag = "1")]
+    pub dense1_w: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub dense1_b: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub dense2_w: Option<Layer>,
+    #[prost(message, optional, tag = "4")]
+    pub dense2_b: Option<Layer>,
+}
+
+#[derive(Clone, Message)]
+pub struct Smolgen {
+    #[prost(message, optional, tag = "1")]
+    pub compress: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub dense1_w: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub dense1_b: Option<Layer>,
+    #[prost(message, optional, tag = "4")]
+    pub ln1_gammas: Option<Layer>,
+    #[prost(message, optional, tag = "5")]
+    pub ln1_betas: Option<Layer>,
+    #[prost(message, optional, tag = "6")]
+    pub dense2_w: Option<Layer>,
+    #[prost(message, optional, tag = "7")]
+    pub dense2_b: Option<Layer>,
+    #[prost(message, optional, tag = "8")]
+    pub ln2_gammas: Option<Layer>,
+    #[prost(message, optional, tag = "9")]
+    pub ln2_betas: Option<Layer>,
+}
+
+/// Only the chosen head is decoded, as a [`PolicyOutline`] and then as a [`PolicyHead`].
+#[derive(Clone, Message)]
+pub struct PolicyHeads {
+    #[prost(message, optional, tag = "1")]
+    pub ip_pol_w: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub ip_pol_b: Option<Layer>,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub vanilla: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub optimistic: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub soft: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub opponent: Bytes,
+}
+
+impl PolicyHeads {
+    pub fn all(&self) -> [&Bytes; 4] {
+        [&self.vanilla, &self.optimistic, &self.soft, &self.opponent]
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct PolicyOutline {
+    #[prost(message, repeated, tag = "8")]
+    pub pol_encoder: Vec<Skipped>,
+}
+
+#[derive(Clone, Message)]
+pub struct PolicyHead {
+    #[prost(message, optional, tag = "1")]
+    pub ip_pol_w: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub ip_pol_b: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub ip2_pol_w: Option<Layer>,
+    #[prost(message, optional, tag = "4")]
+    pub ip2_pol_b: Option<Layer>,
+    #[prost(message, optional, tag = "5")]
+    pub ip3_pol_w: Option<Layer>,
+    #[prost(message, optional, tag = "6")]
+    pub ip3_pol_b: Option<Layer>,
+    #[prost(message, optional, tag = "7")]
+    pub ip4_pol_w: Option<Layer>,
+    #[prost(message, repeated, tag = "8")]
+    pub pol_encoder: Vec<EncoderLayer>,
+    #[prost(uint64, tag = "9")]
+    pub pol_headcount: u64,
+}
+
+/// Only the chosen head is decoded, as a [`ValueHead`].
+#[derive(Clone, Message)]
+pub struct ValueHeads {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub winner: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub q: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub st: Bytes,
+}
+
+impl ValueHeads {
+    pub fn all(&self) -> [&Bytes; 3] {
+        [&self.winner, &self.q, &self.st]
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct ValueHead {
+    #[prost(message, optional, tag = "1")]
+    pub ip_val_w: Option<Layer>,
+    #[prost(message, optional, tag = "2")]
+    pub ip_val_b: Option<Layer>,
+    #[prost(message, optional, tag = "3")]
+    pub ip1_val_w: Option<Layer>,
+    #[prost(message, optional, tag = "4")]
+    pub ip1_val_b: Option<Layer>,
+    #[prost(message, optional, tag = "5")]
+    pub ip2_val_w: Option<Layer>,
+    #[prost(message, optional, tag = "6")]
+    pub ip2_val_b: Option<Layer>,
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::layers::MAX_BLOCKS;
-use super::{Activation, Conv, Dense, Network, PolicyHead};
+use super::layers::{MAX_BLOCKS, MAX_HEADS};
+use super::{Activation, Body, Conv, Dense, Network, PolicyHead};
 use crate::encode::InputFormat;
 
 /// Bounds the memory of a shape that is given as text: 1024x20 fits.
@@ -18,11 +18,15 @@ pub enum PolicyKind {
     Attention,
 }
 
-/// Is written and parsed as channels by blocks, such as `128x10`.
+/// Is written and parsed as channels by blocks, such as `128x10`. An attention body adds its heads,
+/// as in `256x10x8h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub channels: usize,
+    /// Residual blocks or encoder layers.
     pub blocks: usize,
+    /// The heads of an attention body; 0 for a residual tower.
+    pub heads: usize,
     /// The hidden units of the widest SE unit; 0 without SE.
     pub se: usize,
     pub policy: PolicyKind,
@@ -38,6 +42,7 @@ impl Shape {
         Shape {
             channels,
             blocks,
+            heads: 0,
             se: (channels / 4).clamp(1, 32),
             policy: PolicyKind::Convolution,
             wdl: true,
@@ -46,11 +51,30 @@ impl Shape {
             format: InputFormat::Classical,
         }
     }
+
+    /// The benchmark architecture with an attention body.
+    pub fn attention(channels: usize, layers: usize, heads: usize) -> Shape {
+        Shape {
+            heads,
+            se: 0,
+            policy: PolicyKind::Attention,
+            activation: Activation::Mish,
+            ..Shape::new(channels, layers)
+        }
+    }
+
+    pub fn has_attention_body(&self) -> bool {
+        self.heads > 0
+    }
 }
 
 impl fmt::Display for Shape {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}x{}", self.channels, self.blocks)
+        write!(formatter, "{}x{}", self.channels, self.blocks)?;
+        if self.has_attention_body() {
+            write!(formatter, "x{}h", self.heads)?;
+        }
+        Ok(())
     }
 }
 
@@ -58,6 +82,26 @@ impl FromStr for Shape {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Shape, String> {
+        let headed = text.strip_suffix(['h', 'H']);
+        let Some((body, heads)) = headed.and_then(|text| text.rsplit_once(['x', 'X'])) else {
+            return Shape::parse_tower(text);
+        };
+        let Shape {
+            channels, blocks, ..
+        } = Shape::parse_tower(body)?;
+        match heads.parse() {
+            Ok(heads @ 1..=MAX_HEADS) if channels.is_multiple_of(heads) => {
+                Ok(Shape::attention(channels, blocks, heads))
+            }
+            _ => Err(format!(
+                "expected 1 to {MAX_HEADS} heads that divide the channels"
+            )),
+        }
+    }
+}
+
+impl Shape {
+    fn parse_tower(text: &str) -> Result<Shape, String> {
         let (channels, blocks): (usize, usize) = text
             .split_once(['x', 'X'])
             .and_then(|(channels, blocks)| Some((channels.parse().ok()?, blocks.parse().ok()?)))
@@ -80,11 +124,18 @@ impl FromStr for Shape {
 impl Network {
     /// The weights and biases, with batch norm folded in.
     pub fn parameters(&self) -> usize {
-        let mut convs: Vec<&Conv> = vec![&self.input];
+        let mut convs: Vec<&Conv> = Vec::new();
         let mut denses: Vec<&Dense> = Vec::new();
-        for block in &self.blocks {
-            convs.extend([&block.first, &block.second]);
-            denses.extend(block.se.iter().flat_map(|se| [&se.squeeze, &se.excite]));
+        let mut others = 0;
+        match &self.body {
+            Body::Residual(tower) => {
+                convs.push(&tower.input);
+                for block in &tower.blocks {
+                    convs.extend([&block.first, &block.second]);
+                    denses.extend(block.se.iter().flat_map(|se| [&se.squeeze, &se.excite]));
+                }
+            }
+            Body::Attention(body) => others += body.parameters(),
         }
         match &self.policy {
             PolicyHead::Classical { conv, dense } => {
@@ -97,7 +148,10 @@ impl Network {
                 query,
                 key,
                 promotion,
+                encoders,
+                ..
             } => {
+                others += encoders.parameters();
                 denses.extend([embedding, query, key, promotion]);
             }
         }
@@ -109,7 +163,7 @@ impl Network {
         let denses = denses
             .iter()
             .map(|dense| dense.weights.len() + dense.outputs);
-        convs.chain(denses).sum()
+        others + convs.chain(denses).sum::<usize>()
     }
 
     /// The most channels that pass from one 3x3 convolution to another.
@@ -121,11 +175,19 @@ impl Network {
     }
 
     pub fn shape(&self) -> Shape {
-        let units = self.blocks.iter().filter_map(|block| block.se.as_ref());
+        let (blocks, heads, se) = match &self.body {
+            Body::Residual(tower) => {
+                let units = tower.blocks.iter().filter_map(|block| block.se.as_ref());
+                let se = units.map(|se| se.squeeze.outputs).max();
+                (tower.blocks.len(), 0, se.unwrap_or(0))
+            }
+            Body::Attention(body) => (body.encoders.layers.len(), body.encoders.heads, 0),
+        };
         Shape {
             channels: self.channels(),
-            blocks: self.blocks.len(),
-            se: units.map(|se| se.squeeze.outputs).max().unwrap_or(0),
+            blocks,
+            heads,
+            se,
             policy: match self.policy {
                 PolicyHead::Classical { .. } => PolicyKind::Classical,
                 PolicyHead::Convolution { .. } => PolicyKind::Convolution,

@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::error::NetError;
 use super::schema::{Layer, Net, NetworkFormat, Residual, Skipped, Weights};
-use super::*;
+use super::{Activation, Bundled, NetFile, Network, PolicyKind, Shape, load, protobuf, reference};
 use crate::chess::sample_games;
 use crate::encode::{Encoder, HistoryFill, Planes};
 
@@ -114,8 +114,11 @@ fn text_loads_however_it_was_saved() {
     let text = text_network(2);
     let expected = parse(text.clone()).unwrap();
     assert_eq!(expected.shape().to_string(), "1x2");
-    assert_eq!(expected.input.weights[0], 0.25 * (1.0 / 0.25001f32.sqrt()));
-    assert_eq!(expected.input.biases, [0.0]);
+    assert_eq!(
+        expected.tower().input.weights[0],
+        0.25 * (1.0 / 0.25001f32.sqrt())
+    );
+    assert_eq!(expected.tower().input.biases, [0.0]);
     let marked = format!("\u{feff}{text}");
     let variants: [Vec<u8>; 7] = [
         text.replace('\n', " \r\n").into(),
@@ -215,22 +218,17 @@ fn damage_is_found_and_placed() {
 fn other_architectures_are_not_supported() {
     assert_refused(
         with_header(|header| header.network = 6),
-        "attention (transformer) body",
+        "attention body without an attention policy",
     );
     assert_refused(with_header(|header| header.input = 9), "input format 9");
     assert_refused(with_header(|header| header.value = 3), "value head 3");
     assert_refused(edited(|net, _| net.onnx_model = Some(Skipped {})), "ONNX");
     assert_refused(text_network(1).replacen('2', "3", 1), "version 3");
-    // An empty encoder layer as field 27 or 21 of the weights.
-    for (key, cause) in [
-        (0xda, "attention (transformer) body"),
-        (0xaa, "encoder layers"),
-    ] {
-        assert_refused(
-            [&plain_protobuf()[..], &[0x52, 3, key, 1, 0]].concat(),
-            cause,
-        );
-    }
+    assert_refused(with_header(|header| header.network = 5), "ONNX model");
+    assert_refused(
+        edited(|_, weights| weights.encoder = vec![Default::default()]),
+        "both residual blocks and encoder layers",
+    );
 }
 
 #[test]
@@ -307,7 +305,7 @@ fn a_deep_random_tower_stays_of_order_one() {
         for (game, clock) in sample_games(2, 2).iter().zip([0.0, 99.0]) {
             let mut planes: Planes = bytemuck::Zeroable::zeroed();
             encoder.encode(game, &[], &mut planes, &mut Vec::new());
-            let features = reference::tower(&network, &Planes { clock, ..planes });
+            let features = reference::body(&network, &Planes { clock, ..planes });
             let power = features.iter().map(|x| x * x).sum::<f64>() / features.len() as f64;
             assert!((0.1..5.0).contains(&power.sqrt()), "{power} for {shape:?}");
         }

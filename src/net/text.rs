@@ -5,7 +5,9 @@ use std::iter::Peekable;
 
 use super::error::Problem;
 use super::layers::{self, MAX_BLOCKS, StoredConv};
-use super::{Activation, Block, Conv, Dense, Network, PolicyHead, SQUARES, ScalarHead};
+use super::{
+    Activation, Block, Body, Conv, Dense, Network, PolicyHead, Residual, SQUARES, ScalarHead,
+};
 use crate::encode::InputFormat;
 
 /// The version, the input convolution and the heads.
@@ -72,8 +74,7 @@ pub(super) fn parse(bytes: Vec<u8>) -> Result<Network, Problem> {
     Ok(Network {
         format,
         activation: Activation::Relu,
-        input,
-        blocks,
+        body: Body::Residual(Residual { input, blocks }),
         policy,
         value: ScalarHead {
             conv,

@@ -23,6 +23,8 @@ pub enum WriteError {
         "lc0's format cannot hold an lczero version 1 network; use `ouzel fit --teacher` to distil it"
     )]
     LegacyInput,
+    #[error("a network with encoder layers is not rewritten; it is in lc0's format already")]
+    Encoders,
     #[error("a weight is NaN or infinite")]
     NotFinite,
 }
@@ -31,6 +33,11 @@ impl Network {
     /// The content of a `.pb.gz` file. Each tensor is rounded to 16 bits over its own range.
     pub fn to_protobuf(&self) -> Result<Vec<u8>, WriteError> {
         let shape = self.shape();
+        if shape.has_attention_body()
+            || matches!(&self.policy, PolicyHead::Attention { encoders, .. } if !encoders.layers.is_empty())
+        {
+            return Err(WriteError::Encoders);
+        }
         let net = Net {
             min_version: Some(oldest_lc0(&shape)),
             format: Some(Format {
@@ -70,13 +77,19 @@ fn header(shape: &Shape) -> Result<NetworkFormat, WriteError> {
         value,
         moves_left: shape.moves_left.into(),
         default_activation: (shape.activation == Activation::Mish).into(),
+        ..NetworkFormat::default()
     })
 }
 
 fn weights(network: &Network) -> Result<Weights, WriteError> {
     let mut out = Weights {
-        input: conv(&network.input)?,
-        residual: network.blocks.iter().map(block).collect::<Result<_, _>>()?,
+        input: conv(&network.tower().input)?,
+        residual: network
+            .tower()
+            .blocks
+            .iter()
+            .map(block)
+            .collect::<Result<_, _>>()?,
         value: conv(&network.value.conv)?,
         ..Weights::default()
     };
@@ -104,6 +117,7 @@ fn weights(network: &Network) -> Result<Weights, WriteError> {
             query,
             key,
             promotion,
+            ..
         } => {
             (out.ip_pol_w, out.ip_pol_b) = dense(embedding)?;
             (out.ip2_pol_w, out.ip2_pol_b) = dense(query)?;
@@ -181,20 +195,32 @@ mod tests {
     #[test]
     fn weights_come_back_within_half_a_step_and_zeros_as_zeros() {
         let mut network = Network::random(Shape::new(8, 2), 1);
-        network.input.weights[..100].fill(0.0);
-        network.blocks[0].second.weights.fill(0.0);
+        network.tower_mut().input.weights[..100].fill(0.0);
+        network.tower_mut().blocks[0].second.weights.fill(0.0);
         let read = rewritten(&network);
         assert_eq!(read.shape(), network.shape());
         assert_eq!(
-            read.blocks[0].second.weights,
-            network.blocks[0].second.weights
+            read.tower().blocks[0].second.weights,
+            network.tower().blocks[0].second.weights
         );
         assert_eq!(
-            read.moves_left.unwrap().output.biases,
-            network.moves_left.unwrap().output.biases
+            read.moves_left.as_ref().unwrap().output.biases,
+            network.moves_left.as_ref().unwrap().output.biases
         );
-        let largest = network.input.weights.iter().copied().fold(0.0, f32::max);
-        for (read, written) in read.input.weights.iter().zip(&network.input.weights) {
+        let largest = network
+            .tower()
+            .input
+            .weights
+            .iter()
+            .copied()
+            .fold(0.0, f32::max);
+        for (read, written) in read
+            .tower()
+            .input
+            .weights
+            .iter()
+            .zip(&network.tower().input.weights)
+        {
             let bound = if *written == 0.0 { 3e-7 } else { 1.6e-5 };
             assert!(
                 (read - written).abs() <= bound * largest,

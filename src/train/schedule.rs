@@ -39,6 +39,7 @@ pub fn averaging(steps: u64) -> f32 {
 /// False for a new network, whose blocks all pass their input on unchanged.
 pub fn is_trained(network: &Network) -> bool {
     let mut weights = network
+        .tower()
         .blocks
         .iter()
         .flat_map(|block| &block.second.weights);

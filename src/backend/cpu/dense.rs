@@ -3,7 +3,7 @@
 use super::matrix::{Matrices, QUAD, Quads};
 use super::simd::{Vector, floats, pack, vectors_for};
 use super::winograd::Board;
-use crate::net::{Activation, Conv, Dense, SQUARES};
+use crate::net::{Activation, Conv, Dense, Function, SQUARES};
 
 /// A dense layer small enough to be run on one position at a time.
 pub struct SmallDense<V> {
@@ -61,35 +61,27 @@ impl<V: Vector> SmallDense<V> {
     }
 }
 
-/// What follows a layer.
-#[derive(Clone, Copy)]
-pub enum Finish {
-    Linear,
-    Selu,
-    Activate(Activation),
-}
-
 /// A dense layer that each square goes through on its own.
 pub struct Pointwise<V> {
     weights: Matrices<V>,
     biases: Vec<V>,
-    finish: Finish,
+    function: Function,
 }
 
 impl<V: Vector> Pointwise<V> {
     pub fn from_conv(conv: &Conv, activation: Activation) -> Self {
-        Pointwise::new(&conv.weights, &conv.biases, Finish::Activate(activation))
+        Pointwise::new(&conv.weights, &conv.biases, activation.into())
     }
 
     /// `weights` is `[output][input]`.
-    pub fn new(weights: &[f32], biases: &[f32], finish: Finish) -> Self {
+    pub fn new(weights: &[f32], biases: &[f32], function: Function) -> Self {
         let inputs = weights.len() / biases.len();
         Pointwise {
             weights: Matrices::new(1, inputs, biases.len(), |_, input, output| {
                 weights[output * inputs + input]
             }),
             biases: pack(biases.iter().copied()),
-            finish,
+            function,
         }
     }
 
@@ -109,12 +101,7 @@ impl<V: Vector> Pointwise<V> {
             || {
                 for (board, &bias) in output.iter_mut().zip(&self.biases) {
                     for value in board.as_flattened_mut() {
-                        let sum = *value + bias;
-                        *value = match self.finish {
-                            Finish::Linear => sum,
-                            Finish::Selu => sum.selu(),
-                            Finish::Activate(activation) => sum.activate(activation),
-                        };
+                        *value = (*value + bias).apply(self.function);
                     }
                 }
             },

@@ -3,19 +3,30 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::attention::{AttentionBody, AttentionScratch};
 use super::policy_head::{PackedPolicyHead, PolicyScratch};
 use super::scalar_head::{PackedScalarHead, ScalarScratch};
-use super::simd::{Multiplier, Vector, floats, zeros};
+use super::simd::{Multiplier, Vector, floats, vectors_for, zeros};
 use super::tower::{Features, Tower};
 use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Values};
-use crate::net::Network;
+use crate::net::{Body, Network};
 
 /// The most positions that go through the network together. More share the cost of fetching the
 /// weights; fewer keep the activations in the caches.
 const GROUP: usize = 16;
 
+/// With an attention body each position is 64 rows of every product, so few fill a batch.
+const ATTENTION_BATCH: usize = 4;
+
+enum PackedBody<V> {
+    Residual(Tower<V>),
+    Attention(Box<AttentionBody<V>>),
+}
+
 pub struct Packed<V> {
-    tower: Tower<V>,
+    body: PackedBody<V>,
+    /// The arguments of [`Features::new`].
+    widths: [usize; 2],
     policy: PackedPolicyHead<V>,
     value: PackedScalarHead<V>,
     value_outputs: usize,
@@ -26,7 +37,13 @@ impl<V: Vector> Packed<V> {
     pub fn new(network: &Network) -> Self {
         let scalar_head = |head| PackedScalarHead::new(head, network.activation);
         Packed {
-            tower: Tower::new(network),
+            body: match &network.body {
+                Body::Residual(tower) => PackedBody::Residual(Tower::new(network, tower)),
+                Body::Attention(body) => {
+                    PackedBody::Attention(Box::new(AttentionBody::new(body, network.format)))
+                }
+            },
+            widths: [network.channels(), network.widest_convolution()].map(vectors_for::<V>),
             policy: PackedPolicyHead::new(&network.policy, network.activation),
             value: scalar_head(&network.value),
             value_outputs: network.value.output.outputs,
@@ -44,6 +61,7 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
         // The faster the arithmetic, the more of it is needed to hide the wait for the weights;
         // and `matrixmultiply` repacks them for every group.
         let batch = match V::MULTIPLIER {
+            _ if matches!(self.body, PackedBody::Attention(_)) => ATTENTION_BATCH,
             Multiplier::Narrow => GROUP / 2,
             Multiplier::Wide | Multiplier::Blas => GROUP,
         };
@@ -53,7 +71,8 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
         Ok(Box::new(CpuLane {
             network: Arc::clone(self),
-            features: self.tower.features(),
+            features: Features::new(self.widths[0], self.widths[1]),
+            attention_scratch: AttentionScratch::new(),
             policy_scratch: PolicyScratch::new(),
             value_scratch: ScalarScratch::new(),
             moves_left_scratch: ScalarScratch::new(),
@@ -66,6 +85,7 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
 struct CpuLane<V> {
     network: Arc<Packed<V>>,
     features: Features<V>,
+    attention_scratch: AttentionScratch<V>,
     policy_scratch: PolicyScratch<V>,
     value_scratch: ScalarScratch<V>,
     moves_left_scratch: ScalarScratch<V>,
@@ -78,7 +98,13 @@ impl<V: Vector> CpuLane<V> {
         let (network, features) = (&self.network, &mut self.features);
         let values = &mut self.values[..group.len()];
         let moves_left = &mut self.moves_left[..group.len()];
-        network.tower.run(&batch.planes()[group.clone()], features);
+        let positions = &batch.planes()[group.clone()];
+        match &network.body {
+            PackedBody::Residual(tower) => tower.run(positions, features),
+            PackedBody::Attention(body) => {
+                body.run(positions, &mut self.attention_scratch, &mut features.boards)
+            }
+        }
 
         let moves = group.map(|position| &batch.moves()[batch.span(position)]);
         (network.policy).run(

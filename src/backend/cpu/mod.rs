@@ -1,8 +1,9 @@
 //! Runs networks on the CPU, in single precision. A lane computes on its caller's thread.
 //!
-//! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels. A position's
-//! results do not depend on the rest of its batch.
+//! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels, or in
+//! [`attention`] squares. A position's results do not depend on the rest of its batch.
 
+mod attention;
 mod dense;
 mod input;
 mod kernel;

@@ -2,12 +2,13 @@
 
 use bytemuck::Zeroable;
 
-use super::dense::{Finish, Pointwise, flattened_weight};
+use super::attention::{AttentionScratch, PolicyEncoders};
+use super::dense::{Pointwise, flattened_weight};
 use super::simd::{Vector, dot, pack};
 use super::tower::Features;
 use super::winograd::{Board, WinogradConv, restore_files, restore_line};
 use crate::encode::policy;
-use crate::net::{Activation, Conv, Dense, PolicyHead, SQUARES};
+use crate::net::{Activation, Conv, Dense, Function, PolicyHead, SQUARES};
 
 pub enum PackedPolicyHead<V> {
     Classical(Classical<V>),
@@ -18,6 +19,7 @@ pub enum PackedPolicyHead<V> {
 /// One position's intermediate layers.
 pub struct PolicyScratch<V> {
     hidden: Vec<Board<V>>,
+    encoders: AttentionScratch<V>,
     queries: Vec<Board<V>>,
     keys: Vec<Board<V>>,
     /// `[rank][file][vector]`, with a margin of one square that stays zero.
@@ -28,6 +30,7 @@ impl<V> PolicyScratch<V> {
     pub fn new() -> Self {
         PolicyScratch {
             hidden: Vec::new(),
+            encoders: AttentionScratch::new(),
             queries: Vec::new(),
             keys: Vec::new(),
             margined: Vec::new(),
@@ -38,7 +41,7 @@ impl<V> PolicyScratch<V> {
 impl<V: Vector> PackedPolicyHead<V> {
     pub fn new(head: &PolicyHead, activation: Activation) -> Self {
         let pointwise =
-            |dense: &Dense, finish| Pointwise::new(&dense.weights, &dense.biases, finish);
+            |dense: &Dense, function| Pointwise::new(&dense.weights, &dense.biases, function);
         match head {
             PolicyHead::Classical { conv, dense } => {
                 Self::Classical(Classical::new(conv, dense, activation))
@@ -48,13 +51,16 @@ impl<V: Vector> PackedPolicyHead<V> {
             }
             PolicyHead::Attention {
                 embedding,
+                function,
+                encoders,
                 query,
                 key,
                 promotion,
             } => Self::Attention(Box::new(Attention {
-                embedding: pointwise(embedding, Finish::Selu),
-                query: pointwise(query, Finish::Linear),
-                key: pointwise(key, Finish::Linear),
+                embedding: pointwise(embedding, *function),
+                encoders: PolicyEncoders::new(encoders, embedding.outputs),
+                query: pointwise(query, Function::Linear),
+                key: pointwise(key, Function::Linear),
                 scale: (key.outputs as f32).sqrt().recip(),
                 promotions: std::array::from_fn(|piece| {
                     let weight = |row, input| promotion.weights[row * promotion.inputs + input];
@@ -191,6 +197,7 @@ impl<V: Vector> Convolution<V> {
 
 pub struct Attention<V> {
     embedding: Pointwise<V>,
+    encoders: PolicyEncoders<V>,
     query: Pointwise<V>,
     key: Pointwise<V>,
     scale: f32,
@@ -208,6 +215,8 @@ impl<V: Vector> Attention<V> {
         logits: &mut Vec<f32>,
     ) {
         self.embedding.apply(boards, &mut scratch.hidden);
+        self.encoders
+            .run(&mut scratch.hidden, &mut scratch.encoders);
         self.query.apply(&mut scratch.hidden, &mut scratch.queries);
         self.key.apply(&mut scratch.hidden, &mut scratch.keys);
         let offsets = policy::attention_offsets();

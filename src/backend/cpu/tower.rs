@@ -13,7 +13,7 @@ use super::winograd::{
     transform_files, transform_line,
 };
 use crate::encode::Planes;
-use crate::net::{Activation, Block, Network, SQUARES, SqueezeExcite};
+use crate::net::{Activation, Block, Network, Residual, SQUARES, SqueezeExcite};
 
 /// A group of positions on its way through the network.
 pub struct Features<V> {
@@ -32,6 +32,23 @@ pub struct Features<V> {
     residual: Vec<Board<V>>,
     means: Vec<V>,
     squeezed: Vec<V>,
+}
+
+impl<V: Vector> Features<V> {
+    pub fn new(width: usize, stride: usize) -> Self {
+        Features {
+            width,
+            boards: Vec::new(),
+            stride,
+            spectra: Vec::new(),
+            halfway: Zeroable::zeroed(),
+            terms: Terms::default(),
+            margined: Zeroable::zeroed(),
+            residual: zeros(width),
+            means: zeros(width),
+            squeezed: Vec::new(),
+        }
+    }
 }
 
 pub struct Tower<V> {
@@ -55,7 +72,7 @@ struct PackedSe<V> {
 }
 
 impl<V: Vector> Tower<V> {
-    pub fn new(network: &Network) -> Self {
+    pub fn new(network: &Network, tower: &Residual) -> Self {
         let channels = network.channels();
         let se = |se: &SqueezeExcite| PackedSe {
             squeeze: SmallDense::whole(&se.squeeze),
@@ -71,23 +88,8 @@ impl<V: Vector> Tower<V> {
             activation: network.activation,
             width: vectors_for::<V>(channels),
             stride: vectors_for::<V>(network.widest_convolution()),
-            input: InputConv::new(&network.input, network.format),
-            blocks: network.blocks.iter().map(block).collect(),
-        }
-    }
-
-    pub fn features(&self) -> Features<V> {
-        Features {
-            width: self.width,
-            boards: Vec::new(),
-            stride: self.stride,
-            spectra: Vec::new(),
-            halfway: Zeroable::zeroed(),
-            terms: Terms::default(),
-            margined: Zeroable::zeroed(),
-            residual: zeros(self.width),
-            means: zeros(self.width),
-            squeezed: Vec::new(),
+            input: InputConv::new(&tower.input, network.format),
+            blocks: tower.blocks.iter().map(block).collect(),
         }
     }
 

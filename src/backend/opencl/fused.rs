@@ -66,12 +66,13 @@ pub fn dense_weight(dense: &Dense, output: usize, input: usize) -> f32 {
 fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> Packed {
     let mut packed = Packed::default();
     let plane = |channel| live.plane(channel).unwrap_or(usize::MAX);
-    packed.push_conv(&network.input, [channels, live.channels()], plane);
+    packed.push_conv(&network.tower().input, [channels, live.channels()], plane);
     let policy = match &network.policy {
         PolicyHead::Convolution { hidden, .. } => Some(hidden),
         _ => None,
     };
     let blocks = network
+        .tower()
         .blocks
         .iter()
         .flat_map(|block| [&block.first, &block.second]);
@@ -86,7 +87,7 @@ fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> Packed {
 fn pack_excitation(network: &Network, channels: usize, squeezed: usize) -> Packed {
     let mut packed = Packed::default();
     let real = network.channels();
-    for block in &network.blocks {
+    for block in &network.tower().blocks {
         let Some(se) = &block.se else {
             packed
                 .weights

@@ -48,6 +48,9 @@ pub struct Launch {
 
 impl Loaded {
     pub fn new(device: &Device, network: Arc<Network>) -> Result<Loaded, BackendError> {
+        if network.shape().has_attention_body() {
+            return Err(BackendError("no kernels run an attention body".into()));
+        }
         Ok(Loaded {
             device: device.clone(),
             session: device.session()?,

@@ -126,7 +126,7 @@ pub struct LivePlanes(Vec<u8>);
 
 impl LivePlanes {
     pub fn of(network: &Network) -> LivePlanes {
-        let conv = &network.input;
+        let conv = &network.tower().input;
         let is_live = |&plane: &u8| {
             let mut filters = conv
                 .weights

@@ -119,7 +119,7 @@ fn the_resident_tower_matches_the_reference() {
         },
         7,
     );
-    network.blocks[1].se = None;
+    network.tower_mut().blocks[1].se = None;
     let loaded = Arc::new(Loaded::new(&device, Arc::new(network)).unwrap());
     compare(&loaded, "resident boards=1", &[2]);
     for suffix in suffixes_for_halves(&device) {
@@ -149,9 +149,9 @@ fn the_fused_tower_matches_the_reference() {
         },
         7,
     );
-    network.blocks[0].se = None;
+    network.tower_mut().blocks[0].se = None;
     // Planes that the network ignores are left out of the first convolution.
-    for filters in network.input.weights.chunks_mut(112 * 9) {
+    for filters in network.tower_mut().input.weights.chunks_mut(112 * 9) {
         filters[26 * 9..104 * 9].fill(0.0);
     }
     let loaded = load_fused(&device, network);

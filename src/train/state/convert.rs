@@ -2,7 +2,9 @@
 
 use super::layout::{Affine, Dimensions, MAX_HISTORY, Matrix, PLANES, POSITION_PLANES, Unit};
 use super::{EPSILON, HEAD_PLANES, HEAD_UNITS, PLIES_SCALE, State, he_deviation, unusable};
-use crate::net::{Activation, Block, Conv, Dense, Network, PolicyHead, ScalarHead, SqueezeExcite};
+use crate::net::{
+    Activation, Block, Body, Conv, Dense, Network, PolicyHead, Residual, ScalarHead, SqueezeExcite,
+};
 use crate::train::TrainError;
 
 /// Batch norm makes a filter's size free, but that size divides the effect of Muon's steps. So
@@ -14,6 +16,14 @@ const HEAD_SCALES: [f32; 2] = [1.0, PLIES_SCALE];
 
 fn dimensions_of(network: &Network) -> Result<Dimensions, TrainError> {
     let shape = network.shape();
+    let lacks = |need| {
+        unusable(format!(
+            "only a network with {need} can be trained; distil this one into one from `ouzel net new`"
+        ))
+    };
+    if shape.has_attention_body() {
+        return Err(lacks("a residual tower"));
+    }
     let same_se = |block: &Block| {
         block
             .se
@@ -31,21 +41,24 @@ fn dimensions_of(network: &Network) -> Result<Dimensions, TrainError> {
         ),
         (shape.wdl, "a WDL head"),
         (
-            network.blocks.iter().all(same_se),
+            network.tower().blocks.iter().all(same_se),
             "the same SE unit in every block",
         ),
         (
             shape.activation == Activation::Relu,
             "ReLU as its activation",
         ),
-        (network.input.inputs == PLANES, "112 input planes"),
+        (network.tower().input.inputs == PLANES, "112 input planes"),
     ];
     if let Some((_, need)) = needs.iter().find(|(met, _)| !met) {
-        return Err(unusable(format!(
-            "only a network with {need} can be trained; distil this one into one from `ouzel net new`"
-        )));
+        return Err(lacks(need));
     }
-    let planes = network.input.weights.chunks(9).zip((0..PLANES).cycle());
+    let planes = network
+        .tower()
+        .input
+        .weights
+        .chunks(9)
+        .zip((0..PLANES).cycle());
     let live = planes.filter(|(filter, _)| filter.iter().any(|&weight| weight != 0.0));
     let positions = live.map(|(_, plane)| plane / POSITION_PLANES + 1);
     let moves_left = network.moves_left.as_ref();
@@ -78,17 +91,17 @@ impl State {
         let mut stem = Conv {
             inputs: layout.stem.filters.inputs,
             weights: Vec::new(),
-            ..network.input.clone()
+            ..network.tower().input.clone()
         };
         let planes = state.stem_planes();
-        for filter in network.input.weights.chunks(PLANES * 9) {
+        for filter in network.tower().input.weights.chunks(PLANES * 9) {
             for &(plane, scale) in &planes {
                 stem.weights
                     .extend(filter[plane * 9..][..9].iter().map(|weight| weight / scale));
             }
         }
         state.unfold(&layout.stem, &stem);
-        for (place, block) in layout.blocks.iter().zip(&network.blocks) {
+        for (place, block) in layout.blocks.iter().zip(&network.tower().blocks) {
             state.unfold(&place.first, &block.first);
             state.unfold(&place.second, &block.second);
             for se in block.se.iter() {
@@ -222,12 +235,14 @@ impl State {
         Network {
             format: self.format(),
             activation: Activation::Relu,
-            input: Conv {
-                inputs: PLANES,
-                weights,
-                ..stem
-            },
-            blocks: blocks.collect(),
+            body: Body::Residual(Residual {
+                input: Conv {
+                    inputs: PLANES,
+                    weights,
+                    ..stem
+                },
+                blocks: blocks.collect(),
+            }),
             policy: PolicyHead::Convolution {
                 hidden: fold_unit(values, &layout.policy_hidden),
                 output: Conv {

@@ -10,7 +10,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::Pod;
 
-use crate::net::Activation;
+use crate::net::{Activation, Function};
 pub use portable::Portable;
 
 /// Neighbouring channels of one square.
@@ -113,6 +113,20 @@ pub trait Vector:
                 let numerator = growth * (growth + two);
                 self * (numerator / (numerator + two))
             }
+        }
+    }
+
+    #[inline(always)]
+    fn apply(self, function: Function) -> Self {
+        match function {
+            Function::Linear => self,
+            Function::Relu => self.activate(Activation::Relu),
+            Function::Mish => self.activate(Activation::Mish),
+            Function::Selu => self.selu(),
+            Function::Swish => self * self.sigmoid(),
+            Function::ReluSquared => self.at_least(Self::zero()) * self,
+            Function::Tanh => (self + self).sigmoid().scale_add(2.0, Self::splat(-1.0)),
+            Function::Sigmoid => self.sigmoid(),
         }
     }
 }

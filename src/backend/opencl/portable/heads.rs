@@ -52,7 +52,14 @@ pub fn dense_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
             query,
             key,
             promotion,
+            encoders,
+            ..
         } => {
+            if !encoders.layers.is_empty() {
+                return Err(crate::backend::BackendError(
+                    "no kernels run encoder layers".into(),
+                ));
+            }
             let tokens = multiply(
                 planner,
                 trunk,

@@ -28,8 +28,13 @@ pub fn plan(planner: &mut Planner, halves: bool) -> Result<()> {
     let own = |channel| (channel < network.channels()).then_some(channel);
     let (inner, stages) = (inner_ending(planner, &trunk), STORE_MAP | STORE_TILES);
     let plane = |channel| live.plane(channel);
-    winograd.convolve(planner, &network.input, plane, Ending { stages, ..inner })?;
-    for block in &network.blocks {
+    winograd.convolve(
+        planner,
+        &network.tower().input,
+        plane,
+        Ending { stages, ..inner },
+    )?;
+    for block in &network.tower().blocks {
         let (se, stages) = (block.se.as_ref(), stages | ADD_SKIP);
         winograd.convolve(planner, &block.first, own, inner)?;
         winograd.convolve(

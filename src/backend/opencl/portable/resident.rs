@@ -57,10 +57,18 @@ pub fn plan(planner: &mut Planner, halves: bool) -> Result<Rows> {
     let packed = if halves { 2 } else { 1 };
 
     let plane = |channel| live.plane(channel).unwrap_or(usize::MAX);
-    let mut weights: Vec<_> =
-        pack_filters(&network.input, [channels, live.channels()], packed, plane).collect();
-    let (mut biases, mut se) = (extended(&network.input.biases, channels), Vec::new());
-    for block in &network.blocks {
+    let mut weights: Vec<_> = pack_filters(
+        &network.tower().input,
+        [channels, live.channels()],
+        packed,
+        plane,
+    )
+    .collect();
+    let (mut biases, mut se) = (
+        extended(&network.tower().input.biases, channels),
+        Vec::new(),
+    );
+    for block in &network.tower().blocks {
         for conv in [&block.first, &block.second] {
             weights.extend(pack_filters(conv, [channels; 2], packed, |channel| channel));
             biases.extend(extended(&conv.biases, channels));

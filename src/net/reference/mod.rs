@@ -3,8 +3,11 @@
 //! It works in double precision, so that a comparison with it shows only the backend's rounding.
 //! A feature map is `[channel][square]`.
 
+mod attention;
+
 use super::{
-    Activation, Block, Conv, Dense, Network, PolicyHead, SQUARES, ScalarHead, SqueezeExcite,
+    Activation, Block, Body, Conv, Dense, Function, Network, PolicyHead, SQUARES, ScalarHead,
+    SqueezeExcite,
 };
 use crate::encode::{Planes, policy};
 
@@ -22,7 +25,7 @@ pub struct Heads {
 /// Evaluates one position. `moves` are policy indices.
 pub fn forward(network: &Network, planes: &Planes, moves: &[u16]) -> Heads {
     let activation = network.activation;
-    let features = tower(network, planes);
+    let features = body(network, planes);
     let narrow = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
     let scalar = |head| scalar_head(head, activation, &features);
     Heads {
@@ -32,17 +35,31 @@ pub fn forward(network: &Network, planes: &Planes, moves: &[u16]) -> Heads {
     }
 }
 
-pub(super) fn tower(network: &Network, planes: &Planes) -> Vec<f64> {
+pub(super) fn body(network: &Network, planes: &Planes) -> Vec<f64> {
     let mut input = Vec::new();
     for (plane, mask) in planes.masks[..network.format.planes()].iter().enumerate() {
         let is_clock = plane == network.format.clock_plane();
         let level = if is_clock { planes.clock.into() } else { 1.0 };
         input.extend((0..SQUARES).map(|square| (mask >> square & 1) as f64 * level));
     }
-    let first = activate(network.activation, convolve(&network.input, &input));
-    network.blocks.iter().fold(first, |features, block| {
-        residual(block, network.activation, &features)
-    })
+    match &network.body {
+        Body::Residual(tower) => {
+            let first = activate(network.activation, convolve(&tower.input, &input));
+            tower.blocks.iter().fold(first, |features, block| {
+                residual(block, network.activation, &features)
+            })
+        }
+        Body::Attention(body) => {
+            let tokens = attention::body(body, &transposed(&input, SQUARES));
+            transposed(&tokens, network.channels())
+        }
+    }
+}
+
+/// `width` is the length of a row of `rows`.
+fn transposed(rows: &[f64], width: usize) -> Vec<f64> {
+    let column = |first| rows[first..].iter().step_by(width).copied();
+    (0..width).flat_map(column).collect()
 }
 
 fn residual(block: &Block, activation: Activation, input: &[f64]) -> Vec<f64> {
@@ -93,21 +110,21 @@ fn policy_head(
         }
         PolicyHead::Attention {
             embedding,
+            function,
+            encoders,
             query,
             key,
             promotion,
         } => {
-            let (mut queries, mut keys) = (Vec::new(), Vec::new());
-            for square in 0..SQUARES {
-                let token: Vec<f64> = features[square..]
-                    .iter()
-                    .step_by(SQUARES)
-                    .copied()
-                    .collect();
-                let token: Vec<f64> = connect(embedding, &token).into_iter().map(selu).collect();
-                queries.push(connect(query, &token));
-                keys.push(connect(key, &token));
-            }
+            let squares = transposed(features, SQUARES);
+            let sums = squares
+                .chunks(embedding.inputs)
+                .flat_map(|square| connect(embedding, square));
+            let tokens = attention::encode(encoders, activate(*function, sums.collect()));
+            let [queries, keys]: [Vec<_>; 2] = [query, key].map(|dense| {
+                let tokens = tokens.chunks(dense.inputs);
+                tokens.map(|token| connect(dense, token)).collect()
+            });
             (
                 attend(&queries, &keys, promotion),
                 policy::attention_offsets(),
@@ -183,11 +200,18 @@ fn unit(dense: &Dense, output: usize, input: &[f64]) -> f64 {
     products.sum::<f64>() + f64::from(dense.biases[output])
 }
 
-fn activate(activation: Activation, mut values: Vec<f64>) -> Vec<f64> {
+fn activate(function: impl Into<Function>, mut values: Vec<f64>) -> Vec<f64> {
+    let function = function.into();
     for value in &mut values {
-        *value = match activation {
-            Activation::Relu => value.max(0.0),
-            Activation::Mish => *value * value.exp().ln_1p().tanh(),
+        *value = match function {
+            Function::Linear => *value,
+            Function::Relu => value.max(0.0),
+            Function::Mish => *value * value.exp().ln_1p().tanh(),
+            Function::Selu => selu(*value),
+            Function::Swish => *value / (1.0 + (-*value).exp()),
+            Function::ReluSquared => value.max(0.0).powi(2),
+            Function::Tanh => value.tanh(),
+            Function::Sigmoid => 1.0 / (1.0 + (-*value).exp()),
         };
     }
     values
