@@ -53,9 +53,14 @@ fn mu(q: f64, draw: f64) -> f64 {
         (1.0 / chance - 1.0).ln()
     };
     let (win, loss) = (odds_against(q.abs()), odds_against(-q.abs()));
-    let centre = 100.0 * (loss - win) / (loss + win).max(LEAST_DRAW_WIDTH);
+    let centre = if win > 0.0 {
+        (loss - win) / (loss + win).max(LEAST_DRAW_WIDTH)
+    } else {
+        // Past an even chance, the curve's own width would make a smaller risk lower the score.
+        (loss - win).min(LEAST_DRAW_WIDTH - 2.0 * win) / LEAST_DRAW_WIDTH
+    };
     let tangent = 45.0 * (1.567_280_716_28 * q.abs()).tan();
-    centre.max(tangent).copysign(q)
+    (100.0 * centre).max(tangent).copysign(q)
 }
 
 /// The chances of a win, a draw and a loss, which sum to 1,000.
