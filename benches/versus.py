@@ -31,11 +31,14 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+OUZEL = ROOT / "target" / "release" / "ouzel"
 OUZEL_BATCH = 16
 LC0_BACKENDS = ("blas", "eigen", "onednn")
 LC0_BATCHES = (1, 8, 32)
 # lc0's default first: it asks the backend.
 LC0_FREE_BATCHES = (0, 32, 256)
+# Helper threads and speculative evaluations only take time from a single core.
+LC0_ONE_CORE = ("--threads=1", "--task-workers=0", "--max-prefetch=0")
 TRIAL_SECONDS = 0.4
 SELFPLAY_VISITS = 800
 POSITIONS = (
@@ -206,12 +209,14 @@ class Bench:
             self.options.lc0,
             f"--weights={weights}",
             *setup.flags(),
-            "--threads=1",
+            *LC0_ONE_CORE,
         ]
         command += [f"--minibatch-size={setup.batch}", "--smart-pruning-factor=0"]
-        # Helper threads and speculative evaluations only take time from a single core.
-        command += ["--task-workers=0", "--max-prefetch=0"]
         return uci_rate(command, self.one_core, seconds)
+
+    def fastest_search(self, weights: Path) -> Lc0Setup:
+        rate = partial(self.lc0_search, weights, seconds=2 * TRIAL_SECONDS)
+        return fastest(cpu_setups(), rate)[0]
 
     def lczero_selfplay(self) -> float:
         """Counts every move as a full set of visits, those kept from the move before included."""
@@ -243,7 +248,7 @@ class Bench:
 
     def search(self) -> Iterator[Contest]:
         lc0 = partial(self.lc0_search, self.options.search_net)
-        best, _ = fastest(cpu_setups(), lambda setup: lc0(setup, 2 * TRIAL_SECONDS))
+        best = self.fastest_search(self.options.search_net)
         ours = partial(self.ouzel_search, self.one_core)
         yield Contest(
             "search, nodes/s", ours, str(best), partial(lc0, best, self.seconds)
@@ -337,7 +342,7 @@ def parse_options() -> argparse.Namespace:
     add(
         "--ouzel",
         type=existing_file,
-        default=str(ROOT / "target" / "release" / "ouzel"),
+        default=str(OUZEL),
     )
     add("--lc0", type=existing_file, help="the lc0 program")
     add("--lczero", type=existing_file, help="the lczero program, built for the CPU")
