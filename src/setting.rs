@@ -101,6 +101,7 @@ pub struct Setting<T> {
     pub about: About,
     get: Getter<T>,
     set: Setter<T>,
+    repeatable: bool,
 }
 
 impl<T: 'static> Setting<T> {
@@ -123,6 +124,7 @@ impl<T: 'static> Setting<T> {
             },
             get: Box::new(get),
             set: Box::new(set),
+            repeatable: false,
         }
     }
 
@@ -220,13 +222,25 @@ impl<T: 'static> Setting<T> {
         self
     }
 
+    /// For a list with commas: each use of the flag adds to it, where otherwise the last counts.
+    pub fn repeatable(mut self) -> Setting<T> {
+        self.repeatable = true;
+        self
+    }
+
     /// The same setting, for a structure that contains a `T`.
     pub fn within<Outer: 'static>(self, field: Field<Outer, T>) -> Setting<Outer> {
-        let Setting { about, get, set } = self;
+        let Setting {
+            about,
+            get,
+            set,
+            repeatable,
+        } = self;
         Setting {
             about,
             get: Box::new(move |outer| get(field(outer))),
             set: Box::new(move |outer, text| set(field(outer), text)),
+            repeatable,
         }
     }
 
@@ -317,8 +331,12 @@ impl<T: Settings> clap::FromArgMatches for Flags<T> {
             let given = matches.value_source(flag) == Some(ValueSource::CommandLine);
             let default = (setting.get)(&mut T::default());
             let texts = matches.get_many::<String>(flag).into_iter().flatten();
+            let mut texts: Vec<_> = texts.cloned().collect();
+            if setting.repeatable && texts.len() > 1 {
+                texts = vec![texts.join(",")];
+            }
             // Two flags may share a field, and one's default must not undo the other's value.
-            for text in texts.filter(|&text| given || *text != default) {
+            for text in texts.iter().filter(|&text| given || *text != default) {
                 setting.set(&mut self.0, text).map_err(|reason| {
                     let message = format!("invalid value '{text}' for '--{flag}': {reason}");
                     clap::Error::raw(ErrorKind::ValueValidation, message)

@@ -43,6 +43,15 @@ impl Batch {
         self.ends.push(self.moves.len() as u32);
     }
 
+    /// A batch of any size, made by repeating these positions.
+    pub fn repeated(&self, size: usize) -> Batch {
+        let mut batch = Batch::default();
+        for position in (0..self.len()).cycle().take(size) {
+            batch.push_from(self, position);
+        }
+        batch
+    }
+
     pub fn planes(&self) -> &[Planes] {
         &self.planes
     }
@@ -102,4 +111,26 @@ pub struct Outputs {
     pub logits: Vec<f32>,
     /// One for each position.
     pub values: Vec<Values>,
+}
+
+impl Outputs {
+    pub fn is_finite(&self) -> bool {
+        are_finite(&self.values, &self.logits)
+    }
+
+    /// The results for one position of `batch`.
+    pub fn of(&self, batch: &Batch, position: usize) -> (Values, &[f32]) {
+        (self.values[position], &self.logits[batch.span(position)])
+    }
+
+    pub fn is_finite_at(&self, batch: &Batch, position: usize) -> bool {
+        let (values, logits) = self.of(batch, position);
+        are_finite(&[values], logits)
+    }
+}
+
+fn are_finite(values: &[Values], logits: &[f32]) -> bool {
+    // Without an early exit the loop runs on vectors.
+    let logits = logits.iter().fold(true, |all, x| all & x.is_finite());
+    logits && values.iter().all(|v| (v.q + v.d + v.m).is_finite())
 }

@@ -1,6 +1,28 @@
 //! Positions whose answers are known, for checking a device.
 
-use super::{Backend, BackendError, Batch, Outputs, Precision};
+use super::{Backend, BackendError, Batch, Outputs, Precision, Values};
+
+/// How far a value may be off. Logits and game lengths may be off by a multiple of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tolerance(f32);
+
+impl Tolerance {
+    /// For admitting kernels.
+    pub fn strict(precision: Precision) -> Tolerance {
+        Tolerance(match precision {
+            Precision::Fp32 => 1e-3,
+            _ => 3e-2,
+        })
+    }
+
+    /// For kernels at work, where a false alarm would cost a search.
+    pub fn generous(precision: Precision) -> Tolerance {
+        Tolerance(match precision {
+            Precision::Fp32 => 1e-2,
+            _ => 8e-2,
+        })
+    }
+}
 
 /// Positions with a trusted backend's outputs for them.
 #[derive(Clone, Debug)]
@@ -20,47 +42,62 @@ impl Probe {
         })
     }
 
+    pub fn positions(&self) -> &Batch {
+        &self.positions
+    }
+
     /// A batch of any size, made by repeating the positions.
     pub fn batch(&self, size: usize) -> Batch {
-        let mut batch = Batch::default();
-        for index in (0..self.positions.len()).cycle().take(size) {
-            batch.push_from(&self.positions, index);
-        }
-        batch
+        self.positions.repeated(size)
     }
 
     /// Checks the outputs for a [`Probe::batch`], and names the first that is off by more than
     /// rounding explains.
     pub fn check(&self, outputs: &Outputs, precision: Precision) -> Result<(), String> {
-        let unit = if precision == Precision::Fp32 {
-            1e-3
-        } else {
-            3e-2
-        };
-        let logits = outputs
-            .logits
-            .iter()
-            .zip(self.expected.logits.iter().cycle());
-        let values = outputs
-            .values
-            .iter()
-            .zip(self.expected.values.iter().cycle());
-        let numbers = values
-            .flat_map(|(got, want)| {
-                [
-                    ("value", got.q, want.q, 1.0),
-                    ("draw rate", got.d, want.d, 1.0),
-                    ("game length", got.m, want.m, 30.0),
-                ]
-            })
-            .chain(logits.map(|(&got, &want)| ("policy logit", got, want, 4.0)));
-        for (name, got, want, scale) in numbers {
-            if !got.is_finite() || (got - want).abs() > unit * (scale + want.abs() / 2.0) {
+        let tolerance = Tolerance::strict(precision);
+        (self.answers(outputs)).try_for_each(|(known, got)| self.compare(known, got, tolerance))
+    }
+
+    /// Checks the answer to one of the positions.
+    pub fn compare(
+        &self,
+        known: usize,
+        (values, logits): (Values, &[f32]),
+        Tolerance(unit): Tolerance,
+    ) -> Result<(), String> {
+        let (expected, expected_logits) = self.expected.of(&self.positions, known);
+        // A small logit is a difference of terms as large as the others, and inherits their error.
+        let spread = (expected_logits.iter()).fold(4.0, |top, logit| (logit.abs() / 2.0).max(top));
+        let values = [
+            ("value", values.q, expected.q, 1.0),
+            ("draw rate", values.d, expected.d, 1.0),
+            ("game length", values.m, expected.m, 30.0),
+        ];
+        let logits = logits.iter().zip(expected_logits);
+        let logits = logits.map(|(&got, &want)| ("policy logit", got, want, spread));
+        for (name, got, want, scale) in values.into_iter().chain(logits) {
+            let is_close = (got - want).abs() <= unit * (scale + want.abs() / 2.0);
+            // Where the network itself overflows, there is no right answer.
+            if !is_close && want.is_finite() {
                 return Err(format!(
                     "it gave a {name} of {got} where the CPU gives {want}"
                 ));
             }
         }
         Ok(())
+    }
+
+    /// Each answer to a [`Probe::batch`], with the position that it belongs to.
+    fn answers<'a>(
+        &'a self,
+        outputs: &'a Outputs,
+    ) -> impl Iterator<Item = (usize, (Values, &'a [f32]))> {
+        let mut logits = &outputs.logits[..];
+        let known = (0..self.positions.len()).cycle();
+        known.zip(&outputs.values).map(move |(known, &values)| {
+            let own;
+            (own, logits) = logits.split_at(self.positions.span(known).len());
+            (known, (values, own))
+        })
     }
 }

@@ -9,8 +9,10 @@ pub mod winograd;
 #[cfg(test)]
 mod golden_tests;
 
+use std::time::Instant;
+
 pub use batch::{Batch, Outputs, Values};
-pub use check::Probe;
+pub use check::{Probe, Tolerance};
 
 /// A device's failure, worded for the user.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -35,7 +37,33 @@ pub struct Appetite {
     pub lanes: usize,
 }
 
-/// One network loaded on one device.
+/// How far a backend's answers can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    /// A fault withdraws the answers since the last good check, and makes every open lane fail.
+    /// Lanes opened after it work again.
+    pub faults: u64,
+    /// Answers given since then still await a check. `None` if this backend needs no checks.
+    pub unchecked_since: Option<Instant>,
+}
+
+impl Health {
+    /// Of the answers of two backends together.
+    pub fn and(self, other: Health) -> Health {
+        let times = [self.unchecked_since, other.unchecked_since];
+        Health {
+            faults: self.faults + other.faults,
+            unchecked_since: times.into_iter().flatten().min(),
+        }
+    }
+
+    /// Whether a good check has followed `time`.
+    pub fn vouches_for(&self, time: Instant) -> bool {
+        self.unchecked_since.is_none_or(|since| time <= since)
+    }
+}
+
+/// One network, loaded and ready to run.
 pub trait Backend: Send + Sync {
     /// Names the device and the kernels, for the user.
     fn describe(&self) -> String;
@@ -44,6 +72,19 @@ pub trait Backend: Send + Sync {
 
     /// Opens a lane. Lanes share the weights, and run at the same time from any threads.
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError>;
+
+    /// The narrowest arithmetic in use.
+    fn precision(&self) -> Precision {
+        Precision::Fp32
+    }
+
+    /// Never waits for a device.
+    fn health(&self) -> Health {
+        Health::default()
+    }
+
+    /// Checks every device now, and recovers from any fault. [`Backend::health`] has the outcome.
+    fn verify(&self) {}
 }
 
 /// Carries one batch at a time. A batch may have any size, zero included.

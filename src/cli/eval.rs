@@ -17,6 +17,7 @@ use crate::chess::parse::{self, Castling};
 use crate::chess::text::{self, Line};
 use crate::eval::batch_of;
 use crate::eval::choice::Choice;
+use crate::eval::guard::checked;
 use crate::net::Network;
 use crate::setting::Flags;
 
@@ -97,21 +98,26 @@ pub fn run(args: Args) -> Result<()> {
         for line in [first].into_iter().chain(ready).take(round) {
             failure = line.map(|line| questions.push(line));
         }
-        while lanes.len() < questions.len().div_ceil(batch) {
-            lanes.push(opened.backend.lane()?);
-        }
-        let answers: Result<Vec<_>> = thread::scope(|scope| {
-            let network = &*opened.network;
-            let work = questions.chunks(batch).zip(&mut lanes);
-            let threads: Vec<_> = work
-                .map(|(lines, lane)| {
-                    scope.spawn(move || answer(lines, castling, network, &mut **lane))
-                })
-                .collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("evaluation does not panic"))
-                .collect()
+        let answers: Result<Vec<_>> = checked(&*opened.backend, |is_retry| {
+            if is_retry {
+                lanes.clear();
+            }
+            while lanes.len() < questions.len().div_ceil(batch) {
+                lanes.push(opened.backend.lane()?);
+            }
+            thread::scope(|scope| {
+                let network = &*opened.network;
+                let work = questions.chunks(batch).zip(&mut lanes);
+                let threads: Vec<_> = work
+                    .map(|(lines, lane)| {
+                        scope.spawn(move || answer(lines, castling, network, &mut **lane))
+                    })
+                    .collect();
+                threads
+                    .into_iter()
+                    .map(|thread| thread.join().expect("evaluation does not panic"))
+                    .collect()
+            })
         });
         for answer in answers?.into_iter().flatten() {
             if let Answer::Refusal { line, error } = &answer {
@@ -170,13 +176,9 @@ fn answer(
             .legal_moves()
             .into_iter()
             .map(|m| m.to_uci(game.castling_mode()));
-        let (Values { q, d, m }, logits) = (outputs.values[at], &outputs.logits[batch.span(at)]);
-        let is_finite = [q, d, m]
-            .iter()
-            .chain(logits)
-            .all(|value| value.is_finite());
+        let (Values { q, d, m }, logits) = outputs.of(&batch, at);
         ensure!(
-            is_finite,
+            outputs.is_finite_at(&batch, at),
             "the network's output for line {} is not finite",
             line.number
         );

@@ -9,7 +9,7 @@ use clap::{ArgGroup, value_parser};
 use indicatif::{HumanCount, ProgressBar};
 
 use super::{interrupt, note, progress};
-use crate::eval::choice::{BackendKind, Choice};
+use crate::eval::choice::{BackendKind, Choice, Gpus};
 use crate::net::{self, Shape};
 use crate::setting::{Flags, Number};
 use crate::train::fit::{self, Event, Plan, Row};
@@ -74,15 +74,22 @@ pub fn setup(choice: &Choice, training: Training) -> Result<Setup> {
         backend: BackendKind::OpenCl,
         ..choice.clone()
     };
-    let device = any_device
-        .device()
+    let devices = any_device
+        .devices()
         .context("training needs an OpenCL device")?;
+    let device = devices[0].clone();
+    let evaluates_on_device = match choice.backend {
+        BackendKind::Auto => device.is_gpu || choice.gpu != Gpus::Auto,
+        kind => kind == BackendKind::OpenCl,
+    };
+    let fleet = evaluates_on_device.then(|| choice.fleet(devices));
+    if let Some(fleet) = &fleet {
+        fleet.alarm.listen(|line| note(line));
+    }
     Ok(Setup {
         training,
-        evaluates_on_device: match choice.backend {
-            BackendKind::Auto => device.is_gpu || choice.gpu.is_some(),
-            kind => kind == BackendKind::OpenCl,
-        },
+        fleet,
+        pinning: choice.pinning(),
         device,
         precision: choice.precision,
         threads: choice.threads_on(false),

@@ -126,7 +126,8 @@ fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Says which network runs where.
+/// Says which network runs where, and from now on what goes wrong with its devices.
 fn announce(opened: &Opened) {
     opened.warning.iter().chain([&opened.note]).for_each(note);
+    opened.alarm.listen(|line| note(line));
 }

@@ -64,6 +64,7 @@ impl Open for Arc<Machine> {
             backend,
             threads: 1,
             warning: None,
+            alarm: Default::default(),
         })
     }
 }

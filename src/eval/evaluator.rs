@@ -264,7 +264,7 @@ impl Queue {
         self.usage.collecting += start.elapsed();
         self.usage.batches += 1;
         self.usage.evaluations += self.batch.len() as u64;
-        if !is_finite(&self.outputs) {
+        if !self.outputs.is_finite() {
             return Err(EvalError::NotFinite);
         }
         for (index, &(ticket, key)) in self.misses.iter().enumerate() {
@@ -299,15 +299,6 @@ impl Queue {
     pub fn take_usage(&mut self) -> Usage {
         std::mem::take(&mut self.usage)
     }
-}
-
-fn is_finite(outputs: &Outputs) -> bool {
-    // Without an early exit the loop runs on vectors.
-    let logits = outputs
-        .logits
-        .iter()
-        .fold(true, |all, logit| all & logit.is_finite());
-    logits && outputs.values.iter().all(|v| (v.q + v.d + v.m).is_finite())
 }
 
 #[cfg(test)]

@@ -5,8 +5,13 @@ mod candidate;
 pub mod choice;
 mod evaluator;
 mod free;
+mod gpus;
+pub mod guard;
+mod open;
+pub mod pinning;
 mod policy;
 pub mod score;
+pub mod speed;
 #[cfg(test)]
 pub mod tests;
 

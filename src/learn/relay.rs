@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::student::{Asker, ask};
 use super::{POLL, Plan, Shared};
-use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs};
+use crate::backend::{Appetite, Backend, BackendError, Batch, Health, Lane, Outputs};
 use crate::encode::InputFormat;
 use crate::eval::Evaluator;
 
@@ -94,6 +94,14 @@ impl Backend for Switch {
 
     fn appetite(&self) -> Appetite {
         self.get().appetite()
+    }
+
+    fn health(&self) -> Health {
+        self.get().health()
+    }
+
+    fn verify(&self) {
+        self.get().verify();
     }
 
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {

@@ -1,15 +1,17 @@
 //! Whole runs on the free evaluator.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use shakmaty::{Color, KnownOutcome, Position};
 
 use super::*;
-use crate::backend::Appetite;
+use crate::backend::{Appetite, Precision};
 use crate::chess::Game;
 use crate::data::{GameRecord, Label, Policy, Termination};
 use crate::eval::Evaluator;
+use crate::eval::guard::tests::{Mock, corrupt, guarded, network};
 use crate::eval::tests::tampered;
 use crate::search::Temperature;
 
@@ -251,4 +253,35 @@ fn a_stop_or_a_failure_ends_an_endless_run_and_keeps_the_finished_games() {
         Ok(())
     });
     assert!(failed.unwrap_err().to_string().contains("not finite") && games > 0);
+}
+
+#[test]
+fn no_game_is_lost_repeated_or_changed_by_a_faulty_device() {
+    let settings = Settings {
+        threads: 2,
+        parallel: 4,
+        max_plies: 12,
+        ..quick(16, 6)
+    };
+    let play_on = |mock: Mock| {
+        let (guard, lines) = guarded(&[mock], Precision::Fp32);
+        let evaluator = Evaluator::new(Arc::new(guard), network().format, 1 << 20).unwrap();
+        let records = records_on(&evaluator, &settings).0;
+        let lines = lines.lock().unwrap().clone();
+        (records, lines)
+    };
+    let (right, lines) = play_on(Mock::healthy());
+    assert!(right.len() == 16 && lines.is_empty());
+
+    let once_lost = Mock::new(|at, _| (at.batch != 200).then_some(()).ok_or("gone"));
+    let goes_wrong = Mock::new(|at, outputs| {
+        if at.batch >= 200 {
+            corrupt(outputs);
+        }
+        Ok(())
+    });
+    for (mock, successor) in [(once_lost, "with mock 1"), (goes_wrong, "with CPU")] {
+        let (records, lines) = play_on(mock);
+        assert!(records == right && lines.last().unwrap().contains(successor));
+    }
 }

@@ -6,8 +6,10 @@ use anyhow::Result;
 
 use super::{Feed, Menu, Recipe, State, Trainer, ValueMix};
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::{Device, OpenClBackend};
+use crate::backend::opencl::Device;
 use crate::backend::{Backend, Precision};
+use crate::eval::guard::{Fleet, Guard};
+use crate::eval::pinning::{Cores, pinned};
 use crate::net::Network;
 use crate::setting::{Setting, Settings};
 
@@ -71,10 +73,11 @@ pub struct Setup {
     pub training: Training,
     pub device: Device,
     pub precision: Precision,
-    /// Whether players and teachers run on that device too, or else on the CPU.
-    pub evaluates_on_device: bool,
+    /// Where players and teachers run: on that device and any others, or else on the CPU.
+    pub fleet: Option<Arc<Fleet>>,
     /// The cores that the whole run may use.
     pub threads: usize,
+    pub pinning: Option<Arc<Cores>>,
 }
 
 impl Setup {
@@ -98,16 +101,11 @@ impl Setup {
     /// A backend that shares the trainer's context, where it shares its device.
     pub fn open(&self, network: Network) -> Result<Arc<dyn Backend>> {
         let network = Arc::new(network);
-        Ok(if self.evaluates_on_device {
-            Arc::new(OpenClBackend::new(
-                &self.device,
-                network,
-                self.precision,
-                &mut Vec::new(),
-            )?)
-        } else {
-            Arc::new(CpuBackend::new(network))
-        })
+        let backend: Arc<dyn Backend> = match &self.fleet {
+            Some(fleet) => Arc::new(Guard::new(fleet, network, &mut Vec::new())?),
+            None => Arc::new(CpuBackend::new(network)),
+        };
+        Ok(pinned(backend, self.pinning.as_ref()))
     }
 
     pub fn trainer(&self, state: State) -> Result<Trainer> {

@@ -154,6 +154,11 @@ impl Backend for OpenClBackend {
         self.shared.appetite
     }
 
+    fn precision(&self) -> Precision {
+        let mut all = self.shared.pipelines.iter().map(|p| p.variant.precision());
+        (all.find(|&precision| precision == Precision::Fp16)).unwrap_or(Precision::Fp32)
+    }
+
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
         Ok(Box::new(OpenClLane::new(self.shared.clone())?))
     }

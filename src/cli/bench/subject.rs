@@ -12,6 +12,7 @@ use super::{Common, SEED};
 use crate::backend::Backend;
 use crate::chess::{Game, sample_games};
 use crate::encode::InputFormat;
+use crate::eval::pinning::pinned;
 use crate::eval::{Evaluator, FreeBackend, Usage};
 use crate::memory;
 
@@ -38,7 +39,7 @@ impl SubjectArgs {
         if self.free {
             return Ok(Subject {
                 network: "free".into(),
-                backend: Arc::new(FreeBackend),
+                backend: pinned(Arc::new(FreeBackend), self.common.choice.pinning().as_ref()),
                 format: FreeBackend::FORMAT,
                 threads: self.common.choice.threads_on(false),
             });

@@ -1,0 +1,224 @@
+//! The devices in use, and what becomes of each after a fault.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use super::duty::Duty;
+use super::lock;
+use crate::backend::opencl::{Device, OpenClBackend};
+use crate::backend::{Backend, BackendError, Health, Precision, Probe};
+use crate::net::Network;
+
+/// A device is given up at this many faults, each soon after the one before.
+const STRIKES: u32 = 3;
+/// Faults further apart have separate causes, such as two nights' sleep.
+const SOON: Duration = Duration::from_secs(600);
+
+/// What can run networks, and can fail.
+pub trait Accelerator: Send + Sync {
+    fn name(&self) -> String;
+
+    fn load(
+        &self,
+        network: &Arc<Network>,
+        precision: Precision,
+        probe: &Probe,
+        warnings: &mut Vec<String>,
+    ) -> Result<Arc<dyn Backend>, BackendError>;
+
+    /// The same device, with a new context.
+    fn reopened(&self) -> Arc<dyn Accelerator>;
+}
+
+impl Accelerator for Device {
+    fn name(&self) -> String {
+        format!("device {} ({})", self.index, self.name)
+    }
+
+    fn load(
+        &self,
+        network: &Arc<Network>,
+        precision: Precision,
+        _probe: &Probe,
+        warnings: &mut Vec<String>,
+    ) -> Result<Arc<dyn Backend>, BackendError> {
+        let backend = OpenClBackend::new(self, network.clone(), precision, warnings)?;
+        Ok(Arc::new(backend))
+    }
+
+    fn reopened(&self) -> Arc<dyn Accelerator> {
+        Arc::new(self.clone())
+    }
+}
+
+/// Tells the user of a fault, in one line, once it is known how the work goes on.
+#[derive(Clone, Default)]
+pub struct Alarm(Arc<OnceLock<Listener>>);
+
+type Listener = Box<dyn Fn(&str) + Send + Sync>;
+
+impl Alarm {
+    /// Only the first listener hears anything.
+    pub fn listen(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+        self.0.get_or_init(|| Box::new(listener));
+    }
+}
+
+/// What a device did wrong.
+pub(super) struct Fault {
+    pub cause: String,
+    /// Whether half precision may be to blame.
+    pub in_half: bool,
+}
+
+/// Devices that share one fate: a fault in one withdraws the recent answers of all, for every
+/// network, since they have met in the same trees and games.
+pub struct Fleet {
+    pub alarm: Alarm,
+    pub(super) members: Vec<Member>,
+    /// Changes only while `record` is locked.
+    faults: AtomicU64,
+    record: Mutex<Record>,
+}
+
+pub(super) struct Member {
+    pub name: String,
+    pub duty: Option<Arc<Duty>>,
+}
+
+struct Record {
+    standings: Vec<Standing>,
+    /// The last fault, with its device's name.
+    cause: String,
+    /// Whether the user has heard of it.
+    told: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Standing {
+    /// Or why it was given up.
+    pub device: Result<Arc<dyn Accelerator>, BackendError>,
+    pub precision: Precision,
+    /// Whether it has loaded any network.
+    pub has_served: bool,
+    /// When the last batch that passed a check was sent.
+    checked: Instant,
+    strikes: u32,
+    last_strike: Instant,
+}
+
+impl Fleet {
+    /// Each device works for `duty_percent` of the time at most.
+    pub fn new(
+        devices: Vec<Arc<dyn Accelerator>>,
+        precision: Precision,
+        duty_percent: u32,
+    ) -> Arc<Fleet> {
+        let member = |device: &Arc<dyn Accelerator>| Member {
+            name: device.name(),
+            duty: Duty::new(duty_percent).map(Arc::new),
+        };
+        let standing = |device| Standing {
+            device: Ok(device),
+            precision,
+            has_served: false,
+            checked: Instant::now(),
+            strikes: 0,
+            last_strike: Instant::now(),
+        };
+        Arc::new(Fleet {
+            alarm: Alarm::default(),
+            members: devices.iter().map(member).collect(),
+            faults: AtomicU64::new(0),
+            record: Mutex::new(Record {
+                standings: devices.into_iter().map(standing).collect(),
+                cause: String::new(),
+                told: true,
+            }),
+        })
+    }
+
+    pub(super) fn faults(&self) -> u64 {
+        self.faults.load(Ordering::Acquire)
+    }
+
+    /// The faults so far, and the devices as those have left them.
+    pub(super) fn standings(&self) -> (u64, Vec<Standing>) {
+        let record = lock(&self.record);
+        (self.faults(), record.standings.clone())
+    }
+
+    pub(super) fn health(&self) -> Health {
+        let record = lock(&self.record);
+        let working = record.standings.iter().filter(|s| s.device.is_ok());
+        Health {
+            faults: self.faults(),
+            unchecked_since: working.map(|standing| standing.checked).min(),
+        }
+    }
+
+    pub(super) fn has_loaded(&self, member: usize) {
+        lock(&self.record).standings[member].has_served = true;
+    }
+
+    /// Notes that a batch sent at that time has passed its check.
+    pub(super) fn has_passed(&self, member: usize, sent: Instant) {
+        let checked = &mut lock(&self.record).standings[member].checked;
+        *checked = sent.max(*checked);
+    }
+
+    pub(super) fn give_up(&self, member: usize, cause: BackendError) {
+        let device =
+            std::mem::replace(&mut lock(&self.record).standings[member].device, Err(cause));
+        super::discard(device);
+    }
+
+    /// Takes a fault from a lane that was opened after `known` faults, and returns that lane's
+    /// error. The other lanes on the same device will report it too, and count for nothing.
+    pub(super) fn report(&self, member: usize, known: u64, fault: Fault) -> BackendError {
+        let mut record = lock(&self.record);
+        if self.faults() == known {
+            self.faults.fetch_add(1, Ordering::Release);
+            let cause = fault.cause.lines().next().unwrap_or_default();
+            let cause = format!("{} failed: {cause}", self.members[member].name);
+            record.standings[member].strike(&fault, &cause);
+            (record.cause, record.told) = (cause, false);
+        }
+        BackendError(record.cause.clone())
+    }
+
+    pub(super) fn last_fault(&self) -> BackendError {
+        BackendError(lock(&self.record).cause.clone())
+    }
+
+    /// Tells the user of the last fault, unless that has been done.
+    pub(super) fn tell(&self, successor: &str) {
+        let mut record = lock(&self.record);
+        if std::mem::replace(&mut record.told, true) {
+            return;
+        }
+        let line = format!(
+            "{}; dropped the work since the last good check; going on with {successor}",
+            record.cause
+        );
+        drop(record);
+        self.alarm.0.get().inspect(|listener| listener(&line));
+    }
+}
+
+impl Standing {
+    fn strike(&mut self, fault: &Fault, cause: &str) {
+        let is_soon = self.last_strike.elapsed() < SOON;
+        self.strikes = if is_soon { self.strikes + 1 } else { 1 };
+        self.last_strike = Instant::now();
+        if fault.in_half {
+            self.precision = Precision::Fp32;
+        }
+        let next = match &self.device {
+            Ok(device) if self.strikes < STRIKES => Ok(device.reopened()),
+            _ => Err(BackendError(cause.into())),
+        };
+        super::discard(std::mem::replace(&mut self.device, next));
+    }
+}

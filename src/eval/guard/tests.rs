@@ -1,0 +1,353 @@
+//! The guard on mock devices, which compute as the CPU does and then misbehave to order.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::backend::{Batch, Outputs};
+use crate::eval::sample_batch;
+use crate::net::Shape;
+
+/// What a mock knows of a batch.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    /// Counts a device's batches from 0, through all its contexts.
+    pub batch: u64,
+    /// Counts its contexts from 0.
+    pub context: u32,
+    pub precision: Precision,
+}
+
+type Mischief = dyn Fn(Circumstances, &mut Outputs) -> Result<(), &'static str> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Mock {
+    mischief: Arc<Mischief>,
+    batches: Arc<AtomicU64>,
+    context: u32,
+    precision: Precision,
+    cpu: Option<Arc<CpuBackend>>,
+}
+
+impl Mock {
+    pub fn new(
+        mischief: impl Fn(Circumstances, &mut Outputs) -> Result<(), &'static str>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Mock {
+        Mock {
+            mischief: Arc::new(mischief),
+            batches: Arc::default(),
+            context: 0,
+            precision: Precision::Auto,
+            cpu: None,
+        }
+    }
+
+    pub fn healthy() -> Mock {
+        Mock::new(|_, _| Ok(()))
+    }
+}
+
+impl Accelerator for Mock {
+    fn name(&self) -> String {
+        "the mock".into()
+    }
+
+    fn load(
+        &self,
+        network: &Arc<Network>,
+        precision: Precision,
+        _: &Probe,
+        _: &mut Vec<String>,
+    ) -> Result<Arc<dyn Backend>, BackendError> {
+        Ok(Arc::new(Mock {
+            precision: match precision {
+                Precision::Auto => Precision::Fp16,
+                other => other,
+            },
+            cpu: Some(Arc::new(CpuBackend::new(network.clone()))),
+            ..self.clone()
+        }))
+    }
+
+    fn reopened(&self) -> Arc<dyn Accelerator> {
+        Arc::new(Mock {
+            context: self.context + 1,
+            ..self.clone()
+        })
+    }
+}
+
+impl Backend for Mock {
+    fn describe(&self) -> String {
+        format!("mock {} in {:?}", self.context, self.precision)
+    }
+
+    fn appetite(&self) -> Appetite {
+        Appetite { batch: 8, lanes: 2 }
+    }
+
+    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+        Ok(Box::new((self.clone(), self.cpu.as_ref().unwrap().lane()?)))
+    }
+
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+}
+
+impl Lane for (Mock, Box<dyn Lane>) {
+    fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
+        let (mock, cpu) = self;
+        cpu.run(batch, outputs)?;
+        let circumstances = Circumstances {
+            batch: mock.batches.fetch_add(1, SeqCst),
+            context: mock.context,
+            precision: mock.precision,
+        };
+        (mock.mischief)(circumstances, outputs).map_err(|cause| BackendError(cause.into()))
+    }
+}
+
+pub fn network() -> Arc<Network> {
+    Arc::new(Network::random(Shape::new(8, 1), 0))
+}
+
+/// A guard over `mocks`, and the lines that it has said.
+pub fn guarded(mocks: &[Mock], precision: Precision) -> (Guard, Arc<Mutex<Vec<String>>>) {
+    let devices = mocks.iter().map(|mock| Arc::new(mock.clone()) as _);
+    let fleet = Fleet::new(devices.collect(), precision, 100);
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    let heard = lines.clone();
+    fleet
+        .alarm
+        .listen(move |line| lock(&heard).push(line.into()));
+    (
+        Guard::new(&fleet, network(), &mut Vec::new()).unwrap(),
+        lines,
+    )
+}
+
+/// Turns every answer into a wrong one that looks possible.
+pub fn corrupt(outputs: &mut Outputs) {
+    outputs.logits.iter_mut().for_each(|logit| *logit += 1.5);
+    for values in &mut outputs.values {
+        values.q -= 0.5f32.copysign(values.q);
+    }
+}
+
+fn right_answers(size: usize) -> (Batch, Outputs) {
+    let (batch, mut outputs) = (sample_batch(network().format, size), Outputs::default());
+    let mut lane = CpuBackend::new(network()).lane().unwrap();
+    lane.run(&batch, &mut outputs).unwrap();
+    (batch, outputs)
+}
+
+/// Runs batches on one lane until it fails, and counts those that were not exactly right.
+fn run(guard: &Guard, batches: usize) -> (usize, Result<(), BackendError>) {
+    let ((batch, right), mut outputs) = (right_answers(3), Outputs::default());
+    let (mut lane, mut wrong) = (guard.lane().unwrap(), 0);
+    let outcome = (0..batches).try_for_each(|_| {
+        lane.run(&batch, &mut outputs)?;
+        wrong += usize::from(outputs.logits != right.logits || outputs.values != right.values);
+        Ok(())
+    });
+    (wrong, outcome)
+}
+
+#[test]
+fn checks_leave_no_trace_in_the_answers() {
+    let (guard, lines) = guarded(&[Mock::healthy()], Precision::Auto);
+    let (start, mut lane, mut outputs) =
+        (Instant::now(), guard.lane().unwrap(), Outputs::default());
+    assert!(!guard.health().vouches_for(start));
+    for size in [5, 0, 1, 2, 3, 4, 9] {
+        *lock(&guard.team().posts[0].schedule) = Schedule::default();
+        let (batch, right) = right_answers(size);
+        lane.run(&batch, &mut outputs).unwrap();
+        assert_eq!(
+            (&outputs.logits, &outputs.values),
+            (&right.logits, &right.values)
+        );
+    }
+    assert!(guard.health().vouches_for(start) && !guard.health().vouches_for(Instant::now()));
+    assert!(guard.health().faults == 0 && lock(&lines).is_empty());
+}
+
+#[test]
+fn rounding_errors_pass() {
+    for (precision, error) in [(Precision::Fp32, 0.004), (Precision::Fp16, 0.05)] {
+        let noisy = Mock::new(move |_, outputs| {
+            outputs.logits.iter_mut().for_each(|x| *x += 4.0 * error);
+            outputs
+                .values
+                .iter_mut()
+                .for_each(|values| values.q -= error);
+            Ok(())
+        });
+        let (guard, _) = guarded(&[noisy], precision);
+        (0..10).for_each(|_| guard.verify());
+        assert_eq!(guard.health().faults, 0);
+    }
+}
+
+#[test]
+fn wrong_answers_are_caught_from_the_start_from_batch_500_and_in_the_last_slot() {
+    let last_slot = |outputs: &mut Outputs| *outputs.logits.last_mut().unwrap() += 1.5;
+    let not_a_number = |outputs: &mut Outputs| outputs.values[0].d = f32::NAN;
+    let faults: [(u64, fn(&mut Outputs)); 4] = [
+        (0, corrupt),
+        (500, corrupt),
+        (500, last_slot),
+        (7, not_a_number),
+    ];
+    for (first, fault) in faults {
+        let mock = Mock::new(move |at, outputs| {
+            if at.batch >= first {
+                fault(outputs);
+            }
+            Ok(())
+        });
+        let (guard, lines) = guarded(&[mock], Precision::Fp32);
+        let (wrong, outcome) = run(&guard, usize::MAX);
+        assert!(
+            outcome
+                .unwrap_err()
+                .0
+                .starts_with("the mock failed: it gave a")
+        );
+        assert!(first == 500 || wrong == 0);
+        assert_eq!(guard.health().faults, 1);
+
+        guard.verify();
+        assert!(guard.describe().starts_with("CPU"));
+        assert!(lock(&lines).last().unwrap().contains("going on with CPU"));
+        assert!(matches!(run(&guard, 5), (0, Ok(()))));
+    }
+}
+
+#[test]
+fn a_lost_device_fails_every_lane_and_gets_a_new_context() {
+    let mock = Mock::new(|at, _| match at {
+        Circumstances {
+            context: 0,
+            batch: 3..,
+            ..
+        } => Err("gone\nwith a long log"),
+        _ => Ok(()),
+    });
+    let (guard, lines) = guarded(&[mock], Precision::Auto);
+    let other_network = Guard::new(&guard.fleet, network(), &mut Vec::new()).unwrap();
+    let mut bystanders = [guard.lane().unwrap(), other_network.lane().unwrap()];
+    assert!(run(&guard, 10).1.is_err());
+    for lane in &mut bystanders {
+        let error = lane.submit(&right_answers(1).0).unwrap_err();
+        assert_eq!(error.0, "the mock failed: gone");
+    }
+    for guard in [&guard, &other_network] {
+        assert!(matches!(run(guard, 5), (0, Ok(()))));
+    }
+    let line = "the mock failed: gone; dropped the work since the last good check; \
+                going on with mock 1 in Fp16";
+    assert_eq!(*lock(&lines), [line]);
+}
+
+#[test]
+fn a_rare_overflow_is_redone_and_a_frequent_one_ends_half_precision() {
+    for (period, faults) in [(50, 0), (2, 1)] {
+        let mock = Mock::new(move |at, outputs| {
+            let is_checked = outputs.values.len() > 3;
+            if at.precision == Precision::Fp16 && at.batch % period == 1 && !is_checked {
+                outputs.values[1].q = f32::NAN;
+                outputs.logits[0] = f32::INFINITY;
+            }
+            Ok(())
+        });
+        let (guard, _) = guarded(&[mock], Precision::Auto);
+        let (wrong, outcome) = run(&guard, 150);
+        assert_eq!(outcome.is_err(), faults == 1);
+        assert_eq!((wrong, guard.health().faults), (0, faults));
+        assert_eq!(guard.precision() == Precision::Fp32, faults == 1);
+        assert!(matches!(run(&guard, 5), (0, Ok(()))));
+    }
+}
+
+#[test]
+fn a_network_that_overflows_everywhere_is_no_fault_of_the_device() {
+    let mut broken = Network::random(Shape::new(8, 1), 0);
+    broken.value.output.biases[0] = f32::NAN;
+    let fleet = Fleet::new(vec![Arc::new(Mock::healthy())], Precision::Fp32, 100);
+    let guard = Guard::new(&fleet, Arc::new(broken), &mut Vec::new()).unwrap();
+    let (mut lane, mut outputs) = (guard.lane().unwrap(), Outputs::default());
+    lane.run(&right_answers(2).0, &mut outputs).unwrap();
+    assert!(!outputs.is_finite() && guard.health().faults == 0);
+}
+
+#[test]
+fn the_other_device_carries_on_when_one_fails() {
+    let is_broken = Arc::new(OnceLock::new());
+    let breaks = is_broken.clone();
+    let pause = || thread::sleep(Duration::from_micros(500));
+    let mocks = [
+        Mock::new(move |_, _| (pause(), breaks.get()).1.map_or(Ok(()), |()| Err("gone"))),
+        Mock::new(move |_, _| (pause(), Ok(())).1),
+    ];
+    let (guard, _) = guarded(&mocks, Precision::Fp32);
+    let counts = || mocks.each_ref().map(|mock| mock.batches.load(SeqCst));
+    let before = counts();
+    assert!(matches!(run(&guard, 200), (0, Ok(()))));
+    assert!(counts()[0] > before[0] && counts()[1] > before[1]);
+
+    is_broken.set(()).unwrap();
+    assert!(run(&guard, usize::MAX).1.is_err());
+    assert!(matches!(run(&guard, 20), (0, Ok(()))));
+    assert_eq!(guard.describe(), "mock 0 in Fp32");
+    assert_eq!(guard.appetite().lanes, 2);
+}
+
+#[test]
+fn work_is_repeated_until_a_check_follows_it() {
+    let mock = Mock::new(|at, outputs| {
+        if at.context == 0 && at.batch >= 2 {
+            corrupt(outputs);
+        }
+        Ok(())
+    });
+    let (guard, _) = guarded(&[mock], Precision::Fp32);
+    let mut tries = Vec::new();
+    let (wrong, outcome) = checked(&guard, |is_retry| {
+        tries.push(is_retry);
+        run(&guard, 4)
+    });
+    assert!(wrong == 0 && outcome.is_ok() && tries == [false, true]);
+}
+
+#[test]
+fn a_capped_device_rests() {
+    let busy = Arc::new(Mutex::new(Duration::ZERO));
+    let total = busy.clone();
+    let mock = Mock::new(move |_, _| {
+        let start = Instant::now();
+        thread::sleep(Duration::from_millis(2));
+        *lock(&total) += start.elapsed();
+        Ok(())
+    });
+    let fleet = Fleet::new(vec![Arc::new(mock)], Precision::Fp32, 25);
+    let guard = Guard::new(&fleet, network(), &mut Vec::new()).unwrap();
+    let start = Instant::now();
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| assert!(matches!(run(&guard, 20), (0, Ok(())))));
+        }
+    });
+    // The last batch's rest is still owed, and a sleep can only last too long.
+    let worked = *lock(&busy);
+    assert!(matches!(run(&guard, 1), (0, Ok(()))));
+    assert!(start.elapsed() + Duration::from_millis(16) >= 4 * worked);
+}

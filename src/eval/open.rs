@@ -1,0 +1,293 @@
+//! Opens a network on the devices that were asked for, or on the fastest.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+
+use super::choice::{BackendKind, Choice, Gpus, Weights, cores};
+use super::guard::{Alarm, Fleet, Guard};
+use super::pinning::pinned;
+use super::speed::{self, Memo};
+use crate::backend::Backend;
+use crate::backend::cpu::CpuBackend;
+use crate::backend::opencl::{Device, tuning};
+use crate::net::Network;
+
+/// A network that is ready to run.
+#[derive(Clone)]
+pub struct Opened {
+    pub network: Arc<Network>,
+    /// The network's path, or what else it is.
+    pub name: String,
+    /// Of the network's file; zeros if it has none.
+    pub sha256: [u8; 32],
+    pub backend: Arc<dyn Backend>,
+    /// The threads to use, at least 1.
+    pub threads: usize,
+    /// Why a device that was asked for by name, or its tuning, is not in use.
+    pub warning: Option<String>,
+    /// Says what runs where, and why `auto` took the CPU.
+    pub note: String,
+    pub alarm: Alarm,
+}
+
+/// Devices that work together, kept for the next network.
+struct Site {
+    fleet: Arc<Fleet>,
+    gpus: usize,
+}
+
+/// A device that `auto` may take.
+struct Entrant {
+    device: Device,
+    /// Positions a second.
+    rate: f64,
+    /// If it was opened for the measurement.
+    opened: Option<(Site, Opened)>,
+}
+
+impl Choice {
+    /// Opens exactly what was asked for. Only `auto` may pass over a device.
+    pub fn open(&self) -> Result<Opened> {
+        self.open_weights(self.read_weights()?.as_ref(), false, &mut None)
+    }
+
+    /// As [`Choice::open`], for several files that share the devices' contexts. `None` stands for
+    /// a bundled network.
+    pub fn open_together(&self, paths: &[Option<&Path>]) -> Result<Vec<Opened>> {
+        let mut site = None;
+        let open = |path: &Option<&Path>| {
+            let weights = path
+                .map(|path| Weights::read(path, self.heads))
+                .transpose()?;
+            self.open_weights(weights.as_ref(), false, &mut site)
+        };
+        paths.iter().map(open).collect()
+    }
+
+    /// As [`Choice::open`], with a network that comes from no file.
+    pub fn open_on(&self, network: Network, name: String) -> Result<Opened> {
+        let weights = Weights {
+            network: Arc::new(network),
+            name,
+            sha256: [0; 32],
+        };
+        self.open_weights(Some(&weights), false, &mut None)
+    }
+
+    /// Opens `weights`, or a bundled network. Takes the CPU when the device fails, because a game
+    /// must go on.
+    pub fn open_for_play(&self, weights: Option<&Weights>) -> Result<Opened> {
+        self.open_weights(weights, true, &mut None)
+    }
+
+    fn open_weights(
+        &self,
+        given: Option<&Weights>,
+        must_play: bool,
+        site: &mut Option<Site>,
+    ) -> Result<Opened> {
+        if self.backend == BackendKind::Cpu {
+            return self.open_cpu(given);
+        }
+        let named = self.backend == BackendKind::OpenCl || self.gpu != Gpus::Auto;
+        self.open_opencl(given, must_play, site).or_else(|error| {
+            if named && !must_play {
+                return Err(error);
+            }
+            let mut opened = self.open_cpu(given)?;
+            if named {
+                opened.warning = Some(format!("{error:#}; using the CPU"));
+            } else {
+                opened.note += &format!("; {error:#}");
+            }
+            Ok(opened)
+        })
+    }
+
+    fn open_cpu(&self, given: Option<&Weights>) -> Result<Opened> {
+        let weights = Weights::or_bundled(given, false)?;
+        let backend = CpuBackend::new(weights.network.clone());
+        Ok(self.opened(weights, Arc::new(backend), 0))
+    }
+
+    fn open_opencl(
+        &self,
+        given: Option<&Weights>,
+        must_play: bool,
+        kept: &mut Option<Site>,
+    ) -> Result<Opened> {
+        if let Some(site) = kept {
+            return self.open_at(site, &Weights::or_bundled(given, site.gpus > 0)?);
+        }
+        let mut warnings = Vec::new();
+        let devices = self.candidates(must_play.then_some(&mut warnings))?;
+        let weights = Weights::or_bundled(given, devices[0].is_gpu)?;
+        let has_rivals = devices.len() > 1 || self.backend == BackendKind::Auto;
+        let (site, mut opened) = if self.gpu == Gpus::Auto && has_rivals {
+            self.open_fastest(devices, &weights, &mut warnings)?
+        } else {
+            self.open_devices(devices, &weights)?
+        };
+        *kept = Some(site);
+        warnings.extend(opened.warning.take());
+        opened.warning = lines(warnings);
+        Ok(opened)
+    }
+
+    /// Fails if no device works, or if under `auto` the CPU is faster.
+    fn open_fastest(
+        &self,
+        devices: Vec<Device>,
+        weights: &Weights,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Site, Opened)> {
+        let failure = |device: &Device, error| format!("{} cannot be used: {error:#}", device.name);
+        let (mut entrants, mut reasons) = (Vec::new(), Vec::new());
+        for device in devices {
+            match self.enter(&device, weights) {
+                Ok(entrant) => entrants.push(entrant),
+                Err(error) => reasons.push(failure(&device, error)),
+            }
+        }
+        entrants.sort_by(|a, b| b.rate.total_cmp(&a.rate));
+        let mut cpu_rate = 0.0;
+        if self.backend == BackendKind::Auto && !entrants.is_empty() {
+            cpu_rate = self.cpu_rate(&weights.network)?;
+        }
+        for Entrant {
+            device,
+            rate,
+            opened,
+        } in entrants
+        {
+            if rate < cpu_rate {
+                reasons.push(format!(
+                    "{} is slower, at {rate:.0} evaluations a second to {cpu_rate:.0}",
+                    device.name
+                ));
+                break;
+            }
+            match opened.map_or_else(|| self.open_devices(vec![device.clone()], weights), Ok) {
+                Ok(opened) => {
+                    warnings.append(&mut reasons);
+                    return Ok(opened);
+                }
+                Err(error) => reasons.push(failure(&device, error)),
+            }
+        }
+        Err(anyhow!(reasons.join("; ")))
+    }
+
+    /// Recalls a device's rate, or else opens the device and measures it.
+    fn enter(&self, device: &Device, weights: &Weights) -> Result<Entrant> {
+        let shape = weights.network.shape();
+        let is_tuned = tuning::cache_folder().is_some_and(|f| tuning::is_tuned(&f, device, &shape));
+        // Two cards of one kind may sit in slots of different speeds, so the number counts too.
+        let Device {
+            index,
+            name,
+            driver,
+            limits,
+            ..
+        } = device;
+        let memo = Memo::new(&format!(
+            "{index} {name} {driver} {limits:?} {shape:?} {:?} {is_tuned}",
+            self.precision
+        ));
+        let mut entrant = Entrant {
+            device: device.clone(),
+            rate: 0.0,
+            opened: None,
+        };
+        let share = f64::from(self.duty_percent) / 100.0;
+        if let Some(rate) = memo.recall() {
+            entrant.rate = share * rate;
+            return Ok(entrant);
+        }
+        let (site, opened) = self.open_devices(vec![device.clone()], weights)?;
+        entrant.rate = speed::measure(&*opened.backend, weights.network.format)?;
+        entrant.opened = Some((site, opened));
+        if self.duty_percent == 100 {
+            memo.keep(entrant.rate);
+        }
+        Ok(entrant)
+    }
+
+    /// Of all the threads that the CPU would get.
+    fn cpu_rate(&self, network: &Arc<Network>) -> Result<f64> {
+        let memo = Memo::new(&format!("CPU of {} cores {:?}", cores(), network.shape()));
+        let measure = || {
+            speed::measure(&CpuBackend::new(network.clone()), network.format)
+                .inspect(|&rate| memo.keep(rate))
+        };
+        Ok(memo.recall().map_or_else(measure, Ok)? * self.threads_for(0) as f64)
+    }
+
+    fn open_devices(&self, devices: Vec<Device>, weights: &Weights) -> Result<(Site, Opened)> {
+        let site = Site {
+            gpus: devices.iter().filter(|device| device.is_gpu).count(),
+            fleet: self.fleet(devices),
+        };
+        let opened = self.open_at(&site, weights)?;
+        Ok((site, opened))
+    }
+
+    fn open_at(&self, site: &Site, weights: &Weights) -> Result<Opened> {
+        let mut warnings = Vec::new();
+        let guard = Guard::new(&site.fleet, weights.network.clone(), &mut warnings)?;
+        Ok(Opened {
+            warning: lines(warnings),
+            alarm: site.fleet.alarm.clone(),
+            ..self.opened(weights.clone(), Arc::new(guard), site.gpus)
+        })
+    }
+
+    /// The threads of one search on so many GPUs.
+    fn threads_for(&self, gpus: usize) -> usize {
+        match (gpus, self.threads) {
+            // More threads would take turns, so that every batch came back later.
+            (0, _) => self.threads_on(false).min(cores()),
+            (_, 0) => (gpus * self.threads_on(true)).min(cores()),
+            (_, threads) => threads,
+        }
+    }
+
+    fn opened(&self, weights: Weights, backend: Arc<dyn Backend>, gpus: usize) -> Opened {
+        Opened {
+            note: format!("using {} on {}", weights.name, backend.describe()),
+            warning: None,
+            network: weights.network,
+            name: weights.name,
+            sha256: weights.sha256,
+            backend: pinned(backend, self.pinning().as_ref()),
+            threads: self.threads_for(gpus),
+            alarm: Alarm::default(),
+        }
+    }
+}
+
+fn lines(warnings: Vec<String>) -> Option<String> {
+    (!warnings.is_empty()).then(|| warnings.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::Shape;
+
+    #[test]
+    fn the_cpu_gets_at_most_a_thread_a_core() {
+        for (threads, expected) in [(0, cores()), (1, 1), (cores() + 1, cores())] {
+            let choice = Choice {
+                backend: BackendKind::Cpu,
+                threads,
+                ..Choice::default()
+            };
+            let network = Network::random(Shape::new(8, 1), 0);
+            let opened = choice.open_on(network, String::new()).unwrap();
+            assert_eq!(opened.threads, expected);
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! How fast a backend runs a network: measured in a moment, and remembered.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::sample_batch;
+use crate::backend::opencl::tuning;
+use crate::backend::{Backend, BackendError, Outputs};
+use crate::encode::InputFormat;
+
+const POSITIONS: usize = 16;
+/// The time for each size of batch. No larger batch follows one that takes longer.
+const BUDGET: Duration = Duration::from_millis(20);
+/// Beside a batch this long, a lane's allocations do not matter.
+const LONG_BATCH: Duration = Duration::from_millis(250);
+/// A rate is measured again after this time, in case the machine was busy or has changed.
+const SHELF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Positions a second on one lane. It takes the best batch, which other programs disturb least.
+pub fn measure(backend: &dyn Backend, format: InputFormat) -> Result<f64, BackendError> {
+    let (positions, largest) = (sample_batch(format, POSITIONS), backend.appetite().batch);
+    let (mut lane, mut outputs) = (backend.lane()?, Outputs::default());
+    let (mut size, mut rate) = (1, 0.0);
+    loop {
+        let (batch, start) = (positions.repeated(size), Instant::now());
+        let (mut fastest, mut runs) = (Duration::MAX, 0);
+        while runs == 0 || start.elapsed() < if runs < 3 { LONG_BATCH } else { BUDGET } {
+            let run = Instant::now();
+            lane.run(&batch, &mut outputs)?;
+            (fastest, runs) = (fastest.min(run.elapsed()), runs + 1);
+        }
+        rate = f64::max(rate, size as f64 / fastest.as_secs_f64().max(1e-9));
+        if size >= largest || fastest > BUDGET {
+            return Ok(rate);
+        }
+        size = largest.min(8 * size);
+    }
+}
+
+/// A rate's place in the cache folder. Without a usable one, each start measures again.
+pub struct Memo(Option<PathBuf>);
+
+impl Memo {
+    /// `subject` holds all that the rate depends on.
+    pub fn new(subject: &str) -> Memo {
+        let name = format!("{:08x}", crc32fast::hash(subject.as_bytes()));
+        Memo(tuning::cache_folder().map(|folder| folder.join("speeds").join(name)))
+    }
+
+    pub fn recall(&self) -> Option<f64> {
+        let path = self.0.as_ref()?;
+        let age = path.metadata().ok()?.modified().ok()?.elapsed();
+        // Only a whole file ends in a new line.
+        let text = tuning::read_text(path).ok()?;
+        let rate: f64 = text.strip_suffix('\n')?.parse().ok()?;
+        (rate.is_normal() && rate > 0.0 && age.unwrap_or_default() < SHELF_LIFE).then_some(rate)
+    }
+
+    pub fn keep(&self, rate: f64) {
+        if let Some((path, folder)) = self.0.as_ref().and_then(|p| Some((p, p.parent()?))) {
+            let _ =
+                fs::create_dir_all(folder).and_then(|()| fs::write(path, format!("{rate:e}\n")));
+        }
+    }
+}
