@@ -41,3 +41,5 @@ mod uci;
 mod cli;
 
 pub use cli::run;
+#[doc(hidden)]
+pub use eval::trials::enable_child_processes;

@@ -100,6 +100,7 @@ pub fn run(args: Args, program: &Path) -> Result<()> {
         choice: Flags(options.choice.clone()),
         shape: None,
         full: args.full_tuner,
+        afresh: false,
         verbose: false,
     };
     if args.tune_only {

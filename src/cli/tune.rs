@@ -2,20 +2,18 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
+use indicatif::ProgressBar;
 
 use super::{note, progress};
-use crate::backend::Probe;
-use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::tuning::{self, Effort, Entry, Trial, Tuner};
+use crate::backend::opencl::cache_folder;
+use crate::backend::opencl::tuning::{self, Effort, Entry, Ledger, Trial};
 use crate::eval::choice::{BackendKind, Choice, Weights};
-use crate::eval::sample_batch;
+use crate::eval::trials::{self, Progress, Tuned, Tuning};
 use crate::net::{Network, Shape};
 use crate::setting::Flags;
-
-/// A prime, so that the repeated positions fall differently in every tile.
-const PROBE_POSITIONS: usize = 37;
 
 const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
 
@@ -30,6 +28,9 @@ pub struct Args {
     /// Try many more candidates
     #[arg(long)]
     pub full: bool,
+    /// Forget an interrupted tuning, and which candidates crashed or hung
+    #[arg(long)]
+    pub afresh: bool,
     /// Show every candidate's times
     #[arg(long)]
     pub verbose: bool,
@@ -45,11 +46,13 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
         choice,
         shape,
         full,
+        afresh,
         verbose,
     } = args;
     if choice.backend == BackendKind::Cpu {
         bail!("the CPU backend needs no tuning");
     }
+    trials::survey()?;
     let device = Choice {
         backend: BackendKind::OpenCl,
         ..choice.0.clone()
@@ -60,8 +63,7 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
         None => Weights::or_bundled(choice.read_weights()?.as_ref(), device.is_gpu)?.network,
     };
     let shape = network.shape();
-    let folder =
-        tuning::cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;
+    let folder = cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;
     if keep_stored && tuning::is_tuned(&folder, &device, &shape) {
         return Ok(writeln!(
             out,
@@ -69,36 +71,47 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
             device.name
         )?);
     }
-    let probe = Probe::new(
-        sample_batch(network.format, PROBE_POSITIONS),
-        &CpuBackend::new(network.clone()),
-    )?;
-    let inherited = tuning::read_text(LCZERO_TUNING.as_ref()).unwrap_or_default();
-    let effort = if full { Effort::Full } else { Effort::Quick };
-    let tuner = Tuner::new(&device, network, choice.precision, effort, &inherited)?;
-
-    note(format_args!(
-        "tuning {shape} on {} with {} candidates",
-        device.name,
-        tuner.candidates()
-    ));
-    let bar = progress::bar(tuner.candidates() as u64, "candidates");
-    let entries = tuner.run(&probe, |Trial { kernels, outcome }| {
-        match outcome {
-            Ok(entries) if verbose => {
-                bar.suspend(|| note(format_args!("{kernels}: {}", times(entries))))
+    if afresh {
+        Ledger::open(&device, &network).forget_all();
+    }
+    let job = Tuning {
+        effort: if full { Effort::Full } else { Effort::Quick },
+        lczero_tuning: tuning::read_text(LCZERO_TUNING.as_ref()).unwrap_or_default(),
+        ..Tuning::quick(&device, network, choice.precision)
+    };
+    let mut bar = ProgressBar::hidden();
+    // Ctrl-C may simply end the process, since each candidate's result is stored as it comes.
+    let tuned = trials::tune(&job, &AtomicBool::new(false), |news| match news {
+        Progress::Waiting => note(format_args!(
+            "waiting for another tuning of {}",
+            device.name
+        )),
+        Progress::Began { candidates, known } => {
+            note(format_args!(
+                "tuning {shape} on {} with {candidates} candidates",
+                device.name
+            ));
+            if known > 0 {
+                note(format_args!("{known} of them were tried before"));
             }
-            Ok(_) => {}
-            Err(error) => bar.suspend(|| note(format_args!("rejected {kernels}: {error}"))),
+            bar = progress::bar(candidates as u64, "candidates");
         }
-        bar.set_message(kernels.to_string());
-        bar.inc(1);
+        Progress::Tried(Trial { kernels, outcome }) => {
+            match outcome {
+                Ok(entries) if verbose => {
+                    bar.suspend(|| note(format_args!("{kernels}: {}", times(entries))))
+                }
+                Ok(_) => {}
+                Err(error) => bar.suspend(|| note(format_args!("rejected {kernels}: {error}"))),
+            }
+            bar.set_message(kernels.to_string());
+            bar.inc(1);
+        }
     });
     bar.finish_and_clear();
-    let entries = entries?;
 
-    // Saved first, so that a closed output loses nothing; shown even if saving failed.
-    let saved = tuning::save(&folder, &device, &shape, &entries);
+    // The table is shown even if saving failed.
+    let Tuned { entries, saved } = tuned?.context("the tuning was stopped")?;
     writeln!(
         out,
         "{:>5} {:>12} {:>13}  kernels",

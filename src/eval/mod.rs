@@ -19,5 +19,6 @@ pub use candidate::Candidate;
 pub use evaluator::{EvalError, EvalParams, Evaluation, Evaluator, Queue, Ticket, Usage};
 pub use free::FreeBackend;
 mod sample;
+pub mod trials;
 
 pub use sample::{batch_of, sample_batch};

@@ -11,7 +11,7 @@ use super::pinning::pinned;
 use super::speed::{self, Memo};
 use crate::backend::Backend;
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::{Device, tuning};
+use crate::backend::opencl::{Device, cache_folder, tuning};
 use crate::net::Network;
 
 /// A network that is ready to run.
@@ -183,7 +183,7 @@ impl Choice {
     /// Recalls a device's rate, or else opens the device and measures it.
     fn enter(&self, device: &Device, weights: &Weights) -> Result<Entrant> {
         let shape = weights.network.shape();
-        let is_tuned = tuning::cache_folder().is_some_and(|f| tuning::is_tuned(&f, device, &shape));
+        let is_tuned = cache_folder().is_some_and(|f| tuning::is_tuned(&f, device, &shape));
         // Two cards of one kind may sit in slots of different speeds, so the number counts too.
         let Device {
             index,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::sample_batch;
-use crate::backend::opencl::tuning;
+use crate::backend::opencl::{cache_folder, tuning};
 use crate::backend::{Backend, BackendError, Outputs};
 use crate::encode::InputFormat;
 
@@ -45,7 +45,7 @@ impl Memo {
     /// `subject` holds all that the rate depends on.
     pub fn new(subject: &str) -> Memo {
         let name = format!("{:08x}", crc32fast::hash(subject.as_bytes()));
-        Memo(tuning::cache_folder().map(|folder| folder.join("speeds").join(name)))
+        Memo(cache_folder().map(|folder| folder.join("speeds").join(name)))
     }
 
     pub fn recall(&self) -> Option<f64> {

@@ -6,6 +6,8 @@
 use std::ffi::{CString, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use opencl3::context::context;
@@ -15,6 +17,14 @@ use opencl3::{command_queue as queue, event, kernel, memory, program};
 use crate::backend::BackendError;
 
 type Result<T> = std::result::Result<T, BackendError>;
+
+/// A thread may poll for this long after a launch, since a sleep would double a small batch's time.
+pub const POLL: Duration = Duration::from_micros(1000);
+
+/// How long to sleep between two looks at work that has taken `elapsed` so far.
+pub fn nap(elapsed: Duration) -> Duration {
+    (elapsed / 16).clamp(Duration::from_micros(50), Duration::from_millis(10))
+}
 
 /// Words an error code as the failure of `action`.
 pub fn failed(action: &str) -> impl Fn(i32) -> BackendError + '_ {
@@ -107,6 +117,20 @@ impl Context {
     pub fn build(&self, source: &str, options: &str) -> Result<Program> {
         let raw = program::create_program_with_source(self.handle.raw, &[source])
             .map_err(failed("create a program"))?;
+        self.finish_build(raw, options)
+    }
+
+    /// `binary` must be what [`Program::binary`] gave on this driver, since others may crash it.
+    pub fn load(&self, binary: &[u8], options: &str) -> Result<Program> {
+        // SAFETY: the device is the context's own.
+        let raw = unsafe {
+            program::create_program_with_binary(self.handle.raw, &[self.device.0], &[binary])
+        }
+        .map_err(failed("load a program"))?;
+        self.finish_build(raw, options)
+    }
+
+    fn finish_build(&self, raw: *mut c_void, options: &str) -> Result<Program> {
         let handle = Handle {
             raw,
             release: program::release_program,
@@ -170,6 +194,12 @@ impl Context {
 }
 
 impl Program {
+    /// `None` if the driver does not give one.
+    pub fn binary(&self) -> Option<Vec<u8>> {
+        let binaries = program::get_program_info(self.handle.raw, program::CL_PROGRAM_BINARIES);
+        Vec::<Vec<u8>>::from(binaries.ok()?).pop()
+    }
+
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let name = CString::new(name).expect("kernel names are plain text");
         let raw =
@@ -299,7 +329,20 @@ impl Event {
         }
     }
 
+    /// Polls briefly and then sleeps. The queue must have been flushed.
     pub fn wait(&self) -> Result<()> {
+        let started = Instant::now();
+        while !self.is_complete()? {
+            match started.elapsed() {
+                elapsed if elapsed < POLL => thread::yield_now(),
+                elapsed => thread::sleep(nap(elapsed)),
+            }
+        }
+        Ok(())
+    }
+
+    /// The driver's own wait, which has no deadline, and spins on some GPUs.
+    pub fn block(&self) -> Result<()> {
         event::wait_for_events(&[self.0.raw]).map_err(failed("finish its work"))
     }
 }

@@ -30,6 +30,8 @@ pub struct Device {
     pub(super) session: Arc<OnceLock<Result<Arc<Session>, BackendError>>>,
     /// Counts from 0 across all platforms.
     pub index: usize,
+    /// The platform's name and version.
+    pub platform: String,
     pub name: String,
     pub vendor: String,
     pub version: String,
@@ -44,7 +46,7 @@ pub struct Device {
 }
 
 /// What kernels must fit. Memory is in bytes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Limits {
     pub group_items: usize,
     pub group_dimensions: Vec<usize>,
@@ -79,7 +81,7 @@ impl Limits {
 }
 
 impl Device {
-    fn read(id: DeviceId, index: usize) -> Result<Device, ClError> {
+    fn read(id: DeviceId, index: usize, platform: &str) -> Result<Device, ClError> {
         let info = device::Device::new(id.0);
         let extensions = info.extensions()?;
         let nvidia = extensions.contains("cl_nv_device_attribute_query");
@@ -95,6 +97,7 @@ impl Device {
             id,
             session: Arc::default(),
             index,
+            platform: platform.into(),
             name: tidy(info.name()?),
             vendor: tidy(info.vendor()?),
             version: tidy(info.version()?),
@@ -123,8 +126,16 @@ impl Device {
     /// the queues of one run side by side.
     pub fn session(&self) -> Result<Arc<Session>, BackendError> {
         self.session
-            .get_or_init(|| Session::new(self.id).map(Arc::new))
+            .get_or_init(|| Session::new(self).map(Arc::new))
             .clone()
+    }
+
+    /// The same device, which will get a new context: the way on after the old one is lost.
+    pub fn reopened(&self) -> Device {
+        Device {
+            session: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// Orders devices by their likely speed: a discrete GPU, an integrated one, then the rest.
@@ -164,6 +175,9 @@ pub fn platforms() -> Result<Vec<Platform>, BackendError> {
     };
     let mut count = 0;
     let describe = |platform: platform::Platform| {
+        let name = tidy(platform.name().unwrap_or_default());
+        let version = tidy(platform.version().unwrap_or_default());
+        let both = format!("{name} ({version})");
         let ids = match platform.get_devices(CL_DEVICE_TYPE_ALL) {
             Err(ClError(CL_DEVICE_NOT_FOUND)) => Ok(Vec::new()),
             other => other,
@@ -171,13 +185,13 @@ pub fn platforms() -> Result<Vec<Platform>, BackendError> {
         let devices: Result<Vec<_>, _> = ids.and_then(|ids| {
             let numbered = ids.into_iter().zip(count..);
             numbered
-                .map(|(id, index)| Device::read(DeviceId(id), index))
+                .map(|(id, index)| Device::read(DeviceId(id), index, &both))
                 .collect()
         });
         count += devices.as_ref().map_or(0, Vec::len);
         Platform {
-            name: tidy(platform.name().unwrap_or_default()),
-            version: tidy(platform.version().unwrap_or_default()),
+            name,
+            version,
             devices: devices.map_err(|error| failed("list a platform's devices")(error.0)),
         }
     };

@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use super::Shared;
-use super::api::{Event, Mirror, Queue};
+use super::api::{Event, Mirror, POLL, Queue, nap};
 use super::layout::{Size, VALUES, write_input};
 use super::runner::Runner;
 use crate::backend::{BackendError, Batch, Lane, Outputs, Values};
-
-/// A thread polls for this long after a launch, since a sleep would double a small batch's time.
-const POLL: Duration = Duration::from_micros(1000);
-const NAP: Duration = Duration::from_micros(50);
 
 /// Everything whose size follows the largest batch so far.
 struct Room {
@@ -26,7 +22,10 @@ struct Room {
 struct Flight {
     done: Event,
     boards: usize,
-    started: Instant,
+    pipeline: usize,
+    /// Before the first command was enqueued, and after the last.
+    begun: Instant,
+    launched: Instant,
 }
 
 pub struct OpenClLane {
@@ -34,6 +33,8 @@ pub struct OpenClLane {
     queue: Arc<Queue>,
     room: Option<Room>,
     flight: Option<Flight>,
+    /// Whether the last wait was short enough to be worth polling through.
+    is_brisk: bool,
 }
 
 impl OpenClLane {
@@ -44,6 +45,7 @@ impl OpenClLane {
             queue,
             room: None,
             flight: None,
+            is_brisk: true,
         })
     }
 
@@ -87,25 +89,54 @@ impl OpenClLane {
         self.shared
             .in_flight
             .fetch_sub(flight.boards, Ordering::Relaxed);
-        landed.inspect_err(|_| self.room = None)
+        match landed {
+            Ok(()) => (self.shared.pipelines[flight.pipeline].pace)
+                .record(flight.boards, flight.begun.elapsed()),
+            Err(_) if self.has_stalled() => mem::forget((flight, self.room.take())),
+            Err(_) => self.room = None,
+        }
+        landed
     }
 
-    /// NVIDIA's own wait spins, and holds up other threads' calls. So one thread at a time
-    /// polls, briefly, and all other waiting is sleep.
-    fn wait(&self, flight: &Flight) -> Result<(), BackendError> {
-        if self.shared.loaded.device.limits.capability.is_none() {
-            return flight.done.wait();
+    fn has_stalled(&self) -> bool {
+        self.shared.loaded.session.has_stalled()
+    }
+
+    /// A GPU driver's own wait may spin, hold up other threads' calls, or never end. So one thread
+    /// at a time polls, where the wait is likely to be brief, and all other waiting is sleep.
+    fn wait(&mut self, flight: &Flight) -> Result<(), BackendError> {
+        let shared = &self.shared;
+        if shared.loaded.device.is_cpu {
+            return flight.done.block();
         }
-        let mut polling = None;
+        // Only sleep counts against the deadline, so a suspended machine does not miss it.
+        let (mut polling, mut slept, may_poll) = (None, Duration::ZERO, self.is_brisk);
         while !flight.done.is_complete()? {
-            let elapsed = flight.started.elapsed();
-            polling = (elapsed < POLL)
-                .then(|| polling.or_else(|| self.shared.poller.try_lock().ok()))
+            let elapsed = flight.launched.elapsed();
+            self.is_brisk = elapsed < POLL;
+            polling = (may_poll && self.is_brisk)
+                .then(|| polling.or_else(|| shared.poller.try_lock().ok()))
                 .flatten();
-            match polling {
-                Some(_) => thread::yield_now(),
-                None => thread::sleep(NAP.max(elapsed / 16)),
+            if polling.is_some() {
+                thread::yield_now();
+                continue;
             }
+            if !self.is_brisk {
+                let boards = shared.in_flight.load(Ordering::Relaxed);
+                if slept > shared.pipelines[flight.pipeline].pace.patience(boards) {
+                    shared.loaded.session.give_up();
+                }
+                self.check_alive()?;
+            }
+            thread::sleep(nap(elapsed));
+            slept += nap(elapsed);
+        }
+        Ok(())
+    }
+
+    fn check_alive(&self) -> Result<(), BackendError> {
+        if self.has_stalled() {
+            return Err(BackendError("the device stopped answering".into()));
         }
         Ok(())
     }
@@ -117,18 +148,18 @@ impl Lane for OpenClLane {
         if batch.is_empty() {
             return Ok(());
         }
+        self.check_alive()?;
         let size = Size::of(batch);
         let mut room = self.take_room(size)?;
         write_input(batch, &self.shared.loaded.move_offsets, room.input.host());
+        let begun = Instant::now();
         // SAFETY: the host's side is next touched after `land`, or never if a call fails.
         unsafe { room.input.send(size.input_bytes()) }?;
         // Other lanes' batches run beside this one, so the kernels that suit their sum are best.
         let load = self.shared.in_flight.load(Ordering::Relaxed) + size.boards;
+        let pipeline = self.shared.pipeline_for(load);
         // SAFETY: the input holds a batch of this size, and the output has room for its results.
-        unsafe {
-            room.runner
-                .run(&self.queue, self.shared.pipeline_for(load), size.boards)
-        }?;
+        unsafe { room.runner.run(&self.queue, pipeline, size.boards) }?;
         // SAFETY: as for the input.
         let done = unsafe { room.output.fetch(size.output_bytes()) }?;
         self.queue.flush()?;
@@ -138,7 +169,9 @@ impl Lane for OpenClLane {
         self.flight = Some(Flight {
             done,
             boards: size.boards,
-            started: Instant::now(),
+            pipeline,
+            begun,
+            launched: Instant::now(),
         });
         self.room = Some(room);
         Ok(())
@@ -176,5 +209,9 @@ impl Drop for OpenClLane {
     fn drop(&mut self) {
         // Nobody is left to hear of a failure.
         let _ = self.land();
+        if self.has_stalled() {
+            // The device may yet write to its buffers, and releasing them would wait for it.
+            mem::forget((self.room.take(), self.queue.clone(), self.shared.clone()));
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::layout::move_offsets;
+use super::pace::Pace;
 use super::plan::{Plan, Planner, Work, activation};
 use super::source::{self, Source};
 use super::variant::{Gemm, Numbers, Resident, Variant};
@@ -32,6 +33,7 @@ pub struct Pipeline {
     pub plan: Arc<Plan>,
     /// One for each step.
     pub launches: Vec<Launch>,
+    pub pace: Pace,
 }
 
 pub struct Launch {
@@ -168,6 +170,7 @@ impl Loaded {
             variant,
             plan,
             launches,
+            pace: Pace::default(),
         })
     }
 

@@ -1,11 +1,14 @@
 //! Runs networks on an OpenCL device, with the kernels that the tuner found fastest.
 
 pub mod api;
+mod cache;
 mod device;
 mod fused;
 mod lane;
 pub mod layout;
 mod loaded;
+mod opening;
+mod pace;
 mod plan;
 mod portable;
 mod runner;
@@ -19,15 +22,17 @@ pub mod variant;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+pub use cache::{Binaries, cache_folder, file_stem};
 pub use device::{Device, Limits, devices, platforms};
 use lane::OpenClLane;
 use loaded::{Loaded, Pipeline};
+pub use opening::{Precautions, Rejection};
+pub use pace::driver_timeout;
 pub use plan::padded;
 pub use session::Session;
 use tuning::Schedule;
 
-use super::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Precision};
-use crate::net::Network;
+use super::{Appetite, Backend, BackendError, Lane, Precision};
 
 /// What a backend's lanes have in common.
 struct Shared {
@@ -54,57 +59,37 @@ pub struct OpenClBackend {
 }
 
 impl OpenClBackend {
-    /// Uses the user's tuning, else a built-in profile, else safe defaults. What went wrong with
-    /// those that it passed over is added to `warnings`.
-    pub fn new(
-        device: &Device,
-        network: Arc<Network>,
-        precision: Precision,
-        warnings: &mut Vec<String>,
-    ) -> Result<OpenClBackend, BackendError> {
-        let loaded = Arc::new(Loaded::new(device, network)?);
-        let mut failure = BackendError(format!("no kernels fit {}", device.name));
-        let mut schedules = tuning::schedules(device, &loaded.network.shape(), precision, warnings)
-            .into_iter()
-            .peekable();
-        while let Some(schedule) = schedules.next() {
-            match OpenClBackend::with_schedule(&loaded, &schedule)
-                .and_then(OpenClBackend::warmed_up)
-            {
-                Ok(backend) => return Ok(backend),
-                Err(error) if schedules.peek().is_some() => {
-                    warnings.push(format!(
-                        "passing over the {} for {}: {error}",
-                        schedule.origin, device.name
-                    ));
-                }
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
-    }
-
+    /// Builds the schedule's kernels, without running them.
     fn with_schedule(
         loaded: &Arc<Loaded>,
         schedule: &Schedule,
-    ) -> Result<OpenClBackend, BackendError> {
-        let (mut variants, mut by_batch) = (Vec::new(), Vec::new());
-        for entry in &schedule.entries {
-            let known = variants
-                .iter()
-                .position(|&variant| variant == entry.kernels);
-            by_batch.push((entry.batch, known.unwrap_or(variants.len())));
-            variants.extend(known.is_none().then_some(entry.kernels));
-        }
-        let pipelines = variants
-            .into_iter()
-            .map(|variant| loaded.pipeline(variant).map(Arc::new));
+    ) -> Result<OpenClBackend, Rejection> {
+        let pipeline = |variant| match loaded.pipeline(variant) {
+            Ok(pipeline) => Ok(Arc::new(pipeline)),
+            Err(cause) => Err((variant, cause)),
+        };
+        let pipelines = schedule.variants().into_iter().map(pipeline);
         let pipelines: Vec<_> = pipelines.collect::<Result<_, _>>()?;
         loaded.prepare(pipelines.iter().map(Arc::as_ref));
+        Ok(OpenClBackend::assemble(loaded, schedule, pipelines))
+    }
+
+    /// `pipelines` must hold each of the schedule's variants.
+    fn assemble(
+        loaded: &Arc<Loaded>,
+        schedule: &Schedule,
+        pipelines: Vec<Arc<Pipeline>>,
+    ) -> OpenClBackend {
+        let by_batch = schedule.entries.iter().map(|entry| {
+            let index = pipelines
+                .iter()
+                .position(|pipeline| pipeline.variant == entry.kernels);
+            (entry.batch, index.expect("each variant has a pipeline"))
+        });
         let shared = Shared {
             loaded: loaded.clone(),
+            by_batch: by_batch.collect(),
             pipelines,
-            by_batch,
             appetite: Appetite {
                 batch: schedule.full_batch(),
                 lanes: 2,
@@ -112,24 +97,10 @@ impl OpenClBackend {
             in_flight: AtomicUsize::new(0),
             poller: Mutex::new(()),
         };
-        Ok(OpenClBackend {
+        OpenClBackend {
             shared: Arc::new(shared),
             origin: schedule.origin,
-        })
-    }
-
-    /// Runs each pipeline once: drivers finish compiling, and refuse a kernel, only at its launch.
-    fn warmed_up(self) -> Result<OpenClBackend, BackendError> {
-        let mut batch = Batch::default();
-        batch.push_with(|_, moves| moves.push(0));
-        for pipeline in &self.shared.pipelines {
-            let alone = OpenClBackend::with_schedule(
-                &self.shared.loaded,
-                &Schedule::only(pipeline.variant),
-            )?;
-            alone.lane()?.run(&batch, &mut Outputs::default())?;
         }
-        Ok(self)
     }
 }
 

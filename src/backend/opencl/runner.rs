@@ -68,6 +68,16 @@ impl Runner {
             for (step, launch) in plan.steps.iter().zip(&pipeline.launches) {
                 let program = shared.loaded.session.program(&launch.source)?;
                 let kernel = kernels.push_mut(program.kernel(launch.kernel)?);
+                // NVIDIA's recent drivers name 256 for every kernel, and run more.
+                if let Some(items) = launch.items
+                    && items > kernel.group_limit
+                    && limits.capability.is_none()
+                {
+                    return Err(BackendError(format!(
+                        "the driver allows `{}` {} work-items of the {items} that it needs",
+                        launch.kernel, kernel.group_limit
+                    )));
+                }
                 for (arg, index) in step.args.iter().zip(1..) {
                     match arg {
                         Arg::Number(number) => kernel.set(index, *number as u32),
@@ -102,8 +112,13 @@ impl Runner {
         boards: usize,
     ) -> Result<(), BackendError> {
         let bound = &mut self.bound[pipeline];
-        for first in (0..boards).step_by(bound.slice) {
-            let count = bound.slice.min(boards - first);
+        let slice = bound.slice.min(bound.pipeline.pace.slice());
+        for first in (0..boards).step_by(slice) {
+            if first > 0 {
+                // A watchdog may time all that the driver submits together.
+                queue.flush()?;
+            }
+            let count = slice.min(boards - first);
             for (kernel, launch) in bound.kernels.iter_mut().zip(&bound.pipeline.launches) {
                 kernel.set(0, [first, count, boards, 0].map(|number| number as u32))?;
                 let shares = (count * launch.units).div_ceil(launch.units_each);

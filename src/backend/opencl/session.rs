@@ -2,10 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
-use super::api::{Context, DeviceId, Program};
+use super::Device;
+use super::api::{Context, Program};
+use super::cache::Binaries;
 use super::source::Source;
 use crate::backend::BackendError;
 
@@ -14,13 +17,21 @@ type Built = Result<Arc<Program>, BackendError>;
 pub struct Session {
     pub context: Context,
     programs: Mutex<HashMap<Source, Arc<OnceLock<Built>>>>,
+    binaries: Option<Binaries>,
+    has_loaded_binaries: AtomicBool,
+    distrusts_binaries: AtomicBool,
+    stalled: AtomicBool,
 }
 
 impl Session {
-    pub(super) fn new(device: DeviceId) -> Result<Session, BackendError> {
+    pub(super) fn new(device: &Device) -> Result<Session, BackendError> {
         Ok(Session {
-            context: Context::new(device)?,
+            context: Context::new(device.id)?,
             programs: Mutex::default(),
+            binaries: Binaries::of(device),
+            has_loaded_binaries: AtomicBool::new(false),
+            distrusts_binaries: AtomicBool::new(false),
+            stalled: AtomicBool::new(false),
         })
     }
 
@@ -29,12 +40,46 @@ impl Session {
         let mut all = self.programs.lock().expect("no holder panics");
         let slot = all.entry(source.clone()).or_default().clone();
         drop(all);
-        slot.get_or_init(|| {
-            self.context
-                .build(&source.text(), &source.options)
-                .map(Arc::new)
-        })
-        .clone()
+        slot.get_or_init(|| self.build(source).map(Arc::new))
+            .clone()
+    }
+
+    fn build(&self, source: &Source) -> Result<Program, BackendError> {
+        let (text, options) = (source.text(), &source.options);
+        let Some(binaries) = &self.binaries else {
+            return self.context.build(&text, options);
+        };
+        if !self.distrusts_binaries.load(Ordering::Relaxed)
+            && let Some(binary) = binaries.load(&text, options)
+            && let Ok(program) = self.context.load(&binary, options)
+        {
+            self.has_loaded_binaries.store(true, Ordering::Relaxed);
+            return Ok(program);
+        }
+        let program = self.context.build(&text, options)?;
+        if let Some(binary) = program.binary() {
+            binaries.store(&text, options, &binary);
+        }
+        Ok(program)
+    }
+
+    /// If any program came from the cache, has all built anew from their sources, and says so.
+    pub(super) fn distrust_binaries(&self) -> bool {
+        let had_any = self.has_loaded_binaries.swap(false, Ordering::Relaxed);
+        if had_any {
+            self.distrusts_binaries.store(true, Ordering::Relaxed);
+            self.programs.lock().expect("no holder panics").clear();
+        }
+        had_any
+    }
+
+    /// Whether work was given up for lost. Any call may then block, a release too.
+    pub fn has_stalled(&self) -> bool {
+        self.stalled.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn give_up(&self) {
+        self.stalled.store(true, Ordering::Relaxed);
     }
 
     /// Builds on all cores. Failures are kept for [`Session::program`] to report.

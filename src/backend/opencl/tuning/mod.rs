@@ -1,15 +1,17 @@
 //! Which kernels to run: measured by the tuner, stored by the user, or built in.
 
 mod lczero;
+mod ledger;
 mod space;
 mod store;
 mod tuner;
 
-pub use store::{cache_folder, is_tuned, read_text, save};
-pub use tuner::{Effort, Trial, Tuner};
+pub use ledger::{Ledger, Timings};
+pub use store::{is_tuned, read_text, save};
+pub use tuner::{Effort, Trial, Tuner, candidates, winners};
 
-use super::Device;
 use super::variant::{Gemm, Variant};
+use super::{Device, cache_folder};
 use crate::backend::Precision;
 use crate::net::Shape;
 use store::Profile;
@@ -20,6 +22,8 @@ const PROFILES: [&str; 2] = [
     include_str!("../../../../tuning/pocl.toml"),
 ];
 const DEFAULTS: &str = include_str!("../../../../tuning/defaults.toml");
+
+const MAX_BATCH: usize = 1 << 14;
 
 /// A batch runs at about the full rate if it reaches this share of the best.
 const FULL_RATE: f64 = 0.8;
@@ -35,6 +39,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn is_sane(&self) -> bool {
+        (1..=MAX_BATCH).contains(&self.batch)
+    }
+
     /// Positions a microsecond.
     fn rate(&self) -> Option<f64> {
         self.microseconds
@@ -59,6 +67,17 @@ impl Schedule {
             }],
             origin: "trial",
         }
+    }
+
+    /// Each once, in the order of first use.
+    pub fn variants(&self) -> Vec<Variant> {
+        let mut variants = Vec::new();
+        for entry in &self.entries {
+            if !variants.contains(&entry.kernels) {
+                variants.push(entry.kernels);
+            }
+        }
+        variants
     }
 
     /// Takes each batch size's fastest entry, or without timings its first.
@@ -102,49 +121,65 @@ fn built_in(text: &str) -> Profile {
     text.parse().expect("a test parses the built-in profiles")
 }
 
-/// The schedules to try, best first.
-pub(super) fn schedules(
-    device: &Device,
-    shape: &Shape,
-    precision: Precision,
-    warnings: &mut Vec<String>,
-) -> Vec<Schedule> {
-    let stored =
-        cache_folder().map_or(Ok(Vec::new()), |folder| store::load(&folder, device, shape));
-    let stored = stored.unwrap_or_else(|error| {
-        warnings.push(format!("{error}; `ouzel tune` replaces it"));
-        Vec::new()
-    });
-    let profile = PROFILES
-        .map(built_in)
-        .into_iter()
-        .find(|profile| profile.serves(device));
-    let profile = profile
-        .map(|profile| profile.nearest(shape))
-        .unwrap_or_default();
-    let mut defaults = built_in(DEFAULTS).nearest(shape);
-    // More local memory than a device reports must prove itself in a tuning.
-    defaults.retain(|entry| match entry.kernels {
-        Variant::Fused(tower) => tower.local_memory(shape) <= device.limits.local_memory,
-        Variant::Resident(tower) => tower.local_memory(shape) <= device.limits.local_memory,
-        Variant::Portable(gemm) => gemm.stage == 0 || device.limits.dedicated_local_memory,
-    });
-    let plainest = defaults.last().into_iter().copied().collect();
+pub fn has_profile(device: &Device) -> bool {
+    PROFILES.iter().any(|text| built_in(text).serves(device))
+}
 
-    let sources = [
-        (stored, precision, "stored tuning"),
-        (profile, precision, "built-in profile"),
-        (defaults.clone(), precision, "untuned defaults"),
-        (defaults, Precision::Fp32, "untuned defaults"),
-        (plainest, Precision::Fp32, "plainest kernels"),
-    ];
-    let mut schedules = Vec::new();
-    for (mut entries, precision, origin) in sources {
-        entries.retain(|entry| entry.kernels.fits(&device.limits, shape));
-        schedules.extend(Schedule::fastest(entries, precision, origin));
+/// The entries from which a device's schedules are made. All of them fit it.
+pub(super) struct Sources {
+    stored: Vec<Entry>,
+    profile: Vec<Entry>,
+    defaults: Vec<Entry>,
+}
+
+impl Sources {
+    pub fn read(device: &Device, shape: &Shape, warnings: &mut Vec<String>) -> Sources {
+        let stored =
+            cache_folder().map_or(Ok(Vec::new()), |folder| store::load(&folder, device, shape));
+        let stored = stored.unwrap_or_else(|error| {
+            warnings.push(format!("{error}; `ouzel tune` replaces it"));
+            Vec::new()
+        });
+        let profile = PROFILES
+            .map(built_in)
+            .into_iter()
+            .find(|profile| profile.serves(device));
+        let profile = profile
+            .map(|profile| profile.nearest(shape))
+            .unwrap_or_default();
+        let mut defaults = built_in(DEFAULTS).nearest(shape);
+        // More local memory than a device reports must prove itself in a tuning.
+        defaults.retain(|entry| match entry.kernels {
+            Variant::Fused(tower) => tower.local_memory(shape) <= device.limits.local_memory,
+            Variant::Resident(tower) => tower.local_memory(shape) <= device.limits.local_memory,
+            Variant::Portable(gemm) => gemm.stage == 0 || device.limits.dedicated_local_memory,
+        });
+
+        let [stored, profile, defaults] = [stored, profile, defaults].map(|mut entries| {
+            entries.retain(|entry| entry.kernels.fits(&device.limits, shape));
+            entries
+        });
+        Sources {
+            stored,
+            profile,
+            defaults,
+        }
     }
-    schedules.dedup();
-    schedules
+
+    /// The schedules that do without `avoided`, best first.
+    pub fn schedules(&self, precision: Precision, avoided: &[Variant]) -> Vec<Schedule> {
+        let schedule = |(entries, origin): (&Vec<Entry>, _)| {
+            let mut entries = entries.clone();
+            entries.retain(|entry| !avoided.contains(&entry.kernels));
+            Schedule::fastest(entries, precision, origin)
+        };
+        let sources = [
+            (&self.stored, "stored tuning"),
+            (&self.profile, "built-in profile"),
+            (&self.defaults, "untuned defaults"),
+        ];
+        sources.into_iter().filter_map(schedule).collect()
+    }
 }
 
 /// What serves `boards`, of a list by rising batch size: the first that is as large, else the last.
@@ -155,12 +190,15 @@ pub fn covering<T: Copy>(by_batch: &[(usize, T)], boards: usize) -> T {
 
 /// The best known GEMM for each batch size, in rising order; never empty.
 pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, Gemm)> {
-    let best = schedules(device, shape, Precision::Fp32, &mut Vec::new()).remove(0);
+    let schedules = Sources::read(device, shape, &mut Vec::new()).schedules(Precision::Fp32, &[]);
     let gemm = |entry: &Entry| match entry.kernels {
         Variant::Portable(gemm) => Some((entry.batch, gemm)),
         _ => None,
     };
-    best.entries.iter().filter_map(gemm).collect()
+    let gemms = |schedule: &Schedule| schedule.entries.iter().filter_map(gemm).collect::<Vec<_>>();
+    let mut all = schedules.iter().map(gemms);
+    all.find(|gemms| !gemms.is_empty())
+        .expect("the last default fits any device")
 }
 
 #[cfg(test)]

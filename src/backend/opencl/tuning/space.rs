@@ -94,6 +94,8 @@ fn towers(effort: Effort) -> Vec<Tower> {
     [1, 2, 3, 4, 6, 8]
         .into_iter()
         .flat_map(with_boards)
+        // NVIDIA's compiler turns this one into very slow code.
+        .filter(|&candidate| candidate != tower([1, 1, 1]))
         .collect()
 }
 

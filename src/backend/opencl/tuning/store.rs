@@ -2,21 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{env, fs};
 
 use serde::{Deserialize, Deserializer};
 
-use super::Entry;
+use super::{Entry, MAX_BATCH};
 use crate::backend::BackendError;
 use crate::backend::opencl::Device;
+use crate::backend::opencl::cache::{self, KERNELS_DIGEST};
 use crate::net::Shape;
 
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_BATCH: usize = 1 << 14;
 
 #[derive(Debug, Deserialize, PartialEq)]
 pub struct Profile {
@@ -24,6 +23,8 @@ pub struct Profile {
     /// Names of devices; in a built-in profile, parts of them.
     devices: Vec<String>,
     driver: String,
+    /// Of the kernels that were timed. A file without one is never out of date.
+    source: Option<String>,
     shapes: BTreeMap<String, Vec<Entry>>,
 }
 
@@ -64,7 +65,7 @@ impl FromStr for Profile {
             return Err(format!("version {} is not {VERSION}", profile.version));
         }
         let mut entries = profile.shapes.values().flatten();
-        if entries.any(|entry| !(1..=MAX_BATCH).contains(&entry.batch)) {
+        if entries.any(|entry| !entry.is_sane()) {
             return Err(format!("a batch must be from 1 to {MAX_BATCH}"));
         }
         Ok(profile)
@@ -76,6 +77,9 @@ impl Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "version = {}", self.version)?;
         writeln!(f, "devices = {}", toml::Value::from(self.devices.clone()))?;
+        if let Some(source) = &self.source {
+            writeln!(f, "source = {}", toml::Value::from(source.clone()))?;
+        }
         writeln!(
             f,
             "driver = {}\n\n[shapes]",
@@ -100,27 +104,10 @@ impl Display for Profile {
     }
 }
 
-/// `OUZEL_CACHE`, else the system's cache folder for this user, if there is one.
-pub fn cache_folder() -> Option<PathBuf> {
-    match env::var_os("OUZEL_CACHE") {
-        Some(folder) if !folder.is_empty() => Some(folder.into()),
-        _ => Some(dirs::cache_dir()?.join("ouzel")),
-    }
-}
-
 /// Each device, driver and shape has its own file, so that tuners never overwrite each other.
 fn path(folder: &Path, device: &Device, shape: &Shape) -> PathBuf {
-    let words = device.name.split(|c: char| !c.is_ascii_alphanumeric());
-    let mut name = words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join("-");
-    name.truncate(60);
-    let identity = crc32fast::hash(format!("{}\n{}", device.name, device.driver).as_bytes());
-    folder.join("tuning").join(format!(
-        "{}-{identity:08x}-{shape}.toml",
-        name.to_lowercase()
-    ))
+    let name = format!("{}-{shape}.toml", cache::file_stem(device));
+    folder.join("tuning").join(name)
 }
 
 /// The stored entries; none if this device, driver and shape were never tuned.
@@ -153,17 +140,24 @@ pub fn load(folder: &Path, device: &Device, shape: &Shape) -> Result<Vec<Entry>,
 
 /// A tuning file's text, in UTF-8 or what a byte-order mark announces.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    let file = fs::File::open(path)?;
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    let bytes = cache::read(path, MAX_FILE_BYTES)?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 
+/// Whether there is a tuning, and not one of other kernels. That still serves until it is replaced.
 pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape) -> bool {
+    let source = || {
+        read_text(&path(folder, device, shape))
+            .ok()?
+            .parse::<Profile>()
+            .ok()?
+            .source
+    };
     load(folder, device, shape).is_ok_and(|entries| !entries.is_empty())
+        && source().is_none_or(|source| source == KERNELS_DIGEST)
 }
 
-/// Stores a tuning, and returns its file. Stored entries of a precision that `entries` lack are kept.
+/// Stores a tuning, and returns its file. Stored entries of a family that `entries` lack are kept.
 pub fn save(
     folder: &Path,
     device: &Device,
@@ -174,29 +168,17 @@ pub fn save(
     all.retain(|old| {
         entries
             .iter()
-            .all(|new| new.kernels.precision() != old.kernels.precision())
+            .all(|new| new.kernels.family() != old.kernels.family())
     });
     all.extend(entries);
     let profile = Profile {
         version: VERSION,
         devices: vec![device.name.clone()],
         driver: device.driver.clone(),
+        source: Some(KERNELS_DIGEST.into()),
         shapes: BTreeMap::from([(shape.to_string(), all)]),
     };
     let path = path(folder, device, shape);
-    let write = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(folder);
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(profile.to_string().as_bytes())?;
-        file.persist(&path)?;
-        Ok(())
-    };
-    write().map_err(|error| {
-        BackendError(format!(
-            "could not write {}: {error}; OUZEL_CACHE names another folder",
-            path.display()
-        ))
-    })?;
+    cache::write(&path, profile.to_string().as_bytes())?;
     Ok(path)
 }

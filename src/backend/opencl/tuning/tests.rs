@@ -24,6 +24,7 @@ fn described(
         id: DeviceId(std::ptr::null_mut()),
         session: Arc::default(),
         index: 0,
+        platform: String::new(),
         name: name.into(),
         vendor: String::new(),
         version: String::new(),
@@ -56,13 +57,9 @@ fn entry(batch: usize, kernels: &str, microseconds: u64) -> Entry {
 }
 
 fn first_schedule(device: &Device, channels: usize, precision: Precision) -> Schedule {
-    schedules(
-        device,
-        &Shape::new(channels, 10),
-        precision,
-        &mut Vec::new(),
-    )
-    .remove(0)
+    Sources::read(device, &Shape::new(channels, 10), &mut Vec::new())
+        .schedules(precision, &[])
+        .remove(0)
 }
 
 #[test]
@@ -170,6 +167,16 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
     let utf16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     fs::write(&path, utf16).unwrap();
     assert!(is_tuned(folder, &device, &shape));
+    // Other kernels' timings still serve, but want replacing. The first release named no source.
+    let source = text
+        .lines()
+        .find(|line| line.starts_with("source"))
+        .unwrap();
+    for (line, is_current) in [("source = 'other'", false), ("", true)] {
+        fs::write(&path, text.replace(source, line)).unwrap();
+        assert_eq!(store::load(folder, &device, &shape).unwrap().len(), 2);
+        assert_eq!(is_tuned(folder, &device, &shape), is_current);
+    }
     for (damaged, cause) in [
         (text.replace("version = 1", "version = 9"), "version 9"),
         (text.replace("tile=", "tilt="), "names no kernels"),
@@ -214,13 +221,12 @@ fn the_tuner_rejects_candidates_that_disagree_with_the_cpu() {
     let Some(device) = device() else { return };
     let [network, other] = [1, 2].map(|seed| Arc::new(Network::random(Shape::new(16, 1), seed)));
     let probe = Probe::new(sample_batch(network.format, 5), &CpuBackend::new(other)).unwrap();
-    let tuner = Tuner::new(&device, network, Precision::Fp32, Effort::Quick, "").unwrap();
-    let mut rejected = 0;
+    let kernels = "portable tile=4x16 item=4x16 vector=8 stage=0"
+        .parse()
+        .unwrap();
+    let tuner = Tuner::new(&device, network).unwrap();
     let error = tuner
-        .run(&probe, |trial| {
-            rejected += usize::from(trial.outcome.is_err())
-        })
+        .measure(kernels, &probe, Effort::Quick, || ())
         .unwrap_err();
-    assert_eq!(rejected, tuner.candidates());
     assert!(error.to_string().contains("where the CPU gives"), "{error}");
 }

@@ -4,23 +4,19 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Entry, Schedule, lczero, schedules, space};
+use super::{Entry, Schedule, Sources, lczero, space};
 use crate::backend::opencl::loaded::Loaded;
 use crate::backend::opencl::variant::{Family, Variant};
 use crate::backend::opencl::{Device, OpenClBackend};
 use crate::backend::{Backend, BackendError, Outputs, Precision, Probe};
-use crate::net::Network;
+use crate::net::{Network, Shape};
 
 const BATCHES: [usize; 8] = [1, 16, 64, 128, 256, 512, 1024, 2048];
 
-/// No batch is tried after one that takes this long: it would be of no use to a search, and
-/// launches stay far below a display's watchdog.
+/// No batch is tried after one that takes this long: it would be of no use to a search.
 const LONG_BATCH: Duration = Duration::from_millis(30);
 
-/// Candidates are compiled this many at a time, and none is timed meanwhile.
-const ROUND: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub enum Effort {
     Quick,
     Full,
@@ -33,126 +29,123 @@ pub struct Trial {
     pub outcome: Result<Vec<Entry>, BackendError>,
 }
 
-pub struct Tuner {
-    loaded: Arc<Loaded>,
-    candidates: Vec<Variant>,
+/// What a tuning tries. `lczero_tuning` is the text of that engine's tuning file, or empty.
+pub fn candidates(
+    device: &Device,
+    shape: &Shape,
+    precision: Precision,
     effort: Effort,
+    lczero_tuning: &str,
+) -> Vec<Variant> {
+    // With what runs today and the defaults among them, a tuning never makes things slower.
+    let current = Sources::read(device, shape, &mut Vec::new()).schedules(precision, &[]);
+    let mut candidates: Vec<_> = current.iter().flat_map(Schedule::variants).collect();
+    let inherited = lczero::candidates(lczero_tuning, &device.name, shape.channels);
+    candidates.extend(inherited.into_iter().map(Variant::Portable));
+    candidates.extend(space::candidates(device, effort));
+
+    let mut seen = HashSet::new();
+    candidates.retain(|&variant| variant.fits(&device.limits, shape) && seen.insert(variant));
+    let is_wished = |variant: &Variant| variant.precision() == precision;
+    if candidates.iter().any(is_wished) {
+        candidates.retain(is_wished);
+    }
+    candidates
 }
 
-impl Tuner {
-    /// `lczero_tuning` is the text of that engine's tuning file, or empty.
-    pub fn new(
-        device: &Device,
-        network: Arc<Network>,
-        precision: Precision,
-        effort: Effort,
-        lczero_tuning: &str,
-    ) -> Result<Tuner, BackendError> {
-        let shape = network.shape();
-        let inherited = lczero::candidates(lczero_tuning, &device.name, shape.channels);
-        let mut candidates: Vec<_> = inherited.into_iter().map(Variant::Portable).collect();
-        candidates.extend(space::candidates(device, effort));
-        // With what runs today among them, a tuning never makes things slower.
-        let current = schedules(device, &shape, precision, &mut Vec::new());
-        candidates.extend(
-            current
-                .iter()
-                .take(1)
-                .flat_map(|schedule| &schedule.entries)
-                .map(|entry| entry.kernels),
-        );
-
-        let mut seen = HashSet::new();
-        candidates.retain(|&variant| variant.fits(&device.limits, &shape) && seen.insert(variant));
-        if candidates
+/// The fastest entry of each family at each batch size.
+pub fn winners(device: &Device, trials: &[Trial]) -> Result<Vec<Entry>, BackendError> {
+    let fastest = Family::ALL.into_iter().filter_map(|family| {
+        let members = trials
             .iter()
-            .any(|variant| variant.precision() == precision)
-        {
-            candidates.retain(|variant| variant.precision() == precision);
-        }
-        Ok(Tuner {
-            loaded: Arc::new(Loaded::new(device, network)?),
-            candidates,
-            effort,
-        })
+            .filter(|trial| trial.kernels.family() == family);
+        let entries = members.flat_map(|trial| &trial.outcome).flatten();
+        Schedule::fastest(entries.copied().collect(), Precision::Auto, "tuning")
+    });
+    let entries: Vec<_> = fastest.flat_map(|schedule| schedule.entries).collect();
+    if entries.is_empty() {
+        let failure = trials
+            .iter()
+            .rev()
+            .find_map(|trial| trial.outcome.as_ref().err());
+        let cause = failure.map(|error| format!("; the last failed so: {error}"));
+        return Err(BackendError(format!(
+            "no candidate works on {}{}",
+            device.name,
+            cause.unwrap_or_default()
+        )));
+    }
+    Ok(entries)
+}
+
+/// Runs candidates in this process.
+pub struct Tuner(Arc<Loaded>);
+
+impl Tuner {
+    pub fn new(device: &Device, network: Arc<Network>) -> Result<Tuner, BackendError> {
+        Ok(Tuner(Arc::new(Loaded::new(device, network)?)))
     }
 
-    pub fn candidates(&self) -> usize {
-        self.candidates.len()
+    pub fn has_stalled(&self) -> bool {
+        self.0.session.has_stalled()
     }
 
-    /// Returns the fastest entry of each family at each batch size.
-    pub fn run(
+    /// Whether the context still takes orders.
+    pub fn is_alive(&self) -> bool {
+        let context = &self.0.session.context;
+        let round_trip = || context.queue()?.read(&context.upload(&[0.0f32])?, 1);
+        round_trip().is_ok()
+    }
+
+    /// On all cores. A failure shows when the candidate is tried.
+    pub fn compile<'a>(&self, candidates: impl Iterator<Item = &'a Variant>) {
+        let pipelines: Vec<_> = candidates
+            .flat_map(|&kernels| self.0.pipeline(kernels))
+            .collect();
+        self.0.prepare(&pipelines);
+    }
+
+    /// Does what opening a backend would.
+    pub fn run(&self, kernels: Variant) -> Result<(), BackendError> {
+        let opened = OpenClBackend::proven(&self.0, &Schedule::only(kernels), None);
+        opened.map(drop).map_err(|(_, cause)| cause)
+    }
+
+    /// The microseconds of each batch size, with every answer checked. Calls `alive` after each.
+    pub fn measure(
         &self,
+        kernels: Variant,
         probe: &Probe,
-        mut report: impl FnMut(&Trial),
-    ) -> Result<Vec<Entry>, BackendError> {
-        let (mut best, mut failure) = (Vec::new(), None);
-        for round in self.candidates.chunks(ROUND) {
-            let pipelines: Vec<_> = round
-                .iter()
-                .flat_map(|&kernels| self.loaded.pipeline(kernels))
-                .collect();
-            self.loaded.prepare(&pipelines);
-            for &kernels in round {
-                let trial = Trial {
-                    kernels,
-                    outcome: self.measure(kernels, probe),
-                };
-                report(&trial);
-                match trial.outcome {
-                    Ok(entries) => best.extend(entries),
-                    Err(error) => failure = Some(error),
-                }
-            }
-        }
-        let fastest = Family::ALL.into_iter().filter_map(|family| {
-            let members = best.iter().filter(|entry| entry.kernels.family() == family);
-            Schedule::fastest(members.copied().collect(), Precision::Auto, "tuning")
-        });
-        let entries: Vec<_> = fastest.flat_map(|schedule| schedule.entries).collect();
-        if entries.is_empty() {
-            let cause = failure
-                .map(|error| format!("; the last failed so: {error}"))
-                .unwrap_or_default();
-            return Err(BackendError(format!(
-                "no candidate works on {}{cause}",
-                self.loaded.device.name
-            )));
-        }
-        Ok(entries)
-    }
-
-    fn measure(&self, kernels: Variant, probe: &Probe) -> Result<Vec<Entry>, BackendError> {
-        let mut lane =
-            OpenClBackend::with_schedule(&self.loaded, &Schedule::only(kernels))?.lane()?;
-        let budget = Duration::from_millis(if self.effort == Effort::Quick { 3 } else { 10 });
-        let (mut entries, mut outputs) = (Vec::new(), Outputs::default());
+        effort: Effort,
+        mut alive: impl FnMut(),
+    ) -> Result<Vec<(usize, u64)>, BackendError> {
+        let backend = OpenClBackend::with_schedule(&self.0, &Schedule::only(kernels));
+        let mut lane = backend.map_err(|(_, cause)| cause)?.lane()?;
+        let budget = Duration::from_millis(if effort == Effort::Quick { 3 } else { 10 });
+        let (mut times, mut outputs) = (Vec::new(), Outputs::default());
         for size in BATCHES {
             let batch = probe.batch(size);
-            // The first run also allocates, so it is only checked.
-            lane.run(&batch, &mut outputs)?;
-            probe
-                .check(&outputs, kernels.precision())
-                .map_err(BackendError)?;
-            let (mut fastest, started) = (Duration::MAX, Instant::now());
-            while fastest == Duration::MAX || started.elapsed() < budget {
-                let run = Instant::now();
+            let mut checked_run = || {
+                let started = Instant::now();
                 lane.run(&batch, &mut outputs)?;
-                fastest = fastest.min(run.elapsed());
+                let time = started.elapsed();
                 probe
                     .check(&outputs, kernels.precision())
                     .map_err(BackendError)?;
+                Ok::<_, BackendError>(time)
+            };
+            // The first run also allocates, so it is only checked.
+            checked_run()?;
+            let (mut fastest, started) = (Duration::MAX, Instant::now());
+            while fastest == Duration::MAX || started.elapsed() < budget {
+                fastest = fastest.min(checked_run()?);
             }
-            entries.push(Entry {
-                batch: size,
-                kernels,
-                microseconds: Some(fastest.as_micros() as u64),
-            });
+            times.push((size, fastest.as_micros() as u64));
+            alive();
             if fastest > LONG_BATCH && size > 1 {
                 break;
             }
         }
-        Ok(entries)
+        Ok(times)
     }
 }

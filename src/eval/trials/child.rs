@@ -1,0 +1,255 @@
+//! The child's side: it reads one order on standard input, and reports on standard output.
+
+use std::io::{self, Read, Write};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, thread};
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::cpu::CpuBackend;
+use crate::backend::opencl::tuning::{Effort, Timings, Tuner};
+use crate::backend::opencl::variant::Variant;
+use crate::backend::opencl::{self, Device, Limits};
+use crate::backend::{BackendError, Probe};
+use crate::eval::sample_batch;
+use crate::net::Network;
+
+/// The one argument that makes the program a child.
+pub const FLAG: &str = "--driver-trials";
+
+/// Tells a report from a driver's chatter.
+pub const PREFIX: &str = "@ouzel ";
+
+/// Candidates are compiled this many at a time, and none is timed meanwhile.
+const ROUND: usize = 16;
+
+/// Primes, so that the repeated positions fall differently in every tile. The CPU takes long over
+/// a large network.
+const PROBE_POSITIONS: usize = 37;
+const FEW_PROBE_POSITIONS: usize = 5;
+const LARGE_NETWORK: usize = 15_000_000;
+
+static ENABLED: AtomicBool = AtomicBool::new(false);
+
+/// Lets Ouzel start this program again, to try OpenCL drivers where a crash does no harm. It must
+/// be the first thing that `main` does, since in such a child it does the work and never returns.
+/// A program that does not call it is never started again.
+pub fn enable_child_processes() {
+    if env::args_os().skip(1).eq([FLAG]) {
+        serve();
+    }
+    ENABLED.store(true, Ordering::Relaxed);
+}
+
+pub fn is_enabled() -> bool {
+    ENABLED.load(Ordering::Relaxed)
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub enum Order {
+    List,
+    Try(Box<Trials>),
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Trials {
+    index: usize,
+    name: String,
+    /// As the user's settings have left them.
+    limits: Limits,
+    #[serde(with = "shared")]
+    network: Arc<Network>,
+    candidates: Vec<String>,
+    task: Task,
+    /// Whether to compile side by side, which is quicker but hides who caused a crash.
+    together: bool,
+}
+
+/// A large network is not copied to be sent.
+mod shared {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(network: &Network, to: S) -> Result<S::Ok, S::Error> {
+        network.serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<Network>, D::Error> {
+        Network::deserialize(from).map(Arc::new)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub enum Task {
+    /// Only to see that the process survives.
+    Run,
+    Time(Effort),
+}
+
+/// Each restarts the deadline. Candidates go by their place in the order.
+#[derive(Deserialize, Serialize)]
+pub enum Report {
+    Alive,
+    Compiling,
+    Trying(usize),
+    Tried(usize, Timings),
+    /// The candidate's batch never came back.
+    Stalled,
+    Ended(Result<(), String>),
+}
+
+impl Order {
+    pub fn trials(
+        device: &Device,
+        network: &Arc<Network>,
+        candidates: &[Variant],
+        task: Task,
+        together: bool,
+    ) -> Order {
+        Order::Try(Box::new(Trials {
+            index: device.index,
+            name: device.name.clone(),
+            limits: device.limits.clone(),
+            network: network.clone(),
+            candidates: candidates.iter().map(Variant::to_string).collect(),
+            task,
+            together,
+        }))
+    }
+
+    /// Goes on to the next candidate as long as `report` lets it.
+    pub fn carry_out(
+        self,
+        mut report: impl FnMut(Report) -> ControlFlow<()>,
+    ) -> Result<(), BackendError> {
+        let devices = opencl::devices();
+        let Order::Try(trials) = self else {
+            return Ok(());
+        };
+        let is_meant = |device: &Device| device.index == trials.index && device.name == trials.name;
+        let device = devices?.into_iter().find(is_meant);
+        let mut device = device.ok_or_else(|| BackendError(format!("{} is gone", trials.name)))?;
+        device.limits = trials.limits;
+        let candidates = trials.candidates.iter().map(|name| name.parse());
+        let candidates: Vec<Variant> =
+            candidates.collect::<Result<_, _>>().map_err(BackendError)?;
+        let network = trials.network;
+        let mut tuner = Tuner::new(&device, network.clone())?;
+        let _ = report(Report::Alive);
+        let timing = match trials.task {
+            Task::Run => None,
+            Task::Time(effort) => Some((probe(network.clone())?, effort)),
+        };
+        for (index, &kernels) in candidates.iter().enumerate() {
+            if trials.together && index % ROUND == 0 && candidates.len() - index > 1 {
+                let _ = report(Report::Compiling);
+                tuner.compile(candidates[index..].iter().take(ROUND));
+            }
+            if report(Report::Trying(index)).is_break() {
+                break;
+            }
+            let timings = match &timing {
+                Some((probe, effort)) => {
+                    tuner.measure(kernels, probe, *effort, || _ = report(Report::Alive))
+                }
+                None => tuner.run(kernels).map(|()| Vec::new()),
+            };
+            if tuner.has_stalled() {
+                let _ = report(Report::Stalled);
+                break;
+            }
+            let is_lost = timings.is_err() && !tuner.is_alive();
+            let _ = report(Report::Tried(index, timings.map_err(|error| error.0)));
+            if is_lost {
+                tuner = Tuner::new(&device.reopened(), network.clone())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn probe(network: Arc<Network>) -> Result<Probe, BackendError> {
+    let positions = match network.parameters() {
+        ..LARGE_NETWORK => PROBE_POSITIONS,
+        _ => FEW_PROBE_POSITIONS,
+    };
+    Probe::new(
+        sample_batch(network.format, positions),
+        &CpuBackend::new(network),
+    )
+}
+
+fn serve() -> ! {
+    system::crash_silently();
+    let order = read_order().unwrap_or_else(|| system::exit_at_once());
+    // The input ends when the parent does, however that happens.
+    thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        system::exit_at_once()
+    });
+    let send = |report: Report| {
+        let report = serde_json::to_string(&report).expect("it holds only text and numbers");
+        // A driver may have left a line unfinished.
+        let _ = io::stdout().write_all(format!("\n{PREFIX}{report}\n").as_bytes());
+        ControlFlow::Continue(())
+    };
+    let _ = send(Report::Ended(
+        order.carry_out(send).map_err(|error| error.0),
+    ));
+    system::exit_at_once()
+}
+
+/// The order follows its length.
+pub fn write_order(order: &Order, to: impl Write) -> postcard::Result<()> {
+    let length = postcard::experimental::serialized_size(order)? as u64;
+    postcard::to_io(&(length.to_le_bytes(), order), io::BufWriter::new(to)).map(drop)
+}
+
+fn read_order() -> Option<Order> {
+    let (mut length, mut bytes) = ([0; 8], Vec::new());
+    io::stdin().read_exact(&mut length).ok()?;
+    let mut order = io::stdin().take(u64::from_le_bytes(length));
+    order.read_to_end(&mut bytes).ok()?;
+    postcard::from_bytes(&bytes).ok()
+}
+
+#[cfg(not(windows))]
+mod system {
+    // SAFETY: this is the C library's signature, and any status is valid.
+    unsafe extern "C" {
+        safe fn _exit(status: std::ffi::c_int) -> !;
+    }
+
+    pub fn crash_silently() {}
+
+    /// An ordinary exit runs the driver's handlers, which wait for its stuck threads.
+    pub fn exit_at_once() -> ! {
+        _exit(0)
+    }
+}
+
+#[cfg(windows)]
+mod system {
+    // SAFETY: these are the system's signatures, and a wrong mode or handle is only refused.
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        safe fn SetErrorMode(mode: u32) -> u32;
+        safe fn GetCurrentProcess() -> isize;
+        safe fn TerminateProcess(process: isize, status: u32) -> i32;
+    }
+
+    /// Without the dialogue that would keep a crashed process waiting for a click.
+    pub fn crash_silently() {
+        const NO_ERROR_BOXES: u32 = 0x3;
+        SetErrorMode(NO_ERROR_BOXES);
+    }
+
+    /// An ordinary exit runs the driver's handlers, which wait for its stuck threads.
+    pub fn exit_at_once() -> ! {
+        TerminateProcess(GetCurrentProcess(), 0);
+        std::process::abort()
+    }
+}

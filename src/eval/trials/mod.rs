@@ -1,0 +1,157 @@
+//! Lets a child process take the risks of a driver: listing its devices, and building, running and
+//! timing kernels for the first time. Each call blocks, and heeds `stop` at once.
+
+mod child;
+mod supervisor;
+mod tuning;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use child::enable_child_processes;
+use child::{Order, Report, Task};
+use supervisor::{Ending, supervise};
+pub use tuning::{Progress, Tuned, Tuning, tune, wants_tuning};
+
+use crate::backend::opencl::tuning::Ledger;
+use crate::backend::opencl::variant::Variant;
+use crate::backend::opencl::{
+    Binaries, Device, OpenClBackend, Precautions, Rejection, driver_timeout,
+};
+use crate::backend::{BackendError, Precision, Probe};
+use crate::net::Network;
+
+/// A driver that takes longer to list its devices is stuck.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Fails if a driver crashes or hangs while it lists its devices. A process loads its drivers
+/// once, so the first answer stands.
+pub fn survey() -> Result<(), BackendError> {
+    static ANSWER: OnceLock<Result<(), BackendError>> = OnceLock::new();
+    let ask = || {
+        let timeout = driver_timeout().min(LISTING_TIMEOUT);
+        match supervise(&Order::List, timeout, &AtomicBool::new(false), |_| ()) {
+            Some(Ending::Died(death)) => Err(BackendError(format!(
+                "{death} while listing the OpenCL devices"
+            ))),
+            _ => Ok(()),
+        }
+    };
+    ANSWER.get_or_init(ask).clone()
+}
+
+/// As [`OpenClBackend::new`], with kernels that have run in a child, now or at an earlier start,
+/// and that agree with `probe`.
+pub fn open(
+    device: &Device,
+    network: Arc<Network>,
+    precision: Precision,
+    probe: &Probe,
+    stop: &AtomicBool,
+    warnings: &mut Vec<String>,
+) -> Result<OpenClBackend, BackendError> {
+    let mut ledger = Ledger::open(device, &network);
+    let _mark = ledger.begin_opening();
+    let mut vetting = Vetting {
+        device,
+        network: &network,
+        stop,
+        suspect_binaries: Binaries::of(device),
+        ledger,
+    };
+    let precautions = Precautions {
+        probe: Some(probe),
+        broken: vetting.ledger.broken(),
+        vet: &mut |variants| vetting.vet(variants),
+    };
+    let opened =
+        OpenClBackend::with_precautions(device, network.clone(), precision, precautions, warnings);
+    warnings.extend(vetting.ledger.unsaved.map(|error| error.to_string()));
+    opened
+}
+
+struct Vetting<'a> {
+    device: &'a Device,
+    network: &'a Arc<Network>,
+    stop: &'a AtomicBool,
+    /// They take the blame for the first crash.
+    suspect_binaries: Option<Binaries>,
+    ledger: Ledger,
+}
+
+impl Vetting<'_> {
+    fn vet(&mut self, variants: &[Variant]) -> Result<Option<Rejection>, BackendError> {
+        let mut together = true;
+        loop {
+            let mut unknown = variants.to_vec();
+            unknown.retain(|&kernels| !self.ledger.is_harmless(kernels));
+            if unknown.is_empty() {
+                return Ok(None);
+            }
+            let order = Order::trials(self.device, self.network, &unknown, Task::Run, together);
+            let mut stage = Stage::Starting;
+            let ending = supervise(&order, driver_timeout(), self.stop, |report| {
+                if let Report::Tried(index, _) = report {
+                    self.ledger.note_harmless(unknown[index]);
+                }
+                stage.follow(&report);
+            });
+            let death = match ending {
+                None | Some(Ending::Finished) => return Ok(None),
+                Some(Ending::Stopped) => return Err(BackendError("it was stopped".into())),
+                Some(Ending::Failed(cause)) => return Err(cause),
+                Some(Ending::Died(death)) => death,
+            };
+            let index = stage.culprit(&death, self.device)?;
+            if !death.hung
+                && self
+                    .suspect_binaries
+                    .take()
+                    .is_some_and(|all| all.discard())
+            {
+                continue;
+            }
+            together = false;
+            if let Some(index) = index {
+                self.ledger.note_broken(unknown[index], death.to_string());
+                return Ok(Some((unknown[index], BackendError(death.to_string()))));
+            }
+        }
+    }
+}
+
+/// What a child was last seen to do.
+#[derive(Clone, Copy)]
+enum Stage {
+    Starting,
+    Compiling,
+    Trying(usize),
+}
+
+impl Stage {
+    fn follow(&mut self, report: &Report) {
+        match *report {
+            Report::Compiling => *self = Stage::Compiling,
+            Report::Trying(index) => *self = Stage::Trying(index),
+            _ => {}
+        }
+    }
+
+    /// The candidate that killed the child; `None` if several were being compiled. Fails if no
+    /// candidate is to blame.
+    fn culprit(
+        self,
+        death: &supervisor::Death,
+        device: &Device,
+    ) -> Result<Option<usize>, BackendError> {
+        match self {
+            Stage::Starting => Err(BackendError(format!(
+                "{death} while opening {}",
+                device.name
+            ))),
+            Stage::Compiling => Ok(None),
+            Stage::Trying(index) => Ok(Some(index)),
+        }
+    }
+}

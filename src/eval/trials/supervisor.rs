@@ -1,0 +1,181 @@
+//! The parent's side: starts a child, and follows it until it ends, falls silent or is not wanted.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{env, fmt};
+
+use super::child::{self, FLAG, Order, PREFIX, Report};
+use crate::backend::BackendError;
+
+/// How often a wait looks at the stop flag.
+const GLANCE: Duration = Duration::from_millis(5);
+/// A report may hold a compiler's log.
+const MAX_LINE_BYTES: u64 = 16 << 20;
+const MAX_QUOTED_CHARS: usize = 200;
+
+pub enum Ending {
+    Finished,
+    Stopped,
+    /// No candidate is to blame.
+    Failed(BackendError),
+    Died(Death),
+}
+
+pub struct Death {
+    pub hung: bool,
+    detail: String,
+}
+
+impl Ending {
+    fn hang(detail: String) -> Ending {
+        Ending::Died(Death { hung: true, detail })
+    }
+
+    pub fn stalled() -> Ending {
+        Ending::hang("a batch never came back".into())
+    }
+}
+
+impl fmt::Display for Death {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let how = if self.hung { "hung" } else { "crashed" };
+        write!(f, "the driver {how} ({})", self.detail)
+    }
+}
+
+/// Has a child carry out the order, with at most `timeout` between its reports. `None` if no child
+/// may or can be started.
+pub fn supervise(
+    order: &Order,
+    timeout: Duration,
+    stop: &AtomicBool,
+    mut on_report: impl FnMut(Report),
+) -> Option<Ending> {
+    if !child::is_enabled() {
+        return None;
+    }
+    let mut worker = Worker::start(order).ok()?;
+    // Counted in glances, so that a suspended machine does not pass for a hung driver.
+    let (mut silence, mut last_words) = (Duration::ZERO, String::new());
+    Some(loop {
+        if stop.load(Ordering::Relaxed) {
+            break Ending::Stopped;
+        }
+        match worker.lines.recv_timeout(GLANCE) {
+            Ok(Ok(Report::Ended(Ok(())))) => break Ending::Finished,
+            Ok(Ok(Report::Ended(Err(cause)))) => break Ending::Failed(BackendError(cause)),
+            Ok(Ok(Report::Stalled)) => break Ending::stalled(),
+            Ok(Ok(report)) => {
+                on_report(report);
+                (silence, last_words) = (Duration::ZERO, String::new());
+            }
+            Ok(Err(chatter)) => last_words = chatter,
+            Err(RecvTimeoutError::Timeout) if silence < timeout => silence += GLANCE,
+            Err(RecvTimeoutError::Timeout) => {
+                break Ending::hang(format!("for {} s", timeout.as_secs_f64()));
+            }
+            Err(RecvTimeoutError::Disconnected) => break worker.autopsy(&last_words),
+        }
+    })
+}
+
+struct Worker {
+    /// `None` once it has been waited for.
+    child: Option<Child>,
+    /// Holds the child's input open, at whose end it exits.
+    _input: JoinHandle<ChildStdin>,
+    /// Reports, and between them whatever else it writes.
+    lines: Receiver<Result<Report, String>>,
+}
+
+impl Worker {
+    fn start(order: &Order) -> io::Result<Worker> {
+        let order = order.clone();
+        let (output, sink) = io::pipe()?;
+        let mut command = Command::new(env::current_exe()?);
+        command.arg(FLAG).stdin(Stdio::piped());
+        command.stdout(sink.try_clone()?).stderr(sink);
+        // Either keeps Ctrl-C from it, which would look like a crash.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        #[cfg(windows)]
+        {
+            const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+            std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NO_WINDOW);
+        }
+        let mut child = command.spawn()?;
+        let mut input = child.stdin.take().expect("it is piped");
+        let (sender, lines) = mpsc::channel();
+        thread::Builder::new().spawn(move || listen(output, &sender))?;
+        let send = move || {
+            // If this fails, the end of the output tells more about it.
+            let _ = child::write_order(&order, &mut input);
+            input
+        };
+        Ok(Worker {
+            _input: thread::Builder::new().spawn(send)?,
+            child: Some(child),
+            lines,
+        })
+    }
+
+    /// For a child whose output has ended early.
+    fn autopsy(&mut self, last_words: &str) -> Ending {
+        let status = self.child.take().and_then(|mut child| child.wait().ok());
+        let mut detail = status.map_or("no status".into(), |status| status.to_string());
+        if status.is_some_and(was_killed) {
+            return Ending::Failed(BackendError(format!("the trials were ended by {detail}")));
+        }
+        if !last_words.is_empty() {
+            detail += &format!(", after saying {last_words:?}");
+        }
+        Ending::Died(Death {
+            hung: false,
+            detail,
+        })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            // A process that is stuck in a driver may take long to go.
+            let _ = thread::Builder::new().spawn(move || child.wait());
+        }
+    }
+}
+
+/// By a user, a shutdown or a lack of memory, and not by its own fault.
+fn was_killed(status: ExitStatus) -> bool {
+    // Hang-up, interrupt, kill and terminate.
+    #[cfg(unix)]
+    return matches!(
+        std::os::unix::process::ExitStatusExt::signal(&status),
+        Some(1 | 2 | 9 | 15)
+    );
+    // What the Task Manager leaves.
+    #[cfg(not(unix))]
+    return status.code() == Some(1);
+}
+
+fn listen(output: impl Read, lines: &Sender<Result<Report, String>>) {
+    let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
+    while let Ok(1..) = (&mut output)
+        .take(MAX_LINE_BYTES)
+        .read_until(b'\n', &mut bytes)
+    {
+        let line = String::from_utf8_lossy(&bytes);
+        let report = line.strip_prefix(PREFIX).map(serde_json::from_str);
+        let chatter = || line.trim().chars().take(MAX_QUOTED_CHARS).collect();
+        let heard = report.and_then(Result::ok).ok_or_else(chatter);
+        if !line.trim().is_empty() && lines.send(heard).is_err() {
+            return;
+        }
+        bytes.clear();
+    }
+}
