@@ -22,7 +22,17 @@
         vstore_half##suffix(real, 0, (half *)&stored); \
         return stored; \
     }
+#ifdef __F16C__
+// PoCL's own conversions of one number take a minute to compile into the transforms.
+INLINE float widen1(ushort stored) { return __builtin_load_halff((const half *)&stored); }
+INLINE ushort narrow1(float real) {
+    ushort stored;
+    __builtin_store_halff(real, (half *)&stored);
+    return stored;
+}
+#else
 CONVERSIONS(1, )
+#endif
 CONVERSIONS(2, 2)
 CONVERSIONS(4, 4)
 CONVERSIONS(8, 8)
