@@ -16,6 +16,13 @@ typedef struct {
     int lane, tile, board;
 } Share;
 
+INLINE void start_sums(Share share, Sums sums, global const float *restrict biases) {
+    EACH_TILE EACH_HALF {
+        const float bias = biases[(share.tile + t) * 16 + share.lane / 4 + h * 8];
+        EACH_BOARD EACH_RANK sums[t][b][r][2 * h] = sums[t][b][r][2 * h + 1] = bias;
+    }
+}
+
 // Convolves the map at `source`. `zeros` is 64 halves, aligned to their size, that stand for
 // squares off the board. It starts with a barrier, behind its first loads.
 INLINE void convolve(Warp warp, Share share, Sums sums, local const ushort *maps, int source, int zeros,
@@ -24,10 +31,7 @@ INLINE void convolve(Warp warp, Share share, Sums sums, local const ushort *maps
     weights += share.tile * tile_step + lane;
     uint4 left[TILES][3], next[TILES][3];
     EACH_TILE UNROLL for (int dy = 0; dy < 3; dy++) next[t][dy] = weights[t * tile_step + dy * 32];
-    EACH_TILE EACH_HALF {
-        const float bias = biases[(share.tile + t) * 16 + lane / 4 + h * 8];
-        EACH_BOARD EACH_RANK sums[t][b][r][2 * h] = sums[t][b][r][2 * h + 1] = bias;
-    }
+    start_sums(share, sums, biases);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     NO_UNROLL for (int chunk = 0; chunk < chunks; chunk++) {

@@ -6,13 +6,31 @@
 // 16); BLOCKS, ACTIVATION, CLOCK_PLANE; and TRUNK_PITCH, which is 0 with a convolution policy
 // and otherwise asks for the tower's output, for the portable policy head.
 //
-//   maps     [2][board][square][PITCH]; the trunk is map 0. The input planes start out here too.
+//   maps     [2][board][square][PITCH], or with QUARTETS as convolve_quartets.cl lays them out.
+//            The trunk is map 0. The input planes start out here too.
 //   weights  [layer], each as convolve.cl draws them
 
 #define PITCH (CHANNELS + 8)  // the padding avoids bank conflicts
 #define INPUT_PITCH (INPUTS + 8)
+#if QUARTETS
+#define MAP (CHANNELS / 8 * OCTET_STEP)
+#define ZEROS 0
+#define ALL_MAPS (BOARDS / 2 * PAIR_STEP + ORIGIN)
+#define CONVOLVE(source, pitch, chunks, weights, biases) convolve_quartets(warp, share, sums, maps, source, chunks, weights, biases)
+#else
+#define FILE_STEP(pitch) (pitch)
+#define RANK_STEP(pitch) (8 * (pitch))
+#define OCTET_STEP 8
+#define BOARD_STEP (64 * PITCH)
+#define BOARD_AT(board, pitch) ((board) * 64 * (pitch))
 #define MAP (BOARDS * 64 * PITCH)
 #define ZEROS (2 * PITCH > INPUT_PITCH ? 2 * MAP : BOARDS * 64 * INPUT_PITCH)
+#define ALL_MAPS (ZEROS + 64)
+#define CONVOLVE(source, pitch, chunks, weights, biases) convolve(warp, share, sums, maps, source, ZEROS, pitch, chunks, weights, biases)
+#endif
+// Where eight channels of a square begin.
+#define CELL(board, rank, file, octet, pitch) \
+    (BOARD_AT(board, pitch) + (rank) * RANK_STEP(pitch) + (file) * FILE_STEP(pitch) + (octet) * OCTET_STEP)
 #define CHUNKS (CHANNELS / 16)
 #define WARPS_DEEP (CHUNKS / TILES)
 #define WARPS (WARPS_DEEP * BOARDS / WARP_BOARDS)
@@ -27,6 +45,8 @@ INLINE float activate_fast(float x) {
 
 INLINE void expand_planes(Slice slice, global const ulong *restrict input,
                           global const uchar *restrict planes, local ushort *maps) {
+    for (int i = ZEROS / 8 + get_local_id(0); i < ALL_MAPS / 8; i += ITEMS) ((local uint4 *)maps)[i] = 0;
+    if (QUARTETS) barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = get_local_id(0); i < BOARDS * INPUTS; i += ITEMS) {
         const int first = i % (INPUTS / 8) * 8, rank = i / (INPUTS / 8) % 8, board = i / INPUTS;
         global const ulong *masks = board_masks(input, slice, min((uint)get_group_id(0) * BOARDS + board, COUNT(slice) - 1));
@@ -38,17 +58,16 @@ INLINE void expand_planes(Slice slice, global const ulong *restrict input,
             values[j] = pack(low == CLOCK_PLANE ? clock : 1.0f, high == CLOCK_PLANE ? clock : 1.0f);
         }
         UNROLL for (int file = 0; file < 8; file++)
-            *(local uint4 *)(maps + (board * 64 + rank * 8 + file) * INPUT_PITCH + first) =
+            *(local uint4 *)(maps + CELL(board, rank, file, first / 8, INPUT_PITCH)) =
                 (vload4(0, bits) >> file & 0x10001u) * 0xffffu & vload4(0, values);
     }
-    for (int i = get_local_id(0); i < 64; i += ITEMS) maps[ZEROS + i] = 0;
 }
 
 // Adds the skip connection, if any, activates, and writes the map.
 INLINE void store_map(Warp warp, Share share, Sums sums, local ushort *map, bool skip) {
-    map += (share.board * 64 + share.lane / 4) * PITCH + share.tile * 16 + share.lane % 4 * 2;
+    map += CELL(share.board, 0, share.lane / 4, share.tile * 2, PITCH) + share.lane % 4 * 2;
     EACH_TILE EACH_BOARD EACH_RANK EACH_HALF {
-        local uint *at = (local uint *)(map + (b * 64 + r * 8) * PITCH + t * 16 + h * 8);
+        local uint *at = (local uint *)(map + b * BOARD_STEP + r * RANK_STEP(PITCH) + (t * 2 + h) * OCTET_STEP);
         const uint pair = transpose(warp, pack(sums[t][b][r][2 * h], sums[t][b][r][2 * h + 1])), old = skip ? *at : 0;
         const float2 sum = unpack(pair) + unpack(old);
         *at = ACTIVATION == RELU ? add_relu(pair, old) : pack(activate_fast(sum.x), activate_fast(sum.y));
@@ -127,7 +146,7 @@ INLINE void extract_features(Warp warp, Slice slice, local const ushort *maps, g
             const uint4 left = weights[(tile * CHUNKS + chunk) * 32 + lane];
             UNROLL for (int r = 0; r < 8; r += 2) {
                 uint2 ranks[2];
-                load_operands(warp, ranks, maps, 2 * ((board * 64 + (r + lane / 16) * 8 + lane % 8) * PITCH + chunk * 16 + lane / 8 % 2 * 8));
+                load_operands(warp, ranks, maps, 2 * CELL(board, r + lane / 16, lane % 8, chunk * 2 + lane / 8 % 2, PITCH));
                 multiply(warp, sums[r], left, ranks[0]);
                 multiply(warp, sums[r + 1], left, ranks[1]);
             }
@@ -162,7 +181,7 @@ INLINE void score_moves(Warp warp, Slice slice, global const ulong *restrict inp
             const bool inside = rank >= 0 && rank < 8 && file >= 0 && file < 8;
             UNROLL for (int piece = 0; piece < CHANNELS / 8; piece += 4) {
                 const uint4 left = weights[(plane * 9 + tap) * (CHANNELS / 8) + piece + lane % 4];
-                const int at = MAP + (board * 64 + rank * 8 + file) * PITCH + (piece + lane % 4) * 8;
+                const int at = MAP + CELL(board, rank, file, piece + lane % 4, PITCH);
                 const uint4 right = *(local const uint4 *)(maps + (inside ? at : ZEROS));
                 multiply(warp, even, left, right.xz);
                 multiply(warp, odd, left, right.yw);
@@ -176,8 +195,10 @@ INLINE void score_moves(Warp warp, Slice slice, global const ulong *restrict inp
 INLINE void export_trunk(Slice slice, local const ushort *maps, global float2 *restrict trunk) {
 #if TRUNK_PITCH
     const uint first = get_group_id(0) * BOARDS, pairs = TRUNK_PITCH / 2;
-    for (uint i = get_local_id(0); i < min((uint)BOARDS, COUNT(slice) - first) * 64 * pairs; i += ITEMS)
-        trunk[first * 64 * pairs + i] = unpack(*(local const uint *)(maps + i / pairs * PITCH + i % pairs * 2));
+    for (uint i = get_local_id(0); i < min((uint)BOARDS, COUNT(slice) - first) * 64 * pairs; i += ITEMS) {
+        const uint square = i / pairs, cell = CELL(square / 64, square / 8 % 8, square % 8, i % pairs / 4, PITCH);
+        trunk[first * 64 * pairs + i] = unpack(*(local const uint *)(maps + cell + i % 4 * 2));
+    }
 #endif
 }
 
@@ -188,7 +209,7 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
            global const uint4 *restrict head_weights, global const float *restrict head_biases,
            global const uint4 *restrict policy_weights, global const float *restrict policy_biases,
            global uint4 *restrict features, global float2 *restrict trunk, global float *restrict output) {
-    local ushort maps[ZEROS + 64] __attribute__((aligned(128)));
+    local ushort maps[ALL_MAPS] __attribute__((aligned(128)));
 #if SQUEEZED
     local float partial[BOARDS * WARPS_DEEP * SQUEEZED] __attribute__((aligned(8)));
 #endif
@@ -198,7 +219,7 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
     Sums sums;
 
     expand_planes(slice, input, planes, maps);
-    convolve(warp, share, sums, maps, 0, ZEROS, INPUT_PITCH, INPUTS / 16, weights, biases);
+    CONVOLVE(0, INPUT_PITCH, INPUTS / 16, weights, biases);
     barrier(CLK_LOCAL_MEM_FENCE);
     store_map(warp, share, sums, maps, false);
     weights += CHUNKS * (INPUTS / 16) * 9 * 32;
@@ -206,8 +227,7 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
     // The policy head's hidden convolution is the first half of one more block.
     NO_UNROLL for (int layer = 0; layer < LAYERS; layer++) {
         const bool second = layer % 2;
-        convolve(warp, share, sums, maps, second ? MAP : 0, ZEROS, PITCH, CHUNKS,
-                 weights + layer * (CHUNKS * CHUNKS * 9 * 32), biases + (layer + 1) * CHANNELS);
+        CONVOLVE(second ? MAP : 0, PITCH, CHUNKS, weights + layer * (CHUNKS * CHUNKS * 9 * 32), biases + (layer + 1) * CHANNELS);
 #if SQUEEZED
         if (second) excite(warp, share, sums, partial, se_weights + layer / 2 * (CHUNKS * 3 * UNITS * 32),
                            se_biases + layer / 2 * (SQUEEZED + 2 * CHANNELS));

@@ -68,3 +68,18 @@ float sum_row(Warp warp, float x) {
 
 #define exp_fast exp
 #define divide_fast(a, b) ((a) / (b))
+
+// The twin of quartet.cl. Its products end at once.
+
+void start_products(Warp warp, float (*sums)[8][4], uint4 left, local const ushort *memory, uint offset,
+                    uint octet_step, uint board_step) {
+    NO_UNROLL for (int at = 0; at < 16; at++) {
+        local const uint *word = (local const uint *)(memory + (offset + at * board_step) / 2) + LANE;
+        multiply(warp, sums[at % 2][at / 2], left, (uint2)(word[0], word[octet_step / 4]));
+    }
+}
+
+#define open_run()
+#define close_run()
+#define await_products(sums)
+#define publish_writes()

@@ -79,8 +79,8 @@ fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> Packed {
     for conv in blocks.chain(policy) {
         packed.push_conv(conv, [channels, channels], |channel| channel);
     }
-    // The kernel loads one step ahead.
-    packed.weights.extend([f16::ZERO; 3 * OPERAND]);
+    // The kernel loads up to two steps ahead.
+    packed.weights.extend([f16::ZERO; 6 * OPERAND]);
     packed
 }
 

@@ -9,7 +9,7 @@ use std::thread;
 use super::Device;
 use super::api::{Context, Program};
 use super::cache::Binaries;
-use super::source::Source;
+use super::source::{QUARTETS, Source, retarget};
 use crate::backend::BackendError;
 
 type Built = Result<Arc<Program>, BackendError>;
@@ -47,7 +47,7 @@ impl Session {
     fn build(&self, source: &Source) -> Result<Program, BackendError> {
         let (text, options) = (source.text(), &source.options);
         let Some(binaries) = &self.binaries else {
-            return self.context.build(&text, options);
+            return self.compile(&text, options);
         };
         if !self.distrusts_binaries.load(Ordering::Relaxed)
             && let Some(binary) = binaries.load(&text, options)
@@ -56,9 +56,19 @@ impl Session {
             self.has_loaded_binaries.store(true, Ordering::Relaxed);
             return Ok(program);
         }
-        let program = self.context.build(&text, options)?;
+        let program = self.compile(&text, options)?;
         if let Some(binary) = program.binary() {
             binaries.store(&text, options, &binary);
+        }
+        Ok(program)
+    }
+
+    fn compile(&self, text: &str, options: &str) -> Result<Program, BackendError> {
+        let program = self.context.build(text, options)?;
+        if options.contains(QUARTETS)
+            && let Some(binary) = program.binary().as_deref().and_then(retarget)
+        {
+            return self.context.load(&binary, options);
         }
         Ok(program)
     }

@@ -12,15 +12,36 @@ const LAYERS: &str = include_str!("../../../kernels/layers.cl");
 const HEADS: &str = include_str!("../../../kernels/heads.cl");
 const RESIDENT: &str = include_str!("../../../kernels/resident.cl");
 pub const CONVOLVE: &str = include_str!("../../../kernels/convolve.cl");
+const CONVOLVE_QUARTETS: &str = include_str!("../../../kernels/convolve_quartets.cl");
 const TOWER: &str = include_str!("../../../kernels/tower.cl");
 const TOWER_HEADS: &str = include_str!("../../../kernels/tower_heads.cl");
 
 /// A warp's operations on NVIDIA's matrix units.
-pub const WARP: &str = include_str!("../../../kernels/warp.cl");
+pub const WARP: &str = concat!(
+    include_str!("../../../kernels/warp.cl"),
+    include_str!("../../../kernels/quartet.cl")
+);
 
 /// The same in plain OpenCL C, for any device.
 #[cfg(test)]
 pub const PLAIN_WARP: &str = include_str!("../../../kernels/warp_plain.cl");
+
+/// Among the options of a program that needs [`retarget`].
+pub const QUARTETS: &str = "-DQUARTETS=1";
+
+/// Turns on the instructions that `kernels/quartet.cl` has left as comments in a program's binary,
+/// which on NVIDIA is PTX text. `None` if it has none.
+pub fn retarget(binary: &[u8]) -> Option<Vec<u8>> {
+    const MARK: &str = "//sm_90a ";
+    let text = str::from_utf8(binary)
+        .ok()
+        .filter(|text| text.contains(MARK))?;
+    Some(
+        text.replacen(".target sm_90", ".target sm_90a", 1)
+            .replace(MARK, "")
+            .into(),
+    )
+}
 
 /// The row and column of each half of a left operand, lane by lane.
 pub fn operand_order() -> impl Iterator<Item = [usize; 2]> {
@@ -112,13 +133,18 @@ impl Source {
 
     /// The fused kernels, which still lack the network's sizes and [`Source::shared_out`].
     pub fn tower(warp: &'static str) -> Source {
-        Source::matrix(warp, false, &[CONVOLVE, TOWER, TOWER_HEADS])
+        Source::matrix(
+            warp,
+            false,
+            &[CONVOLVE, CONVOLVE_QUARTETS, TOWER, TOWER_HEADS],
+        )
     }
 
     pub fn shared_out(self, tower: &Tower) -> Source {
         self.define("BOARDS", tower.boards)
             .define("TILES", tower.tiles)
             .define("WARP_BOARDS", tower.warp_boards)
+            .define("QUARTETS", u8::from(tower.quartets))
     }
 
     pub fn define(mut self, name: &str, value: impl Display) -> Source {

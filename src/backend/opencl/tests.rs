@@ -157,6 +157,13 @@ fn the_fused_tower_matches_the_reference() {
     let loaded = load_fused(&device, network);
     compare(&loaded, "fused boards=2 tiles=2 warp_boards=2", &[1, 3]);
     compare(&loaded, "fused boards=2 tiles=1 warp_boards=1", &[3]);
+    if loaded.warp == PLAIN_WARP || device.limits.capability == Some((9, 0)) {
+        compare(
+            &loaded,
+            "fused boards=4 tiles=1 warp_boards=2 quartets",
+            &[5],
+        );
+    }
     compare(
         &loaded,
         "portable tile=4x16 item=4x16 vector=8 stage=0",

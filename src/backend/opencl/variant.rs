@@ -55,11 +55,13 @@ pub struct Tower {
     pub tiles: usize,
     /// The boards that a warp sums.
     pub warp_boards: usize,
+    /// Whether four warps multiply together, which only Hopper's can.
+    pub quartets: bool,
 }
 
 /// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
 /// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
-/// first two.
+/// first two, and `quartets` the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Portable(Gemm),
@@ -165,7 +167,11 @@ impl Tower {
     /// An upper bound: the maps or the input planes, the SE sums and the zeros.
     pub fn local_memory(&self, shape: &Shape) -> usize {
         let channels = Tower::channels(shape);
-        let maps = 2 * 64 * (2 * (channels + 8)).max(128 + 8);
+        let maps = if self.quartets {
+            2 * 83 * (2 * channels).max(128)
+        } else {
+            2 * 64 * (2 * (channels + 8)).max(128 + 8)
+        };
         let sums = 4 * (channels / 16 / self.tiles) * shape.se.next_multiple_of(16);
         self.boards * (maps + sums) + 256
     }
@@ -175,14 +181,21 @@ impl Tower {
             boards,
             tiles,
             warp_boards,
+            quartets,
         } = *self;
-        let registers = || 32 * tiles * warp_boards + 24 * tiles + 24;
+        let registers = || 32 * tiles * warp_boards + if quartets { 36 } else { 24 } * tiles + 24;
+        let forms_quartets = || {
+            limits.capability == Some((9, 0))
+                && warp_boards == 2
+                && Tower::channels(shape).is_multiple_of(64 * tiles)
+        };
         limits.matrix_units
             && (1..=16).contains(&boards)
             && (1..=2).contains(&warp_boards)
             && (1..=4 / warp_boards).contains(&tiles)
             && boards.is_multiple_of(warp_boards)
             && (Tower::channels(shape) / 16).is_multiple_of(tiles)
+            && (!quartets || forms_quartets())
             && self.items(shape) <= limits.row_items()
             && self.items(shape) * registers() <= 1 << 16
             && self.local_memory(shape) <= limits.physical_local_memory()
@@ -258,10 +271,12 @@ impl fmt::Display for Variant {
                 boards,
                 tiles,
                 warp_boards,
+                quartets,
             }) => {
+                let suffix = if *quartets { " quartets" } else { "" };
                 write!(
                     f,
-                    "fused boards={boards} tiles={tiles} warp_boards={warp_boards}"
+                    "fused boards={boards} tiles={tiles} warp_boards={warp_boards}{suffix}"
                 )
             }
         }
@@ -285,6 +300,7 @@ impl FromStr for Variant {
                 boards,
                 tiles,
                 warp_boards,
+                quartets: text.contains("quartets"),
             })),
             [a, b, c, d, vector, stage] => Some(Variant::Portable(Gemm {
                 tile: [a, b],

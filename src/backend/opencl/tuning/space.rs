@@ -84,9 +84,15 @@ fn towers(effort: Effort) -> Vec<Tower> {
         boards,
         tiles,
         warp_boards,
+        quartets: false,
+    };
+    let quartets = |sizes| Tower {
+        quartets: true,
+        ..tower(sizes)
     };
     if effort == Effort::Quick {
-        return [[1, 2, 1], [2, 1, 2], [2, 2, 2]].map(tower).into();
+        let alone = [[1, 2, 1], [2, 1, 2], [2, 2, 2]].map(tower);
+        return [&alone[..], &[[2, 1, 2], [2, 2, 2]].map(quartets)].concat();
     }
     let shares = [[1, 1], [2, 1], [3, 1], [4, 1], [1, 2], [2, 2]];
     let with_boards =
@@ -96,6 +102,15 @@ fn towers(effort: Effort) -> Vec<Tower> {
         .flat_map(with_boards)
         // NVIDIA's compiler turns this one into very slow code.
         .filter(|&candidate| candidate != tower([1, 1, 1]))
+        .flat_map(|tower| {
+            [
+                tower,
+                Tower {
+                    quartets: true,
+                    ..tower
+                },
+            ]
+        })
         .collect()
 }
 
