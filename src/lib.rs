@@ -26,6 +26,8 @@ mod search;
 
 mod data;
 
+mod cluster;
+
 mod selfplay;
 
 mod teacher;

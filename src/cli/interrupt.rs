@@ -9,7 +9,25 @@ use anyhow::{Context, Result};
 pub fn flag() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     let raised = Arc::clone(&flag);
-    ctrlc::set_handler(move || raised.store(true, Ordering::Relaxed))
+    keeping_nohup(|| ctrlc::set_handler(move || raised.store(true, Ordering::Relaxed)))
         .context("cannot catch Ctrl-C")?;
     Ok(flag)
+}
+
+/// The handler takes hang-ups too, so a run under `nohup` would stop when its user logs out.
+#[cfg(target_os = "linux")]
+fn keeping_nohup<T>(set_handler: impl FnOnce() -> T) -> T {
+    // SAFETY: to ignore a signal runs no code.
+    let ignore_hang_ups = || unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    let were_ignored = ignore_hang_ups() == libc::SIG_IGN;
+    let outcome = set_handler();
+    if were_ignored {
+        ignore_hang_ups();
+    }
+    outcome
+}
+
+#[cfg(not(target_os = "linux"))]
+fn keeping_nohup<T>(set_handler: impl FnOnce() -> T) -> T {
+    set_handler()
 }

@@ -1,5 +1,7 @@
 //! `ouzel learn`: plays, trains, tests and promotes.
 
+mod slurm;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -51,6 +53,8 @@ pub struct Args {
     choice: Flags<Choice>,
     #[command(flatten)]
     learning: Flags<Learning>,
+    #[command(flatten, next_help_heading = "Cluster")]
+    cluster: slurm::ClusterArgs,
     #[command(flatten, next_help_heading = "Training")]
     training: Flags<Training>,
     #[command(flatten, next_help_heading = "Self-play")]
@@ -58,20 +62,38 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    match (args.cluster.as_player, args.cluster.as_trainer) {
+        (Some(shard), _) => return slurm::play(&args, shard),
+        (None, None) if args.cluster.common.slurm => slurm::submit(&args)?,
+        _ => learn_here(&args)?,
+    }
+    Ok(writeln!(
+        io::stdout(),
+        "saved in {}; best.pb.gz is the network to play with",
+        args.folder.display()
+    )?)
+}
+
+/// The whole loop, or on a cluster the trainer's part of it.
+fn learn_here(args: &Args) -> Result<()> {
     let plan = Plan {
-        setup: setup(&args.choice, *args.training)?,
-        folder: args.folder,
+        setup: match args.cluster.as_trainer {
+            Some(_) => slurm::setup(args)?,
+            None => setup(&args.choice, *args.training)?,
+        },
+        folder: args.folder.clone(),
         learning: *args.learning,
         play: args.recipe.to_settings()?,
         play_flags: args.recipe.in_effect(),
-        data: args.data,
+        data: args.data.clone(),
         time: args.minutes,
         generations: args.generations,
         seed: args.seed.unwrap_or_else(rand::random),
     };
     let start = || starting_state(&args.choice, args.shape, plan.seed);
     let (mut data, mut counter) = (DataNotes::new(), ProgressBar::hidden());
-    let learnt = learn::run(&plan, start, &*interrupt::flag()?, |event| {
+    let stop = interrupt::flag()?;
+    let report = |event: Event| {
         match event {
             Event::Resumed {
                 generation,
@@ -100,15 +122,14 @@ pub fn run(args: Args) -> Result<()> {
             }
         }
         Ok(())
-    });
+    };
+    let learnt = match args.cluster.as_trainer {
+        Some(seconds) => learn::cluster::train(&plan, args.cluster.sizes(), seconds, &stop, report),
+        None => learn::run(&plan, start, &stop, report),
+    };
     counter.finish_and_clear();
     data.finish();
-    learnt?;
-    Ok(writeln!(
-        io::stdout(),
-        "saved in {}; best.pb.gz is the network to play with",
-        plan.folder.display()
-    )?)
+    learnt
 }
 
 fn describe(row: &Generation) -> String {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod book;
+mod cluster;
 mod data;
 mod devices;
 mod duel;

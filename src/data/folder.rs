@@ -64,6 +64,16 @@ impl Format {
             Format::LczeroV1 => Ok(chunk::records(record, Version::V2)),
         }
     }
+
+    /// A whole file around some encoded games.
+    pub(super) fn file(self, provenance: &Provenance, games: &[u8]) -> io::Result<Vec<u8>> {
+        if self == Format::Native {
+            return Ok(native::file(provenance, games));
+        }
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::new(3));
+        gzip.write_all(games)?;
+        gzip.finish()
+    }
 }
 
 pub(super) struct Folder {
@@ -111,13 +121,7 @@ impl Folder {
     /// Makes one file of some encoded games, none of which has an index above `highest_index`.
     pub fn publish(&self, games: &[u8], highest_index: u64) -> io::Result<()> {
         let mut file = WholeFile::create_in(&self.path)?;
-        if self.format == Format::Native {
-            file.write_all(&native::file(&self.provenance, games))?;
-        } else {
-            let mut gzip = GzEncoder::new(Vec::new(), Compression::new(3));
-            gzip.write_all(games)?;
-            file.write_all(&gzip.finish()?)?;
-        }
+        file.write_all(&self.format.file(&self.provenance, games)?)?;
         let extension = match self.format {
             Format::Native => native::EXTENSION,
             Format::V6 => "gz",
@@ -126,12 +130,17 @@ impl Folder {
                 return file.publish(iter::repeat_with(|| format!("training.{}.gz", number())));
             }
         };
-        let stem = format!("{}{highest_index:08}", name_prefix(self.provenance.seed));
+        let stem = name_stem(self.provenance.seed, highest_index);
         let copies = iter::once(String::new()).chain((2u64..).map(|copy| format!("_{copy:04}")));
         file.publish(copies.map(|copy| format!("{stem}{copy}.{extension}")))
     }
 }
 
-fn name_prefix(seed: u64) -> String {
+/// How the names of a seed's files begin.
+pub fn name_prefix(seed: u64) -> String {
     format!("game_{seed:016x}_")
+}
+
+pub(super) fn name_stem(seed: u64, highest_index: u64) -> String {
+    format!("{}{highest_index:08}", name_prefix(seed))
 }

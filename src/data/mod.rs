@@ -5,12 +5,14 @@ mod folder;
 pub mod native;
 mod record;
 mod scan;
+mod shard;
 mod writer;
 
 #[cfg(test)]
 mod tests;
 
-pub use folder::Format;
+pub use folder::{Format, name_prefix};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
 pub use scan::{Chunks, Entry, Item, Place, Source, sources};
+pub use shard::{Shard, ShardWriter, set_aside};
 pub use writer::Writer;

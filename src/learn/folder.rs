@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::cluster::Ledger;
 use crate::data::native;
 use crate::net::{self, Network};
 use crate::train::chart::{self, Curve, Panel};
@@ -28,6 +29,9 @@ pub struct Notes {
     pub positions: u64,
     pub next_game: u64,
     pub generations: Vec<Generation>,
+    /// Once the run has been on a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<Ledger>,
 }
 
 /// A line of the log. Counts are the whole run's, and means are this generation's.
@@ -81,17 +85,26 @@ pub struct Folder {
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Folder> {
+        Folder::try_open(path)?
+            .with_context(|| format!("another process is learning in {}", path.display()))
+    }
+
+    /// `None` while another process has it.
+    pub fn try_open(path: &Path) -> Result<Option<Folder>> {
         let lock =
             fs::create_dir_all(path.join("games")).and_then(|()| File::create(path.join(".lock")));
         let lock = lock.with_context(|| format!("cannot write to {}", path.display()))?;
         // Some network drives have no locks, and are used without.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!("another process is learning in {}", path.display());
-        }
-        Ok(Folder {
+        let is_taken = matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
+        Ok((!is_taken).then(|| Folder {
             path: path.into(),
             _lock: lock,
-        })
+        }))
+    }
+
+    /// The notes of a folder that another process may have.
+    pub fn peek(path: &Path) -> Result<Option<Notes>> {
+        Ok(checkpoint::load(&path.join(CHECKPOINT))?.map(|(_, notes)| notes))
     }
 
     pub fn games(&self) -> PathBuf {

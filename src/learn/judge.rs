@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::student::{Asker, Snapshot, ask};
-use super::{Event, Folder, Generation, Notes, POLL, Shared};
+use super::{Event, Folder, Generation, Notes, POLL, Plan, Shared};
 use crate::backend::Backend;
 use crate::chess::mix;
 use crate::eval::Evaluator;
 use crate::selfplay::Openings;
 use crate::selfplay::duel::{self, Player, Score};
+use crate::train::State;
 
 /// Self-play games for each game of a match, which has as many visits.
 const GAMES_PER_GATE_GAME: u64 = 16;
@@ -29,7 +30,18 @@ const MAX_LAST_GATE_GAMES: u64 = 2048;
 /// Without them, a small book would give the same games again and again.
 const GATE_PLIES_AFTER_BOOK: u32 = 2;
 const GATE_RESIGNATION: f32 = 0.05;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The games of self-play that a match of the size asked for stands for.
+pub fn games_between_gates(plan: &Plan) -> Option<u64> {
+    Some(GAMES_PER_GATE_GAME * plan.learning.gate_games?)
+}
+
+/// The size of the match after so many games of self-play.
+pub fn match_size(plan: &Plan, played: u64) -> u64 {
+    let earned = (played / GAMES_PER_GATE_GAME).clamp(MIN_GATE_GAMES, MAX_GATE_GAMES);
+    plan.learning.gate_games.unwrap_or(earned)
+}
 
 /// Self-play's totals at one moment.
 #[derive(Clone, Copy)]
@@ -83,7 +95,7 @@ impl Verdict {
 pub struct Judge<'a> {
     shared: &'a Shared<'a>,
     folder: &'a Folder,
-    notes: Notes,
+    pub notes: Notes,
     best: Arc<dyn Backend>,
     /// The run's seconds and games before this process took it up.
     earlier_seconds: f64,
@@ -114,7 +126,7 @@ impl<'a> Judge<'a> {
         self.earlier_seconds + self.shared.start.elapsed().as_secs_f64()
     }
 
-    fn has_enough(&self) -> bool {
+    pub fn has_enough(&self) -> bool {
         let wanted = self.shared.plan.generations;
         wanted.is_some_and(|wanted| self.notes.generations.len() >= wanted as usize)
     }
@@ -145,7 +157,7 @@ impl<'a> Judge<'a> {
                         &shared.stop,
                         report,
                     )?,
-                    None => self.save(&snapshot)?,
+                    None => self.save(&snapshot.state)?,
                 }
                 saved = Instant::now();
             }
@@ -184,7 +196,7 @@ impl<'a> Judge<'a> {
         self.gate(last, games, plan.setup.threads, interrupt, report)
     }
 
-    fn gate(
+    pub fn gate(
         &mut self,
         snapshot: &Snapshot,
         games: u64,
@@ -280,16 +292,20 @@ impl<'a> Judge<'a> {
         }
         *shared.fallback() = generation.is_clearly_worse().then(|| self.best.clone());
         self.notes.generations.push(generation.clone());
-        self.save(snapshot)?;
+        self.save(&snapshot.state)?;
         report(Event::Generation(&generation))
     }
 
-    pub fn save(&mut self, snapshot: &Snapshot) -> Result<()> {
+    pub fn save(&mut self, state: &State) -> Result<()> {
         self.notes.seconds = self.seconds();
         self.notes.games = self.shared.games.load(Relaxed);
         self.notes.positions = self.shared.positions.load(Relaxed);
         self.notes.next_game = self.shared.next_game.load(Relaxed);
-        self.folder.save(&snapshot.state, &self.notes)?;
+        self.folder.save(state, &self.notes)?;
+        self.prune()
+    }
+
+    pub fn prune(&self) -> Result<()> {
         let megabytes = self.shared.plan.learning.keep_megabytes;
         megabytes.map_or(Ok(()), |megabytes| self.folder.prune(megabytes * 1_000_000))
     }

@@ -7,6 +7,7 @@
 //! | `relay` | gives self-play the newest weights every few seconds |
 //! | the caller's, as `judge` | plays the gating matches, and keeps the folder |
 
+pub mod cluster;
 mod folder;
 mod judge;
 mod player;
@@ -117,15 +118,12 @@ impl<'a> Shared<'a> {
     }
 }
 
-/// Learns until the plan's time is up or `interrupt` is set. `start` is called only if the folder
-/// holds no run to resume.
-pub fn run(
+/// The stored games that are trained on as well, if any.
+fn open_extra(
     plan: &Plan,
-    start: impl FnOnce() -> Result<State>,
     interrupt: &AtomicBool,
-    mut report: impl FnMut(Event) -> Result<()>,
-) -> Result<()> {
-    let clock = Instant::now();
+    report: &mut impl FnMut(Event) -> Result<()>,
+) -> Result<Option<Corpus>> {
     let extra = (!plan.data.is_empty()).then(|| {
         let corpus = Corpus::open(
             &plan.data,
@@ -137,7 +135,19 @@ pub fn run(
         )?;
         report(Event::Read(&corpus)).map(|()| corpus)
     });
-    let extra = extra.transpose()?;
+    extra.transpose()
+}
+
+/// Learns until the plan's time is up or `interrupt` is set. `start` is called only if the folder
+/// holds no run to resume.
+pub fn run(
+    plan: &Plan,
+    start: impl FnOnce() -> Result<State>,
+    interrupt: &AtomicBool,
+    mut report: impl FnMut(Event) -> Result<()>,
+) -> Result<()> {
+    let clock = Instant::now();
+    let extra = open_extra(plan, interrupt, &mut report)?;
     let folder = Folder::open(&plan.folder)?;
     let (state, notes) = folder.resume_or_begin(plan.seed, start)?;
     let shared = &Shared::new(plan, clock, &notes, state.steps());
@@ -187,7 +197,7 @@ pub fn run(
                 .collect::<Result<()>>(),
         )
     });
-    let saved = last.as_ref().map_or(Ok(()), |last| judge.save(last));
+    let saved = last.as_ref().map_or(Ok(()), |last| judge.save(&last.state));
     outcome.and(saved)?;
     last.map_or(Ok(()), |last| judge.conclude(&last, interrupt, &mut report))
 }

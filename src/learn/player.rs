@@ -8,7 +8,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use shakmaty::KnownOutcome;
 
-use super::{Folder, POLL, Relay, Shared};
+use super::{Folder, Learning, POLL, Relay, Shared};
 use crate::chess::{Opening, mix};
 use crate::data::{self, Format, GameRecord, Provenance, Writer};
 use crate::selfplay::{self, Event, Openings};
@@ -36,7 +36,7 @@ pub fn play(shared: &Shared, relay: &Relay, folder: &Folder) -> Result<()> {
         let settings = selfplay::Settings {
             first_game,
             seed: shared.seed,
-            openings: openings(shared, first_game),
+            openings: openings(&plan.play.openings, &plan.learning, shared.seed, first_game),
             ..plan.self_play(visits(), relay.evaluator.backend())
         };
         let is_over = AtomicBool::new(false);
@@ -54,14 +54,13 @@ pub fn play(shared: &Shared, relay: &Relay, folder: &Folder) -> Result<()> {
 }
 
 /// Random moves are not trained on, so their number varies: the first moves must be learnt too.
-fn openings(shared: &Shared, first_game: u64) -> Openings {
-    let given = &shared.plan.play.openings;
+pub fn openings(given: &Openings, learning: &Learning, seed: u64, first_game: u64) -> Openings {
     if given.chess960 || !given.book.is_empty() {
         return given.clone();
     }
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(shared.seed, first_game));
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(seed, first_game));
     let line = |_| {
-        let random_plies = rng.random_range(0..=shared.plan.learning.opening_plies);
+        let random_plies = rng.random_range(0..=learning.opening_plies);
         Opening::new(
             &Openings {
                 random_plies,
@@ -93,7 +92,7 @@ fn take_in(shared: &Shared, record: &GameRecord) {
 }
 
 /// Self-play has many batches on the device and training only one, so training would lose out.
-fn wait_for_training(shared: &Shared) {
+pub fn wait_for_training(shared: &Shared) {
     let backlog = || {
         shared
             .window

@@ -5,6 +5,8 @@ mod hall;
 mod openings;
 mod run;
 mod settings;
+mod shard;
+mod split;
 mod statistics;
 mod table;
 #[cfg(test)]
@@ -13,4 +15,6 @@ mod tests;
 pub use openings::{Openings, is_playable, play_at_random};
 pub use run::{Event, play};
 pub use settings::{FastMoves, MAX_VISITS, Resignation, RootPolicy, Settings};
+pub use shard::ShardRun;
+pub use split::{Split, Terms, share};
 pub use statistics::{Statistics, Work};

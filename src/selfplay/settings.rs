@@ -1,5 +1,7 @@
 //! What decides a run's games, and how many of them it plays at once.
 
+use std::sync::Arc;
+
 use super::Openings;
 use crate::backend::Appetite;
 use crate::encode::HistoryFill;
@@ -49,6 +51,8 @@ pub struct Settings {
     pub games: u64,
     /// The games are numbered from here. A game's randomness comes from its number and the seed.
     pub first_game: u64,
+    /// Games below `first_game` that are played before it. They count among `games`.
+    pub gaps: Arc<[u64]>,
     pub seed: u64,
     /// For a move, the root's own evaluation included.
     pub visits: u32,
@@ -91,6 +95,14 @@ impl Settings {
     pub fn cache_bytes(&self, appetite: Appetite) -> usize {
         let positions = 2 * self.plan(appetite).games * self.visits as usize;
         (positions * Evaluator::CACHE_ENTRY_BYTES).clamp(*CACHE_BYTES.start(), *CACHE_BYTES.end())
+    }
+
+    /// The index of the game that is begun after `begun` others.
+    pub(super) fn index(&self, begun: u64) -> u64 {
+        match begun.checked_sub(self.gaps.len() as u64) {
+            Some(later) => self.first_game.wrapping_add(later),
+            None => self.gaps[begun as usize],
+        }
     }
 
     /// Enough for a move's search, even in positions with very many moves.
@@ -156,6 +168,7 @@ impl Default for Settings {
         Settings {
             games: 1,
             first_game: 0,
+            gaps: Arc::default(),
             seed: 0,
             visits: 800,
             fast_moves: None,

@@ -63,7 +63,7 @@ impl Table for SelfPlayTable {
 
     fn start_game(&mut self, number: u64, room: &mut Room<Self>) {
         let settings = room.settings;
-        let index = settings.first_game.wrapping_add(number);
+        let index = settings.index(number);
         self.rng = Xoshiro256PlusPlus::seed_from_u64(mix(settings.seed, 0).wrapping_add(index));
         let game = settings.openings.draw(&mut self.rng);
         self.index = index;

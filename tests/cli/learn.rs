@@ -9,7 +9,7 @@ use crate::fit::{TINY_TRAINING, evaluate, rows, workplace};
 use crate::support::{ouzel, run};
 
 /// Games start one move from a back-rank mate, with the rook and the king in various places.
-fn learn(folder: &TempDir, flags: &[&str]) -> Command {
+pub fn learn(folder: &TempDir, flags: &[&str]) -> Command {
     let mut book = String::new();
     for rook in ["R7", "1R6", "2R5", "3R4"] {
         for king in ["1K6", "3K4", "6K1"] {

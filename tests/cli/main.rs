@@ -21,4 +21,7 @@ mod lczero;
 mod learn;
 mod net;
 mod selfplay;
+mod shards;
+#[cfg(target_os = "linux")]
+mod slurm;
 mod uci;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::support::{Finished, TINY_NETWORK, ouzel, run};
 
-fn command(folder: &Path, flags: &str) -> std::process::Command {
+pub fn command(folder: &Path, flags: &str) -> std::process::Command {
     let mut command = ouzel(["selfplay", "--backend=cpu", "--visits=4", "--max-plies=20"]);
     command
         .arg("--weights")
@@ -14,7 +14,7 @@ fn command(folder: &Path, flags: &str) -> std::process::Command {
     command
 }
 
-fn selfplay(folder: &Path, flags: &str) -> Finished {
+pub fn selfplay(folder: &Path, flags: &str) -> Finished {
     run(&mut command(folder, flags), "")
 }
 

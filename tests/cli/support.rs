@@ -61,7 +61,7 @@ pub fn interrupt_when(mut child: std::process::Child, is_ready: impl Fn() -> boo
 }
 
 impl Finished {
-    fn new(output: Output) -> Finished {
+    pub fn new(output: Output) -> Finished {
         Finished {
             code: output.status.code(),
             stdout: String::from_utf8(output.stdout).unwrap(),

@@ -1,6 +1,7 @@
 //! `ouzel selfplay`: plays games and saves them as training data.
 
 mod recipe;
+mod shard;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -9,15 +10,17 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::value_parser;
-use indicatif::HumanCount;
+use indicatif::{HumanCount, ProgressBar};
 
 pub use self::recipe::Recipe;
+pub use self::shard::play as play_shard;
+use super::cluster::SlurmArgs;
 use super::pgn_file::PgnFile;
 use super::{announce, interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
 use crate::eval::Evaluator;
 use crate::eval::choice::{Choice, Opened};
-use crate::selfplay::{self, Event, Settings, Statistics};
+use crate::selfplay::{self, Event, Settings, Statistics, Terms};
 use crate::setting::Flags;
 
 #[derive(clap::Args)]
@@ -35,8 +38,13 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Also add the games to this PGN file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["shard", "slurm"])]
     pgn: Option<PathBuf>,
+    /// Play the I-th of N shares of --games, or what is missing of it; I counts from 0 or from 1
+    #[arg(long, value_name = "I/N", value_parser = shard::parse_part, conflicts_with = "slurm")]
+    shard: Option<shard::Part>,
+    #[command(flatten)]
+    cluster: SlurmArgs,
     #[command(flatten)]
     choice: Flags<Choice>,
     #[command(flatten)]
@@ -79,18 +87,32 @@ pub fn evaluator(opened: &Opened, settings: &Settings) -> Result<Evaluator> {
     )?)
 }
 
+fn hex(digest: [u8; 32]) -> String {
+    digest.map(|byte| format!("{byte:02x}")).concat()
+}
+
+fn provenance(opened: &Opened, seed: u64, flags: Terms) -> Provenance {
+    Provenance {
+        player: opened.name.clone(),
+        network_sha256: Some(hex(opened.sha256)),
+        seed,
+        settings: flags,
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
+    if let Some(part) = args.shard {
+        return shard::run_one(&args, part);
+    }
+    if args.cluster.slurm {
+        return shard::run_on_slurm(&args);
+    }
     let mut settings = args.play.settings(&args.choice)?;
     settings.games = args.games.unwrap_or(u64::MAX);
     settings.seed = args.seed.unwrap_or_else(rand::random);
     let opened = args.choice.open()?;
     announce(&opened);
-    let provenance = Provenance {
-        player: opened.name.clone(),
-        network_sha256: Some(opened.sha256.map(|byte| format!("{byte:02x}")).concat()),
-        seed: settings.seed,
-        settings: args.play.recipe.in_effect(),
-    };
+    let provenance = provenance(&opened, settings.seed, args.play.recipe.in_effect());
     let evaluator = evaluator(&opened, &settings)?;
     let stop = interrupt::flag()?;
     let format = args.format.for_network(opened.network.format);
@@ -121,12 +143,7 @@ pub fn run(args: Args) -> Result<()> {
                 }
             }
             Event::Progress(statistics) => {
-                bar.set_position(statistics.games);
-                bar.set_message(format!(
-                    "{}  {}",
-                    results(&statistics),
-                    rates(&statistics, start)
-                ));
+                show(&bar, &statistics, start);
             }
             Event::Move { .. } => {}
         }
@@ -140,6 +157,12 @@ pub fn run(args: Args) -> Result<()> {
         note("stopped; the unfinished games were dropped");
     }
     Ok(report(&statistics, &settings, &args.out, start)?)
+}
+
+fn show(bar: &ProgressBar, statistics: &Statistics, start: Instant) {
+    bar.set_position(statistics.games);
+    let (results, rates) = (results(statistics), rates(statistics, start));
+    bar.set_message(format!("{results}  {rates}"));
 }
 
 /// White's wins, the draws and Black's wins.

@@ -1,0 +1,228 @@
+//! `ouzel selfplay --shard` and `--slurm`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use indicatif::HumanCount;
+
+use super::{Args, evaluator, hex, provenance, report, show};
+use crate::cli::cluster::{self, MAX_SHARDS, Words};
+use crate::cli::{announce, interrupt, note, progress};
+use crate::cluster::{Crew, Dispatcher, Ending, Headcount, Need, Script};
+use crate::data::{Format, Shard, ShardWriter};
+use crate::eval::choice::Opened;
+use crate::net::NetFile;
+use crate::selfplay::{Settings, ShardRun, Split, Terms};
+use crate::setting::Settings as _;
+
+/// `I/N`, with the number counted from 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Part {
+    number: u64,
+    shards: u64,
+}
+
+/// Some schedulers count from 0 and some from 1, so `N/N` is `0/N`.
+pub fn parse_part(text: &str) -> Result<Part, String> {
+    let numbers = text
+        .split_once('/')
+        .map(|(i, n)| (i.parse::<u64>(), n.parse()));
+    match numbers {
+        Some((Ok(number), Ok(shards @ 1..=MAX_SHARDS))) if number <= shards => Ok(Part {
+            number: number % shards,
+            shards,
+        }),
+        _ => Err(format!(
+            "expected I/N, with N from 1 to {MAX_SHARDS} and I from 0 to N"
+        )),
+    }
+}
+
+fn format_name(format: Format) -> String {
+    let value = format.to_possible_value();
+    value.map_or(String::new(), |value| value.get_name().into())
+}
+
+/// Files count by their content, since machines may know them by different paths.
+fn join(args: &Args, shards: u64) -> Result<Split> {
+    let games = (args.games).context("shards need --games, which counts those of all")?;
+    let mut terms = args.play.recipe.in_effect();
+    if let Some(book) = terms.get_mut("openings") {
+        *book = format!("{:08x}", crc32fast::hash(&fs::read(&book)?));
+    }
+    let weights = match &args.choice.weights {
+        Some(path) => {
+            let file = NetFile::read(path)?;
+            file.parse_heads(args.choice.heads)?;
+            hex(file.sha256())
+        }
+        None => "built-in".into(),
+    };
+    let choices = args.choice.describe().into_iter();
+    terms.extend(choices.filter(|(flag, _)| flag.ends_with("-head")));
+    terms.insert("weights".into(), weights);
+    terms.insert("format".into(), format_name(args.format));
+    Split::join(&args.out, args.seed, games, shards, terms)
+}
+
+pub fn run_one(args: &Args, Part { number, shards }: Part) -> Result<()> {
+    let stop = interrupt::flag()?;
+    let choice = cluster::confined(&args.choice);
+    let mut settings = args.play.settings(&choice)?;
+    let split = join(args, shards)?;
+    settings.seed = split.seed;
+    let shard = split.shard(number);
+    fs::create_dir_all(&shard.folder)
+        .with_context(|| format!("cannot save games in {}", shard.folder.display()))?;
+    let open = || {
+        let opened = choice.open()?;
+        if choice.weights.is_none() {
+            split.agree_on_built_in(&hex(opened.sha256))?;
+        }
+        Ok((opened, settings))
+    };
+    play(
+        shard,
+        args.format,
+        args.play.recipe.in_effect(),
+        &stop,
+        open,
+    )
+}
+
+/// Plays what the shard lacks, and fails if it is stopped first. A finished one opens no device.
+pub fn play(
+    shard: Shard,
+    format: Format,
+    flags: Terms,
+    stop: &AtomicBool,
+    open: impl FnOnce() -> Result<(Opened, Settings)>,
+) -> Result<()> {
+    let (folder, size) = (shard.folder.clone(), shard.size());
+    let mut writer = ShardWriter::open(shard, format)
+        .with_context(|| format!("cannot use the games in {}", folder.display()))?;
+    writer.damage.drain(..).for_each(note);
+    let earlier = writer.saved();
+    if writer.is_finished() {
+        let folder = folder.display();
+        let line = format!("the shard is finished already: {size} games in {folder}");
+        return Ok(writeln!(io::stdout(), "{line}")?);
+    }
+    let (opened, settings) = open()?;
+    announce(&opened);
+    note(format_args!(
+        "seed: {}; games saved: {earlier} of {size}; threads: {}",
+        settings.seed, settings.threads
+    ));
+    let settings = Settings {
+        games: size - earlier,
+        ..settings
+    };
+    let run = ShardRun {
+        evaluator: &evaluator(&opened, &settings)?,
+        provenance: &provenance(&opened, settings.seed, flags),
+        format: format.for_network(opened.network.format),
+        settings: &settings,
+        stop,
+    };
+    let (bar, start) = (progress::bar(settings.games, "games"), Instant::now());
+    let played = run.play(&mut writer, |statistics| show(&bar, statistics, start));
+    bar.finish_and_clear();
+    writer.damage.drain(..).for_each(note);
+    let statistics = played?;
+    ensure!(writer.is_finished(), stopped(writer.saved(), size));
+    Ok(report(&statistics, &settings, &folder, start)?)
+}
+
+fn stopped(saved: u64, games: u64) -> String {
+    format!("stopped with {saved} of {games} games saved; the same command goes on from there")
+}
+
+pub fn run_on_slurm(args: &Args) -> Result<()> {
+    let stop = interrupt::flag()?;
+    // A mistake is better found here than in a log.
+    args.play.recipe.to_settings()?;
+    let split = join(args, args.cluster.shards())?;
+    let script = task_script(args, &split)?;
+    let mut crew = Crew::of_arrays("shard", script, args.cluster.sbatch_arg.clone());
+    let logs = split.papers().join("logs");
+    let mut open: Vec<_> = (0..split.shards).map(|n| (n, split.shard(n))).collect();
+    // Returns the games saved, and the shards that lack some.
+    let mut survey = || {
+        let (mut saved, mut needs) = (split.games, Vec::new());
+        open.retain(|&(number, ref shard)| {
+            let progress = shard.saved();
+            saved -= shard.size() - progress;
+            needs.extend((progress < shard.size()).then_some(Need { number, progress }));
+            progress < shard.size()
+        });
+        (saved, needs)
+    };
+
+    let ((earlier, _), start) = (survey(), Instant::now());
+    let hourly = |saved: u64| {
+        let hours = start.elapsed().as_secs_f64() / 3600.0;
+        HumanCount((saved.saturating_sub(earlier) as f64 / hours) as u64)
+    };
+    note(format_args!(
+        "seed: {}; games saved: {earlier} of {}; logs: {}",
+        split.seed,
+        split.games,
+        logs.display()
+    ));
+    let bar = progress::bar(split.games, "games").with_position(earlier);
+    bar.reset_eta();
+    let (mut headcount, mut speed) = (Headcount::default(), None);
+    let work = |dispatcher: &mut Dispatcher| {
+        while !stop.load(Relaxed) {
+            let queue = dispatcher.look()?;
+            let (saved, needs) = survey();
+            if needs.is_empty() {
+                speed = Some(hourly(saved));
+                return Ok(Ending::Done);
+            }
+            if let Some(queue) = queue {
+                headcount = queue.headcount(crew.role);
+                dispatcher.staff(&mut crew, &needs, &queue)?;
+            }
+            (dispatcher.notes.drain(..)).for_each(|line| bar.suspend(|| note(line)));
+            bar.set_position(saved);
+            let tasks = cluster::describe(headcount);
+            bar.set_message(format!("tasks: {tasks}; {} games an hour", hourly(saved)));
+            dispatcher.rest(&stop);
+        }
+        Ok(Ending::Stopped)
+    };
+    let overseen = match earlier < split.games {
+        true => Dispatcher::new(&split.terms_file(), &logs).and_then(|new| new.oversee(work)),
+        false => Ok(()),
+    };
+    bar.finish_and_clear();
+    overseen?;
+    let (saved, _) = survey();
+    ensure!(saved == split.games, stopped(saved, split.games));
+    let out = &mut io::stdout();
+    writeln!(out, "saved in: {}", args.out.display())?;
+    writeln!(out, "games: {saved}, of which {} are new", saved - earlier)?;
+    if let Some(speed) = speed {
+        writeln!(out, "speed: {speed} games an hour")?;
+    }
+    Ok(())
+}
+
+fn task_script(args: &Args, split: &Split) -> Result<Script> {
+    let mut words = Words::new("selfplay");
+    words.flag("out", &args.out);
+    words.flag("format", format_name(args.format));
+    words.optional("games", args.games);
+    words.optional("seed", Some(split.seed));
+    words.optional("parallel", args.play.parallel);
+    words.optional("batch", args.play.batch);
+    words.settings(&*args.choice);
+    words.settings(&*args.play.recipe);
+    Ok(Script::new(&words.0)?.numbered("--shard=", &format!("/{}", split.shards)))
+}

@@ -1,0 +1,76 @@
+//! What Slurm gave the job that this process is part of.
+
+use std::env;
+
+use crate::eval::choice::{BackendKind, Choice, Gpus, cores};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allotment {
+    cores: Option<usize>,
+    /// The drivers show a job only its own GPUs, unless it has none: then they may show all.
+    has_gpus: bool,
+}
+
+impl Allotment {
+    /// `None` outside a job.
+    pub fn of_this_job() -> Option<Allotment> {
+        Allotment::read(|name| env::var(name).ok())
+    }
+
+    fn read(variable: impl Fn(&str) -> Option<String>) -> Option<Allotment> {
+        variable("SLURM_JOB_ID")?;
+        let count = |name| variable(name)?.parse().ok().filter(|&count| count > 0);
+        let gpus = ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS"].map(&variable);
+        Some(Allotment {
+            cores: count("SLURM_CPUS_PER_TASK").or(count("SLURM_CPUS_ON_NODE")),
+            has_gpus: gpus.iter().flatten().any(|list| !list.is_empty()),
+        })
+    }
+
+    /// Settles what the user left open.
+    pub fn confine(self, choice: &mut Choice) {
+        if choice.threads == 0 {
+            choice.threads = self.cores.map_or(0, |given| given.min(cores()));
+        }
+        match (&choice.gpu, self.has_gpus, choice.backend) {
+            (Gpus::Auto, true, _) => choice.gpu = Gpus::All,
+            (Gpus::Auto, false, BackendKind::Auto) => choice.backend = BackendKind::Cpu,
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(environment: &[(&str, &str)]) -> Option<Allotment> {
+        let find = |name: &str| environment.iter().find(|(key, _)| *key == name);
+        Allotment::read(|name| find(name).map(|(_, value)| value.to_string()))
+    }
+
+    #[test]
+    fn a_job_keeps_to_its_cores_and_off_the_gpus_of_others() {
+        assert_eq!(read(&[("SLURM_CPUS_ON_NODE", "1")]), None);
+        let job = [("SLURM_JOB_ID", "5"), ("SLURM_CPUS_ON_NODE", "1")];
+        let confined = |gpus, mut choice| {
+            let environment = [&job[..], &[("SLURM_JOB_GPUS", gpus)]].concat();
+            read(&environment).unwrap().confine(&mut choice);
+            (choice.threads, choice.backend, choice.gpu)
+        };
+        assert_eq!(
+            confined("", Choice::default()),
+            (1, BackendKind::Cpu, Gpus::Auto)
+        );
+        assert_eq!(
+            confined("0", Choice::default()),
+            (1, BackendKind::Auto, Gpus::All)
+        );
+        let wishes = Choice {
+            threads: 3,
+            backend: BackendKind::OpenCl,
+            ..Choice::default()
+        };
+        assert_eq!(confined("", wishes), (3, BackendKind::OpenCl, Gpus::Auto));
+    }
+}

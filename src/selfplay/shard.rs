@@ -1,0 +1,88 @@
+//! Plays the games that a shard lacks.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::{Event, Settings, Statistics, play};
+use crate::data::{Format, GameRecord, Provenance, ShardWriter};
+use crate::eval::Evaluator;
+
+/// Files follow each other after an eighth of the time so far, within these bounds: a short task
+/// loses little to a kill, and a thousand long ones do not flood the file system.
+const SAVING_INTERVALS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
+/// Games that may wait while a file is written.
+const BACKLOG: usize = 4096;
+const POLL: Duration = Duration::from_millis(20);
+
+/// One process's work on a shard.
+pub struct ShardRun<'a> {
+    pub evaluator: &'a Evaluator,
+    /// Which games are played is up to the shard.
+    pub settings: &'a Settings,
+    pub provenance: &'a Provenance,
+    pub format: Format,
+    pub stop: &'a AtomicBool,
+}
+
+impl ShardRun<'_> {
+    /// Returns when the shard is finished, by whomever, or `stop` is set, with every game saved.
+    pub fn play(
+        &self,
+        writer: &mut ShardWriter,
+        mut on_progress: impl FnMut(&Statistics),
+    ) -> Result<Statistics> {
+        let (gaps, rest) = writer.missing();
+        let settings = Settings {
+            games: gaps.len() as u64 + (rest.end - rest.start),
+            first_game: rest.start,
+            gaps: gaps.into(),
+            ..self.settings.clone()
+        };
+        let (folder, is_over) = (writer.shard().folder.clone(), &AtomicBool::new(false));
+        let (played, saved) = thread::scope(|scope| {
+            let (sender, games) = mpsc::sync_channel(BACKLOG);
+            let saver = scope.spawn(move || self.save_all(writer, games, is_over));
+            let played = play(self.evaluator, &settings, is_over, move |event| {
+                match event {
+                    Event::Game(record) => sender.send(record)?,
+                    Event::Progress(statistics) => on_progress(&statistics),
+                    Event::Move { .. } => {}
+                }
+                Ok(())
+            });
+            (played, saver.join())
+        });
+        let saved = saved.unwrap_or_else(|_| Err(io::Error::other("the writer crashed")));
+        saved.with_context(|| format!("cannot save games in {}", folder.display()))?;
+        played
+    }
+
+    fn save_all(
+        &self,
+        writer: &mut ShardWriter,
+        games: Receiver<GameRecord>,
+        is_over: &AtomicBool,
+    ) -> io::Result<()> {
+        let ([shortest, longest], start) = (SAVING_INTERVALS, Instant::now());
+        let mut due = start + shortest;
+        loop {
+            match games.recv_timeout(POLL) {
+                Ok(record) => writer.hold(&record, self.format)?,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return writer.save(self.provenance),
+            }
+            // Slurm's kill may come before the batches in flight are back.
+            let is_stopping = self.stop.load(Relaxed) && !is_over.swap(true, Relaxed);
+            if is_stopping || Instant::now() >= due {
+                writer.save(self.provenance)?;
+                is_over.fetch_or(writer.is_finished(), Relaxed);
+                due = Instant::now() + (start.elapsed() / 8).clamp(shortest, longest);
+            }
+        }
+    }
+}
