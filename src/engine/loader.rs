@@ -1,24 +1,24 @@
 //! Keeps a rig that fits the options, building and freeing rigs off the clock.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use anyhow::{Error, Result};
+use anyhow::Error;
 
-use super::mail::{Message, Post, survive};
+use super::load::{Job, Loaded, Source};
+use super::mail::{Message, Post};
 use super::opener::Open;
 use super::rig::Rig;
 use super::{Event, Options};
-use crate::eval::choice::{BackendKind, Choice, Opened};
-
-/// What is left to try when the wanted `Hash` cannot be had.
-const SMALL_HASH: usize = 64 << 20;
+use crate::eval::choice::{BackendKind, Choice};
+use crate::eval::guard::discard;
 
 /// The options that a rig is built from.
 #[derive(Clone, PartialEq)]
-struct Setup {
-    choice: Choice,
-    hash_bytes: usize,
+pub struct Setup {
+    pub choice: Choice,
+    pub hash_bytes: usize,
 }
 
 impl Setup {
@@ -29,73 +29,17 @@ impl Setup {
         }
     }
 
-    fn on_cpu(&self) -> Setup {
+    pub fn on_cpu(&self) -> Setup {
         let mut setup = self.clone();
         setup.choice.backend = BackendKind::Cpu;
         setup
     }
 }
 
-/// What came of one attempt to build a rig.
-pub struct Loaded {
-    generation: u64,
-    stand_in: bool,
-    rig: Option<Box<Rig>>,
-    events: Vec<Event>,
-    /// Why the rig holds another network than the user's.
-    substitution: Option<String>,
-}
-
-impl Loaded {
-    fn build(&mut self, opener: &dyn Open, mut setup: Setup) -> Result<()> {
-        let opened = match opener.open(&setup.choice) {
-            Err(error) if setup.choice.weights.take().is_some() => {
-                let warning = format!("{error:#}; playing with a built-in network instead");
-                self.events.push(Event::Warning(warning.clone()));
-                self.substitution = Some(warning);
-                opener.open(&setup.choice)?
-            }
-            opened => opened?,
-        };
-        let (generation, stand_in) = (self.generation, self.stand_in);
-        let build = |opened: &Opened, hash| Rig::new(opened, hash, generation, stand_in);
-        let hash = setup.hash_bytes.min(SMALL_HASH);
-        let (rig, opened) = match build(&opened, setup.hash_bytes) {
-            Ok(rig) => (rig, opened),
-            Err(error) => {
-                let (built, device) = match build(&opened, hash) {
-                    Ok(rig) => ((rig, opened), ""),
-                    Err(_) => {
-                        let opened = opener.open(&setup.on_cpu().choice)?;
-                        ((build(&opened, hash)?, opened), "the CPU and ")
-                    }
-                };
-                let warning = format!("{error:#}; using {device}a Hash of {} MB", hash >> 20);
-                self.events.push(Event::Warning(warning));
-                built
-            }
-        };
-        self.rig = Some(Box::new(rig));
-        self.events.extend(opened.warning.map(Event::Warning));
-        let threads = match opened.threads {
-            1 => "1 thread".into(),
-            threads => format!("{threads} threads"),
-        };
-        let until = if self.stand_in {
-            " until the device is ready"
-        } else {
-            ""
-        };
-        let status = format!("{}; {threads}{until}", opened.note);
-        self.events.push(Event::Status(status));
-        Ok(())
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Unasked,
-    Loading { with_stand_in: bool },
+    Loading,
     Done,
     Failed,
 }
@@ -104,15 +48,24 @@ pub struct Loader {
     opener: Arc<dyn Open>,
     post: Post,
     setup: Setup,
-    /// Whether the device has failed under this setup.
+    /// Whether the devices have been given up under this setup.
     retreated: bool,
     /// Goes up whenever the rigs built so far become useless.
     generation: u64,
     stage: Stage,
     rig: Option<Box<Rig>>,
+    /// What that rig runs on.
+    source: Option<Source>,
+    /// The CPU, for as long as the device is not to be had.
+    stand_in: Option<Box<Rig>>,
+    wants_stand_in: bool,
     /// The number of rigs that search threads hold.
     lent: usize,
     substitution: Option<String>,
+    /// What is left to do in idle time.
+    chore: Option<Job>,
+    /// Stops the chore that is under way.
+    interruption: Option<Arc<AtomicBool>>,
 }
 
 impl Loader {
@@ -125,8 +78,13 @@ impl Loader {
             generation: 0,
             stage: Stage::Unasked,
             rig: None,
+            source: None,
+            stand_in: None,
+            wants_stand_in: false,
             lent: 0,
             substitution: None,
+            chore: None,
+            interruption: None,
         }
     }
 
@@ -136,88 +94,141 @@ impl Loader {
         if setup != self.setup || self.substitution.is_some() || self.has_failed() {
             self.setup = setup;
             self.retreated = false;
+            self.substitution = None;
             self.start_over();
+            self.dismiss_stand_in();
         }
     }
 
     fn start_over(&mut self) {
         self.generation += 1;
         self.stage = Stage::Unasked;
-        self.substitution = None;
-        discard(self.rig.take());
+        self.chore = None;
+        self.interrupt_chore();
+        if let Some(source) = self.source.take() {
+            discard((source, self.rig.take()));
+        }
+    }
+
+    fn dismiss_stand_in(&mut self) {
+        self.wants_stand_in = false;
+        if let Some(rig) = self.stand_in.take() { discard(rig); }
     }
 
     pub fn is_loading(&self) -> bool {
-        matches!(self.stage, Stage::Loading { .. })
+        self.stage == Stage::Loading
     }
 
     pub fn has_failed(&self) -> bool {
         self.stage == Stage::Failed
     }
 
-    pub fn is_lent(&self) -> bool {
-        self.lent > 0
+    /// Whether some thread may be using a device.
+    pub fn is_busy(&self) -> bool {
+        self.lent > 0 || self.interruption.is_some()
+    }
+
+    /// Whether the rig that was asked for is there to be lent.
+    pub fn is_ready(&self) -> bool {
+        self.rig.is_some()
+    }
+
+    /// Whether the rig that was asked for may be slow to come, as one on the CPU never is.
+    pub fn uses_device(&self) -> bool {
+        match &self.source {
+            Some(source) => source.is_device,
+            None => self.wanted().choice.backend != BackendKind::Cpu,
+        }
+    }
+
+    fn wanted(&self) -> Setup {
+        if self.retreated {
+            self.setup.on_cpu()
+        } else {
+            self.setup.clone()
+        }
     }
 
     /// Starts loading, unless that has been done.
     pub fn load(&mut self) {
-        if self.stage != Stage::Unasked {
-            return;
+        if self.stage == Stage::Unasked {
+            self.stage = Stage::Loading;
+            self.spawn(Job::Load, self.wanted(), Arc::default());
         }
-        let setup = if self.retreated {
-            self.setup.on_cpu()
-        } else {
-            self.setup.clone()
-        };
-        // Nothing loads faster than the CPU, so it needs no stand-in.
-        let with_stand_in = setup.choice.backend == BackendKind::Cpu;
-        self.stage = Stage::Loading { with_stand_in };
-        self.spawn(setup, false);
     }
 
-    /// Readies the CPU as well, for a device that is slow to start.
+    /// Readies the CPU as well, for a device that is slow to start or to answer.
     pub fn load_stand_in(&mut self) {
-        if let Stage::Loading {
-            with_stand_in: asked @ false,
-        } = &mut self.stage
-        {
-            *asked = true;
-            self.spawn(self.setup.on_cpu(), true);
+        if !self.wants_stand_in && !self.is_ready() && !self.has_failed() && self.uses_device() {
+            self.wants_stand_in = true;
+            self.spawn(Job::StandIn, self.setup.on_cpu(), Arc::default());
         }
     }
 
-    fn spawn(&self, setup: Setup, stand_in: bool) {
-        let (opener, post) = (self.opener.clone(), self.post.clone());
-        let mut loaded = Loaded {
-            generation: self.generation,
-            stand_in,
-            rig: None,
-            events: Vec::new(),
-            substitution: None,
-        };
+    pub fn has_chore(&self) -> bool {
+        self.chore.is_some() && self.interruption.is_none() && self.is_ready()
+    }
+
+    /// Tunes the device, and then builds a rig on the better kernels.
+    pub fn start_chore(&mut self) {
+        if self.has_chore()
+            && let Some(job) = self.chore.take()
+        {
+            let stop = self.interruption.insert(Arc::default()).clone();
+            self.spawn(job, self.wanted(), stop);
+        }
+    }
+
+    pub fn interrupt_chore(&mut self) {
+        if let Some(stop) = &self.interruption {
+            stop.store(true, Ordering::Relaxed);
+        }
+    }
+
+    fn spawn(&self, job: Job, setup: Setup, stop: Arc<AtomicBool>) {
+        let (opener, post, generation) = (self.opener.clone(), self.post.clone(), self.generation);
         thread::spawn(move || {
-            if let Err(error) = survive(|| loaded.build(&*opener, setup)) {
-                let warning = format!("cannot search: {error:#}");
-                loaded.events.push(Event::Warning(warning));
-            }
+            let loaded = Loaded::by(job, generation, &*opener, setup, &stop);
             post.send(Message::Loaded(Box::new(loaded)));
         });
     }
 
-    pub fn accept(&mut self, loaded: Loaded, events: &mut Vec<Event>) {
-        if loaded.generation != self.generation || !self.is_loading() {
-            return discard(loaded.rig);
+    pub fn accept(&mut self, mut loaded: Loaded, events: &mut Vec<Event>) {
+        if matches!(loaded.job, Job::Tune | Job::Upgrade) {
+            self.interruption = None;
         }
-        events.extend(loaded.events);
-        self.substitution = loaded.substitution;
-        if !loaded.stand_in {
-            self.stage = if loaded.rig.is_some() {
-                Stage::Done
-            } else {
-                Stage::Failed
-            };
+        let is_surplus = !self.wants_stand_in || self.stand_in.is_some();
+        if loaded.generation != self.generation || matches!(loaded.job, Job::StandIn) && is_surplus {
+            return discard(loaded);
         }
-        discard(std::mem::replace(&mut self.rig, loaded.rig));
+        events.append(&mut loaded.events);
+        match (&loaded.job, loaded.built.take()) {
+            (Job::StandIn, built) => {
+                self.stand_in = built.map(|built| built.rig);
+                self.substitution = self.substitution.take().or(loaded.substitution);
+            }
+            (Job::Tune | Job::Upgrade, None) => self.chore = loaded.sequel,
+            (_, None) => {
+                self.stage = Stage::Failed;
+                self.dismiss_stand_in();
+            }
+            (job, Some(mut built)) => {
+                // A search may hold the rig that this one replaces.
+                self.start_over();
+                self.dismiss_stand_in();
+                built.rig.generation = self.generation;
+                (self.stage, self.rig) = (Stage::Done, Some(built.rig));
+                self.source = Some(built.source);
+                self.retreated |= loaded.retreated;
+                if !matches!(job, Job::Recover(_)) || loaded.retreated {
+                    self.substitution = loaded.substitution;
+                }
+                let may_tune = matches!(job, Job::Load) && self.substitution.is_none();
+                self.chore = (may_tune && self.opener.can_tune(&self.wanted().choice))
+                    .then_some(Job::Tune);
+            }
+        }
+        discard(loaded.job);
     }
 
     /// Says again that the network is not the user's, since a GUI may have hidden the first word.
@@ -225,46 +236,47 @@ impl Loader {
         events.extend(self.substitution.clone().map(Event::Warning));
     }
 
-    /// The rig, if it is loaded and the last search has let go of it.
-    pub fn lend(&mut self, stand_in_will_do: bool) -> Option<Box<Rig>> {
-        let rig = self.rig.take_if(|rig| stand_in_will_do || !rig.stand_in)?;
+    /// The best rig that is loaded, and that the last search has let go of.
+    pub fn lend(&mut self) -> Option<Box<Rig>> {
+        let rig = self.rig.take().or_else(|| self.stand_in.take())?;
         self.lent += 1;
         Some(rig)
     }
 
-    fn is_current(&self, rig: &Rig) -> bool {
-        rig.generation == self.generation && (self.is_loading() || !rig.stand_in)
-    }
-
     pub fn take_back(&mut self, rig: Box<Rig>) {
         self.lent -= 1;
-        if self.is_current(&rig) {
-            self.rig = Some(rig);
-        } else {
-            discard(Some(rig));
+        match (rig.generation == self.generation, rig.stand_in) {
+            (true, false) => {
+                self.rig = Some(rig);
+                self.dismiss_stand_in();
+            }
+            (true, true) if self.wants_stand_in && self.stand_in.is_none() => {
+                self.stand_in = Some(rig);
+            }
+            _ => discard(rig),
         }
     }
 
-    /// Gives up a rig that failed in a search. The CPU takes over, once.
+    /// Gives up a rig that failed in a search, with its tree and its cache. A device that knows of
+    /// its fault may recover. Otherwise the CPU takes over, once.
     pub fn retreat(&mut self, rig: Box<Rig>, error: &Error, events: &mut Vec<Event>) {
         self.lent -= 1;
-        if self.is_current(&rig) {
+        if rig.generation == self.generation && !rig.stand_in {
+            let opened = self.source.as_ref().and_then(Source::if_faulty);
             self.start_over();
-            events.push(Event::Warning(if self.retreated {
+            self.dismiss_stand_in();
+            events.push(Event::Warning(if let Some(opened) = opened {
+                self.stage = Stage::Loading;
+                self.spawn(Job::Recover(Box::new(opened)), self.wanted(), Arc::default());
+                self.load_stand_in();
+                format!("{error:#}; dropping the tree and the cache, and starting afresh")
+            } else if std::mem::replace(&mut self.retreated, true) {
                 self.stage = Stage::Failed;
                 format!("cannot search: {error:#}")
             } else {
                 format!("{error:#}; going on with the CPU")
             }));
-            self.retreated = true;
         }
-        discard(Some(rig));
-    }
-}
-
-/// Freeing a large tree or a failed device takes time that belongs to the game.
-fn discard(rig: Option<Box<Rig>>) {
-    if let Some(rig) = rig {
-        thread::spawn(move || drop(rig));
+        discard(rig);
     }
 }

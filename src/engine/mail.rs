@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::{Result, anyhow};
 
-use super::loader::Loaded;
+use super::load::Loaded;
 use super::rig::Rig;
 use super::workers::Halt;
 use crate::search::Summary;

@@ -1,16 +1,29 @@
 //! Opens networks for play, and reads each file once.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 
-use crate::eval::choice::{Choice, Opened, Weights};
+use crate::eval::choice::{BackendKind, Choice, Opened, Weights};
+use crate::eval::trials::{self, Tuning};
 use crate::net::Heads;
 
 /// Where the engine gets its networks and devices. Opening may take many seconds.
 pub trait Open: Send + Sync {
     fn open(&self, choice: &Choice) -> Result<Opened>;
+
+    /// Whether [`Open::tune`] is worth calling. It must answer at once.
+    fn can_tune(&self, _: &Choice) -> bool {
+        false
+    }
+
+    /// Tunes the devices that lack a tuning, and returns whether any has gained one. It returns
+    /// promptly when `stop` is set, and a later call goes on from there.
+    fn tune(&self, _: &Choice, _stop: &AtomicBool) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// Keeps the last network that it read, which a change of device then reuses.
@@ -28,14 +41,33 @@ impl Opener {
         }
         Ok(last.insert((wanted, Weights::read(path, heads)?)).1.clone())
     }
+
+    fn weights(&self, choice: &Choice) -> Result<Option<Weights>> {
+        let read = |path| self.read(path, choice.heads);
+        choice.weights.as_deref().map(read).transpose()
+    }
 }
 
 impl Open for Opener {
     fn open(&self, choice: &Choice) -> Result<Opened> {
-        let weights = choice
-            .weights
-            .as_deref()
-            .map(|path| self.read(path, choice.heads));
-        choice.open_for_play(weights.transpose()?.as_ref())
+        choice.open_for_play(self.weights(choice)?.as_ref())
+    }
+
+    fn can_tune(&self, choice: &Choice) -> bool {
+        // The tuner would not keep to a cap.
+        choice.backend != BackendKind::Cpu && choice.duty_percent == 100
+    }
+
+    fn tune(&self, choice: &Choice, stop: &AtomicBool) -> Result<bool> {
+        let (given, mut has_tuned) = (self.weights(choice)?, false);
+        // That there is no device has been said before.
+        for device in choice.devices().unwrap_or_default() {
+            let network = Weights::or_bundled(given.as_ref(), device.is_gpu)?.network;
+            if trials::wants_tuning(&device, &network) {
+                let tuning = Tuning::quick(&device, network, choice.precision);
+                has_tuned |= trials::tune(&tuning, stop, |_| ())?.is_some();
+            }
+        }
+        Ok(has_tuned)
     }
 }
