@@ -87,6 +87,21 @@ impl Probe {
         Ok(())
     }
 
+    /// How far the outputs for a [`Probe::batch`] are off at most: in values, and in logits.
+    pub fn largest_errors(&self, outputs: &Outputs) -> [f32; 2] {
+        let mut errors = [0.0f32; 2];
+        for (known, (values, logits)) in self.answers(outputs) {
+            let (expected, expected_logits) = self.expected.of(&self.positions, known);
+            errors[0] = errors[0]
+                .max((values.q - expected.q).abs())
+                .max((values.d - expected.d).abs());
+            for (got, want) in logits.iter().zip(expected_logits) {
+                errors[1] = errors[1].max((got - want).abs());
+            }
+        }
+        errors
+    }
+
     /// Each answer to a [`Probe::batch`], with the position that it belongs to.
     fn answers<'a>(
         &'a self,

@@ -5,6 +5,7 @@ mod book;
 mod cluster;
 mod data;
 mod devices;
+mod doctor;
 mod duel;
 mod eval;
 mod fit;
@@ -52,6 +53,8 @@ enum Command {
     Net(net::Args),
     /// List the OpenCL platforms and devices, with their limits
     Devices(devices::Args),
+    /// Test every device against the CPU, and print what a bug report needs
+    Doctor(doctor::Args),
     /// Find the fastest OpenCL kernels for a device and a network, and store them
     Tune(tune::Args),
     /// Print the network's value and policy for each position of a list
@@ -81,6 +84,7 @@ impl Cli {
             Command::Learn(args) => learn::run(*args),
             Command::Net(args) => net::run(args),
             Command::Devices(args) => devices::run(args),
+            Command::Doctor(args) => doctor::run(args),
             Command::Tune(args) => tune::run(args),
             Command::Eval(args) => eval::run(args),
             Command::Bench(args) => bench::run(args),

@@ -112,7 +112,9 @@ impl Loader {
 
     fn dismiss_stand_in(&mut self) {
         self.wants_stand_in = false;
-        if let Some(rig) = self.stand_in.take() { discard(rig); }
+        if let Some(rig) = self.stand_in.take() {
+            discard(rig);
+        }
     }
 
     pub fn is_loading(&self) -> bool {
@@ -198,7 +200,8 @@ impl Loader {
             self.interruption = None;
         }
         let is_surplus = !self.wants_stand_in || self.stand_in.is_some();
-        if loaded.generation != self.generation || matches!(loaded.job, Job::StandIn) && is_surplus {
+        if loaded.generation != self.generation || matches!(loaded.job, Job::StandIn) && is_surplus
+        {
             return discard(loaded);
         }
         events.append(&mut loaded.events);
@@ -224,8 +227,8 @@ impl Loader {
                     self.substitution = loaded.substitution;
                 }
                 let may_tune = matches!(job, Job::Load) && self.substitution.is_none();
-                self.chore = (may_tune && self.opener.can_tune(&self.wanted().choice))
-                    .then_some(Job::Tune);
+                self.chore =
+                    (may_tune && self.opener.can_tune(&self.wanted().choice)).then_some(Job::Tune);
             }
         }
         discard(loaded.job);
@@ -267,7 +270,11 @@ impl Loader {
             self.dismiss_stand_in();
             events.push(Event::Warning(if let Some(opened) = opened {
                 self.stage = Stage::Loading;
-                self.spawn(Job::Recover(Box::new(opened)), self.wanted(), Arc::default());
+                self.spawn(
+                    Job::Recover(Box::new(opened)),
+                    self.wanted(),
+                    Arc::default(),
+                );
                 self.load_stand_in();
                 format!("{error:#}; dropping the tree and the cache, and starting afresh")
             } else if std::mem::replace(&mut self.retreated, true) {

@@ -7,6 +7,7 @@
 mod clock;
 mod guess;
 mod limits;
+mod load;
 mod loader;
 mod mail;
 mod opener;
@@ -15,6 +16,7 @@ mod rig;
 #[cfg(test)]
 mod tests;
 mod thinking;
+mod watch;
 pub mod workers;
 
 use std::mem;
@@ -33,6 +35,7 @@ use mail::{Message, Post};
 pub use opener::{Open, Opener};
 pub use options::Options;
 use thinking::Thinking;
+use watch::Watch;
 
 use crate::chess::Game;
 use crate::search::Summary;
@@ -103,6 +106,7 @@ pub struct Engine {
     inbox: Receiver<Message>,
     post: Post,
     loader: Loader,
+    watch: Watch,
     rng: Xoshiro256PlusPlus,
     thinking: Option<Thinking>,
     /// Counts searches, so that late mail from one is not taken for the next one's.
@@ -125,6 +129,7 @@ impl Engine {
         let (post, inbox) = Post::new(wake);
         Engine {
             loader: Loader::new(&options, opener, post.clone()),
+            watch: Watch::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed_or_random()),
             options,
             inbox,
@@ -140,6 +145,10 @@ impl Engine {
 
     /// Call [`Engine::poll`] next.
     pub fn send(&mut self, command: Command, now: Instant) {
+        self.watch.command(&command, now);
+        if matches!(command, Command::Go(_) | Command::NewGame | Command::Quit) {
+            self.loader.interrupt_chore();
+        }
         match command {
             Command::Configure(options) => {
                 self.loader.configure(&options);
@@ -169,6 +178,7 @@ impl Engine {
             self.receive(message);
         }
         self.answer_pings(now);
+        self.watch_device(now);
         self.start_search(now);
         if let Some(thinking) = &mut self.thinking {
             if thinking.is_due(now) {
@@ -185,7 +195,8 @@ impl Engine {
     pub fn leisure(&self, now: Instant) -> Option<Duration> {
         match &self.thinking {
             Some(thinking) => Some(thinking.until_deadline(now).map_or(TICK, |t| t.min(TICK))),
-            None => (!self.pings.is_empty()).then_some(TICK),
+            None if !self.pings.is_empty() => Some(TICK),
+            None => (self.loader.has_chore()).then(|| self.watch.until_idle(now).max(TICK)),
         }
     }
 
@@ -196,6 +207,7 @@ impl Engine {
             Message::Loaded(loaded) => self.loader.accept(*loaded, &mut self.events),
             Message::Summary { search, summary } => {
                 if let Some(thinking) = self.thinking.as_mut().filter(|_| current(search)) {
+                    self.watch.progress(summary.new_visits);
                     thinking.update(summary);
                 }
             }
@@ -237,16 +249,38 @@ impl Engine {
             .extend(self.pings.drain(..).map(|_| Event::Ready));
     }
 
+    /// Takes a search off a device that has fallen silent, and one with no deadline off the CPU
+    /// once the device is there. Uses idle time for tuning.
+    fn watch_device(&mut self, now: Instant) {
+        let Some(thinking) = &mut self.thinking else {
+            if self.quit.is_none() && self.watch.until_idle(now).is_zero() {
+                self.loader.start_chore();
+            }
+            return;
+        };
+        self.watch.thinking(now);
+        let should_move = if self.watch.on_stand_in {
+            self.loader.is_ready() && !thinking.has_deadline()
+        } else {
+            self.loader.uses_device() && self.watch.is_stalled(thinking.is_impatient(now), now)
+        };
+        if should_move && thinking.is_running() {
+            thinking.restart();
+            self.searches += 1;
+        }
+    }
+
     fn start_search(&mut self, now: Instant) {
         let Some(thinking) = self.thinking.as_mut().filter(|t| t.is_waiting()) else {
             return;
         };
         self.loader.load();
-        let impatient = thinking.is_impatient(now);
-        if impatient {
+        let (impatient, loading) = (thinking.is_impatient(now), self.loader.is_loading());
+        if self.watch.has_waited_enough(impatient, loading, now) {
             self.loader.load_stand_in();
         }
-        if let Some(rig) = self.loader.lend(impatient) {
+        if let Some(rig) = self.loader.lend() {
+            self.watch.started(rig.stand_in, now);
             let task = thinking.task(mem::take(&mut self.new_game), self.rng.random());
             thinking.started(rig.search(task, self.searches, self.post.clone()), now);
         } else if self.loader.has_failed() {
@@ -266,7 +300,8 @@ impl Drop for Engine {
     /// Gives a search a moment to leave the device, since drivers dislike an exit in mid-call.
     fn drop(&mut self) {
         self.thinking = None;
-        while self.loader.is_lent()
+        self.loader.interrupt_chore();
+        while self.loader.is_busy()
             && let Ok(message) = self.inbox.recv_timeout(Duration::from_millis(250))
         {
             self.receive(message);

@@ -153,6 +153,14 @@ impl Thinking {
         matches!(self.phase, Phase::Waiting)
     }
 
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running { .. })
+    }
+
+    pub fn has_deadline(&self) -> bool {
+        self.deadlines.is_some()
+    }
+
     pub fn is_impatient(&self, now: Instant) -> bool {
         self.deadlines.is_some_and(|at| now >= at.patience)
     }

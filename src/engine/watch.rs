@@ -40,6 +40,13 @@ impl Watch {
                 self.busy_until = None;
                 self.stay_busy(now, GAME_QUIET);
             }
+            Command::Configure(_) => {
+                // The wait for a new rig begins with the next search.
+                self.heard = None;
+                self.stay_busy(now, Duration::ZERO);
+            }
+            // Some GUIs ask this all the time.
+            Command::IsReady if self.busy_until.is_some() => {}
             _ => self.stay_busy(now, Duration::ZERO),
         }
     }
@@ -60,11 +67,6 @@ impl Watch {
 
     pub fn until_idle(&self, now: Instant) -> Duration {
         (self.busy_until).map_or(Duration::ZERO, |at| at.saturating_duration_since(now))
-    }
-
-    /// A new rig is being loaded, and the wait for it begins with the next search.
-    pub fn forget(&mut self) {
-        self.heard = None;
     }
 
     pub fn started(&mut self, on_stand_in: bool, now: Instant) {

@@ -124,7 +124,7 @@ impl Settings for Choice {
 #[derive(Clone)]
 pub struct Weights {
     pub network: Arc<Network>,
-    pub(super) name: String,
+    pub name: String,
     pub(super) sha256: [u8; 32],
 }
 
@@ -139,6 +139,11 @@ impl Weights {
             name: file.name().into(),
             sha256: file.sha256(),
         })
+    }
+
+    /// The file's SHA-256, in hexadecimal.
+    pub fn digest(&self) -> String {
+        self.sha256.map(|byte| format!("{byte:02x}")).concat()
     }
 
     /// The network that the user gave, else the bundled one that suits the device.

@@ -69,6 +69,11 @@ impl Choice {
         Ok(self.devices()?.swap_remove(0))
     }
 
+    /// Takes from a device what the user has switched off.
+    pub fn limit(&self, device: &mut Device) {
+        device.limits.matrix_units &= self.matrix_units;
+    }
+
     /// All that `gpu` allows, by likely speed; never none. With `warnings`, a number that names no
     /// device is passed over, as long as another does.
     pub(super) fn candidates(&self, warnings: Option<&mut Vec<String>>) -> Result<Vec<Device>> {
@@ -91,9 +96,7 @@ impl Choice {
             let any_will_do = self.backend == BackendKind::OpenCl || self.gpu == Gpus::All;
             ensure!(any_will_do, "no OpenCL GPU was found");
         }
-        for device in &mut devices {
-            device.limits.matrix_units &= self.matrix_units;
-        }
+        devices.iter_mut().for_each(|device| self.limit(device));
         devices.sort_by_key(|device| Reverse(device.rank()));
         Ok(devices)
     }

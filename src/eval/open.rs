@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::choice::{BackendKind, Choice, Gpus, Weights, cores};
 use super::guard::{Alarm, Fleet, Guard};
-use super::pinning::pinned;
+use super::pinning::{Cores, pinned};
 use super::speed::{self, Memo};
 use crate::backend::Backend;
 use crate::backend::cpu::CpuBackend;
@@ -32,6 +32,13 @@ pub struct Opened {
     pub alarm: Alarm,
 }
 
+impl Opened {
+    fn pinned(self, cores: Option<&Arc<Cores>>) -> Opened {
+        let backend = pinned(self.backend, cores);
+        Opened { backend, ..self }
+    }
+}
+
 /// Devices that work together, kept for the next network.
 struct Site {
     fleet: Arc<Fleet>,
@@ -50,18 +57,19 @@ struct Entrant {
 impl Choice {
     /// Opens exactly what was asked for. Only `auto` may pass over a device.
     pub fn open(&self) -> Result<Opened> {
-        self.open_weights(self.read_weights()?.as_ref(), false, &mut None)
+        self.open_alone(self.read_weights()?.as_ref(), false)
     }
 
     /// As [`Choice::open`], for several files that share the devices' contexts. `None` stands for
     /// a bundled network.
     pub fn open_together(&self, paths: &[Option<&Path>]) -> Result<Vec<Opened>> {
-        let mut site = None;
+        let (mut site, pinning) = (None, self.pinning());
         let open = |path: &Option<&Path>| {
             let weights = path
                 .map(|path| Weights::read(path, self.heads))
                 .transpose()?;
-            self.open_weights(weights.as_ref(), false, &mut site)
+            let opened = self.open_weights(weights.as_ref(), false, &mut site)?;
+            Ok(opened.pinned(pinning.as_ref()))
         };
         paths.iter().map(open).collect()
     }
@@ -73,13 +81,18 @@ impl Choice {
             name,
             sha256: [0; 32],
         };
-        self.open_weights(Some(&weights), false, &mut None)
+        self.open_alone(Some(&weights), false)
     }
 
     /// Opens `weights`, or a bundled network. Takes the CPU when the device fails, because a game
     /// must go on.
     pub fn open_for_play(&self, weights: Option<&Weights>) -> Result<Opened> {
-        self.open_weights(weights, true, &mut None)
+        self.open_alone(weights, true)
+    }
+
+    fn open_alone(&self, given: Option<&Weights>, must_play: bool) -> Result<Opened> {
+        let opened = self.open_weights(given, must_play, &mut None)?;
+        Ok(opened.pinned(self.pinning().as_ref()))
     }
 
     fn open_weights(
@@ -261,7 +274,7 @@ impl Choice {
             network: weights.network,
             name: weights.name,
             sha256: weights.sha256,
-            backend: pinned(backend, self.pinning().as_ref()),
+            backend,
             threads: self.threads_for(gpus),
             alarm: Alarm::default(),
         }

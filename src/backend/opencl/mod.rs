@@ -9,6 +9,7 @@ pub mod layout;
 mod loaded;
 mod opening;
 mod pace;
+pub mod measure;
 mod plan;
 mod portable;
 mod runner;

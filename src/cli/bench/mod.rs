@@ -2,9 +2,11 @@
 
 mod fit;
 mod net;
+mod record;
 mod search;
 mod selfplay;
 mod subject;
+mod suite;
 
 use std::time::Duration;
 
@@ -19,9 +21,15 @@ use crate::setting::Flags;
 const SEED: u64 = 1;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+#[command(
+    after_help = "Without a command, it takes the main figures of the network, the search and self-play."
+)]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    suite: suite::Args,
 }
 
 #[derive(clap::Subcommand)]
@@ -37,7 +45,10 @@ enum Command {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    match args.command {
+    let Some(command) = args.command else {
+        return suite::run(args.suite);
+    };
+    match command {
         Command::Fit(args) => fit::run(args),
         Command::Net(args) => net::run(args),
         Command::Search(args) => search::run(args),

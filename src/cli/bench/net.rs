@@ -14,7 +14,7 @@ use crate::eval::batch_of;
 use crate::eval::choice::Opened;
 
 /// The distinct positions that the batches go through.
-const POSITIONS: usize = 4096;
+pub const POSITIONS: usize = 4096;
 /// The part of `--seconds` that is spent again on the latency.
 const LATENCY_SHARE: f64 = 0.25;
 
@@ -38,11 +38,11 @@ struct Report<'a> {
 }
 
 #[derive(Serialize)]
-struct Row {
+pub struct Row {
     batch: usize,
     evaluations: usize,
     seconds: f64,
-    evaluations_per_second: f64,
+    pub evaluations_per_second: f64,
     /// The median for one batch on an otherwise idle device.
     latency_microseconds: f64,
 }
@@ -99,13 +99,17 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Enough batches to hold all the games, and at least two.
-fn batches(opened: &Opened, games: &[Game], size: usize) -> Vec<Batch> {
+pub fn batches(opened: &Opened, games: &[Game], size: usize) -> Vec<Batch> {
     let mut endless = games.iter().cycle();
     let batch = |_| batch_of(opened.network.format, endless.by_ref().take(size));
     (0..games.len().div_ceil(size).max(2)).map(batch).collect()
 }
 
-fn measure(opened: &Opened, batches: &[Batch], duration: Duration) -> Result<Row, BackendError> {
+pub fn measure(
+    opened: &Opened,
+    batches: &[Batch],
+    duration: Duration,
+) -> Result<Row, BackendError> {
     // A lane's first batch may allocate buffers or tune kernels.
     let warm_lane = |_| {
         let mut lane = opened.backend.lane()?;

@@ -1,16 +1,16 @@
 //! `ouzel bench selfplay`: self-play in full flow, without the files.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::SEED;
-use super::subject::{Speed, SubjectArgs, level_games};
+use super::subject::{Speed, Subject, SubjectArgs, level_games};
 use crate::chess::Opening;
 use crate::cli::selfplay::Play;
-use crate::selfplay::{self, Event, Work};
+use crate::selfplay::{self, Event, Settings, Work};
 
 /// The part of `--seconds` that is played first and not counted.
 const WARM_UP_SHARE: f64 = 0.25;
@@ -36,47 +36,14 @@ struct Report {
 pub fn run(args: Args) -> Result<()> {
     let common = &args.subject.common;
     let mut settings = args.play.settings(&common.choice)?;
-    settings.seed = SEED;
-    if settings.openings.book.is_empty() && !settings.openings.chess960 {
-        // Games that all began at the start would share most of their first searches.
-        settings.openings.book = level_games().iter().map(Opening::new).collect();
-    }
+    vary(&mut settings);
     let subject = args.subject.open()?;
-    let appetite = subject.backend.appetite();
-    let evaluator = subject.evaluator(settings.cache_bytes(appetite))?;
-
-    let stop = AtomicBool::new(false);
-    let start = Instant::now();
-    let (mut first, mut last) = (None::<(Instant, Work)>, None);
-    selfplay::play(&evaluator, &settings, &stop, |event| {
-        let Event::Progress(statistics) = event else {
-            return Ok(());
-        };
-        let now = (Instant::now(), statistics.work);
-        match first {
-            None if now.0 - start >= common.seconds.mul_f64(WARM_UP_SHARE) => first = Some(now),
-            Some((begun, _)) if last.is_none() && now.0 - begun >= common.seconds => {
-                last = Some(now);
-                stop.store(true, Ordering::Relaxed);
-            }
-            _ => {}
-        }
-        Ok(())
-    })?;
-
-    let ((begun, before), (ended, after)) = first.zip(last).expect("only the clock stops the run");
-    let (time, plan) = (ended - begun, settings.plan(appetite));
-    let visits = after.visits - before.visits;
+    let (work, time) = measure(&subject, &settings, common.seconds)?;
+    let plan = settings.plan(subject.backend.appetite());
     let report = Report {
-        speed: Speed::new(
-            &subject,
-            plan.threads,
-            time,
-            visits,
-            after.usage.since(before.usage),
-        ),
+        speed: Speed::new(&subject, plan.threads, time, work.visits, work.usage),
         visits_per_move: settings.visits,
-        positions_per_second: (after.positions - before.positions) as f64 / time.as_secs_f64(),
+        positions_per_second: work.positions as f64 / time.as_secs_f64(),
         games_in_flight: plan.games,
         batch: plan.batch,
     };
@@ -87,4 +54,46 @@ pub fn run(args: Args) -> Result<()> {
         ("positions/s", format!("{:.1}", report.positions_per_second)),
     ];
     report.speed.print(common.json.then_some(&report), &rows)
+}
+
+/// Makes the games differ from each other, and be the same in every run.
+pub fn vary(settings: &mut Settings) {
+    settings.seed = SEED;
+    if settings.openings.book.is_empty() && !settings.openings.chess960 {
+        // Games that all began at the start would share most of their first searches.
+        settings.openings.book = level_games().iter().map(Opening::new).collect();
+    }
+}
+
+/// The work of at least `time` in an endless run, and the time that it took.
+pub fn measure(subject: &Subject, settings: &Settings, time: Duration) -> Result<(Work, Duration)> {
+    let appetite = subject.backend.appetite();
+    let evaluator = subject.evaluator(settings.cache_bytes(appetite))?;
+
+    let stop = AtomicBool::new(false);
+    let start = Instant::now();
+    let (mut first, mut last) = (None::<(Instant, Work)>, None);
+    selfplay::play(&evaluator, settings, &stop, |event| {
+        let Event::Progress(statistics) = event else {
+            return Ok(());
+        };
+        let now = (Instant::now(), statistics.work);
+        match first {
+            None if now.0 - start >= time.mul_f64(WARM_UP_SHARE) => first = Some(now),
+            Some((begun, _)) if last.is_none() && now.0 - begun >= time => {
+                last = Some(now);
+                stop.store(true, Ordering::Relaxed);
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+
+    let ((begun, before), (ended, after)) = first.zip(last).expect("only the clock stops the run");
+    let work = Work {
+        positions: after.positions - before.positions,
+        visits: after.visits - before.visits,
+        usage: after.usage.since(before.usage),
+    };
+    Ok((work, ended - begun))
 }

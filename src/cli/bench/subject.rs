@@ -12,6 +12,7 @@ use super::{Common, SEED};
 use crate::backend::Backend;
 use crate::chess::{Game, sample_games};
 use crate::encode::InputFormat;
+use crate::eval::choice::{Choice, Opened};
 use crate::eval::pinning::pinned;
 use crate::eval::{Evaluator, FreeBackend, Usage};
 use crate::memory;
@@ -37,24 +38,31 @@ pub struct Subject {
 impl SubjectArgs {
     pub fn open(&self) -> Result<Subject> {
         if self.free {
-            return Ok(Subject {
-                network: "free".into(),
-                backend: pinned(Arc::new(FreeBackend), self.common.choice.pinning().as_ref()),
-                format: FreeBackend::FORMAT,
-                threads: self.common.choice.threads_on(false),
-            });
+            return Ok(Subject::free(&self.common.choice));
         }
-        let opened = self.common.open()?;
-        Ok(Subject {
-            network: opened.name,
-            backend: opened.backend,
-            format: opened.network.format,
-            threads: opened.threads,
-        })
+        self.common.open().map(Subject::of)
     }
 }
 
 impl Subject {
+    pub fn of(opened: Opened) -> Subject {
+        Subject {
+            network: opened.name,
+            backend: opened.backend,
+            format: opened.network.format,
+            threads: opened.threads,
+        }
+    }
+
+    pub fn free(choice: &Choice) -> Subject {
+        Subject {
+            network: "free".into(),
+            backend: pinned(Arc::new(FreeBackend), choice.pinning().as_ref()),
+            format: FreeBackend::FORMAT,
+            threads: choice.threads_on(false),
+        }
+    }
+
     pub fn evaluator(&self, cache_bytes: usize) -> Result<Evaluator> {
         Ok(Evaluator::new(
             self.backend.clone(),

@@ -1,5 +1,7 @@
 //! `ouzel devices`: lists the OpenCL platforms and devices, with their limits.
 
+mod bench;
+
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -8,25 +10,41 @@ use indicatif::BinaryBytes;
 use crate::backend::opencl::{self, Device};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Also time each device's SGEMM, transfers and launches, alone and all together
+    #[arg(long)]
+    bench: bool,
+}
 
-pub fn run(_: Args) -> Result<()> {
-    let mut out = io::stdout().lock();
+pub fn run(args: Args) -> Result<()> {
+    let mut out = io::stdout();
+    let devices = list(&mut out)?;
+    if args.bench && !devices.is_empty() {
+        bench::run(&mut out, &devices)?;
+    }
+    Ok(())
+}
+
+/// Describes every platform, and returns the devices.
+pub fn list(out: &mut impl Write) -> io::Result<Vec<Device>> {
+    let mut all = Vec::new();
     let platforms = match opencl::platforms() {
         Ok(platforms) => platforms,
-        Err(error) => return Ok(writeln!(out, "Ouzel runs on the CPU: {error}")?),
+        Err(error) => return writeln!(out, "Ouzel runs on the CPU: {error}").map(|()| all),
     };
     for platform in platforms {
         writeln!(out, "Platform: {} ({})", platform.name, platform.version)?;
         match platform.devices {
             Ok(devices) if devices.is_empty() => writeln!(out, "  no devices")?,
-            Ok(devices) => devices
-                .iter()
-                .try_for_each(|device| describe(&mut out, device))?,
+            Ok(devices) => {
+                for device in devices {
+                    describe(out, all.push_mut(device))?;
+                }
+            }
             Err(error) => writeln!(out, "  {error}")?,
         }
     }
-    Ok(())
+    Ok(all)
 }
 
 fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {

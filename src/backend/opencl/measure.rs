@@ -1,0 +1,140 @@
+//! Times a device apart from any network: its products, its transfers and its launches.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::api::{Buffer, Kernel, Mirror, Queue};
+use super::source::{Function, Source};
+use super::variant::Gemm;
+use super::{Device, Session, tuning};
+use crate::backend::BackendError;
+use crate::net::Shape;
+
+/// The sides of the square matrices that are tried, until a product takes [`LONG_PRODUCT`]. The
+/// next would take eight times as long, which is still far from a display's watchdog.
+const SIDES: [usize; 6] = [128, 256, 512, 1024, 2048, 4096];
+const LONG_PRODUCT: Duration = Duration::from_millis(10);
+const TRANSFER_BYTES: u64 = 16 << 20;
+const NOTHING: &str = "kernel void nothing(uint unused) {}";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quantity {
+    /// Operations a second in a single-precision matrix product.
+    Sgemm,
+    /// Bytes a second from pinned memory.
+    Upload,
+    /// Bytes a second to pinned memory.
+    Download,
+    /// Seconds from the launch of an empty kernel until the host knows that it has ended.
+    Latency,
+}
+
+/// A device with all that its measurements need.
+pub struct Gauge {
+    queue: Arc<Queue>,
+    product: Product,
+    mirror: Mirror,
+    bytes: usize,
+    nothing: Kernel,
+}
+
+struct Product {
+    side: usize,
+    gemm: Gemm,
+    kernel: Kernel,
+    _buffers: [Buffer; 2],
+}
+
+impl Product {
+    fn new(session: &Session, gemm: Gemm, side: usize) -> Result<Product, BackendError> {
+        let numbers: Vec<_> = (0..side * side).map(|at| (at % 61) as f32 / 64.0).collect();
+        let operand = session.context.upload(&numbers)?;
+        let result = session.context.allocate(size_of_val(&numbers[..]))?;
+        let program = session.program(&Source::gemm(&gemm, false))?;
+        let mut kernel = program.kernel("gemm")?;
+        // The rows pass as those of a single board.
+        kernel.set(0, [0u32, 1, 1, 0])?;
+        let sizes = [1, 2, 3, 5, 10].map(|index| (index, side));
+        let starts = [6, 8, 11, 13].map(|index| (index, 0));
+        let function = [(14, Function::Linear as usize)];
+        for (index, number) in [&sizes[..], &starts, &function].concat() {
+            kernel.set(index, number as u32)?;
+        }
+        for (index, buffer) in [(4, &operand), (7, &operand), (9, &result), (12, &operand)] {
+            kernel.set_buffer(index, buffer)?;
+        }
+        Ok(Product {
+            side,
+            gemm,
+            kernel,
+            _buffers: [operand, result],
+        })
+    }
+
+    fn run(&self, queue: &Queue) -> Result<Duration, BackendError> {
+        let tiles = self.gemm.tile.map(|tile| self.side.div_ceil(tile));
+        let start = Instant::now();
+        // SAFETY: the buffers live as long as the kernel, and each holds a whole matrix.
+        unsafe { queue.launch(&self.kernel, [tiles[0] * tiles[1], 1], self.gemm.items()) }?;
+        queue.finish()?;
+        Ok(start.elapsed())
+    }
+}
+
+impl Gauge {
+    pub fn new(device: &Device) -> Result<Gauge, BackendError> {
+        let session = device.session()?;
+        let queue = Arc::new(session.context.queue()?);
+        let room = (device.limits.buffer).min(device.limits.global_memory / 8);
+        let gemm = tuning::covering(&tuning::gemms(device, &Shape::new(128, 10)), usize::MAX);
+        let mut product = Product::new(&session, gemm, SIDES[0])?;
+        for side in SIDES.into_iter().skip(1) {
+            // A kernel's first launch may compile it.
+            product.run(&queue)?;
+            if 4 * (side * side) as u64 > room || product.run(&queue)? > LONG_PRODUCT {
+                break;
+            }
+            product = Product::new(&session, gemm, side)?;
+        }
+        let program = session.program(&Source::portable(&[NOTHING]))?;
+        let mut nothing = program.kernel("nothing")?;
+        nothing.set(0, 0u32)?;
+        let bytes = TRANSFER_BYTES.min(room) as usize;
+        Ok(Gauge {
+            mirror: Mirror::new(&session.context, &queue, bytes)?,
+            queue,
+            product,
+            bytes,
+            nothing,
+        })
+    }
+
+    /// The mean over `time`, after one run to warm up.
+    pub fn measure(&mut self, quantity: Quantity, time: Duration) -> Result<f64, BackendError> {
+        self.run(quantity)?;
+        let (start, mut runs) = (Instant::now(), 0.0);
+        while runs == 0.0 || start.elapsed() < time {
+            self.run(quantity)?;
+            runs += 1.0;
+        }
+        let seconds = start.elapsed().as_secs_f64() / runs;
+        Ok(match quantity {
+            Quantity::Sgemm => 2.0 * (self.product.side as f64).powi(3) / seconds,
+            Quantity::Upload | Quantity::Download => self.bytes as f64 / seconds,
+            Quantity::Latency => seconds,
+        })
+    }
+
+    fn run(&mut self, quantity: Quantity) -> Result<(), BackendError> {
+        match quantity {
+            Quantity::Sgemm => return self.product.run(&self.queue).map(drop),
+            // SAFETY: the host's side is never touched.
+            Quantity::Upload => unsafe { self.mirror.send(self.bytes) },
+            // SAFETY: as above.
+            Quantity::Download => unsafe { self.mirror.fetch(self.bytes) }.map(drop),
+            // SAFETY: the kernel touches no memory.
+            Quantity::Latency => unsafe { self.queue.launch(&self.nothing, [1, 1], 1) },
+        }?;
+        self.queue.finish()
+    }
+}

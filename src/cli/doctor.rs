@@ -1,0 +1,174 @@
+//! `ouzel doctor`: runs every device against the CPU, and prints what a bug report needs.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::{env, fs};
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::devices;
+use crate::backend::cpu::CpuBackend;
+use crate::backend::opencl::{Device, tuning};
+use crate::backend::{Backend, Outputs, Precision, Probe};
+use crate::eval::choice::{Choice, Gpus, Weights, cores};
+use crate::eval::guard::Accelerator;
+use crate::eval::{sample_batch, speed};
+use crate::net::Network;
+use crate::setting::Flags;
+
+/// A prime, so that the repeated positions fall differently in every tile.
+const POSITIONS: usize = 37;
+/// Fewer are taken where the CPU would need longer than this for them.
+const CPU_SECONDS: f64 = 2.0;
+/// No batch is so large that the device would need longer than this.
+const BATCH_SECONDS: f64 = 0.5;
+/// The beginnings of the variables that steer Ouzel or a driver.
+const VARIABLES: [&str; 7] = [
+    "OUZEL_",
+    "OPENCL_",
+    "OCL_ICD_",
+    "POCL_",
+    "RUSTICL_",
+    "CUDA_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+];
+
+#[derive(clap::Args)]
+#[command(mut_args(|flag| match flag.get_id().as_str() {
+    "gpu" => flag.help("Devices to examine, by their numbers; auto takes every one"),
+    "backend" | "precision" | "gpu-duty" | "threads" | "pin-threads" => flag.hide(true),
+    _ => flag,
+}))]
+pub struct Args {
+    #[command(flatten)]
+    choice: Flags<Choice>,
+}
+
+/// A network with the CPU's answers.
+struct Patient {
+    network: Arc<Network>,
+    probe: Probe,
+}
+
+pub fn run(Args { choice }: Args) -> Result<()> {
+    let out = &mut io::stdout();
+    let given = choice.read_weights()?;
+    describe_machine(out)?;
+    writeln!(out)?;
+    let mut devices = devices::list(out)?;
+    if let Gpus::Listed(_) = choice.gpu {
+        devices = choice.devices()?;
+    }
+    devices.iter_mut().for_each(|device| choice.limit(device));
+
+    // Each kind of device gets the network that it would play with.
+    let on_gpu = |device: &Device| device.is_gpu && given.is_none();
+    let mut failures = 0;
+    for large in [false, true] {
+        let devices: Vec<_> = devices.iter().filter(|d| on_gpu(d) == large).collect();
+        if large && devices.is_empty() {
+            continue;
+        }
+        let patient = examine_cpu(out, Weights::or_bundled(given.as_ref(), large)?)?;
+        for device in devices {
+            failures += usize::from(!examine_device(out, device, &patient)?);
+        }
+    }
+    ensure!(failures == 0, "{failures} of the devices had trouble");
+    Ok(writeln!(out, "\nAll is well.")?)
+}
+
+fn describe_machine(out: &mut impl Write) -> io::Result<()> {
+    let (version, system, kind) = (
+        env!("CARGO_PKG_VERSION"),
+        env::consts::OS,
+        env::consts::ARCH,
+    );
+    writeln!(
+        out,
+        "Ouzel {version} on {system}, {kind}; cores: {}",
+        cores()
+    )?;
+    match tuning::cache_folder() {
+        None => writeln!(out, "Cache folder: none; OUZEL_CACHE names one")?,
+        Some(folder) => {
+            let trial = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+            let state = trial.map_or_else(|error| error.to_string(), |_| "writable".into());
+            writeln!(out, "Cache folder: {} ({state})", folder.display())?;
+        }
+    }
+    for (name, value) in env::vars_os() {
+        let name = name.to_string_lossy();
+        if VARIABLES.iter().any(|start| name.starts_with(start)) {
+            writeln!(out, "{name}={}", value.display())?;
+        }
+    }
+    Ok(())
+}
+
+fn examine_cpu(out: &mut impl Write, weights: Weights) -> Result<Patient> {
+    let (network, format) = (weights.network.clone(), weights.network.format);
+    let (shape, digest) = (network.shape(), weights.digest());
+    writeln!(
+        out,
+        "\nNetwork: {} ({shape}, SHA-256 {digest})",
+        weights.name
+    )?;
+    let cpu = CpuBackend::new(network.clone());
+    let rate = speed::measure(&cpu, format)?;
+    let name = cpu.describe();
+    writeln!(out, "  {name}: {rate:.0} evaluations/s on one thread")?;
+    let positions = ((rate * CPU_SECONDS) as usize).clamp(1, POSITIONS);
+    let probe = Probe::new(sample_batch(format, positions), &cpu)?;
+    Ok(Patient { network, probe })
+}
+
+/// Tries single precision, and then the fastest kernels if they are others. Returns whether all
+/// went without a hitch.
+fn examine_device(out: &mut impl Write, device: &Device, patient: &Patient) -> Result<bool> {
+    let mut is_sound = true;
+    for precision in [Precision::Fp32, Precision::Auto] {
+        let mut warnings = Vec::new();
+        let loaded = device.load(&patient.network, precision, &patient.probe, &mut warnings);
+        let findings = match loaded {
+            Ok(backend)
+                if precision == Precision::Auto && backend.precision() == Precision::Fp32 =>
+            {
+                None
+            }
+            Ok(backend) => Some(compare(&*backend, patient)),
+            Err(error) => Some(Err(error.into())),
+        };
+        is_sound &= warnings.is_empty() && !matches!(findings, Some(Err(_)));
+        let warnings = warnings.iter().map(|text| format!("warning: {text}"));
+        let findings = findings.map(|text| text.unwrap_or_else(|e| format!("FAILED: {e:#}")));
+        for text in warnings.chain(findings) {
+            writeln!(
+                out,
+                "  Device {}: {}",
+                device.index,
+                text.replace('\n', "\n    ")
+            )?;
+        }
+    }
+    Ok(is_sound)
+}
+
+fn compare(backend: &dyn Backend, Patient { network, probe }: &Patient) -> Result<String> {
+    let rate = speed::measure(backend, network.format)?;
+    let (mut lane, mut outputs) = (backend.lane()?, Outputs::default());
+    let (mut value, mut logit, full) = (0.0f32, 0.0f32, backend.appetite().batch);
+    for size in [1, POSITIONS, full, 2 * full + 1] {
+        let size = size.min(1 + (rate * BATCH_SECONDS) as usize);
+        lane.run(&probe.batch(size), &mut outputs)?;
+        let errors = probe.largest_errors(&outputs);
+        (value, logit) = (value.max(errors[0]), logit.max(errors[1]));
+        (probe.check(&outputs, backend.precision()))
+            .map_err(|cause| anyhow!("{}\nin a batch of {size} {cause}", backend.describe()))?;
+    }
+    Ok(format!(
+        "ok: {}\n{rate:.0} evaluations/s on one lane; off by at most {value:.1e} in values and \
+         {logit:.1e} in logits",
+        backend.describe()
+    ))
+}
