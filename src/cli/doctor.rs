@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::devices;
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::{Device, tuning};
+use crate::backend::opencl::{Device, cache_folder};
 use crate::backend::{Backend, Outputs, Precision, Probe};
 use crate::eval::choice::{Choice, Gpus, Weights, cores};
 use crate::eval::guard::Accelerator;
@@ -89,7 +89,7 @@ fn describe_machine(out: &mut impl Write) -> io::Result<()> {
         "Ouzel {version} on {system}, {kind}; cores: {}",
         cores()
     )?;
-    match tuning::cache_folder() {
+    match cache_folder() {
         None => writeln!(out, "Cache folder: none; OUZEL_CACHE names one")?,
         Some(folder) => {
             let trial = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));

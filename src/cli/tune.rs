@@ -52,7 +52,6 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
     if choice.backend == BackendKind::Cpu {
         bail!("the CPU backend needs no tuning");
     }
-    trials::survey()?;
     let device = Choice {
         backend: BackendKind::OpenCl,
         ..choice.0.clone()

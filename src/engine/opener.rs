@@ -6,7 +6,8 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 
-use crate::eval::choice::{Choice, Opened, Weights};
+use crate::eval::choice::{BackendKind, Choice, Opened, Weights};
+use crate::eval::trials::{self, Tuning};
 use crate::net::Heads;
 
 /// Where the engine gets its networks and devices. Opening may take many seconds.
@@ -50,5 +51,23 @@ impl Opener {
 impl Open for Opener {
     fn open(&self, choice: &Choice) -> Result<Opened> {
         choice.open_for_play(self.weights(choice)?.as_ref())
+    }
+
+    fn can_tune(&self, choice: &Choice) -> bool {
+        // The tuner would not keep to a cap.
+        choice.backend != BackendKind::Cpu && choice.duty_percent == 100
+    }
+
+    fn tune(&self, choice: &Choice, stop: &AtomicBool) -> Result<bool> {
+        let (given, mut has_tuned) = (self.weights(choice)?, false);
+        // That there is no device has been said before.
+        for device in choice.devices().unwrap_or_default() {
+            let network = Weights::or_bundled(given.as_ref(), device.is_gpu)?.network;
+            if trials::wants_tuning(&device, &network) {
+                let tuning = Tuning::quick(&device, network, choice.precision);
+                has_tuned |= trials::tune(&tuning, stop, |_| ())?.is_some();
+            }
+        }
+        Ok(has_tuned)
     }
 }

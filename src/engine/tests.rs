@@ -1,5 +1,7 @@
 //! The engine on injected time, with devices that are slow to start, slow to answer or broken.
 
+mod faults;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail, ensure};
 
 use super::choice::{BackendKind, Choice};
+use super::trials;
 use crate::backend::opencl::{self, Device};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,6 +78,7 @@ impl Choice {
     /// All that `gpu` allows, by likely speed; never none. With `warnings`, a number that names no
     /// device is passed over, as long as another does.
     pub(super) fn candidates(&self, warnings: Option<&mut Vec<String>>) -> Result<Vec<Device>> {
+        trials::survey()?;
         let mut devices = opencl::devices()?;
         if let Gpus::Listed(indices) = &self.gpu {
             let exists = |index: &usize| devices.iter().any(|device| device.index == *index);

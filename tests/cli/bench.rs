@@ -51,3 +51,33 @@ fn bench_search_and_selfplay_count_visits_and_evaluations_apart() {
         assert!(report["visits_per_second"].as_f64().unwrap() > 0.0);
     }
 }
+
+#[test]
+fn bench_flags_a_slowdown_against_saved_figures() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("figures.json");
+    let bench = |flag: &str, shape: &str| {
+        let mut command = ouzel(["bench", "--backend=cpu", "-t1", "--pin-threads"]);
+        command.args(["--seconds=0.05", "--shape", shape, flag]);
+        run(command.arg(&file), "")
+    };
+    assert!(bench("--save", "8x1").success().contains("in self-play"));
+    let saved: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    let rewrite = |rate: f64| {
+        let mut edited = saved.clone();
+        edited["figures"].as_array_mut().unwrap().truncate(1);
+        edited["figures"][0]["samples"] = vec![rate; 5].into();
+        // As PowerShell would save it.
+        let text = format!("\u{feff}{edited}\r\n");
+        let bytes: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        std::fs::write(&file, bytes).unwrap();
+    };
+    rewrite(0.001);
+    assert!(!bench("--compare", "8x1").success().contains("SLOWER"));
+    bench("--compare", "8x2").failure("are of a 8x1 network");
+    rewrite(1e9);
+    let slower = bench("--compare", "8x1").failure("slower than before: evaluations/s, one at");
+    assert_eq!(slower.stdout.matches("SLOWER").count(), 1);
+    rewrite(-1.0);
+    bench("--compare", "8x1").failure("positive rates");
+}

@@ -38,6 +38,11 @@ impl Dialogue {
         }
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn send(&mut self, lines: impl AsRef<[u8]>) {
         let input = self.input.as_mut().unwrap();
         input.write_all(&[lines.as_ref(), b"\n"].concat()).unwrap();

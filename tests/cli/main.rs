@@ -4,6 +4,7 @@
 #[path = "../golden/cases.rs"]
 mod cases;
 mod dialogue;
+mod faults;
 mod faulty;
 mod support;
 #[path = "../../src/testing.rs"]
@@ -11,6 +12,7 @@ mod testing;
 
 mod bench;
 mod data;
+mod doctor;
 mod drivers;
 mod duel;
 mod eval;

@@ -28,7 +28,7 @@ pub fn run(out: &mut impl Write, devices: &[Device]) -> Result<()> {
     writeln!(out, "\n{:<20}{}", "", headings.concat())?;
     let (mut gauges, mut failures) = (Vec::new(), 0);
     let mut print = |index: usize, company: &str, row: Row| {
-        let cell = |(figure, (_, _, unit)): (&f64, _)| format!("{:>17.1}", figure / unit);
+        let cell = |(figure, (_, _, unit)): (&f64, _)| format!("{:>17.2}", figure / unit);
         let text = row.map(|row| row.iter().zip(COLUMNS).map(cell).collect::<String>());
         failures += usize::from(text.is_err());
         let text = text.unwrap_or_else(|error| format!("  {error}"));

@@ -8,6 +8,7 @@ use anyhow::Result;
 use indicatif::BinaryBytes;
 
 use crate::backend::opencl::{self, Device};
+use crate::eval::trials;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +29,7 @@ pub fn run(args: Args) -> Result<()> {
 /// Describes every platform, and returns the devices.
 pub fn list(out: &mut impl Write) -> io::Result<Vec<Device>> {
     let mut all = Vec::new();
-    let platforms = match opencl::platforms() {
+    let platforms = match trials::survey().and_then(|()| opencl::platforms()) {
         Ok(platforms) => platforms,
         Err(error) => return writeln!(out, "Ouzel runs on the CPU: {error}").map(|()| all),
     };

@@ -1,13 +1,14 @@
 //! The devices in use, and what becomes of each after a fault.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::duty::Duty;
 use super::lock;
-use crate::backend::opencl::{Device, OpenClBackend};
+use crate::backend::opencl::Device;
 use crate::backend::{Backend, BackendError, Health, Precision, Probe};
+use crate::eval::trials;
 use crate::net::Network;
 
 /// A device is given up at this many faults, each soon after the one before.
@@ -19,6 +20,7 @@ const SOON: Duration = Duration::from_secs(600);
 pub trait Accelerator: Send + Sync {
     fn name(&self) -> String;
 
+    /// With kernels that agree with `probe`.
     fn load(
         &self,
         network: &Arc<Network>,
@@ -40,15 +42,16 @@ impl Accelerator for Device {
         &self,
         network: &Arc<Network>,
         precision: Precision,
-        _probe: &Probe,
+        probe: &Probe,
         warnings: &mut Vec<String>,
     ) -> Result<Arc<dyn Backend>, BackendError> {
-        let backend = OpenClBackend::new(self, network.clone(), precision, warnings)?;
+        let never = AtomicBool::new(false);
+        let backend = trials::open(self, network.clone(), precision, probe, &never, warnings)?;
         Ok(Arc::new(backend))
     }
 
     fn reopened(&self) -> Arc<dyn Accelerator> {
-        Arc::new(self.clone())
+        Arc::new(Device::reopened(self))
     }
 }
 

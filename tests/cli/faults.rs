@@ -1,0 +1,272 @@
+//! What a user sees of a faulty driver, and of several devices.
+
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::dialogue::{Dialogue, Reply};
+use crate::faulty::{Driver, driver};
+use crate::support::{TINY_NETWORK, ouzel, run};
+
+fn command(driver: &Driver, flags: &str) -> Command {
+    let mut command = ouzel(flags.split(' '));
+    command.args(["-w", TINY_NETWORK]).envs(driver.env());
+    command
+}
+
+fn engine(driver: &Driver, flags: &str) -> Dialogue {
+    Dialogue::with(command(driver, flags).args(["-t1", "--hash=16"]))
+}
+
+/// What an engine says until it runs on what it will keep, however long that takes.
+fn settle(engine: &mut Dialogue) -> String {
+    engine.send("isready");
+    let mut said = String::new();
+    while !said.ends_with("thread\n") {
+        said += &(engine.until("info string using").join("\n") + "\n");
+    }
+    said
+}
+
+/// Searches ever deeper until a reply holds `words`, and returns that.
+fn search_until(engine: &mut Dialogue, words: &str) -> Reply {
+    let replies = (1..1000).map(|step| engine.search(&format!("go nodes {}", 100 * step)));
+    let mut replies = replies.inspect(|reply| assert!(!reply.says("guess"), "{reply:?}"));
+    replies.find(|reply| reply.says(words)).unwrap()
+}
+
+#[test]
+fn the_engine_catches_wrong_answers_and_plays_on() {
+    for (settings, successor) in [
+        ("wrong=30", "CPU"),
+        ("wrong=30,slot=last", "CPU"),
+        ("nan=30", "CPU"),
+        ("lose=30,forever", "CPU"),
+        ("lose=30", "Faulty 210"),
+    ] {
+        let Some(driver) = driver(settings) else {
+            return;
+        };
+        let mut engine = engine(&driver, "--gpu=0");
+        assert!(settle(&mut engine).contains("Faulty 210"));
+        let Reply(mut lines) = search_until(&mut engine, "device 0 (Faulty 210) failed");
+        let is_status = |line: &String| line.contains("using") && line.ends_with("thread");
+        while !lines.iter().any(is_status) {
+            lines.extend(engine.until("info string using"));
+        }
+        let status = lines.iter().rfind(|line| is_status(line)).unwrap();
+        assert!(status.contains(successor), "{settings}: {lines:#?}");
+        assert_eq!(
+            lines.iter().filter(|line| line.contains("failed")).count(),
+            1
+        );
+        assert_eq!(engine.search("ucinewgame\ngo nodes 50").count("nodes"), 50);
+    }
+}
+
+#[test]
+fn a_device_that_is_wrong_from_the_start_never_plays() {
+    let Some(driver) = driver("wrong=1") else {
+        return;
+    };
+    let said = settle(&mut engine(&driver, "--gpu=0"));
+    assert!(
+        said.contains("where the CPU gives") && said.contains("using the CPU"),
+        "{said}"
+    );
+    run(&mut command(&driver, "eval --gpu=0"), "startpos").failure("where the CPU gives");
+}
+
+#[test]
+fn small_errors_raise_no_alarm() {
+    let Some(driver) = driver("noise=0.0009") else {
+        return;
+    };
+    let mut engine = engine(&driver, "--gpu=0");
+    assert!(settle(&mut engine).contains("Faulty 210"));
+    assert!(!engine.search("go movetime 1000").says("failed"));
+}
+
+#[test]
+fn a_hung_device_costs_no_move() {
+    let Some(driver) = driver("stall=12") else {
+        return;
+    };
+    let mut engine = engine(&driver, "--gpu=0");
+    settle(&mut engine);
+    let is_on_cpu = |reply: Reply| reply.says("until the device is ready");
+    assert!((0..100).any(|_| is_on_cpu(engine.search("ucinewgame\ngo movetime 600"))));
+    assert_eq!(engine.search("ucinewgame\ngo nodes 50").count("nodes"), 50);
+}
+
+#[test]
+fn the_cpu_plays_while_the_compiler_hangs() {
+    let Some(driver) = driver("hang-build=") else {
+        return;
+    };
+    let (mut engine, start) = (engine(&driver, "--gpu=0"), Instant::now());
+    engine.send("uci");
+    engine.until("uciok");
+    assert!(engine.ask("").contains("still loading"));
+    let reply = engine.search("go nodes 50");
+    assert!(reply.count("nodes") == 50 && start.elapsed() < Duration::from_secs(50));
+}
+
+#[test]
+fn auto_takes_the_fastest_and_remembers() {
+    // The figures favour the first, which is the slowest.
+    let settings = "name=Slow,slow=90000;name=Fast,type=integrated;list=error";
+    let Some(driver) = driver(settings) else {
+        return;
+    };
+    let note = |flags: &str| run(&mut command(&driver, flags), "startpos").stderr;
+    assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
+    let contexts = || driver.log().matches("context").count();
+    let before = contexts();
+    assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
+    assert_eq!(contexts(), before + 1);
+    assert!(note("eval --gpu=5").contains("only 0 (Slow), 1 (Fast)"));
+
+    for file in fs::read_dir(driver.cache().join("speeds")).unwrap() {
+        fs::write(file.unwrap().path(), "1e").unwrap();
+    }
+    assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
+}
+
+#[test]
+fn auto_takes_the_cpu_before_a_slow_gpu() {
+    let Some(driver) = driver("slow=90000") else {
+        return;
+    };
+    let note = run(&mut command(&driver, "eval"), "startpos").stderr;
+    assert!(
+        note.contains("on CPU") && note.contains("Faulty 210 is slower"),
+        "{note}"
+    );
+}
+
+#[test]
+fn eval_prints_no_wrong_answer() {
+    let (Some(faulty), Some(healthy)) = (driver("wrong=30"), driver("")) else {
+        return;
+    };
+    let positions = "startpos\n".repeat(60);
+    let values = |driver| {
+        let finished = run(
+            &mut command(driver, "eval --gpu=0 -t1 --batch=2"),
+            &positions,
+        );
+        let alarms = finished.stderr.matches("failed").count();
+        let value = |line| {
+            serde_json::from_str::<Value>(line).unwrap()["q"]
+                .as_f64()
+                .unwrap()
+        };
+        (
+            finished.success().lines().map(value).collect::<Vec<_>>(),
+            alarms,
+        )
+    };
+    let ((right, quiet), (values, alarms)) = (values(&healthy), values(&faulty));
+    assert_eq!((values.len(), quiet, alarms), (60, 0, 1));
+    assert!(values.iter().all(|value| (value - right[0]).abs() < 1e-4));
+}
+
+#[test]
+fn self_play_on_two_devices_outlives_one_and_saves_only_sound_games() {
+    let games = |settings: &str| {
+        let (driver, folder) = (driver(settings)?, tempfile::tempdir().unwrap());
+        let flags = "selfplay --gpu 0 --gpu 1 -t2 --games 12 --parallel 4 --visits 4 \
+                     --max-plies 16 --seed 1 --out";
+        let pgn = folder.path().join("games.pgn");
+        let mut command = ouzel(flags.split(' '));
+        command
+            .arg(folder.path().join("games"))
+            .arg("--pgn")
+            .arg(&pgn);
+        let finished = run(command.args(["-w", TINY_NETWORK]).envs(driver.env()), "");
+        let said = finished.stderr.clone();
+        assert!(finished.success().contains("games: 12"));
+        let text = fs::read_to_string(pgn).unwrap();
+        let mut games: Vec<_> = text.split("[Event").map(str::to_owned).collect();
+        games.sort();
+        Some((games, said))
+    };
+    let Some((right, said)) = games("name=One;name=Two") else {
+        return;
+    };
+    assert!(said.contains("on One") && said.contains("on Two") && !said.contains("failed"));
+    let (games, said) = games("name=One;name=Two,wrong=150").unwrap();
+    let alarm = said
+        .lines()
+        .find(|line| line.contains("device 1 (Two) failed"));
+    assert!(
+        alarm.unwrap().contains("going on with OpenCL on One"),
+        "{said}"
+    );
+    assert_eq!(games, right);
+}
+
+#[test]
+fn the_gpu_option_takes_all_and_then_a_list() {
+    let Some(driver) = driver("name=One;name=Two;name=Three,fail-build=") else {
+        return;
+    };
+    let mut engine = engine(&driver, "--gpu=all");
+    let said = settle(&mut engine);
+    assert!(said.contains("on One") && said.contains("on Two"), "{said}");
+    assert!(said.contains("going on without device 2 (Three)"), "{said}");
+    assert_eq!(engine.search("go nodes 300").count("nodes"), 300);
+    engine.send("setoption name GPU value 1,7");
+    let said = settle(&mut engine);
+    assert!(
+        said.contains("no OpenCL device 7") && !said.contains("on One"),
+        "{said}"
+    );
+    assert!(said.contains("on Two"), "{said}");
+}
+
+#[test]
+fn an_idle_engine_tunes_and_takes_the_result() {
+    let Some(driver) = driver("") else {
+        return;
+    };
+    let (mut engine, start) = (engine(&driver, "--gpu=0 --precision=fp32"), Instant::now());
+    assert!(settle(&mut engine).contains("untuned defaults"));
+    let mut said = String::new();
+    while !said.contains("stored tuning") {
+        assert!(!said.contains("not tuned") && start.elapsed() < Duration::from_secs(600));
+        std::thread::sleep(Duration::from_millis(200));
+        said = engine.ask("");
+    }
+    assert_eq!(engine.search("go nodes 50").count("nodes"), 50);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_core_spins_while_idle_or_behind_a_slow_gpu() {
+    let Some(driver) = driver("nvidia,slow=20000") else {
+        return;
+    };
+    let mut engine = engine(&driver, "--gpu=0 --gpu-duty=99");
+    settle(&mut engine);
+    // The kernel counts in hundredths of a second.
+    let path = format!("/proc/{}/stat", engine.id());
+    let ticks = || -> u64 {
+        let stat = fs::read_to_string(&path).unwrap();
+        let fields = stat.rsplit(')').next().unwrap().split_whitespace();
+        fields
+            .skip(11)
+            .take(2)
+            .map(|field| field.parse::<u64>().unwrap())
+            .sum()
+    };
+    engine.search("go nodes 20");
+    let before = ticks();
+    std::thread::sleep(Duration::from_secs(1));
+    assert!(ticks() <= before + 5);
+    engine.search("go movetime 1000");
+    assert!(ticks() <= before + 50);
+}
