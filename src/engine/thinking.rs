@@ -211,14 +211,8 @@ impl Thinking {
         self.summary.as_ref().map_or(0, |summary| summary.visits)
     }
 
-    pub fn halted(&mut self, halt: Option<Halt>, events: &mut Vec<Event>) {
+    pub fn halted(&mut self, _: Option<Halt>, _: &mut Vec<Event>) {
         self.phase = Phase::Halted;
-        if matches!(halt, Some(Halt::TreeFull)) {
-            let megabytes = self.options.hash_megabytes;
-            events.push(Event::Warning(format!(
-                "the search has filled its Hash of {megabytes} MB and can go no further"
-            )));
-        }
     }
 
     pub fn until_deadline(&self, now: Instant) -> Option<Duration> {

@@ -1,17 +1,17 @@
 //! The threads that search one tree.
 //!
-//! A thread holds the tree's lock only to apply one round and gather the next. It replays the
-//! round, encodes its leaves and runs the network on its own.
+//! Each applies a round, gathers the next, replays it, encodes its leaves and runs the network on
+//! its own. The tree looks after its own locks; the one here only guards the search's end and the
+//! threads that wait for room.
 
+use std::ops::AddAssign;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use crate::backend::Appetite;
-use crate::chess::Game;
-use crate::eval::choice::cores;
 use crate::eval::{EvalError, Evaluator, Queue, Usage};
-use crate::search::{Round, SearchParams, Selector, Summary, Tree};
+use crate::search::{MateHunt, Round, SearchParams, Selector, Summary, Tree};
 
 /// A round of more visits would keep the other threads waiting, and `stop` too.
 const MAX_ROUND: usize = 1024;
@@ -19,10 +19,6 @@ const MAX_ROUND: usize = 1024;
 const MIN_DEVICE_ROUND: usize = 96;
 /// A processor takes much longer over each position in batches smaller than this.
 const MIN_CPU_ROUND: usize = 4;
-/// How long a thread tries for the lock before it sleeps. The lock lies idle while a sleeper wakes.
-const SPIN: Duration = Duration::from_millis(1);
-/// The pauses between two tries, which leave the lock's cache line to its holder.
-const PAUSES: usize = 16;
 
 /// Why a search has stopped by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +27,6 @@ pub enum Halt {
     Visits,
     /// The side to move is mated or stalemated.
     NoMoves,
-    TreeFull,
     /// The evaluator has failed, and [`Workers::run`] returns its error.
     Failed,
 }
@@ -40,8 +35,15 @@ pub enum Halt {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Profile {
     pub usage: Usage,
-    /// Time spent holding the tree's lock.
+    /// Time spent gathering and applying rounds, waits for the tree's locks included.
     pub in_tree: Duration,
+}
+
+impl AddAssign for Profile {
+    fn add_assign(&mut self, other: Profile) {
+        self.usage += other.usage;
+        self.in_tree += other.in_tree;
+    }
 }
 
 /// A lane with the round that it carries.
@@ -54,13 +56,13 @@ struct Flight {
 struct Worker {
     flights: Vec<Flight>,
     selector: Box<Selector>,
+    /// Only the first thread has one.
+    hunt: Option<MateHunt>,
 }
 
 pub struct Workers {
     workers: Vec<Worker>,
     appetite: Appetite,
-    /// How long to spin for the lock.
-    spin: Duration,
     profile: Profile,
 }
 
@@ -73,27 +75,22 @@ impl Workers {
                 round: Round::default(),
             })
         };
-        let worker = || {
+        let worker = |index| {
             Ok(Worker {
                 flights: (0..appetite.lanes)
                     .map(|_| flight())
                     .collect::<Result<_, EvalError>>()?,
                 selector: Box::new(Selector::new()),
+                hunt: (index == 0).then(MateHunt::new),
             })
         };
         Ok(Workers {
             workers: (0..threads.max(1))
-                .map(|_| worker())
+                .map(worker)
                 .collect::<Result<_, EvalError>>()?,
             appetite: Appetite {
                 batch: appetite.batch.min(MAX_ROUND),
                 ..appetite
-            },
-            // With too few cores, a spinner may have the one that the lock's holder needs.
-            spin: if threads <= cores() {
-                SPIN
-            } else {
-                Duration::ZERO
             },
             profile: Profile::default(),
         })
@@ -122,7 +119,6 @@ impl Workers {
         on_halt: impl Fn(Halt) + Sync,
         supervise: impl FnOnce(&Running) -> R,
     ) -> Result<R, EvalError> {
-        let game = tree.game().clone();
         let largest = self.appetite.batch;
         let smallest = if self.appetite.lanes > 1 {
             MIN_DEVICE_ROUND
@@ -130,8 +126,8 @@ impl Workers {
             MIN_CPU_ROUND
         };
         let running = Running {
+            tree,
             state: Mutex::new(State {
-                tree,
                 halt: None,
                 error: None,
                 profile: Profile::default(),
@@ -139,9 +135,6 @@ impl Workers {
             }),
             room_made: Condvar::new(),
             stopping: AtomicBool::new(false),
-            watched: AtomicBool::new(false),
-            turnstile: Mutex::new(()),
-            spin: self.spin,
             on_halt: &on_halt,
             params: *params,
             max_visits: max_visits.max(1),
@@ -152,7 +145,7 @@ impl Workers {
         let result = std::thread::scope(|scope| {
             let _stop = StopOnDrop(&running);
             for worker in &mut self.workers {
-                scope.spawn(|| worker.search(&running, game.clone()));
+                scope.spawn(|| worker.search(&running));
             }
             supervise(&running)
         });
@@ -176,8 +169,7 @@ impl Workers {
     }
 }
 
-struct State<'a> {
-    tree: &'a mut Tree,
+struct State {
     halt: Option<Halt>,
     error: Option<EvalError>,
     profile: Profile,
@@ -187,14 +179,10 @@ struct State<'a> {
 
 /// A search in progress.
 pub struct Running<'a> {
-    state: Mutex<State<'a>>,
+    tree: &'a Tree,
+    state: Mutex<State>,
     room_made: Condvar,
     stopping: AtomicBool,
-    /// Whether the supervisor waits for the lock.
-    watched: AtomicBool,
-    /// The supervisor holds this while it waits, for the search threads to sleep on.
-    turnstile: Mutex<()>,
-    spin: Duration,
     on_halt: &'a (dyn Fn(Halt) + Sync),
     params: SearchParams,
     max_visits: u64,
@@ -218,45 +206,16 @@ impl Drop for StopOnDrop<'_, '_> {
     }
 }
 
-impl<'a> Running<'a> {
+impl Running<'_> {
     pub fn summary(&self, pv_lines: usize) -> Summary {
-        self.look(|state| state.tree.summary(pv_lines))
+        self.tree.summary(pv_lines)
     }
 
     pub fn halt(&self) -> Option<Halt> {
-        self.look(|state| state.halt)
+        self.lock().halt
     }
 
-    /// The lock is not fair, and a supervisor that lost it again and again would lose on time. So
-    /// the search threads stand back.
-    fn look<T>(&self, read: impl FnOnce(&State) -> T) -> T {
-        let turnstile = self.turnstile.lock();
-        self.watched.store(true, Ordering::Relaxed);
-        let state = self.lock();
-        self.watched.store(false, Ordering::Relaxed);
-        drop(turnstile);
-        read(&state)
-    }
-
-    /// Takes the lock for a search thread. It spins or sleeps but never yields, which on a busy
-    /// machine would give the rest of its time slice to another program.
-    fn enter(&self) -> MutexGuard<'_, State<'a>> {
-        let start = Instant::now();
-        loop {
-            if self.watched.load(Ordering::Relaxed) {
-                drop(self.turnstile.lock());
-            }
-            if let Ok(state) = self.state.try_lock() {
-                return state;
-            }
-            if start.elapsed() >= self.spin {
-                return self.lock();
-            }
-            (0..PAUSES).for_each(|_| std::hint::spin_loop());
-        }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State<'a>> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         // A thread's panic reaches the caller when the threads are joined.
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -271,20 +230,47 @@ impl<'a> Running<'a> {
 
     /// Whether no more rounds are to be gathered.
     fn is_over(&self, state: &mut State) -> bool {
-        let tree = &state.tree;
-        if !tree.has_moves() {
+        if !self.tree.has_moves() {
             self.halt_with(state, Halt::NoMoves);
-        } else if tree.visits() >= self.max_visits {
+        } else if self.tree.visits() >= self.max_visits {
             self.halt_with(state, Halt::Visits);
-        } else if tree.is_full() {
-            self.halt_with(state, Halt::TreeFull);
         }
-        state.halt.is_some() || self.stopping.load(Ordering::Relaxed) && state.tree.is_evaluated()
+        state.halt.is_some() || self.stopping.load(Ordering::Relaxed) && self.tree.is_evaluated()
+    }
+
+    /// The visits to gather next. A thread that `may_wait` for room gets `None` only at the end.
+    fn next_round(&self, may_wait: bool) -> Option<u32> {
+        let mut state = self.lock();
+        while !self.is_over(&mut state) {
+            match self.round_size() {
+                0 if may_wait => {}
+                0 => break,
+                size => return Some(size),
+            }
+            state.sleepers += 1;
+            state = (self.room_made.wait(state)).unwrap_or_else(PoisonError::into_inner);
+            state.sleepers -= 1;
+        }
+        None
+    }
+
+    fn wake_another(&self) {
+        if self.lock().sleepers > 0 && self.round_size() > 0 {
+            self.room_made.notify_one();
+        }
+    }
+
+    fn fail(&self, round: &mut Round, error: EvalError) {
+        self.tree.cancel(round);
+        let mut state = self.lock();
+        state.error.get_or_insert(error);
+        self.halt_with(&mut state, Halt::Failed);
     }
 
     /// The size of the next round: the tree's allowance split among the lanes, within what suits
     /// the backend. It is 0 if waiting for another round to land would give a better batch.
-    fn round_size(&self, tree: &Tree) -> u32 {
+    fn round_size(&self) -> u32 {
+        let tree = self.tree;
         let share = self.params.allowance(tree.visits()) / self.lanes;
         let size = share.clamp(self.smallest_round, self.largest_round);
         let room = tree.room(&self.params, self.max_visits);
@@ -297,8 +283,13 @@ impl<'a> Running<'a> {
 }
 
 impl Worker {
-    fn search(&mut self, running: &Running, mut game: Game) {
+    fn search(&mut self, running: &Running) {
         let _stop = StopOnDrop(running);
+        let (tree, mut game) = (running.tree, running.tree.game().clone());
+        let mut profile = Profile::default();
+        if let Some(hunt) = &mut self.hunt {
+            hunt.start();
+        }
         for turn in (0..self.flights.len()).cycle() {
             let others_idle = self
                 .flights
@@ -306,72 +297,50 @@ impl Worker {
                 .enumerate()
                 .all(|(index, flight)| index == turn || flight.round.is_empty());
             let Flight { queue, round } = &mut self.flights[turn];
-            let landed = if round.is_empty() {
-                Ok(())
-            } else {
-                queue.collect()
-            };
-
-            let mut state = running.enter();
-            let mut locked = Instant::now();
-            state.profile.usage += queue.take_usage();
-            match landed {
-                Ok(()) => state.tree.apply(round, queue),
-                Err(error) => fail(running, &mut state, round, error),
-            }
-            while !running.is_over(&mut state) {
-                let size = running.round_size(state.tree);
-                if size > 0 {
-                    state.tree.gather(
-                        round,
-                        &mut self.selector,
-                        &running.params,
-                        size,
-                        running.max_visits,
-                    );
-                    if state.sleepers > 0 && running.round_size(state.tree) > 0 {
-                        running.room_made.notify_one();
-                    }
+            if !round.is_empty() {
+                let landed = queue.collect();
+                let start = Instant::now();
+                match landed {
+                    Ok(()) => tree.apply(round, queue),
+                    Err(error) => running.fail(round, error),
                 }
-                if size > 0 || !others_idle {
+                profile.in_tree += start.elapsed();
+                profile.usage += queue.take_usage();
+            }
+
+            let Some(size) = running.next_round(others_idle) else {
+                if others_idle {
                     break;
                 }
-                state.profile.in_tree += locked.elapsed();
-                state.sleepers += 1;
-                state = running
-                    .room_made
-                    .wait(state)
-                    .unwrap_or_else(PoisonError::into_inner);
-                state.sleepers -= 1;
-                locked = Instant::now();
-            }
-            state.profile.in_tree += locked.elapsed();
+                continue;
+            };
+            let start = Instant::now();
+            let (params, max_visits) = (&running.params, running.max_visits);
+            tree.gather(round, &mut self.selector, params, size, max_visits);
+            profile.in_tree += start.elapsed();
+            running.wake_another();
             if round.is_empty() {
-                if others_idle && running.is_over(&mut state) {
-                    return;
-                }
                 continue;
             }
-            drop(state);
-
-            queue.clear(&running.params.eval);
-            round.enqueue(&mut game, queue);
+            queue.clear(&params.eval);
+            tree.enqueue_on(&mut game, round, queue);
             if let Err(error) = queue.submit() {
-                fail(running, &mut running.lock(), round, error);
+                running.fail(round, error);
+            }
+            if let Some(hunt) = &mut self.hunt {
+                let batches = round.visits() as f32 / running.largest_round as f32;
+                hunt.work(tree, &mut game, batches);
             }
         }
+        running.lock().profile += profile;
     }
-}
-
-fn fail(running: &Running, state: &mut State, round: &mut Round, error: EvalError) {
-    state.tree.cancel(round);
-    state.error.get_or_insert(error);
-    running.halt_with(state, Halt::Failed);
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::AtomicU32;
+
+    use shakmaty::{Chess, Position};
 
     use super::*;
     use crate::chess::parse::{self, Castling};
@@ -403,6 +372,25 @@ mod tests {
     }
 
     #[test]
+    fn threads_prune_a_full_tree_while_it_is_read() {
+        let mut workers = Workers::new(&tampered(DEVICE, |_| ()), 4).unwrap();
+        let (mut tree, params) = (tree("startpos", 5 << 20), SearchParams::default());
+        let watch = |running: &Running| {
+            while running.halt().is_none() {
+                for line in running.summary(3).moves {
+                    let play = |position: Chess, m| position.play(m).unwrap();
+                    line.pv.into_iter().fold(Chess::default(), play);
+                }
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        };
+        (workers.run(&mut tree, &params, 150_000, |_| (), watch)).unwrap();
+        tree.assert_sound();
+        assert_eq!(tree.visits(), 150_000);
+        assert!(tree.bytes() <= 5 << 20 && tree.summary(0).hashfull > 600);
+    }
+
+    #[test]
     fn a_search_stopped_at_once_has_evaluated_its_root() {
         let mut workers = Workers::new(&tampered(DEVICE, |_| ()), 3).unwrap();
         for _ in 0..200 {
@@ -424,12 +412,9 @@ mod tests {
     fn a_search_says_why_it_cannot_go_on() {
         let mut workers = Workers::new(&tampered(DEVICE, |_| ()), 3).unwrap();
         let stalemate = "7k/5Q2/6K1/8/8/8/8/8 b - - 0 1";
-        for (line, expected) in [(stalemate, Halt::NoMoves), ("startpos", Halt::TreeFull)] {
-            let mut tree = tree(line, 1 << 18);
-            let halt = workers.run_to_halt(&mut tree, &SearchParams::default(), u64::MAX, None);
-            assert_eq!(halt.unwrap(), Some(expected));
-            assert!(tree.is_idle());
-        }
+        let mut tree = tree(stalemate, 1 << 18);
+        let halt = workers.run_to_halt(&mut tree, &SearchParams::default(), u64::MAX, None);
+        assert_eq!(halt.unwrap(), Some(Halt::NoMoves));
     }
 
     #[test]

@@ -184,8 +184,8 @@ pub struct Queue {
     params: EvalParams,
     answers: Vec<Answer>,
     candidates: Vec<Candidate>,
-    /// One for each position of `batch`.
-    misses: Vec<(Ticket, Key)>,
+    /// One for each position of `batch`, with its policy temperature.
+    misses: Vec<(Ticket, Key, f32)>,
     /// One for each move of `batch`.
     codes: Vec<u16>,
     batch: Batch,
@@ -202,6 +202,11 @@ impl Queue {
         self.misses.clear();
         self.codes.clear();
         self.batch.clear();
+    }
+
+    /// For the positions that are added from now on.
+    pub fn set_params(&mut self, params: &EvalParams) {
+        self.params = *params;
     }
 
     /// The positions that wait for the network. The others were found in the cache.
@@ -240,7 +245,8 @@ impl Queue {
             .push_with(|planes, indices| encoder.encode(game, legal, planes, indices));
         self.codes
             .extend(legal.iter().map(|&m| Candidate::code(m) as u16));
-        self.misses.push((ticket, key));
+        self.misses
+            .push((ticket, key, self.params.policy_temperature));
         ticket
     }
 
@@ -267,10 +273,10 @@ impl Queue {
         if !self.outputs.is_finite() {
             return Err(EvalError::NotFinite);
         }
-        for (index, &(ticket, key)) in self.misses.iter().enumerate() {
+        for (index, &(ticket, key, temperature)) in self.misses.iter().enumerate() {
             // Asking for several entries at once overlaps their misses in the TLB.
             if index % PREFETCH_GROUP == 0 {
-                for &(_, key) in self.misses[index..].iter().take(PREFETCH_GROUP) {
+                for &(_, key, _) in self.misses[index..].iter().take(PREFETCH_GROUP) {
                     self.cache.prefetch(key);
                 }
             }
@@ -278,8 +284,7 @@ impl Queue {
             let ranked = &mut self.candidates[answer.candidates.clone()];
             let span = self.batch.span(index);
             let (logits, codes) = (&self.outputs.logits[span.clone()], &self.codes[span]);
-            self.softmax
-                .rank(logits, codes, self.params.policy_temperature, ranked);
+            self.softmax.rank(logits, codes, temperature, ranked);
             answer.values = self.outputs.values[index];
             self.cache.put(key, answer.values, ranked);
         }

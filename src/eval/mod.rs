@@ -16,8 +16,9 @@ pub mod speed;
 pub mod tests;
 
 pub use candidate::Candidate;
-pub use evaluator::{EvalError, EvalParams, Evaluation, Evaluator, Queue, Ticket, Usage};
+pub use evaluator::{EvalError, EvalParams, Evaluator, Queue, Ticket, Usage};
 pub use free::FreeBackend;
+pub use policy::exp2;
 mod sample;
 pub mod trials;
 

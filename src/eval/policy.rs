@@ -113,7 +113,7 @@ fn reduce(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 
 
 /// Two to a power of at most 0, with a relative error under 1e-4.
 #[inline(always)]
-fn exp2(power: f32) -> f32 {
+pub fn exp2(power: f32) -> f32 {
     /// Adding this rounds to a whole number, and leaves that number in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32;
     let power = larger(power, -64.0);

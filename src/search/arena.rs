@@ -1,4 +1,4 @@
-//! A bounded region of words from which a tree takes its blocks.
+//! Keeps track of which words of a bounded region are free.
 //!
 //! Blocks are cut from a hole one after another. The holes come from memory never used before,
 //! and once that has run out, from a sweep over a bitmap of freed words, in which neighbours
@@ -6,29 +6,53 @@
 
 use std::ops::Range;
 
-use crate::memory::{self, LINE_WORDS, OutOfMemory};
+use crate::memory::{self, OutOfMemory};
 
 /// The index of a block's first word. No block starts at 0.
 pub type Address = u32;
 
-/// The usual length of a hole, in words.
+/// The words that a [`Supply`] takes at a time.
 const CHUNK: usize = 512;
-/// How far past a new block its successors are prefetched, in words.
-const AHEAD: usize = 64;
 /// Freeing this many words, or a thirty-second of a small arena, makes another sweep worth while.
 const SWEEP_WORDS: usize = 1 << 18;
 
-/// Blocks of different kinds are cut from different holes, so that a long block of one kind does
-/// not pass over the holes that the other could fill.
+/// Long blocks are cut from holes of their own, so that they do not pass over the holes that
+/// short ones could fill.
 #[derive(Clone, Copy)]
 pub enum Kind {
-    Node,
-    Edges,
+    Short,
+    Long,
 }
 
-#[derive(Clone, Default)]
+/// Holes that have been taken from the arena, to be cut up without its lock.
+#[derive(Default)]
+pub struct Supply {
+    holes: Vec<Range<usize>>,
+    /// The hole being cut. What is left of those before it goes back to the arena.
+    current: usize,
+}
+
+impl Supply {
+    #[inline]
+    pub fn cut(&mut self, words: usize) -> Option<Address> {
+        loop {
+            let hole = self.holes.get_mut(self.current)?;
+            if hole.len() >= words {
+                hole.start += words;
+                return Some((hole.start - words) as Address);
+            }
+            self.current += 1;
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.holes.clear();
+        self.current = 0;
+    }
+}
+
+#[derive(Clone, Copy, Default)]
 struct Cursor {
-    hole: Range<usize>,
     /// Where the sweep goes on; `None` once it has reached the end.
     sweep: Option<usize>,
     /// [`Arena::freed`] when the sweep began.
@@ -36,42 +60,34 @@ struct Cursor {
 }
 
 pub struct Arena {
-    words: Box<[u64]>,
-    /// A bit for each word that is free and in no cursor's hole.
+    /// A bit for each word that is free and in no supply.
     bitmap: Box<[u64]>,
-    reserved: usize,
+    words: Range<usize>,
     /// The first word that was never handed out.
     untouched: usize,
     cursors: [Cursor; 2],
     /// All the words freed so far.
     freed: usize,
+    used: usize,
 }
 
 impl Arena {
-    /// An arena within `bytes`, its bitmap included, whose first `reserved` words are the caller's.
-    /// It is never too small for one block of each kind.
-    pub fn new(bytes: usize, reserved: usize) -> Result<Arena, OutOfMemory> {
-        let words = (bytes / 65 * 8).clamp(reserved + 4 * CHUNK, Address::MAX as usize);
+    pub fn new(words: Range<usize>) -> Result<Arena, OutOfMemory> {
         Ok(Arena {
-            words: memory::zeroed(words)?,
-            bitmap: memory::zeroed(words.div_ceil(64))?,
-            reserved,
-            untouched: reserved,
+            bitmap: memory::zeroed(words.end.div_ceil(64))?,
+            untouched: words.start,
+            words,
             cursors: Default::default(),
             freed: 0,
+            used: 0,
         })
     }
 
     pub fn clear(&mut self) {
         self.bitmap[..self.untouched.div_ceil(64)].fill(0);
-        self.untouched = self.reserved;
+        self.untouched = self.words.start;
         self.cursors = Default::default();
-        self.freed = 0;
-    }
-
-    /// In words.
-    pub fn capacity(&self) -> usize {
-        self.words.len()
+        (self.freed, self.used) = (0, 0);
     }
 
     /// The words that have been in use since the arena was cleared.
@@ -79,69 +95,44 @@ impl Arena {
         self.untouched
     }
 
-    #[inline]
-    pub fn block(&self, address: Address, words: usize) -> &[u64] {
-        &self.words[address as usize..][..words]
-    }
-
-    #[inline]
-    pub fn block_mut(&mut self, address: Address, words: usize) -> &mut [u64] {
-        &mut self.words[address as usize..][..words]
-    }
-
-    /// Starts loading some words, which need not be in the arena.
-    #[inline]
-    pub fn prefetch(&self, start: usize, words: usize) {
-        let first = self.words.as_ptr().wrapping_add(start);
-        for line in 0..words.div_ceil(LINE_WORDS) {
-            memory::prefetch(first.wrapping_add(line * LINE_WORDS));
-        }
-        memory::prefetch(first.wrapping_add(words).wrapping_sub(1));
-    }
-
-    pub fn copy(&mut self, from: Address, to: Address, words: usize) {
-        self.words
-            .copy_within(from as usize..from as usize + words, to as usize);
-    }
-
-    /// A block with arbitrary contents, if there is room.
-    #[inline]
-    pub fn allocate(&mut self, kind: Kind, words: usize) -> Option<Address> {
-        if self.cursors[kind as usize].hole.len() < words {
-            self.find_hole(kind, words)?;
-        }
-        let hole = &mut self.cursors[kind as usize].hole;
-        let address = hole.start;
-        hole.start += words;
-        // The blocks to come are about to be written, perhaps while other threads wait.
-        self.prefetch(address + AHEAD, words);
-        Some(address as Address)
+    /// The words in blocks and supplies.
+    pub fn used(&self) -> usize {
+        self.used
     }
 
     pub fn free(&mut self, address: Address, words: usize) {
         self.mark(address as usize..address as usize + words, true);
         self.freed += words;
+        self.used -= words;
     }
 
-    #[cold]
-    fn find_hole(&mut self, kind: Kind, words: usize) -> Option<()> {
-        let rest = std::mem::take(&mut self.cursors[kind as usize].hole);
-        self.mark(rest, true);
-        let fresh = self.untouched..self.capacity().min(self.untouched + words.max(CHUNK));
-        let hole = if fresh.len() >= words {
-            self.untouched = fresh.end;
-            fresh
-        } else {
-            let hole = self.sweep(kind, words)?;
-            self.mark(hole.clone(), false);
-            hole
-        };
-        self.cursors[kind as usize].hole = hole;
-        Some(())
+    /// Exchanges a supply's scraps for holes of `words` at least, if there are any.
+    pub fn refill(&mut self, supply: &mut Supply, kind: Kind, words: usize) {
+        for scrap in supply.holes.drain(..) {
+            self.used -= scrap.len();
+            self.mark(scrap, true);
+        }
+        supply.current = 0;
+        let mut taken = 0;
+        while taken < CHUNK {
+            let fresh = self.untouched..self.words.end.min(self.untouched + CHUNK);
+            let hole = if fresh.len() >= words {
+                self.untouched = fresh.end;
+                fresh
+            } else if let Some(hole) = self.sweep(kind, words) {
+                self.mark(hole.clone(), false);
+                hole
+            } else {
+                break;
+            };
+            taken += hole.len();
+            supply.holes.push(hole);
+        }
+        self.used += taken;
     }
 
     fn sweep(&mut self, kind: Kind, words: usize) -> Option<Range<usize>> {
-        let worth_a_sweep = SWEEP_WORDS.min(self.capacity() / 32);
+        let worth_a_sweep = SWEEP_WORDS.min(self.words.end / 32);
         loop {
             let cursor = &mut self.cursors[kind as usize];
             let from = match cursor.sweep {
@@ -153,12 +144,17 @@ impl Arena {
                 None => return None,
             };
             let start = self.find(true, from..self.untouched);
-            let end = self.find(false, start..self.untouched.min(start + words.max(CHUNK)));
+            let end = self.find(false, start..self.untouched.min(start + CHUNK));
             self.cursors[kind as usize].sweep = (end < self.untouched).then_some(end);
             if end - start >= words {
                 return Some(start..end);
             }
         }
+    }
+
+    /// Lets the next sweeps start however little has been freed.
+    pub fn rewind(&mut self) {
+        (self.cursors.iter_mut()).for_each(|cursor| cursor.sweep = Some(0));
     }
 
     /// The first word of `range` that is free, or that is not; otherwise the range's end.
@@ -196,35 +192,34 @@ mod tests {
 
     #[test]
     fn blocks_never_overlap_and_freed_space_serves_other_sizes() {
+        const WORDS: usize = 1 << 17;
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        let mut arena = Arena::new(1 << 20, 1).unwrap();
+        let (mut arena, mut supply) = (Arena::new(1..WORDS).unwrap(), Supply::default());
+        let mut taken = vec![false; WORDS];
         let mut blocks: Vec<(Address, usize)> = Vec::new();
         for round in 0..40 {
             let longest = [8, 40, 20, 60][round % 4];
             loop {
                 let words = rng.random_range(3..longest);
-                let kind = [Kind::Node, Kind::Edges][rng.random_range(0..2)];
-                let Some(address) = arena.allocate(kind, words) else {
+                let Some(address) = supply.cut(words).or_else(|| {
+                    arena.refill(&mut supply, Kind::Short, words);
+                    supply.cut(words)
+                }) else {
                     break;
                 };
-                arena.block_mut(address, words).fill(address.into());
+                let block = &mut taken[address as usize..][..words];
+                assert!(!block.contains(&true));
+                block.fill(true);
                 blocks.push((address, words));
             }
             let used: usize = blocks.iter().map(|&(_, words)| words).sum();
-            assert!(
-                used > arena.capacity() / 2,
-                "round {round}: only {used} words"
-            );
+            assert!(used > WORDS / 2, "round {round}: only {used} words");
+            assert_eq!(arena.used(), used);
             blocks.retain(|&(address, words)| {
-                assert!(
-                    arena
-                        .block(address, words)
-                        .iter()
-                        .all(|&word| word == u64::from(address))
-                );
                 let kept = rng.random_bool(0.1);
                 if !kept {
                     arena.free(address, words);
+                    taken[address as usize..][..words].fill(false);
                 }
                 kept
             });

@@ -6,7 +6,8 @@
 use rand::{Rng, RngExt};
 use shakmaty::Move;
 
-use super::store::Edge;
+use super::node::Edge;
+use super::proof::Proof;
 use super::{Round, SearchParams, Selector, Tree};
 
 /// A value is worth `(VISIT_OFFSET + most visits) * VALUE_SCALE` in logits, over the values' range.
@@ -34,6 +35,8 @@ pub struct Gumbel {
     target: u64,
     /// For each of the root's edges, its logit plus its transformed completed value.
     scores: Vec<f32>,
+    /// The root's, as last read.
+    edges: Vec<Edge>,
 }
 
 impl Gumbel {
@@ -41,8 +44,9 @@ impl Gumbel {
     pub fn start(&mut self, tree: &Tree, candidates: usize, max_visits: u64, rng: &mut impl Rng) {
         let budget = max_visits.saturating_sub(tree.visits());
         self.contenders.clear();
+        tree.read_root(&mut self.edges);
         self.contenders
-            .extend((0..root_edges(tree).len()).map(|index| Contender {
+            .extend((0..self.edges.len()).map(|index| Contender {
                 index,
                 gumbel: -(-rng.random::<f32>().max(f32::MIN_POSITIVE).ln()).ln(),
             }));
@@ -67,11 +71,11 @@ impl Gumbel {
         selector: &mut Selector,
         params: &SearchParams,
     ) {
-        let edges = root_edges(tree);
+        tree.read_root(&mut self.edges);
         if self
             .contenders
             .iter()
-            .all(|contender| edges[contender.index].visits >= self.target)
+            .all(|contender| self.edges[contender.index].visits >= self.target)
         {
             self.rank(tree);
             self.contenders.truncate((self.contenders.len() / 2).max(2));
@@ -80,7 +84,7 @@ impl Gumbel {
         let mut left = self.max_visits - tree.visits();
         let fair = left.div_ceil(self.contenders.len() as u64);
         let shares = self.contenders.iter().map(|contender| {
-            let visits = edges[contender.index].visits;
+            let visits = self.edges[contender.index].visits;
             let share = (self.target - visits)
                 .min(params.allowance(visits).into())
                 .min(fair)
@@ -94,32 +98,38 @@ impl Gumbel {
 
     /// The move to play, and the improved policy to learn.
     pub fn finish(&mut self, tree: &Tree) -> (Move, Vec<(Move, f32)>) {
+        tree.read_root(&mut self.edges);
         self.rank(tree);
-        let edges = root_edges(tree);
+        let edges = &self.edges;
         let to_move = |edge: &Edge| edge.candidate.to_move(tree.game().position());
         let top = self.scores.iter().copied().fold(f32::MIN, f32::max);
         let weights = self.scores.iter().map(|score| (score - top).exp());
         let mut policy: Vec<_> = edges.iter().map(to_move).zip(weights).collect();
         let sum: f32 = policy.iter().map(|&(_, weight)| weight).sum();
         policy.iter_mut().for_each(|(_, weight)| *weight /= sum);
-        (to_move(&edges[self.contenders[0].index]), policy)
+        // A proof may have ruled out every contender that is left.
+        let mut chosen = self.contenders[0].index;
+        if policy[chosen].1 == 0.0 {
+            chosen = (self.scores.iter().position(|&score| score == top)).unwrap_or(chosen);
+        }
+        (policy[chosen].0, policy)
     }
 
     /// Brings the scores up to date and sorts the contenders.
     fn rank(&mut self, tree: &Tree) {
-        let edges = root_edges(tree);
+        let edges = &self.edges;
         let (mut visits, mut most, mut policy, mut weighted) = (0.0, 0.0f32, 0.0, 0.0);
         for edge in edges.iter().filter(|edge| edge.visits > 0) {
             visits += edge.visits as f32;
             most = most.max(edge.visits as f32);
             policy += edge.candidate.prior();
-            weighted += edge.candidate.prior() * edge.q as f32;
+            weighted += edge.candidate.prior() * edge.estimate.q;
         }
-        let own = tree.store.node(tree.root.child).values().q;
+        let own = tree.store.node(tree.top().root.child).values().q;
         let mixed = (own + visits * weighted / policy.max(f32::MIN_POSITIVE)) / (1.0 + visits);
         let completed = |edge: &Edge| {
             if edge.visits > 0 {
-                edge.q as f32
+                edge.estimate.q
             } else {
                 mixed
             }
@@ -127,15 +137,20 @@ impl Gumbel {
         let low = edges.iter().map(completed).fold(f32::MAX, f32::min);
         let high = edges.iter().map(completed).fold(f32::MIN, f32::max);
         let scale = (VISIT_OFFSET + most) * VALUE_SCALE / (high - low).max(SMALLEST_RANGE);
-        let score = |edge: &Edge| edge.candidate.prior().ln() + scale * (completed(edge) - low);
+        let best = edges
+            .iter()
+            .map(|edge| edge.proof)
+            .max()
+            .unwrap_or_default();
+        let is_ruled_out = |proof: Proof| proof < best && (best.is_win() || proof.is_loss());
+        let score = |edge: &Edge| match is_ruled_out(edge.proof) {
+            true => f32::NEG_INFINITY,
+            false => edge.candidate.prior().ln() + scale * (completed(edge) - low),
+        };
         self.scores.clear();
         self.scores.extend(edges.iter().map(score));
         let merit = |contender: &Contender| contender.gumbel + self.scores[contender.index];
         self.contenders
             .sort_by(|a, b| merit(b).total_cmp(&merit(a)));
     }
-}
-
-fn root_edges(tree: &Tree) -> &[Edge] {
-    tree.store.edges(tree.root.child)
 }

@@ -1,14 +1,25 @@
-//! Monte Carlo tree search with PUCT, in rounds of many visits.
+//! Monte Carlo tree search with PUCT and proofs, in rounds of many visits.
 //!
-//! A driver repeats three steps: [`Tree::gather`] a [`Round`], [`Round::enqueue`] its leaves with
-//! the evaluator, and [`Tree::apply`] the results. Several rounds may be in flight in one tree, and
-//! the rounds of many trees may share one batch.
+//! A driver repeats three steps: [`Tree::gather`] a [`Round`], [`Tree::enqueue`] its leaves with
+//! the evaluator, and [`Tree::apply`] the results. Several threads may have rounds in flight in
+//! one tree, and the rounds of many trees may share one batch.
 
+mod apply;
 mod arena;
+mod backup;
+mod gather;
 mod gumbel;
+mod hunt;
+mod lore;
+mod mate;
+mod node;
 mod params;
+mod proof;
+mod prune;
+mod rank;
 mod round;
 mod select;
+mod shelf;
 mod store;
 mod summary;
 #[cfg(test)]
@@ -16,10 +27,11 @@ mod tests;
 mod tree;
 mod variety;
 
+pub use gather::Selector;
 pub use gumbel::Gumbel;
+pub use hunt::MateHunt;
 pub use params::SearchParams;
-pub use round::Round;
-pub use select::Selector;
+pub use round::{Probe, Round};
 pub use summary::{MoveSummary, Summary};
 pub use tree::Tree;
 pub use variety::{Noise, Temperature};

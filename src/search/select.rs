@@ -1,8 +1,12 @@
 //! PUCT: shares a node's visits among its moves.
 
 use super::SearchParams;
-use super::store::{Edge, MAX_EDGES};
+use super::node::{Edge, Estimate, MAX_EDGES};
 use crate::eval::Candidate;
+
+/// The values of a move that is proven lost, and of one that may not be played.
+const LOST: f32 = -8.0;
+const BARRED: f32 = -1e9;
 
 /// A move's score is `value + bonus / count`.
 #[derive(Clone, Copy, Default)]
@@ -24,18 +28,72 @@ impl Rival {
     }
 }
 
-/// The node whose visits are being shared.
-pub struct Parent<'a> {
-    /// The mean for the side to move.
-    pub q: f32,
-    pub visits: f32,
-    pub edges: &'a [Edge],
-    /// The moves that have no edge yet, likeliest first.
-    pub unopened: &'a [Candidate],
+/// How the moves of one node are judged.
+pub struct Outlook {
+    /// What a draw is worth to the side to move.
+    draw: f32,
+    /// What it loses by each ply that a move leaves more than `plies`, up to `most_haste`.
+    haste: f32,
+    most_haste: f32,
+    plies: f32,
+    /// The value of a move that has no visits.
+    first_play: f32,
+    /// What multiplies a move's prior over its visits.
+    pub exploration: f32,
 }
 
-/// Working space for [`Selector::share`].
-pub struct Selector {
+impl Outlook {
+    /// For a node with these `edges`, which the move `above` leads to.
+    #[inline]
+    pub fn new(
+        params: &SearchParams,
+        above: Estimate,
+        edges: &[Edge],
+        draw: f32,
+        is_root: bool,
+    ) -> Outlook {
+        let (mut visits, mut policy) = (1, 0.0);
+        for edge in edges.iter().filter(|edge| edge.barred == 0) {
+            visits += edge.visits;
+            policy += if edge.visits > 0 {
+                edge.candidate.prior()
+            } else {
+                0.0
+            };
+        }
+        let (q, visits) = (-above.q, visits as i64 as f32);
+        let unrest = params.deviation(above.spread, visits) / SearchParams::USUAL_DEVIATION - 1.0;
+        let width = if is_root { params.root_cpuct } else { 1.0 };
+        let threshold = params.moves_left_threshold;
+        let decided = ((q.abs() - threshold) / (1.001 - threshold)).max(0.0);
+        let reduction = params.fpu_reduction * (1.0 + params.fpu_variance * unrest);
+        Outlook {
+            draw,
+            haste: (params.moves_left_slope * decided).copysign(q),
+            most_haste: params.moves_left_max * decided,
+            plies: above.m - 1.0,
+            first_play: q + draw * above.d - reduction * f32::sqrt(policy),
+            exploration: params.exploration(visits)
+                * width
+                * (1.0 + params.cpuct_variance * unrest),
+        }
+    }
+
+    /// What a move is worth to the side to move, by what is known so far.
+    #[inline]
+    pub fn utility(&self, edge: &Edge) -> f32 {
+        let Estimate { q, d, m, .. } = edge.estimate;
+        let delay = (self.haste * (m - self.plies)).min(self.most_haste);
+        if edge.visits > 0 {
+            q + self.draw * d - delay.max(-self.most_haste)
+        } else {
+            self.first_play
+        }
+    }
+}
+
+/// Working space for [`Sharer::share`].
+pub struct Sharer {
     rivals: [Rival; MAX_EDGES],
     keys: [i64; MAX_EDGES],
     shares: [u32; MAX_EDGES],
@@ -43,9 +101,9 @@ pub struct Selector {
     chosen: [u8; MAX_EDGES],
 }
 
-impl Selector {
-    pub fn new() -> Selector {
-        Selector {
+impl Sharer {
+    pub fn new() -> Sharer {
+        Sharer {
             rivals: [Rival::default(); MAX_EDGES],
             keys: [0; MAX_EDGES],
             shares: [0; MAX_EDGES],
@@ -54,43 +112,36 @@ impl Selector {
     }
 
     /// Shares out `visits` much as that many single choices would. Returns how many moves got
-    /// some, for [`Selector::take`], and how many of the node's moves now need an edge.
+    /// some, for [`Sharer::take`], and how many of the node's moves now need an edge.
     #[inline]
-    pub fn share(&mut self, params: &SearchParams, parent: &Parent, visits: u32) -> (usize, usize) {
-        if visits == 1 && parent.edges.is_empty() {
-            (self.chosen[0], self.shares[0]) = (0, 1);
-            return (1, 1);
-        }
-        let exploration = params.exploration(parent.visits);
-        let visited = |edge: &Edge| {
-            if edge.visits > 0 {
-                edge.candidate.prior()
-            } else {
-                0.0
-            }
-        };
-        let visited_policy: f32 = parent.edges.iter().map(visited).sum();
-        let first_play = parent.q - params.fpu_reduction * visited_policy.sqrt();
-
-        let mut opened = parent.edges.len();
+    pub fn share(
+        &mut self,
+        params: &SearchParams,
+        outlook: &Outlook,
+        edges: &[Edge],
+        unopened: impl Iterator<Item = Candidate>,
+        visits: u32,
+    ) -> (usize, usize) {
+        let mut opened = edges.len();
         let mut best = i64::MIN;
-        for (index, edge) in parent.edges.iter().enumerate().take(MAX_EDGES) {
+        for (index, edge) in edges.iter().enumerate().take(MAX_EDGES) {
             let in_flight = edge.in_flight as i32 as f32;
             let rival = Rival {
-                value: if edge.visits > 0 {
-                    edge.q as f32
-                } else {
-                    first_play
+                value: match edge.barred {
+                    0 if edge.proof.is_loss() => LOST,
+                    0 => outlook.utility(edge),
+                    _ => BARRED,
                 },
-                bonus: exploration * edge.candidate.prior() - params.virtual_loss * in_flight,
+                bonus: outlook.exploration * edge.candidate.prior()
+                    - params.virtual_loss * in_flight,
                 count: 1.0 + edge.visits as i64 as f32 + in_flight,
             };
             best = best.max(self.enter(index, rival));
         }
         // Of the moves without an edge, only the likeliest can be the best.
-        let mut newcomers = parent.unopened.iter().map(|candidate| Rival {
-            value: first_play,
-            bonus: exploration * candidate.prior(),
+        let mut newcomers = unopened.map(|candidate| Rival {
+            value: outlook.first_play,
+            bonus: outlook.exploration * candidate.prior(),
             count: 1.0,
         });
         let mut rivals = opened;
@@ -167,7 +218,11 @@ mod tests {
                 let edge = &edges[index];
                 let in_flight = f64::from(edge.in_flight + shares[index]);
                 let count = 1.0 + edge.visits as f64 + in_flight;
-                let value = if edge.visits > 0 { edge.q } else { first_play };
+                let value = if edge.visits > 0 {
+                    edge.estimate.q.into()
+                } else {
+                    first_play
+                };
                 let loss = f64::from(params.virtual_loss) * in_flight / count;
                 value - loss + cpuct * prior(edge) * (total - 1.0).max(1.0).sqrt() / count
             };
@@ -182,7 +237,7 @@ mod tests {
     #[test]
     fn sharing_agrees_with_single_choices() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        let (params, mut selector) = (SearchParams::default(), Selector::new());
+        let (params, mut selector) = (SearchParams::textbook(), Sharer::new());
         for case in 0..600 {
             let most_visits = [8, 8, 5000][case % 3];
             let visits = [1, 7, 400][case % 3];
@@ -193,16 +248,17 @@ mod tests {
             for edge in &mut edges[..opened] {
                 edge.visits = rng.random_range(0..most_visits);
                 edge.in_flight = rng.random_range(0..3);
-                edge.q = rng.random_range(-0.3..0.3);
+                edge.estimate.q = rng.random_range(-0.3..0.3);
             }
             let total = 1 + edges.iter().map(|edge| edge.visits).sum::<u64>();
-            let parent = Parent {
-                q: 0.1,
-                visits: total as f32,
-                edges: &edges[..opened],
-                unopened: &candidates[opened..],
+            let above = Estimate {
+                q: -0.1,
+                ..Estimate::default()
             };
-            let (chosen, needed) = selector.share(&params, &parent, visits);
+            let outlook = Outlook::new(&params, above, &edges[..opened], 0.0, false);
+            let unopened = candidates[opened..].iter().copied();
+            let (chosen, needed) =
+                selector.share(&params, &outlook, &edges[..opened], unopened, visits);
             let mut shares = vec![0; edges.len()];
             for (index, share) in (0..chosen).map(|choice| selector.take(choice)) {
                 assert!(index < needed);

@@ -1,378 +1,406 @@
-//! How nodes and edges lie in the arena, and how abandoned branches are reclaimed.
+//! How nodes and edges lie in memory, and how threads share them.
 //!
 //! ```text
-//! node:   | values | edges | moves | opened | candidate | candidate | ...  likeliest first
-//!                      |
-//! edges:               +--> | edge | edge | ...  one for each of the first `opened` candidates
+//! node:   | header | candidate | candidate | ...          likeliest first
+//!              |
+//! edges:       +--> | edge | ... | edge | link |          a block of 1, 2, 4 or 8
+//!                                           +--> | edge | ... | edge | link |
 //! ```
 //!
-//! Most nodes are leaves and have no edges. Statistics live on the edges and a node does not know
-//! its parent, so nothing in the layout ties a node to one path.
+//! Most nodes are leaves and have no edges. No block is long, so the holes that pruning leaves
+//! serve them all.
+//!
+//! A node and its edges belong to the lock of their depth. A round passes through the depths one
+//! after another, so it takes few locks, and threads at different depths work at the same time.
+//! The words are atomic only so that they can be shared; it is the locks that order them.
 
-use bytemuck::{Pod, Zeroable};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::arena::{Address, Arena, Kind};
-use crate::backend::Values;
+use bytemuck::Pod;
+
+use super::arena::{Address, Arena, Kind, Supply};
+use super::node::{Edge, NO_NODE, Node};
 use crate::eval::Candidate;
-use crate::memory::OutOfMemory;
+use crate::memory::{self, LINE_WORDS, OutOfMemory};
 
-/// Above the most legal moves that a position can have.
-pub const MAX_EDGES: usize = 256;
-pub const NO_NODE: Address = 0;
-/// The root's edges have a place of their own, so that a full arena can still take a new root.
-/// The words before them stay zero, so that [`NO_NODE`] reads as a node without edges.
-const ROOT_EDGES: Address = HEADER_WORDS as Address;
 const EDGE_WORDS: usize = size_of::<Edge>() / 8;
-const HEADER_WORDS: usize = size_of::<Node>().div_ceil(8);
+const HEADER_WORDS: usize = size_of::<Node>() / 8;
+const CANDIDATE_BYTES: usize = size_of::<Candidate>();
+/// The edges of a full block, which a link to the next follows.
+const GROUP: usize = 8;
+const GROUP_WORDS: usize = GROUP * EDGE_WORDS + 1;
+/// Room for any root with all its edges.
+const MIN_WORDS: usize = 6 << 10;
+/// Each lock has a supply of holes, which a small tree could not spare.
+const WORDS_PER_LOCK: usize = 1 << 17;
+const MAX_LOCKS: usize = 32;
+/// A lock is mostly free again before a sleeper could wake.
+const SPINS: usize = 2_000;
+/// How far past a new block its successors are prefetched, in words.
+const AHEAD: usize = 64;
 
-/// What the rules say of the position after a move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Verdict(u8);
-
-impl Verdict {
-    /// The game goes on, or nobody has looked.
-    pub const OPEN: Verdict = Verdict(0);
-    pub const MATE: Verdict = Verdict(1);
-    pub const DRAW: Verdict = Verdict(2);
-
-    /// The values of a finished game, for the side to move in it.
-    pub fn values(self) -> Values {
-        let (q, d) = if self == Verdict::MATE {
-            (-1.0, 0.0)
-        } else {
-            (0.0, 1.0)
-        };
-        Values { q, d, m: 0.0 }
-    }
-}
-
-/// A move with the means of its visits, for the side that plays it.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Edge {
-    pub visits: u64,
-    pub q: f64,
-    pub d: f64,
-    /// Plies left after the move.
-    pub m: f32,
-    /// [`NO_NODE`] until the position is evaluated, if it ends the game, or if there was no room.
-    pub child: Address,
-    /// Visits that have been gathered and not yet applied, those that collided included.
-    pub in_flight: u32,
-    pub candidate: Candidate,
-    pub verdict: Verdict,
-}
-
-const _: () = assert!(size_of::<Edge>() == 40 && size_of::<Node>() == 20);
-
-/// Visits with the sums of their values, for the side that plays a move.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    pub visits: u32,
-    pub q: f32,
-    pub d: f32,
-    pub m: f32,
-}
-
-impl Tally {
-    /// Visits to a position that has `values` for the side to move in it.
-    pub fn new(visits: u32, values: Values) -> Tally {
-        let weight = visits as f32;
-        Tally {
-            visits,
-            q: -values.q * weight,
-            d: values.d * weight,
-            m: values.m * weight,
+/// Takes a lock that is held briefly. A thread's panic reaches its caller when it is joined.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    for _ in 0..SPINS {
+        if let Ok(guard) = mutex.try_lock() {
+            return guard;
         }
+        (0..4).for_each(|_| std::hint::spin_loop());
     }
-
-    /// Adds the visits of a reply.
-    pub fn add_reply(&mut self, reply: Tally) {
-        self.visits += reply.visits;
-        self.q -= reply.q;
-        self.d += reply.d;
-        self.m += reply.m + reply.visits as f32;
-    }
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Edge {
-    pub fn new(candidate: Candidate) -> Edge {
-        Edge {
-            candidate,
-            ..Edge::zeroed()
-        }
-    }
+/// The memory that a depth has at hand. Holding it gives the right to change that depth's nodes.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Level {
+    supplies: [Supply; 2],
+    /// The heads of the lists of outgrown blocks, by the logarithm of their edges.
+    outgrown: [Address; GROUP.ilog2() as usize],
+}
 
+/// Holds the lock of one depth at a time.
+pub struct Climber<'a> {
+    levels: &'a [Mutex<Level>],
+    held: Option<(usize, MutexGuard<'a, Level>)>,
+}
+
+impl Climber<'_> {
+    /// The root has a `depth` of 0.
     #[inline]
-    pub fn record(&mut self, tally: Tally) {
-        self.visits += u64::from(tally.visits);
-        let (added, share) = (f64::from(tally.visits), 1.0 / self.visits as i64 as f64);
-        let moved = |mean: f64, sum: f32| mean + (f64::from(sum) - added * mean) * share;
-        self.q = moved(self.q, tally.q);
-        self.d = moved(self.d, tally.d);
-        self.m = moved(self.m.into(), tally.m) as f32;
+    pub fn at(&mut self, depth: u32) -> &mut Level {
+        let index = depth as usize & (self.levels.len() - 1);
+        self.held.take_if(|(held, _)| *held != index);
+        let take = || (index, lock(&self.levels[index]));
+        &mut self.held.get_or_insert_with(take).1
     }
 }
 
-/// An evaluated position. Its candidates follow it in the arena.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Node {
-    values: [f32; 3],
-    edges: Address,
-    pub moves: u16,
-    pub opened: u16,
-}
-
-impl Node {
-    /// The network's own, for the side to move.
-    pub fn values(&self) -> Values {
-        let [q, d, m] = self.values;
-        Values { q, d, m }
-    }
-
-    fn words(&self) -> usize {
-        (size_of::<Node>() + usize::from(self.moves) * size_of::<Candidate>()).div_ceil(8)
-    }
+struct Pool {
+    arena: Arena,
+    /// Freed full blocks. Short blocks would nibble at them, so some are kept whole.
+    groups: Vec<Address>,
 }
 
 pub struct Store {
-    arena: Arena,
-    /// The heads of the lists of spare edge arrays, by the logarithm of their capacity.
-    spare_edges: [Address; MAX_EDGES.ilog2() as usize + 1],
-    /// Nodes that the root no longer leads to, each still holding its branch.
-    abandoned: Vec<Address>,
-    used_words: usize,
-    /// Whether an allocation has failed since anything was reclaimed.
-    starved: bool,
+    words: Box<[AtomicU64]>,
+    /// A power of two of them.
+    levels: Box<[Mutex<Level>]>,
+    pool: Mutex<Pool>,
+    used: AtomicUsize,
+    /// Whether an allocation has failed since anything was freed.
+    starved: AtomicBool,
+}
+
+fn node_words(moves: u8) -> usize {
+    HEADER_WORDS + (usize::from(moves) * CANDIDATE_BYTES).div_ceil(8)
+}
+
+/// Of the first block of a node that has so many edges.
+fn block_words(edges: usize) -> usize {
+    match edges.next_power_of_two() {
+        capacity @ ..GROUP => capacity * EDGE_WORDS,
+        _ => GROUP_WORDS,
+    }
 }
 
 impl Store {
     pub fn new(bytes: usize) -> Result<Store, OutOfMemory> {
+        // A bitmap takes the 65th part.
+        let words = (bytes / 65 * 8).clamp(MIN_WORDS, Address::MAX as usize);
+        let locks = 1 << (words / WORDS_PER_LOCK).clamp(1, MAX_LOCKS).ilog2();
         Ok(Store {
-            arena: Arena::new(bytes, ROOT_EDGES as usize + MAX_EDGES * EDGE_WORDS)?,
-            spare_edges: Default::default(),
-            abandoned: Vec::new(),
-            used_words: 0,
-            starved: false,
+            // A candidate is read from two words, even the last.
+            words: memory::zeroed(words + 1)?,
+            levels: (0..locks).map(|_| Mutex::default()).collect(),
+            pool: Mutex::new(Pool {
+                arena: Arena::new(HEADER_WORDS..words)?,
+                groups: Vec::new(),
+            }),
+            used: AtomicUsize::new(0),
+            starved: AtomicBool::new(false),
         })
     }
 
     pub fn clear(&mut self) {
-        self.arena.clear();
-        self.spare_edges = Default::default();
-        self.abandoned.clear();
-        self.used_words = 0;
-        self.starved = false;
+        for level in &self.levels {
+            let mut level = lock(level);
+            level.supplies.iter_mut().for_each(Supply::clear);
+            level.outgrown = Default::default();
+        }
+        let mut pool = lock(&self.pool);
+        pool.arena.clear();
+        pool.groups.clear();
+        self.used.store(0, Relaxed);
+        self.starved.store(false, Relaxed);
+    }
+
+    pub fn climber(&self) -> Climber<'_> {
+        Climber {
+            levels: &self.levels,
+            held: None,
+        }
+    }
+
+    /// In words.
+    pub fn capacity(&self) -> usize {
+        self.words.len()
     }
 
     /// The share in use, in thousandths.
     pub fn fill(&self) -> u32 {
-        if self.is_full() {
-            return 1000;
-        }
-        (self.used_words as u64 * 1000 / self.arena.capacity() as u64) as u32
+        (self.used.load(Relaxed) as u64 * 1000 / self.capacity() as u64) as u32
     }
 
-    pub fn is_full(&self) -> bool {
-        self.starved && self.abandoned.is_empty()
+    pub fn is_starved(&self) -> bool {
+        self.starved.load(Relaxed)
     }
 
-    /// The memory touched since the store was cleared, gaps and spare arrays included.
+    /// The memory touched since the store was cleared, gaps included.
     pub fn bytes(&self) -> usize {
-        self.arena.touched() * 8
+        lock(&self.pool).arena.touched() * 8
     }
 
     #[inline(always)]
-    pub fn node(&self, node: Address) -> &Node {
-        let bytes: &[u8] = bytemuck::cast_slice(self.arena.block(node, HEADER_WORDS));
-        bytemuck::from_bytes(&bytes[..size_of::<Node>()])
+    fn read<T: Pod, const WORDS: usize>(&self, address: Address) -> T {
+        let words = &self.words[address as usize..][..WORDS];
+        bytemuck::cast::<[u64; WORDS], T>(std::array::from_fn(|index| words[index].load(Relaxed)))
     }
 
     #[inline(always)]
-    fn node_mut(&mut self, node: Address) -> &mut Node {
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(self.arena.block_mut(node, HEADER_WORDS));
-        bytemuck::from_bytes_mut(&mut bytes[..size_of::<Node>()])
+    fn write<T: Pod, const WORDS: usize>(&self, address: Address, value: T) {
+        let words = &self.words[address as usize..][..WORDS];
+        for (word, value) in words.iter().zip(bytemuck::cast::<T, [u64; WORDS]>(value)) {
+            word.store(value, Relaxed);
+        }
     }
 
     #[inline(always)]
-    pub fn candidates(&self, node: Address) -> &[Candidate] {
-        let header = self.node(node);
-        let bytes: &[u8] = bytemuck::cast_slice(self.arena.block(node, header.words()));
-        let length = usize::from(header.moves) * size_of::<Candidate>();
-        bytemuck::cast_slice(&bytes[size_of::<Node>()..][..length])
+    pub fn node(&self, node: Address) -> Node {
+        self.read::<_, HEADER_WORDS>(node)
     }
 
     #[inline(always)]
-    pub fn edges(&self, node: Address) -> &[Edge] {
-        let header = self.node(node);
-        bytemuck::cast_slice(
-            self.arena
-                .block(header.edges, usize::from(header.opened) * EDGE_WORDS),
-        )
+    pub fn edge(&self, edge: Address) -> Edge {
+        self.read::<_, EDGE_WORDS>(edge)
     }
 
     #[inline(always)]
-    pub fn edges_mut(&mut self, node: Address) -> &mut [Edge] {
-        let header = *self.node(node);
-        bytemuck::cast_slice_mut(
-            self.arena
-                .block_mut(header.edges, usize::from(header.opened) * EDGE_WORDS),
-        )
+    pub fn set_edge(&self, address: Address, edge: Edge) {
+        self.write::<_, EDGE_WORDS>(address, edge);
+    }
+
+    #[inline(always)]
+    pub fn change<T>(&self, address: Address, change: impl FnOnce(&mut Edge) -> T) -> T {
+        let mut edge = self.edge(address);
+        let result = change(&mut edge);
+        self.set_edge(address, edge);
+        result
+    }
+
+    #[inline(always)]
+    fn link(&self, address: Address) -> Address {
+        self.read::<u64, 1>(address) as Address
+    }
+
+    fn set_link(&self, address: Address, target: Address) {
+        self.write::<u64, 1>(address, target.into());
+    }
+
+    #[inline(always)]
+    pub fn candidate(&self, node: Address, index: usize) -> Candidate {
+        let byte = index * CANDIDATE_BYTES;
+        let words: [u64; 2] = self.read::<_, 2>(node + (HEADER_WORDS + byte / 8) as Address);
+        let bits = (u128::from(words[1]) << 64 | u128::from(words[0])) >> (byte % 8 * 8);
+        bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..CANDIDATE_BYTES])
+    }
+
+    /// Where a node's edges lie, until it is opened further.
+    #[inline(always)]
+    pub fn places(&self, node: &Node) -> impl Iterator<Item = Address> + use<'_> {
+        let mut next = node.edges;
+        (0..usize::from(node.opened)).map(move |index| {
+            if index > 0 && index % GROUP == 0 {
+                next = self.link(next);
+            }
+            next += EDGE_WORDS as Address;
+            next - EDGE_WORDS as Address
+        })
+    }
+
+    #[inline(always)]
+    pub fn edges(&self, node: &Node) -> impl Iterator<Item = Edge> + use<'_> {
+        self.places(node).map(|place| self.edge(place))
+    }
+
+    #[inline(always)]
+    pub fn place(&self, node: &Node, index: usize) -> Address {
+        let block = (0..index / GROUP).fold(node.edges, |block, _| self.next_block(block));
+        block + (index % GROUP * EDGE_WORDS) as Address
+    }
+
+    #[inline(always)]
+    fn next_block(&self, block: Address) -> Address {
+        self.link(block + (GROUP * EDGE_WORDS) as Address)
+    }
+
+    /// Starts loading some words, which need not be in the store.
+    #[inline]
+    fn prefetch(&self, start: usize, words: usize) {
+        let first = self.words.as_ptr().wrapping_add(start);
+        for line in 0..words.div_ceil(LINE_WORDS) {
+            memory::prefetch(first.wrapping_add(line * LINE_WORDS));
+        }
+        memory::prefetch(first.wrapping_add(words).wrapping_sub(1));
     }
 
     #[inline]
     pub fn prefetch_node(&self, node: Address) {
-        self.arena.prefetch(node as usize, HEADER_WORDS);
+        self.prefetch(node as usize, LINE_WORDS);
     }
 
-    /// Loads what selection reads at a node, whose header should be at hand.
+    /// Loads the first edges of a node, whose header should be at hand. It needs no lock.
     #[inline]
     pub fn prefetch_edges(&self, node: Address) {
         let header = self.node(node);
-        let opened = usize::from(header.opened);
-        self.arena
-            .prefetch(header.edges as usize, opened * EDGE_WORDS);
-        self.arena.prefetch(
-            node as usize + (size_of::<Node>() + opened * size_of::<Candidate>()) / 8,
-            1,
-        );
+        let edges = usize::from(header.opened).min(GROUP);
+        self.prefetch(header.edges as usize, edges * EDGE_WORDS + 1);
     }
 
-    /// Loads one edge of a node, whose header should be at hand.
     #[inline]
-    pub fn prefetch_edge(&self, node: Address, index: usize) {
-        self.arena.prefetch(
-            self.node(node).edges as usize + index * EDGE_WORDS,
-            EDGE_WORDS,
-        );
+    fn allocate(&self, level: &mut Level, words: usize) -> Option<Address> {
+        let kind = if words < GROUP_WORDS {
+            Kind::Short
+        } else {
+            Kind::Long
+        };
+        let supply = &mut level.supplies[kind as usize];
+        let address = (supply.cut(words)).or_else(|| self.resupply(supply, kind, words))?;
+        self.prefetch(address as usize + AHEAD, words);
+        Some(address)
+    }
+
+    #[cold]
+    fn resupply(&self, supply: &mut Supply, kind: Kind, words: usize) -> Option<Address> {
+        let mut pool = lock(&self.pool);
+        let spare = pool.groups.pop_if(|_| words == GROUP_WORDS);
+        let address = spare.or_else(|| {
+            pool.arena.refill(supply, kind, words);
+            supply.cut(words)
+        });
+        self.count_used(&pool);
+        self.starved.fetch_or(address.is_none(), Relaxed);
+        address
+    }
+
+    fn count_used(&self, pool: &Pool) {
+        let used = pool.arena.used() - pool.groups.len() * GROUP_WORDS;
+        self.used.store(used, Relaxed);
     }
 
     /// Stores a leaf; [`NO_NODE`] if there is no room.
-    pub fn add_node(&mut self, values: Values, candidates: &[Candidate]) -> Address {
-        let header = Node {
-            values: [values.q, values.d, values.m],
-            edges: 0,
-            moves: candidates.len() as u16,
-            opened: 0,
-        };
-        let Some(node) = self.arena.allocate(Kind::Node, header.words()) else {
-            self.starved = true;
+    #[inline]
+    pub fn add_node(&self, level: &mut Level, mut header: Node, moves: &[Candidate]) -> Address {
+        header.moves = moves.len() as u8;
+        let Some(node) = self.allocate(level, node_words(header.moves)) else {
             return NO_NODE;
         };
-        self.used_words += header.words();
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(self.arena.block_mut(node, header.words()));
-        let (start, rest) = bytes.split_at_mut(size_of::<Node>());
-        start.copy_from_slice(bytemuck::bytes_of(&header));
-        rest[..size_of_val(candidates)].copy_from_slice(bytemuck::cast_slice(candidates));
+        self.write::<_, HEADER_WORDS>(node, header);
+        let (whole, rest) = bytemuck::cast_slice::<_, u8>(moves).as_chunks::<8>();
+        let words = &self.words[node as usize + HEADER_WORDS..];
+        for (word, &bytes) in words.iter().zip(whole) {
+            word.store(u64::from_le_bytes(bytes), Relaxed);
+        }
+        if !rest.is_empty() {
+            let last = (rest.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte));
+            words[whole.len()].store(last, Relaxed);
+        }
         node
     }
 
-    /// Gives the node's first `count` candidates edges, if there is room. Not for the root.
+    /// Gives a node's first `count` moves edges, as far as there is room, and returns its header.
     #[inline]
-    pub fn open(&mut self, node: Address, count: usize) -> bool {
-        let old = *self.node(node);
-        let opened = usize::from(old.opened);
-        if opened == 0 || count > opened.next_power_of_two() {
-            let Some(edges) = self.allocate_edges(count) else {
-                self.starved = true;
-                return false;
-            };
-            self.arena.copy(old.edges, edges, opened * EDGE_WORDS);
-            self.release_edges(&old);
-            self.node_mut(node).edges = edges;
+    pub fn open(&self, level: &mut Level, node: Address, count: usize) -> Node {
+        let mut header = self.node(node);
+        for index in header.opened.into()..count {
+            let is_full = index % GROUP == 0 || index < GROUP && index.is_power_of_two();
+            if is_full && self.grow(level, &mut header).is_none() {
+                break;
+            }
+            let edge = Edge::new(self.candidate(node, index));
+            self.set_edge(self.place(&header, index), edge);
+            header.opened += 1;
         }
-        self.add_edges(node, count);
-        true
+        self.write::<_, HEADER_WORDS>(node, header);
+        header
     }
 
-    /// Makes a node the root, with an edge for each of its first `count` candidates at least.
-    pub fn open_root(&mut self, node: Address, count: usize) {
-        let old = *self.node(node);
-        if old.edges != ROOT_EDGES {
-            self.arena
-                .copy(old.edges, ROOT_EDGES, usize::from(old.opened) * EDGE_WORDS);
-            self.release_edges(&old);
-            self.node_mut(node).edges = ROOT_EDGES;
-        }
-        self.add_edges(node, count.max(old.opened.into()));
-    }
-
+    /// Makes room for one more edge.
     #[inline]
-    fn add_edges(&mut self, node: Address, count: usize) {
-        let opened = std::mem::replace(&mut self.node_mut(node).opened, count as u16);
-        for index in opened.into()..count {
-            self.edges_mut(node)[index] = Edge::new(self.candidates(node)[index]);
-        }
-    }
-
-    fn allocate_edges(&mut self, count: usize) -> Option<Address> {
-        let capacity = count.next_power_of_two();
-        let spare = &mut self.spare_edges[capacity.ilog2() as usize];
-        let edges = match *spare {
-            0 => self.arena.allocate(Kind::Edges, capacity * EDGE_WORDS)?,
-            edges => std::mem::replace(spare, self.arena.block(edges, 1)[0] as Address),
+    fn grow(&self, level: &mut Level, header: &mut Node) -> Option<()> {
+        let opened = usize::from(header.opened);
+        let size = (2 * opened).max(1).ilog2() as usize;
+        let block = match level.outgrown.get_mut(size) {
+            Some(head) if *head != 0 => std::mem::replace(head, self.link(*head)),
+            _ => self.allocate(level, block_words(opened + 1))?,
         };
-        self.used_words += capacity * EDGE_WORDS;
-        Some(edges)
-    }
-
-    fn release_edges(&mut self, node: &Node) {
-        if node.opened > 0 && node.edges != ROOT_EDGES {
-            let capacity = usize::from(node.opened).next_power_of_two();
-            let spare = &mut self.spare_edges[capacity.ilog2() as usize];
-            self.arena.block_mut(node.edges, 1)[0] = std::mem::replace(spare, node.edges).into();
-            self.used_words -= capacity * EDGE_WORDS;
+        if opened >= GROUP {
+            self.set_link(
+                self.place(header, opened - 1) + EDGE_WORDS as Address,
+                block,
+            );
+            return Some(());
         }
+        for (index, edge) in self.edges(header).enumerate() {
+            self.set_edge(block + (index * EDGE_WORDS) as Address, edge);
+        }
+        if opened > 0 {
+            let next = std::mem::replace(&mut level.outgrown[size - 1], header.edges);
+            self.set_link(header.edges, next);
+        }
+        header.edges = block;
+        Some(())
     }
 
-    /// Frees a node, and leaves its children other than `kept` to [`Store::reclaim`].
-    pub fn abandon(&mut self, node: Address, kept: Address) {
-        let header = *self.node(node);
-        for index in 0..header.opened.into() {
-            let child = self.edges(node)[index].child;
-            if child != NO_NODE && child != kept {
-                self.prefetch_node(child);
-                self.abandoned.push(child);
+    /// Frees up to `most` nodes that nothing leads to, and replaces them by their children.
+    /// Returns the nodes and the words freed.
+    pub fn free(&self, abandoned: &mut Vec<Address>, most: usize) -> (usize, usize) {
+        // Taking many nodes at once overlaps their cache misses.
+        let taken = abandoned.split_off(abandoned.len().saturating_sub(most));
+        taken.iter().for_each(|&node| self.prefetch_edges(node));
+        let mut blocks = Vec::with_capacity(2 * taken.len());
+        for &node in &taken {
+            let header = self.node(node);
+            blocks.push((node, node_words(header.moves)));
+            for (index, place) in self.places(&header).enumerate() {
+                if index % GROUP == 0 {
+                    blocks.push((place, block_words(header.opened.into())));
+                }
+                let child = self.edge(place).child;
+                if child != NO_NODE {
+                    self.prefetch_node(child);
+                    abandoned.push(child);
+                }
             }
         }
-        self.release_edges(&header);
-        self.arena.free(node, header.words());
-        self.used_words -= header.words();
-        self.starved = false;
+        let mut pool = lock(&self.pool);
+        for &(address, words) in &blocks {
+            if words == GROUP_WORDS && pool.groups.len() < self.capacity() / (32 * GROUP_WORDS) {
+                pool.groups.push(address);
+            } else {
+                pool.arena.free(address, words);
+            }
+        }
+        self.count_used(&pool);
+        self.starved.store(false, Relaxed);
+        (taken.len(), blocks.iter().map(|&(_, words)| words).sum())
     }
 
-    /// Frees a few abandoned nodes for each of `visits` to come, or a millisecond's worth if room
-    /// has run out.
-    pub fn reclaim(&mut self, visits: usize) {
-        for _ in 0..if self.starved { 8192 } else { 2 * visits } {
-            let Some(node) = self.abandoned.pop() else {
-                break;
-            };
-            self.abandon(node, NO_NODE);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn means_and_counts_stay_exact_into_the_billions() {
-        let mut edge = Edge::new(Candidate::default());
-        let values = |q: f32| Values {
-            q,
-            d: 1.0 + q,
-            m: 0.0,
-        };
-        edge.record(Tally::new(u32::MAX, values(0.0)));
-        for _ in 0..1 << 20 {
-            edge.record(Tally::new(1, values(-1.0)));
-        }
-        assert_eq!(edge.visits, (1 << 32) + (1 << 20) - 1);
-        let share = f64::from(1 << 20) / edge.visits as f64;
-        assert!((edge.q - share).abs() < 1e-12 && (edge.d - (1.0 - share)).abs() < 1e-9);
+    /// Has the next allocations look at every hole.
+    pub fn rewind(&self) {
+        lock(&self.pool).arena.rewind();
     }
 }

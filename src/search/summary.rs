@@ -4,9 +4,17 @@ use std::cmp::Ordering;
 
 use shakmaty::{Move, Position};
 
-use super::Tree;
-use super::store::{Edge, Verdict};
+use super::backup::draw_at;
+use super::node::{Edge, Estimate, NO_NODE};
+use super::proof::Proof;
+use super::select::Outlook;
+use super::store::lock;
+use super::{SearchParams, Tree, mate, rank};
 use crate::backend::Values;
+use crate::chess::Game;
+
+/// A rival that trails the best move by this much casts a third as much doubt as an equal one.
+const DOUBTFUL_GAP: f32 = 0.04;
 
 /// A snapshot of the root.
 #[derive(Clone, Debug)]
@@ -15,7 +23,9 @@ pub struct Summary {
     pub visits: u64,
     /// Those since the position was set.
     pub new_visits: u64,
-    /// The mean of all visits, for the side to move.
+    /// Positions found in the tablebases since then.
+    pub table_hits: u64,
+    /// What the search makes of the position, for the side to move.
     pub values: Values,
     /// The network's own view of the root.
     pub network_values: Values,
@@ -23,7 +33,11 @@ pub struct Summary {
     pub seldepth: u32,
     /// How full the tree is, in thousandths.
     pub hashfull: u32,
-    /// Every move that may be played, best first.
+    /// The side to move cannot force mate in so many moves or fewer.
+    pub no_mate_within: u32,
+    /// From 0, if the choice of move is clear, to 1, if a rival looks as good.
+    pub doubt: f32,
+    /// Every move that may be played, best first. The best need not have the most visits.
     pub moves: Vec<MoveSummary>,
 }
 
@@ -31,119 +45,182 @@ pub struct Summary {
 pub struct MoveSummary {
     pub mv: Move,
     pub visits: u64,
+    pub in_flight: u32,
     /// Without noise.
     pub prior: f32,
     /// For the side that plays the move, which counts among the plies left. An unvisited move has
     /// the root's.
     pub values: Values,
-    /// In moves, if the move is known to mate.
+    /// The two parts of the move's score in selection.
+    pub utility: f32,
+    pub exploration: f32,
+    /// The network's own value of the move, while the position after it is in the tree.
+    pub network_q: Option<f32>,
+    /// Whether the move is known to win, draw or lose.
+    pub proven: Option<Ordering>,
+    /// In moves, if a mate is known; negative if it is the move's player who is mated.
     pub mate: Option<i32>,
     /// The expected line, which starts with the move.
     pub pv: Vec<Move>,
 }
 
-/// Orders moves from worst to best.
-fn compare(a: &Edge, b: &Edge) -> Ordering {
-    let certain = |edge: &Edge| (edge.verdict == Verdict::MATE, edge.visits);
-    (certain(a).cmp(&certain(b)))
-        .then(a.q.total_cmp(&b.q))
-        .then(a.candidate.prior().total_cmp(&b.candidate.prior()))
-}
-
 impl Tree {
     /// The root as it stands, with whole lines for the best `pv_lines` moves.
     pub fn summary(&self, pv_lines: usize) -> Summary {
-        let mut summary = self.bare_summary();
-        let edges = self.ranked_edges();
-        for (place, line) in summary.moves.iter_mut().enumerate() {
-            line.pv.push(line.mv);
-            if place < pv_lines
-                && let Some((edge, _)) = edges.get(place)
-            {
-                self.extend_line(edge, &mut line.pv);
-            }
-        }
-        summary
+        self.summarise(Some(pv_lines))
     }
 
     /// As [`Tree::summary`], but cheaper: every `pv` is empty.
     pub fn bare_summary(&self) -> Summary {
-        let position = self.game().position();
-        let values = Values {
-            q: 0.0 - self.root.q as f32,
-            d: self.root.d as f32,
-            m: self.root.m,
+        self.summarise(None)
+    }
+
+    fn summarise(&self, pv_lines: Option<usize>) -> Summary {
+        let _nothing_is_freed = lock(&self.pruner);
+        let top = self.top().clone();
+        let (position, params) = (self.game().position(), &top.params);
+        let mut edges = self.edges_below(&top.root, 0);
+        let mut moves: Vec<_> = (edges.iter())
+            .map(|edge| edge.candidate.to_move(position))
+            .collect();
+        if edges.is_empty() {
+            let even = Edge::new(Default::default()).candidate;
+            let even = even.with_prior(1.0 / self.moves.len().max(1) as f32);
+            (edges, moves) = (vec![Edge::new(even); self.moves.len()], self.moves.clone());
+        }
+        let solved = moves.iter().position(|m| Some(m) == top.mate.first());
+        let solved = solved.filter(|&index| edges[index].proof <= Proof::mate(top.mate.len()));
+        if let Some(index) = solved {
+            edges[index].proof = Proof::mate(top.mate.len());
+            edges[index].estimate = Estimate::exact(edges[index].proof);
+        }
+
+        let outlook = Outlook::new(
+            params,
+            top.root.estimate,
+            &edges,
+            self.draw_worth(params),
+            true,
+        );
+        let order = rank::order(params, &outlook, &edges, self.lines > 1);
+        let best = order
+            .first()
+            .map_or(Proof::OPEN, |&index| edges[index].proof);
+        let values = match best.is_win() {
+            true => Estimate::exact(best.before()).after(),
+            false => top.root.estimate.after(),
         };
-        let describe = |mv: Move, edge: &Edge, prior: f32| {
-            let (q, d, m) = match edge.visits {
-                _ if self.mate == Some(mv) => (1.0, 0.0, 1.0),
-                0 => (values.q, values.d, values.m),
-                _ => (edge.q as f32, edge.d as f32, edge.m + 1.0),
+        let mut game = pv_lines
+            .is_some_and(|lines| lines > 0)
+            .then(|| self.game().clone());
+        let describe = |(place, &index): (usize, &usize)| {
+            let edge = &edges[index];
+            let pv = match (pv_lines, &mut game) {
+                (None, _) => Vec::new(),
+                (Some(lines), Some(game)) if place < lines => match solved {
+                    Some(solved) if solved == index => top.mate.clone(),
+                    _ => self.line(params, game, moves[index], *edge),
+                },
+                _ => vec![moves[index]],
             };
+            let Estimate { q, d, m, .. } = edge.estimate;
+            let is_known = edge.visits > 0 || !edge.proof.is_open();
+            let child = Some(self.store.node(edge.child)).filter(|node| node.weight == 1.0);
+            let begun = (1 + edge.visits + u64::from(edge.in_flight)) as f32;
             MoveSummary {
-                mv,
+                mv: moves[index],
                 visits: edge.visits,
-                prior,
-                values: Values { q, d, m },
-                mate: (self.mate == Some(mv)).then_some(1),
-                pv: Vec::new(),
+                in_flight: edge.in_flight,
+                prior: match top.root.child {
+                    NO_NODE => edge.candidate.prior(),
+                    root => self.store.candidate(root, index).prior(),
+                },
+                values: if is_known {
+                    Values { q, d, m: m + 1.0 }
+                } else {
+                    values
+                },
+                utility: outlook.utility(edge),
+                exploration: outlook.exploration * edge.candidate.prior() / begun,
+                network_q: child.map(|node| -node.values().q),
+                proven: edge.proof.result(),
+                mate: match game.is_some() && Some(place) < pv_lines {
+                    // A shorter mate may have been found below while the line was read.
+                    true if pv.len() % 2 == usize::from(edge.proof.is_win()) => edge
+                        .proof
+                        .moves_to_mate()
+                        .and(Proof::mate(pv.len()).moves_to_mate()),
+                    _ => edge.proof.moves_to_mate(),
+                },
+                pv,
             }
         };
-        let mut moves: Vec<_> = if self.is_evaluated() {
-            let edges = self.ranked_edges().into_iter();
-            edges
-                .map(|(edge, prior)| describe(edge.candidate.to_move(position), &edge, prior))
-                .collect()
-        } else {
-            let (unvisited, prior) = (Edge::new(Default::default()), 1.0 / self.moves.len() as f32);
-            self.moves
-                .iter()
-                .map(|&mv| describe(mv, &unvisited, prior))
-                .collect()
-        };
-        if self.mate.is_some() {
-            moves.sort_by_key(|line| line.mate.is_none());
-        }
-        let effort = self.effort;
+        let moves: Vec<_> = order.iter().enumerate().map(describe).collect();
         Summary {
-            visits: self.visits(),
-            new_visits: effort.visits,
+            visits: top.root.visits,
+            new_visits: top.effort.visits,
+            table_hits: top.effort.table_hits,
             values,
-            network_values: self.store.node(self.root.child).values(),
-            seldepth: effort.deepest.max(1),
+            network_values: self.store.node(top.root.child).values(),
+            seldepth: top.effort.deepest.max(1),
             hashfull: self.store.fill(),
+            no_mate_within: top.no_mate_within,
+            doubt: if best.is_win() { 0.0 } else { doubt(&moves) },
             moves,
         }
     }
 
-    /// An edge for each of the root's candidates, best first, with its prior before any noise.
-    fn ranked_edges(&self) -> Vec<(Edge, f32)> {
-        let edges = self.store.edges(self.root.child);
-        let candidates = self.store.candidates(self.root.child).iter().enumerate();
-        let edge =
-            |index: usize, candidate| edges.get(index).copied().unwrap_or(Edge::new(candidate));
-        let mut ranked: Vec<_> = candidates
-            .map(|(index, &c)| (edge(index, c), c.prior()))
-            .collect();
-        ranked.sort_by(|a, b| compare(&b.0, &a.0));
-        ranked
+    /// A copy of the edges of the node at `depth` that `edge` leads to.
+    fn edges_below(&self, edge: &Edge, depth: u32) -> Vec<Edge> {
+        let mut climber = self.store.climber();
+        climber.at(depth);
+        self.store.edges(&self.store.node(edge.child)).collect()
     }
 
-    /// Adds the best replies to a line of one move.
-    fn extend_line(&self, first: &Edge, line: &mut Vec<Move>) {
-        let mut position = self.game().position().clone();
-        let mut edge = first;
-        loop {
-            position.play_unchecked(line[line.len() - 1]);
-            let replies = self.store.edges(edge.child).iter();
-            match replies
-                .filter(|reply| reply.visits > 0)
-                .max_by(|a, b| compare(a, b))
-            {
-                Some(reply) => edge = reply,
-                None => return,
-            }
-            line.push(edge.candidate.to_move(&position));
+    /// A move of the root, which `game` is at, with the best replies.
+    fn line(
+        &self,
+        params: &SearchParams,
+        game: &mut Game,
+        first: Move,
+        mut edge: Edge,
+    ) -> Vec<Move> {
+        let start = game.plies();
+        game.push(first);
+        for depth in 1.. {
+            let replies = self.edges_below(&edge, depth);
+            let draw = draw_at(depth, self.draw_worth(params));
+            let outlook = Outlook::new(params, edge.estimate, &replies, draw, false);
+            let best = rank::best(params, &outlook, &replies).map(|index| replies[index]);
+            let Some(reply) = best.filter(|reply| reply.visits > 0) else {
+                break;
+            };
+            game.push(reply.candidate.to_move(game.position()));
+            edge = reply;
         }
+        let mut line: Vec<_> = game.moves().skip(start).collect();
+        if let Some(plies) = edge.proof.plies_to_mate().filter(|_| edge.proof.is_loss()) {
+            let legal = game.position().legal_moves();
+            line.extend(mate::checking_line(game, &legal, plies as u32 / 2));
+        }
+        game.truncate(start);
+        line
     }
+}
+
+fn doubt(moves: &[MoveSummary]) -> f32 {
+    let Some((best, rivals)) = moves.split_first() else {
+        return 0.0;
+    };
+    let threat = |rival: &MoveSummary| {
+        let closeness = ((rival.utility - best.utility) / DOUBTFUL_GAP)
+            .min(0.0)
+            .exp();
+        let support = 4.0 * (rival.visits + 1) as f32 / (best.visits + 1) as f32;
+        closeness * support.min(1.0)
+    };
+    let rivals = rivals
+        .iter()
+        .filter(|rival| rival.proven != Some(Ordering::Less));
+    rivals.map(threat).fold(0.0, f32::max)
 }

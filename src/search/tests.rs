@@ -1,51 +1,64 @@
 //! Whole searches on the free evaluator.
 
+use std::cmp::Ordering;
+use std::sync::Arc;
+
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
-use shakmaty::{CastlingMode, Position};
+use rand::seq::IndexedRandom;
+use shakmaty::{CastlingMode, Chess, Position};
 
-use super::store::{Edge, NO_NODE, Verdict};
+use super::arena::Address;
+use super::backup::Backup;
+use super::node::{Edge, Estimate, NO_NODE};
+use super::proof::Proof;
 use super::*;
 use crate::chess::parse::{self, Castling};
 use crate::chess::{Ending, Game, mix, sample_games};
-use crate::eval::Evaluator;
+use crate::eval::{Evaluator, Queue};
 
 impl Tree {
-    /// Checks the whole tree against the rules, and every mean against those below it.
+    /// Checks the whole tree against the rules, and every proof against the moves below it.
     pub fn assert_sound(&self) {
-        assert_eq!(self.pending, 0);
-        self.assert_branch(&self.root, &mut self.game().clone());
+        let top = self.top().clone();
+        assert_eq!((top.pending, top.root.in_flight), (0, 0));
+        self.assert_node(top.root.child, &mut self.game().clone());
     }
 
-    fn assert_branch(&self, edge: &Edge, game: &mut Game) {
-        assert_eq!(edge.in_flight, 0);
-        let legal = game.position().legal_moves();
-        let ending = game.ending(&legal);
-        if edge.child == NO_NODE {
-            let verdict = match ending {
-                Some(Ending::Checkmate) if edge.visits > 0 => Verdict::MATE,
-                Some(_) if edge.visits > 0 => Verdict::DRAW,
-                _ => Verdict::OPEN,
-            };
-            assert_eq!(edge.verdict, verdict);
-            return;
-        }
-        assert!(ending.is_none() || game.plies() == self.game().plies());
-        assert_eq!(self.store.candidates(edge.child).len(), legal.len());
-        let own = f64::from(self.store.node(edge.child).values().q);
-        let (mut visits, mut sum) = (1, own);
-        for reply in self.store.edges(edge.child) {
-            visits += reply.visits;
-            sum += reply.q * reply.visits as f64;
-            let m = reply.candidate.to_move(game.position());
+    /// Returns the proof that the node's moves give.
+    fn assert_node(&self, node: Address, game: &mut Game) -> Option<Proof> {
+        let (header, legal) = (self.store.node(node), game.position().legal_moves());
+        assert_eq!(usize::from(header.moves), legal.len());
+        for edge in self.store.edges(&header) {
+            let m = edge.candidate.to_move(game.position());
             assert!(legal.contains(&m));
             game.push(m);
-            self.assert_branch(reply, game);
+            self.assert_edge(&edge, game);
             game.truncate(game.plies() - 1);
         }
-        // A position for which there was no room has been evaluated more than once.
-        let repeats = edge.visits.checked_sub(visits).unwrap() as f64;
-        assert!((edge.q + (sum + repeats * own) / edge.visits as f64).abs() < 1e-4);
+        let proofs = || self.store.edges(&header).map(|edge| edge.proof);
+        proofs().max().map(Proof::before)
+    }
+
+    fn assert_edge(&self, edge: &Edge, game: &mut Game) {
+        assert_eq!(edge.in_flight, 0);
+        assert!(edge.estimate.q.abs() <= 1.001 && (0.0..=1.001).contains(&edge.estimate.d));
+        let legal = game.position().legal_moves();
+        match game.ending(&legal) {
+            Some(_) if edge.visits == 0 => {}
+            Some(Ending::Checkmate) => assert_eq!(edge.proof, Proof::mate(1)),
+            Some(_) => assert_eq!((edge.proof, edge.child), (Proof::DRAW, NO_NODE)),
+            None if edge.child != NO_NODE => {
+                let below = self.assert_node(edge.child, game);
+                if edge.proof.is_loss() && edge.proof.plies_to_mate().is_some() {
+                    assert!(below.is_some_and(|below| below <= edge.proof));
+                }
+            }
+            None => {
+                let moves = edge.proof.moves_to_mate().map(i32::unsigned_abs);
+                assert!(moves.is_none() || moves == mate::by_checks(game, &legal, 4));
+            }
+        }
     }
 }
 
@@ -53,19 +66,26 @@ fn game(line: &str) -> Game {
     parse::game(line, Castling::Standard).unwrap()
 }
 
-fn search(tree: &mut Tree, visits: u64) -> Summary {
-    let params = SearchParams::default();
+fn evaluate(tree: &mut Tree, round: &mut Round, queue: &mut Queue, params: &SearchParams) {
+    queue.clear(&params.eval);
+    tree.enqueue(round, queue);
+    queue.submit().unwrap();
+    queue.collect().unwrap();
+    tree.apply(round, queue);
+}
+
+fn search_with(tree: &mut Tree, visits: u64, params: &SearchParams) -> Summary {
     let mut queue = Evaluator::free(0).unwrap().queue().unwrap();
     let (mut round, mut selector) = (Round::default(), Selector::new());
-    while tree.room(&params, visits) > 0 {
-        queue.clear(&params.eval);
-        tree.gather(&mut round, &mut selector, &params, 64, visits);
-        tree.enqueue(&mut round, &mut queue);
-        queue.submit().unwrap();
-        queue.collect().unwrap();
-        tree.apply(&mut round, &queue);
+    while tree.room(params, visits) > 0 {
+        tree.gather(&mut round, &mut selector, params, 64, visits);
+        evaluate(tree, &mut round, &mut queue, params);
     }
     tree.summary(1)
+}
+
+fn search(tree: &mut Tree, visits: u64) -> Summary {
+    search_with(tree, visits, &SearchParams::default())
 }
 
 fn tree_at(game: &Game) -> Tree {
@@ -166,36 +186,370 @@ fn a_continued_game_keeps_its_branch_and_another_game_does_not() {
 }
 
 #[test]
-fn a_long_game_in_a_full_tree_reclaims_abandoned_branches() {
+fn stepping_back_and_forth_keeps_the_analysis() {
+    let at = |moves: &str| game(&format!("startpos moves {moves}"));
+    let mut tree = tree_at(&at("e2e4 e7e5"));
+    let later = search(&mut tree, 3000);
+    let mut visit = |game: &Game, visits| {
+        tree.set_position(game);
+        let summary = search(&mut tree, visits);
+        tree.assert_sound();
+        summary
+    };
+    let earlier = visit(&at("e2e4"), 500);
+    let worst = earlier.moves.iter().rfind(|line| text(line) != "e7e5");
+    let aside = at(&format!("e2e4 {}", text(worst.unwrap())));
+    visit(&aside, 4000);
+    visit(&game("7k/8/8/8/8/8/P7/KR6 w - - 0 1"), 200);
+
+    let again = visit(&at("e2e4"), 0);
+    assert_eq!(
+        (again.visits, again.moves[0].mv),
+        (500, earlier.moves[0].mv)
+    );
+    assert_eq!(visit(&aside, 0).visits, 4000);
+    assert!(visit(&at("e2e4 e7e5"), 0).visits >= later.visits);
+}
+
+#[test]
+fn a_full_tree_is_pruned_and_the_search_goes_on() {
+    for bytes in [0, 1 << 18, 4 << 20] {
+        let mut tree = Tree::new(bytes).unwrap();
+        let visits = 20_000 + bytes as u64 / 32;
+        let summary = search(&mut tree, visits);
+        tree.assert_sound();
+        assert_eq!(summary.visits, visits);
+        assert!(
+            (600..=1000).contains(&summary.hashfull),
+            "{}",
+            summary.hashfull
+        );
+        assert!(bytes == 0 || tree.bytes() <= bytes && summary.moves[0].pv.len() > 4);
+    }
+}
+
+#[test]
+fn a_long_game_in_a_small_tree_forgets_earlier_positions_first() {
     let mut tree = Tree::new(1 << 20).unwrap();
     let mut game = Game::default();
-    let (mut new_visits, mut reused) = (0, 0);
+    let mut expected = 0;
     while game.plies() < 60 && game.ending(&game.position().legal_moves()).is_none() {
         tree.set_position(&game);
-        reused += tree.visits();
-        let summary = search(&mut tree, 50_000);
+        assert!(tree.visits() + 50 >= expected);
+        let best = search(&mut tree, 3000).moves.remove(0);
         tree.assert_sound();
-        assert!(summary.visits > 3500, "only {} visits", summary.visits);
-        assert!(tree.bytes() <= 1 << 20);
-        new_visits += summary.new_visits;
-        game.push(summary.moves[0].mv);
+        expected = if best.proven.is_none() {
+            best.visits * 9 / 10
+        } else {
+            0
+        };
+        game.push(best.mv);
     }
+    tree.set_position(&Game::default());
+    assert_eq!(tree.visits(), 0);
+}
+
+#[test]
+fn the_position_with_most_moves_fits_a_tree_that_is_full() {
+    let mut tree = Tree::new(0).unwrap();
+    search(&mut tree, 2000);
+    tree.set_position(&game(
+        "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1",
+    ));
+    tree.set_lines(500);
+    assert_eq!(search(&mut tree, 2000).moves.len(), 218);
     assert!(
-        new_visits > 60_000 && reused > 30_000,
-        "{new_visits} new, {reused} reused"
+        tree.summary(500)
+            .moves
+            .iter()
+            .all(|line| !line.pv.is_empty())
     );
+}
+
+#[test]
+fn counts_and_means_stay_exact_into_the_billions() {
+    let mut tree = tree_at(&Game::default());
+    search(&mut tree, 2000);
+    let root = tree.store.node(tree.top().root.child);
+    for (index, place) in tree.store.places(&root).enumerate() {
+        let many = [(1 << 31) - 50, (1 << 32) - 50][index % 2];
+        tree.store.change(place, |edge| edge.visits = many);
+    }
+    tree.set_position(&Game::default());
+    let before = tree.visits();
+    assert_eq!(before, 1 + 10 * ((3 << 31) - 100));
+    let summary = search(&mut tree, before + 5000);
+    let visits: u64 = summary.moves.iter().map(|line| line.visits).sum();
+    assert_eq!((summary.new_visits, visits), (5000, before + 4999));
+
+    let mean = |visits: [u64; 2]| {
+        let edges = [0, 1].map(|index| Edge {
+            visits: visits[index],
+            estimate: Estimate {
+                q: index as f32,
+                ..Estimate::default()
+            },
+            ..Edge::new(Default::default())
+        });
+        let backup = Backup {
+            params: &SearchParams::textbook(),
+            lore: &tree.lore,
+            draw: 0.0,
+        };
+        -backup.node(&root, edges.into_iter(), 0, 1).0.q
+    };
+    assert!((mean([20_000_000; 2]) - 0.5).abs() < 1e-6);
+    assert!((mean([30 << 32, 10 << 32]) - 0.25).abs() < 1e-6);
 }
 
 #[test]
 fn a_restriction_overrides_the_old_tree_and_ends_with_the_position() {
     let game = Game::default();
     let mut tree = tree_at(&game);
-    let worst = search(&mut tree, 1000).moves.pop().unwrap().mv;
-    tree.restrict(&[worst]);
-    let moves = search(&mut tree, 50).moves;
-    assert_eq!((moves.len(), moves[0].mv, moves[0].visits), (1, worst, 49));
+    let mut moves = search(&mut tree, 1000).moves;
+    let worst = moves.pop().unwrap();
+    tree.restrict(&[worst.mv]);
+    assert_eq!(tree.visits(), worst.visits + 1);
+    let only = search(&mut tree, 5000).moves;
+    assert_eq!(
+        (only.len(), only[0].mv, only[0].visits),
+        (1, worst.mv, 4999)
+    );
     tree.set_position(&game);
-    assert_eq!(search(&mut tree, 50).moves.len(), 20);
+    let after = search(&mut tree, 0);
+    assert_eq!((after.moves.len(), after.moves[0].mv), (20, moves[0].mv));
+}
+
+#[test]
+fn later_lines_get_their_share_of_the_visits() {
+    let third = |lines| {
+        let mut tree = tree_at(&game("startpos moves e2e4 e7e5 g1f3 d8h4"));
+        tree.set_lines(lines);
+        let moves = search(&mut tree, 6000).moves;
+        assert_eq!(text(&moves[0]), "f3h4");
+        moves[1].visits.min(moves[2].visits)
+    };
+    assert!(
+        third(1) < 200 && third(3) > 600,
+        "{} {}",
+        third(1),
+        third(3)
+    );
+}
+
+/// The moves in which the side to move can force mate, found by trying everything.
+fn plain_mate(game: &mut Game, within: u32) -> Option<u32> {
+    fn mates(game: &mut Game, within: u32, attacks: bool) -> bool {
+        let legal = game.position().legal_moves();
+        match game.ending(&legal) {
+            Some(ending) => return !attacks && ending == Ending::Checkmate,
+            None if within == 0 => return false,
+            None => {}
+        }
+        let mut outcomes = legal.into_iter().map(|m| {
+            game.push(m);
+            let mates = mates(game, within - u32::from(attacks), !attacks);
+            game.truncate(game.plies() - 1);
+            mates
+        });
+        outcomes.any(|mates| mates == attacks) == attacks
+    }
+    (1..=within).find(|&length| mates(game, length, true))
+}
+
+/// Checks that a move's line is as long as its mate, and ends in one.
+fn assert_mating_line(game: &Game, line: &MoveSummary) {
+    let moves = line.mate.unwrap();
+    assert_eq!(line.pv.len() as i32, 2 * moves.abs() - i32::from(moves > 0));
+    let play = |position: Chess, &m: &_| position.play(m).unwrap();
+    assert!(
+        line.pv
+            .iter()
+            .fold(game.position().clone(), play)
+            .is_checkmate()
+    );
+}
+
+/// Positions a few plies before the end of games between a searcher and a random mover.
+fn before_mates(count: usize) -> Vec<Game> {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut positions = Vec::new();
+    let mut tree = Tree::new(1 << 16).unwrap();
+    while positions.len() < count {
+        tree.set_position(&Game::default());
+        while tree.ending().is_none() {
+            let m = match tree.game().plies() % 2 {
+                0 => search(&mut tree, 20).moves[0].mv,
+                _ => *tree.moves.choose(&mut rng).unwrap(),
+            };
+            tree.play(m);
+        }
+        let mut game = tree.game().clone();
+        for _ in 0..5 {
+            game.truncate(game.plies() - 1);
+            positions.push(game.clone());
+        }
+    }
+    positions
+}
+
+fn hunt(tree: &Tree, stints: usize) -> Summary {
+    let (mut hunt, mut game) = (MateHunt::new(), tree.game().clone());
+    hunt.start();
+    (0..stints).for_each(|_| hunt.work(tree, &mut game, 1.0));
+    tree.summary(1)
+}
+
+#[test]
+fn the_solver_agrees_with_trying_everything() {
+    let mut found = [0; 3];
+    for mut game in before_mates(100) {
+        let mut tree = tree_at(&game);
+        tree.seek_mate(2);
+        let (summary, expected) = (hunt(&tree, 10), plain_mate(&mut game, 2));
+        assert_eq!(summary.moves[0].mate, expected.map(|moves| moves as i32));
+        match expected {
+            Some(_) => assert_mating_line(&game, &summary.moves[0]),
+            None => assert_eq!(summary.no_mate_within, 2),
+        }
+        found[expected.unwrap_or(0) as usize] += 1;
+    }
+    assert!(found.iter().all(|&count| count >= 10), "{found:?}");
+}
+
+#[test]
+fn proven_mates_are_true_and_have_their_lines_even_after_pruning() {
+    let mut lengths = Vec::new();
+    for mut game in before_mates(60) {
+        let mut tree = Tree::new(0).unwrap();
+        tree.set_position(&game);
+        search(&mut tree, 2000);
+        tree.assert_sound();
+        let moves = tree.summary(usize::MAX).moves;
+        assert!(moves.is_sorted_by_key(|line| line.proven == Some(Ordering::Less)));
+        for line in moves.iter().filter(|line| line.mate.is_some()) {
+            assert_mating_line(&game, line);
+            lengths.extend(line.mate);
+        }
+        if let Some(moves @ 1..=2) = moves[0].mate {
+            assert!(plain_mate(&mut game, moves as u32).is_some());
+        }
+    }
+    assert!(
+        [-2, -1, 1, 2, 3]
+            .iter()
+            .all(|length| lengths.contains(length))
+    );
+}
+
+#[test]
+fn a_mate_in_three_is_found_and_remembered_along_its_line() {
+    let mut game = game("1kr2b2/1p3p2/p5pp/r7/3Nn1PN/3BPP1P/bP6/K2R2R1 b - - 4 29");
+    let mut tree = tree_at(&game);
+    tree.seek_mate(3);
+    let best = hunt(&tree, 100).moves.remove(0);
+    assert_eq!((&*text(&best), best.mate), ("c8c1", Some(3)));
+    assert_mating_line(&game, &best);
+    best.pv[..2].iter().for_each(|&m| game.push(m));
+    tree.set_position(&game);
+    assert_eq!(tree.summary(1).moves[0].mate, Some(2));
+}
+
+#[test]
+fn the_solver_respects_the_draw_rules() {
+    let mate_at = |clock: u32| {
+        let mut tree = tree_at(&game(&format!("7k/8/5K2/8/8/8/8/R7 w - - {clock} 120")));
+        tree.seek_mate(3);
+        hunt(&tree, 20).moves[0].mate
+    };
+    assert_eq!([97, 98].map(mate_at), [Some(2), None]);
+}
+
+#[test]
+fn a_move_proven_lost_is_never_played_while_another_is_not() {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    let game = game("5rk1/6p1/p3R2p/3Q4/P1p5/1nPPRP2/1P1K4/7q w - - 29 52");
+    for visits in [3, 10, 1000] {
+        let summary = search(&mut tree_at(&game), visits);
+        assert_eq!(summary.moves[1].mate, Some(-1));
+        assert!((0..20).all(|_| text(summary.sample(100.0, &mut rng).unwrap()) == "d2e2"));
+    }
+}
+
+#[test]
+fn a_repetition_is_a_draw_only_while_it_lies_within_the_search() {
+    // White's checks are all that keeps it from being mated.
+    let start = "6k1/6p1/8/7Q/8/8/rr6/4K3 w - - 0 1";
+    let mut tree = tree_at(&game(start));
+    let best = search(&mut tree, 3000).moves.remove(0);
+    assert!(best.values.q.abs() < 0.2 && best.proven.is_none());
+    tree.set_position(&game(&format!("{start} moves h5e8 g8h7 e8h5")));
+    assert!(tree.visits() > 0);
+    let back = search(&mut tree, 3000).moves.remove(0);
+    assert_eq!((&*text(&back), back.proven), ("h7g8", None));
+    assert!(back.pv.len() > 1);
+}
+
+#[test]
+fn the_draw_score_decides_whether_to_repeat() {
+    let twice = game("startpos moves g1f3 g8f6 f3g1 f6g8 g1f3 g8f6 f3g1");
+    let repeats = |draw_score| {
+        let params = SearchParams {
+            draw_score,
+            ..SearchParams::default()
+        };
+        text(&search_with(&mut tree_at(&twice), 2000, &params).moves[0]) == "f6g8"
+    };
+    assert_eq!([-0.8, 0.8].map(repeats), [true, false]);
+}
+
+#[test]
+fn tablebase_results_are_proofs_without_a_mate_score() {
+    let mut tree = tree_at(&game("7k/8/8/8/8/2n5/8/K1R5 w - - 0 1"));
+    tree.set_probe(Some(Arc::new(|position: &Chess| {
+        let board = position.board();
+        let wins = (board.rooks() & position.us())
+            .count()
+            .cmp(&(board.rooks() & position.them()).count());
+        (board.occupied().count() <= 3).then_some(wins)
+    })));
+    let summary = search(&mut tree, 300);
+    let best = &summary.moves[0];
+    assert_eq!(
+        (&*text(best), best.proven, best.mate, best.values.q),
+        ("c1c3", Some(Ordering::Greater), None, 1.0)
+    );
+    assert!(summary.table_hits > 0 && summary.doubt == 0.0);
+}
+
+#[test]
+fn gumbel_targets_leave_out_what_proofs_rule_out() {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    let (params, mut gumbel) = (SearchParams::default(), Gumbel::default());
+    let mut queue = Evaluator::free(0).unwrap().queue().unwrap();
+    let (mut round, mut selector) = (Round::default(), Selector::new());
+    let mut ruled_out = 0;
+    for game in before_mates(50) {
+        let mut tree = tree_at(&game);
+        search(&mut tree, 1);
+        gumbel.start(&tree, 8, 32, &mut rng);
+        while tree.visits() < 32 {
+            gumbel.gather(&mut tree, &mut round, &mut selector, &params);
+            evaluate(&mut tree, &mut round, &mut queue, &params);
+        }
+        let ((played, policy), moves) = (gumbel.finish(&tree), tree.bare_summary().moves);
+        assert!((policy.iter().map(|&(_, weight)| weight).sum::<f32>() - 1.0).abs() < 1e-4);
+        let is_lost = |line: &&MoveSummary| line.proven == Some(Ordering::Less);
+        for lost in moves
+            .iter()
+            .filter(is_lost)
+            .filter(|_| !is_lost(&&moves[0]))
+        {
+            assert!(played != lost.mv && policy.contains(&(lost.mv, 0.0)));
+            ruled_out += 1;
+        }
+    }
+    assert!(ruled_out > 10);
 }
 
 #[test]

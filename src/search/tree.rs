@@ -1,38 +1,71 @@
 //! The tree and its root: which position it stands for, and what may be played there.
 
+use std::sync::{Mutex, MutexGuard};
+
 use bytemuck::Zeroable;
 use rand::Rng;
-use shakmaty::{Chess, Move, Position};
+use shakmaty::{Move, Position};
 
-use super::store::{Edge, NO_NODE, Store};
-use super::{Noise, Round};
+use super::lore::Lore;
+use super::node::{Edge, NO_NODE};
+use super::proof::Proof;
+use super::prune::Pruner;
+use super::store::{Level, Store, lock};
+use super::{Noise, Probe, Round, SearchParams, mate};
 use crate::chess::{Ending, Game};
-use crate::eval::{Candidate, Evaluation, Queue};
+use crate::eval::Queue;
 use crate::memory::OutOfMemory;
+
+/// [`Lore`] gets one part in this many of the tree's memory.
+const LORE_SHARE: usize = 16;
+/// Every root is searched for a mate by so many checks.
+const ROOT_CHECKS: u32 = 2;
 
 /// The work done since the position was set.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Effort {
     pub visits: u64,
+    pub table_hits: u64,
     pub deepest: u32,
 }
 
-/// A search tree within a bound of bytes. Its position may change only while no round is in flight.
+/// What the threads know of the root.
+#[derive(Clone)]
+pub(super) struct Top {
+    /// An edge that leads to the root, so its values are for the side that is not to move.
+    pub root: Edge,
+    /// The visits in flight that will count.
+    pub pending: u32,
+    pub effort: Effort,
+    /// The line of a mate that was found outside the tree, or nothing.
+    pub mate: Vec<Move>,
+    /// In moves.
+    pub no_mate_within: u32,
+    /// Those of the last round, by which the moves are ranked.
+    pub params: SearchParams,
+}
+
+/// A search tree within a bound of bytes. Threads may gather, apply and read it together; its
+/// position may change only while no round is in flight.
 pub struct Tree {
     game: Game,
     pub(super) store: Store,
-    /// An edge that leads to the root, so its means are for the side that is not to move.
-    pub(super) root: Edge,
-    /// The visits in flight that will count.
-    pub(super) pending: u32,
-    pub(super) effort: Effort,
+    pub(super) lore: Lore,
+    /// No other lock is taken while this is held.
+    top: Mutex<Top>,
+    /// Whoever holds this may take other locks, and knows that no node is freed.
+    pub(super) pruner: Mutex<Pruner>,
     /// The moves that the root may play.
     pub(super) moves: Vec<Move>,
-    restricted: bool,
-    /// A move among them that mates. It is then the only one searched.
-    pub(super) mate: Option<Move>,
+    /// If those are not all, the visits that the root's edges had before.
+    unrestricted: Option<Vec<u64>>,
+    /// How many of the best moves are kept supplied with visits.
+    pub(super) lines: usize,
+    /// The moves within which the user wants a mate.
+    pub(super) sought_mate: Option<u32>,
+    probe: Option<Probe>,
     noise_weight: f32,
-    /// A share for each of the root's edges, or nothing.
+    /// A share for each move that the root may play, or nothing.
     noise: Vec<f32>,
 }
 
@@ -41,18 +74,32 @@ impl Tree {
     pub fn new(bytes: usize) -> Result<Tree, OutOfMemory> {
         let mut tree = Tree {
             game: Game::default(),
-            store: Store::new(bytes)?,
-            root: Edge::zeroed(),
-            pending: 0,
-            effort: Effort::default(),
+            store: Store::new(bytes - bytes / LORE_SHARE)?,
+            lore: Lore::new(bytes / LORE_SHARE)?,
+            top: Mutex::new(Top {
+                root: Edge::zeroed(),
+                pending: 0,
+                effort: Effort::default(),
+                mate: Vec::new(),
+                no_mate_within: 0,
+                params: SearchParams::default(),
+            }),
+            pruner: Mutex::default(),
             moves: Vec::new(),
-            restricted: false,
-            mate: None,
+            unrestricted: None,
+            lines: 1,
+            sought_mate: None,
+            probe: None,
             noise_weight: 0.0,
             noise: Vec::new(),
         };
         tree.enter_position();
         Ok(tree)
+    }
+
+    #[inline]
+    pub(super) fn top(&self) -> MutexGuard<'_, Top> {
+        lock(&self.top)
     }
 
     pub fn game(&self) -> &Game {
@@ -61,10 +108,10 @@ impl Tree {
 
     /// The root's visits: its own evaluation, and those reused and new below it.
     pub fn visits(&self) -> u64 {
-        self.root.visits
+        self.top().root.visits
     }
 
-    /// The memory that the tree has touched since it was last empty.
+    /// The memory that the nodes have touched since the tree was last empty.
     pub fn bytes(&self) -> usize {
         self.store.bytes()
     }
@@ -79,46 +126,71 @@ impl Tree {
     }
 
     pub fn is_evaluated(&self) -> bool {
-        self.root.child != NO_NODE
-    }
-
-    /// Whether the tree can take no more nodes until its position changes.
-    pub fn is_full(&self) -> bool {
-        self.store.is_full()
+        self.top().root.child != NO_NODE
     }
 
     /// Whether no round is in flight.
     pub fn is_idle(&self) -> bool {
-        self.root.in_flight == 0
+        self.top().root.in_flight == 0
     }
 
-    /// Forgets every visit, and keeps the position.
+    /// The moves in which the side to move is known to mate.
+    pub(super) fn shortest_mate(&self) -> Option<u32> {
+        let top = self.top();
+        let found = Some(top.mate.len().div_ceil(2) as u32).filter(|&moves| moves > 0);
+        // The edge above the root is the loser's, so its mate is negative and starts a ply early.
+        let proven = top.root.proof.moves_to_mate().filter(|&moves| moves < 0);
+        found.into_iter().chain(proven.map(i32::unsigned_abs)).min()
+    }
+
+    /// Forgets every visit, in this position and all others, and keeps the position.
     pub fn clear(&mut self) {
         self.store.clear();
-        self.root = Edge::zeroed();
-        self.effort = Effort::default();
+        self.lore.clear();
+        lock(&self.pruner).clear();
+        self.unrestricted.iter_mut().for_each(Vec::clear);
+        let mut top = self.top();
+        top.root = Edge::zeroed();
+        top.effort = Effort::default();
     }
 
-    /// Moves the root. If `game` continues the old one, the branch that it follows is kept, and
-    /// the others are reclaimed bit by bit in the searches to come.
+    /// Moves the root. What is known of the new position is found again, and the rest is kept
+    /// while memory allows.
     pub fn set_position(&mut self, game: &Game) {
-        let (old, new) = (self.game.frames(), game.frames());
-        let same_start = |a: &Chess, b: &Chess| a == b && a.halfmoves() == b.halfmoves();
-        let continues = old.len() <= new.len()
-            && same_start(&old[0].position, &new[0].position)
-            && old
-                .iter()
-                .zip(new)
-                .all(|(a, b)| (a.key, a.last_move) == (b.key, b.last_move));
-        if continues && !self.restricted {
-            for pair in new[old.len() - 1..].windows(2) {
-                self.follow(&pair[0].position, pair[1].last_move);
-            }
-        } else {
-            self.clear();
+        let mate = self.rest_of_mate(game);
+        self.lift_restriction();
+        let mut pruner = lock(&self.pruner);
+        let old = self.top().root;
+        if old.child != NO_NODE {
+            let evicted = pruner.shelf.put(&self.game, old);
+            pruner.abandoned.extend(evicted);
         }
+        pruner.change_root();
+        let root = pruner.shelf.take(&self.store, game);
+        drop(pruner);
+        self.top().root = root.unwrap_or(Edge::zeroed());
         self.game.clone_from(game);
         self.enter_position();
+        let mut top = self.top();
+        if top.mate.is_empty() {
+            top.mate = mate;
+        }
+    }
+
+    /// What is left of a known mate if `game` has followed its line.
+    fn rest_of_mate(&self, game: &Game) -> Vec<Move> {
+        let line = &self.top().mate;
+        let played = game.plies().wrapping_sub(self.game.plies());
+        let follows = played < line.len()
+            && played.is_multiple_of(2)
+            && game.frames()[0].position == self.game.frames()[0].position
+            && game.frames()[0].position.halfmoves() == self.game.frames()[0].position.halfmoves()
+            && (game.moves()).eq(self.game.moves().chain(line[..played].iter().copied()));
+        if follows && self.unrestricted.is_none() {
+            line[played..].to_vec()
+        } else {
+            Vec::new()
+        }
     }
 
     /// Plays a legal move, and starts afresh in the position after it.
@@ -128,95 +200,162 @@ impl Tree {
         self.enter_position();
     }
 
-    fn follow(&mut self, position: &Chess, played: Option<Move>) {
-        let mut edges = self.store.edges(self.root.child).iter();
-        match edges.find(|edge| Some(edge.candidate.to_move(position)) == played) {
-            Some(&edge) if edge.child != NO_NODE => {
-                self.store.abandon(self.root.child, edge.child);
-                self.root = edge;
-            }
-            _ => self.clear(),
-        }
-    }
-
     fn enter_position(&mut self) {
-        self.effort = Effort::default();
         self.moves.clear();
         self.moves.extend(self.game.position().legal_moves());
-        self.restricted = false;
+        (self.unrestricted, self.lines, self.sought_mate) = (None, 1, None);
         self.noise.clear();
         self.find_mate();
-        if self.mate.is_some() {
-            self.clear();
-        } else if self.is_evaluated() {
-            self.store.open_root(self.root.child, self.moves.len());
-            self.set_root_priors();
+        self.top().effort = Effort::default();
+        let root = self.top().root;
+        if root.child != NO_NODE {
+            self.open_root(root);
+            self.count_visits();
         }
     }
 
     fn find_mate(&mut self) {
-        self.mate = self.moves.iter().copied().find(|&m| {
-            let mut after = self.game.position().clone();
-            after.play_unchecked(m);
-            after.is_checkmate()
+        let length = mate::by_checks(&mut self.game, &self.moves, ROOT_CHECKS);
+        let line = length.map(|length| mate::checking_line(&mut self.game, &self.moves, length));
+        let mut top = self.top();
+        (top.mate, top.no_mate_within) = (line.unwrap_or_default(), 0);
+    }
+
+    /// Takes the root's visits and its proof from the moves that it may play.
+    fn count_visits(&mut self) {
+        let mut top = self.top();
+        let edges = self.store.edges(&self.store.node(top.root.child));
+        let allowed = edges.filter(|edge| edge.barred == 0);
+        top.root.visits = 1 + allowed.map(|edge| edge.visits).sum::<u64>();
+        top.root.proof = Proof::OPEN;
+    }
+
+    /// Repeats an attempt to allocate, with pruning in between, until it succeeds. An empty tree
+    /// has room for any root. No round may be in flight.
+    pub(super) fn with_room(&self, root: Edge, mut attempt: impl FnMut(&mut Level) -> bool) {
+        while !attempt(self.store.climber().at(0)) {
+            lock(&self.pruner).make_room(&self.store, &root);
+        }
+    }
+
+    /// Gives every move of the root an edge, and joins shelved branches to them.
+    pub(super) fn open_root(&self, root: Edge) {
+        let moves = self.store.node(root.child).moves;
+        self.with_room(root, |level| {
+            self.store.open(level, root.child, moves.into()).opened == moves
         });
+        self.mark_root_edges(root);
+        let pruner = &mut *lock(&self.pruner);
+        pruner.change_root();
+        (pruner.shelf).graft(&self.store, &self.game, root.child, &mut pruner.abandoned);
+    }
+
+    /// Bars the moves that may not be played, and sets the priors of the others.
+    fn mark_root_edges(&self, root: Edge) {
+        let mut noise = self.noise.iter();
+        for (index, place) in self.store.places(&self.store.node(root.child)).enumerate() {
+            let mut edge = self.store.edge(place);
+            let candidate = self.store.candidate(root.child, index);
+            if edge.is_outdated(1) {
+                edge = Edge::new(candidate);
+            }
+            edge.candidate = candidate;
+            let is_allowed = self.unrestricted.is_none()
+                || (self.moves).contains(&candidate.to_move(self.game.position()));
+            edge.barred = u8::from(!is_allowed);
+            if is_allowed && let Some(share) = noise.next() {
+                let prior = candidate.prior();
+                edge.candidate = candidate.with_prior(prior + self.noise_weight * (share - prior));
+            }
+            self.store.set_edge(place, edge);
+        }
     }
 
     /// Limits the root to those of `moves` that are legal, if there are any, until the position is
-    /// next set. The search starts afresh.
+    /// next set. Only their visits count.
     pub fn restrict(&mut self, moves: &[Move]) {
-        if self.moves.iter().any(|m| moves.contains(m)) {
-            self.moves.retain(|m| moves.contains(m));
-            self.restricted = true;
-            self.find_mate();
-            self.clear();
+        let allowed = self.moves.iter().filter(|m| moves.contains(m)).count();
+        if allowed == 0 || allowed == self.moves.len() {
+            return;
         }
+        self.moves.retain(|m| moves.contains(m));
+        let root = self.top().root;
+        let edges = self.store.edges(&self.store.node(root.child));
+        (self.unrestricted).get_or_insert_with(|| edges.map(|edge| edge.visits).collect());
+        self.find_mate();
+        if root.child != NO_NODE {
+            self.mark_root_edges(root);
+            self.count_visits();
+        }
+    }
+
+    /// Undoes the restriction and the noise. Visits that were forced on a move say nothing of its
+    /// worth, so it keeps only its branch.
+    fn lift_restriction(&mut self) {
+        let root = self.top().root;
+        if let Some(before) = self.unrestricted.take() {
+            for (index, place) in self.store.places(&self.store.node(root.child)).enumerate() {
+                let most = before.get(index).map_or(1, |&visits| visits.max(1));
+                (self.store).change(place, |edge| edge.visits = edge.visits.min(most));
+            }
+        }
+        self.noise.clear();
+        self.mark_root_edges(root);
     }
 
     /// Mixes noise into the root's priors until the position is next set.
     pub fn set_noise(&mut self, noise: Noise, rng: &mut impl Rng) {
         self.noise_weight = noise.weight;
         noise.draw(self.moves.len(), rng, &mut self.noise);
-        self.set_root_priors();
+        let root = self.top().root;
+        self.mark_root_edges(root);
     }
 
-    /// Stores the root's evaluation, with the moves to be searched first.
-    pub(super) fn plant(&mut self, evaluation: Evaluation) {
-        let mut candidates = evaluation.candidates;
-        let mut searched = candidates.len();
-        let reordered;
-        if self.restricted || self.mate.is_some() {
-            let to_move = |candidate: &Candidate| candidate.to_move(self.game.position());
-            let mut allowed = candidates.to_vec();
-            allowed.retain(|candidate| self.moves.contains(&to_move(candidate)));
-            allowed.sort_by_key(|candidate| Some(to_move(candidate)) != self.mate);
-            searched = if self.mate.is_some() {
-                1
-            } else {
-                allowed.len()
-            };
-            reordered = allowed;
-            candidates = &reordered;
+    /// Has the best `lines` moves share half the visits evenly, until the position is next set.
+    pub fn set_lines(&mut self, lines: usize) {
+        self.lines = lines;
+    }
+
+    /// Puts most of the effort into finding a mate within so many moves, until the position is
+    /// next set.
+    pub fn seek_mate(&mut self, moves: u32) {
+        self.sought_mate = Some(moves);
+    }
+
+    /// What the tree has learnt from earlier tables stays until it is cleared.
+    pub fn set_probe(&mut self, probe: Option<Probe>) {
+        self.probe = probe;
+    }
+
+    /// Takes on the parameters of a round, as far as they suit the network.
+    pub(super) fn adapt(&self, params: &SearchParams) -> SearchParams {
+        let mut top = self.top();
+        top.params = *params;
+        // Without that head, the plies left would only measure the depth of the tree.
+        if self.store.node(top.root.child).values().m == 0.0 {
+            top.params.moves_left_slope = 0.0;
         }
-        self.root.child = self.store.add_node(evaluation.values, candidates);
-        self.store.open_root(self.root.child, searched);
-        self.set_root_priors();
+        top.params
     }
 
-    fn set_root_priors(&mut self) {
-        let root = self.root.child;
-        for index in 0..self.store.edges(root).len() {
-            let mut candidate = self.store.candidates(root)[index];
-            if let Some(share) = self.noise.get(index) {
-                let prior = candidate.prior();
-                candidate = candidate.with_prior(prior + self.noise_weight * (share - prior));
-            }
-            self.store.edges_mut(root)[index].candidate = candidate;
-        }
+    /// What a draw is worth to the side to move at the root.
+    pub(super) fn draw_worth(&self, params: &SearchParams) -> f32 {
+        (self.game.position().turn()).fold_wb(params.draw_score, -params.draw_score)
     }
 
-    /// [`Round::enqueue`] for a tree that no other thread uses.
+    /// Copies the edges of a root that no other thread is searching.
+    pub(super) fn read_root(&self, edges: &mut Vec<Edge>) {
+        edges.clear();
+        edges.extend(self.store.edges(&self.store.node(self.top().root.child)));
+    }
+
+    /// Finds the result of each of a round's leaves, or adds its position to `queue`.
     pub fn enqueue(&mut self, round: &mut Round, queue: &mut Queue) {
-        round.enqueue(&mut self.game, queue);
+        round.enqueue(&mut self.game, queue, self.probe.as_ref());
+    }
+
+    /// As [`Tree::enqueue`], on a thread's own copy of the root's game.
+    pub fn enqueue_on(&self, game: &mut Game, round: &mut Round, queue: &mut Queue) {
+        round.enqueue(game, queue, self.probe.as_ref());
     }
 }

@@ -1,5 +1,7 @@
 //! The two sources of variety: noise in the root's priors, and a random choice of move.
 
+use std::cmp::Ordering;
+
 use rand::seq::IndexedRandom;
 use rand::{Rng, RngExt};
 use rand_distr::Gamma;
@@ -68,27 +70,35 @@ impl Temperature {
 }
 
 impl Summary {
-    /// A move drawn in proportion to its visits to the power of `1 / temperature`, or to its prior
-    /// if no move has a visit. At temperature 0, or if it mates, it is the best move.
+    /// The moves that no proof rules out: the quickest win if there is one, and otherwise those
+    /// that are not lost, or that hold out longest.
+    pub fn playable(&self) -> &[MoveSummary] {
+        let count = match self.moves.first().map(|best| best.proven) {
+            None => 0,
+            Some(Some(Ordering::Greater | Ordering::Less)) => 1,
+            Some(_) => (self.moves).partition_point(|line| line.proven != Some(Ordering::Less)),
+        };
+        &self.moves[..count]
+    }
+
+    /// A playable move drawn in proportion to its visits to the power of `1 / temperature`, or to
+    /// its prior if none has a visit. At temperature 0 it is the best move.
     pub fn sample(&self, temperature: f32, rng: &mut impl Rng) -> Option<&MoveSummary> {
-        let best = self.moves.first()?;
-        if temperature <= 0.0 || best.mate.is_some() {
+        let playable = self.playable();
+        let best = playable.first()?;
+        if temperature <= 0.0 || playable.len() == 1 {
             return Some(best);
         }
+        let is_searched = playable.iter().any(|line| line.visits > 0);
         let support = |line: &MoveSummary| {
-            if best.visits > 0 {
+            if is_searched {
                 line.visits as f32
             } else {
                 line.prior
             }
         };
-        let most = self.moves.iter().map(support).fold(0.0, f32::max);
-        let supported = self.moves.partition_point(|line| support(line) > 0.0);
+        let most = playable.iter().map(support).fold(0.0, f32::max);
         let weight = |line: &MoveSummary| (support(line) / most).powf(1.0 / temperature);
-        Some(
-            self.moves[..supported]
-                .choose_weighted(rng, weight)
-                .unwrap_or(best),
-        )
+        Some(playable.choose_weighted(rng, weight).unwrap_or(best))
     }
 }

@@ -1,5 +1,7 @@
 //! One game at a time, advanced round by round.
 
+use std::cmp::Ordering;
+
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use shakmaty::{Color, KnownOutcome, Move, Position};
@@ -99,7 +101,7 @@ impl Table for SelfPlayTable {
             self.gumbel
                 .start(&self.tree, candidates, self.visits, &mut self.rng);
         }
-        if self.tree.visits() >= self.visits || self.tree.is_full() {
+        if self.tree.visits() >= self.visits {
             let resigning = self.play_move(room);
             if let Some(finished) = self.adjudicate(resigning, room.settings) {
                 room.news.push(News::Game(finished));
@@ -150,6 +152,10 @@ impl SelfPlayTable {
             RootPolicy::Puct { temperature, .. } => {
                 let chosen = summary.sample(temperature.at(ply), &mut self.rng);
                 (chosen.expect("the game goes on").mv, visit_policy(&summary))
+            }
+            RootPolicy::Gumbel { .. } if summary.moves[0].proven == Some(Ordering::Greater) => {
+                let played = summary.moves[0].mv;
+                (played, Policy::Probabilities(vec![(played, 1.0)]))
             }
             RootPolicy::Gumbel { .. } => {
                 let (played, policy) = self.gumbel.finish(&self.tree);
@@ -207,26 +213,21 @@ impl SelfPlayTable {
     }
 }
 
-/// The visits of each move that has any. A search of one visit has only the priors to offer.
+/// The visits of each move that has any and that no proof rules out. Without those, a search has
+/// only the priors to offer.
 fn visit_policy(summary: &Summary) -> Policy {
-    let visited = summary.moves.partition_point(|line| line.visits > 0);
-    if visited > 0 {
-        Policy::Visits(
-            summary.moves[..visited]
-                .iter()
-                .map(|line| (line.mv, line.visits as u32))
-                .collect(),
-        )
-    } else if summary.moves[0].mate.is_some() {
-        Policy::Played
-    } else {
-        Policy::Probabilities(
-            summary
-                .moves
-                .iter()
-                .map(|line| (line.mv, line.prior))
-                .collect(),
-        )
+    let playable = summary.playable();
+    let visited = playable.iter().filter(|line| line.visits > 0);
+    let visits: Vec<_> = visited.map(|line| (line.mv, line.visits as u32)).collect();
+    match playable {
+        [only] if summary.visits > 1 => Policy::Visits(vec![(only.mv, summary.visits as u32 - 1)]),
+        _ if !visits.is_empty() => Policy::Visits(visits),
+        [only] if only.proven.is_some() => Policy::Played,
+        _ => {
+            let sum: f32 = playable.iter().map(|line| line.prior).sum();
+            let priors = playable.iter().map(|line| (line.mv, line.prior / sum));
+            Policy::Probabilities(priors.collect())
+        }
     }
 }
 
@@ -248,7 +249,7 @@ fn label(summary: &Summary, played: Move, policy: Policy, full: bool) -> Label {
     let (best, surprise) = match &policy {
         Policy::Played => (played, divergence(played, 1.0)),
         Policy::Visits(visits) => {
-            let total = (summary.visits - 1) as f32;
+            let total = visits.iter().map(|&(_, visits)| visits).sum::<u32>() as f32;
             let terms = visits
                 .iter()
                 .map(|&(m, visits)| divergence(m, visits as f32 / total));
@@ -264,7 +265,7 @@ fn label(summary: &Summary, played: Move, policy: Policy, full: bool) -> Label {
         full,
         policy,
         best,
-        proven: line(best).mate.is_some(),
+        proven: line(best).proven.is_some(),
         visits: summary.visits as u32,
         // Rounded priors can take it just below zero.
         surprise: f32::max(surprise, 0.0),

@@ -37,7 +37,7 @@ struct Report {
     speed: Speed,
     positions: usize,
     bytes_per_visit: f64,
-    /// Of the time, during which some thread held the tree's lock.
+    /// Of the threads' time, spent holding or awaiting a lock of the tree.
     locked_share: f64,
 }
 
@@ -71,8 +71,7 @@ pub fn run(args: Args) -> Result<()> {
             Some(limit),
         )?;
         time += start.elapsed();
-        profile.usage += workers.profile().usage;
-        profile.in_tree += workers.profile().in_tree;
+        profile += workers.profile();
         positions += 1;
         visits += tree.visits();
         bytes += tree.bytes() as u64;
@@ -82,10 +81,10 @@ pub fn run(args: Args) -> Result<()> {
         speed: Speed::new(&subject, subject.threads, time, visits, profile.usage),
         positions,
         bytes_per_visit: ratio(bytes, visits),
-        locked_share: profile.in_tree.div_duration_f64(time),
+        locked_share: profile.in_tree.div_duration_f64(time) / subject.threads as f64,
     };
     let rows = [
-        ("time the tree is locked", percent(report.locked_share)),
+        ("time in the tree", percent(report.locked_share)),
         ("bytes a visit", format!("{:.0}", report.bytes_per_visit)),
         ("positions", positions.to_string()),
     ];

@@ -1,6 +1,7 @@
 //! `ouzel match`: plays two networks, or two sets of search settings, against each other.
 
 mod report;
+mod results;
 mod sides;
 
 use std::path::PathBuf;
@@ -11,12 +12,13 @@ use anyhow::Result;
 use clap::value_parser;
 
 use self::report::Report;
+use self::results::ResultsFile;
 use self::sides::Sides;
 use super::pgn_file::PgnFile;
 use super::{book, interrupt, note, progress};
 use crate::data::{GameRecord, Provenance};
 use crate::selfplay::Openings;
-use crate::selfplay::duel::{self, Event, Sprt, white_player};
+use crate::selfplay::duel::{self, Event, Sprt, Varied, white_player};
 use crate::setting::{Flags, Number, Setting, Settings};
 
 #[derive(clap::Args)]
@@ -29,6 +31,14 @@ pub struct Args {
     /// Stop once it is clear whether the first player leads by ELO0 or by ELO1
     #[arg(long, value_name = "ELO0,ELO1", value_parser = elo_bounds, allow_hyphen_values = true)]
     sprt: Option<[f64; 2]>,
+    /// Search flags that each player draws at random for each pair, such as cpuct=1..3
+    #[arg(
+        long,
+        value_name = "FLAG=LOW..HIGH",
+        value_delimiter = ',',
+        requires = "results"
+    )]
+    vary: Vec<Varied>,
     #[command(flatten)]
     rules: Flags<Rules>,
     /// Decides the openings [default: random]
@@ -40,6 +50,9 @@ pub struct Args {
     /// Add the games to this PGN file
     #[arg(long, value_name = "FILE")]
     pgn: Option<PathBuf>,
+    /// Write each game's result and drawn settings to this new CSV file
+    #[arg(long, value_name = "FILE")]
+    results: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -123,6 +136,7 @@ impl Args {
             },
             seed: self.seed.unwrap_or_else(rand::random),
             players: self.sides.players()?,
+            varied: self.vary.clone(),
             openings: Openings {
                 book,
                 chess960: false,
@@ -145,6 +159,8 @@ pub fn run(args: Args) -> Result<()> {
     let settings = args.settings()?;
     let mut pgn = args.pgn.as_deref().map(PgnFile::open).transpose()?;
     let seated = args.sides.open(&settings)?;
+    let create = |path| ResultsFile::create(path, &settings);
+    let mut results = args.results.as_deref().map(create).transpose()?;
     note(format_args!("seed: {}", settings.seed));
     let lines = settings.openings.book.len() as u64;
     if (1..settings.pairs).contains(&lines) && settings.openings.random_plies == 0 {
@@ -163,14 +179,17 @@ pub fn run(args: Args) -> Result<()> {
     let report = |statistics| Report::new(&seated.names, &settings, statistics, start.elapsed());
     let mut unsaved = Ok(());
     let played = duel::play(seated.evaluators(), &settings, &stop, |event| {
-        match (event, &mut pgn) {
-            (Event::Game(record), Some(pgn)) if unsaved.is_ok() => {
+        match event {
+            Event::Game(record) if unsaved.is_ok() => {
+                let add_game = |pgn: &mut PgnFile| pgn.add(&to_pgn(&record, &seated.names));
+                let add_result = |results: &mut ResultsFile| results.add(&record, &settings);
                 // The score so far is still worth a report.
-                unsaved = pgn.add(&to_pgn(&record, &seated.names));
+                unsaved = (pgn.iter_mut().try_for_each(add_game))
+                    .and_then(|()| results.iter_mut().try_for_each(add_result));
                 stop.fetch_or(unsaved.is_err(), Ordering::Relaxed);
             }
-            (Event::Game(_), _) => {}
-            (Event::Progress(statistics), _) => {
+            Event::Game(_) => {}
+            Event::Progress(statistics) => {
                 bar.set_position(statistics.games);
                 bar.set_message(report(statistics).brief());
             }

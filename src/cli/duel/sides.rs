@@ -85,7 +85,7 @@ impl Sides {
             name(&networks[0], first, second),
             name(&networks[networks.len() - 1], second, first),
         ];
-        if names[0] == names[1] {
+        if names[0] == names[1] && settings.varied.is_empty() {
             note("the players are the same, so the two games of a pair will be too");
         }
         Ok(Seated { evaluators, names })
@@ -97,16 +97,8 @@ fn change(player: &mut Player, text: &str) -> Result<()> {
     let (flag, value) = text
         .split_once('=')
         .context("expected FLAG=VALUE, such as visits=400")?;
-    let settings = Player::settings();
-    let Some(setting) = settings
-        .iter()
-        .find(|setting| setting.about.flag == flag.trim())
-    else {
-        let flags: Vec<_> = settings.iter().map(|setting| setting.about.flag).collect();
-        return Err(anyhow!("expected one of {}", flags.join(", ")));
-    };
-    setting
-        .set(player, value.trim())
+    let setting = Player::setting(flag.trim());
+    (setting.and_then(|setting| setting.set(player, value.trim())))
         .map_err(|reason| anyhow!(reason))
 }
 

@@ -8,9 +8,11 @@ mod sprt;
 mod table;
 #[cfg(test)]
 mod tests;
+mod varied;
 
 pub use run::{Event, Statistics, play};
 pub use score::Score;
 pub use settings::{Player, Settings};
 pub use sprt::{Hypothesis, Sprt};
 pub use table::white_player;
+pub use varied::Varied;

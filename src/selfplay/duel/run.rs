@@ -52,7 +52,7 @@ pub fn play(
         .zip(settings.players)
         .map(judge)
         .collect();
-    judges.dedup_by(|a, b| std::ptr::eq(a.evaluator, b.evaluator) && a.params == b.params);
+    judges.dedup_by(|a, b| std::ptr::eq(a.evaluator, b.evaluator));
     let mut appetite = evaluators[0].backend().appetite();
     // Where a thread has one lane, each judge adds another that games must fill.
     appetite.batch *= judges.len().div_ceil(appetite.lanes);

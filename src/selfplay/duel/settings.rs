@@ -1,7 +1,11 @@
 //! What decides a match's games.
 
-use super::Sprt;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+use super::{Sprt, Varied};
 use crate::backend::Appetite;
+use crate::chess::mix;
 use crate::eval::EvalParams;
 use crate::search::SearchParams;
 use crate::selfplay::{self, MAX_VISITS, Openings};
@@ -21,6 +25,22 @@ impl Player {
         let mut search = SearchParams::default();
         search.eval.cache_history = EvalParams::FULL_HISTORY;
         Player { visits, search }
+    }
+
+    /// The setting that has this flag.
+    pub fn setting(flag: &str) -> Result<Setting<Player>, String> {
+        let mut settings = <Player as setting::Settings>::settings();
+        let place = settings
+            .iter()
+            .position(|setting| setting.about.flag == flag);
+        let flags = || {
+            settings
+                .iter()
+                .map(|setting| setting.about.flag)
+                .collect::<Vec<_>>()
+        };
+        let place = place.ok_or_else(|| format!("expected one of {}", flags().join(", ")))?;
+        Ok(settings.swap_remove(place))
     }
 }
 
@@ -48,6 +68,8 @@ pub struct Settings {
     /// Decides the openings.
     pub seed: u64,
     pub players: [Player; 2],
+    /// Settings that each player draws anew for each pair.
+    pub varied: Vec<Varied>,
     pub openings: Openings,
     /// A game is drawn after so many searched plies.
     pub max_plies: u32,
@@ -65,6 +87,15 @@ pub struct Settings {
 impl Settings {
     /// What opens a game when there is no book.
     pub const RANDOM_PLIES: u32 = 6;
+
+    /// The players of a pair of games.
+    pub fn players_of(&self, pair: u64) -> [Player; 2] {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(self.seed, pair));
+        self.players.map(|mut player| {
+            (self.varied.iter()).for_each(|varied| varied.draw(&mut player, &mut rng));
+            player
+        })
+    }
 
     /// For each evaluator, whose backend has this appetite.
     pub fn cache_bytes(&self, appetite: Appetite) -> usize {
@@ -92,6 +123,7 @@ impl Default for Settings {
             pairs: 50,
             seed: 0,
             players: Default::default(),
+            varied: Vec::new(),
             openings: Openings {
                 random_plies: Settings::RANDOM_PLIES,
                 ..Openings::default()

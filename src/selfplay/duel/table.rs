@@ -27,6 +27,7 @@ pub struct DuelTable {
     tree: Tree,
     round: Round,
     number: u64,
+    players: [Player; 2],
     opening_plies: usize,
     /// Each side's expected score by its own last search.
     hopes: ByColor<f32>,
@@ -41,6 +42,7 @@ impl Table for DuelTable {
             tree: Tree::new(duel.settings.like_self_play().tree_bytes())?,
             round: Round::default(),
             number: 0,
+            players: duel.settings.players,
             opening_plies: 0,
             hopes: ByColor::default(),
         })
@@ -51,6 +53,7 @@ impl Table for DuelTable {
             .expect("drawing an opening does not panic")
             .opening((number / 2) as usize);
         self.number = number;
+        self.players = room.settings.settings.players_of(number / 2);
         self.opening_plies = game.plies();
         self.hopes = ByColor::new_with(|_| 0.5);
         self.tree.clear();
@@ -64,6 +67,7 @@ impl Table for DuelTable {
     }
 
     fn enqueue(&mut self, queue: &mut Queue) {
+        queue.set_params(&self.players[self.judge()].search.eval);
         self.tree.enqueue(&mut self.round, queue);
     }
 
@@ -72,7 +76,7 @@ impl Table for DuelTable {
         let before = self.tree.visits();
         self.tree.apply(&mut self.round, queue);
         room.work.visits += self.tree.visits() - before;
-        if let Some(summary) = self.settled(settings.players[self.judge()].visits.into()) {
+        if let Some(summary) = self.settled(self.players[self.judge()].visits.into()) {
             let (best, mover) = (&summary.moves[0], self.mover());
             self.hopes[mover] = (1.0 + best.values.q) / 2.0;
             self.tree.play(best.mv);
@@ -93,22 +97,24 @@ impl DuelTable {
     }
 
     fn gather(&mut self, room: &mut Room<Self>) {
-        let Player { visits, search } = &room.settings.settings.players[self.judge()];
+        let Player { visits, search } = &self.players[self.judge()];
         let (round, selector) = (&mut self.round, &mut room.selector);
         self.tree
             .gather(round, selector, search, MAX_ROUND, (*visits).into());
     }
 
-    /// The search's result, once the rest of its `budget` of visits could not change the move.
+    /// The search's result, once no rival could catch up with the best move's visits within the
+    /// `budget`.
     fn settled(&self, budget: u64) -> Option<Summary> {
-        let left = budget.saturating_sub(self.tree.visits());
-        let is_over = left == 0 || self.tree.is_full();
-        if !is_over && self.tree.visits() <= left {
+        let visits = self.tree.visits();
+        let left = budget.saturating_sub(visits);
+        if visits <= left {
             return None;
         }
         let summary = self.tree.bare_summary();
-        let runner_up = summary.moves.get(1).map_or(0, |line| line.visits);
-        (is_over || summary.moves[0].visits > runner_up + left).then_some(summary)
+        let (best, rivals) = summary.playable().split_first()?;
+        let is_safe = rivals.iter().all(|rival| best.visits > rival.visits + left);
+        (left == 0 || is_safe).then_some(summary)
     }
 
     fn adjudicate(&self, settings: &Settings) -> Option<(KnownOutcome, Termination)> {

@@ -1,0 +1,62 @@
+//! A table of the games' results with the settings that their players drew, in CSV.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use shakmaty::{Color, KnownOutcome};
+
+use crate::data::GameRecord;
+use crate::selfplay::duel::{Player, Settings, white_player};
+use crate::setting::Setting;
+
+pub struct ResultsFile {
+    path: PathBuf,
+    file: File,
+    varied: Vec<Setting<Player>>,
+}
+
+impl ResultsFile {
+    /// An existing file would have other columns, so it is neither added to nor replaced.
+    pub fn create(path: &Path, settings: &Settings) -> Result<ResultsFile> {
+        let varied = settings.varied.iter();
+        let mut results = ResultsFile {
+            path: path.into(),
+            file: File::create_new(path)
+                .with_context(|| format!("cannot create {}", path.display()))?,
+            varied: varied
+                .flat_map(|varied| Player::setting(varied.flag))
+                .collect(),
+        };
+        let mut line = String::from("pair,points");
+        for player in ["first", "second"] {
+            for setting in &results.varied {
+                line += &format!(",{player}:{}", setting.about.flag);
+            }
+        }
+        results.write(line)?;
+        Ok(results)
+    }
+
+    pub fn add(&mut self, record: &GameRecord, settings: &Settings) -> Result<()> {
+        let (pair, first) = (
+            record.index / 2,
+            Color::from_white(white_player(record.index) == 0),
+        );
+        let winner = record.result.and_then(KnownOutcome::winner);
+        let points = winner.map_or(0.5, |winner| f32::from(winner == first));
+        let mut line = format!("{},{points}", pair + 1);
+        for player in settings.players_of(pair) {
+            for setting in &self.varied {
+                line += &format!(",{}", setting.value(&player));
+            }
+        }
+        self.write(line)
+    }
+
+    fn write(&mut self, line: String) -> Result<()> {
+        (self.file.write_all((line + "\n").as_bytes()))
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

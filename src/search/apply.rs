@@ -1,0 +1,172 @@
+//! Carries a round's results up the tree.
+
+use super::backup::Backup;
+use super::gather::LOOKAHEAD;
+use super::node::{Edge, Estimate, NO_NODE, Node};
+use super::proof::Proof;
+use super::round::{Outcome, Step};
+use super::store::Level;
+use super::{Round, Tree};
+use crate::eval::Queue;
+
+impl Tree {
+    /// Stores a round's leaves, whose results `queue` must have, and backs its visits up. This
+    /// empties the round.
+    pub fn apply(&self, round: &mut Round, queue: &Queue) {
+        let Round {
+            steps,
+            leaves,
+            params,
+            ..
+        } = round;
+        let backup = Backup {
+            params,
+            lore: &self.lore,
+            draw: self.draw_worth(params),
+        };
+        if let [(0, outcome)] = leaves[..] {
+            leaves.clear();
+            self.plant(&mut steps[0], outcome, queue, &backup);
+        }
+        let store = &self.store;
+        let mut climber = store.climber();
+        let mut deepest = 0;
+        // Other threads may have had these edges since they were gathered. Finding them takes two
+        // loads, so each is asked for in its turn.
+        let owner =
+            |steps: &[Step], index: usize| Some(steps.get(steps.get(index)?.parent as usize)?.node);
+        for index in (0..steps.len()).rev() {
+            if let Some(node) = owner(steps, index.wrapping_sub(4 * LOOKAHEAD)) {
+                store.prefetch_node(node);
+            }
+            if let Some(node) = owner(steps, index.wrapping_sub(2 * LOOKAHEAD)) {
+                store.prefetch_edges(node);
+                self.lore.prefetch(store.node(node).key);
+            }
+            if let Some((_, Outcome::Queued { key, .. })) = leaves.iter().nth_back(LOOKAHEAD) {
+                self.lore.prefetch(*key);
+            }
+            let mut step = steps[index];
+            let Some(&Step { node, depth, .. }) = steps.get(step.parent as usize) else {
+                continue;
+            };
+            let level = climber.at(depth);
+            let header = store.node(node);
+            store.change(store.place(&header, step.index.into()), |edge| {
+                if let Some((_, outcome)) = leaves.pop_if(|(leaf, _)| *leaf as usize == index) {
+                    self.settle(level, edge, outcome, queue, &backup);
+                    step.gained = 1;
+                } else if step.gained > 0 && (edge.proof.is_open() || !step.proof.is_open()) {
+                    (edge.estimate, edge.proof) = (step.estimate, step.proof);
+                }
+                edge.in_flight -= step.visits;
+                edge.visits += u64::from(step.gained);
+            });
+            if step.gained > 0 {
+                deepest = deepest.max(step.depth);
+            }
+            let is_last = steps[index - 1].parent != step.parent;
+            let parent = &mut steps[step.parent as usize];
+            parent.gained += step.gained;
+            if is_last && parent.gained > 0 {
+                (parent.estimate, parent.proof) =
+                    backup.node(&header, store.edges(&header), depth, parent.gained);
+            }
+        }
+        drop(climber);
+
+        let mut top = self.top();
+        for step in steps.iter().rev().filter(|step| step.depth == 0) {
+            top.root.in_flight -= step.visits;
+            top.root.visits += u64::from(step.gained);
+            if step.gained > 0 {
+                (top.root.estimate, top.root.proof) = (step.estimate, step.proof);
+            }
+        }
+        top.pending -= round.visits;
+        top.effort.visits += u64::from(round.visits);
+        top.effort.table_hits += u64::from(round.table_hits);
+        top.effort.deepest = top.effort.deepest.max(deepest);
+        round.clear();
+    }
+
+    /// Puts a leaf below its edge.
+    #[inline]
+    fn settle(
+        &self,
+        level: &mut Level,
+        edge: &mut Edge,
+        outcome: Outcome,
+        queue: &Queue,
+        backup: &Backup,
+    ) {
+        match outcome {
+            Outcome::Unknown => unreachable!("the round was not enqueued"),
+            Outcome::Proven(proof) => (edge.estimate, edge.proof) = (Estimate::exact(proof), proof),
+            Outcome::Repeated(plies) => {
+                (edge.estimate, edge.proof) = (Estimate::exact(Proof::DRAW), Proof::DRAW);
+                edge.cycle = plies;
+            }
+            Outcome::Queued {
+                ticket,
+                key,
+                pattern,
+            } => {
+                let evaluation = queue.get(ticket);
+                let node = if edge.visits == 0 {
+                    let node = Node::new(evaluation.values, 1.0, key, pattern);
+                    edge.estimate = backup.leaf(&node, 1);
+                    node
+                } else {
+                    // What the pruned branch had found is worth more than one evaluation.
+                    let weight = (edge.visits + 1) as f32;
+                    Node::new(edge.estimate.after(), weight, key, pattern)
+                };
+                edge.child = self.store.add_node(level, node, evaluation.candidates);
+            }
+        }
+    }
+
+    /// Stores the root's evaluation. No other round is in flight.
+    fn plant(&self, step: &mut Step, outcome: Outcome, queue: &Queue, backup: &Backup) {
+        let Outcome::Queued {
+            ticket,
+            key,
+            pattern,
+        } = outcome
+        else {
+            unreachable!("a root with moves is always evaluated");
+        };
+        let evaluation = queue.get(ticket);
+        let node = Node::new(evaluation.values, 1.0, key, pattern);
+        let mut root = Edge::new(Default::default());
+        self.with_room(root, |level| {
+            root.child = self.store.add_node(level, node, evaluation.candidates);
+            root.child != NO_NODE
+        });
+        self.open_root(root);
+        (step.estimate, step.gained) = (backup.leaf(&node, 0), 1);
+        let mut top = self.top();
+        (top.root.child, top.root.estimate) = (root.child, step.estimate);
+    }
+
+    /// Takes back a round whose results will not come. This empties the round.
+    pub fn cancel(&self, round: &mut Round) {
+        let mut climber = self.store.climber();
+        let mut from_root = 0;
+        for step in round.steps.iter().rev() {
+            let Some(parent) = round.steps.get(step.parent as usize) else {
+                from_root += step.visits;
+                continue;
+            };
+            climber.at(parent.depth);
+            let place = (self.store).place(&self.store.node(parent.node), step.index.into());
+            (self.store).change(place, |edge| edge.in_flight -= step.visits);
+        }
+        drop(climber);
+        let mut top = self.top();
+        top.root.in_flight -= from_root;
+        top.pending -= round.visits;
+        round.clear();
+    }
+}

@@ -1,0 +1,219 @@
+//! Sends a round's visits down the tree.
+
+use super::arena::Address;
+use super::backup::draw_at;
+use super::node::{Edge, NO_NODE};
+use super::round::{NO_STEP, Step};
+use super::select::{Outlook, Sharer};
+use super::store::lock;
+use super::tree::Top;
+use super::{Round, SearchParams, Tree, rank};
+
+/// How many steps ahead their edges are asked for.
+pub(super) const LOOKAHEAD: usize = 6;
+/// Visits that collide are made up for by further descents, as long as those are worth their time.
+const MAX_DESCENTS: usize = 4;
+
+/// A thread's working space for gathering.
+pub struct Selector {
+    sharer: Sharer,
+    /// Those of the node at hand.
+    edges: Vec<Edge>,
+}
+
+impl Selector {
+    pub fn new() -> Selector {
+        Selector {
+            sharer: Sharer::new(),
+            edges: Vec::new(),
+        }
+    }
+}
+
+impl Top {
+    fn room(&self, params: &SearchParams, max_visits: u64) -> u32 {
+        let allowance = match self.root.child {
+            NO_NODE => 1,
+            _ => params.allowance(self.root.visits),
+        };
+        let left = max_visits.saturating_sub(self.root.visits + u64::from(self.pending));
+        left.min(allowance.saturating_sub(self.root.in_flight).into()) as u32
+    }
+}
+
+impl Tree {
+    /// The most visits that can be gathered now, if the root is to have at most `max_visits`.
+    pub fn room(&self, params: &SearchParams, max_visits: u64) -> u32 {
+        if self.has_moves() {
+            self.top().room(params, max_visits)
+        } else {
+            0
+        }
+    }
+
+    /// Fills an empty round with up to `wanted` visits, as far as there is [`Tree::room`].
+    pub fn gather(
+        &self,
+        round: &mut Round,
+        selector: &mut Selector,
+        params: &SearchParams,
+        wanted: u32,
+        max_visits: u64,
+    ) {
+        round.params = self.adapt(params);
+        for _ in 0..if self.has_moves() { MAX_DESCENTS } else { 0 } {
+            let (before, start) = (round.visits, round.steps.len());
+            let mut top = self.top();
+            let visits = top.room(params, max_visits).min(wanted - before);
+            if visits <= before / 4 {
+                break;
+            }
+            // Other threads must reckon with all of them until it is known how many collide.
+            top.pending += visits;
+            round.take(NO_STEP, 0, 0, &mut top.root, visits);
+            drop(top);
+            self.descend(round, selector, start);
+            let gained = round.visits - before;
+            self.top().pending -= visits - gained;
+            if gained < visits / 4 {
+                break;
+            }
+        }
+        self.tidy(round.leaves.len());
+    }
+
+    /// Fills an empty round with visits to moves of the caller's choice, each given by its index
+    /// among the root's edges.
+    pub(super) fn gather_among(
+        &mut self,
+        round: &mut Round,
+        selector: &mut Selector,
+        params: &SearchParams,
+        shares: &[(usize, u32)],
+    ) {
+        round.params = self.adapt(params);
+        let visits = shares.iter().map(|&(_, visits)| visits).sum();
+        round.take(NO_STEP, 0, 0, &mut self.top().root, visits);
+        let root = self.store.node(round.steps[0].node);
+        for &(index, visits) in shares {
+            self.follow(round, 0, self.store.place(&root, index), index, visits);
+        }
+        self.descend(round, selector, 1);
+        self.top().pending += round.visits;
+        self.tidy(round.leaves.len());
+    }
+
+    /// Keeps room for so many new nodes. One thread at a time sees to it.
+    fn tidy(&self, nodes: usize) {
+        let pruner = match self.store.is_starved() {
+            true => Some(lock(&self.pruner)),
+            false => self.pruner.try_lock().ok(),
+        };
+        if let Some(mut pruner) = pruner {
+            let root = self.top().root;
+            pruner.tidy(&self.store, &root, nodes);
+        }
+    }
+
+    /// Follows the steps from `start` on to their ends. Going level by level takes few locks, and
+    /// lets the memory fetch many nodes at once.
+    fn descend(&self, round: &mut Round, selector: &mut Selector, start: usize) {
+        let Selector { sharer, edges } = selector;
+        let (store, params) = (&self.store, round.params);
+        let draw = self.draw_worth(&params);
+        let mut climber = store.climber();
+        for current in start.. {
+            let Some(&step) = round.steps.get(current) else {
+                break;
+            };
+            if let Some(later) = round.steps.get(current + LOOKAHEAD) {
+                store.prefetch_edges(later.node);
+            }
+            if step.node == NO_NODE {
+                continue;
+            }
+            let level = climber.at(step.depth);
+            let mut node = store.node(step.node);
+            if step.visits == 1 && node.opened == 0 {
+                node = store.open(level, step.node, 1);
+                if node.opened > 0 {
+                    self.follow(round, current, store.place(&node, 0), 0, 1);
+                }
+                continue;
+            }
+            edges.clear();
+            edges.extend(store.edges(&node));
+            let draw = draw_at(step.depth, draw);
+            let outlook = Outlook::new(&params, step.estimate, edges, draw, step.depth == 0);
+            let mut visits = step.visits;
+            if step.depth == 0 && self.lines > 1 {
+                visits -= self.feed_lines(round, current, &step, &outlook, edges);
+                if visits == 0 {
+                    continue;
+                }
+            }
+            let unopened = edges.len()..node.moves.into();
+            let unopened = unopened.map(|index| store.candidate(step.node, index));
+            let (chosen, needed) = sharer.share(&params, &outlook, edges, unopened, visits);
+            if needed > edges.len() {
+                node = store.open(level, step.node, needed);
+            }
+            for choice in 0..chosen {
+                let (index, visits) = sharer.take(choice);
+                // Visits to a move for whose edge there was no room count as collisions.
+                if index < node.opened.into() {
+                    self.follow(round, current, store.place(&node, index), index, visits);
+                }
+            }
+        }
+    }
+
+    /// Sends some of a step's visits along one of its node's edges.
+    #[inline]
+    fn follow(&self, round: &mut Round, step: usize, place: Address, index: usize, visits: u32) {
+        let depth = round.steps[step].depth + 1;
+        self.store.change(place, |edge| {
+            round.take(step as u32, depth, index, edge, visits);
+            self.store.prefetch_node(edge.child);
+        });
+    }
+
+    /// Gives the root's most promising moves what they lack of an even share of half the visits.
+    /// Returns how many that took.
+    fn feed_lines(
+        &self,
+        round: &mut Round,
+        current: usize,
+        step: &Step,
+        outlook: &Outlook,
+        edges: &mut [Edge],
+    ) -> u32 {
+        let order = rank::order(&round.params, outlook, edges, true);
+        let lines = &order[..self.lines.min(order.len())];
+        let begun = |edge: &Edge| edge.visits + u64::from(edge.in_flight);
+        let all: u64 = order.iter().map(|&index| begun(&edges[index])).sum();
+        let floor = (all + u64::from(step.visits)) / (2 * lines.len() as u64);
+        let (root, mut given) = (self.store.node(step.node), 0);
+        for &index in lines {
+            let edge = &mut edges[index];
+            let room = round
+                .params
+                .allowance(edge.visits)
+                .saturating_sub(edge.in_flight);
+            let lacking = floor.saturating_sub(begun(edge));
+            let visits = lacking.min(room.min(step.visits - given).into()) as u32;
+            if visits > 0 && edge.proof.is_open() {
+                self.follow(
+                    round,
+                    current,
+                    self.store.place(&root, index),
+                    index,
+                    visits,
+                );
+                edge.in_flight += visits;
+                given += visits;
+            }
+        }
+        given
+    }
+}

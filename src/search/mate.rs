@@ -1,0 +1,280 @@
+//! Exact searches for mate: a quick one by checks alone, and a full one that can be interrupted.
+
+use shakmaty::{Bitboard, ByRole, Chess, Move, MoveList, Position, attacks};
+
+use crate::chess::{Ending, Game, mix};
+
+const TABLE_SLOTS: usize = 1 << 16;
+/// The longest mate that the full search looks for, in moves.
+pub const LONGEST_MATE: u32 = 16;
+
+/// Tells most moves that give no check from the others, without playing them.
+struct Checks {
+    squares: ByRole<Bitboard>,
+    /// Our pieces that alone stand between one of our sliders and their king.
+    screens: Bitboard,
+}
+
+impl Checks {
+    #[inline]
+    fn new(position: &Chess) -> Checks {
+        let (board, them) = (position.board(), !position.turn());
+        let king = board.king_of(them).expect("each side has a king");
+        let occupied = board.occupied();
+        let bishop = attacks::bishop_attacks(king, occupied);
+        let rook = attacks::rook_attacks(king, occupied);
+        let beyond = occupied & !((bishop | rook) & position.us());
+        let sliders = attacks::bishop_attacks(king, beyond) & board.bishops_and_queens()
+            | attacks::rook_attacks(king, beyond) & board.rooks_and_queens();
+        let lines = (sliders & position.us()).into_iter();
+        Checks {
+            squares: ByRole {
+                pawn: attacks::pawn_attacks(them, king),
+                knight: attacks::knight_attacks(king),
+                bishop,
+                rook,
+                queen: bishop | rook,
+                king: Bitboard::EMPTY,
+            },
+            screens: lines.fold(Bitboard::EMPTY, |all, slider| {
+                all | attacks::between(king, slider)
+            }),
+        }
+    }
+
+    #[inline]
+    fn may_check(&self, m: Move) -> bool {
+        match m {
+            Move::Normal {
+                role,
+                from,
+                to,
+                promotion: None,
+                ..
+            } => self.squares[role].contains(to) | self.screens.contains(from),
+            _ => true,
+        }
+    }
+}
+
+pub fn mate_in_one(position: &Chess, moves: &[Move]) -> Option<Move> {
+    let checks = Checks::new(position);
+    moves.iter().copied().find(|&m| {
+        checks.may_check(m) && {
+            let mut after = position.clone();
+            after.play_unchecked(m);
+            after.is_checkmate()
+        }
+    })
+}
+
+/// Looks at the position after `m`, and takes the move back.
+#[inline]
+fn after<T>(game: &mut Game, m: Move, look: impl FnOnce(&mut Game) -> T) -> T {
+    game.push(m);
+    let seen = look(game);
+    game.truncate(game.plies() - 1);
+    seen
+}
+
+/// The legal moves, unless the game is over.
+fn moves_of(game: &Game) -> Result<MoveList, Ending> {
+    let legal = game.position().legal_moves();
+    game.ending(&legal).map_or(Ok(legal), Err)
+}
+
+/// One of `moves` that mates `within` so many moves, all of them checks.
+fn checking_move(game: &mut Game, moves: &[Move], within: u32) -> Option<Move> {
+    if within <= 1 {
+        return mate_in_one(game.position(), moves).filter(|_| within == 1);
+    }
+    let checks = Checks::new(game.position());
+    let is_lost = |game: &mut Game| {
+        game.position().is_check()
+            && match moves_of(game) {
+                Ok(replies) => replies.iter().all(|&reply| {
+                    after(game, reply, |game| {
+                        moves_of(game)
+                            .is_ok_and(|moves| checking_move(game, &moves, within - 1).is_some())
+                    })
+                }),
+                Err(ending) => ending == Ending::Checkmate,
+            }
+    };
+    (moves.iter().copied()).find(|&m| checks.may_check(m) && after(game, m, is_lost))
+}
+
+/// The fewest moves, up to `within`, in which checks force mate. The first is one of `moves`.
+#[inline]
+pub fn by_checks(game: &mut Game, moves: &[Move], within: u32) -> Option<u32> {
+    checking_move(game, moves, within)?;
+    let shorter = (1..within).find(|&length| checking_move(game, moves, length).is_some());
+    Some(shorter.unwrap_or(within))
+}
+
+/// The line, with the longest defence, of a mate whose length [`by_checks`] has given.
+pub fn checking_line(game: &mut Game, moves: &[Move], length: u32) -> Vec<Move> {
+    let first = checking_move(game, moves, length);
+    line(game, first, length, |game, within| {
+        checking_move(game, &game.position().legal_moves(), within)
+    })
+}
+
+/// Plays out a mate that begins with `first` and is no shorter than `length` moves. `find` gives
+/// a move that mates within so many.
+fn line(
+    game: &mut Game,
+    first: Option<Move>,
+    length: u32,
+    mut find: impl FnMut(&mut Game, u32) -> Option<Move>,
+) -> Vec<Move> {
+    let start = game.plies();
+    let mut attack = first;
+    for left in (0..length).rev() {
+        let Some(m) = attack else { break };
+        game.push(m);
+        let mut replies = game.position().legal_moves().into_iter();
+        let holds_out = |&reply: &Move| after(game, reply, |game| find(game, left - 1).is_none());
+        let Some(reply) = replies.find(holds_out) else {
+            break;
+        };
+        game.push(reply);
+        attack = find(game, left);
+    }
+    let line = game.moves().skip(start).collect();
+    game.truncate(start);
+    line
+}
+
+/// What is known of a position with the attacker to move.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    key: u64,
+    /// There is no mate within so many moves.
+    fails: u8,
+    /// A move that mates within so many.
+    wins: Option<(Move, u8)>,
+}
+
+/// The solver has used up the work that it was given.
+pub struct Interrupted;
+
+/// Searches every move. An interrupted search that is begun again soon catches up.
+pub struct Solver {
+    slots: Box<[Slot]>,
+    /// Keeps other games' slots, with their other repetitions, from matching.
+    epoch: u64,
+    /// How often a move has served, by the side that it served and by its squares.
+    merits: Box<[[u32; 64 * 64]; 2]>,
+    /// The positions that may still be looked at.
+    pub work: u64,
+}
+
+const ATTACK: usize = 0;
+const DEFENCE: usize = 1;
+
+fn squares(m: Move) -> usize {
+    m.from().map_or(0, usize::from) * 64 + usize::from(m.to())
+}
+
+impl Solver {
+    pub fn new() -> Solver {
+        Solver {
+            slots: vec![Slot::default(); TABLE_SLOTS].into(),
+            epoch: 0,
+            merits: Box::new([[0; 64 * 64]; 2]),
+            work: 0,
+        }
+    }
+
+    pub fn forget(&mut self) {
+        self.epoch += 1;
+        self.merits.iter_mut().for_each(|merits| merits.fill(0));
+    }
+
+    /// The whole line of a mate in `length` moves that starts with `first`. None may be shorter.
+    pub fn line(&mut self, game: &mut Game, first: Move, length: u32) -> Vec<Move> {
+        let work = std::mem::replace(&mut self.work, u64::MAX);
+        let line = line(game, Some(first), length, |game, within| {
+            self.mating_move(game, within).ok().flatten()
+        });
+        self.work = work;
+        line
+    }
+
+    /// Whether `m` mates `within` so many moves, itself included.
+    pub fn mates(&mut self, game: &mut Game, m: Move, within: u32) -> Result<bool, Interrupted> {
+        self.work = self.work.checked_sub(1).ok_or(Interrupted)?;
+        after(game, m, |game| {
+            let mut replies = match moves_of(game) {
+                Ok(_) if within == 1 => return Ok(false),
+                Ok(replies) => replies,
+                Err(ending) => return Ok(ending == Ending::Checkmate),
+            };
+            // The first reply tried mostly refutes the move, so sorting them all would be a waste.
+            while let Some(best) = (0..replies.len())
+                .max_by_key(|&index| self.merits[DEFENCE][squares(replies[index])])
+            {
+                let reply = replies.swap_remove(best);
+                let mate = after(game, reply, |game| self.mating_move(game, within - 1))?;
+                let merit = &mut self.merits[DEFENCE][squares(reply)];
+                if mate.is_none() {
+                    *merit += (1024 - *merit) / 8;
+                    return Ok(false);
+                }
+                *merit -= *merit / 4;
+            }
+            Ok(true)
+        })
+    }
+
+    fn mating_move(&mut self, game: &mut Game, within: u32) -> Result<Option<Move>, Interrupted> {
+        self.work = self.work.checked_sub(1).ok_or(Interrupted)?;
+        let Ok(mut moves) = moves_of(game) else {
+            return Ok(None);
+        };
+        if within <= 1 {
+            return Ok(mate_in_one(game.position(), &moves).filter(|_| within == 1));
+        }
+        // The count matters only where the fifty-move rule is within reach.
+        let clock = (game.position().halfmoves()).max(99 - 2 * LONGEST_MATE);
+        let key = mix(game.current().key, self.epoch << 8 | u64::from(clock));
+        let place = game.current().key as usize % TABLE_SLOTS;
+        let mut slot = self.slots[place];
+        if slot.key != key {
+            slot = Slot {
+                key,
+                ..Slot::default()
+            };
+        }
+        match slot.wins {
+            Some((m, length)) if u32::from(length) <= within => return Ok(Some(m)),
+            _ if u32::from(slot.fails) >= within => return Ok(None),
+            _ => {}
+        }
+        self.order(game.position(), &mut moves);
+        let mut found = None;
+        for m in moves {
+            if self.mates(game, m, within)? {
+                let merit = &mut self.merits[ATTACK][squares(m)];
+                *merit = merit.saturating_add(1);
+                found = Some(m);
+                break;
+            }
+        }
+        match found {
+            Some(m) => slot.wins = Some((m, within as u8)),
+            None => slot.fails = within as u8,
+        }
+        self.slots[place] = slot;
+        Ok(found)
+    }
+
+    /// Puts the attacker's likeliest moves first.
+    pub fn order(&self, position: &Chess, moves: &mut [Move]) {
+        let checks = Checks::new(position);
+        moves.sort_unstable_by_key(|&m| {
+            std::cmp::Reverse((checks.may_check(m), self.merits[ATTACK][squares(m)]))
+        });
+    }
+}

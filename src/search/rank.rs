@@ -1,0 +1,61 @@
+//! Which of a node's moves is the one to play, and the order of the others.
+
+use super::SearchParams;
+use super::node::Edge;
+use super::proof::Proof;
+use super::select::Outlook;
+
+/// A value that the move is unlikely to fall below.
+fn lower_bound(params: &SearchParams, outlook: &Outlook, edge: &Edge) -> f32 {
+    let visits = edge.visits as f32;
+    let error = params.deviation(edge.estimate.spread, visits) / visits.sqrt();
+    match edge.visits {
+        0 => f32::MIN,
+        _ if edge.proof.is_open() => outlook.utility(edge) - params.choice_margin * error,
+        _ => outlook.utility(edge),
+    }
+}
+
+/// The index of the move to play, unless there is none.
+pub fn best(params: &SearchParams, outlook: &Outlook, edges: &[Edge]) -> Option<usize> {
+    // Of equal moves the last is taken, which this makes the likeliest.
+    let allowed = || (0..edges.len()).rev().filter(|&it| edges[it].barred == 0);
+    let surest = allowed().max_by_key(|&index| edges[index].proof)?;
+    let open = || allowed().filter(|&index| edges[index].proof.is_open());
+    let most = open().map(|index| edges[index].visits).max();
+    let Some(most) = most.filter(|_| !edges[surest].proof.is_win()) else {
+        return Some(surest);
+    };
+    let bound = |&index: &usize| lower_bound(params, outlook, &edges[index]);
+    let needed = f64::from(params.choice_share) * most as f64;
+    let chosen = open()
+        .filter(|&index| edges[index].visits as f64 >= needed)
+        .max_by(|a, b| bound(a).total_cmp(&bound(b)))?;
+    let utility = |index: usize| outlook.utility(&edges[index]);
+    let prefers_draw = edges[surest].proof == Proof::DRAW && utility(surest) > utility(chosen);
+    Some(if prefers_draw { surest } else { chosen })
+}
+
+/// The indices of the moves that may be played, best first. After the best come wins, then moves
+/// by their visits or `by_value`, then losses.
+pub fn order(
+    params: &SearchParams,
+    outlook: &Outlook,
+    edges: &[Edge],
+    by_value: bool,
+) -> Vec<usize> {
+    let best = best(params, outlook, edges);
+    let merit = |index: usize| {
+        let edge = &edges[index];
+        let proof = Some(edge.proof).filter(|&proof| proof != Proof::DRAW);
+        let visits = if by_value { 0 } else { edge.visits };
+        (
+            (Some(index) == best, proof.unwrap_or_default(), visits),
+            lower_bound(params, outlook, edge),
+        )
+    };
+    let allowed = (0..edges.len()).filter(|&index| edges[index].barred == 0);
+    let mut merits: Vec<_> = allowed.map(|index| (merit(index), index)).collect();
+    merits.sort_by(|(a, _), (b, _)| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+    merits.into_iter().map(|(_, index)| index).collect()
+}
