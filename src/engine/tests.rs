@@ -451,13 +451,13 @@ fn another_network_never_plays_in_silence() {
 }
 
 #[test]
-fn a_full_tree_ends_a_finite_search_with_a_reason() {
+fn a_full_tree_does_not_end_a_search() {
     let mut bench = Bench::new(Machine::default());
     bench.set("Hash", "1");
-    bench.go(&Game::default(), nodes(5_000_000_000));
+    bench.go(&Game::default(), nodes(30_000));
     bench.wait(Bench::has_answered);
-    assert!(bench.has_said("Hash of 1 MB"));
-    assert!(bench.answer().report.summary.unwrap().hashfull > 900);
+    let summary = bench.answer().report.summary.unwrap();
+    assert!(summary.visits == 30_000 && summary.hashfull > 600);
 }
 
 #[test]

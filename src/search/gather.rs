@@ -147,7 +147,7 @@ impl Tree {
             let outlook = Outlook::new(&params, step.estimate, edges, draw, step.depth == 0);
             let mut visits = step.visits;
             if step.depth == 0 && self.lines > 1 {
-                visits -= self.feed_lines(round, current, &step, &outlook, edges);
+                visits -= self.feed_lines(round, current, &outlook, edges);
                 if visits == 0 {
                     continue;
                 }
@@ -178,41 +178,36 @@ impl Tree {
         });
     }
 
-    /// Gives the root's most promising moves what they lack of an even share of half the visits.
-    /// Returns how many that took.
+    /// Gives the root's best moves what they lack of an even share of half the visits, and returns
+    /// how many that took. While the other moves have less than an eighth, it bars the best ones in
+    /// `edges`, so that the rest of the visits go to whichever might replace them.
     fn feed_lines(
         &self,
         round: &mut Round,
         current: usize,
-        step: &Step,
         outlook: &Outlook,
         edges: &mut [Edge],
     ) -> u32 {
-        let order = rank::order(&round.params, outlook, edges, true);
-        let lines = &order[..self.lines.min(order.len())];
+        let Step { node, visits, .. } = round.steps[current];
+        let order = rank::order(&round.params, outlook, edges, self.lines);
+        let (lines, others) = order.split_at(self.lines.min(order.len()));
         let begun = |edge: &Edge| edge.visits + u64::from(edge.in_flight);
-        let all: u64 = order.iter().map(|&index| begun(&edges[index])).sum();
-        let floor = (all + u64::from(step.visits)) / (2 * lines.len() as u64);
-        let (root, mut given) = (self.store.node(step.node), 0);
+        let sum = |moves: &[usize]| moves.iter().map(|&it| begun(&edges[it])).sum::<u64>();
+        let all = sum(&order) + u64::from(visits);
+        let has_challenger = others.iter().any(|&index| edges[index].proof.is_open());
+        let is_their_turn = has_challenger && sum(others) + u64::from(visits) < all / 8;
+        let (root, mut given) = (self.store.node(node), 0);
         for &index in lines {
             let edge = &mut edges[index];
-            let room = round
-                .params
-                .allowance(edge.visits)
-                .saturating_sub(edge.in_flight);
-            let lacking = floor.saturating_sub(begun(edge));
-            let visits = lacking.min(room.min(step.visits - given).into()) as u32;
-            if visits > 0 && edge.proof.is_open() {
-                self.follow(
-                    round,
-                    current,
-                    self.store.place(&root, index),
-                    index,
-                    visits,
-                );
-                edge.in_flight += visits;
-                given += visits;
+            let room = (round.params.allowance(edge.visits)).saturating_sub(edge.in_flight);
+            let lacking = (all / (2 * lines.len() as u64)).saturating_sub(begun(edge));
+            let share = lacking.min(room.min(visits - given).into()) as u32;
+            if share > 0 && edge.proof.is_open() {
+                self.follow(round, current, self.store.place(&root, index), index, share);
+                edge.in_flight += share;
+                given += share;
             }
+            edge.barred = u8::from(is_their_turn);
         }
         given
     }

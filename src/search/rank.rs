@@ -5,6 +5,9 @@ use super::node::Edge;
 use super::proof::Proof;
 use super::select::Outlook;
 
+/// A move may take a later line from another once it has this share of that one's visits.
+const LATER_SHARE: f32 = 0.25;
+
 /// A value that the move is unlikely to fall below.
 fn lower_bound(params: &SearchParams, outlook: &Outlook, edge: &Edge) -> f32 {
     let visits = edge.visits as f32;
@@ -36,26 +39,27 @@ pub fn best(params: &SearchParams, outlook: &Outlook, edges: &[Edge]) -> Option<
     Some(if prefers_draw { surest } else { chosen })
 }
 
-/// The indices of the moves that may be played, best first. After the best come wins, then moves
-/// by their visits or `by_value`, then losses.
-pub fn order(
-    params: &SearchParams,
-    outlook: &Outlook,
-    edges: &[Edge],
-    by_value: bool,
-) -> Vec<usize> {
-    let best = best(params, outlook, edges);
-    let merit = |index: usize| {
-        let edge = &edges[index];
+/// The indices of the moves that may be played, best first. Each of the first `lines` is the best
+/// without those before it. Then come wins, moves by their visits, and losses.
+pub fn order(params: &SearchParams, outlook: &Outlook, edges: &[Edge], lines: usize) -> Vec<usize> {
+    let (mut rest, mut order) = (edges.to_vec(), Vec::with_capacity(edges.len()));
+    let mut params = *params;
+    while order.len() < lines.max(1)
+        && let Some(index) = best(&params, outlook, &rest)
+    {
+        rest[index].barred = 1;
+        order.push(index);
+        params.choice_share = LATER_SHARE;
+    }
+    let chosen = order.len();
+    order.extend((0..edges.len()).filter(|&index| rest[index].barred == 0));
+    let merit = |edge: &Edge| {
         let proof = Some(edge.proof).filter(|&proof| proof != Proof::DRAW);
-        let visits = if by_value { 0 } else { edge.visits };
-        (
-            (Some(index) == best, proof.unwrap_or_default(), visits),
-            lower_bound(params, outlook, edge),
-        )
+        (proof.unwrap_or_default(), edge.visits)
     };
-    let allowed = (0..edges.len()).filter(|&index| edges[index].barred == 0);
-    let mut merits: Vec<_> = allowed.map(|index| (merit(index), index)).collect();
-    merits.sort_by(|(a, _), (b, _)| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
-    merits.into_iter().map(|(_, index)| index).collect()
+    order[chosen..].sort_by(|&a, &b| {
+        let (a, b) = (&edges[a], &edges[b]);
+        (merit(b).cmp(&merit(a))).then(b.estimate.q.total_cmp(&a.estimate.q))
+    });
+    order
 }

@@ -102,7 +102,7 @@ impl Tree {
             self.draw_worth(params),
             true,
         );
-        let order = rank::order(params, &outlook, &edges, self.lines > 1);
+        let order = rank::order(params, &outlook, &edges, self.lines);
         let best = order
             .first()
             .map_or(Proof::OPEN, |&index| edges[index].proof);

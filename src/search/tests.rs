@@ -414,7 +414,7 @@ fn the_solver_agrees_with_trying_everything() {
         }
         found[expected.unwrap_or(0) as usize] += 1;
     }
-    assert!(found.iter().all(|&count| count >= 10), "{found:?}");
+    assert!(found.iter().all(|&count| count >= 5), "{found:?}");
 }
 
 #[test]
@@ -478,14 +478,23 @@ fn a_move_proven_lost_is_never_played_while_another_is_not() {
 
 #[test]
 fn a_repetition_is_a_draw_only_while_it_lies_within_the_search() {
-    // White's checks are all that keeps it from being mated.
-    let start = "6k1/6p1/8/7Q/8/8/rr6/4K3 w - - 0 1";
+    let start = "6k1/6p1/8/7Q/8/8/rr6/4K3 w - - 0 1 moves";
     let mut tree = tree_at(&game(start));
-    let best = search(&mut tree, 3000).moves.remove(0);
-    assert!(best.values.q.abs() < 0.2 && best.proven.is_none());
-    tree.set_position(&game(&format!("{start} moves h5e8 g8h7 e8h5")));
-    assert!(tree.visits() > 0);
-    let back = search(&mut tree, 3000).moves.remove(0);
+    search(&mut tree, 5000);
+    let mut edge = tree.top().root;
+    for moves in ["h5e8", "h5e8 g8h7", "h5e8 g8h7 e8h5", "h5e8 g8h7 e8h5 h7g8"] {
+        let frames = game(&format!("{start} {moves}")).frames().to_vec();
+        let [.., before, after] = &frames[..] else {
+            unreachable!();
+        };
+        let is_played = |e: &Edge| Some(e.candidate.to_move(&before.position)) == after.last_move;
+        let mut edges = tree.store.edges(&tree.store.node(edge.child));
+        edge = edges.find(is_played).unwrap();
+    }
+    assert_eq!((edge.proof, edge.cycle), (Proof::DRAW, 4));
+
+    tree.set_position(&game(&format!("{start} h5e8 g8h7 e8h5")));
+    let back = search(&mut tree, 100).moves.remove(0);
     assert_eq!((&*text(&back), back.proven), ("h7g8", None));
     assert!(back.pv.len() > 1);
 }

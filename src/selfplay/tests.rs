@@ -108,10 +108,13 @@ fn targets_are_distributions_over_legal_moves_at_any_budget_and_temperature() {
                     assert!(game.ending(&legal).is_none() && legal.contains(&ply.played));
                     let weights: Vec<_> = match &label.policy {
                         Policy::Played => vec![(ply.played, 1.0)],
-                        Policy::Visits(counts) => counts
-                            .iter()
-                            .map(|&(m, n)| (m, n as f32 / (visits - 1) as f32))
-                            .collect(),
+                        Policy::Visits(counts) => {
+                            // Visits to moves that were proven lost are left out.
+                            let sum: u32 = counts.iter().map(|&(_, n)| n).sum();
+                            assert!(sum < visits);
+                            let share = |&(m, n): &(_, u32)| (m, n as f32 / sum as f32);
+                            counts.iter().map(share).collect()
+                        }
                         Policy::Probabilities(weights) => weights.clone(),
                     };
                     assert!(weights.iter().all(|(m, p)| legal.contains(m) && *p >= 0.0));

@@ -163,9 +163,9 @@ fn a_side_resigns_only_if_its_opponent_agrees() {
     );
     let resigned = |opponent| {
         let games = duel([&sighted, opponent], &settings).1;
-        games
-            .iter()
-            .any(|game| game.termination == Termination::Resignation)
+        // Even the blind player knows a mate by checks.
+        let is_quiet = |record: &&GameRecord| !record.game().position().is_check();
+        (games.iter().filter(is_quiet)).any(|game| game.termination == Termination::Resignation)
     };
     assert!(resigned(&sighted) && !resigned(&blind));
 }
