@@ -1,5 +1,7 @@
 //! Ouzel, a neural-network chess engine.
 //!
+//! [`Analyser`] evaluates and searches positions, and [`run`] is the whole command line.
+//!
 //! The modules are layers: each imports only those declared before it. `docs/architecture.md`
 //! describes them and the seams between them.
 
@@ -38,6 +40,8 @@ mod learn;
 
 mod engine;
 
+mod library;
+
 mod uci;
 
 mod cli;
@@ -45,3 +49,4 @@ mod cli;
 pub use cli::run;
 #[doc(hidden)]
 pub use eval::trials::enable_child_processes;
+pub use library::{Analyser, Error, Evaluation, Limit, Line, Score};

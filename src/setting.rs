@@ -206,6 +206,17 @@ impl<T: 'static> Setting<T> {
         Setting::new(name, flag, Kind::Text("PATH"), get, set)
     }
 
+    /// A list of paths, joined as in the `PATH` of the environment.
+    pub fn paths(
+        name: &'static str,
+        flag: &'static str,
+        field: Field<T, Option<PathBuf>>,
+    ) -> Setting<T> {
+        let mut setting = Setting::path(name, flag, field);
+        setting.about.kind = Kind::Text("PATHS");
+        setting
+    }
+
     /// The line for the usage and the manual, without a full stop.
     pub fn help(mut self, help: &'static str) -> Setting<T> {
         self.about.help = help;
@@ -225,6 +236,19 @@ impl<T: 'static> Setting<T> {
     /// For a list with commas: each use of the flag adds to it, where otherwise the last counts.
     pub fn repeatable(mut self) -> Setting<T> {
         self.repeatable = true;
+        self
+    }
+
+    /// The same setting under other names.
+    pub fn renamed(mut self, name: &'static str, flag: &'static str) -> Setting<T> {
+        (self.about.name, self.about.flag, self.about.short) = (name, flag, None);
+        self
+    }
+
+    /// Has every value pass through `translate` first.
+    pub fn reading(mut self, translate: fn(&str) -> &str) -> Setting<T> {
+        let set = self.set;
+        self.set = Box::new(move |target, text| set(target, translate(text)));
         self
     }
 

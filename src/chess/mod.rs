@@ -16,4 +16,4 @@ pub use game::{Ending, Frame, Game, mix};
 pub use openings::{Opening, read_openings};
 pub use perft::perft;
 pub use sample::sample_games;
-pub use tablebases::{Ranking, TableResult, Tablebases};
+pub use tablebases::{Ranking, Tablebases};

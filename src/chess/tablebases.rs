@@ -1,9 +1,9 @@
 //! Syzygy tablebases. A missing or damaged table costs its answers and one warning, and no more.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{env, io, mem};
 
@@ -13,28 +13,20 @@ use shakmaty_syzygy::{AmbiguousWdl, Dtz, MaybeRounded, ProbeError, SyzygyError, 
 
 use super::{Ending, Game};
 
-/// The result of best play for the side to move, under the fifty-move rule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TableResult {
-    Loss,
-    Draw,
-    Win,
-}
-
-impl TableResult {
-    fn of(wdl: AmbiguousWdl) -> TableResult {
-        match wdl {
-            AmbiguousWdl::Win | AmbiguousWdl::MaybeWin => TableResult::Win,
-            AmbiguousWdl::Loss | AmbiguousWdl::MaybeLoss => TableResult::Loss,
-            _ => TableResult::Draw,
-        }
+/// The result of best play under the fifty-move rule, as compared with a draw.
+fn result(wdl: AmbiguousWdl) -> Ordering {
+    match wdl {
+        AmbiguousWdl::Win | AmbiguousWdl::MaybeWin => Ordering::Greater,
+        AmbiguousWdl::Loss | AmbiguousWdl::MaybeLoss => Ordering::Less,
+        _ => Ordering::Equal,
     }
 }
 
 /// What the tables say about the moves of a position.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ranking {
-    pub result: TableResult,
+    /// For the side to move, as compared with a draw.
+    pub result: Ordering,
     /// The moves that keep the result.
     pub moves: Vec<Move>,
     /// Those among them that come soonest to a winning capture, pawn move or mate. It is empty if
@@ -59,7 +51,6 @@ pub struct Tablebases {
     tables: Tablebase<Chess>,
     wdl_files: usize,
     dtz_files: usize,
-    hits: AtomicU64,
     warnings: Mutex<Warnings>,
 }
 
@@ -74,7 +65,6 @@ impl Tablebases {
             tables: Tablebase::with_filesystem(files.clone()),
             wdl_files: 0,
             dtz_files: 0,
-            hits: AtomicU64::new(0),
             warnings: Mutex::default(),
         };
         for folder in env::split_paths(folders).filter(|folder| !folder.as_os_str().is_empty()) {
@@ -112,18 +102,14 @@ impl Tablebases {
         (wdl > 0).then(|| format!("{wdl} WDL and {dtz} DTZ tables of up to {pieces} pieces"))
     }
 
-    /// The number of positions looked up so far.
-    pub fn hits(&self) -> u64 {
-        self.hits.load(Relaxed)
-    }
-
     /// The warnings since the last call. None comes twice.
     pub fn take_warnings(&self) -> Vec<String> {
         mem::take(&mut self.warnings().unread)
     }
 
+    /// Whether a position may be in the tables.
     #[inline]
-    fn covers(&self, position: &Chess) -> bool {
+    pub fn covers(&self, position: &Chess) -> bool {
         position.board().occupied().count() <= self.tables.max_pieces() && !position.castles().any()
     }
 
@@ -131,13 +117,11 @@ impl Tablebases {
     /// does not hang on the fifty-move count; any other costs one comparison. This may wait for a
     /// disk.
     #[inline]
-    pub fn probe(&self, position: &Chess) -> Option<TableResult> {
+    pub fn probe(&self, position: &Chess) -> Option<Ordering> {
         if position.halfmoves() > 0 || !self.covers(position) {
             return None;
         }
-        let wdl = self.wdl(position)?;
-        self.hits.fetch_add(1, Relaxed);
-        Some(TableResult::of(wdl.into()))
+        self.wdl(position).map(|wdl| result(wdl.into()))
     }
 
     /// Picks from `moves`, which are legal at the end of `game`, if the tables know them all.
@@ -153,7 +137,6 @@ impl Tablebases {
             Some((m, grade?))
         };
         let mut grades: Vec<_> = moves.iter().map(&mut grade).collect::<Option<_>>()?;
-        self.hits.fetch_add(grades.len() as u64, Relaxed);
         let best = grades.iter().map(|(_, grade)| grade.wdl).max()?;
         grades.retain(|(_, grade)| grade.wdl == best);
 
@@ -175,7 +158,7 @@ impl Tablebases {
             grades.iter().map(|&(m, _)| m).collect()
         };
         Some(Ranking {
-            result: TableResult::of(best),
+            result: result(best),
             moves,
             quickest,
         })
@@ -241,5 +224,60 @@ impl Tablebases {
 
     fn warnings(&self) -> MutexGuard<'_, Warnings> {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chess::parse::{self, Castling};
+    use crate::testing::shared;
+
+    fn game(line: &str) -> Game {
+        parse::game(line, Castling::Standard).unwrap()
+    }
+
+    fn rank(tables: &Tablebases, line: &str) -> Ranking {
+        let game = game(line);
+        tables.rank(&game, &game.position().legal_moves()).unwrap()
+    }
+
+    #[test]
+    fn the_root_minds_the_fifty_move_count_and_repetitions() {
+        let Some(folder) = shared("data/syzygy") else {
+            return;
+        };
+        let tables = Tablebases::open(folder.as_os_str());
+        let rook = "8/8/8/4k3/8/8/8/KR6 w - -";
+        let fresh = rank(&tables, &format!("{rook} 0 1"));
+        assert!(fresh.result.is_gt() && fresh.quickest.len() < fresh.moves.len());
+        assert!(rank(&tables, &format!("{rook} 90 80")).result.is_eq());
+        let again = rank(
+            &tables,
+            &format!("fen {rook} 0 1 moves a1a2 e5e4 a2a1 e4e5"),
+        );
+        assert_eq!(again.moves, fresh.quickest);
+
+        let last_chance = rank(&tables, "7k/8/8/8/8/8/P7/KR6 w - - 99 120");
+        assert!(last_chance.moves.len() == 2 && last_chance.moves.iter().all(|m| m.is_zeroing()));
+        let mate = rank(&tables, "7k/8/6K1/8/8/8/8/R7 w - - 99 120");
+        assert!(mate.result.is_gt() && mate.moves.len() == 1);
+        assert_eq!(tables.take_warnings(), [""; 0]);
+    }
+
+    #[test]
+    fn leaves_are_probed_only_where_the_answer_is_exact() {
+        let Some(folder) = shared("data/syzygy") else {
+            return;
+        };
+        let tables = Tablebases::open(folder.as_os_str());
+        for (fen, expected) in [
+            ("8/8/8/4k3/8/8/8/KR6 b - - 0 1", Some(Ordering::Less)),
+            ("k7/8/8/8/8/8/P7/K7 w - - 0 1", Some(Ordering::Equal)),
+            ("8/8/8/4k3/8/8/8/KR6 w - - 1 1", None),
+            ("4k3/8/8/8/8/8/8/4K2R w K - 0 1", None),
+        ] {
+            assert_eq!(tables.probe(game(fen).position()), expected, "{fen}");
+        }
     }
 }

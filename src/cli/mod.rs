@@ -3,11 +3,14 @@
 mod bench;
 mod book;
 mod cluster;
+mod completions;
+mod config;
 mod data;
 mod devices;
 mod doctor;
 mod duel;
 mod eval;
+mod examples;
 mod fit;
 mod interrupt;
 mod learn;
@@ -24,13 +27,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::eval::choice::Opened;
 
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]
-#[command(after_help = "Without a command, Ouzel plays chess over UCI.")]
 #[command(args_conflicts_with_subcommands = true, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
@@ -64,18 +66,33 @@ enum Command {
     Bench(bench::Args),
     /// Describe, check, convert or label training data
     Data(data::Args),
+    /// Print a script with which a shell completes commands and flags
+    Completions(completions::Args),
 }
 
 impl Cli {
-    fn read(args: &[OsString]) -> Result<Cli, clap::Error> {
-        let mut command = play::with_lczero_prefixes(Cli::command());
-        let matches = command.try_get_matches_from_mut(args)?;
-        Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut command))
+    fn described() -> clap::Command {
+        examples::add(Cli::command())
     }
 
-    fn run(self, program: &Path) -> anyhow::Result<()> {
+    fn read(args: &[OsString]) -> Result<(Cli, ArgMatches), clap::Error> {
+        let mut command = play::with_lczero_prefixes(Cli::described());
+        let plays = args
+            .get(1)
+            .is_none_or(|word| command.find_subcommand(word).is_none());
+        let spell = if plays {
+            play::with_lc0_negation
+        } else {
+            OsString::clone
+        };
+        let matches = command.try_get_matches_from_mut(args.iter().map(spell))?;
+        let cli = Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut command))?;
+        Ok((cli, matches))
+    }
+
+    fn run(self, matches: &ArgMatches, program: &Path) -> anyhow::Result<()> {
         let Some(command) = self.command else {
-            return play::run(self.play, program);
+            return play::run(self.play, matches, program);
         };
         match command {
             Command::Selfplay(args) => selfplay::run(*args),
@@ -89,6 +106,7 @@ impl Cli {
             Command::Eval(args) => eval::run(args),
             Command::Bench(args) => bench::run(args),
             Command::Data(args) => data::run(args),
+            Command::Completions(args) => completions::run(args, Cli::command()),
         }
     }
 }
@@ -98,15 +116,18 @@ impl Cli {
 /// The exit status is 0 on success and 1 on any failure, a mistake in the arguments included.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args: Vec<_> = args.into_iter().collect();
-    let cli = match Cli::read(&args) {
-        Ok(cli) => cli,
+    let (cli, matches) = match Cli::read(&args) {
+        Ok(read) => read,
         Err(error) => {
             // There is nowhere left to report a failure to print.
             let _ = error.print();
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
-    match cli.run(&args.first().map(PathBuf::from).unwrap_or_default()) {
+    match cli.run(
+        &matches,
+        &args.first().map(PathBuf::from).unwrap_or_default(),
+    ) {
         Err(error) if !is_closed_output(&error) => {
             note(format_args!("error: {error:#}"));
             ExitCode::FAILURE

@@ -1,15 +1,16 @@
 //! The command line without a subcommand: the playing engine, with lczero's flags.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use clap::{Arg, ArgAction, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 
-use super::{data, note, tune};
+use super::{config, data, note, tune};
 use crate::engine::{Opener, Options};
-use crate::setting::Flags;
+use crate::setting::{Flags, Kind, Settings};
 use crate::uci::{self, Startup};
 
 /// lczero's long flags. It took any prefix that only one of them has.
@@ -45,6 +46,9 @@ const LCZERO_FLAGS: [&str; 24] = [
 pub struct Args {
     #[command(flatten)]
     options: Flags<Options>,
+    /// File of options; empty for none [default: ouzel.config beside the program]
+    #[arg(long, value_name = "PATH")]
+    config: Option<OsString>,
     /// Do not read the network until it is needed
     #[arg(long)]
     uci: bool,
@@ -90,12 +94,42 @@ pub fn with_lczero_prefixes(command: Command) -> Command {
     })
 }
 
+/// Spells lc0's `--no-NAME` as `--NAME=false`.
+pub fn with_lc0_negation(argument: &OsString) -> OsString {
+    let negated = argument
+        .to_str()
+        .and_then(|text| text.strip_prefix("--no-"));
+    let is_switch = |flag: &&str| {
+        let mut settings = Options::settings().into_iter();
+        settings.any(|setting| setting.about.flag == *flag && setting.about.kind == Kind::Switch)
+    };
+    match negated.filter(is_switch) {
+        Some(flag) => format!("--{flag}=false").into(),
+        None => argument.clone(),
+    }
+}
+
+/// The flags over the configuration file, and what was wrong with that. A GUI would not show why
+/// the engine refused to start, so only a file that was asked for by name must be readable.
+fn configured(args: &Args, matches: &ArgMatches) -> Result<(Options, Vec<String>)> {
+    let mut options = Flags(Options::default());
+    let complaints = match (&args.config, config::find()) {
+        (Some(path), _) if !path.is_empty() => config::apply(path.as_ref(), &mut options)?,
+        (None, Some(path)) => {
+            config::apply(&path, &mut options).unwrap_or_else(|error| vec![format!("{error:#}")])
+        }
+        _ => Vec::new(),
+    };
+    options.update_from_arg_matches(matches)?;
+    Ok((options.0, complaints))
+}
+
 /// `program` is the path that the binary was started by.
-pub fn run(args: Args, program: &Path) -> Result<()> {
+pub fn run(args: Args, matches: &ArgMatches, program: &Path) -> Result<()> {
     if let Some(pgn) = &args.supervise {
         return supervise(pgn);
     }
-    let Flags(mut options) = args.options;
+    let (mut options, complaints) = configured(&args, matches)?;
     let tuning = tune::Args {
         choice: Flags(options.choice.clone()),
         shape: None,
@@ -123,7 +157,7 @@ pub fn run(args: Args, program: &Path) -> Result<()> {
         options.choice.threads = 1;
     }
     let opener = Arc::new(Opener::default());
-    if let Some(path) = options.choice.weights.as_deref().filter(|_| !args.uci) {
+    if let Some(path) = args.options.choice.weights.as_deref().filter(|_| !args.uci) {
         opener.read(path, options.choice.heads)?;
     }
     if args.start.is_none() && !options.quiet && io::stdin().is_terminal() {
@@ -140,6 +174,7 @@ pub fn run(args: Args, program: &Path) -> Result<()> {
             .file_stem()
             .is_some_and(|name| name.eq_ignore_ascii_case("lczero")),
         command: args.start,
+        complaints,
     })
 }
 

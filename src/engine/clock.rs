@@ -3,12 +3,17 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-/// The time left is spread over this many moves at most. Settled choices end early, so the clock
-/// falls more slowly than this suggests.
-const HORIZON: u32 = 25;
-/// A search is taken to finish with this share of the visits that its time allows, since a move
-/// that trails never gets them all.
-const CATCH_UP_SHARE: f64 = 0.75;
+use crate::search::Summary;
+
+/// The time left is spread over this many moves. Settled choices end early, so the clock falls more
+/// slowly than this suggests.
+const HORIZON: u32 = 20;
+/// Without an increment to live on, the clock has to last.
+const SUDDEN_DEATH_HORIZON: u32 = 30;
+/// The same, when the next time control is further off.
+const LONGEST_HORIZON: u32 = 50;
+/// A hard choice gets up to this many times the usual, but no more than a quarter of the clock.
+const STRETCH: f64 = 2.5;
 
 /// A move may wait this long for its first evaluation whatever the overhead, since a clock below a
 /// generous one would otherwise get only guesses. The clock's last such span is never spent.
@@ -26,10 +31,23 @@ pub struct Clock {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Budget {
-    /// When to move.
+    /// The time for a choice that is neither easy nor hard.
+    pub usual: Duration,
+    /// When to move, however hard the choice.
     pub target: Duration,
     /// When to move even if the network has not answered once.
     pub limit: Duration,
+}
+
+impl Budget {
+    /// Exactly `time`, with up to `grace` for the first evaluation.
+    pub fn fixed(time: Duration, grace: Duration) -> Budget {
+        Budget {
+            usual: time,
+            target: time,
+            limit: time.max(grace),
+        }
+    }
 }
 
 impl Clock {
@@ -37,28 +55,55 @@ impl Clock {
     pub fn budget(&self, overhead: Duration, pace: f64) -> Budget {
         // The increment comes only after the move, so it is never part of what can be spent now.
         let usable = self.remaining.saturating_sub(overhead);
-        let moves = self
-            .moves_to_go
-            .map_or(HORIZON, |moves| moves.get().min(2 * HORIZON));
         // Later moves will not all meet the worst delay.
-        let pool =
-            (usable + self.increment * (moves - 1)).saturating_sub(overhead / 2 * (moves - 1));
+        let delay = overhead / 2;
+        let moves = match self.moves_to_go {
+            Some(moves) => moves.get().min(LONGEST_HORIZON),
+            None if self.increment.is_zero() || self.increment < delay => SUDDEN_DEATH_HORIZON,
+            None => HORIZON,
+        };
+        let pool = (usable + self.increment * (moves - 1)).saturating_sub(delay * (moves - 1));
         let most = usable.mul_f64(if moves == 1 { 0.85 } else { 0.5 });
         let share = pool.as_secs_f64() / f64::from(moves) * pace;
         let spare = self.remaining.saturating_sub(SHORT_WAIT) / SHORT_WAIT_SHARE;
+        let usual = Duration::from_secs_f64(share.min(most.as_secs_f64()));
         Budget {
-            target: Duration::from_secs_f64(share.min(most.as_secs_f64())),
+            usual,
+            target: usual.mul_f64(STRETCH).min(usable / 4).max(usual),
             limit: most.max(spare.min(SHORT_WAIT)),
         }
     }
 }
 
+/// The multiple of the usual time that a choice deserves. `first_q` is what the search made of the
+/// position at its start.
+pub fn difficulty(summary: &Summary, first_q: f32) -> f64 {
+    let best = &summary.moves[0];
+    if best.proven.is_some() {
+        // What is left to find is a quicker win, or a better try.
+        return 0.25;
+    }
+    let share = best.visits as f32 / summary.visits as f32;
+    let spread = (1.7 - 1.3 * share).clamp(0.5, 1.4);
+    let rivalry = 1.0 + 0.6 * summary.doubt;
+    let fall = 1.0 + (4.0 * (first_q - best.values.q)).clamp(0.0, 0.5);
+    f64::from(spread * rivalry * fall)
+}
+
 /// Whether the best move's `lead` in visits is safe for the time `left`, at the rate shown by
-/// `new_visits` in the time `spent`.
-pub fn is_settled(lead: u64, new_visits: u64, spent: Duration, left: Duration) -> bool {
+/// `new_visits` in the time `spent`. A move that trails is taken to get at most one in `factor` of
+/// the visits to come.
+pub fn is_settled(
+    lead: u64,
+    new_visits: u64,
+    spent: Duration,
+    left: Duration,
+    factor: f32,
+) -> bool {
     // The first moments say little about the rate, and a reused tree deserves a second look.
     let rate_is_known = new_visits >= 32 && spent * 8 >= left;
-    rate_is_known && lead as f64 > new_visits as f64 * left.div_duration_f64(spent) * CATCH_UP_SHARE
+    let to_come = new_visits as f64 * left.div_duration_f64(spent);
+    rate_is_known && lead as f64 * f64::from(factor) > to_come
 }
 
 #[cfg(test)]
@@ -75,11 +120,11 @@ mod tests {
         }
     }
 
-    /// Plays 300 moves that each use their whole target and lose `lag`; returns the time searched.
-    fn play(start: Clock, lag: Duration) -> Duration {
+    /// Plays 300 moves that each `spend` part of a budget and lose `lag`; returns the time searched.
+    fn play(start: Clock, lag: Duration, spend: fn(Budget) -> Duration) -> Duration {
         let (mut clock, mut searched) = (start, Duration::ZERO);
         for _ in 0..300 {
-            let target = clock.budget(OVERHEAD, 1.0).target;
+            let target = spend(clock.budget(OVERHEAD, 1.0));
             assert!(target + lag < clock.remaining, "{start:?} flags");
             searched += target;
             clock.remaining = clock.remaining - target - lag + clock.increment;
@@ -96,10 +141,12 @@ mod tests {
     #[test]
     fn long_games_use_their_time_and_never_flag() {
         let millis = Duration::from_millis;
-        assert!(play(clock(12_000, 200, 0), OVERHEAD) > millis(60_000));
-        assert!(play(clock(1_000, 10, 0), millis(5)) > millis(2_000));
-        assert!(play(clock(10_000, 0, 0), millis(1)) > millis(9_000));
-        assert!(play(clock(2_000, 0, 40), millis(15)) > millis(9_000));
+        for spend in [|b: Budget| b.usual, |b: Budget| b.target] {
+            assert!(play(clock(12_000, 200, 0), OVERHEAD, spend) > millis(60_000));
+            assert!(play(clock(1_000, 10, 0), millis(5), spend) > millis(2_000));
+            assert!(play(clock(10_000, 0, 0), millis(1), spend) > millis(9_000));
+            assert!(play(clock(2_000, 0, 40), millis(10), spend) > millis(9_000));
+        }
     }
 
     #[test]
@@ -132,8 +179,9 @@ mod tests {
     #[test]
     fn a_lead_is_settled_once_it_cannot_be_caught() {
         let second = Duration::from_secs(1);
-        assert!(is_settled(800, 1_000, second, second));
-        assert!(!is_settled(700, 1_000, second, second));
-        assert!(!is_settled(1_000_000, 100, second / 100, second));
+        assert!(is_settled(800, 1_000, second, second, 1.33));
+        assert!(!is_settled(700, 1_000, second, second, 1.33));
+        assert!(!is_settled(1_000_000, 1_000, second, second, 0.0));
+        assert!(!is_settled(1_000_000, 100, second / 100, second, 1.33));
     }
 }

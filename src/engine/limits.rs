@@ -13,6 +13,8 @@ pub struct Limits {
     pub move_time: Option<Duration>,
     pub nodes: Option<u64>,
     pub depth: Option<u32>,
+    /// Until a mate in this many moves is found or ruled out.
+    pub mate: Option<u32>,
     /// No answer comes until the search is stopped.
     pub infinite: bool,
     /// As `infinite`, until a ponder hit starts the clock.
@@ -22,11 +24,15 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// Longer times are cut to this, which keeps all sums of them far from overflow.
+    pub const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
     pub fn is_bare(&self) -> bool {
         self.clock.is_none()
             && self.move_time.is_none()
             && self.nodes.is_none()
             && self.depth.is_none()
+            && self.mate.is_none()
             && !self.infinite
             && !self.ponder
     }

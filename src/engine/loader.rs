@@ -24,8 +24,8 @@ pub struct Setup {
 impl Setup {
     fn of(options: &Options) -> Setup {
         Setup {
-            choice: options.choice.clone(),
-            hash_bytes: options.hash_megabytes.saturating_mul(1 << 20),
+            choice: options.choice_for_play(),
+            hash_bytes: options.hash_bytes(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! How the loading and searching threads report to the engine.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
@@ -8,20 +9,24 @@ use anyhow::{Result, anyhow};
 
 use super::load::Loaded;
 use super::rig::Rig;
-use super::workers::Halt;
+use crate::chess::Tablebases;
 use crate::search::Summary;
 
 pub enum Message {
     Loaded(Box<Loaded>),
+    Tables {
+        folders: PathBuf,
+        tables: Arc<Tablebases>,
+    },
     Summary {
         search: u64,
         summary: Summary,
     },
-    /// A search has left the device. `halt` says why, unless the engine ended it.
+    /// A search has left the device.
     Returned {
         search: u64,
         rig: Box<Rig>,
-        halt: Result<Option<Halt>>,
+        result: Result<()>,
     },
 }
 

@@ -13,9 +13,12 @@ mod mail;
 mod opener;
 mod options;
 mod rig;
+mod strength;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod thinking;
+mod variety;
 mod watch;
 pub mod workers;
 
@@ -34,6 +37,7 @@ use loader::Loader;
 use mail::{Message, Post};
 pub use opener::{Open, Opener};
 pub use options::Options;
+use tables::Shelf;
 use thinking::Thinking;
 use watch::Watch;
 
@@ -107,6 +111,7 @@ pub struct Engine {
     post: Post,
     loader: Loader,
     watch: Watch,
+    shelf: Shelf,
     rng: Xoshiro256PlusPlus,
     thinking: Option<Thinking>,
     /// Counts searches, so that late mail from one is not taken for the next one's.
@@ -127,7 +132,10 @@ impl Engine {
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Engine {
         let (post, inbox) = Post::new(wake);
+        let mut shelf = Shelf::default();
+        shelf.configure(options.syzygy_path.as_ref(), &post);
         Engine {
+            shelf,
             loader: Loader::new(&options, opener, post.clone()),
             watch: Watch::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed_or_random()),
@@ -152,6 +160,8 @@ impl Engine {
         match command {
             Command::Configure(options) => {
                 self.loader.configure(&options);
+                self.shelf
+                    .configure(options.syzygy_path.as_ref(), &self.post);
                 self.options = *options;
             }
             Command::NewGame => self.new_game = true,
@@ -177,6 +187,7 @@ impl Engine {
         while let Ok(message) = self.inbox.try_recv() {
             self.receive(message);
         }
+        self.shelf.warn(&mut self.events);
         self.answer_pings(now);
         self.watch_device(now);
         self.start_search(now);
@@ -205,19 +216,26 @@ impl Engine {
         let current = |search| search == searches;
         match message {
             Message::Loaded(loaded) => self.loader.accept(*loaded, &mut self.events),
+            Message::Tables { folders, tables } => {
+                self.shelf.accept(folders, tables, &mut self.events);
+            }
             Message::Summary { search, summary } => {
                 if let Some(thinking) = self.thinking.as_mut().filter(|_| current(search)) {
                     self.watch.progress(summary.new_visits);
                     thinking.update(summary);
                 }
             }
-            Message::Returned { search, rig, halt } => {
+            Message::Returned {
+                search,
+                rig,
+                result,
+            } => {
                 let thinking = self.thinking.as_mut().filter(|_| current(search));
-                match (halt, thinking) {
-                    (Ok(halt), thinking) => {
+                match (result, thinking) {
+                    (Ok(()), thinking) => {
                         self.loader.take_back(rig);
                         if let Some(thinking) = thinking {
-                            thinking.halted(halt, &mut self.events);
+                            thinking.halted();
                         }
                     }
                     (Err(error), thinking) => {
@@ -237,7 +255,7 @@ impl Engine {
         };
         if self.thinking.is_none() {
             self.loader.load();
-            if self.loader.is_loading() {
+            if self.loader.is_loading() || self.shelf.is_loading() {
                 if now < first + READY_WITHIN && self.quit.is_none_or(|quit| now < quit + GRACE) {
                     return;
                 }
@@ -279,12 +297,16 @@ impl Engine {
         if self.watch.has_waited_enough(impatient, loading, now) {
             self.loader.load_stand_in();
         }
+        if self.shelf.is_loading() && !impatient {
+            return;
+        }
         if let Some(rig) = self.loader.lend() {
             self.watch.started(rig.stand_in, now);
-            let task = thinking.task(mem::take(&mut self.new_game), self.rng.random());
+            let (new_game, seed) = (mem::take(&mut self.new_game), self.rng.random());
+            let task = thinking.task(new_game, seed, self.shelf.tables(), now);
             thinking.started(rig.search(task, self.searches, self.post.clone()), now);
         } else if self.loader.has_failed() {
-            thinking.halted(None, &mut self.events);
+            thinking.halted();
         }
     }
 

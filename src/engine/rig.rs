@@ -1,5 +1,6 @@
 //! Everything that a search needs, and the thread that runs one.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -7,14 +8,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
-use shakmaty::Move;
+use shakmaty::{Move, Position};
 
 use super::mail::{Message, Post, survive};
-use super::workers::{Halt, Workers};
-use crate::chess::Game;
+use super::tables::Advice;
+use super::workers::Workers;
+use crate::chess::{Game, Tablebases};
 use crate::eval::Evaluator;
 use crate::eval::choice::Opened;
-use crate::search::{Noise, SearchParams, Summary, Tree};
+use crate::search::{Noise, Probe, SearchParams, Summary, Tree};
 
 /// The evaluation cache gets one part in this many of `Hash`, and the tree the rest.
 const CACHE_SHARE: usize = 4;
@@ -29,11 +31,12 @@ pub struct Rig {
     tree: Tree,
     /// What the tree was grown with.
     params: SearchParams,
+    tables: Option<Arc<Tablebases>>,
 }
 
 pub struct Task {
     pub game: Game,
-    /// The root moves to consider; empty for all.
+    /// The root moves to consider.
     pub moves: Vec<Move>,
     pub params: SearchParams,
     pub noise: Option<Noise>,
@@ -42,13 +45,30 @@ pub struct Task {
     pub visits: u64,
     /// A limit on new visits.
     pub playouts: u64,
+    /// Look for a mate in this many moves.
+    pub mate: Option<u32>,
     pub new_game: bool,
+    /// Whether to do without earlier visits.
+    pub afresh: bool,
+    pub tables: Option<Arc<Tablebases>>,
+    /// How long to wait for the tables at the root; `None` is for ever.
+    pub patience: Option<Duration>,
+    /// How many of the best moves are sure of their visits.
+    pub searched_lines: usize,
     /// How many of the best moves get a line of play.
     pub lines: usize,
 }
 
 /// Ends a search when it is dropped.
 pub struct Leash(Sender<()>);
+
+#[cfg(test)]
+impl Leash {
+    /// One that holds no search.
+    pub fn loose() -> Leash {
+        Leash(mpsc::channel().0)
+    }
+}
 
 impl Drop for Leash {
     fn drop(&mut self) {
@@ -68,6 +88,7 @@ impl Rig {
             evaluator,
             tree: Tree::new(hash_bytes - cache_bytes)?,
             params: SearchParams::default(),
+            tables: None,
         })
     }
 
@@ -77,14 +98,14 @@ impl Rig {
         let leash = Leash(end.clone());
         thread::spawn(move || {
             let publish = |summary| post.send(Message::Summary { search, summary });
-            let halt = survive(|| {
+            let result = survive(|| {
                 let ends_within = |time| ended.recv_timeout(time).is_ok();
                 self.run(&task, &end, ends_within, publish)
             });
             post.send(Message::Returned {
                 search,
                 rig: self,
-                halt,
+                result,
             });
         });
         leash
@@ -96,40 +117,53 @@ impl Rig {
         end: &Sender<()>,
         ends_within: impl Fn(Duration) -> bool,
         publish: impl Fn(Summary),
-    ) -> Result<Option<Halt>> {
-        self.prepare(task);
+    ) -> Result<()> {
+        let ask = |tables| Advice::ask(tables, &task.game, &task.moves, task.patience);
+        let advice = task.tables.clone().map(ask).unwrap_or_default();
+        self.prepare(task, &advice);
+        // The tables may put any of their moves first, and it needs its line.
+        let lines = (advice.root.as_ref()).map_or(task.lines, |root| root.moves.len());
         let visits = self.tree.visits().saturating_add(task.playouts);
         let started = Instant::now();
         // Often enough that the engine's last summary lacks only a few percent of the visits.
         let pause =
             || (started.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(20));
-        let halt = self.workers.run(
+        self.workers.run(
             &mut self.tree,
             &task.params,
             visits.min(task.visits),
             |_| end.send(()).expect("the receiver outlives the search"),
             |running| {
                 while !ends_within(pause()) {
-                    publish(running.summary(task.lines));
+                    publish(advice.apply(running.summary(lines)));
                 }
-                running.halt()
             },
         )?;
-        publish(self.tree.summary(task.lines));
-        Ok(halt)
+        publish(advice.apply(self.tree.summary(lines)));
+        Ok(())
     }
 
-    fn prepare(&mut self, task: &Task) {
+    fn prepare(&mut self, task: &Task, advice: &Advice) {
         if task.new_game {
             self.evaluator.clear_cache();
         }
-        if task.new_game || task.params != self.params {
+        let address = |tables: &Option<Arc<Tablebases>>| tables.as_ref().map(Arc::as_ptr);
+        let is_stale =
+            task.params != self.params || address(&advice.leaves) != address(&self.tables);
+        if task.new_game || task.afresh || is_stale {
             self.tree.clear();
-            self.params = task.params;
+            (self.params, self.tables) = (task.params, advice.leaves.clone());
+            let probe = |tables: Arc<Tablebases>| -> Probe { Arc::new(move |at| tables.probe(at)) };
+            self.tree.set_probe(self.tables.clone().map(probe));
         }
         self.tree.set_position(&task.game);
-        if !task.moves.is_empty() {
-            self.tree.restrict(&task.moves);
+        let moves = advice.root.as_ref().map_or(&task.moves, |root| &root.moves);
+        if moves.len() < task.game.position().legal_moves().len() {
+            self.tree.restrict(moves);
+        }
+        self.tree.set_lines(task.searched_lines);
+        if let Some(moves) = task.mate {
+            self.tree.seek_mate(moves);
         }
         if let Some(noise) = task.noise {
             let mut rng = Xoshiro256PlusPlus::seed_from_u64(task.seed);

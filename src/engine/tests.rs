@@ -1,5 +1,6 @@
 //! The engine on injected time, with devices that are slow to start, slow to answer or broken.
 
+mod choices;
 mod faults;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};

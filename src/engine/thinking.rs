@@ -1,5 +1,7 @@
 //! One search as the engine sees it: when it reports, when it ends and what it answers.
 
+use std::cmp::Ordering;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rand::Rng;
@@ -9,9 +11,8 @@ use super::clock::{self, Budget};
 use super::guess::guess;
 use super::limits::{self, Limits};
 use super::rig::{Leash, Task};
-use super::workers::Halt;
 use super::{Answer, Event, GRACE, Options, Report, Request};
-use crate::chess::Game;
+use crate::chess::{Game, Tablebases};
 use crate::search::Summary;
 
 /// Reports come when the best move or the depth changes, but within these gaps.
@@ -40,7 +41,7 @@ struct Deadlines {
 impl Deadlines {
     fn new(budget: Budget, now: Instant) -> Deadlines {
         Deadlines {
-            patience: now + budget.target / 4,
+            patience: now + budget.usual / 4,
             target: now + budget.target,
             limit: now + budget.limit,
         }
@@ -67,7 +68,11 @@ pub struct Thinking {
     /// Whether the answer must wait for a command.
     held: bool,
     deadlines: Option<Deadlines>,
+    /// When the clock started, and the usual time for a move on it.
+    on_clock: Option<(Instant, Duration)>,
     summary: Option<Summary>,
+    /// The best move's value in the first summary.
+    first_q: f32,
     reported: Instant,
     /// The best move and the depth in the last report.
     headline: Option<(Move, u32)>,
@@ -103,7 +108,9 @@ impl Thinking {
             all_lines,
             began: now,
             deadlines: None,
+            on_clock: None,
             summary: None,
+            first_q: 0.0,
             reported: now,
             headline: None,
         };
@@ -115,14 +122,12 @@ impl Thinking {
 
     fn start_clock(&mut self, now: Instant) {
         if let Some(clock) = self.limits.clock {
-            self.allow(
-                clock.budget(self.options.overhead(), self.options.pace()),
-                now,
-            );
+            let budget = clock.budget(self.options.overhead(), self.options.pace());
+            self.on_clock = Some((now, budget.usual));
+            self.allow(budget, now);
         }
-        if let Some(target) = self.limits.move_time {
-            let limit = target.max(GRACE);
-            self.allow(Budget { target, limit }, now);
+        if let Some(time) = self.limits.move_time {
+            self.allow(Budget::fixed(time, GRACE), now);
         }
     }
 
@@ -145,8 +150,7 @@ impl Thinking {
 
     pub fn stop(&mut self, now: Instant) {
         self.held = false;
-        let (target, limit) = (Duration::ZERO, GRACE);
-        self.allow(Budget { target, limit }, now);
+        self.allow(Budget::fixed(Duration::ZERO, GRACE), now);
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -165,25 +169,47 @@ impl Thinking {
         self.deadlines.is_some_and(|at| now >= at.patience)
     }
 
-    pub fn task(&self, new_game: bool, seed: u64) -> Task {
+    pub fn task(
+        &self,
+        new_game: bool,
+        seed: u64,
+        tables: Option<Arc<Tablebases>>,
+        now: Instant,
+    ) -> Task {
         let nodes = self.limits.nodes.unwrap_or(u64::MAX).max(1);
         let (visits, playouts) = match self.options.nodes_are_playouts {
             _ if self.limits.is_bare() => self.options.bare_limits(),
             true => (u64::MAX, nodes),
             false => (nodes, u64::MAX),
         };
+        let options = &self.options;
+        let handicap = options.handicap();
+        let caps = [
+            self.limits.depth.map(limits::visits_for),
+            handicap.map(|handicap| handicap.visits),
+        ];
         // Any move may be drawn at random, and it needs its line.
         let all_lines = self.all_lines || self.temperature() > 0.0;
         Task {
             game: self.game.clone(),
-            moves: self.limits.moves.clone(),
-            params: self.options.search_params(),
-            noise: self.options.root_noise(),
+            moves: self.moves.clone(),
+            params: options.search_params(),
+            noise: options.root_noise(),
             seed,
-            visits: visits.min(self.limits.depth.map_or(u64::MAX, limits::visits_for)),
+            visits: caps.into_iter().flatten().fold(visits, u64::min),
             playouts,
+            mate: self.limits.mate,
             new_game,
-            lines: if all_lines { self.moves.len() } else { 1 },
+            afresh: handicap.is_some(),
+            tables: tables.filter(|_| handicap.is_none()),
+            patience: (self.deadlines).map(|at| at.patience.saturating_duration_since(now)),
+            // Nibbler asks for 500 lines to see the statistics of one unbiased search.
+            searched_lines: if options.move_stats { 1 } else { options.lines },
+            lines: if all_lines {
+                self.moves.len()
+            } else {
+                options.lines
+            },
         }
     }
 
@@ -202,6 +228,9 @@ impl Thinking {
 
     pub fn update(&mut self, summary: Summary) {
         if summary.visits > 0 && !summary.moves.is_empty() {
+            if self.summary.is_none() {
+                self.first_q = summary.moves[0].values.q;
+            }
             self.summary = Some(summary);
         }
     }
@@ -211,7 +240,7 @@ impl Thinking {
         self.summary.as_ref().map_or(0, |summary| summary.visits)
     }
 
-    pub fn halted(&mut self, _: Option<Halt>, _: &mut Vec<Event>) {
+    pub fn halted(&mut self) {
         self.phase = Phase::Halted;
     }
 
@@ -235,21 +264,31 @@ impl Thinking {
     }
 
     fn has_enough(&self, summary: &Summary, spent: Duration, now: Instant) -> bool {
-        let left = self
-            .deadlines
-            .map(|at| at.target.saturating_duration_since(now));
-        let mates = summary.moves[0].mate.is_some_and(|moves| moves > 0);
-        match (left, &summary.moves[..]) {
-            (Some(Duration::ZERO), _) => true,
-            // Only time saved on a clock is of use later.
-            (Some(left), [best, second, ..]) if self.limits.clock.is_some() => {
-                let lead = best.visits.saturating_sub(second.visits);
-                let may_end_early = !self.options.randomize;
-                mates || may_end_early && clock::is_settled(lead, summary.new_visits, spent, left)
-            }
-            (_, [_only]) if self.limits.clock.is_some() => true,
-            _ => mates && self.limits.depth.is_some(),
+        let best = &summary.moves[0];
+        let mate = best.mate.and_then(|moves| u32::try_from(moves).ok());
+        if self.deadlines.is_some_and(|at| now >= at.target) {
+            return true;
         }
+        if let Some(moves) = self.limits.mate {
+            let is_hopeless = best.proven.is_some_and(Ordering::is_le);
+            let is_ruled_out = is_hopeless || summary.no_mate_within >= moves;
+            return is_ruled_out || mate.is_some_and(|found| found <= moves);
+        }
+        // Only time saved on a clock is of use later.
+        let (Some((start, usual)), Some(at)) = (self.on_clock, self.deadlines) else {
+            return mate.is_some() && self.limits.depth.is_some();
+        };
+        let Some(rival) = summary.moves[1..].iter().map(|line| line.visits).max() else {
+            return true;
+        };
+        let end = start + usual.mul_f64(clock::difficulty(summary, self.first_q));
+        let left = end.min(at.target).saturating_duration_since(now);
+        let (lead, factor) = (
+            best.visits.saturating_sub(rival),
+            self.options.pruning_factor,
+        );
+        let is_settled = clock::is_settled(lead, summary.new_visits, spent, left, factor);
+        left.is_zero() || mate == Some(1) || is_settled && !self.options.randomize
     }
 
     /// A report, if it is time for one.
@@ -277,15 +316,15 @@ impl Thinking {
     }
 
     fn temperature(&self) -> f32 {
-        self.options.temperature().at(self.ply())
+        self.options.temperature_at(self.ply())
     }
 
     pub fn answer(mut self, now: Instant, rng: &mut impl Rng, events: &mut Vec<Event>) -> Answer {
         let mut summary = self.summary.take();
         let (best, ponder) = match &mut summary {
             Some(summary) => {
-                let drawn = summary.sample(self.temperature(), rng).map(|line| line.mv);
-                summary.moves.sort_by_key(|line| Some(line.mv) != drawn);
+                let drawn = self.options.variety.draw(summary, self.temperature(), rng);
+                summary.moves.sort_by_key(|line| line.mv != drawn);
                 let line = &summary.moves[0];
                 if self.options.resigns(line.values.q, self.ply()) {
                     events.push(Event::Status("resigning".into()));

@@ -211,6 +211,7 @@ impl Running<'_> {
         self.tree.summary(pv_lines)
     }
 
+    #[cfg(test)]
     pub fn halt(&self) -> Option<Halt> {
         self.lock().halt
     }

@@ -1,32 +1,61 @@
 //! Writes UCI's replies.
 
-use std::fmt::Write;
+use std::cmp::Ordering;
+use std::time::Duration;
 
 use shakmaty::{CastlingMode, Move};
 
-use crate::backend::Values;
 use crate::engine::{Options, Report, depth_at};
+use crate::eval::score::{Scale, per_mille};
+use crate::search::{MoveSummary, Summary};
 use crate::setting::{Kind, Setting, Settings};
+
+/// The score of a win that the tablebases promise: above any network's, and yet no mate.
+const TABLE_WIN: i32 = 20_000;
 
 /// How moves and scores are written.
 #[derive(Clone, Copy)]
 pub struct Style {
     pub castling: CastlingMode,
-    pub show_wdl: bool,
+    show_wdl: bool,
+    show_moves_left: bool,
+    scale: Scale,
+    lines: usize,
+    pub move_stats: bool,
+    pub live_stats: bool,
+}
+
+impl Style {
+    pub fn new(options: &Options, castling: CastlingMode) -> Style {
+        Style {
+            castling,
+            show_wdl: options.show_wdl,
+            show_moves_left: options.show_moves_left,
+            scale: options.scale,
+            lines: options.lines,
+            move_stats: options.move_stats,
+            live_stats: options.move_stats && options.live_stats,
+        }
+    }
 }
 
 /// The answer to `uci`.
 pub fn handshake(options: &Options, as_lczero: bool) -> Vec<String> {
     let name = concat!("Ouzel ", env!("CARGO_PKG_VERSION"));
     // lczero's client takes the fourth word for the version, and its server wants v0.10.
-    let name = if as_lczero {
+    let mut name = if as_lczero {
         format!("lczero v0.10 ({name})")
     } else {
         name.into()
     };
+    // Nibbler asks for the statistics of moves only if it finds that word.
+    if options.show_hidden {
+        name += " (Leela compatible)";
+    }
     let listed = Options::settings()
         .into_iter()
-        .filter(|setting| !setting.about.hidden && !setting.about.name.is_empty());
+        .filter(|setting| !setting.about.name.is_empty())
+        .filter(|setting| options.show_hidden || !setting.about.hidden);
     [
         format!("id name {name}"),
         "id author the Ouzel developers".into(),
@@ -50,44 +79,50 @@ fn option(setting: &Setting<Options>, options: &Options) -> String {
     format!("option name {} type {kind}", setting.about.name)
 }
 
-/// About 100 where a win is as likely as a draw, and over 10,000 at a certain win.
-fn centipawns(q: f32) -> i32 {
-    (90.0 * (1.563_754_189_7 * f64::from(q.clamp(-1.0, 1.0))).tan()).round() as i32
-}
-
-/// The chances of a win, a draw and a loss, which sum to 1,000.
-fn per_mille(Values { q, d, .. }: Values) -> [i32; 3] {
-    let share = |q: f32| (500.0 * (1.0 + q - d)).round().clamp(0.0, 1000.0) as i32;
-    let win = share(q);
-    let loss = share(-q).min(1000 - win);
-    [win, 1000 - win - loss, loss]
-}
-
+/// A line for each of the best moves.
 pub fn info(report: &Report, style: Style) -> String {
-    let time = report.elapsed.as_millis();
     let Some(summary) = &report.summary else {
-        return format!("info time {time} nodes 0");
+        return format!("info time {} nodes 0", report.elapsed.as_millis());
     };
-    let best = &summary.moves[0];
-    let mut line = format!(
-        "info depth {} seldepth {} time {time} nodes {} score ",
+    let ranked = (1..=style.lines).zip(&summary.moves);
+    let lines = ranked.map(|(rank, line)| {
+        let rank = (style.lines > 1).then(|| format!(" multipv {rank}"));
+        format!(
+            "{}{} pv {}",
+            figures(summary, line, report.elapsed, style),
+            rank.unwrap_or_default(),
+            moves(line.pv.iter().copied(), style.castling)
+        )
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn figures(summary: &Summary, line: &MoveSummary, elapsed: Duration, style: Style) -> String {
+    format!(
+        "info depth {} seldepth {} time {} nodes {} score {} hashfull {} nps {:.0} tbhits {}",
         depth_at(summary.visits),
         summary.seldepth.max(1),
-        summary.visits
-    );
-    let (score, chances) = match best.mate {
-        Some(moves @ 1..) => (format!("mate {moves}"), [1000, 0, 0]),
-        Some(moves) => (format!("mate {moves}"), [0, 0, 1000]),
-        None => (
-            format!("cp {}", centipawns(best.values.q)),
-            per_mille(best.values),
-        ),
+        elapsed.as_millis(),
+        summary.visits,
+        verdict(line, style),
+        summary.hashfull,
+        summary.new_visits as f64 / elapsed.as_secs_f64().max(1e-3),
+        summary.table_hits,
+    )
+}
+
+fn verdict(line: &MoveSummary, style: Style) -> String {
+    let score = match (line.mate, line.proven) {
+        (Some(moves), _) => format!("mate {moves}"),
+        (_, Some(Ordering::Greater)) => format!("cp {TABLE_WIN}"),
+        (_, Some(Ordering::Less)) => format!("cp -{TABLE_WIN}"),
+        _ => format!("cp {}", style.scale.score(line.values)),
     };
-    line += &with_chances(score, chances, style);
-    let rate = summary.new_visits as f64 / report.elapsed.as_secs_f64().max(1e-3);
-    let pv = moves(best.pv.iter().copied(), style.castling);
-    write!(line, " hashfull {} nps {rate:.0} pv {pv}", summary.hashfull).expect("a string grows");
-    line
+    let verdict = with_chances(score, per_mille(line.values), style);
+    if !style.show_moves_left {
+        return verdict;
+    }
+    format!("{verdict} movesleft {}", (1 + line.values.m as u32) / 2)
 }
 
 pub fn game_over(checkmate: bool, style: Style) -> String {
@@ -122,27 +157,4 @@ pub fn best_move(best: Option<Move>, ponder: Option<Move>, style: Style) -> Stri
 pub fn moves(moves: impl Iterator<Item = Move>, castling: CastlingMode) -> String {
     let words: Vec<_> = moves.map(|m| m.to_uci(castling).to_string()).collect();
     words.join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn scores_are_symmetric_and_bounded() {
-        assert_eq!(
-            [0.0, 0.5, -0.5, 1.0, 1.5].map(centipawns),
-            [0, 89, -89, 12780, 12780]
-        );
-    }
-
-    #[test]
-    fn chances_are_never_negative_and_sum_to_a_thousand() {
-        let chances = |q, d| per_mille(Values { q, d, m: 0.0 });
-        assert_eq!(chances(0.803, 0.121), [841, 121, 38]);
-        for step in -1000..=1000 {
-            let all = chances(step as f32 / 1000.0, 0.0);
-            assert!(all.iter().sum::<i32>() == 1000 && all.iter().all(|&share| share >= 0));
-        }
-    }
 }

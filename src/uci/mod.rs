@@ -8,6 +8,7 @@ mod manual;
 mod output;
 mod parse;
 mod session;
+mod stats;
 mod train;
 
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub struct Startup {
     pub as_lczero: bool,
     /// A command to run in place of those on standard input.
     pub command: Option<String>,
+    /// What was wrong with the configuration file.
+    pub complaints: Vec<String>,
 }
 
 /// Serves commands until `quit` or the end of the input.

@@ -11,8 +11,6 @@ use crate::engine::{Clock, Limits};
 
 /// A deeper count could never finish.
 const DEEPEST_PERFT: u32 = 15;
-/// Longer times are cut to this, which keeps all sums of them far from overflow.
-const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug, PartialEq)]
 pub enum Line {
@@ -154,7 +152,7 @@ pub fn limits(arguments: &str, position: &Chess) -> (Limits, Vec<String>) {
             words.next();
             Some(number as u64)
         };
-        let time = |milliseconds| Duration::from_millis(milliseconds).min(LONGEST_TIME);
+        let time = |milliseconds| Duration::from_millis(milliseconds).min(Limits::LONGEST_TIME);
         let small = |count| u32::try_from(count).unwrap_or(u32::MAX);
         match word {
             "wtime" => times.white = count().map(time),
@@ -165,6 +163,7 @@ pub fn limits(arguments: &str, position: &Chess) -> (Limits, Vec<String>) {
             "movetime" => limits.move_time = count().map(time),
             "nodes" => limits.nodes = count(),
             "depth" => limits.depth = count().map(small),
+            "mate" => limits.mate = count().map(small),
             "infinite" => limits.infinite = true,
             "ponder" => limits.ponder = true,
             "searchmoves" => {
@@ -229,7 +228,7 @@ mod tests {
         let huge = clock("wtime 99999999999999999999999 winc 1e30").unwrap();
         assert_eq!(
             (huge.remaining, huge.increment),
-            (LONGEST_TIME, LONGEST_TIME)
+            (Limits::LONGEST_TIME, Limits::LONGEST_TIME)
         );
         let (limits, _) = limits("nodes 5000000000", &Chess::default());
         assert_eq!(limits.nodes, Some(5_000_000_000));

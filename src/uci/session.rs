@@ -1,8 +1,8 @@
 //! One conversation: carries out commands in order, and prints what the engine reports.
 
 use std::collections::VecDeque;
-use std::io;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use anyhow::Result;
 use shakmaty::{CastlingMode, EnPassantMode, Position};
@@ -12,10 +12,10 @@ use super::input::{Input, LONGEST_LINE};
 use super::output::Output;
 use super::parse::{self, Line};
 use super::train::Trainer;
-use super::{Startup, console};
+use super::{Startup, console, stats};
 use crate::chess::parse::{self as read, Castling, excerpt};
 use crate::chess::{Game, perft};
-use crate::engine::{Answer, Command, Engine, Event, Limits, Options, Request};
+use crate::engine::{Answer, Command, Engine, Event, Limits, Options, Report, Request};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -81,6 +81,9 @@ impl Session {
             ended: false,
         };
         session.follow_options(&Options::default())?;
+        for complaint in mem::take(&mut session.startup.complaints) {
+            session.output.warning(complaint)?;
+        }
         Ok(session)
     }
 
@@ -248,9 +251,11 @@ impl Session {
         if options.log_file != before.log_file {
             self.output.log_to(options.log_file.as_deref())?;
         }
-        if options.syzygy_path.is_some() && options.syzygy_path != before.syzygy_path {
-            self.output
-                .warning("SyzygyPath is accepted, but tablebases are not probed")?;
+        for (name, value) in &options.without_effect {
+            if before.without_effect.get(name) != Some(value) {
+                let notice = format!("lc0's option {name} is accepted, but has no effect");
+                self.output.status(notice)?;
+            }
         }
         Ok(())
     }
@@ -273,10 +278,8 @@ impl Session {
         // Castling from a Chess960 position can be written in no other way.
         let start = game.map(|game| game.frames()[0].position.to_setup(EnPassantMode::Legal));
         let needs_960 = start.is_some_and(|start| CastlingMode::detect(&start).is_chess960());
-        Style {
-            castling: CastlingMode::from_chess960(self.options.chess960 || needs_960),
-            show_wdl: self.options.show_wdl,
-        }
+        let castling = CastlingMode::from_chess960(self.options.chess960 || needs_960);
+        Style::new(&self.options, castling)
     }
 
     fn no_position(&mut self) -> io::Result<()> {
@@ -382,7 +385,13 @@ impl Session {
                     self.output.line("readyok")?;
                 }
                 Event::Progress(_) if self.options.quiet => {}
-                Event::Progress(report) => self.output.line(format::info(&report, style))?,
+                Event::Progress(report) => {
+                    self.output.line(format::info(&report, style))?;
+                    if style.live_stats {
+                        let game = self.search.as_ref().and_then(|search| search.game.as_ref());
+                        list_moves(&mut self.output, game, &report, style)?;
+                    }
+                }
                 Event::GameOver { checkmate } => {
                     self.output.line(format::game_over(checkmate, style))?;
                 }
@@ -401,6 +410,9 @@ impl Session {
             }
             self.output
                 .line(format::info(&answer.report, search.style))?;
+            if search.style.move_stats {
+                list_moves(&mut self.output, Some(game), &answer.report, search.style)?;
+            }
         }
         if let (Purpose::Play, Some(game), Some(m)) = (search.purpose, &mut self.game, answer.best)
         {
@@ -411,5 +423,19 @@ impl Session {
         }
         self.output
             .line(format::best_move(answer.best, answer.ponder, search.style))
+    }
+}
+
+fn list_moves(
+    output: &mut Output,
+    game: Option<&Game>,
+    report: &Report,
+    style: Style,
+) -> io::Result<()> {
+    match game.zip(report.summary.as_ref()) {
+        Some((game, summary)) => {
+            output.line(stats::lines(game, summary, style.castling).join("\n"))
+        }
+        None => Ok(()),
     }
 }

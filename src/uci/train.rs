@@ -128,10 +128,7 @@ fn play(
     writer: &mut Writer,
     output: &mut Output,
 ) -> Result<()> {
-    let style = Style {
-        castling: CastlingMode::Standard,
-        show_wdl: false,
-    };
+    let style = Style::new(&Options::default(), CastlingMode::Standard);
     let mut last_move = Instant::now();
     selfplay::play(evaluator, settings, stop, |event| {
         match event {

@@ -105,6 +105,13 @@ impl Drop for Dialogue {
     }
 }
 
+/// The word after `name`.
+pub fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    let mut words = line.split_whitespace();
+    words.find(|&word| word == name)?;
+    words.next()
+}
+
 /// The lines of one search, `bestmove` last.
 #[derive(Debug)]
 pub struct Reply(pub Vec<String>);
@@ -116,9 +123,7 @@ impl Reply {
 
     /// The word after `name` in the line before `bestmove`.
     pub fn field(&self, name: &str) -> Option<&str> {
-        let mut words = self.0[self.0.len() - 2].split(' ');
-        words.find(|&word| word == name)?;
-        words.next()
+        field(&self.0[self.0.len() - 2], name)
     }
 
     pub fn count(&self, name: &str) -> u64 {

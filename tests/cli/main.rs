@@ -18,12 +18,15 @@ mod duel;
 mod eval;
 mod fit;
 mod golden;
+mod gui;
 mod label;
 mod lczero;
 mod learn;
 mod net;
 mod selfplay;
+mod sequences;
 mod shards;
 #[cfg(target_os = "linux")]
 mod slurm;
+mod tablebases;
 mod uci;

@@ -5,6 +5,10 @@ use std::io::Write;
 use std::process::{Command, Output, Stdio};
 use std::{env, path, thread};
 
+use shakmaty::fen::Fen;
+use shakmaty::uci::UciMove;
+use shakmaty::{CastlingMode, Chess, Move};
+
 /// A small network with every head, for tests that need speed and not good play.
 pub const TINY_NETWORK: &str = "tests/golden/se-conv-wdl-castling.pb.gz";
 
@@ -20,6 +24,17 @@ pub fn ouzel(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     command
+}
+
+pub fn position(fen: &str) -> Chess {
+    let fen: Fen = fen.parse().unwrap();
+    fen.into_position(CastlingMode::Standard).unwrap()
+}
+
+#[track_caller]
+pub fn legal_move(position: &Chess, text: &str) -> Move {
+    let m = text.parse::<UciMove>().ok();
+    m.and_then(|m| m.to_move(position).ok()).expect(text)
 }
 
 #[derive(Debug)]

@@ -10,13 +10,13 @@ use crate::testing::{shared, skip};
 
 const ITALIAN: &str = "position startpos moves e2e4 e7e5 g1f3 b8c6 f1c4 f8c5";
 
-fn engine_with(arguments: &[&str]) -> Dialogue {
+pub fn engine_with(arguments: &[&str]) -> Dialogue {
     let mut engine = Dialogue::with(ouzel(["--backend=cpu", "-t1", "--hash=16"]).args(arguments));
     engine.ask("uci");
     engine
 }
 
-fn engine() -> Dialogue {
+pub fn engine() -> Dialogue {
     engine_with(&[])
 }
 
@@ -126,7 +126,10 @@ fn bad_lines_get_a_word_and_do_no_harm() {
         ),
         (b"setoption name Hash value 0", "a whole number from 1"),
         (b"setoption name CPuct value NaN", "CPuct is unchanged"),
-        (b"setoption name SyzygyPath value ./syzygy/", "not probed"),
+        (
+            b"setoption name SyzygyPath value ./syzygy/",
+            "cannot read tablebases",
+        ),
     ] {
         let answer = engine.ask(line);
         assert!(
@@ -267,7 +270,7 @@ fn castling_is_read_both_ways_and_written_as_the_option_says() {
 #[test]
 fn a_stop_never_overtakes_the_next_go() {
     let mut engine = engine_with(&["--weights", TINY_NETWORK]);
-    for _ in 0..200 {
+    for _ in 0..1_000 {
         let pondered = engine.search("position startpos\ngo ponder wtime 9000 btime 9000\nstop\nposition startpos moves d2d4\ngo nodes 50");
         assert!(matches!(pondered.best().as_bytes()[1], b'1' | b'2'));
         let reply = Reply(engine.until("bestmove"));

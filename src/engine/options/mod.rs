@@ -1,9 +1,15 @@
 //! Everything that a user can set in the playing engine.
 
+mod lc0;
+
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::eval::choice::Choice;
+use super::strength::{Handicap, RATINGS};
+use super::variety::Variety;
+use crate::eval::choice::{BackendKind, Choice};
+use crate::eval::score::Scale;
 use crate::search::{Noise, SearchParams, Temperature};
 use crate::setting::{Setting, Settings};
 
@@ -16,9 +22,19 @@ pub struct Options {
     pub hash_megabytes: usize,
     overhead_milliseconds: u64,
     pace_percent: u32,
+    pub pruning_factor: f32,
     ponder: bool,
+    pub lines: usize,
     pub chess960: bool,
     pub show_wdl: bool,
+    pub show_moves_left: bool,
+    pub scale: Scale,
+    pub move_stats: bool,
+    pub live_stats: bool,
+    pub show_hidden: bool,
+    limit_strength: bool,
+    rating: u32,
+    pub variety: Variety,
     pub syzygy_path: Option<PathBuf>,
     pub log_file: Option<PathBuf>,
     pub quiet: bool,
@@ -39,6 +55,12 @@ pub struct Options {
     softmax_temperature: Option<f32>,
     syzygy_draw: bool,
     fpu_dynamic_eval: bool,
+    ram_limit_megabytes: usize,
+    backend_options: String,
+    noise_weight: f32,
+    noise_alpha: f32,
+    /// Those of lc0's options that mean nothing here and were changed nonetheless.
+    pub without_effect: BTreeMap<&'static str, String>,
 }
 
 impl Default for Options {
@@ -48,9 +70,19 @@ impl Default for Options {
             hash_megabytes: 512,
             overhead_milliseconds: 20,
             pace_percent: 100,
+            pruning_factor: 1.33,
             ponder: false,
+            lines: 1,
             chess960: false,
             show_wdl: false,
+            show_moves_left: false,
+            scale: Scale::default(),
+            move_stats: false,
+            live_stats: false,
+            show_hidden: false,
+            limit_strength: false,
+            rating: 1500,
+            variety: Variety::default(),
             syzygy_path: None,
             log_file: None,
             quiet: false,
@@ -69,18 +101,20 @@ impl Default for Options {
             softmax_temperature: None,
             syzygy_draw: true,
             fpu_dynamic_eval: true,
+            ram_limit_megabytes: 0,
+            backend_options: String::new(),
+            noise_weight: 0.0,
+            noise_alpha: Noise::default().alpha,
+            without_effect: BTreeMap::new(),
         }
     }
 }
 
 impl Settings for Options {
     fn settings() -> Vec<Setting<Options>> {
-        let choice = Choice::settings().into_iter();
-        let search = SearchParams::settings().into_iter();
-        (choice.map(|setting| setting.within(|o: &mut Self| &mut o.choice)))
-            .chain(play_settings())
-            .chain(search.map(|setting| setting.within(|o: &mut Self| &mut o.search)))
+        (Options::own_settings().into_iter().map(lc0::translate))
             .chain(lczero_settings())
+            .chain(lc0::settings())
             .collect()
     }
 }
@@ -95,14 +129,32 @@ fn play_settings() -> Vec<Setting<Options>> {
             .help("Milliseconds that a move may lose on its way to the clock"),
         S::number("SlowMover", "slow-mover", 1..=i32::MAX as u32, |o| &mut o.pace_percent)
             .help("Time to spend on a move, in percent of the usual share of the clock"),
+        S::number("SmartPruningFactor", "smart-pruning-factor", 0.0..=10.0, |o| &mut o.pruning_factor)
+            .help("How readily a move on the clock ends once no other can catch up; 0 is never"),
+        S::number("MultiPV", "multipv", 1..=500, |o| &mut o.lines)
+            .help("Lines to search in earnest and to show"),
         S::switch("Ponder", "", |o| &mut o.ponder)
             .help("Lets a GUI have the engine think in the opponent's time"),
         S::switch("UCI_Chess960", "chess960", |o| &mut o.chess960)
             .help("Play Chess960, and write castling as king takes rook"),
         S::switch("UCI_ShowWDL", "show-wdl", |o| &mut o.show_wdl)
             .help("Show the chances of a win, a draw and a loss"),
-        S::path("SyzygyPath", "syzygypath", |o| &mut o.syzygy_path).short('e')
-            .help("Tablebase folders; accepted, but tables are not probed"),
+        S::switch("UCI_ShowMovesLeft", "show-movesleft", |o| &mut o.show_moves_left)
+            .help("Show how many more moves the game is expected to last"),
+        S::switch("UCI_LimitStrength", "limit-strength", |o| &mut o.limit_strength)
+            .help("Play at the strength of `UCI_Elo`"),
+        S::number("UCI_Elo", "elo", RATINGS, |o| &mut o.rating)
+            .help("The rating to play at under `UCI_LimitStrength`"),
+        S::choice("ScoreType", "score-type", Scale::NAMES, |o| &mut o.scale)
+            .help("The scale of scores; on WDL_mu, 100 is an even chance to win"),
+        S::switch("VerboseMoveStats", "verbose-move-stats", |o| &mut o.move_stats)
+            .help("List every move's visits, prior and values at the end of a search"),
+        S::switch("LogLiveStats", "log-live-stats", |o| &mut o.live_stats)
+            .help("List them during the search too"),
+        S::switch("", "show-hidden", |o| &mut o.show_hidden)
+            .help("Answer `uci` with every option, lc0's included, and as Nibbler expects of Leela"),
+        S::paths("SyzygyPath", "syzygypath", |o| &mut o.syzygy_path).short('e')
+            .help("Folders of Syzygy tablebases, joined by `:`, or on Windows by `;`"),
         S::path("LogFile", "logfile", |o| &mut o.log_file).short('l')
             .help("File to append all input and output to"),
         S::switch("Quiet", "quiet", |o| &mut o.quiet).short('q')
@@ -147,6 +199,40 @@ fn lczero_settings() -> Vec<Setting<Options>> {
 
 impl Options {
     pub const FIRST_PLY_TO_RESIGN: u32 = 21;
+
+    fn own_settings() -> Vec<Setting<Options>> {
+        fn part<T: Settings>(
+            field: fn(&mut Options) -> &mut T,
+        ) -> impl Iterator<Item = Setting<Options>> {
+            let settings = T::settings().into_iter();
+            settings.map(move |setting| setting.within(field))
+        }
+        (part(|o| &mut o.choice).chain(play_settings()))
+            .chain(part(|o| &mut o.variety))
+            .chain(part(|o| &mut o.search))
+            .collect()
+    }
+
+    /// A limited strength takes the CPU, whose built-in network the ratings were measured with.
+    pub fn choice_for_play(&self) -> Choice {
+        let mut choice = self.choice.clone();
+        if self.limit_strength {
+            (choice.backend, choice.threads) = (BackendKind::Cpu, 1);
+        }
+        choice
+    }
+
+    pub fn hash_bytes(&self) -> usize {
+        let megabytes = match self.ram_limit_megabytes {
+            0 => self.hash_megabytes,
+            limit => limit,
+        };
+        megabytes.saturating_mul(1 << 20)
+    }
+
+    pub fn handicap(&self) -> Option<Handicap> {
+        self.limit_strength.then(|| Handicap::at(self.rating))
+    }
 
     pub fn overhead(&self) -> Duration {
         Duration::from_millis(self.overhead_milliseconds)
@@ -203,9 +289,20 @@ impl Options {
     }
 
     pub fn root_noise(&self) -> Option<Noise> {
-        self.noise.then(Noise::default)
+        let (weight, alpha) = (self.noise_weight, self.noise_alpha);
+        let lc0s = (weight > 0.0).then_some(Noise { weight, alpha });
+        lc0s.or(self.noise.then(Noise::default))
     }
 
+    /// The highest of those that lczero's flags, lc0's options and a limited strength ask for.
+    pub fn temperature_at(&self, ply: u32) -> f32 {
+        let limited = self.handicap().map_or(0.0, |handicap| handicap.temperature);
+        (self.temperature().at(ply))
+            .max(self.variety.temperature(ply))
+            .max(limited)
+    }
+
+    /// lczero's schedule.
     pub fn temperature(&self) -> Temperature {
         match self.temperature_decay {
             0 => Temperature::Constant(if self.randomize { 1.0 } else { 0.0 }),

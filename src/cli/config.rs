@@ -1,0 +1,78 @@
+//! The configuration file, for GUIs that pass no arguments.
+
+use std::env;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::chess::parse::excerpt;
+use crate::chess::text;
+use crate::engine::Options;
+use crate::setting::{Kind, Setting, Settings};
+
+/// The file beside the binary. One named after it lets copies of the binary differ.
+pub fn find() -> Option<PathBuf> {
+    let binary = env::current_exe().ok()?;
+    let stem = binary.file_stem()?.display();
+    let extensionless = binary.file_name()?.display();
+    [
+        format!("{extensionless}.config"),
+        format!("{stem}.config"),
+        "ouzel.config".into(),
+    ]
+    .into_iter()
+    .map(|name| binary.with_file_name(name))
+    .find(|path| path.is_file())
+}
+
+/// Sets what the file says, and returns a complaint for each line that it had to pass over.
+pub fn apply(path: &Path, options: &mut Options) -> Result<Vec<String>> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let file = File::open(path).with_context(unreadable)?;
+    let (settings, folder) = (Options::settings(), path.parent().unwrap_or(path));
+    let mut complaints = Vec::new();
+    for line in text::lines(file) {
+        let line = line.with_context(unreadable)?;
+        if !line.is_blank_or_comment()
+            && let Err(complaint) = set(&line.text, folder, &settings, options)
+        {
+            let place = format!("{}, line {}", path.display(), line.number);
+            complaints.push(format!("{place}: {complaint}"));
+        }
+    }
+    Ok(complaints)
+}
+
+fn set(
+    line: &str,
+    folder: &Path,
+    settings: &[Setting<Options>],
+    options: &mut Options,
+) -> Result<(), String> {
+    let line = line.trim().trim_start_matches('-');
+    let (name, value) = match (line.split_once('='), line.strip_prefix("no-")) {
+        (Some((name, value)), _) => (name.trim(), value.trim().trim_matches('"')),
+        (None, Some(name)) => (name, "false"),
+        (None, None) => (line, "true"),
+    };
+    let is_named = |setting: &&Setting<Options>| {
+        let names = [setting.about.flag, setting.about.name];
+        !name.is_empty() && names.iter().any(|own| own.eq_ignore_ascii_case(name))
+    };
+    let setting = (settings.iter().find(is_named))
+        .ok_or_else(|| format!("there is no option `{}`", excerpt(name)))?;
+    let value = match setting.about.kind {
+        Kind::Switch => value.into(),
+        _ if !line.contains('=') => return Err(format!("expected `{name}=VALUE`")),
+        // A GUI may start the engine in any folder.
+        Kind::Text("PATH") if !value.is_empty() => folder.join(value).display().to_string(),
+        Kind::Text("PATHS") if !value.is_empty() => {
+            let paths = env::split_paths(value).map(|path| folder.join(path));
+            let joined = env::join_paths(paths).map_err(|error| format!("{name}: {error}"))?;
+            joined.display().to_string()
+        }
+        _ => value.into(),
+    };
+    (setting.set(options, &value)).map_err(|reason| format!("{name} is unchanged: {reason}"))
+}

@@ -1,0 +1,54 @@
+//! Play at a chosen rating, by fewer visits and a more random choice of move.
+
+use std::ops::RangeInclusive;
+
+/// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
+const RUNGS: [(u32, u64, f32); 8] = [
+    (800, 1, 1.0),
+    (1100, 1, 0.7),
+    (1400, 1, 0.45),
+    (1700, 1, 0.2),
+    (2000, 12, 0.2),
+    (2200, 40, 0.2),
+    (2400, 128, 0.2),
+    (2600, 400, 0.2),
+];
+
+pub const RATINGS: RangeInclusive<u32> = RUNGS[0].0..=RUNGS[RUNGS.len() - 1].0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Handicap {
+    pub visits: u64,
+    pub temperature: f32,
+}
+
+impl Handicap {
+    /// `rating` is within [`RATINGS`].
+    pub fn at(rating: u32) -> Handicap {
+        let above = RUNGS.partition_point(|rung| rung.0 < rating).max(1);
+        let (low, high) = (RUNGS[above - 1], RUNGS[above]);
+        let share = (rating - low.0) as f32 / (high.0 - low.0) as f32;
+        // Strength follows the logarithm of both.
+        let between = |low: f32, high: f32| low * (high / low).powf(share);
+        Handicap {
+            visits: between(low.1 as f32, high.1 as f32).round() as u64,
+            temperature: between(low.2, high.2),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_higher_rating_never_searches_less_or_chooses_worse() {
+        let all: Vec<_> = RATINGS.map(Handicap::at).collect();
+        assert!(all.is_sorted_by(|a, b| {
+            a.visits <= b.visits && a.temperature + 1e-6 >= b.temperature
+        }));
+        for (rating, visits, _) in RUNGS {
+            assert_eq!(Handicap::at(rating).visits, visits);
+        }
+    }
+}

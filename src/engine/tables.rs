@@ -1,0 +1,124 @@
+//! The engine's tablebases: listed off the clock, and asked about the root without risking it.
+
+use std::cmp::Ordering;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use shakmaty::Move;
+
+use super::Event;
+use super::mail::{Message, Post};
+use crate::chess::{Game, Ranking, Tablebases};
+use crate::search::Summary;
+
+/// Tables in the system's cache answer well within this, so it is granted on any clock.
+const LEAST_PATIENCE: Duration = Duration::from_millis(5);
+
+/// Keeps the tables that `SyzygyPath` names.
+#[derive(Default)]
+pub struct Shelf {
+    folders: Option<PathBuf>,
+    tables: Option<Arc<Tablebases>>,
+}
+
+impl Shelf {
+    #[cfg(test)]
+    pub fn holding(tables: Tablebases) -> Shelf {
+        Shelf {
+            folders: None,
+            tables: Some(Arc::new(tables)),
+        }
+    }
+
+    pub fn configure(&mut self, folders: Option<&PathBuf>, post: &Post) {
+        if folders == self.folders.as_ref() {
+            return;
+        }
+        (self.folders, self.tables) = (folders.cloned(), None);
+        if let Some(folders) = folders.cloned() {
+            let post = post.clone();
+            thread::spawn(move || {
+                let tables = Arc::new(Tablebases::open(folders.as_os_str()));
+                post.send(Message::Tables { folders, tables });
+            });
+        }
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.folders.is_some() && self.tables.is_none()
+    }
+
+    pub fn accept(&mut self, folders: PathBuf, tables: Arc<Tablebases>, events: &mut Vec<Event>) {
+        if self.is_loading() && self.folders == Some(folders) {
+            let found = tables.description().map(|found| format!("found {found}"));
+            events.extend(found.map(Event::Status));
+            self.tables = Some(tables);
+        }
+    }
+
+    pub fn tables(&self) -> Option<Arc<Tablebases>> {
+        self.tables.clone()
+    }
+
+    pub fn warn(&self, events: &mut Vec<Event>) {
+        let warnings = self.tables.iter().flat_map(|tables| tables.take_warnings());
+        events.extend(warnings.map(Event::Warning));
+    }
+}
+
+/// What the tables do for one search.
+#[derive(Default)]
+pub struct Advice {
+    pub root: Option<Ranking>,
+    pub leaves: Option<Arc<Tablebases>>,
+}
+
+impl Advice {
+    /// Does without tables that take longer than `patience` over the root.
+    pub fn ask(
+        tables: Arc<Tablebases>,
+        game: &Game,
+        moves: &[Move],
+        patience: Option<Duration>,
+    ) -> Advice {
+        let mut root = None;
+        if tables.covers(game.position()) {
+            let (sender, answer) = mpsc::channel();
+            let (tables, game, moves) = (tables.clone(), game.clone(), moves.to_vec());
+            thread::spawn(move || sender.send(tables.rank(&game, &moves)));
+            let patience = patience.map_or(Duration::MAX, |time| time.max(LEAST_PATIENCE));
+            match answer.recv_timeout(patience) {
+                Ok(ranking) => root = ranking,
+                Err(_) => return Advice::default(),
+            }
+        }
+        // Below a ranked root, results from the tables would only hide the mates. But without DTZ
+        // they are what leads to a winning capture or pawn move.
+        let is_aimless = |root: &Ranking| root.result.is_gt() && root.quickest.is_empty();
+        Advice {
+            leaves: root.as_ref().is_none_or(is_aimless).then_some(tables),
+            root,
+        }
+    }
+
+    /// Gives the root's moves their result. Unless the search has found a mate, its favourite among
+    /// the quickest comes first.
+    pub fn apply(&self, mut summary: Summary) -> Summary {
+        let Some(root) = &self.root else {
+            return summary;
+        };
+        summary.table_hits += summary.moves.len() as u64;
+        for line in summary.moves.iter_mut().filter(|l| l.proven.is_none()) {
+            line.proven = Some(root.result);
+            line.values.q = f32::from(root.result as i8);
+            line.values.d = f32::from(root.result == Ordering::Equal);
+        }
+        summary.moves.sort_by_key(|line| {
+            let mates = line.mate.is_some_and(|moves| moves > 0);
+            !mates && !root.quickest.contains(&line.mv)
+        });
+        summary
+    }
+}

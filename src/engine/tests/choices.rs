@@ -1,0 +1,135 @@
+//! How long the engine thinks, and which move it then plays.
+
+use std::collections::HashSet;
+use std::io;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use shakmaty_syzygy::filesystem::{Filesystem, OsFilesystem, RandomAccessFile};
+
+use super::*;
+use crate::chess::Tablebases;
+use crate::testing::shared;
+
+impl Bench {
+    fn summary(&mut self, visits: u64) -> Summary {
+        self.go(&Game::default(), nodes(visits));
+        self.wait(Bench::has_answered);
+        self.answer().report.summary.unwrap()
+    }
+}
+
+/// A choice between two moves, of which the best has `share` percent of the visits.
+fn contest(share: u64, doubt: f32, q: f32) -> Summary {
+    let mut summary = Bench::new(Machine::default()).summary(10);
+    summary.moves.truncate(2);
+    (summary.visits, summary.new_visits, summary.doubt) = (1_000, 1_000, doubt);
+    (summary.moves[0].visits, summary.moves[1].visits) = (10 * share, 1_000 - 10 * share);
+    summary.moves[0].values.q = q;
+    summary
+}
+
+/// The milliseconds until the move, for a search that starts at a value of 0 and then stands so.
+fn time_taken(summary: Summary, limits: Limits, options: &Options) -> u64 {
+    let request = Request {
+        game: Some(Game::default()),
+        limits,
+        all_lines: false,
+    };
+    let start = Instant::now();
+    let mut thinking = Thinking::new(request, options, start, &mut Vec::new());
+    thinking.started(rig::Leash::loose(), start);
+    thinking.update(contest(50, 0.0, 0.0));
+    thinking.update(summary);
+    let is_due = |&time: &u64| thinking.is_due(start + Duration::from_millis(time));
+    (0..).find(is_due).unwrap()
+}
+
+#[test]
+fn time_goes_to_the_unsettled_choices() {
+    let options = Options::default();
+    let times = [
+        (95, 0.0, 0.0),
+        (55, 0.0, 0.0),
+        (55, 1.0, 0.0),
+        (55, 1.0, -0.2),
+    ]
+    .map(|(share, doubt, q)| time_taken(contest(share, doubt, q), clock(60_000, 600), &options));
+    assert!(times.is_sorted_by(|a, b| 5 * a < 4 * b), "{times:?}");
+    assert!(times[0] > 500 && times[3] < 10_000, "{times:?}");
+
+    let mut unpruned = Options::default();
+    unpruned.set("SmartPruningFactor", "0").unwrap();
+    assert!(time_taken(contest(95, 0.0, 0.0), clock(60_000, 600), &unpruned) > 2 * times[0]);
+    assert_eq!(
+        time_taken(contest(95, 0.0, 0.0), move_time(700), &options),
+        700
+    );
+}
+
+#[test]
+fn the_hardest_choice_before_the_control_leaves_the_overhead() {
+    let mut limits = clock(1_000, 0);
+    limits.clock.as_mut().unwrap().moves_to_go = NonZeroU32::new(1);
+    let time = time_taken(contest(50, 1.0, -0.5), limits, &Options::default());
+    assert!((700..=980).contains(&time), "{time}");
+}
+
+#[test]
+fn a_random_choice_gives_up_no_more_than_the_cutoff() {
+    let mut summary = Bench::new(Machine::default()).summary(300);
+    for (rank, line) in summary.moves.iter_mut().enumerate() {
+        (line.visits, line.values.q) = (100, 0.2 - 0.03 * rank as f32);
+    }
+    let mut options = Options::default();
+    options.set("TempValueCutoff", "4").unwrap();
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    let draw = |_| options.variety.draw(&summary, 1.0, &mut rng);
+    let within = summary.moves[..3].iter().map(|line| line.mv);
+    assert_eq!((0..200).map(draw).collect::<HashSet<_>>(), within.collect());
+}
+
+/// A disk that opens no file while the test runs.
+struct StalledDisk(Arc<Machine>);
+
+impl Filesystem for StalledDisk {
+    fn regular_file_size(&self, path: &Path) -> io::Result<u64> {
+        OsFilesystem::new().regular_file_size(path)
+    }
+
+    fn read_dir(&self, path: &Path) -> io::Result<Vec<PathBuf>> {
+        OsFilesystem::new().read_dir(path)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn RandomAccessFile>> {
+        self.0.sleep_until(NEVER);
+        OsFilesystem::new().open(path)
+    }
+}
+
+#[test]
+fn tables_on_a_stalled_disk_cost_no_flag() {
+    let Some(folder) = shared("data/syzygy") else {
+        return;
+    };
+    let mut bench = Bench::new(Machine::default());
+    let disk = Arc::new(StalledDisk(bench.machine.clone()));
+    bench.engine.shelf = Shelf::holding(Tablebases::open_on(disk, folder.as_os_str()));
+
+    // The root does without them, and is searched.
+    let in_tables = parse::game("8/8/8/4k3/8/8/8/KQ6 w", Castling::Standard).unwrap();
+    bench.go(&in_tables, clock(1_000, 0));
+    bench.wait_for_visits(100);
+    bench.pass(250);
+    assert_eq!(bench.answer().report.summary.unwrap().table_hits, 0);
+
+    // Here the search itself stalls, at the capture.
+    let near_tables = "8/8/8/4k3/8/8/pp6/KQ6 w";
+    bench.go(
+        &parse::game(near_tables, Castling::Standard).unwrap(),
+        clock(1_000, 0),
+    );
+    bench.wait_for_visits(1);
+    bench.pass(500);
+    assert!(bench.answer().best.is_some());
+}
