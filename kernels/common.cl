@@ -54,6 +54,14 @@ INLINE global float *move_logits(global float *output, Slice slice) {
 #define RELU 1
 #define MISH 2
 #define SELU 3
+#define SWISH 4
+#define RELU_SQUARED 5
+#define TANH 6
+#define SIGMOID 7
+
+INLINE float sigmoid(float x) {
+    return 1.0f / (1.0f + exp(-x));
+}
 
 // A NaN passes through each of these, for the host to find.
 INLINE float activate(float x, uint activation) {
@@ -63,9 +71,9 @@ INLINE float activate(float x, uint activation) {
         return x * n / (n + 2.0f);
     }
     if (activation == SELU) return 1.05070098f * (x > 0.0f ? x : 1.67326324f * (exp(x) - 1.0f));
+    if (activation == RELU_SQUARED) return x < 0.0f ? 0.0f : x * x;
+    if (activation == SWISH) return x * sigmoid(x);
+    if (activation == TANH) return 2.0f * sigmoid(2.0f * x) - 1.0f;
+    if (activation == SIGMOID) return sigmoid(x);
     return x;
-}
-
-INLINE float sigmoid(float x) {
-    return 1.0f / (1.0f + exp(-x));
 }

@@ -57,6 +57,20 @@ INLINE float sum_row(Warp warp, float x) {
     return x + other;
 }
 
+// The largest over the same lanes.
+INLINE float max_row(Warp warp, float x) {
+    float other;
+    asm volatile("shfl.sync.bfly.b32 %0,%1,1,31,-1;" : "=f"(other) : "f"(x));
+    x = fmax(x, other);
+    asm volatile("shfl.sync.bfly.b32 %0,%1,2,31,-1;" : "=f"(other) : "f"(x));
+    return fmax(x, other);
+}
+
+// Starts 128 bytes on their way to the L2 cache.
+INLINE void fetch_line(global const uint4 *line) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(line));
+}
+
 INLINE uint pack(float low, float high) {
     uint pair;
     asm("cvt.rn." HALF "x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));
@@ -79,3 +93,9 @@ INLINE uint add_relu(uint a, uint b) {
 // Half precision has no use for the exact exponential and quotient.
 #define exp_fast native_exp
 #define divide_fast native_divide
+
+INLINE float exp2_fast(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0,%1;" : "=f"(power) : "f"(x));
+    return power;
+}

@@ -66,6 +66,14 @@ float sum_row(Warp warp, float x) {
     return (as_float(row[0]) + as_float(row[8])) + (as_float(row[16]) + as_float(row[24]));
 }
 
+float max_row(Warp warp, float x) {
+    post(warp, as_uint(x), 0);
+    local const uint *row = warp + LANE / 4 * 32;
+    return fmax(fmax(as_float(row[0]), as_float(row[8])), fmax(as_float(row[16]), as_float(row[24])));
+}
+
+#define fetch_line(line)
+#define exp2_fast exp2
 #define exp_fast exp
 #define divide_fast(a, b) ((a) / (b))
 

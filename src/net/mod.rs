@@ -10,6 +10,8 @@ mod protobuf;
 mod random;
 #[cfg(test)]
 pub mod reference;
+#[cfg(test)]
+pub mod samples;
 mod schema;
 mod shape;
 mod tensor;

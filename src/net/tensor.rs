@@ -1,7 +1,5 @@
 //! Weights as a file stores them, decoded on demand.
 
-use std::ops::Range;
-
 use half::{bf16, f16};
 use prost::bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -104,10 +102,10 @@ impl Tensor {
         }
     }
 
-    /// The memory that holds those of `numbers` that there are.
-    pub fn stored_bytes(&self, numbers: Range<usize>) -> &[u8] {
-        let edge = |number: usize| number.min(self.count()) * self.encoding.bytes();
-        &self.bytes[edge(numbers.start)..edge(numbers.end)]
+    /// Where a number is stored, or would be: for prefetching.
+    #[inline(always)]
+    pub fn address(&self, number: usize) -> *const u8 {
+        (self.bytes.as_ptr()).wrapping_add(number * self.encoding.bytes())
     }
 
     pub fn to_vec(&self) -> Vec<f32> {

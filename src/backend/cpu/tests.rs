@@ -5,7 +5,7 @@ use super::*;
 use crate::backend::{Batch, Outputs, Values};
 use crate::encode::{InputFormat, Planes};
 use crate::eval::sample_batch;
-use crate::net::{Activation, Bundled, PolicyKind, Shape, reference};
+use crate::net::{Activation, Bundled, PolicyKind, Shape, reference, samples};
 
 /// Has the lanes, the layouts and the micro-kernel of AVX-512.
 type SixteenLanes = Portable<16, false>;
@@ -110,15 +110,26 @@ fn a_policy_layer_may_be_narrower_or_wider_than_the_tower() {
 }
 
 #[test]
+fn attention_networks_match() {
+    for name in ["dense-multihead", "se-policy-encoder"] {
+        assert_matches_reference(&samples::golden(name), 2);
+    }
+    assert_matches_reference(&samples::unusual(), 2);
+    // Its layers take several blocks of weights in both directions.
+    assert_matches_reference(&Network::random(Shape::attention(70, 1, 2), 1), 1);
+}
+
+#[test]
 fn a_trained_network_matches() {
     assert_matches_reference(&Bundled::Small.load(), 2);
 }
 
 #[test]
 fn results_do_not_depend_on_the_batch() {
-    let network = Network::random(Shape::new(20, 1), 4);
-    let all = sample_batch(network.format, 70);
-    for backend in backends(&network) {
+    let networks =
+        [Shape::new(20, 1), Shape::attention(8, 1, 2)].map(|shape| Network::random(shape, 4));
+    let all = sample_batch(InputFormat::Classical, 70);
+    for backend in networks.iter().flat_map(backends) {
         let mut lane = backend.lane().unwrap();
         let whole = run(&mut *lane, &all);
         for size in [1, 0, 2, 3, 5, 8, 17, 33] {
@@ -135,14 +146,12 @@ fn results_do_not_depend_on_the_batch() {
 
 #[test]
 fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
-    for activation in [Activation::Relu, Activation::Mish] {
-        let network = Network::random(
-            Shape {
-                activation,
-                ..Shape::new(9, 1)
-            },
-            5,
-        );
+    let mish = Shape {
+        activation: Activation::Mish,
+        ..Shape::new(9, 1)
+    };
+    for shape in [Shape::new(9, 1), mish, Shape::attention(9, 1, 3)] {
+        let network = Network::random(shape, 5);
         let good = sample_batch(network.format, 3);
         let mut bad = Batch::default();
         for &planes in good.planes() {

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::attention::{self, Kernels};
 use super::layout::move_offsets;
 use super::pace::Pace;
 use super::plan::{Plan, Planner, Work, activation};
@@ -9,7 +10,7 @@ use super::source::{self, Source};
 use super::variant::{Gemm, Numbers, Resident, Variant};
 use super::{Device, Session, fused, portable};
 use crate::backend::BackendError;
-use crate::net::Network;
+use crate::net::{Body, Network};
 
 type Once<T> = OnceLock<Result<Arc<T>, BackendError>>;
 
@@ -25,6 +26,8 @@ pub struct Loaded {
     portable: [Once<Plan>; 2],
     resident: [Once<Plan>; 2],
     fused: Once<Plan>,
+    /// Layer by layer, then fused.
+    attention: [Once<Plan>; 2],
 }
 
 /// A plan as one variant launches it.
@@ -50,9 +53,6 @@ pub struct Launch {
 
 impl Loaded {
     pub fn new(device: &Device, network: Arc<Network>) -> Result<Loaded, BackendError> {
-        if network.shape().has_attention_body() {
-            return Err(BackendError("no kernels run an attention body".into()));
-        }
         Ok(Loaded {
             device: device.clone(),
             session: device.session()?,
@@ -62,6 +62,7 @@ impl Loaded {
             portable: Default::default(),
             resident: Default::default(),
             fused: Once::new(),
+            attention: Default::default(),
         })
     }
 
@@ -69,10 +70,22 @@ impl Loaded {
         let halves = variant.numbers().are_halves();
         let make = || {
             let mut planner = Planner::new(&self.network, &self.session.context);
-            match variant {
-                Variant::Portable(_) => portable::plan(&mut planner, halves),
-                Variant::Resident(_) => portable::plan_resident(&mut planner, halves),
-                Variant::Fused(_) => fused::plan(&mut planner, self.warp),
+            match (&self.network.body, variant) {
+                (Body::Residual(_), Variant::Portable(_)) => portable::plan(&mut planner, halves),
+                (Body::Residual(_), Variant::Resident(_)) => {
+                    portable::plan_resident(&mut planner, halves)
+                }
+                (Body::Residual(_), Variant::Fused(_)) => fused::plan(&mut planner, self.warp),
+                (Body::Attention(body), Variant::Portable(_)) => {
+                    attention::plan(&mut planner, body, Kernels::Portable { halves })
+                }
+                (Body::Attention(body), Variant::Attention(units)) => {
+                    let (warp, fused) = (self.warp, units.boards > 0);
+                    attention::plan(&mut planner, body, Kernels::Matrix { warp, fused })
+                }
+                _ => Err(BackendError(format!(
+                    "`{variant}` is for another kind of network"
+                ))),
             }?;
             Ok(Arc::new(planner.finish()))
         };
@@ -80,12 +93,14 @@ impl Loaded {
             Variant::Portable(_) => &self.portable[usize::from(halves)],
             Variant::Resident(_) => &self.resident[usize::from(halves)],
             Variant::Fused(_) => &self.fused,
+            Variant::Attention(units) => &self.attention[usize::from(units.boards > 0)],
         };
         plan.get_or_init(make).clone()
     }
 
     fn launch(&self, work: &Work, variant: Variant) -> Launch {
         let (source, kernel, items, [units, units_each], copies) = match (work, variant) {
+            (Work::Attention(job), _) => return job.launch(variant),
             (&Work::Items(kernel, items), _) => (
                 Source::layers(activation(&self.network)).on(variant.numbers().stored()),
                 kernel,

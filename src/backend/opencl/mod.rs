@@ -1,6 +1,7 @@
 //! Runs networks on an OpenCL device, with the kernels that the tuner found fastest.
 
 pub mod api;
+mod attention;
 mod cache;
 mod device;
 mod fused;

@@ -8,9 +8,10 @@ use half::f16;
 use half::vec::HalfFloatVecExt;
 
 use super::api::{Buffer, Context};
+use super::attention::Job;
 use super::source::{Function, Source};
 use crate::backend::BackendError;
-use crate::net::{Activation, Network};
+use crate::net::Network;
 
 /// A kernel's argument. The first of each kernel, the slice of the batch, is left out.
 #[derive(Clone)]
@@ -41,6 +42,7 @@ pub enum Work {
     },
     /// With so many work-items for each board.
     Resident(Source, usize),
+    Attention(Job),
     Tower(Source),
     TowerHeads(Source, usize),
 }
@@ -102,10 +104,7 @@ impl<'a> Planner<'a> {
 }
 
 pub fn activation(network: &Network) -> Function {
-    match network.activation {
-        Activation::Relu => Function::Relu,
-        Activation::Mish => Function::Mish,
-    }
+    network.activation.into()
 }
 
 /// Kernels take all widths in multiples of 16. Zero weights keep the extra channels at zero.

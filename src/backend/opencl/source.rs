@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write};
 
 use super::variant::{Gemm, Numbers, Tower};
+pub use crate::net::Function;
 
 const COMMON: &str = include_str!("../../../kernels/common.cl");
 const NUMBERS: &str = include_str!("../../../kernels/numbers.cl");
@@ -64,15 +65,6 @@ pub fn convolution_order(
             at % side * side + at % taps / side,
         ]
     })
-}
-
-/// The numbers of `kernels/common.cl`.
-#[derive(Clone, Copy, Debug)]
-pub enum Function {
-    Linear,
-    Relu,
-    Mish,
-    Selu,
 }
 
 /// A program before it is built.

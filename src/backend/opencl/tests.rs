@@ -23,7 +23,7 @@ pub fn device() -> Option<Device> {
 }
 
 /// Runs `variant` on batches of each size, and compares every number with the reference.
-fn compare(loaded: &Arc<Loaded>, variant: &str, sizes: &[usize]) {
+pub(super) fn compare(loaded: &Arc<Loaded>, variant: &str, sizes: &[usize]) {
     let variant: Variant = variant.parse().unwrap();
     let backend = OpenClBackend::with_schedule(loaded, &Schedule::only(variant)).unwrap();
     let (mut lane, mut outputs) = (backend.lane().unwrap(), Outputs::default());
@@ -67,7 +67,7 @@ fn load(device: &Device, shape: Shape) -> Loaded {
 }
 
 /// Uses matrix units where the device has them, and their plain twin elsewhere.
-fn load_fused(device: &Device, network: Network) -> Arc<Loaded> {
+pub(super) fn load_fused(device: &Device, network: Network) -> Arc<Loaded> {
     let mut loaded = Loaded::new(device, Arc::new(network)).unwrap();
     if !device.limits.matrix_units {
         loaded.warp = PLAIN_WARP;

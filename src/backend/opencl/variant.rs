@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+pub use super::attention::Attention;
 use super::{Limits, padded};
 use crate::backend::Precision;
 use crate::net::Shape;
@@ -34,7 +35,7 @@ pub struct Gemm {
     pub vector: usize,
     /// The depth held in local memory at a time; 0 to do without.
     pub stage: usize,
-    /// Of the 3x3 convolutions. Dense layers always take floats.
+    /// Of a residual network's 3x3 convolutions, and of all of an attention network's layers.
     pub numbers: Numbers,
 }
 
@@ -61,12 +62,14 @@ pub struct Tower {
 
 /// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
 /// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
-/// first two, and `quartets` the last.
+/// first two, and `quartets` the last. Attention networks take the first, or
+/// `attention boards=1 ahead=2 warps=2x2`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Portable(Gemm),
     Resident(Resident),
     Fused(Tower),
+    Attention(Attention),
 }
 
 impl Numbers {
@@ -208,13 +211,13 @@ impl Variant {
         match self {
             Variant::Portable(gemm) => gemm.numbers,
             Variant::Resident(resident) => resident.numbers,
-            Variant::Fused(_) => Numbers::Single,
+            Variant::Fused(_) | Variant::Attention(_) => Numbers::Single,
         }
     }
 
     pub fn family(&self) -> Family {
         match self {
-            Variant::Fused(_) => Family::Matrix,
+            Variant::Fused(_) | Variant::Attention(_) => Family::Matrix,
             _ if self.numbers().are_halves() => Family::Half,
             _ => Family::Single,
         }
@@ -240,6 +243,8 @@ impl Variant {
     pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
         match self {
             Variant::Portable(gemm) => gemm.fits(limits),
+            Variant::Attention(units) => shape.has_attention_body() && units.fits(limits, shape),
+            _ if shape.has_attention_body() => false,
             Variant::Resident(resident) => resident.fits(limits, shape),
             Variant::Fused(tower) => tower.fits(limits, shape),
         }
@@ -267,6 +272,7 @@ impl fmt::Display for Variant {
             Variant::Resident(Resident { boards, numbers }) => {
                 write!(f, "resident boards={boards}{}", numbers.suffix())
             }
+            Variant::Attention(units) => units.fmt(f),
             Variant::Fused(Tower {
                 boards,
                 tiles,
@@ -301,6 +307,11 @@ impl FromStr for Variant {
                 tiles,
                 warp_boards,
                 quartets: text.contains("quartets"),
+            })),
+            [boards, ahead, down, across] => Some(Variant::Attention(Attention {
+                boards,
+                ahead,
+                warps: [down, across],
             })),
             [a, b, c, d, vector, stage] => Some(Variant::Portable(Gemm {
                 tile: [a, b],

@@ -2,8 +2,9 @@
 
 use bytemuck::Zeroable;
 
-use super::strips::{Scalars, Strip, Tokens, multiply};
-use crate::backend::cpu::simd::{Vector, floats, floats_mut};
+use super::product::{Scalars, Sums, multiply};
+use super::strips::{Strip, Tokens};
+use crate::backend::cpu::simd::{Vector, floats};
 use crate::net::{Encoders, FeedForward, SQUARES, Smolgen};
 
 pub struct Stack<V> {
@@ -14,7 +15,8 @@ pub struct Stack<V> {
 
 /// What lies between the layers.
 pub struct Scratch<V> {
-    pub block: Vec<f32>,
+    /// A block of weights.
+    pub decoded: Vec<f32>,
     /// The queries, keys and values. The heads' outputs take the queries' place.
     projections: [Tokens<V>; 3],
     pub hidden: Tokens<V>,
@@ -22,19 +24,19 @@ pub struct Scratch<V> {
     pub boards: [Tokens<V>; 2],
     /// `[board][head][code]`
     codes: Vec<f32>,
-    /// The generator's outputs, with a channel for each board and head.
-    biases: Tokens<V>,
+    /// `[board][head][strip of queries][key]`
+    biases: Vec<Strip<V>>,
 }
 
 impl<V> Default for Scratch<V> {
     fn default() -> Self {
         Scratch {
-            block: Vec::new(),
+            decoded: Vec::new(),
             projections: Default::default(),
             hidden: Tokens::default(),
             boards: Default::default(),
             codes: Vec::new(),
-            biases: Tokens::default(),
+            biases: Vec::new(),
         }
     }
 }
@@ -46,6 +48,9 @@ fn bias_token<V: Vector>(query: usize, key: usize) -> usize {
 }
 
 impl<V: Vector> Stack<V> {
+    /// The strips of a head's biases, and one more to keep heads in different cache sets.
+    const BIAS_STRIPS: usize = SQUARES * SQUARES / Tokens::<V>::LANES + 1;
+
     pub fn new(encoders: &Encoders) -> Self {
         let mut generator = Tokens::default();
         if let Some(layer) = &encoders.generator {
@@ -75,18 +80,19 @@ impl<V: Vector> Stack<V> {
             }
             let layers = [&layer.query, &layer.key, &layer.value];
             for (projection, layer) in scratch.projections.iter_mut().zip(layers) {
-                projection.compute(layer, tokens, &mut scratch.block);
+                projection.compute(layer, tokens, &mut scratch.decoded);
             }
-            let biases = layer.smolgen.is_some().then_some(&scratch.biases);
             V::accelerated(
                 #[inline(always)]
                 || {
                     for index in 0..tokens.tokens() / SQUARES * heads {
+                        let biases = (layer.smolgen.as_ref())
+                            .map(|_| &scratch.biases[index * Self::BIAS_STRIPS..]);
                         attend(&mut scratch.projections, biases, heads, index);
                     }
                 },
             );
-            tokens.add(&layer.output, &scratch.projections[0], &mut scratch.block);
+            tokens.add(&layer.output, &scratch.projections[0], &mut scratch.decoded);
             tokens.normalise(&layer.norm);
             feed_forward(&layer.feed_forward, tokens, scratch);
         }
@@ -95,7 +101,7 @@ impl<V: Vector> Stack<V> {
     /// Sets the scratch's biases.
     fn generate(&self, smolgen: &Smolgen, tokens: &Tokens<V>, scratch: &mut Scratch<V>) {
         let (boards, compressed) = (tokens.tokens() / SQUARES, &mut scratch.hidden);
-        compressed.compute(&smolgen.compress, tokens, &mut scratch.block);
+        compressed.compute(&smolgen.compress, tokens, &mut scratch.decoded);
         let [from, to] = &mut scratch.boards;
         from.reshape(boards, SQUARES * compressed.width);
         for token in 0..boards * SQUARES {
@@ -105,7 +111,7 @@ impl<V: Vector> Stack<V> {
             }
         }
         for (layer, norm) in &smolgen.stages {
-            to.compute(layer, from, &mut scratch.block);
+            to.compute(layer, from, &mut scratch.decoded);
             to.normalise(norm);
             std::mem::swap(from, to);
         }
@@ -115,17 +121,28 @@ impl<V: Vector> Stack<V> {
         }
 
         let (biases, code) = (&mut scratch.biases, self.generator.width);
-        biases.reshape(SQUARES * SQUARES, boards * self.encoders.heads);
-        let codes = Scalars {
-            values: &scratch.codes,
-            row_stride: code,
-            step_stride: 1,
-        };
-        let outputs = biases.strips.chunks_mut(biases.width);
-        for (weights, sums) in self.generator.strips.chunks(code).zip(outputs) {
-            sums.fill(Zeroable::zeroed());
-            multiply(codes, weights, sums);
-        }
+        let (rows, stride) = (boards * self.encoders.heads, Self::BIAS_STRIPS);
+        biases.resize(biases.len().max(rows * stride), Zeroable::zeroed());
+        V::accelerated(
+            #[inline(always)]
+            || {
+                let codes = Scalars {
+                    values: &scratch.codes,
+                    row_stride: code,
+                    step_stride: 1,
+                };
+                for (index, weights) in self.generator.strips.chunks(code).enumerate() {
+                    let strips = &mut biases[index..=index + (rows - 1) * stride];
+                    multiply(
+                        codes,
+                        weights,
+                        Sums { strips, stride },
+                        #[inline(always)]
+                        |_, _| [V::zero(); 2],
+                    );
+                }
+            },
+        );
     }
 }
 
@@ -134,8 +151,8 @@ pub fn feed_forward<V: Vector>(
     tokens: &mut Tokens<V>,
     scratch: &mut Scratch<V>,
 ) {
-    (scratch.hidden).compute(&layers.hidden, tokens, &mut scratch.block);
-    tokens.add(&layers.output, &scratch.hidden, &mut scratch.block);
+    (scratch.hidden).compute(&layers.hidden, tokens, &mut scratch.decoded);
+    tokens.add(&layers.output, &scratch.hidden, &mut scratch.decoded);
     tokens.normalise(&layers.norm);
 }
 
@@ -143,24 +160,29 @@ pub fn feed_forward<V: Vector>(
 #[inline(always)]
 fn attend<V: Vector>(
     [queries, keys, values]: &mut [Tokens<V>; 3],
-    biases: Option<&Tokens<V>>,
+    biases: Option<&[Strip<V>]>,
     heads: usize,
     index: usize,
 ) {
     let (lanes, width) = (Tokens::<V>::LANES, queries.width / heads);
     let (board, first) = (index / heads * SQUARES, index % heads * width);
     let channels = first..first + width;
-    let scalars = |tokens, key, strides| head_scalars::<V>(tokens, board + key, first, strides);
     for query in (0..SQUARES).step_by(lanes) {
-        let mut logits: [Strip<V>; SQUARES] = [[V::zero(); 2]; SQUARES];
-        if let Some(biases) = biases {
-            for (key, logit) in logits.iter_mut().enumerate() {
-                *logit = biases.strip(bias_token::<V>(query, key))[index];
-            }
-        }
         let own = &mut queries.strip_mut(board + query)[channels.clone()];
-        for (strip, logits) in logits.chunks_mut(lanes).enumerate() {
-            multiply(scalars(&*keys, strip * lanes, [1, lanes]), own, logits);
+        let mut logits: [Strip<V>; SQUARES] = [[V::zero(); 2]; SQUARES];
+        for key in (0..SQUARES).step_by(lanes) {
+            let biases = biases.map(|biases| &biases[bias_token::<V>(query, key) / lanes..]);
+            let sums = Sums::adjacent(&mut logits[key..key + lanes]);
+            multiply(
+                head_scalars(keys, board + key, first, [1, lanes]),
+                own,
+                sums,
+                #[inline(always)]
+                |row, _| match biases {
+                    Some(biases) => biases[row],
+                    None => [V::zero(); 2],
+                },
+            );
         }
 
         let (mut tops, mut totals) = (logits[0], [V::zero(); 2]);
@@ -174,9 +196,15 @@ fn attend<V: Vector>(
             }
         }
 
-        floats_mut(own.as_flattened_mut()).fill(0.0);
-        for (strip, weights) in logits.chunks(lanes).enumerate() {
-            multiply(scalars(&*values, strip * lanes, [lanes, 1]), weights, own);
+        for key in (0..SQUARES).step_by(lanes) {
+            let values = head_scalars(values, board + key, first, [lanes, 1]);
+            multiply(
+                values,
+                &logits[key..key + lanes],
+                Sums::adjacent(own),
+                #[inline(always)]
+                |_, &sum| if key == 0 { [V::zero(); 2] } else { sum },
+            );
         }
         let shares = [V::splat(1.0) / totals[0], V::splat(1.0) / totals[1]];
         for sums in own {

@@ -1,6 +1,7 @@
 //! Attention bodies and encoder layers. They share their weights with the network.
 
 mod encoders;
+mod product;
 mod strips;
 
 use bytemuck::Zeroable;
@@ -50,7 +51,7 @@ impl<V: Vector> AttentionBody<V> {
     ) {
         let (body, AttentionScratch { tokens, layers }) = (&self.body, scratch);
         self.expand(positions, layers);
-        tokens.compute(&body.embedding, &layers.hidden, &mut layers.block);
+        tokens.compute(&body.embedding, &layers.hidden, &mut layers.decoded);
         if let Some(norm) = &body.norm {
             tokens.normalise(norm);
         }
@@ -94,7 +95,7 @@ impl<V: Vector> AttentionBody<V> {
                     );
                 }
             }
-            codes.compute(layer, pieces, &mut scratch.block);
+            codes.compute(layer, pieces, &mut scratch.decoded);
         }
         let input = &mut scratch.hidden;
         input.reshape(positions.len() * SQUARES, planes + code);

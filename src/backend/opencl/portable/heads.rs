@@ -2,6 +2,7 @@
 
 use super::Result;
 use super::product::{Matrix, Product, Rows, multiply};
+use crate::backend::opencl::attention;
 use crate::backend::opencl::plan::Arg::{Input, Number, Output};
 use crate::backend::opencl::plan::{Planner, Work, activation, extended};
 use crate::backend::opencl::source::Function;
@@ -47,51 +48,7 @@ pub fn dense_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
             )?;
             pick_logits(planner, &all);
         }
-        PolicyHead::Attention {
-            embedding,
-            query,
-            key,
-            promotion,
-            encoders,
-            ..
-        } => {
-            if !encoders.layers.is_empty() {
-                return Err(crate::backend::BackendError(
-                    "no kernels run encoder layers".into(),
-                ));
-            }
-            let tokens = multiply(
-                planner,
-                trunk,
-                &Matrix::dense(embedding, trunk),
-                Function::Selu,
-            )?;
-            let mut scaled = Matrix::dense(query, &tokens);
-            let scale = (query.outputs as f32).sqrt().recip();
-            scaled
-                .weights
-                .iter_mut()
-                .chain(&mut scaled.biases)
-                .for_each(|weight| *weight *= scale);
-            let queries = multiply(planner, &tokens, &scaled, Function::Linear)?;
-            let keys = multiply(
-                planner,
-                &tokens,
-                &Matrix::dense(key, &tokens),
-                Function::Linear,
-            )?;
-            let (pieces, shared) = promotion.weights.split_at(3 * promotion.inputs);
-            let promotions = pieces.chunks(promotion.inputs).flat_map(|piece| {
-                let sums: Vec<_> = piece.iter().zip(shared).map(|(a, b)| a + b).collect();
-                extended(&sums, keys.width)
-            });
-            let promotions = planner.upload(&promotions.collect::<Vec<_>>())?;
-            #[rustfmt::skip]
-            planner.push(Work::Items("attend", MOVE_ITEMS), &[
-                &Number(MOVE_ITEMS), &Input, &queries.buffer, &keys.buffer, &Number(keys.width),
-                &promotions, &Output,
-            ]);
-        }
+        PolicyHead::Attention { .. } => attention::plan_policy(planner, trunk)?,
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ mod product;
 mod resident;
 
 pub use heads::{dense_policy, output_layer};
-pub use product::Rows;
+pub use product::{Product, Rows};
 
 use super::plan::{LivePlanes, Planner, activation};
 use super::source::Function;

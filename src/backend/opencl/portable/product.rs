@@ -105,11 +105,23 @@ pub struct Product<'a> {
 
 impl Product<'_> {
     pub fn push(self, planner: &mut Planner) -> Result<()> {
-        let Product { rows, products, .. } = self;
         let width = self.biases.len();
-        let depth = self.weights.len() / products / width;
+        let depth = self.weights.len() / self.products / width;
         let weights = planner.upload_numbers(self.weights, self.halves)?;
         let biases = planner.upload_numbers(self.biases, self.halves)?;
+        self.push_uploaded(planner, [depth, width], &weights, &biases);
+        Ok(())
+    }
+
+    /// Takes weights and biases that are on the device already, in place of its own.
+    pub fn push_uploaded(
+        self,
+        planner: &mut Planner,
+        [depth, width]: [usize; 2],
+        weights: &Arg,
+        biases: &Arg,
+    ) {
+        let Product { rows, products, .. } = self;
         let work = if self.halves {
             Work::HalfGemm {
                 rows,
@@ -127,11 +139,10 @@ impl Product<'_> {
         planner.push(work, &[
             &Number(rows), &Number(depth), &Number(width),
             self.from, &Number(products * depth), &Number(depth),
-            &weights, &Number(0),
+            weights, &Number(0),
             self.to, &Number(products * width), &Number(width),
-            &biases, &Number(0), &Number(self.function as usize),
+            biases, &Number(0), &Number(self.function as usize),
         ]);
-        Ok(())
     }
 }
 

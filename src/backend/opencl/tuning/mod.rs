@@ -152,6 +152,7 @@ impl Sources {
         defaults.retain(|entry| match entry.kernels {
             Variant::Fused(tower) => tower.local_memory(shape) <= device.limits.local_memory,
             Variant::Resident(tower) => tower.local_memory(shape) <= device.limits.local_memory,
+            Variant::Attention(units) => units.local_memory(shape) <= device.limits.local_memory,
             Variant::Portable(gemm) => gemm.stage == 0 || device.limits.dedicated_local_memory,
         });
 

@@ -2,7 +2,7 @@
 
 use super::Effort;
 use crate::backend::opencl::Device;
-use crate::backend::opencl::variant::{Gemm, Numbers, Resident, Tower, Variant};
+use crate::backend::opencl::variant::{Attention, Gemm, Numbers, Resident, Tower, Variant};
 
 const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -> Gemm {
     Gemm {
@@ -157,6 +157,7 @@ pub fn candidates(device: &Device, effort: Effort) -> Vec<Variant> {
     }
     let fused = towers(effort).into_iter().map(Variant::Fused);
     fused
+        .chain(Attention::candidates(effort == Effort::Full))
         .chain(gemms.into_iter().map(Variant::Portable))
         .chain(
             for_gpus(device, effort)

@@ -39,14 +39,15 @@ impl Profile {
         self.devices.iter().any(|name| device.name.contains(name))
     }
 
-    /// The entries of the shape whose width is closest.
+    /// The entries of the shape of the same kind whose width is closest.
     pub fn nearest(self, shape: &Shape) -> Vec<Entry> {
         let distance = |name: &str| match name.parse::<Shape>() {
             Ok(other) => (
+                other.has_attention_body() != shape.has_attention_body(),
                 other.channels.abs_diff(shape.channels),
                 other.blocks.abs_diff(shape.blocks),
             ),
-            Err(_) => (usize::MAX, 0),
+            Err(_) => (true, usize::MAX, 0),
         };
         let nearest = self
             .shapes

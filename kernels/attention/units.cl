@@ -1,0 +1,109 @@
+// What the attention kernels on matrix units share. Activations are left operands, and weights
+// right ones. Sums are floats, and everything in memory is halves.
+//
+// A warp's sums are blocks of 16 rows by 8 tiles of 8 columns. The weights are packed so that,
+// with g = lane / 4 and p = lane % 4, a lane holds channels 8p to 8p + 7 of each chunk of 32, in
+// rows g and g + 8. So plain rows are loaded and stored 16 bytes at a time, and the sums of one
+// product are the left operands of the next, without any exchange between lanes.
+//
+//   weights  [64 outputs][step of 16 inputs][pair of tiles][lane]
+
+#define EACH(name, count) UNROLL for (int name = 0; name < (count); name++)
+
+// A lane's part of a chunk of 16 rows by 32 channels.
+typedef struct {
+    uint4 upper, lower;
+} Chunk;
+
+INLINE uint4 left_operand(Chunk chunk, int step) {
+    return step ? (uint4)(chunk.upper.z, chunk.lower.z, chunk.upper.w, chunk.lower.w)
+                : (uint4)(chunk.upper.x, chunk.lower.x, chunk.upper.y, chunk.lower.y);
+}
+
+// Two tiles as one left operand.
+INLINE uint4 pack_operand(float (*tiles)[4]) {
+    return (uint4)(pack(tiles[0][0], tiles[0][1]), pack(tiles[0][2], tiles[0][3]),
+                   pack(tiles[1][0], tiles[1][1]), pack(tiles[1][2], tiles[1][3]));
+}
+
+INLINE void add_operand(float (*tiles)[4], uint4 operand) {
+    const uint words[4] = {operand.x, operand.y, operand.z, operand.w};
+    EACH(i, 4) {
+        const float2 pair = unpack(words[i]);
+        tiles[i / 2][i % 2 * 2] += pair.x;
+        tiles[i / 2][i % 2 * 2 + 1] += pair.y;
+    }
+}
+
+// Four tiles as a chunk.
+INLINE Chunk pack_chunk(float (*tiles)[4]) {
+    const uint4 first = pack_operand(tiles), second = pack_operand(tiles + 2);
+    const Chunk chunk = {(uint4)(first.xz, second.xz), (uint4)(first.yw, second.yw)};
+    return chunk;
+}
+
+// Starts four tiles at a lane's eight biases.
+INLINE void start_tiles(float (*tiles)[4], uint4 biases) {
+    const uint words[4] = {biases.x, biases.y, biases.z, biases.w};
+    EACH(t, 4) {
+        const float2 pair = unpack(words[t]);
+        tiles[t][0] = tiles[t][2] = pair.x;
+        tiles[t][1] = tiles[t][3] = pair.y;
+    }
+}
+
+INLINE void multiply_pair(Warp warp, float (*tiles)[4], uint4 left, uint4 weights) {
+    multiply(warp, tiles[0], left, weights.xy);
+    multiply(warp, tiles[1], left, weights.zw);
+}
+
+INLINE void activate_tiles(float (*tiles)[4]) {
+    EACH(t, 8) EACH(i, 4) {
+        const float x = tiles[t][i], e = exp_fast(fmin(x, 20.0f)), n = e * (e + 2.0f);
+        tiles[t][i] = FUNCTION == MISH    ? x * divide_fast(n, n + 2.0f)
+                      : FUNCTION == SWISH ? x * divide_fast(e, e + 1.0f)
+                                          : activate(x, FUNCTION);
+    }
+}
+
+// One head of 32 channels. Its keys and values are [8 squares], a lane's part of a row each.
+typedef struct {
+    uint4 keys[8], values[8];
+    uint4 biases[4][4];  // [16 queries][16 keys], as left operands
+} Head;
+
+// Loads the biases, if there are any, and turns the values into right operands.
+INLINE void open_head(Warp warp, Head *head, uint biased, global const uint4 *restrict biases) {
+    EACH(block, 4) EACH(step, 4) head->biases[block][step] = biased ? biases[(block * 4 + step) * 32] : (uint4)0;
+    EACH(n, 8) {
+        const uint4 row = head->values[n];
+        head->values[n].x = transpose(warp, row.x);
+        head->values[n].y = transpose(warp, row.y);
+        head->values[n].z = transpose(warp, row.z);
+        head->values[n].w = transpose(warp, row.w);
+    }
+}
+
+// Sets four tiles to the head's output for a block of 16 queries. The logits are in powers of
+// two, and stay floats until the softmax is done.
+INLINE void attend_block(Warp warp, float (*output)[4], const Head *head, int block, uint4 first, uint4 second) {
+    float logits[8][4], shares[2];
+    EACH(n, 8) EACH(i, 4) logits[n][i] = -0.0f;
+    EACH(step, 4) add_operand(logits + 2 * step, head->biases[block][step]);
+    EACH(n, 8) multiply(warp, logits[n], first, head->keys[n].xy);
+    EACH(n, 8) multiply(warp, logits[n], second, head->keys[n].zw);
+    EACH(row, 2) {
+        float tops[2] = {logits[0][2 * row], logits[0][2 * row + 1]}, totals[2] = {-0.0f, -0.0f};
+        EACH(n, 7) EACH(i, 2) tops[i] = fmax(tops[i], logits[n + 1][2 * row + i]);
+        const float top = max_row(warp, fmax(tops[0], tops[1]));
+        EACH(n, 8) EACH(i, 2) totals[i] += logits[n][2 * row + i] = exp2_fast(logits[n][2 * row + i] - top);
+        shares[row] = divide_fast(1.0f, sum_row(warp, totals[0] + totals[1]));
+    }
+    EACH(t, 4) EACH(i, 4) output[t][i] = 0.0f;
+    EACH(step, 4) {
+        const uint4 left = pack_operand(logits + 2 * step), a = head->values[2 * step], b = head->values[2 * step + 1];
+        multiply_pair(warp, output, left, (uint4)(a.x, b.x, a.y, b.y));
+        multiply_pair(warp, output + 2, left, (uint4)(a.z, b.z, a.w, b.w));
+    }
+    EACH(t, 4) EACH(i, 4) output[t][i] *= shares[i / 2];
+}

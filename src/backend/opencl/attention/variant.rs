@@ -1,0 +1,162 @@
+//! The parameters of the attention kernels on matrix units, and the launches that they shape.
+
+use std::fmt;
+
+use crate::backend::opencl::Limits;
+use crate::backend::opencl::loaded::Launch;
+use crate::backend::opencl::source::Source;
+use crate::backend::opencl::variant::Variant;
+use crate::net::Shape;
+
+/// The warps whose registers fill a multiprocessor.
+const MAX_WARPS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    /// The boards of a work-group of `kernels/attention/encoder.cl`; 0 to go layer by layer.
+    pub boards: usize,
+    /// The steps of weights that this kernel loads ahead.
+    pub ahead: usize,
+    /// A work-group of `kernels/attention/product.cl`, down and across.
+    pub warps: [usize; 2],
+}
+
+impl Attention {
+    /// The width of the tokens, in which every head has 32 channels.
+    pub fn width(shape: &Shape) -> usize {
+        shape.channels.max(32 * shape.heads).next_multiple_of(64)
+    }
+
+    pub fn local_memory(&self, shape: &Shape) -> usize {
+        self.boards * 3 * 64 * 2 * Attention::width(shape)
+    }
+
+    pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
+        limits.matrix_units
+            && limits.row_items() >= 32 * MAX_WARPS
+            && self.boards <= MAX_WARPS * 64 / Attention::width(shape)
+            && [1, 2, 4].contains(&self.ahead)
+            && (1..=MAX_WARPS).contains(&self.warps[0].saturating_mul(self.warps[1]))
+            && self.local_memory(shape) <= limits.physical_local_memory()
+    }
+
+    /// What the tuner tries.
+    pub fn candidates(is_thorough: bool) -> Vec<Variant> {
+        let mut all = vec![
+            (1, 2, [2, 2]),
+            (2, 2, [2, 2]),
+            (0, 2, [2, 2]),
+            (0, 2, [2, 4]),
+        ];
+        if is_thorough {
+            all.extend([
+                (1, 1, [2, 2]),
+                (1, 4, [2, 2]),
+                (1, 2, [2, 4]),
+                (1, 2, [1, 4]),
+            ]);
+            all.extend([[1, 2], [1, 4], [4, 2]].map(|warps| (0, 2, warps)));
+        }
+        let variant = |(boards, ahead, warps)| {
+            Variant::Attention(Attention {
+                boards,
+                ahead,
+                warps,
+            })
+        };
+        all.into_iter().map(variant).collect()
+    }
+}
+
+impl fmt::Display for Attention {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Attention {
+            boards,
+            ahead,
+            warps: [down, across],
+        } = self;
+        write!(
+            f,
+            "attention boards={boards} ahead={ahead} warps={down}x{across}"
+        )
+    }
+}
+
+/// A launch of an attention kernel, before a variant has had its say.
+#[derive(Clone)]
+pub struct Job {
+    pub source: Source,
+    pub kernel: &'static str,
+    /// A board's work-items; for a product, its rows.
+    pub units: usize,
+    pub grouping: Grouping,
+}
+
+#[derive(Clone, Copy)]
+pub enum Grouping {
+    /// The work-items are independent.
+    Free,
+    Fixed(usize),
+    Encoder,
+    /// With so many panels of 64 columns.
+    Product(Tiling, usize),
+}
+
+/// How warps share a product out.
+#[derive(Clone, Copy)]
+pub enum Tiling {
+    /// Many rows and columns, as the variant says.
+    Wide,
+    /// Many rows of one panel.
+    Narrow,
+    /// A row for each board: small tiles keep more of the device busy.
+    Short,
+    /// The same, with the depth in [`Tiling::PARTS`] parts.
+    Deep,
+}
+
+impl Tiling {
+    pub const PARTS: usize = 8;
+}
+
+impl Job {
+    pub fn launch(&self, variant: Variant) -> Launch {
+        let mut launch = Launch {
+            source: self.source.clone(),
+            kernel: self.kernel,
+            items: None,
+            units: self.units,
+            units_each: 1,
+            copies: [1, 1],
+        };
+        match (self.grouping, variant) {
+            (Grouping::Free, _) => {}
+            (Grouping::Fixed(items), _) => (launch.items, launch.units_each) = (Some(items), items),
+            (Grouping::Encoder, Variant::Attention(Attention { boards, ahead, .. })) => {
+                launch.source = launch
+                    .source
+                    .define("BOARDS", boards)
+                    .define("AHEAD", ahead);
+                launch.units_each = boards * self.units;
+                launch.items = Some(launch.units_each);
+            }
+            (Grouping::Product(tiling, panels), Variant::Attention(Attention { warps, .. })) => {
+                let (blocks, [down, across], parts) = match tiling {
+                    Tiling::Wide => (4, warps, 1),
+                    Tiling::Narrow => (1, [4, 1], 1),
+                    Tiling::Short => (1, [1, 4], 1),
+                    Tiling::Deep => (1, [1, 1], Tiling::PARTS),
+                };
+                launch.source = (launch.source.define("BLOCKS", blocks))
+                    .define("DOWN", down)
+                    .define("ACROSS", across)
+                    .define("PARTS", parts);
+                launch.items = Some(32 * down * across * parts);
+                launch.units_each = 16 * blocks * down;
+                launch.copies[0] = panels.div_ceil(across);
+            }
+            _ => unreachable!("only an attention variant plans for matrix units"),
+        }
+        launch
+    }
+}

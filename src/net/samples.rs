@@ -1,0 +1,57 @@
+//! Attention networks for the backends' tests.
+
+use super::{Body, Function, Layer, Network, PolicyHead, Shape, Transformer, load};
+
+pub fn golden(name: &str) -> Network {
+    load(format!("tests/golden/{name}.pb.gz")).unwrap()
+}
+
+fn body(network: &mut Network) -> &mut Transformer {
+    match &mut network.body {
+        Body::Attention(body) => body,
+        Body::Residual(_) => panic!("the sample has an attention body"),
+    }
+}
+
+/// Has what the golden networks lack: the rarer functions, a layer without smolgen, no gates, wide
+/// heads in encoder layers of its policy head, a scalar value and no moves left.
+pub fn unusual() -> Network {
+    let shape = Shape {
+        wdl: false,
+        moves_left: false,
+        ..Shape::attention(42, 3, 2)
+    };
+    let mut network = Network::random(shape, 1);
+    let layers = &mut body(&mut network).encoders.layers;
+    layers[1].smolgen = None;
+    for (layer, function) in [(0, Function::Sigmoid), (2, Function::Tanh)] {
+        let [first, second] = &mut layers[layer].smolgen.as_mut().unwrap().stages;
+        (first.0.function, second.0.function) = (Function::Linear, function);
+    }
+    for layer in layers {
+        layer.feed_forward.hidden.function = Function::Sigmoid;
+    }
+    let mut other = Network::random(Shape::attention(42, 1, 1), 2);
+    if let PolicyHead::Attention { encoders, .. } = &mut network.policy {
+        **encoders = body(&mut other).encoders.clone();
+    }
+    network
+}
+
+/// Its attention logits and its layer norms' sums of squares are beyond 65,504, while every
+/// activation is within half precision and the rounding of none is magnified.
+pub fn overflowing() -> Network {
+    let mut network = Network::random(Shape::attention(64, 1, 2), 3);
+    let layer = &mut body(&mut network).encoders.layers[0];
+    // One channel of each head adds 300 times 300 to every logit, which the softmax ignores.
+    for projection in [&mut layer.query, &mut layer.key] {
+        let (mut weights, mut biases) = (projection.weights.to_vec(), projection.biases.clone());
+        for output in [0, 32] {
+            weights[output * 64..][..64].fill(0.0);
+            biases[output] = 300.0;
+        }
+        *projection = Layer::new(&weights, &biases, Function::Linear);
+    }
+    layer.feed_forward.output = layer.feed_forward.output.clone().scaled(1000.0);
+    network
+}
