@@ -103,7 +103,7 @@ impl Settings for Choice {
             Setting::choice("Precision", "precision", PRECISIONS, |c: &mut Self| {
                 &mut c.precision
             })
-            .help("Arithmetic on an OpenCL device; auto takes the fastest"),
+            .help("Arithmetic; auto takes the fastest, and on a CPU fp16 stands for 16-bit integers"),
             Setting::switch("MatrixUnits", "matrix-units", |c: &mut Self| &mut c.matrix_units)
  .help("Use NVIDIA's matrix units; off leaves the kernels that any device runs"),
  Setting::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu)

@@ -121,7 +121,7 @@ impl Choice {
 
     fn open_cpu(&self, given: Option<&Weights>) -> Result<Opened> {
         let weights = Weights::or_bundled(given, false)?;
-        let backend = CpuBackend::new(weights.network.clone());
+        let backend = CpuBackend::with_precision(&weights.network, self.precision);
         Ok(self.opened(weights, Arc::new(backend), 0))
     }
 
@@ -230,10 +230,18 @@ impl Choice {
 
     /// Of all the threads that the CPU would get.
     fn cpu_rate(&self, network: &Arc<Network>) -> Result<f64> {
-        let memo = Memo::new(&format!("CPU of {} cores {:?}", cores(), network.shape()));
+        let memo = Memo::new(&format!(
+            "CPU of {} cores {:?} {:?}",
+            cores(),
+            network.shape(),
+            self.precision
+        ));
         let measure = || {
-            speed::measure(&CpuBackend::new(network.clone()), network.format)
-                .inspect(|&rate| memo.keep(rate))
+            speed::measure(
+                &CpuBackend::with_precision(network, self.precision),
+                network.format,
+            )
+            .inspect(|&rate| memo.keep(rate))
         };
         Ok(memo.recall().map_or_else(measure, Ok)? * self.threads_for(0) as f64)
     }

@@ -6,11 +6,40 @@ use crate::memory::prefetch;
 
 const CACHE_LINE: usize = 64;
 
+/// What the lanes of the operands hold.
+pub trait Arithmetic<V>: Copy {
+    /// Whether the rows come straight from the activations, whose next ones are worth fetching.
+    const FETCHES_ROWS: bool;
+
+    fn add_product(value: V, weight: V, sum: V) -> V;
+
+    /// Turns a quad's sums for one of the panel's vectors into floats.
+    fn finish(self, sums: [V; QUAD], quad: usize, vector: usize) -> [V; QUAD];
+}
+
+#[derive(Clone, Copy)]
+pub struct Floats;
+
+impl<V: Vector> Arithmetic<V> for Floats {
+    const FETCHES_ROWS: bool = true;
+
+    #[inline(always)]
+    fn add_product(value: V, weight: V, sum: V) -> V {
+        value.mul_add_in_order(weight, sum)
+    }
+
+    #[inline(always)]
+    fn finish(self, sums: [V; QUAD], _: usize, _: usize) -> [V; QUAD] {
+        sums
+    }
+}
+
 /// Multiplies `quads` quads by a panel that is `WIDTH` vectors wide.
 ///
 /// The weights of a network do not fit the caches. So this also fetches the memory after the
 /// panel, which is the next panel, spread evenly over the arithmetic.
 pub fn multiply_panel<V: Vector, const WIDTH: usize>(
+    arithmetic: impl Arithmetic<V>,
     panel: &[V],
     quads: usize,
     input: Quads<V>,
@@ -21,7 +50,8 @@ pub fn multiply_panel<V: Vector, const WIDTH: usize>(
     assert!(output.offset(quads - 1, WIDTH - 1) + QUAD <= output.cells.len());
 
     let lines_per_step = V::LANES * WIDTH * size_of::<V>() / CACHE_LINE;
-    let product = Product::<V, WIDTH> {
+    let product = Product::<V, _, WIDTH> {
+        arithmetic,
         panel,
         input,
         output,
@@ -53,7 +83,8 @@ fn pairs_in<V: Vector>(quads: usize) -> usize {
     }
 }
 
-struct Product<'a, V, const WIDTH: usize> {
+struct Product<'a, V, A, const WIDTH: usize> {
+    arithmetic: A,
     panel: &'a [V],
     input: Quads<'a, V>,
     output: Quads<'a, V>,
@@ -63,7 +94,7 @@ struct Product<'a, V, const WIDTH: usize> {
     lines_ahead: usize,
 }
 
-impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
+impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> Product<'_, V, A, WIDTH> {
     /// Computes `QUADS` quads, from `first` on.
     ///
     /// # Safety
@@ -79,7 +110,7 @@ impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
                 prefetch(self.ahead);
                 self.ahead = self.ahead.wrapping_byte_add(CACHE_LINE);
             }
-            for quad in 0..QUADS {
+            for quad in 0..QUADS * usize::from(A::FETCHES_ROWS) {
                 // In every layout, the rows that follow these are the next to be multiplied.
                 let next = rows.wrapping_add(quad * self.input.quad_stride + QUAD);
                 for line in 0..QUAD * size_of::<V>() / CACHE_LINE {
@@ -100,9 +131,11 @@ impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
             }
             rows = rows.wrapping_add(self.input.vector_stride);
         }
-        for (quad, sums) in sums.iter().enumerate() {
-            for (row, sums) in sums.iter().enumerate() {
-                for (vector, &sum) in sums.iter().enumerate() {
+        for (quad, [a, b, c, d]) in sums.iter().enumerate() {
+            for vector in 0..WIDTH {
+                let sums = [a[vector], b[vector], c[vector], d[vector]];
+                let sums = self.arithmetic.finish(sums, first + quad, vector);
+                for (row, &sum) in sums.iter().enumerate() {
                     let offset = self.output.offset(first + quad, vector) + row;
                     // SAFETY: the caller vouches for this row.
                     unsafe { self.output.cells.get_unchecked(offset) }.set(sum);
@@ -129,7 +162,7 @@ impl<V: Vector, const WIDTH: usize> Product<'_, V, WIDTH> {
                 // SAFETY: the caller vouches for all rows of these quads.
                 let value = V::splat(unsafe { *first.add(offset) });
                 for vector in 0..WIDTH {
-                    sums[vector] = value.mul_add_in_order(weights[vector], sums[vector]);
+                    sums[vector] = A::add_product(value, weights[vector], sums[vector]);
                 }
             }
         }

@@ -8,7 +8,7 @@ use super::policy_head::{PackedPolicyHead, PolicyScratch};
 use super::scalar_head::{PackedScalarHead, ScalarScratch};
 use super::simd::{Multiplier, Vector, floats, vectors_for, zeros};
 use super::tower::{Features, Tower};
-use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Values};
+use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Precision, Values};
 use crate::net::{Body, Network};
 
 /// The most positions that go through the network together. More share the cost of fetching the
@@ -24,6 +24,8 @@ enum PackedBody<V> {
 }
 
 pub struct Packed<V> {
+    /// Whether the 3x3 convolutions multiply integers.
+    rounded: bool,
     body: PackedBody<V>,
     /// The arguments of [`Features::new`].
     widths: [usize; 2],
@@ -34,17 +36,20 @@ pub struct Packed<V> {
 }
 
 impl<V: Vector> Packed<V> {
-    pub fn new(network: &Network) -> Self {
+    pub fn new(network: &Network, precision: Precision) -> Self {
+        let is_residual = matches!(network.body, Body::Residual(_));
+        let rounded = precision != Precision::Fp32 && is_residual && V::prefers_pairs();
         let scalar_head = |head| PackedScalarHead::new(head, network.activation);
         Packed {
+            rounded,
             body: match &network.body {
-                Body::Residual(tower) => PackedBody::Residual(Tower::new(network, tower)),
+                Body::Residual(tower) => PackedBody::Residual(Tower::new(network, tower, rounded)),
                 Body::Attention(body) => {
                     PackedBody::Attention(Box::new(AttentionBody::new(body, network.format)))
                 }
             },
             widths: [network.channels(), network.widest_convolution()].map(vectors_for::<V>),
-            policy: PackedPolicyHead::new(&network.policy, network.activation),
+            policy: PackedPolicyHead::new(&network.policy, network.activation, rounded),
             value: scalar_head(&network.value),
             value_outputs: network.value.output.outputs,
             moves_left: network.moves_left.as_ref().map(scalar_head),
@@ -54,7 +59,19 @@ impl<V: Vector> Packed<V> {
 
 impl<V: Vector> Backend for Arc<Packed<V>> {
     fn describe(&self) -> String {
-        format!("CPU ({})", V::NAME)
+        format!(
+            "CPU ({}{})",
+            V::NAME,
+            if self.rounded { ", int16" } else { "" }
+        )
+    }
+
+    fn precision(&self) -> Precision {
+        if self.rounded {
+            Precision::Fp16
+        } else {
+            Precision::Fp32
+        }
     }
 
     fn appetite(&self) -> Appetite {

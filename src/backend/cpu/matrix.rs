@@ -11,7 +11,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::kernel::multiply_panel;
+use super::kernel::{Floats, multiply_panel};
 use super::simd::{Multiplier, Vector, floats, floats_mut, flush, vectors_for, zeros};
 
 /// The rows of a quad.
@@ -134,9 +134,9 @@ impl<V: Vector> Matrices<V> {
             let weights = &matrix[rows * panel.start..rows * panel.end];
             let output = output.shifted(output.offset(0, panel.start));
             match panel.len() {
-                1 => multiply_panel::<V, 1>(weights, quads, input, output),
-                2 => multiply_panel::<V, 2>(weights, quads, input, output),
-                _ => multiply_panel::<V, 3>(weights, quads, input, output),
+                1 => multiply_panel::<V, 1>(Floats, weights, quads, input, output),
+                2 => multiply_panel::<V, 2>(Floats, weights, quads, input, output),
+                _ => multiply_panel::<V, 3>(Floats, weights, quads, input, output),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Runs networks on the CPU, in single precision. A lane computes on its caller's thread.
+//! Runs networks on the CPU, in single precision or 16-bit integers. A lane computes on its caller's thread.
 //!
 //! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels, or in
 //! [`attention`] squares. A position's results do not depend on the rest of its batch.
@@ -10,6 +10,7 @@ mod kernel;
 mod lane;
 mod matrix;
 mod policy_head;
+mod rounded;
 mod scalar_head;
 mod simd;
 #[cfg(test)]
@@ -19,7 +20,7 @@ mod winograd;
 
 use std::sync::Arc;
 
-use super::{Appetite, Backend, BackendError, Lane};
+use super::{Appetite, Backend, BackendError, Lane, Precision};
 use crate::net::Network;
 use simd::{Portable, Vector};
 
@@ -27,14 +28,24 @@ use simd::{Portable, Vector};
 pub struct CpuBackend(Box<dyn Backend>);
 
 impl CpuBackend {
+    /// In single precision.
     pub fn new(network: Arc<Network>) -> CpuBackend {
-        builders()[0](&network)
+        CpuBackend::with_precision(&network, Precision::Fp32)
+    }
+
+    /// Any precision but single lets it round to 16 bits, where that is faster.
+    pub fn with_precision(network: &Network, precision: Precision) -> CpuBackend {
+        builders()[0](network, precision)
     }
 }
 
 impl Backend for CpuBackend {
     fn describe(&self) -> String {
         self.0.describe()
+    }
+
+    fn precision(&self) -> Precision {
+        self.0.precision()
     }
 
     fn appetite(&self) -> Appetite {
@@ -46,10 +57,12 @@ impl Backend for CpuBackend {
     }
 }
 
-type Builder = fn(&Network) -> CpuBackend;
+type Builder = fn(&Network, Precision) -> CpuBackend;
 
-fn build<V: Vector>(network: &Network) -> CpuBackend {
-    CpuBackend(Box::new(Arc::new(lane::Packed::<V>::new(network))))
+fn build<V: Vector>(network: &Network, precision: Precision) -> CpuBackend {
+    CpuBackend(Box::new(Arc::new(lane::Packed::<V>::new(
+        network, precision,
+    ))))
 }
 
 /// One for each instruction set that this CPU has, fastest first.

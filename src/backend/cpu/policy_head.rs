@@ -39,7 +39,7 @@ impl<V> PolicyScratch<V> {
 }
 
 impl<V: Vector> PackedPolicyHead<V> {
-    pub fn new(head: &PolicyHead, activation: Activation) -> Self {
+    pub fn new(head: &PolicyHead, activation: Activation, rounded: bool) -> Self {
         let pointwise =
             |dense: &Dense, function| Pointwise::new(&dense.weights, &dense.biases, function);
         match head {
@@ -47,7 +47,7 @@ impl<V: Vector> PackedPolicyHead<V> {
                 Self::Classical(Classical::new(conv, dense, activation))
             }
             PolicyHead::Convolution { hidden, output } => {
-                Self::Convolution(Convolution::new(hidden, output, activation))
+                Self::Convolution(Convolution::new(hidden, output, activation, rounded))
             }
             PolicyHead::Attention {
                 embedding,
@@ -147,7 +147,7 @@ pub struct Convolution<V> {
 }
 
 impl<V: Vector> Convolution<V> {
-    fn new(hidden: &Conv, output: &Conv, activation: Activation) -> Self {
+    fn new(hidden: &Conv, output: &Conv, activation: Activation, rounded: bool) -> Self {
         let mut weights = Vec::new();
         for filter in output.weights.chunks(output.inputs * 9) {
             for tap in 0..9 {
@@ -156,7 +156,7 @@ impl<V: Vector> Convolution<V> {
         }
         Convolution {
             activation,
-            hidden: WinogradConv::new(hidden),
+            hidden: WinogradConv::new(hidden, rounded),
             weights,
             biases: output.biases.clone(),
         }

@@ -14,7 +14,9 @@ fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
     let builders = builders()
         .into_iter()
         .chain([build::<SixteenLanes> as Builder]);
-    builders.map(|build| build(network))
+    builders.flat_map(|build| {
+        [Precision::Fp32, Precision::Auto].map(|precision| build(network, precision))
+    })
 }
 
 fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
@@ -48,9 +50,14 @@ fn assert_matches_reference(network: &Network, count: usize) {
         let outputs = run(&mut *backend.lane().unwrap(), &batch);
         assert_eq!(outputs.values.len(), batch.len());
         assert_eq!(outputs.logits.len(), batch.moves().len());
+        let slack = if backend.precision() == Precision::Fp32 {
+            1.0
+        } else {
+            100.0
+        };
         let close = |actual: f32, expected: f32, tolerance: f32| {
             assert!(
-                (actual - expected).abs() < tolerance,
+                (actual - expected).abs() < slack * tolerance,
                 "{actual} is not {expected} on {} with {:?}",
                 backend.describe(),
                 network.shape()

@@ -72,7 +72,7 @@ struct PackedSe<V> {
 }
 
 impl<V: Vector> Tower<V> {
-    pub fn new(network: &Network, tower: &Residual) -> Self {
+    pub fn new(network: &Network, tower: &Residual, rounded: bool) -> Self {
         let channels = network.channels();
         let se = |se: &SqueezeExcite| PackedSe {
             squeeze: SmallDense::whole(&se.squeeze),
@@ -80,8 +80,8 @@ impl<V: Vector> Tower<V> {
             offsets: SmallDense::new(&se.excite, channels..2 * channels),
         };
         let block = |block: &Block| PackedBlock {
-            first: WinogradConv::new(&block.first),
-            second: WinogradConv::new(&block.second),
+            first: WinogradConv::new(&block.first, rounded),
+            second: WinogradConv::new(&block.second, rounded),
             se: block.se.as_ref().map(se),
         };
         Tower {

@@ -5,7 +5,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use super::matrix::{Matrices, QUAD, Quads};
-use super::simd::{Vector, pack};
+use super::rounded::RoundedMatrices;
+use super::simd::{Vector, flush, pack};
 use crate::backend::winograd::blends;
 use crate::net::Conv;
 
@@ -25,19 +26,42 @@ pub type Board<V> = [[V; 8]; 8];
 /// A board that is transformed along its ranks but not yet along its files.
 pub type Halfway<V> = [[V; 12]; 8];
 
+/// A matrix for each point.
+enum Points<V> {
+    Exact(Matrices<V>),
+    Rounded(RoundedMatrices<V>),
+}
+
 pub struct WinogradConv<V> {
-    points: Matrices<V>,
+    points: Points<V>,
     /// These are left for the caller to add.
     pub biases: Vec<V>,
 }
 
 impl<V: Vector> WinogradConv<V> {
-    pub fn new(conv: &Conv) -> Self {
-        let taps = Matrices::new(9, conv.inputs, conv.outputs, |tap, input, output| {
-            conv.weights[(output * conv.inputs + input) * 9 + tap]
-        });
+    /// If `rounded`, it multiplies 16-bit integers.
+    pub fn new(conv: &Conv, rounded: bool) -> Self {
+        let (inputs, outputs, blends) = (conv.inputs, conv.outputs, blends());
+        let filters = conv.weights.as_chunks::<9>().0;
+        let points = if rounded {
+            let blends = blends.map(|blend| blend.map(|share| share as f32));
+            let column = |output: usize, point: usize, weights: &mut [f32]| {
+                for (weight, taps) in weights.iter_mut().zip(&filters[output * inputs..]) {
+                    *weight = taps
+                        .iter()
+                        .zip(&blends[point])
+                        .map(|(&tap, share)| flush(tap) * share)
+                        .sum();
+                }
+            };
+            Points::Rounded(RoundedMatrices::new(POINTS, inputs, outputs, column))
+        } else {
+            let tap =
+                |tap: usize, input: usize, output: usize| filters[output * inputs + input][tap];
+            Points::Exact(Matrices::new(9, inputs, outputs, tap).blended(&blends))
+        };
         WinogradConv {
-            points: taps.blended(&blends()),
+            points,
             biases: pack(conv.biases.iter().copied()),
         }
     }
@@ -48,10 +72,19 @@ impl<V: Vector> WinogradConv<V> {
         let boards = spectra.len() / stride;
         let vectors = spectra.as_flattened_mut().as_flattened_mut();
         let slots = Quads::new(vectors, stride * SPECTRUM, SPECTRUM);
-        for point in 0..POINTS {
-            let output = slots.shifted(point * QUAD);
-            self.points
-                .multiply(point, boards, output.shifted(QUAD), output);
+        let outputs = (0..POINTS).map(|point| (point, slots.shifted(point * QUAD)));
+        match &self.points {
+            Points::Exact(matrices) => {
+                for (point, output) in outputs {
+                    matrices.multiply(point, boards, output.shifted(QUAD), output);
+                }
+            }
+            Points::Rounded(matrices) => {
+                let mut room = matrices.room(boards);
+                for (point, output) in outputs {
+                    matrices.multiply(point, &mut room, output.shifted(QUAD), output);
+                }
+            }
         }
     }
 }

@@ -54,6 +54,51 @@ pub trait Vector:
     /// Shifts each lane's bits so that the lowest become its exponent.
     fn shift_into_exponent(self) -> Self;
 
+    /// Whether this CPU is faster at [`Vector::add_pair_products`] than at floats.
+    fn prefers_pairs() -> bool {
+        false
+    }
+
+    /// Joins the low 16 bits of each lane with those of `high`'s.
+    #[inline(always)]
+    fn join_low_bits(mut self, high: Self) -> Self {
+        for (low, high) in bits(&mut self).iter_mut().zip(bits(&mut { high })) {
+            *low = *low & 0xffff | *high << 16;
+        }
+        self
+    }
+
+    /// Scales both vectors, and rounds each lane of them into a pair of 16-bit integers.
+    #[inline(always)]
+    fn pair_with(self, high: Self, scale: Self) -> Self {
+        // Adding this rounds to an integer, and leaves it in the lowest bits.
+        let rounder = Self::splat((3 << 22) as f32);
+        self.mul_add(scale, rounder)
+            .join_low_bits(high.mul_add(scale, rounder))
+    }
+
+    /// Adds each lane's two products of 16-bit integers to a 32-bit one, and is not reordered.
+    #[inline(always)]
+    fn add_pair_products(mut self, mut pairs: Self, mut sums: Self) -> Self {
+        let operands = bits(&mut self).iter().zip(bits(&mut pairs));
+        for (sum, (&left, &mut right)) in bits(&mut sums).iter_mut().zip(operands) {
+            let low = i32::from(left as i16) * i32::from(right as i16);
+            *sum = sum
+                .wrapping_add(low)
+                .wrapping_add((left >> 16) * (right >> 16));
+        }
+        sums
+    }
+
+    /// Turns lanes that hold 32-bit integers into floats.
+    #[inline(always)]
+    fn integers(mut self) -> Self {
+        for lane in bits(&mut self) {
+            *lane = (*lane as f32).to_bits().cast_signed();
+        }
+        self
+    }
+
     #[inline(always)]
     fn zero() -> Self {
         Self::splat(0.0)
@@ -146,6 +191,11 @@ pub enum Multiplier {
 #[inline(always)]
 pub fn floats<V: Vector>(vectors: &[V]) -> &[f32] {
     bytemuck::cast_slice(vectors)
+}
+
+#[inline(always)]
+fn bits<V: Vector>(vector: &mut V) -> &mut [i32] {
+    bytemuck::cast_slice_mut(std::slice::from_mut(vector))
 }
 
 pub fn floats_mut<V: Vector>(vectors: &mut [V]) -> &mut [f32] {

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Multiplier, Vector};
 
-/// Without `BLAS` it runs the wide micro-kernel, so that any machine can test that logic.
+/// Without `BLAS` it runs the wide micro-kernel, on integers too, so that any machine can test that logic.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Portable<const LANES: usize = 8, const BLAS: bool = true>([f32; LANES]);
@@ -47,6 +47,10 @@ impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
 
     fn accelerated(work: impl FnOnce()) {
         work();
+    }
+
+    fn prefers_pairs() -> bool {
+        !BLAS
     }
 
     #[inline(always)]

@@ -22,12 +22,20 @@ pub fn backends() -> impl Iterator<Item = Builder> {
         .filter_map(|(present, builder)| present.then_some(builder))
 }
 
+/// The low half of each lane of `low`, and all of `high`.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn join_halves(low: __m512i, high: __m512i) -> __m512i {
+    _mm512_or_si512(_mm512_and_si512(low, _mm512_set1_epi32(0xffff)), high)
+}
+
 macro_rules! vector {
     (
         $name:ident($register:ty, $class:ident), $label:literal, $features:literal, $multiplier:ident,
         operators: [$($operator:ident $method:ident $intrinsic:ident),*],
         splat: $splat:ident, mul_add: $mul_add:ident, max: $max:ident, min: $min:ident,
         shift: $to_bits:ident $shift:ident $from_bits:ident,
+        pairs: $pair_feature:tt $multiply_pairs:literal, join: $join:expr, convert: $convert:ident,
     ) => {
         #[derive(Clone, Copy)]
         #[repr(transparent)]
@@ -93,6 +101,42 @@ macro_rules! vector {
                 $name(unsafe { fused(self.0, factor.0, addend.0) })
             }
 
+            fn prefers_pairs() -> bool {
+                is_x86_feature_detected!($pair_feature)
+            }
+
+            #[inline(always)]
+            fn join_low_bits(self, high: Self) -> Self {
+                // SAFETY: `backends` has found the instruction set.
+                $name(unsafe { $from_bits($join($to_bits(self.0), $shift::<16>($to_bits(high.0)))) })
+            }
+
+            #[inline(always)]
+            fn add_pair_products(self, pairs: Self, sums: Self) -> Self {
+                #[inline]
+                #[target_feature(enable = $features)]
+                fn fused(left: $register, right: $register, mut sum: $register) -> $register {
+                    // SAFETY: `Packed::new` has asked `prefers_pairs`. Only `sum` and the spare change.
+                    unsafe {
+                        asm!(
+                            $multiply_pairs,
+                            sum = inout($class) sum, left = in($class) left, right = in($class) right,
+                            spare = out($class) _,
+                            options(nostack, preserves_flags),
+                        );
+                    }
+                    sum
+                }
+                // SAFETY: `backends` has found the instruction set.
+                $name(unsafe { fused(self.0, pairs.0, sums.0) })
+            }
+
+            #[inline(always)]
+            fn integers(self) -> Self {
+                // SAFETY: `backends` has found the instruction set.
+                $name(unsafe { $convert($to_bits(self.0)) })
+            }
+
             #[inline(always)]
             fn at_least(self, floor: Self) -> Self {
                 // SAFETY: `backends` has found the instruction set.
@@ -121,6 +165,8 @@ vector! {
     ],
     splat: _mm256_set1_ps, mul_add: _mm256_fmadd_ps, max: _mm256_max_ps, min: _mm256_min_ps,
     shift: _mm256_castps_si256 _mm256_slli_epi32 _mm256_castsi256_ps,
+    pairs: "avx2" "vpmaddwd {spare}, {left}, {right}\n vpaddd {sum}, {sum}, {spare}",
+    join: _mm256_blend_epi16::<0xaa>, convert: _mm256_cvtepi32_ps,
 }
 
 vector! {
@@ -130,4 +176,6 @@ vector! {
     ],
     splat: _mm512_set1_ps, mul_add: _mm512_fmadd_ps, max: _mm512_max_ps, min: _mm512_min_ps,
     shift: _mm512_castps_si512 _mm512_slli_epi32 _mm512_castsi512_ps,
+    pairs: "avx512vnni" "vpdpwssd {sum}, {left}, {right} /* {spare} */",
+    join: join_halves, convert: _mm512_cvtepi32_ps,
 }
