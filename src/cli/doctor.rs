@@ -130,6 +130,7 @@ fn examine_device(out: &mut impl Write, device: &Device, patient: &Patient) -> R
     for precision in [Precision::Fp32, Precision::Auto] {
         let mut warnings = Vec::new();
         let loaded = device.load(&patient.network, precision, &patient.probe, &mut warnings);
+        let has_loaded = loaded.is_ok();
         let findings = match loaded {
             Ok(backend)
                 if precision == Precision::Auto && backend.precision() == Precision::Fp32 =>
@@ -149,6 +150,9 @@ fn examine_device(out: &mut impl Write, device: &Device, patient: &Patient) -> R
                 device.index,
                 text.replace('\n', "\n    ")
             )?;
+        }
+        if !has_loaded {
+            break;
         }
     }
     Ok(is_sound)

@@ -23,7 +23,7 @@ fn doctor_tells_sound_devices_from_the_others() {
         "could not list",
         "SHA-256",
         "Device 0: ok: OpenCL on Sound",
-        "Device 1: FAILED: it gave",
+        "Device 1: FAILED: no kernels work on Liar: it gave",
     ] {
         assert!(report.contains(words), "{words}: {report}");
     }

@@ -198,7 +198,7 @@ fn self_play_on_two_devices_outlives_one_and_saves_only_sound_games() {
         return;
     };
     assert!(said.contains("on One") && said.contains("on Two") && !said.contains("failed"));
-    let (games, said) = games("name=One;name=Two,wrong=150").unwrap();
+    let (games, said) = games("name=One;name=Two,wrong=25").unwrap();
     let alarm = said
         .lines()
         .find(|line| line.contains("device 1 (Two) failed"));
