@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
@@ -208,7 +208,7 @@ fn call(
     args: impl IntoIterator<Item = impl Into<OsString>>,
     input: &[u8],
 ) -> Result<String> {
-    let mut command = Command::new(program);
+    let mut command = crate::spawn::command(program);
     command.args(args.into_iter().map(Into::into));
     for (name, _) in env::vars_os() {
         let is_unwanted = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
@@ -216,9 +216,6 @@ fn call(
             command.env_remove(name);
         }
     }
-    // Ctrl-C must not end a command in the middle: it could leave a job that nobody cancels.
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = (piped.stderr(Stdio::piped()).spawn())
         .with_context(|| format!("cannot run Slurm's {program}"))?;

@@ -27,17 +27,6 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> io::Result<Process> {
-        // Ctrl-C at a terminal goes to a whole group, and would look like a crash.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(command, 0);
-        #[cfg(windows)]
-        {
-            const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
-            std::os::windows::process::CommandExt::creation_flags(
-                command,
-                CREATE_NEW_PROCESS_GROUP,
-            );
-        }
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

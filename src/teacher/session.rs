@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use super::lesson::Search;
 use super::process::Process;
 use super::reply::{Identity, Reply};
 use crate::chess::{Game, parse};
+use crate::spawn;
 
 const MULTI_PV: &str = "MultiPV";
 const CHESS960: &str = "UCI_Chess960";
@@ -45,7 +45,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Starts the program and sets its options. Every wait fails once `stop` is set.
     pub fn start(program: &'a Program, stop: &'a AtomicBool) -> Result<Session<'a>> {
-        let process = Process::spawn(Command::new(&program.path).args(&program.arguments));
+        let process = Process::spawn(spawn::command(&program.path).args(&program.arguments));
         let mut session = Session {
             program,
             stop,

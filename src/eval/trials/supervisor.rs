@@ -1,7 +1,7 @@
 //! The parent's side: starts a child, and follows it until it ends, falls silent or is not wanted.
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -10,6 +10,7 @@ use std::{env, fmt};
 
 use super::child::{self, FLAG, Order, PREFIX, Report};
 use crate::backend::BackendError;
+use crate::spawn;
 
 /// How often a wait looks at the stop flag.
 const GLANCE: Duration = Duration::from_millis(5);
@@ -96,17 +97,9 @@ impl Worker {
     fn start(order: &Order) -> io::Result<Worker> {
         let order = order.clone();
         let (output, sink) = io::pipe()?;
-        let mut command = Command::new(env::current_exe()?);
+        let mut command = spawn::command(env::current_exe()?);
         command.arg(FLAG).stdin(Stdio::piped());
         command.stdout(sink.try_clone()?).stderr(sink);
-        // Either keeps Ctrl-C from it, which would look like a crash.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        #[cfg(windows)]
-        {
-            const CREATE_NO_WINDOW: u32 = 0x0800_0000;
-            std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NO_WINDOW);
-        }
         let mut child = command.spawn()?;
         let mut input = child.stdin.take().expect("it is piped");
         let (sender, lines) = mpsc::channel();
