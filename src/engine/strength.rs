@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
-const RUNGS: [(u32, u64, f32); 8] = [
-    (800, 1, 1.0),
-    (1100, 1, 0.7),
-    (1400, 1, 0.45),
-    (1700, 1, 0.2),
+const RUNGS: [(u32, u64, f32); 9] = [
+    (600, 1, 1.5),
+    (950, 1, 1.0),
+    (1200, 1, 0.7),
+    (1450, 1, 0.45),
+    (1750, 1, 0.2),
     (2000, 12, 0.2),
     (2200, 40, 0.2),
     (2400, 128, 0.2),

@@ -115,7 +115,13 @@ impl Session {
         loop {
             self.report(Instant::now())?;
             let Some(step) = self.next_step(Instant::now()) else {
-                return Ok(self.report(Instant::now())?);
+                // A step may have stopped the search that it waits for, and no mail need follow.
+                let owed = (self.search.is_some(), self.pings);
+                self.report(Instant::now())?;
+                if owed == (self.search.is_some(), self.pings) {
+                    return Ok(());
+                }
+                continue;
             };
             match step {
                 Step::Line(line) => self.execute(line, Instant::now())?,

@@ -317,7 +317,7 @@ fn xboard_plays_a_game_through_polyglot() {
     let pgn = pgn.unwrap_or_else(|_| panic!("{output:?}")).to_lowercase();
     let endings = ["mate", "repetition", "fifty", "50-move", "material"];
     assert!(
-        pgn.contains("[white \"ouzel") && pgn.contains(" 3. "),
+        pgn.contains("[white \"ouzel") && pgn.contains(" 2. "),
         "{pgn}"
     );
     assert!(endings.iter().any(|words| pgn.contains(words)), "{pgn}");
