@@ -24,6 +24,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("tune", "Tune the best device for the built-in network"),
     ("tune --weights net.pb.gz --gpu 1 --full", "Try many more kernels, on device 1"),
     ("eval positions.epd", "Evaluate each line of a file"),
+    ("bench --save before.json", "Measure the usual figures, and keep them for --compare"),
     ("bench net --shape 128x10 --batch 1,256", "Time a network's shape at two batch sizes"),
     ("bench search --seconds 10", "Time the search"),
     ("bench selfplay --root gumbel --visits 32", "Time self-play"),
