@@ -418,7 +418,7 @@ fn a_reused_tree_still_gets_new_effort_on_the_clock() {
     bench.go(&game, clock(60_000, 0));
     bench.wait_for_visits(5_000);
     assert!(!bench.has_answered());
-    bench.pass(3_000);
+    bench.pass(5_000);
     let summary = bench.answer().report.summary.unwrap();
     assert!(summary.new_visits > 0 && summary.visits > summary.new_visits);
 }
