@@ -2,24 +2,44 @@
 
 use shakmaty::{Chess, Move, Position, Role};
 
+/// A move, with what it is worth at a glance.
+#[derive(Clone, Copy, Debug)]
+pub struct Guess {
+    pub mv: Move,
+    pub mates: bool,
+    /// The lead in material once the best capture has answered it.
+    pub pawns: i32,
+}
+
 /// Mates if it can, and else wins the most material that one exchange shows.
-pub fn guess(position: &Chess, moves: &[Move]) -> Option<Move> {
-    moves.iter().copied().max_by_key(|&m| {
+pub fn guess(position: &Chess, moves: &[Move]) -> Option<Guess> {
+    let sign = |color| if color == position.turn() { 1 } else { -1 };
+    let pieces = position.board().iter();
+    let lead: i32 = pieces.map(|(_, p)| sign(p.color) * value(p.role)).sum();
+    let guesses = moves.iter().map(|&mv| {
         let mut after = position.clone();
-        after.play_unchecked(m);
+        after.play_unchecked(mv);
         let losses = after.capture_moves().into_iter().map(gain);
-        (after.is_checkmate(), gain(m) - losses.max().unwrap_or(0))
-    })
+        Guess {
+            mv,
+            mates: after.is_checkmate(),
+            pawns: lead + gain(mv) - losses.max().unwrap_or(0),
+        }
+    });
+    guesses.max_by_key(|guess| (guess.mates, guess.pawns))
 }
 
 fn gain(m: Move) -> i32 {
-    let value = |role| match role {
+    m.capture().map_or(0, value) + m.promotion().map_or(0, |role| value(role) - 1)
+}
+
+fn value(role: Role) -> i32 {
+    match role {
         Role::Pawn => 1,
         Role::Knight | Role::Bishop => 3,
         Role::Rook => 5,
         Role::Queen | Role::King => 9,
-    };
-    m.capture().map_or(0, value) + m.promotion().map_or(0, value)
+    }
 }
 
 #[cfg(test)]
@@ -29,13 +49,14 @@ mod tests {
 
     #[test]
     fn mates_come_before_material() {
-        for (fen, expected) in [
-            ("6k1/5ppp/8/8/8/1n6/2P5/R5K1 w - - 0 1", "a1a8"),
-            ("6k1/5pp1/8/8/8/1n6/2P5/R5K1 w - - 0 1", "c2b3"),
+        for (fen, expected, pawns) in [
+            ("6k1/5ppp/8/8/8/1n6/2P5/R5K1 w - - 0 1", "a1a8", 0),
+            ("6k1/5pp1/8/8/8/1n6/2P5/R5K1 w - - 0 1", "c2b3", 4),
         ] {
             let position = parse::fen(fen, Castling::Standard).unwrap();
-            let expected = parse::uci_move(&position, expected).ok();
-            assert_eq!(guess(&position, &position.legal_moves()), expected);
+            let guess = guess(&position, &position.legal_moves()).unwrap();
+            let expected = parse::uci_move(&position, expected).unwrap();
+            assert_eq!((guess.mv, guess.pawns), (expected, pawns));
         }
     }
 }

@@ -32,6 +32,7 @@ use rand::{RngExt, SeedableRng};
 use shakmaty::Move;
 
 pub use clock::Clock;
+pub use guess::Guess;
 pub use limits::{Limits, depth_at};
 use loader::Loader;
 use mail::{Message, Post};
@@ -85,6 +86,8 @@ pub enum Event {
     GameOver {
         checkmate: bool,
     },
+    /// The answer that follows has to do without the network.
+    Guessed(Guess),
     Finished(Answer),
 }
 

@@ -334,10 +334,11 @@ impl Thinking {
                 }
             }
             None => {
-                let best = guess(self.game.position(), &self.moves);
+                let guess = guess(self.game.position(), &self.moves);
                 let warning = "the network has not answered, so this move is a guess";
-                events.extend(best.map(|_| Event::Warning(warning.into())));
-                (best, None)
+                events.extend(guess.map(|_| Event::Warning(warning.into())));
+                events.extend(guess.map(Event::Guessed));
+                (guess.map(|guess| guess.mv), None)
             }
         };
         let elapsed = now - self.began;

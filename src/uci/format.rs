@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use shakmaty::{CastlingMode, Move};
 
-use crate::engine::{Options, Report, depth_at};
+use crate::engine::{Guess, Options, Report, depth_at};
 use crate::eval::score::{Scale, per_mille};
 use crate::search::{MoveSummary, Summary};
 use crate::setting::{Kind, Setting, Settings};
@@ -123,6 +123,16 @@ fn verdict(line: &MoveSummary, style: Style) -> String {
         return verdict;
     }
     format!("{verdict} movesleft {}", (1 + line.values.m as u32) / 2)
+}
+
+/// Referees want a score and a line with every move.
+pub fn guess(guess: Guess, style: Style) -> String {
+    let score = match guess.mates {
+        true => "mate 1".into(),
+        false => format!("cp {}", 100 * guess.pawns),
+    };
+    let pv = guess.mv.to_uci(style.castling);
+    format!("info depth 0 nodes 0 score {score} pv {pv}")
 }
 
 pub fn game_over(checkmate: bool, style: Style) -> String {

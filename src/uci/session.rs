@@ -401,6 +401,7 @@ impl Session {
                 Event::GameOver { checkmate } => {
                     self.output.line(format::game_over(checkmate, style))?;
                 }
+                Event::Guessed(guess) => self.output.line(format::guess(guess, style))?,
                 Event::Finished(answer) => self.finish(&answer)?,
             }
         }
