@@ -10,10 +10,10 @@
 // vectors of VECTOR columns. With STAGE > 0 the operands pass through local memory, STAGE
 // steps of depth at a time.
 
-typedef SIZED(REAL, VECTOR) Vector;
-typedef SIZED(REAL, 4) Quad;
-typedef SIZED(STORED, VECTOR) StoredVector;
-typedef SIZED(STORED, 4) StoredQuad;
+typedef REALS(VECTOR) Vector;
+typedef REALS(4) Quad;
+typedef STOREDS(VECTOR) StoredVector;
+typedef STOREDS(4) StoredQuad;
 
 #define ITEMS_DOWN (TILE_ROWS / ITEM_ROWS)
 #define ITEMS_ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
@@ -84,10 +84,10 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
             if (TRANSPOSED) {
                 a_quads[piece / (TILE_ROWS / 4) * (A_PITCH / 4) + piece % (TILE_ROWS / 4)] = quad;
             } else {
-                to[0] = quad.x;
-                to[A_PITCH] = quad.y;
-                to[2 * A_PITCH] = quad.z;
-                to[3 * A_PITCH] = quad.w;
+                to[0] = PART(quad, x);
+                to[A_PITCH] = PART(quad, y);
+                to[2 * A_PITCH] = PART(quad, z);
+                to[3 * A_PITCH] = PART(quad, w);
             }
         }
         UNROLL for (uint l = 0; l < B_LOADS; l++)
@@ -105,10 +105,10 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
             UNROLL for (uint i = 0; i < ITEM_ROWS; i += 4) {
                 const Quad quad = a_quads[(k * A_PITCH + ROW(i)) / 4];
                 UNROLL for (uint j = 0; j < VECTORS; j++) {
-                    sum[i][j] += quad.x * right[j];
-                    sum[i + 1][j] += quad.y * right[j];
-                    sum[i + 2][j] += quad.z * right[j];
-                    sum[i + 3][j] += quad.w * right[j];
+                    ADD_SCALED(VECTOR, sum[i][j], quad, x, right[j]);
+                    ADD_SCALED(VECTOR, sum[i + 1][j], quad, y, right[j]);
+                    ADD_SCALED(VECTOR, sum[i + 2][j], quad, z, right[j]);
+                    ADD_SCALED(VECTOR, sum[i + 3][j], quad, w, right[j]);
                 }
             }
         }
@@ -120,19 +120,22 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
         Quad quads[ITEM_ROWS];
         UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
             const uint row = min(top + ROW(i), rows - 1);
+#if TRANSPOSED
             global const STORED *at = a + k * a_pitch + row;
-            quads[i] = WIDEN(4, TRANSPOSED ? (StoredQuad)(at[0], at[a_pitch], at[2 * a_pitch], at[3 * a_pitch])
-                                           : *(global const StoredQuad *)(a + row * a_pitch + k));
+            quads[i] = WIDEN(4, (StoredQuad)(at[0], at[a_pitch], at[2 * a_pitch], at[3 * a_pitch]));
+#else
+            quads[i] = WIDEN(4, *(global const StoredQuad *)(a + row * a_pitch + k));
+#endif
         }
         UNROLL for (uint j = 0; j < VECTORS; j++) {
             global const StoredVector *column = b + k * vectors + min(left + COLUMN(j), vectors - 1);
             const Vector b0 = WIDEN(VECTOR, column[0]), b1 = WIDEN(VECTOR, column[vectors]);
             const Vector b2 = WIDEN(VECTOR, column[2 * vectors]), b3 = WIDEN(VECTOR, column[3 * vectors]);
             UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
-                sum[i][j] += quads[i].x * b0;
-                sum[i][j] += quads[i].y * b1;
-                sum[i][j] += quads[i].z * b2;
-                sum[i][j] += quads[i].w * b3;
+                ADD_SCALED(VECTOR, sum[i][j], quads[i], x, b0);
+                ADD_SCALED(VECTOR, sum[i][j], quads[i], y, b1);
+                ADD_SCALED(VECTOR, sum[i][j], quads[i], z, b2);
+                ADD_SCALED(VECTOR, sum[i][j], quads[i], w, b3);
             }
         }
     }
@@ -146,6 +149,6 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     NO_UNROLL for (uint i = 0; i < ITEM_ROWS; i++) NO_UNROLL for (uint j = 0; j < VECTORS; j++)
         if (top + ROW(i) < rows && left + COLUMN(j) < vectors) {
             global STORED *at = c + (top + ROW(i)) * c_pitch + (left + COLUMN(j)) * VECTOR;
-            UNROLL for (uint v = 0; v < VECTOR; v++) at[v] = NARROW(1, activate(WIDEN(1, at[v]), activation));
+            UNROLL for (uint v = 0; v < VECTOR; v++) at[v] = NARROW(1, FROM_FLOAT(activate(TO_FLOAT(WIDEN(1, at[v])), activation)));
         }
 }

@@ -2,10 +2,14 @@
 //
 //   0  floats
 //   1  halves in memory and floats in arithmetic, which needs no extension
-//   2  halves in both. No built-in function is used on them, since NVIDIA has none.
+//   2  halves in both
 //
-// STORED and REAL name the type in memory and in arithmetic. SIZED makes a vector of either, and
-// WIDEN and NARROW convert so many of one to the other.
+//   STORED, STOREDS(n)            one number in memory, and a vector of them
+//   REAL, REALS(n)                the same in arithmetic
+//   WIDEN(n, x), NARROW(n, x)     from memory to arithmetic, and back
+//   TO_FLOAT(x), FROM_FLOAT(x)    between a REAL and a float
+//   PART(quad, x)                 component x, y, z or w of four REALS
+//   ADD_SCALED(n, sum, quad, x, vector)   adds that component times the vector
 
 #define JOIN(a, b) a##b
 #define SIZED(name, n) JOIN(name, n)
@@ -37,15 +41,64 @@ CONVERSIONS(2, 2)
 CONVERSIONS(4, 4)
 CONVERSIONS(8, 8)
 CONVERSIONS(16, 16)
+#else
+#define WIDEN(n, stored) (stored)
+#define NARROW(n, real) (real)
+#endif
+
+#if HALF == 2 && (defined(__NV_CL_C_VERSION) || !defined(cl_khr_fp16))
+// NVIDIA's compiler fails on vectors of halves. So a uint holds two, and PTX multiplies them.
+#define PAIRS_IN_WORDS 1
+#define STORED ushort
+#define REAL ushort
+#define WORDS_2 uint
+#define WORDS_4 uint2
+#define WORDS_8 uint4
+#define WORDS_16 uint8
+#define REALS(n) JOIN(WORDS_, n)
+#define STOREDS(n) REALS(n)
+
+INLINE float TO_FLOAT(ushort bits) {
+    return vload_half(0, (const half *)&bits);
+}
+
+INLINE ushort FROM_FLOAT(float number) {
+    ushort bits;
+    vstore_half(number, 0, (half *)&bits);
+    return bits;
+}
+
+INLINE uint twice(ushort bits) {
+    return as_uint((ushort2)(bits));
+}
+
+INLINE uint mad2(uint a, uint b, uint sum) {
+    __asm__("fma.rn.f16x2 %0,%1,%2,%0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+#define LONGER_MAD(n, half_n) INLINE REALS(n) mad##n(uint a, REALS(n) b, REALS(n) sum) { \
+        return (REALS(n))(mad##half_n(a, b.lo, sum.lo), mad##half_n(a, b.hi, sum.hi)); \
+    }
+LONGER_MAD(4, 2)
+LONGER_MAD(8, 4)
+LONGER_MAD(16, 8)
+#define PART(quad, x) as_ushort4(quad).x
+#define ADD_SCALED(n, sum, quad, x, vector) (sum = SIZED(mad, n)(twice(PART(quad, x)), vector, sum))
 
 #else
 #if HALF == 2
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define STORED half
-#else
+#define REAL half
+#elif !HALF
 #define STORED float
+#define REAL float
 #endif
-#define REAL STORED
-#define WIDEN(n, stored) (stored)
-#define NARROW(n, real) (real)
+#define REALS(n) SIZED(REAL, n)
+#define STOREDS(n) SIZED(STORED, n)
+#define TO_FLOAT(real) ((float)(real))
+#define FROM_FLOAT(number) ((REAL)(number))
+#define PART(quad, x) (quad).x
+#define ADD_SCALED(n, sum, quad, x, vector) (sum += (quad).x * (vector))
 #endif

@@ -15,20 +15,33 @@
 
 #if HALF
 #define PACKED 2
-typedef SIZED(STORED, 2) StoredPacket;
-typedef SIZED(STORED, 8) StoredQuad;
-typedef SIZED(REAL, 2) Packet;
-typedef SIZED(REAL, 8) Quad;
+typedef STOREDS(2) StoredPacket;
+typedef STOREDS(8) StoredQuad;
+typedef REALS(2) Packet;
+typedef REALS(8) Quad;
 #define WIDEN_PACKET(packet) WIDEN(2, packet)
 #define WIDEN_QUAD(quad) WIDEN(8, quad)
-#define PACKETS(quad) {(quad).s01, (quad).s23, (quad).s45, (quad).s67}
 #else
 #define PACKED 1
 typedef float StoredPacket, Packet;
 typedef float4 StoredQuad, Quad;
 #define WIDEN_PACKET(packet) (packet)
 #define WIDEN_QUAD(quad) (quad)
-#define PACKETS(quad) {(quad).x, (quad).y, (quad).z, (quad).w}
+#endif
+#define PACKETS(quad) {(quad).lo.lo, (quad).lo.hi, (quad).hi.lo, (quad).hi.hi}
+
+#if PAIRS_IN_WORDS
+#define CONSTANT(number) twice(FROM_FLOAT(number))
+#define MULTIPLY_ADD(a, b, addend) mad2(a, b, addend)
+#define TOTAL_OF(sum) (TO_FLOAT(sum) + TO_FLOAT((sum) >> 16))
+#else
+#define CONSTANT(number) ((Packet)((REAL)(number)))
+#define MULTIPLY_ADD(a, b, addend) ((a) * (b) + (addend))
+#if HALF == 2
+#define TOTAL_OF(sum) ((float)(sum).x + (float)(sum).y)
+#else
+#define TOTAL_OF(sum) (sum)
+#endif
 #endif
 
 #if HALF == 1
@@ -36,13 +49,7 @@ typedef float Sum;
 #define ADD_PRODUCT(sum, a, b) ((sum) + (a).x * (b).x + (a).y * (b).y)
 #else
 typedef Packet Sum;
-#define ADD_PRODUCT(sum, a, b) ((sum) + (a) * (b))
-#endif
-
-#if HALF == 2
-#define TOTAL_OF(sum) ((float)(sum).x + (float)(sum).y)
-#else
-#define TOTAL_OF(sum) (sum)
+#define ADD_PRODUCT(sum, a, b) MULTIPLY_ADD(a, b, sum)
 #endif
 
 #define DEPTH ((CHANNELS > INPUTS ? CHANNELS : INPUTS) / PACKED)
@@ -55,19 +62,19 @@ INLINE void store_points(const float *board, local StoredQuad *points, uint chan
         line[0] = line[9] = 0.0f;
         spread(line, spreads, 1);
         spread(line + 4, spreads + 6, 1);
-        UNROLL for (int i = 0; i < 12; i++) to[((rank * 3 + i / 4) * DEPTH * 4 + i % 4) * PACKED] = NARROW(1, spreads[i]);
+        UNROLL for (int i = 0; i < 12; i++) to[((rank * 3 + i / 4) * DEPTH * 4 + i % 4) * PACKED] = NARROW(1, FROM_FLOAT(spreads[i]));
     }
 }
 
 // A row of a filter at each point, without the factors that `convolve` applies to the sums.
 INLINE void spread_filter(const StoredPacket *taps, Packet *points) {
     const Packet left = WIDEN_PACKET(taps[0]), middle = WIDEN_PACKET(taps[1]), right = WIDEN_PACKET(taps[2]);
-    const Packet near_even = left + (REAL)0.5f * right, far_even = left + (REAL)2.0f * right;
+    const Packet near_even = MULTIPLY_ADD(CONSTANT(0.5f), right, left), far_even = MULTIPLY_ADD(CONSTANT(2.0f), right, left);
     points[0] = left;
-    points[1] = near_even + (REAL)NEAR * middle;
-    points[2] = near_even - (REAL)NEAR * middle;
-    points[3] = far_even + (REAL)FAR * middle;
-    points[4] = far_even - (REAL)FAR * middle;
+    points[1] = MULTIPLY_ADD(CONSTANT(NEAR), middle, near_even);
+    points[2] = MULTIPLY_ADD(CONSTANT(-NEAR), middle, near_even);
+    points[3] = MULTIPLY_ADD(CONSTANT(FAR), middle, far_even);
+    points[4] = MULTIPLY_ADD(CONSTANT(-FAR), middle, far_even);
     points[5] = right;
 }
 
@@ -75,7 +82,7 @@ INLINE void spread_filter(const StoredPacket *taps, Packet *points) {
 INLINE void convolve(local const StoredQuad *points, global const StoredPacket *restrict weights, uint packets, float *board) {
     Sum sums[8][12];
     StoredPacket taps[9];
-    UNROLL for (int rank = 0; rank < 8; rank++) UNROLL for (int i = 0; i < 12; i++) sums[rank][i] = (Sum)((REAL)0.0f);
+    UNROLL for (int rank = 0; rank < 8; rank++) UNROLL for (int i = 0; i < 12; i++) sums[rank][i] = (Sum)((REAL)0);
     UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = weights[tap * CHANNELS];
     NO_UNROLL for (uint packet = 0; packet < packets; packet++) {
         Packet filter[3][6];

@@ -115,7 +115,7 @@ impl Device {
                 global_memory: info.global_mem_size()?,
                 buffer: info.max_mem_alloc_size()?,
                 capability,
-                // NVIDIA compiles it without saying so.
+                // NVIDIA has it without the extension; see `kernels/numbers.cl`.
                 half_arithmetic: extensions.contains("cl_khr_fp16") || capability >= Some((5, 3)),
                 matrix_units: capability >= Some((8, 0)),
             },

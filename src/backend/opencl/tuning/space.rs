@@ -21,9 +21,10 @@ const QUICK_GPU: [Gemm; 3] = [
 ];
 
 /// For halves, whose vectors may be twice as long.
-const QUICK_HALF: [Gemm; 2] = [
-    gemm([32, 64], [4, 4], 4, 16),
+const QUICK_HALF: [Gemm; 3] = [
+    gemm([32, 64], [4, 8], 8, 16),
     gemm([64, 128], [8, 8], 8, 16),
+    gemm([128, 128], [8, 16], 8, 16),
 ];
 
 const QUICK_CPU: [Gemm; 4] = [
@@ -116,31 +117,26 @@ fn towers(effort: Effort) -> Vec<Tower> {
 
 /// The portable kernels that only a GPU gains from: those on halves, and the resident tower.
 fn for_gpus(device: &Device, effort: Effort) -> Vec<Variant> {
-    let (mut gemms, mut boards) = (QUICK_HALF.to_vec(), vec![1]);
-    let mut all_numbers = Numbers::ALL.to_vec();
+    let portable = |numbers| move |gemm| Variant::Portable(Gemm { numbers, ..gemm });
+    let resident = |numbers| move |boards| Variant::Resident(Resident { boards, numbers });
+    let mut all = Vec::new();
     if effort == Effort::Full {
         let large = |gemm: &Gemm| gemm.stage == 16 && gemm.tile[0] >= 32 && gemm.tile[1] >= 64;
-        for gemm in full_gemms(device).into_iter().filter(large) {
-            gemms.extend([gemm, Gemm { vector: 8, ..gemm }]);
+        let gemms = full_gemms(device).into_iter().filter(large);
+        let gemms: Vec<_> = gemms
+            .flat_map(|gemm| [gemm, Gemm { vector: 8, ..gemm }])
+            .chain(QUICK_HALF)
+            .collect();
+        for numbers in Numbers::ALL {
+            all.extend([1, 2, 4].map(resident(numbers)));
+            if numbers.are_halves() {
+                all.extend(gemms.iter().copied().map(portable(numbers)));
+            }
         }
-        boards.extend([2, 4]);
-    } else if device.limits.half_arithmetic {
-        all_numbers.retain(|&numbers| numbers != Numbers::HalfStorage);
-    }
-    let mut all = Vec::new();
-    for numbers in all_numbers {
-        all.extend(
-            boards
-                .iter()
-                .map(|&boards| Variant::Resident(Resident { boards, numbers })),
-        );
-        if numbers.are_halves() {
-            all.extend(
-                gemms
-                    .iter()
-                    .map(|&gemm| Variant::Portable(Gemm { numbers, ..gemm })),
-            );
-        }
+    } else if !device.limits.matrix_units {
+        all.extend([QUICK_GPU[0], QUICK_GPU[2]].map(portable(Numbers::HalfStorage)));
+        all.extend(QUICK_HALF.map(portable(Numbers::HalfArithmetic)));
+        all.extend([Numbers::Single, Numbers::HalfArithmetic].map(|numbers| resident(numbers)(1)));
     }
     all
 }
