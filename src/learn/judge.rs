@@ -20,10 +20,10 @@ use crate::train::State;
 const GAMES_PER_GATE_GAME: u64 = 16;
 const MIN_GATE_GAMES: u64 = 32;
 const MAX_GATE_GAMES: u64 = 512;
-/// A generation takes so many seconds and this share of the run so far, so that a long run's log
-/// stays short.
-const MIN_GENERATION_SECONDS: f64 = 10.0;
-const MIN_GENERATION_SHARE: f64 = 0.01;
+/// Progress slows, and a match that comes too soon costs more than it tells. So a generation takes
+/// this share of the run so far, within these limits.
+const GENERATION_SHARE: f64 = 0.15;
+const GENERATION_SECONDS: [f64; 2] = [10.0, 600.0];
 /// The last match decides what the run leaves. It has a game for so many of self-play.
 const GAMES_PER_LAST_GATE_GAME: u64 = 200;
 const MAX_LAST_GATE_GAMES: u64 = 2048;
@@ -169,8 +169,8 @@ impl<'a> Judge<'a> {
     fn gate_games(&self, now: Mark) -> Option<u64> {
         let earned = (now.games - self.mark.games) / GAMES_PER_GATE_GAME;
         let seconds = (now.time - self.mark.time).as_secs_f64();
-        let is_old_enough =
-            seconds >= MIN_GENERATION_SECONDS.max(MIN_GENERATION_SHARE * self.seconds());
+        let [shortest, longest] = GENERATION_SECONDS;
+        let is_old_enough = seconds >= (GENERATION_SHARE * self.seconds()).clamp(shortest, longest);
         let games = match self.shared.plan.learning.gate_games {
             Some(games) => games,
             None if is_old_enough => earned.clamp(MIN_GATE_GAMES, MAX_GATE_GAMES),

@@ -113,7 +113,7 @@ impl Plan {
     /// The games in flight are bounded, because each one more delays what all the others teach.
     pub(super) fn self_play(&self, visits: u32, backend: &dyn Backend) -> selfplay::Settings {
         // The rest of the cores train, sample, save games and play matches.
-        let threads = self.setup.threads - self.setup.threads / 5;
+        let threads = self.setup.threads - self.setup.threads / 6;
         let mut settings = selfplay::Settings {
             games: u64::MAX,
             visits,
