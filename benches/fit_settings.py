@@ -28,7 +28,9 @@ def read(paths: list[Path]) -> tuple[list[str], Array, Array]:
     for path in paths:
         with path.open(newline="", encoding="utf-8-sig") as file:
             header, *rows = csv.reader(file)
-        names = [name.removeprefix("first:") for name in header if name.startswith("first:")]
+        names = [
+            name.removeprefix("first:") for name in header if name.startswith("first:")
+        ]
         if not names or flags not in ([], names):
             raise SystemExit(f"{path} does not have the columns of the varied settings")
         flags = names
@@ -42,7 +44,11 @@ def read(paths: list[Path]) -> tuple[list[str], Array, Array]:
                 results.append(sum(float(game[1]) for game in games) / 2 - 0.5)
     if len(results) < 2:
         raise SystemExit("there are too few whole pairs")
-    return flags, np.array(settings).reshape(len(results), 2, -1), np.array(results) * ELO_PER_POINT
+    return (
+        flags,
+        np.array(settings).reshape(len(results), 2, -1),
+        np.array(results) * ELO_PER_POINT,
+    )
 
 
 def terms(x: Array) -> Array:
@@ -74,14 +80,18 @@ def climb(weights: Array, grids: list[Array]) -> Array:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", nargs="+", type=Path, help="files from `match --results`")
+    parser.add_argument(
+        "results", nargs="+", type=Path, help="files from `match --results`"
+    )
     flags, settings, elo = read(parser.parse_args().results)
     low, high = settings.min(axis=(0, 1)), settings.max(axis=(0, 1))
     middle, reach = (low + high) / 2, np.maximum((high - low) / 2, 1e-9)
     x = (settings - middle) / reach
     weights, covariance = fit(x, elo)
     drawn = [np.unique(x[..., index]) for index in range(len(flags))]
-    best = climb(weights, [it if len(it) <= 41 else np.linspace(-1, 1, 41) for it in drawn])
+    best = climb(
+        weights, [it if len(it) <= 41 else np.linspace(-1, 1, 41) for it in drawn]
+    )
 
     print(f"{len(elo)} pairs. Elo against the middle of each range, with 95% margins:")
     print(f"{'':22}{'low':>7}{'':12}{'high':>7}{'':12}{'best':>7}")
@@ -93,7 +103,9 @@ def main() -> None:
                 change[len(flags) + index] = 0
             margin = 1.96 * math.sqrt(change @ covariance @ change)
             cells.append(f"{value:7.3g} {change @ weights:+4.0f} +/-{margin:3.0f}")
-        print(f"{flag:22}{''.join(cells)}{middle[index] + reach[index] * best[index]:7.3g}")
+        print(
+            f"{flag:22}{''.join(cells)}{middle[index] + reach[index] * best[index]:7.3g}"
+        )
 
 
 if __name__ == "__main__":

@@ -75,7 +75,9 @@ def main() -> None:
     if options.lc0:
         flags = [*versus.LC0_ONE_CORE, "--smart-pruning-factor=0"]
         engines["lc0"] = [options.lc0, *shared, *flags, *shlex.split(options.lc0_flags)]
-    print(f"| Of {len(suite)} | Found | In 2 | In 3 | In 4 | Shortest | Wrong | Seconds |")
+    print(
+        f"| Of {len(suite)} | Found | In 2 | In 3 | In 4 | Shortest | Wrong | Seconds |"
+    )
     print("|---|" + "--:|" * 7, flush=True)
     try:
         for name, command in engines.items():

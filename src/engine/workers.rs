@@ -20,6 +20,10 @@ const MIN_DEVICE_ROUND: usize = 96;
 /// A processor takes much longer over each position in batches smaller than this.
 const MIN_CPU_ROUND: usize = 4;
 
+/// Against a clock, a device gains more from fuller batches than the search loses by them. This
+/// then multiplies the visits in flight.
+const DEVICE_HASTE: f32 = 2.0;
+
 /// Why a search has stopped by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Halt {
@@ -125,6 +129,8 @@ impl Workers {
         } else {
             MIN_CPU_ROUND
         };
+        let is_racing = self.appetite.lanes > 1 && max_visits == u64::MAX;
+        let haste = if is_racing { DEVICE_HASTE } else { 1.0 };
         let running = Running {
             tree,
             state: Mutex::new(State {
@@ -136,7 +142,10 @@ impl Workers {
             room_made: Condvar::new(),
             stopping: AtomicBool::new(false),
             on_halt: &on_halt,
-            params: *params,
+            params: SearchParams {
+                batch_growth: params.batch_growth * haste,
+                ..*params
+            },
             max_visits: max_visits.max(1),
             lanes: (self.workers.len() * self.appetite.lanes) as u32,
             smallest_round: smallest.min(largest) as u32,

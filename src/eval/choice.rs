@@ -17,7 +17,7 @@ use crate::net::{Bundled, Heads, NetFile, Network};
 use crate::setting::{Kind, Setting, Settings};
 
 /// More threads than this only queue up in a GPU's driver.
-const GPU_THREADS: usize = 6;
+const GPU_THREADS: usize = 8;
 
 /// The cores that this process may use.
 pub fn cores() -> usize {

@@ -26,7 +26,7 @@ impl Tree {
         };
         if let [(0, outcome)] = leaves[..] {
             leaves.clear();
-            self.plant(&mut steps[0], outcome, queue, &backup);
+            self.plant(&mut steps[0], outcome, queue);
         }
         let store = &self.store;
         let mut climber = store.climber();
@@ -41,10 +41,10 @@ impl Tree {
             }
             if let Some(node) = owner(steps, index.wrapping_sub(2 * LOOKAHEAD)) {
                 store.prefetch_edges(node);
-                self.lore.prefetch(store.node(node).key);
+                self.lore.prefetch(params, store.node(node).traits);
             }
-            if let Some((_, Outcome::Queued { key, .. })) = leaves.iter().nth_back(LOOKAHEAD) {
-                self.lore.prefetch(*key);
+            if let Some((_, Outcome::Queued { traits, .. })) = leaves.iter().nth_back(LOOKAHEAD) {
+                self.lore.prefetch(params, *traits);
             }
             let mut step = steps[index];
             let Some(&Step { node, depth, .. }) = steps.get(step.parent as usize) else {
@@ -109,18 +109,18 @@ impl Tree {
             }
             Outcome::Queued {
                 ticket,
-                key,
-                pattern,
+                traits,
+                known,
             } => {
                 let evaluation = queue.get(ticket);
                 let node = if edge.visits == 0 {
-                    let node = Node::new(evaluation.values, 1.0, key, pattern);
-                    edge.estimate = backup.leaf(&node, 1);
+                    let node = Node::new(known.unwrap_or(evaluation.values), 1.0, traits);
+                    edge.estimate = backup.leaf(&node);
                     node
                 } else {
                     // What the pruned branch had found is worth more than one evaluation.
                     let weight = (edge.visits + 1) as f32;
-                    Node::new(edge.estimate.after(), weight, key, pattern)
+                    Node::new(edge.estimate.after(), weight, traits)
                 };
                 edge.child = self.store.add_node(level, node, evaluation.candidates);
             }
@@ -128,24 +128,19 @@ impl Tree {
     }
 
     /// Stores the root's evaluation. No other round is in flight.
-    fn plant(&self, step: &mut Step, outcome: Outcome, queue: &Queue, backup: &Backup) {
-        let Outcome::Queued {
-            ticket,
-            key,
-            pattern,
-        } = outcome
-        else {
+    fn plant(&self, step: &mut Step, outcome: Outcome, queue: &Queue) {
+        let Outcome::Queued { ticket, traits, .. } = outcome else {
             unreachable!("a root with moves is always evaluated");
         };
         let evaluation = queue.get(ticket);
-        let node = Node::new(evaluation.values, 1.0, key, pattern);
+        let node = Node::new(evaluation.values, 1.0, traits);
         let mut root = Edge::new(Default::default());
         self.with_room(root, |level| {
             root.child = self.store.add_node(level, node, evaluation.candidates);
             root.child != NO_NODE
         });
         self.open_root(root);
-        (step.estimate, step.gained) = (backup.leaf(&node, 0), 1);
+        (step.estimate, step.gained) = (Estimate::before(evaluation.values), 1);
         let mut top = self.top();
         (top.root.child, top.root.estimate) = (root.child, step.estimate);
     }

@@ -8,6 +8,7 @@ use super::SearchParams;
 use super::lore::Lore;
 use super::node::{Edge, Estimate, Node};
 use super::proof::Proof;
+use super::select::Taste;
 use crate::backend::Values;
 use crate::eval::exp2;
 
@@ -29,40 +30,33 @@ impl Backup<'_> {
     #[inline]
     fn own(&self, node: &Node) -> Values {
         let mut values = node.values();
-        let [by_moves, by_pawns] = [self.params.move_bias, self.params.pawn_bias];
-        if by_moves + by_pawns > 0.0 && node.weight == 1.0 {
-            let bias = by_moves * self.lore.bias(0, node.pattern)
-                + by_pawns * self.lore.bias(1, node.key as u16);
+        if self.is_corrected(node) {
+            let [by_pawns, by_moves] = self.lore.biases(node);
+            let bias =
+                self.params.pawn_correction * by_pawns + self.params.move_correction * by_moves;
             values.q = (values.q + bias).clamp(-1.0, 1.0);
             values.d = values.d.min(1.0 - values.q.abs());
         }
         values
     }
 
-    /// The variance of the network's error.
+    /// The values of a pruned branch or of a certain win are not the network's.
     #[inline]
-    fn noise(&self, values: Values) -> f32 {
-        self.params.leaf_noise.powi(2) * (1.0 - values.d - values.q * values.q).max(0.0)
+    fn is_corrected(&self, node: &Node) -> bool {
+        self.params.corrects_bias() && node.weight == 1.0 && node.values().q.abs() < 1.0
     }
 
+    /// The values of a node below the root, or better ones from another order of moves.
     #[inline]
     fn shared(&self, node: &Node, visits: f32, values: Values) -> Values {
-        let known =
-            (self.params.transpositions).then(|| self.lore.exchange(node.key, visits, values));
-        known.flatten().unwrap_or(values)
+        let exchange = || self.lore.exchange(node, visits, values);
+        (self.params.transpositions.then(exchange).flatten()).unwrap_or(values)
     }
 
-    /// Of the move to a node that has just been evaluated.
+    /// Of the move to a node below the root that has just been evaluated.
     #[inline]
-    pub fn leaf(&self, node: &Node, depth: u32) -> Estimate {
-        let mut values = self.own(node);
-        if depth > 0 {
-            values = self.shared(node, 1.0, values);
-        }
-        Estimate {
-            spread: self.noise(values),
-            ..Estimate::before(values)
-        }
+    pub fn leaf(&self, node: &Node) -> Estimate {
+        Estimate::before(self.shared(node, 1.0, self.own(node)))
     }
 
     /// Of the move to a node at `depth`, whose `edges` have just `gained` some visits.
@@ -75,25 +69,33 @@ impl Backup<'_> {
         gained: u32,
     ) -> (Estimate, Proof) {
         let draw = draw_at(depth, self.draw);
+        let own = self.own(node);
+        let taste = Taste::new(self.params, own, draw);
         let sharpness = self.params.backup_sharpness * LOG2_E;
         let mut sums = [0.0f32; 5];
-        let mut add = |visits: f32, Estimate { q, spread, d, m }| {
-            let weight = visits * exp2(sharpness * (q + draw * d - 2.0));
+        let mut add = |visits: f32, estimate: Estimate| {
+            let Estimate { q, spread, d, m } = estimate;
+            let weight = visits * exp2(sharpness * (taste.of(estimate) - 2.0));
             let terms = [1.0, q, spread + q * q, d, m];
             (0..5).for_each(|index| sums[index] += weight * terms[index]);
         };
-        let own = self.own(node);
         let own_estimate = Estimate {
             q: own.q,
-            spread: self.noise(own),
+            spread: 0.0,
             d: own.d,
             m: own.m - 1.0,
         };
-        add(node.weight * self.params.own_weight, own_estimate);
+        add(
+            node.weight - 1.0 + self.params.own_value_weight,
+            own_estimate,
+        );
 
         let (mut visits, mut best) = (node.weight, Proof::LEAST);
         let mut is_settled = node.opened == node.moves;
-        for edge in edges.filter(|edge| edge.barred == 0) {
+        for edge in edges {
+            if edge.barred != 0 {
+                continue;
+            }
             is_settled &= !edge.proof.is_open() && edge.cycle == 0;
             if edge.visits == 0 || edge.is_outdated(depth + 1) {
                 continue;
@@ -114,10 +116,9 @@ impl Backup<'_> {
         let share = 1.0 / sums[0];
         let [_, q, square, d, m] = sums.map(|sum| sum * share);
         let mut values = Values { q, d, m: m + 1.0 };
-        if self.params.move_bias + self.params.pawn_bias > 0.0 && node.weight == 1.0 {
-            let (error, weight) = (q - node.values().q, gained as f32 / visits.sqrt());
-            self.lore.learn(0, node.pattern, error, weight);
-            self.lore.learn(1, node.key as u16, error, weight);
+        if self.is_corrected(node) {
+            let weight = gained as f32 / visits.sqrt();
+            self.lore.learn(node, q - node.values().q, weight);
         }
         if depth > 0 {
             values = self.shared(node, visits, values);

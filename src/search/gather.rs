@@ -60,7 +60,7 @@ impl Tree {
         wanted: u32,
         max_visits: u64,
     ) {
-        round.params = self.adapt(params);
+        round.params = self.adopt(params);
         for _ in 0..if self.has_moves() { MAX_DESCENTS } else { 0 } {
             let (before, start) = (round.visits, round.steps.len());
             let mut top = self.top();
@@ -91,7 +91,7 @@ impl Tree {
         params: &SearchParams,
         shares: &[(usize, u32)],
     ) {
-        round.params = self.adapt(params);
+        round.params = self.adopt(params);
         let visits = shares.iter().map(|&(_, visits)| visits).sum();
         round.take(NO_STEP, 0, 0, &mut self.top().root, visits);
         let root = self.store.node(round.steps[0].node);

@@ -1,6 +1,6 @@
 //! Exact searches for mate: a quick one by checks alone, and a full one that can be interrupted.
 
-use shakmaty::{Bitboard, ByRole, Chess, Move, MoveList, Position, attacks};
+use shakmaty::{Bitboard, ByRole, Chess, Move, Position, attacks};
 
 use crate::chess::{Ending, Game, mix};
 
@@ -77,29 +77,24 @@ fn after<T>(game: &mut Game, m: Move, look: impl FnOnce(&mut Game) -> T) -> T {
     seen
 }
 
-/// The legal moves, unless the game is over.
-fn moves_of(game: &Game) -> Result<MoveList, Ending> {
-    let legal = game.position().legal_moves();
-    game.ending(&legal).map_or(Ok(legal), Err)
-}
-
 /// One of `moves` that mates `within` so many moves, all of them checks.
 fn checking_move(game: &mut Game, moves: &[Move], within: u32) -> Option<Move> {
     if within <= 1 {
         return mate_in_one(game.position(), moves).filter(|_| within == 1);
     }
     let checks = Checks::new(game.position());
+    let can_go_on = |game: &mut Game| {
+        let moves = game.position().legal_moves();
+        game.ending(&moves).is_none() && checking_move(game, &moves, within - 1).is_some()
+    };
     let is_lost = |game: &mut Game| {
-        game.position().is_check()
-            && match moves_of(game) {
-                Ok(replies) => replies.iter().all(|&reply| {
-                    after(game, reply, |game| {
-                        moves_of(game)
-                            .is_ok_and(|moves| checking_move(game, &moves, within - 1).is_some())
-                    })
-                }),
-                Err(ending) => ending == Ending::Checkmate,
+        game.position().is_check() && {
+            let replies = game.position().legal_moves();
+            match game.ending(&replies) {
+                None => replies.iter().all(|&reply| after(game, reply, can_go_on)),
+                Some(ending) => ending == Ending::Checkmate,
             }
+        }
     };
     (moves.iter().copied()).find(|&m| checks.may_check(m) && after(game, m, is_lost))
 }
@@ -206,11 +201,11 @@ impl Solver {
     pub fn mates(&mut self, game: &mut Game, m: Move, within: u32) -> Result<bool, Interrupted> {
         self.work = self.work.checked_sub(1).ok_or(Interrupted)?;
         after(game, m, |game| {
-            let mut replies = match moves_of(game) {
-                Ok(_) if within == 1 => return Ok(false),
-                Ok(replies) => replies,
-                Err(ending) => return Ok(ending == Ending::Checkmate),
-            };
+            let mut replies = game.position().legal_moves();
+            let ending = game.ending(&replies);
+            if ending.is_some() || within == 1 {
+                return Ok(ending == Some(Ending::Checkmate));
+            }
             // The first reply tried mostly refutes the move, so sorting them all would be a waste.
             while let Some(best) = (0..replies.len())
                 .max_by_key(|&index| self.merits[DEFENCE][squares(replies[index])])
@@ -230,9 +225,10 @@ impl Solver {
 
     fn mating_move(&mut self, game: &mut Game, within: u32) -> Result<Option<Move>, Interrupted> {
         self.work = self.work.checked_sub(1).ok_or(Interrupted)?;
-        let Ok(mut moves) = moves_of(game) else {
+        let mut moves = game.position().legal_moves();
+        if game.ending(&moves).is_some() {
             return Ok(None);
-        };
+        }
         if within <= 1 {
             return Ok(mate_in_one(game.position(), &moves).filter(|_| within == 1));
         }
@@ -254,7 +250,7 @@ impl Solver {
         }
         self.order(game.position(), &mut moves);
         let mut found = None;
-        for m in moves {
+        for &m in &moves {
             if self.mates(game, m, within)? {
                 let merit = &mut self.merits[ATTACK][squares(m)];
                 *merit = merit.saturating_add(1);

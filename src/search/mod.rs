@@ -10,6 +10,7 @@ mod backup;
 mod gather;
 mod gumbel;
 mod hunt;
+mod lone_king;
 mod lore;
 mod mate;
 mod node;

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use bytemuck::{Pod, Zeroable};
 
 use super::arena::Address;
+use super::lore::Traits;
 use super::proof::Proof;
 use crate::backend::Values;
 use crate::eval::Candidate;
@@ -27,6 +28,15 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// The standard deviation of the values below a typical move.
+    pub const USUAL_DEVIATION: f32 = 0.15;
+
+    /// The standard deviation of the values, drawn towards the usual one while `visits` are few.
+    #[inline]
+    pub fn deviation(self, visits: f32) -> f32 {
+        ((self.spread * visits + 2.0 * Self::USUAL_DEVIATION.powi(2)) / (visits + 2.0)).sqrt()
+    }
+
     /// Of a move to a position that has `values` for the side to move in it.
     pub fn before(values: Values) -> Estimate {
         Estimate {
@@ -111,22 +121,20 @@ pub struct Node {
     pub moves: u8,
     /// The first so many moves have edges.
     pub opened: u8,
-    pub pattern: u16,
+    pub traits: Traits,
     values: [f32; 3],
     /// The visits that the values stand for: 1, unless they sum up a branch that was pruned.
     pub weight: f32,
-    pub key: u64,
 }
 
 const _: () = assert!(size_of::<Edge>() == 40 && size_of::<Node>() == 32);
 
 impl Node {
-    pub fn new(values: Values, weight: f32, key: u64, pattern: u16) -> Node {
+    pub fn new(values: Values, weight: f32, traits: Traits) -> Node {
         Node {
             values: [values.q, values.d, values.m],
             weight,
-            key,
-            pattern,
+            traits,
             ..Node::zeroed()
         }
     }

@@ -11,7 +11,7 @@ const LATER_SHARE: f32 = 0.25;
 /// A value that the move is unlikely to fall below.
 fn lower_bound(params: &SearchParams, outlook: &Outlook, edge: &Edge) -> f32 {
     let visits = edge.visits as f32;
-    let error = params.deviation(edge.estimate.spread, visits) / visits.sqrt();
+    let error = edge.estimate.deviation(visits) / visits.sqrt();
     match edge.visits {
         0 => f32::MIN,
         _ if edge.proof.is_open() => outlook.utility(edge) - params.choice_margin * error,

@@ -9,9 +9,11 @@ use std::sync::Arc;
 use shakmaty::{Chess, Position};
 
 use super::arena::Address;
+use super::lore::Traits;
 use super::node::{Edge, Estimate, NO_NODE};
 use super::proof::Proof;
-use super::{SearchParams, lore, mate};
+use super::{SearchParams, lone_king, mate};
+use crate::backend::Values;
 use crate::chess::{Ending, Game};
 use crate::eval::{Candidate, Queue, Ticket};
 
@@ -51,8 +53,9 @@ pub(super) enum Outcome {
     Repeated(u16),
     Queued {
         ticket: Ticket,
-        key: u64,
-        pattern: u16,
+        traits: Traits,
+        /// Values to take in place of the network's.
+        known: Option<Values>,
     },
 }
 
@@ -123,6 +126,7 @@ impl Round {
     /// Plays through to each leaf, from the root position in `game`, and finds its result or adds
     /// it to `queue`. It leaves `game` as it was.
     pub(super) fn enqueue(&mut self, game: &mut Game, queue: &mut Queue, probe: Option<&Probe>) {
+        queue.set_params(&self.params.eval);
         let root_plies = game.plies();
         let mut next = self.link_paths();
         while next != NO_STEP {
@@ -177,11 +181,14 @@ impl Round {
                 return Outcome::Proven(Proof::table(result));
             }
         }
-        let (key, pattern) = lore::describe(game);
         Outcome::Queued {
             ticket: queue.push(cache_key, game, &legal),
-            key,
-            pattern,
+            traits: Traits::of(game, &self.params),
+            known: self
+                .params
+                .lone_king
+                .then(|| lone_king::values(game.position()))
+                .flatten(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::SearchParams;
 use super::node::{Edge, Estimate, MAX_EDGES};
+use crate::backend::Values;
 use crate::eval::Candidate;
 
 /// The values of a move that is proven lost, and of one that may not be played.
@@ -28,14 +29,41 @@ impl Rival {
     }
 }
 
-/// How the moves of one node are judged.
-pub struct Outlook {
-    /// What a draw is worth to the side to move.
+/// What the moves of one position are worth to the side to move.
+#[derive(Clone, Copy)]
+pub struct Taste {
+    /// What a draw is worth.
     draw: f32,
-    /// What it loses by each ply that a move leaves more than `plies`, up to `most_haste`.
+    /// What is lost by each ply that a move leaves more than `plies`, up to `most_haste`.
     haste: f32,
     most_haste: f32,
     plies: f32,
+}
+
+impl Taste {
+    /// In a position that has `values`.
+    #[inline]
+    pub fn new(params: &SearchParams, values: Values, draw: f32) -> Taste {
+        let threshold = params.moves_left_threshold;
+        let decided = ((values.q.abs() - threshold) / (1.001 - threshold)).max(0.0);
+        Taste {
+            draw,
+            haste: (params.moves_left_slope * decided).copysign(values.q),
+            most_haste: params.moves_left_max * decided,
+            plies: values.m - 1.0,
+        }
+    }
+
+    #[inline]
+    pub fn of(&self, Estimate { q, d, m, .. }: Estimate) -> f32 {
+        let delay = (self.haste * (m - self.plies)).min(self.most_haste);
+        q + self.draw * d - delay.max(-self.most_haste)
+    }
+}
+
+/// How the moves of one node are judged.
+pub struct Outlook {
+    taste: Taste,
     /// The value of a move that has no visits.
     first_play: f32,
     /// What multiplies a move's prior over its visits.
@@ -62,17 +90,15 @@ impl Outlook {
             };
         }
         let (q, visits) = (-above.q, visits as i64 as f32);
-        let unrest = params.deviation(above.spread, visits) / SearchParams::USUAL_DEVIATION - 1.0;
-        let width = if is_root { params.root_cpuct } else { 1.0 };
-        let threshold = params.moves_left_threshold;
-        let decided = ((q.abs() - threshold) / (1.001 - threshold)).max(0.0);
-        let reduction = params.fpu_reduction * (1.0 + params.fpu_variance * unrest);
+        let unrest = above.deviation(visits) / Estimate::USUAL_DEVIATION - 1.0;
+        let width = if is_root {
+            params.root_exploration
+        } else {
+            1.0
+        };
         Outlook {
-            draw,
-            haste: (params.moves_left_slope * decided).copysign(q),
-            most_haste: params.moves_left_max * decided,
-            plies: above.m - 1.0,
-            first_play: q + draw * above.d - reduction * f32::sqrt(policy),
+            taste: Taste::new(params, above.after(), draw),
+            first_play: q + draw * above.d - params.fpu_reduction * f32::sqrt(policy),
             exploration: params.exploration(visits)
                 * width
                 * (1.0 + params.cpuct_variance * unrest),
@@ -82,10 +108,8 @@ impl Outlook {
     /// What a move is worth to the side to move, by what is known so far.
     #[inline]
     pub fn utility(&self, edge: &Edge) -> f32 {
-        let Estimate { q, d, m, .. } = edge.estimate;
-        let delay = (self.haste * (m - self.plies)).min(self.most_haste);
         if edge.visits > 0 {
-            q + self.draw * d - delay.max(-self.most_haste)
+            self.taste.of(edge.estimate)
         } else {
             self.first_play
         }
@@ -237,7 +261,7 @@ mod tests {
     #[test]
     fn sharing_agrees_with_single_choices() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        let (params, mut selector) = (SearchParams::textbook(), Sharer::new());
+        let (params, mut selector) = (SearchParams::plain(), Sharer::new());
         for case in 0..600 {
             let most_visits = [8, 8, 5000][case % 3];
             let visits = [1, 7, 400][case % 3];

@@ -14,6 +14,7 @@
 //! after another, so it takes few locks, and threads at different depths work at the same time.
 //! The words are atomic only so that they can be shared; it is the locks that order them.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -76,6 +77,39 @@ impl Climber<'_> {
         self.held.take_if(|(held, _)| *held != index);
         let take = || (index, lock(&self.levels[index]));
         &mut self.held.get_or_insert_with(take).1
+    }
+}
+
+/// The addresses of a node's edges.
+pub struct Places<'a> {
+    store: &'a Store,
+    next: Address,
+    indices: Range<usize>,
+}
+
+impl Iterator for Places<'_> {
+    type Item = Address;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Address> {
+        let index = self.indices.next()?;
+        if index > 0 && index % GROUP == 0 {
+            self.next = self.store.link(self.next);
+        }
+        self.next += EDGE_WORDS as Address;
+        Some(self.next - EDGE_WORDS as Address)
+    }
+}
+
+/// Copies of a node's edges. A closure in place of this would not be inlined.
+pub struct Edges<'a>(Places<'a>);
+
+impl Iterator for Edges<'_> {
+    type Item = Edge;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Edge> {
+        Some(self.0.store.edge(self.0.next()?))
     }
 }
 
@@ -167,7 +201,11 @@ impl Store {
     #[inline(always)]
     fn read<T: Pod, const WORDS: usize>(&self, address: Address) -> T {
         let words = &self.words[address as usize..][..WORDS];
-        bytemuck::cast::<[u64; WORDS], T>(std::array::from_fn(|index| words[index].load(Relaxed)))
+        let mut values = [0; WORDS];
+        for index in 0..WORDS {
+            values[index] = words[index].load(Relaxed);
+        }
+        bytemuck::cast::<[u64; WORDS], T>(values)
     }
 
     #[inline(always)]
@@ -220,20 +258,17 @@ impl Store {
 
     /// Where a node's edges lie, until it is opened further.
     #[inline(always)]
-    pub fn places(&self, node: &Node) -> impl Iterator<Item = Address> + use<'_> {
-        let mut next = node.edges;
-        (0..usize::from(node.opened)).map(move |index| {
-            if index > 0 && index % GROUP == 0 {
-                next = self.link(next);
-            }
-            next += EDGE_WORDS as Address;
-            next - EDGE_WORDS as Address
-        })
+    pub fn places(&self, node: &Node) -> Places<'_> {
+        Places {
+            store: self,
+            next: node.edges,
+            indices: 0..node.opened.into(),
+        }
     }
 
     #[inline(always)]
-    pub fn edges(&self, node: &Node) -> impl Iterator<Item = Edge> + use<'_> {
-        self.places(node).map(|place| self.edge(place))
+    pub fn edges(&self, node: &Node) -> Edges<'_> {
+        Edges(self.places(node))
     }
 
     #[inline(always)]

@@ -78,7 +78,7 @@ impl Tree {
     fn summarise(&self, pv_lines: Option<usize>) -> Summary {
         let _nothing_is_freed = lock(&self.pruner);
         let top = self.top().clone();
-        let (position, params) = (self.game().position(), &top.params);
+        let (position, params) = (self.game().position(), &self.adapt(&top));
         let mut edges = self.edges_below(&top.root, 0);
         let mut moves: Vec<_> = (edges.iter())
             .map(|edge| edge.candidate.to_move(position))

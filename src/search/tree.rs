@@ -11,7 +11,7 @@ use super::node::{Edge, NO_NODE};
 use super::proof::Proof;
 use super::prune::Pruner;
 use super::store::{Level, Store, lock};
-use super::{Noise, Probe, Round, SearchParams, mate};
+use super::{Noise, Probe, Round, SearchParams, lone_king, mate};
 use crate::chess::{Ending, Game};
 use crate::eval::Queue;
 use crate::memory::OutOfMemory;
@@ -327,15 +327,24 @@ impl Tree {
         self.probe = probe;
     }
 
-    /// Takes on the parameters of a round, as far as they suit the network.
-    pub(super) fn adapt(&self, params: &SearchParams) -> SearchParams {
+    /// Takes on the parameters of a round, and returns them as they apply here.
+    pub(super) fn adopt(&self, params: &SearchParams) -> SearchParams {
         let mut top = self.top();
         top.params = *params;
+        self.adapt(&top)
+    }
+
+    /// The last parameters, as far as they suit the position and the network.
+    pub(super) fn adapt(&self, top: &Top) -> SearchParams {
+        let mut params = top.params;
+        if params.lone_king && lone_king::winner(self.game.position()).is_some() {
+            return lone_king::adapt(params);
+        }
         // Without that head, the plies left would only measure the depth of the tree.
         if self.store.node(top.root.child).values().m == 0.0 {
-            top.params.moves_left_slope = 0.0;
+            params.moves_left_slope = 0.0;
         }
-        top.params
+        params
     }
 
     /// What a draw is worth to the side to move at the root.

@@ -87,7 +87,7 @@ impl Settings {
                 cache_history: EvalParams::FULL_HISTORY,
                 history_fill: HistoryFill::No,
             },
-            ..SearchParams::default()
+            ..SearchParams::plain()
         }
     }
 

@@ -58,6 +58,9 @@ fn mistakes_are_named_before_any_game_is_played() {
         ("--first cpuct", "expected FLAG=VALUE"),
         ("--first depth=3", "expected one of visits, cpuct"),
         ("--second visits=0", "'--second': expected a whole number"),
+        ("--vary cpuct --results r.csv", "expected FLAG=LOW..HIGH"),
+        ("--vary cpuct=1..900 --results r.csv", "from 0 to 100"),
+        ("--vary cpuct=2..1 --results r.csv", "the lower"),
         ("--sprt 5,0", "the lower"),
         ("--sprt nan,5", "expected a number"),
         ("--openings none.epd", "cannot read openings from none.epd"),
@@ -77,4 +80,27 @@ fn an_interrupt_reports_the_finished_pairs() {
     let output = crate::support::interrupt_when(child, || pgn().contains("\"1.2\"")).success();
     let result: Value = serde_json::from_str(&output).unwrap();
     assert_eq!(result["games"], pgn().matches("[Round").count() / 2 * 2);
+}
+
+#[test]
+fn players_draw_varied_settings_for_each_pair_and_the_results_name_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags =
+        "--games 20 --max-plies 4 --vary cpuct=1..3,leaf-mate=0..1,transpositions --results r.csv";
+    run(&mut command(folder.path(), flags), "").success();
+    let table = fs::read_to_string(folder.path().join("r.csv")).unwrap();
+    let mut lines: Vec<_> = table.lines().collect();
+    let columns = ["cpuct", "leaf-mate", "transpositions"];
+    let [first, second] =
+        ["first", "second"].map(|side| columns.map(|it| format!("{side}:{it}")).join(","));
+    assert_eq!(lines.remove(0), format!("pair,points,{first},{second}"));
+    let mut rows: Vec<Vec<_>> = lines.iter().map(|it| it.split(',').collect()).collect();
+    rows.sort();
+    assert_eq!(rows.len(), 20);
+    for pair in rows.chunks(2) {
+        assert_eq!(pair[0][2..], pair[1][2..]);
+        assert!((1.0..=3.0).contains(&pair[0][2].parse::<f32>().unwrap()));
+        assert_ne!(pair[0][2], pair[0][5]);
+    }
+    run(&mut command(folder.path(), flags), "").failure("cannot create r.csv");
 }

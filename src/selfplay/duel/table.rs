@@ -67,7 +67,6 @@ impl Table for DuelTable {
     }
 
     fn enqueue(&mut self, queue: &mut Queue) {
-        queue.set_params(&self.players[self.judge()].search.eval);
         self.tree.enqueue(&mut self.round, queue);
     }
 

@@ -1,5 +1,7 @@
 //! Whole searches on the free evaluator.
 
+mod endings;
+
 use std::cmp::Ordering;
 use std::sync::Arc;
 
@@ -76,10 +78,14 @@ fn evaluate(tree: &mut Tree, round: &mut Round, queue: &mut Queue, params: &Sear
 
 fn search_with(tree: &mut Tree, visits: u64, params: &SearchParams) -> Summary {
     let mut queue = Evaluator::free(0).unwrap().queue().unwrap();
+    search_on(&mut queue, tree, visits, params)
+}
+
+fn search_on(queue: &mut Queue, tree: &mut Tree, visits: u64, params: &SearchParams) -> Summary {
     let (mut round, mut selector) = (Round::default(), Selector::new());
     while tree.room(params, visits) > 0 {
         tree.gather(&mut round, &mut selector, params, 64, visits);
-        evaluate(tree, &mut round, &mut queue, params);
+        evaluate(tree, &mut round, queue, params);
     }
     tree.summary(1)
 }
@@ -120,7 +126,7 @@ fn searches_are_sound_and_keep_their_signature() {
             .iter()
             .fold(signature, |hash, line| mix(hash, line.visits));
     }
-    assert_eq!(signature, 2492679352020296105);
+    assert_eq!(signature, 4674830418353279749);
 }
 
 #[test]
@@ -292,7 +298,7 @@ fn counts_and_means_stay_exact_into_the_billions() {
             ..Edge::new(Default::default())
         });
         let backup = Backup {
-            params: &SearchParams::textbook(),
+            params: &SearchParams::plain(),
             lore: &tree.lore,
             draw: 0.0,
         };
