@@ -34,6 +34,8 @@ mod cluster;
 
 mod selfplay;
 
+mod analysis;
+
 mod teacher;
 
 mod train;

@@ -73,7 +73,7 @@ daemon() {
 await() {
     local deadline=$((SECONDS + 120))
     until "$@"; do
-        if ((SECONDS > deadline)) || grep -q fatal: "$folder"/*.log; then
+        if ((SECONDS > deadline)) || grep -qs fatal: "$folder"/*.log; then
             tail "$folder"/*.log >&2
             stop
             echo "the cluster did not start" >&2
@@ -96,7 +96,7 @@ start() {
         --seed-file="$folder/munge.seed"
     await test -S "$folder/munge.socket"
     daemon slurmctld slurmctld -D -c
-    await grep -q "Running as primary" "$folder/slurmctld.log"
+    await grep -qs "Running as primary" "$folder/slurmctld.log"
     daemon n1 slurmd -D -N n1
     daemon n2 slurmd -D -N n2
     await nodes_are_idle

@@ -1,5 +1,7 @@
 //! The rules: a game with its history, how it ends, and its text forms.
 
+mod entries;
+pub mod epd;
 mod game;
 mod openings;
 pub mod parse;
@@ -12,6 +14,7 @@ pub mod text;
 #[cfg(test)]
 mod tests;
 
+pub use entries::{Entry, entries};
 pub use game::{Ending, Frame, Game, mix};
 pub use openings::{Opening, read_openings};
 pub use perft::perft;

@@ -80,10 +80,12 @@ fn read_line(
     Ok(Some(Line { number, text }))
 }
 
-/// One line of UTF-8 or Latin-1.
+/// One line of UTF-8 or Latin-1, which includes the quotes and dashes that Windows adds to it.
 pub fn decode_line(bytes: Vec<u8>) -> String {
-    let text = String::from_utf8(bytes)
-        .unwrap_or_else(|latin1| latin1.into_bytes().into_iter().map(char::from).collect());
+    let text = String::from_utf8(bytes).unwrap_or_else(|latin1| {
+        let (text, _) = encoding_rs::WINDOWS_1252.decode_without_bom_handling(latin1.as_bytes());
+        text.into_owned()
+    });
     // Files joined end to end have byte-order marks in the middle, and DOS files end with Ctrl-Z.
     text.trim_start_matches('\u{feff}')
         .trim_end_matches('\x1a')
@@ -115,6 +117,11 @@ mod tests {
             let read: Vec<_> = lines(&file[..]).map(|line| line.unwrap().text).collect();
             assert_eq!(read, ["Réti", "", "end"]);
         }
+    }
+
+    #[test]
+    fn latin_1_has_the_signs_of_windows() {
+        assert_eq!(decode_line(b"\x93\x8aah\x94 \xbd".into()), "“Šah” ½");
     }
 
     #[test]

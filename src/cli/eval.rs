@@ -13,8 +13,9 @@ use shakmaty::uci::UciMove;
 
 use super::{announce, note};
 use crate::backend::{Lane, Outputs, Values};
-use crate::chess::parse::{self, Castling};
-use crate::chess::text::{self, Line};
+use crate::chess::entries;
+use crate::chess::parse::Castling;
+use crate::chess::pgn::{Fault, PgnGame};
 use crate::eval::batch_of;
 use crate::eval::choice::Choice;
 use crate::eval::guard::checked;
@@ -23,7 +24,8 @@ use crate::setting::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Positions, one a line: a FEN, an EPD, `startpos [moves …]` or `fen FEN [moves …]`
+    /// Positions, one a line: a FEN, an EPD, `startpos [moves …]` or `fen FEN [moves …]`;
+    /// or PGN, for the last position of each game
     /// [default: standard input]
     file: Option<PathBuf>,
     /// Read all positions as Chess960, and write castling as king takes rook
@@ -35,6 +37,9 @@ pub struct Args {
     #[command(flatten)]
     choice: Flags<Choice>,
 }
+
+/// A game and the number of its line.
+type Question = Result<(usize, PgnGame), Fault>;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -79,7 +84,7 @@ pub fn run(args: Args) -> Result<()> {
         .batch
         .map_or(opened.backend.appetite().batch, usize::from);
     let round = batch * opened.threads;
-    let lines = read_ahead(input, round);
+    let lines = read_ahead(input, path.clone().unwrap_or_default(), castling, round);
     let is_file = path.is_some_and(|path| path.is_file());
 
     let mut lanes = Vec::new();
@@ -109,9 +114,7 @@ pub fn run(args: Args) -> Result<()> {
                 let network = &*opened.network;
                 let work = questions.chunks(batch).zip(&mut lanes);
                 let threads: Vec<_> = work
-                    .map(|(lines, lane)| {
-                        scope.spawn(move || answer(lines, castling, network, &mut **lane))
-                    })
+                    .map(|(lines, lane)| scope.spawn(move || answer(lines, network, &mut **lane)))
                     .collect();
                 threads
                     .into_iter()
@@ -135,38 +138,36 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Reads on a thread of its own, so that the caller can tell whether more lines are ready.
-fn read_ahead(input: impl Read + Send + 'static, ahead: usize) -> Receiver<io::Result<Line>> {
+fn read_ahead(
+    input: impl Read + Send + 'static,
+    name: PathBuf,
+    castling: Castling,
+    ahead: usize,
+) -> Receiver<io::Result<Question>> {
     let (sender, receiver) = mpsc::sync_channel(ahead.min(1 << 16));
-    thread::spawn(move || {
-        let mut lines =
-            text::lines(input).filter(|line| !line.as_ref().is_ok_and(Line::is_blank_or_comment));
-        lines.try_for_each(|line| sender.send(line))
+    thread::spawn(move || match entries(input, &name) {
+        Ok(entries) => entries
+            .filter_map(|entry| entry.map(|entry| entry.game(castling)).transpose())
+            .try_for_each(|question| sender.send(question).ok()),
+        Err(error) => sender.send(Err(error)).ok(),
     });
     receiver
 }
 
-fn answer(
-    lines: &[Line],
-    castling: Castling,
-    network: &Network,
-    lane: &mut dyn Lane,
-) -> Result<Vec<Answer>> {
-    let games: Vec<_> = lines
-        .iter()
-        .map(|line| parse::game(&line.text, castling))
-        .collect();
-    let batch = batch_of(network.format, games.iter().flatten());
+fn answer(questions: &[Question], network: &Network, lane: &mut dyn Lane) -> Result<Vec<Answer>> {
+    let games = questions.iter().flatten().map(|(_, pgn)| &pgn.game);
+    let batch = batch_of(network.format, games);
     let mut outputs = Outputs::default();
     lane.run(&batch, &mut outputs)?;
 
     let mut evaluated = 0..batch.len();
-    let answers = lines.iter().zip(games).map(|(line, game)| {
-        let game = match game {
-            Ok(game) => game,
-            Err(error) => {
+    let answers = questions.iter().map(|question| {
+        let (line, game) = match question {
+            Ok((line, pgn)) => (line, &pgn.game),
+            Err(Fault { line, cause }) => {
                 return Ok(Answer::Refusal {
-                    line: line.number,
-                    error: error.to_string(),
+                    line: *line,
+                    error: cause.clone(),
                 });
             }
         };
@@ -179,8 +180,7 @@ fn answer(
         let (Values { q, d, m }, logits) = outputs.of(&batch, at);
         ensure!(
             outputs.is_finite_at(&batch, at),
-            "the network's output for line {} is not finite",
-            line.number
+            "the network's output for line {line} is not finite"
         );
         let top = logits.iter().copied().fold(f32::MIN, f32::max);
         let weights = logits.iter().map(|logit| (logit - top).exp());

@@ -1,5 +1,6 @@
 //! The command line: one module for each subcommand.
 
+mod analyse;
 mod bench;
 mod book;
 mod cluster;
@@ -43,6 +44,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Annotate games with evaluations and mistakes, or score a suite of test positions
+    #[command(alias = "analyze")]
+    Analyse(Box<analyse::Args>),
     /// Play games against itself and save them as training data
     Selfplay(Box<selfplay::Args>),
     /// Play two networks, or two sets of search settings, against each other
@@ -95,6 +99,7 @@ impl Cli {
             return play::run(self.play, matches, program);
         };
         match command {
+            Command::Analyse(args) => analyse::run(*args),
             Command::Selfplay(args) => selfplay::run(*args),
             Command::Match(args) => duel::run(*args),
             Command::Fit(args) => fit::run(*args),

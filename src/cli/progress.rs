@@ -10,6 +10,11 @@ pub fn bar(total: u64, unit: &str) -> ProgressBar {
     styled(ProgressBar::new(total), &line)
 }
 
+/// A bar for work whose unit would mean nothing to the user.
+pub fn percent(total: u64) -> ProgressBar {
+    styled(ProgressBar::new(total), "{bar:24} {percent}%{time_left}")
+}
+
 /// A running count of `unit`, for work of unknown length.
 pub fn counter(unit: &str) -> ProgressBar {
     let line = format!("{{spinner}} {{human_pos}} {unit}, {{elapsed}}");

@@ -9,8 +9,9 @@ use std::rc::Rc;
 use flate2::bufread::MultiGzDecoder;
 
 use super::{GameRecord, Provenance, chunk, native};
-use crate::chess::pgn::{self, PgnError};
-use crate::chess::text;
+use crate::chess::parse::Castling;
+use crate::chess::pgn::{self, Fault};
+use crate::chess::{self, text};
 
 /// A gzipped chunk in a gzipped tar has three wrappings.
 const MAX_WRAPPINGS: usize = 4;
@@ -188,8 +189,8 @@ impl<E> Scanner<'_, E> {
             return self.archive(file, &mut input, wrappings + 1);
         } else if let Some(reader) = chunk::Reader::recognise(&start, &mut input) {
             return self.chunk(file, reader, &start);
-        } else if is_pgn(file, &start, must_be_data) {
-            return self.pgn(file, input);
+        } else if is_pgn(file, &start, must_be_data) || must_be_data && is_epd(file) {
+            return self.text(file, input);
         } else if !must_be_data {
             return Ok(());
         } else if start.is_empty() {
@@ -282,29 +283,33 @@ impl<E> Scanner<'_, E> {
         })
     }
 
-    fn pgn(&mut self, file: &Rc<str>, input: impl Read) -> Result<(), E> {
-        self.report(
-            file,
-            None,
-            Ok(Item::File {
-                format: "pgn".into(),
-                provenance: None,
-            }),
-        )?;
-        (0..)
-            .zip(pgn::read(text::lines(input)))
-            .try_for_each(|(index, entry)| match entry {
-                Ok((line, pgn)) => self.report(
-                    file,
-                    Some(("line", line)),
-                    Ok(Item::Game(GameRecord::from_pgn(index, &pgn))),
-                ),
-                Err(PgnError::Game { line, cause }) => {
-                    self.report(file, Some(("line", line)), Ok(Item::Damage(cause)))
-                }
-                Err(PgnError::Io(error)) => self.report(file, None, Err(error)),
-            })
+    /// PGN, or positions, which become games without moves.
+    fn text(&mut self, file: &Rc<str>, input: impl Read) -> Result<(), E> {
+        let entries = match chess::entries(input, Path::new(&**file)) {
+            Ok(entries) => entries,
+            Err(error) => return self.report(file, None, Err(error)),
+        };
+        let begun = Item::File {
+            format: if entries.is_pgn { "pgn" } else { "epd" }.into(),
+            provenance: None,
+        };
+        self.report(file, None, Ok(begun))?;
+        for (index, entry) in (0..).zip(entries) {
+            let (line, item) = match entry.map(|entry| entry.game(Castling::Detect)) {
+                Ok(Some(Ok((line, pgn)))) => (line, Item::Game(GameRecord::from_pgn(index, &pgn))),
+                Ok(Some(Err(Fault { line, cause }))) => (line, Item::Damage(cause)),
+                Ok(None) => continue,
+                Err(error) => return self.report(file, None, Err(error)),
+            };
+            self.report(file, Some(("line", line)), Ok(item))?;
+        }
+        Ok(())
     }
+}
+
+fn is_epd(file: &str) -> bool {
+    let name = file.to_lowercase();
+    name.ends_with(".epd") || name.ends_with(".fen")
 }
 
 /// Unfinished files are hidden, and so are the companions that macOS adds to archives.

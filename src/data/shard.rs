@@ -301,14 +301,13 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::chess::{pgn, text};
+    use crate::chess::pgn;
     use crate::data::{Chunks, Item, sources};
 
     const GAMES: Range<u64> = 10..40;
 
     fn record(index: u64) -> GameRecord {
-        let lines = text::lines(&b"1. f3 e5 2. g4 Qh4# 0-1"[..]);
-        GameRecord::from_pgn(index, &pgn::read(lines).next().unwrap().unwrap().1)
+        GameRecord::from_pgn(index, &pgn::tests::game("1. f3 e5 2. g4 Qh4# 0-1"))
     }
 
     fn empty_shard(parent: &Path) -> Shard {

@@ -12,6 +12,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use hall::{Hall, Judge, MAX_ROUND, Report, Room, Table};
 pub use openings::{Openings, is_playable, play_at_random};
 pub use run::{Event, play};
 pub use settings::{FastMoves, MAX_VISITS, Resignation, RootPolicy, Settings};

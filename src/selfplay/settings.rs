@@ -106,7 +106,7 @@ impl Settings {
     }
 
     /// Enough for a move's search, even in positions with very many moves.
-    pub(super) fn tree_bytes(&self) -> usize {
+    pub fn tree_bytes(&self) -> usize {
         let visits = self
             .visits
             .max(self.fast_moves.map_or(0, |fast| fast.visits)) as usize;

@@ -10,6 +10,7 @@ mod support;
 #[path = "../../src/testing.rs"]
 mod testing;
 
+mod analyse;
 mod bench;
 mod data;
 mod doctor;

@@ -178,7 +178,7 @@ fn self_play_outlives_a_task_a_node_its_own_command_pre_emption_and_ctrl_c() {
     };
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path().join("o");
-    let flags = format!("--out o --slurm --shards 2 --games {GAMES} --visits 32 --random-plies 8");
+    let flags = format!("--out o --slurm --shards 2 --games {GAMES} --random-plies 8");
     let start = || Running::new(cluster.on(&mut command(folder.path(), &flags)));
     let starts = || logs(&out).matches("games saved:").count();
     let submitted = || {

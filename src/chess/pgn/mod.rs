@@ -5,13 +5,14 @@ mod tokens;
 mod write;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use shakmaty::KnownOutcome;
 
 use super::Game;
 
-pub use read::{PgnError, read};
+pub use read::{Entry, Fault, entries, first_move, read_move};
+pub use write::{Annotated, numbered, sans};
 
 /// A game's tags and main line.
 #[derive(Clone, Debug)]
@@ -29,6 +30,36 @@ impl PgnGame {
             .iter()
             .find(|(other, _)| other.eq_ignore_ascii_case(name));
         tag.map(|(_, value)| value.as_str())
+    }
+}
+
+/// All that a game's text holds beside its tags and its main line.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Annotations {
+    /// Comments and escaped lines before the tags, as written.
+    pub preamble: Vec<String>,
+    /// For the start, and then for each move.
+    pub notes: Vec<Notes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Notes {
+    /// As written: `$1`, `!?`, `+-`.
+    pub glyphs: Vec<String>,
+    /// Without their braces.
+    pub comments: Vec<String>,
+    /// The words of each. A comment is one word, with its braces.
+    pub variations: Vec<Vec<String>>,
+}
+
+impl Notes {
+    /// Whether a glyph says how good the move is.
+    pub fn has_judgement(&self) -> bool {
+        let is_judgement = |glyph: &String| match glyph.strip_prefix('$') {
+            Some(number) => matches!(number.parse(), Ok(1..=6)),
+            None => glyph.starts_with(['!', '?']),
+        };
+        self.glyphs.iter().any(is_judgement)
     }
 }
 

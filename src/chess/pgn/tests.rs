@@ -8,10 +8,15 @@ use crate::chess::{read_openings, sample_games, text};
 use crate::testing::shared;
 
 fn read_all(input: impl Read) -> Vec<Result<PgnGame, String>> {
-    let games = read(text::lines(input));
+    let games = entries(text::lines(input)).filter_map(|entry| entry.unwrap().game);
     games
-        .map(|entry| entry.map(|(_, pgn)| pgn).map_err(|error| error.to_string()))
+        .map(|game| game.map(|(pgn, _)| pgn).map_err(|fault| fault.to_string()))
         .collect()
+}
+
+/// The first game of a sound text.
+pub fn game(text: &str) -> PgnGame {
+    read_all(text.as_bytes()).remove(0).unwrap()
 }
 
 /// Each game's moves and result, or its error.
@@ -90,6 +95,39 @@ fn written_games_read_back_and_their_tags_stay_text() {
     }
 }
 
+fn rewritten(text: &str) -> String {
+    let write = |entry: Entry| match &entry.game {
+        Some(Ok((pgn, annotations))) => Annotated(pgn, annotations).to_string(),
+        _ => format!("<{}>", entry.text),
+    };
+    let entries = entries(text::lines(text.as_bytes()));
+    entries.map(|entry| write(entry.unwrap())).collect()
+}
+
+#[test]
+fn annotations_are_written_back_and_broken_games_keep_their_text() {
+    let text = "% note\n{title}\n[B \"1\"] [A \"2\"] { start } 1.e4!? $14 {a\n b} ( 1. d4 {)} (1. c4 ) ) ;c}\n\
+                e7e5 +- 2. Nf3 * 1. e4 {x} Ke3 1-0 {first} d4 0-1\n{last}";
+    let expected = "% note\n{title}\n[B \"1\"]\n[A \"2\"]\n\n\
+                    { start } 1. e4!? $14 {a\n b} {c)} (1. d4 {)} (1. c4)) 1... e5 +- 2. Nf3 *\n\n\
+                    < 1. e4 {x} Ke3 1-0>{first} 1. d4 0-1\n\n<\n{last}\n>";
+    assert_eq!(rewritten(text), expected);
+}
+
+#[test]
+fn a_comment_without_an_end_is_cut_off() {
+    let text = "{".repeat(1000);
+    let endless = (1..).map(|number| {
+        Ok(text::Line {
+            number,
+            text: text.clone(),
+        })
+    });
+    let first = entries(endless).next().unwrap().unwrap();
+    let fault = first.game.unwrap().unwrap_err();
+    assert_eq!(fault.cause, "the game has more than 16 MiB of text");
+}
+
 #[test]
 fn real_files_read_to_their_last_move() {
     let Some(folder) = shared("data/pgn") else {
@@ -134,7 +172,8 @@ fn real_books_and_suites_read_whole() {
         ("suites/mates2000.epd", 2000),
     ];
     for (name, count) in books {
-        let openings = read_openings(File::open(folder.join(name)).unwrap()).unwrap();
+        let file = File::open(folder.join(name)).unwrap();
+        let openings = read_openings(file, name.as_ref(), |fault| panic!("{fault}")).unwrap();
         assert_eq!(openings.len(), count, "{name}");
         let rights = |opening: &crate::chess::Opening| {
             opening

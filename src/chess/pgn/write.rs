@@ -4,9 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use shakmaty::fen::Fen;
 use shakmaty::san::SanPlus;
-use shakmaty::{Chess, EnPassantMode, Outcome, Position};
+use shakmaty::{Chess, EnPassantMode, Move, Outcome, Position};
 
-use super::PgnGame;
+use super::{Annotations, Notes, PgnGame};
 
 const COLUMNS: usize = 79;
 
@@ -47,34 +47,108 @@ impl Display for PgnGame {
             }
         }
         writeln!(out)?;
+        write_movetext(out, self, &[])
+    }
+}
 
-        let moves = self
-            .game
-            .frames()
+/// A game with its annotations and with the tags that it came with.
+pub struct Annotated<'a>(pub &'a PgnGame, pub &'a Annotations);
+
+impl Display for Annotated<'_> {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let Annotated(pgn, Annotations { preamble, notes }) = self;
+        preamble
             .iter()
-            .zip(self.game.moves())
-            .map(|(frame, m)| {
-                let san = SanPlus::from_move(frame.position.clone(), m);
-                let number = frame.position.fullmoves();
-                if frame.position.turn().is_white() {
-                    format!("{number}. {san}")
-                } else if frame.last_move.is_none() {
-                    format!("{number}... {san}")
-                } else {
-                    san.to_string()
-                }
-            });
-        let mut column = 0;
-        for word in moves.chain([result.to_owned()]) {
-            if column + 1 + word.len() > COLUMNS {
-                writeln!(out)?;
-                column = 0;
-            }
-            let space = if column == 0 { "" } else { " " };
-            write!(out, "{space}{word}")?;
-            column += space.len() + word.len();
+            .try_for_each(|text| writeln!(out, "{text}"))?;
+        (pgn.tags.iter()).try_for_each(|(name, value)| write_tag(out, name, value))?;
+        // Few other programs can tell by the castling rights.
+        if pgn.game.castling_mode().is_chess960() && pgn.tag("Variant").is_none() {
+            write_tag(out, "Variant", "Chess960")?;
         }
-        writeln!(out, "\n")
+        if !pgn.tags.is_empty() {
+            writeln!(out)?;
+        }
+        write_movetext(out, pgn, notes)
+    }
+}
+
+/// A line of legal moves in algebraic notation.
+pub fn sans(start: &Chess, moves: &[Move]) -> Vec<String> {
+    let mut position = start.clone();
+    let play = |&m: &Move| SanPlus::from_move_and_play_unchecked(&mut position, m).to_string();
+    moves.iter().map(play).collect()
+}
+
+/// As [`sans`], with the numbers of the moves.
+pub fn numbered(start: &Chess, moves: &[Move]) -> Vec<String> {
+    let sans = sans(start, moves).into_iter().enumerate();
+    sans.map(|(ply, san)| with_number(start, ply, ply == 0, san))
+        .collect()
+}
+
+/// Black's move has a number only where the line begins or resumes.
+fn with_number(start: &Chess, ply: usize, resumes: bool, san: String) -> String {
+    let ply = ply + usize::from(start.turn().is_black());
+    let number = start.fullmoves().get() as usize + ply / 2;
+    match (ply % 2, resumes) {
+        (0, _) => format!("{number}. {san}"),
+        (_, true) => format!("{number}... {san}"),
+        (_, false) => san,
+    }
+}
+
+fn write_movetext(out: &mut Formatter, pgn: &PgnGame, notes: &[Notes]) -> fmt::Result {
+    let (start, none) = (&pgn.game.frames()[0].position, Notes::default());
+    let notes = |ply: usize| notes.get(ply).unwrap_or(&none);
+    let mut words = Vec::new();
+    push_notes(&mut words, notes(0));
+    let moves: Vec<_> = pgn.game.moves().collect();
+    for (ply, san) in sans(start, &moves).into_iter().enumerate() {
+        let before = notes(ply);
+        let resumes = ply == 0 || !before.comments.is_empty() || !before.variations.is_empty();
+        words.push(with_number(start, ply, resumes, san));
+        push_notes(&mut words, notes(ply + 1));
+    }
+    words.push(Outcome::from_known(pgn.result).as_str().into());
+
+    // A comment keeps its own line breaks, and gets no others.
+    let mut column = 0;
+    for word in words {
+        let width = word.find('\n').unwrap_or(word.len());
+        // At the start of a line, this sign would hide the rest of it.
+        if column > 0 && column + 1 + width > COLUMNS && !word.starts_with('%') {
+            writeln!(out)?;
+            column = 0;
+        }
+        let space = if column == 0 { "" } else { " " };
+        write!(out, "{space}{word}")?;
+        column = match word.rfind('\n') {
+            Some(end) => word.len() - end - 1,
+            None => column + space.len() + width,
+        };
+    }
+    writeln!(out, "\n")
+}
+
+fn push_notes(words: &mut Vec<String>, notes: &Notes) {
+    for (place, glyph) in notes.glyphs.iter().enumerate() {
+        match words.last_mut() {
+            Some(m) if place == 0 && glyph.starts_with(['!', '?']) => *m += glyph,
+            _ => words.push(glyph.clone()),
+        }
+    }
+    words.extend(notes.comments.iter().map(|text| format!("{{{text}}}")));
+    for variation in &notes.variations {
+        for word in ["("]
+            .into_iter()
+            .chain(variation.iter().map(|it| &**it))
+            .chain([")"])
+        {
+            match words.last_mut() {
+                Some(last) if word == ")" || last.ends_with('(') => *last += word,
+                _ => words.push(word.into()),
+            }
+        }
     }
 }
 

@@ -1,0 +1,155 @@
+//! The output, which is written subject by subject.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::json;
+use shakmaty::Position;
+
+use super::json::{BrokenJson, GameJson};
+use super::subject::{Content, Study};
+use super::{Effort, Finding, Score, Subject};
+use crate::chess::parse::excerpt;
+use crate::chess::pgn;
+
+const PAGE: &str = include_str!("page/page.html");
+const STYLE: &str = include_str!("page/page.css");
+const SCRIPTS: [&str; 3] = [
+    include_str!("page/board.js"),
+    include_str!("page/graph.js"),
+    include_str!("page/page.js"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// The games with evaluations, marks and better lines
+    Pgn,
+    /// Everything that was found, as one object
+    Json,
+    /// One page that needs no other file
+    Html,
+    /// A line for each position of a list, and the suite's score
+    #[value(skip)]
+    Table,
+}
+
+pub struct Report<W> {
+    out: W,
+    format: Format,
+    is_first: bool,
+    /// Of the test positions so far.
+    pub score: Score,
+}
+
+impl<W: Write> Report<W> {
+    pub fn begin(out: W, format: Format, network: &str, effort: Effort) -> io::Result<Report<W>> {
+        let mut report = Report {
+            out,
+            format,
+            is_first: true,
+            score: Score::default(),
+        };
+        if format == Format::Html {
+            write!(report.out, "{}", PAGE.replacen("/* page.css */", STYLE, 1))?;
+            write!(report.out, r#"<script id="data" type="application/json">"#)?;
+        }
+        if report.is_json() {
+            write!(report.out, r#"{{"network":"#)?;
+            report.write_json(&network)?;
+            match effort {
+                Effort::Visits(visits) => write!(report.out, r#","nodes":{visits}"#)?,
+                Effort::Time(time) => write!(report.out, r#","movetime":{}"#, time.as_millis())?,
+            }
+            write!(report.out, r#","games":["#)?;
+        }
+        Ok(report)
+    }
+
+    fn is_json(&self) -> bool {
+        matches!(self.format, Format::Json | Format::Html)
+    }
+
+    fn write_json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        let text = serde_json::to_string(value)?;
+        match self.format {
+            // Without this sign, no text can end the element or begin another.
+            Format::Html => self.out.write_all(text.replace('<', r"\u003c").as_bytes()),
+            _ => self.out.write_all(text.as_bytes()),
+        }
+    }
+
+    fn write_item(&mut self, item: &impl Serialize) -> io::Result<()> {
+        let comma = if self.is_first { "" } else { "," };
+        self.is_first = false;
+        writeln!(self.out, "{comma}")?;
+        self.write_json(item)
+    }
+
+    pub fn add(&mut self, subject: &Subject, findings: &[Finding]) -> io::Result<()> {
+        let test = subject.study().and_then(|study| study.test.as_ref());
+        let score = test.zip(findings.last());
+        let score = score.map_or(Score::default(), |(test, last)| Score::new(test, last));
+        self.score += score;
+        match (&subject.content, self.format) {
+            (Content::Game(study), Format::Pgn) => {
+                write!(self.out, "{}", super::pgn::annotate(study, findings))?
+            }
+            (_, Format::Pgn) => writeln!(self.out, "{}\n", subject.text.trim())?,
+            (Content::Game(study), Format::Table) => {
+                let row = row(subject.first_line, study, findings, score);
+                writeln!(self.out, "{}", row.trim_end())?
+            }
+            (Content::Broken(fault), Format::Table) => {
+                writeln!(self.out, "{:>6}  {}", fault.line, fault.cause)?
+            }
+            (Content::Game(study), _) => {
+                self.write_item(&GameJson::new(subject.first_line, study, findings))?
+            }
+            (Content::Broken(fault), _) => {
+                self.write_item(&BrokenJson::new(fault, &subject.text))?
+            }
+            (Content::Remarks, _) => {}
+        }
+        self.out.flush()
+    }
+
+    pub fn end(mut self) -> io::Result<()> {
+        if self.is_json() {
+            let suite = json!((!self.score.is_empty()).then_some(self.score));
+            writeln!(self.out, "\n],\"suite\":{suite}}}")?;
+        }
+        match self.format {
+            Format::Html => {
+                let scripts = SCRIPTS.concat();
+                writeln!(self.out, "</script>\n<script>\n{scripts}</script>")?
+            }
+            Format::Table => write!(self.out, "{}", self.score)?,
+            Format::Pgn | Format::Json => {}
+        }
+        self.out.flush()
+    }
+}
+
+/// The line's number, the move found, its value for White, and how that compares with the answer.
+fn row(line: usize, study: &Study, findings: &[Finding], score: Score) -> String {
+    let (position, finding) = (study.game().position(), &findings[findings.len() - 1]);
+    let sans = |moves: &[_]| {
+        let sans = moves.iter().flat_map(|&m| pgn::sans(position, &[m]));
+        sans.collect::<Vec<_>>().join(" ")
+    };
+    let test = study.test.clone().unwrap_or_default();
+    let asked = [
+        (!test.best.is_empty()).then(|| format!("bm {}", sans(&test.best))),
+        (!test.avoid.is_empty()).then(|| format!("am {}", sans(&test.avoid))),
+        test.mate.map(|moves| format!("mate {moves}")),
+        (score.most_points > 0).then(|| format!("{}/{}", score.points, score.most_points)),
+    ];
+    format!(
+        "{line:>6}  {:<7} {:>7}  {:<6}  {:<20}  {}",
+        sans(finding.best().as_slice()),
+        finding.standing.for_white(position.turn()).text(),
+        ["", "failed", "solved"][(score.tests + score.solved) as usize],
+        asked.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        excerpt(&test.id.unwrap_or_default())
+    )
+}

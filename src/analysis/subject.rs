@@ -1,0 +1,109 @@
+//! One game or position of a file, ready for analysis.
+
+use shakmaty::fen::Fen;
+use shakmaty::{EnPassantMode, Position};
+
+use super::Finding;
+use crate::chess::epd::Test;
+use crate::chess::parse::{self, Castling};
+use crate::chess::pgn::{Annotations, Fault, PgnGame};
+use crate::chess::{Entry, Game};
+
+pub struct Subject {
+    /// In the file.
+    pub first_line: usize,
+    pub last_line: usize,
+    /// As the file has it.
+    pub text: String,
+    pub content: Content,
+}
+
+pub enum Content {
+    Game(Box<Study>),
+    Broken(Fault),
+    /// Comments after the last game.
+    Remarks,
+}
+
+pub struct Study {
+    pub pgn: PgnGame,
+    pub annotations: Annotations,
+    /// For a line of a list of positions.
+    pub test: Option<Test>,
+}
+
+impl Subject {
+    pub fn new(entry: Entry) -> Subject {
+        match entry {
+            Entry::Pgn(entry) => Subject {
+                first_line: entry.first_line,
+                last_line: entry.last_line,
+                text: entry.text,
+                content: match entry.game {
+                    Some(Ok((pgn, annotations))) => Content::Game(Box::new(Study {
+                        pgn,
+                        annotations,
+                        test: None,
+                    })),
+                    Some(Err(fault)) => Content::Broken(fault),
+                    None => Content::Remarks,
+                },
+            },
+            Entry::Position(line) => Subject {
+                first_line: line.number,
+                last_line: line.number,
+                content: match Study::of_position(&line.text) {
+                    Ok(study) => Content::Game(Box::new(study)),
+                    Err(cause) => Content::Broken(Fault {
+                        line: line.number,
+                        cause,
+                    }),
+                },
+                // It must not read as moves among the games.
+                text: format!("% {}", line.text),
+            },
+        }
+    }
+
+    pub fn study(&self) -> Option<&Study> {
+        match &self.content {
+            Content::Game(study) => Some(study),
+            Content::Broken(_) | Content::Remarks => None,
+        }
+    }
+}
+
+impl Study {
+    fn of_position(text: &str) -> Result<Study, String> {
+        let game = parse::game(text, Castling::Detect).map_err(|error| error.to_string())?;
+        let test = Test::read(text, game.position())?;
+        let fen = Fen::from_position(&game.frames()[0].position, EnPassantMode::Legal);
+        let tags = [
+            ("Event", test.id.clone().unwrap_or("?".into())),
+            ("Result", "*".into()),
+            ("SetUp", "1".into()),
+            ("FEN", fen.to_string()),
+        ];
+        Ok(Study {
+            annotations: Annotations::default(),
+            pgn: PgnGame {
+                tags: tags.map(|(name, value)| (name.into(), value)).into(),
+                game,
+                result: None,
+            },
+            test: Some(test),
+        })
+    }
+
+    pub fn game(&self) -> &Game {
+        &self.pgn.game
+    }
+
+    /// The last position's finding, if the rules give it. A position on its own is searched even
+    /// if a draw could be claimed in it.
+    pub(super) fn ending(&self) -> Option<Finding> {
+        let legal = self.game().position().legal_moves();
+        let ending = self.game().ending(&legal)?;
+        (legal.is_empty() || self.game().plies() > 0).then(|| Finding::at_end(ending))
+    }
+}

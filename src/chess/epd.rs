@@ -1,0 +1,118 @@
+//! What the operations of an EPD ask of an engine.
+
+use shakmaty::{Chess, Move};
+
+use super::parse::excerpt;
+use super::pgn::read_move;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Test {
+    pub id: Option<String>,
+    /// `bm`: any of them is right.
+    pub best: Vec<Move>,
+    /// `am`: all of them are wrong.
+    pub avoid: Vec<Move>,
+    /// `bm #N` or `dm N`, in moves; negative if the side to move is mated.
+    pub mate: Option<i32>,
+    /// What each move earns in the Strategic Test Suite.
+    pub points: Vec<(Move, u32)>,
+}
+
+impl Test {
+    /// `line` is the whole EPD, and `position` what it describes.
+    pub fn read(line: &str, position: &Chess) -> Result<Test, String> {
+        let (mut test, operations) = (Test::default(), operations(line));
+        let find = |opcode: &str| {
+            let found = operations.iter().find(|(other, _)| *other == opcode);
+            found.map(|&(_, operands)| operands.trim_matches('"'))
+        };
+        let words = |opcode: &str| {
+            let words = find(opcode).unwrap_or_default().split([' ', '\t', ',']);
+            words.filter(|word| !word.is_empty())
+        };
+        let read = |word: &str| read_move(position, word.trim().trim_end_matches(['!', '?']));
+        test.id = find("id").map(String::from);
+        test.mate = find("dm").and_then(|moves| moves.parse().ok());
+        for (opcode, moves) in [("bm", &mut test.best), ("am", &mut test.avoid)] {
+            for word in words(opcode) {
+                let refuse = |cause| format!("{opcode}: `{}` is {cause}", excerpt(word));
+                match word
+                    .strip_prefix('#')
+                    .and_then(|moves| moves.parse::<i16>().ok())
+                {
+                    Some(moves) => test.mate = Some(moves.into()),
+                    None => moves.push(read(word).map_err(refuse)?),
+                }
+            }
+        }
+
+        // These operations are comments, so any other text in them is no fault.
+        let prize = |(m, points): (&str, &str)| Some((read(m).ok()?, points.parse().ok()?));
+        let lists = ["c9", "c7"].map(|moves| words(moves).zip(words("c8")).map(prize).collect());
+        let pairs = words("c0").map(|pair| prize(pair.rsplit_once('=')?));
+        let lists = lists.into_iter().chain([pairs.collect::<Option<Vec<_>>>()]);
+        test.points = (lists.flatten().find(|list| !list.is_empty())).unwrap_or_default();
+        Ok(test)
+    }
+}
+
+/// Each opcode with its operands.
+fn operations(line: &str) -> Vec<(&str, &str)> {
+    const FIELDS: usize = 4;
+    let mut rest = line.trim_start();
+    for field in 0.. {
+        let end = rest.find([' ', '\t', ';']).unwrap_or(rest.len());
+        if end == 0 || field >= FIELDS && rest[..end].parse::<i64>().is_err() {
+            break;
+        }
+        rest = rest[end..].trim_start();
+    }
+    let mut is_quoted = false;
+    let operations = rest.split(|c| {
+        is_quoted ^= c == '"';
+        c == ';' && !is_quoted
+    });
+    let split = operations.filter_map(|operation| operation.trim().split_once([' ', '\t']));
+    split.map(|(opcode, rest)| (opcode, rest.trim())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chess::parse::{Castling, fen, uci_move};
+
+    const POSITION: &str = "4k3/P7/8/8/8/8/8/4K2R w K -";
+
+    fn read(operations: &str) -> Result<Test, String> {
+        let line = format!("{POSITION} {operations}");
+        Test::read(&line, &fen(&line, Castling::Detect).unwrap())
+    }
+
+    fn moves<const N: usize>(texts: [&str; N]) -> [Move; N] {
+        texts.map(|text| uci_move(&fen(POSITION, Castling::Detect).unwrap(), text).unwrap())
+    }
+
+    #[test]
+    fn answers_are_read_as_suites_write_them() {
+        let test = read(r#"0 12 c0 "bm Kd1; a=b"; bm a8=Q+!, O-O; am h1h8 ;id "a; b""#).unwrap();
+        assert_eq!(test.best, moves(["a7a8q", "e1g1"]));
+        assert_eq!(test.avoid, moves(["h1h8"]));
+        assert_eq!((test.id.unwrap(), test.points), ("a; b".into(), vec![]));
+        assert_eq!(read("bm #-3; 00:01;").unwrap().mate, Some(-3));
+        assert_eq!(read(";dm 2").unwrap().mate, Some(2));
+        assert_eq!(read("0 1 ;D1 20 ;D2 400").unwrap(), Test::default());
+        assert_eq!(read("bm Qh5;").unwrap_err(), "bm: `Qh5` is illegal here");
+    }
+
+    #[test]
+    fn points_come_from_either_form() {
+        let expected: Vec<_> = moves(["a7a8q", "h1h7"]).into_iter().zip([10, 3]).collect();
+        for operations in [
+            r#"c0 "a8=Q+=10, Rh7=3";"#,
+            r#"c0 "a remark"; c8 "10 3"; c9 "a7a8q h1h7";"#,
+            r#"c7 "a8=Q Rh7"; c8 "10 3";"#,
+        ] {
+            assert_eq!(read(operations).unwrap().points, expected);
+        }
+    }
+}
