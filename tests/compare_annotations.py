@@ -25,7 +25,7 @@ def games(path: str) -> Iterator[chess.pgn.Game]:
 
 
 def remarks(node: chess.pgn.GameNode) -> str:
-    text = " ".join([*node.starting_comments, *node.comments])
+    text = " ".join([*getattr(node, "starting_comments", []), *node.comments])
     return " ".join(re.sub(r"\[%eval[^\]]*\]", "", text).split())
 
 
