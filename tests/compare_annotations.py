@@ -12,6 +12,8 @@ from pathlib import Path
 
 import chess.pgn
 
+EVAL = re.compile(r"\[%eval (#-?\d+|-?\d+\.\d\d)\]")
+
 
 def games(path: str) -> Iterator[chess.pgn.Game]:
     content = Path(path).read_bytes()
@@ -42,7 +44,8 @@ def check(original: chess.pgn.Game, analysed: chess.pgn.Game) -> None:
         return
     assert not analysed.errors, analysed.errors
     if all(original.mainline_moves()):
-        assert all(node.eval() is not None for node in analysed.mainline())
+        for node in analysed.mainline():
+            assert len(EVAL.findall(" ".join(node.comments))) == 1
 
 
 def main() -> None:

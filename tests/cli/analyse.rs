@@ -167,7 +167,8 @@ fn every_real_file_is_read_and_keeps_its_annotations() {
             assert!(is_expected, "{report}");
         }
         finished.success();
-        if name.ends_with(".pgn") {
+        // python-chess copies the whole game for each variation.
+        if name.ends_with(".pgn") && name != "longest-game.pgn" {
             pairs.extend([file, out]);
         }
     }

@@ -68,7 +68,7 @@ function drawBoard(board, { pieces, move, candidates, flipped }) {
   }
 
   const most = Math.max(1, ...candidates.map(({ visits }) => visits));
-  const shown = candidates.filter(({ visits }, place) => place === 0 || (place < 4 && visits >= most / 25));
+  const shown = candidates.filter(({ visits }, place) => place === 0 || (place < 4 && visits >= most / 100));
   const [arrows, labels, taken] = [[], [], []];
   shown.forEach(({ uci, san, prior, visits }, place) => {
     const [from, to] = ends(uci);
@@ -77,9 +77,12 @@ function drawBoard(board, { pieces, move, candidates, flipped }) {
     // Where two moves share a square, the second label stands back along its arrow.
     const isFree = ({ x, y }) => taken.every((other) => Math.abs(other.x - x) > 62 || Math.abs(other.y - y) > 48);
     const along = (share) => ({ x: from.x + share * (to.x - from.x), y: from.y + share * (to.y - from.y) });
+    const isCapture = pieces.has(uci.slice(2, 4));
     const spot = [1, 0.7, 0.5, 0.3].map(along).find(isFree) ?? from;
+    // A smaller label in the corner leaves the piece on that square in view.
+    const aside = isCapture ? " translate(-27 -31) scale(0.78)" : "";
     taken.push(spot);
-    labels.push(svg("g", { class: `label ${rank}`, transform: `translate(${spot.x + 50} ${spot.y + 50})` },
+    labels.push(svg("g", { class: `label ${rank}`, transform: `translate(${spot.x + 50} ${spot.y + 50})${aside}` },
       svg("title", {}, `${san}: ${visits} visits, prior ${percent(prior)}`),
       svg("rect", { x: -29, y: -23, width: 58, height: 46, rx: 9 }),
       svg("text", { y: -2, class: "visits" }, compact(visits)),
