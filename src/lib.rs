@@ -16,6 +16,9 @@ mod setting;
 #[cfg(test)]
 mod testing;
 
+#[cfg(test)]
+mod fuzz;
+
 mod chess;
 
 mod encode;

@@ -1,5 +1,6 @@
 //! Training data: games with their search results, and the files that hold them.
 
+mod bounded;
 mod chunk;
 mod folder;
 pub mod native;

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use flate2::bufread::MultiGzDecoder;
 
+use super::bounded::{self, Expansion, Tally};
 use super::{GameRecord, Provenance, chunk, native};
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{self, Fault};
@@ -122,13 +123,14 @@ impl Source {
         let mut scanner = Scanner {
             chunks,
             visit: &mut visit,
+            expansion: Expansion::default(),
         };
         let name = self.path.display().to_string().into();
         let opened = match &self.listing_error {
             Some(cause) => Err(io::Error::other(cause.clone())),
             None => File::open(&self.path),
         };
-        match opened {
+        match opened.map(|file| scanner.expansion.of_file(file)) {
             Ok(mut file) => scanner.stream(&name, &mut file, self.must_be_data, 0),
             Err(error) => scanner.report(&name, None, Err(error)),
         }
@@ -138,6 +140,7 @@ impl Source {
 struct Scanner<'a, E> {
     chunks: Chunks,
     visit: &'a mut dyn FnMut(Entry) -> Result<(), E>,
+    expansion: Expansion,
 }
 
 impl<E> Scanner<'_, E> {
@@ -177,12 +180,8 @@ impl<E> Scanner<'_, E> {
         let refusal = if wrappings > MAX_WRAPPINGS {
             "archives are nested too deeply"
         } else if start.starts_with(&[0x1f, 0x8b]) {
-            return self.stream(
-                file,
-                &mut MultiGzDecoder::new(input),
-                must_be_data,
-                wrappings + 1,
-            );
+            let mut unpacked = self.expansion.of_decoder(MultiGzDecoder::new(input));
+            return self.stream(file, &mut unpacked, must_be_data, wrappings + 1);
         } else if start.starts_with(native::MAGIC) {
             return self.native(file, input);
         } else if start.get(257..262) == Some(b"ustar") {
@@ -202,7 +201,8 @@ impl<E> Scanner<'_, E> {
     }
 
     fn archive(&mut self, file: &Rc<str>, input: &mut dyn Read, wrappings: usize) -> Result<(), E> {
-        let mut archive = tar::Archive::new(input);
+        let member_end = Tally::default();
+        let mut archive = tar::Archive::new(bounded::archive(input, &member_end));
         let members = match archive.entries() {
             Ok(members) => members,
             Err(error) => return self.report(file, None, Err(error)),
@@ -212,6 +212,11 @@ impl<E> Scanner<'_, E> {
                 Ok(member) => member,
                 Err(error) => return self.report(file, None, Err(error)),
             };
+            let stored = match member.header().entry_type() {
+                tar::EntryType::GNUSparse => member.header().entry_size().unwrap_or(0),
+                _ => member.size(),
+            };
+            member_end.set(member.raw_file_position().saturating_add(stored));
             let path = PathBuf::from(
                 String::from_utf8_lossy(&member.path_bytes()).replace(char::is_control, "?"),
             );
@@ -225,7 +230,8 @@ impl<E> Scanner<'_, E> {
             }
         }
         // Reading on finds an archive cut between two members, and a wrong checksum around it.
-        match io::copy(archive.into_inner(), &mut io::sink()) {
+        member_end.set(u64::MAX);
+        match io::copy(&mut archive.into_inner(), &mut io::sink()) {
             Ok(0) => self.report(file, None, Err(io::ErrorKind::UnexpectedEof.into())),
             Ok(_) => Ok(()),
             Err(error) => self.report(file, None, Err(error)),

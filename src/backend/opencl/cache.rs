@@ -69,7 +69,7 @@ pub struct Binaries {
 impl Binaries {
     pub fn of(device: &Device) -> Option<Binaries> {
         // PoCL has a cache of its own, and compiles every kernel again to give out a binary.
-        if device.platform.starts_with("Portable Computing Language") {
+        if device.is_pocl() {
             return None;
         }
         Some(Binaries {

@@ -130,6 +130,15 @@ impl Device {
             .clone()
     }
 
+    pub(super) fn is_pocl(&self) -> bool {
+        self.platform.starts_with("Portable Computing Language")
+    }
+
+    /// Whether its driver is known to survive several builds at once. Not all do.
+    pub fn builds_side_by_side(&self) -> bool {
+        self.limits.capability.is_some() || self.is_pocl()
+    }
+
     /// The same device, which will get a new context: the way on after the old one is lost.
     pub fn reopened(&self) -> Device {
         Device {

@@ -10,6 +10,8 @@ pub mod layout;
 mod loaded;
 pub mod measure;
 mod opening;
+#[cfg(test)]
+mod other_drivers;
 mod pace;
 mod plan;
 mod portable;

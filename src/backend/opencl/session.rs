@@ -17,6 +17,8 @@ type Built = Result<Arc<Program>, BackendError>;
 pub struct Session {
     pub context: Context,
     programs: Mutex<HashMap<Source, Arc<OnceLock<Built>>>>,
+    /// Held during a build, where builds must take turns.
+    compiler: Option<Mutex<()>>,
     binaries: Option<Binaries>,
     has_loaded_binaries: AtomicBool,
     distrusts_binaries: AtomicBool,
@@ -28,6 +30,7 @@ impl Session {
         Ok(Session {
             context: Context::new(device.id)?,
             programs: Mutex::default(),
+            compiler: (!device.builds_side_by_side()).then(Mutex::default),
             binaries: Binaries::of(device),
             has_loaded_binaries: AtomicBool::new(false),
             distrusts_binaries: AtomicBool::new(false),
@@ -45,6 +48,7 @@ impl Session {
     }
 
     fn build(&self, source: &Source) -> Result<Program, BackendError> {
+        let _turn = self.compiler.as_ref().map(Mutex::lock);
         let (text, options) = (source.text(), &source.options);
         let Some(binaries) = &self.binaries else {
             return self.compile(&text, options);

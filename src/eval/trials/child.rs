@@ -116,7 +116,7 @@ impl Order {
             network: network.clone(),
             candidates: candidates.iter().map(Variant::to_string).collect(),
             task,
-            together,
+            together: together && device.builds_side_by_side(),
         }))
     }
 

@@ -43,10 +43,10 @@ fn gemm(definitions: &str) -> Option<Gemm> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
-    const LINE: &str = "0;XgemmBatched;64;16;64;16; -DKWG=32 -DKWI=2 -DMDIMA=32 -DMDIMC=32 -DMWG=32 \
+    pub const LINE: &str = "0;XgemmBatched;64;16;64;16; -DKWG=32 -DKWI=2 -DMDIMA=32 -DMDIMC=32 -DMWG=32 \
         -DNDIMB=8 -DNDIMC=8 -DNWG=16 -DSA=1 -DSB=1 -DSTRM=0 -DSTRN=0 -DVWM=1 -DVWN=2;\
         OpenCL: NVIDIA Corporation GeForce  210 @ 1402MHz\r\n";
 

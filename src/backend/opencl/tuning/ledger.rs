@@ -47,7 +47,7 @@ impl Ledger {
         Ledger::at(cache_folder().map(|folder| folder.join("trials").join(name)))
     }
 
-    pub(crate) fn at(path: Option<PathBuf>) -> Ledger {
+    pub(super) fn at(path: Option<PathBuf>) -> Ledger {
         let mut ledger = Ledger {
             path,
             findings: Findings::default(),

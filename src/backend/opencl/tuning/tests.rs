@@ -8,6 +8,7 @@ use crate::backend::opencl::Limits;
 use crate::backend::opencl::api::DeviceId;
 use crate::backend::opencl::tests::device;
 use crate::eval::sample_batch;
+use crate::fuzz::{fuzz, mutate_text};
 use crate::net::Network;
 
 const FUSED: &str = "fused boards=1 tiles=1 warp_boards=1";
@@ -193,6 +194,58 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn fuzzed_tunings_are_refused_or_make_schedules() {
+    let device = described("H100", 1024, 48 << 10, Some((9, 0)));
+    let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(128, 10));
+    let kernels = [FUSED, PORTABLE, "resident boards=1 half=storage"];
+    let entries = kernels.map(|kernels| [entry(1, kernels, 90), entry(64, kernels, 200)]);
+    let path = save(folder.path(), &device, &shape, entries.as_flattened()).unwrap();
+    let text = fs::read_to_string(&path).unwrap();
+    let parse = |bytes: &[u8]| {
+        fs::write(&path, bytes).unwrap();
+        let Ok(mut entries) = store::load(folder.path(), &device, &shape) else {
+            return false;
+        };
+        entries.retain(|entry| entry.kernels.fits(&device.limits, &shape));
+        let schedule = Schedule::fastest(entries, Precision::Auto, "");
+        schedule.is_some_and(|schedule| schedule.full_batch() <= MAX_BATCH)
+    };
+    fuzz("tuning", 2000, |random| mutate_text(random, &text), parse);
+}
+
+#[test]
+fn fuzzed_ledgers_and_lczero_tunings_do_no_harm() {
+    let device = described("GeForce 210", 512, 16 << 10, None);
+    let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
+    let (path, kernels) = (folder.path().join("ledger"), PORTABLE.parse().unwrap());
+    let mut ledger = Ledger::at(Some(path.clone()));
+    ledger.note_broken(FUSED.parse().unwrap(), "it hung".into());
+    ledger.note_timings(kernels, Ok(vec![(1, 90), (16, 200)]));
+    let text = fs::read_to_string(&path).unwrap();
+    let parse = |bytes: &[u8]| {
+        fs::write(&path, bytes).unwrap();
+        let trial = Ledger::at(Some(path.clone())).trial(kernels);
+        winners(&device, trial.as_slice()).is_ok()
+    };
+    fuzz("ledger", 500, |random| mutate_text(random, &text), parse);
+
+    let parse = |bytes: &[u8]| {
+        let found = lczero::candidates(
+            &String::from_utf8_lossy(bytes),
+            &device.name,
+            shape.channels,
+        );
+        found.iter().any(|gemm| gemm.fits(&device.limits))
+    };
+    fuzz(
+        "lczero",
+        500,
+        |random| mutate_text(random, lczero::tests::LINE),
+        parse,
+    );
 }
 
 #[test]
