@@ -335,3 +335,20 @@ fn a_batch_that_never_ends_is_given_up() {
     command.envs(driver.env()).env("OUZEL_DRIVER_TIMEOUT", "2");
     run(&mut command, "startpos").failure("the driver hung");
 }
+
+#[test]
+fn children_get_the_whole_list_of_drivers() {
+    let Some(driver) = driver("type=cpu") else {
+        return;
+    };
+    let mut command = ouzel(["eval", "--backend=opencl", "-w", TINY_NETWORK]);
+    command.envs(driver.env());
+    run(command.env("OCL_ICD_FILENAMES", "first:second"), "startpos").success();
+    // The listing, the engine itself and the trials.
+    assert_eq!(
+        events(&driver, "drivers first:second").len(),
+        3,
+        "{}",
+        driver.log()
+    );
+}

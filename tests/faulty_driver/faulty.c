@@ -133,6 +133,10 @@ static size_t kernel_group(const Device *device) {
 }
 
 static void start(void) {
+    // Khronos's loader splits this list in the process's own environment, which children inherit.
+    char *drivers = getenv("OCL_ICD_FILENAMES");
+    if (drivers) record("drivers %s", drivers);
+    if (drivers) drivers[strcspn(drivers, ":")] = 0;
     loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
     cl_platform_id platforms[MAX_DEVICES];
     cl_device_id real[MAX_DEVICES];

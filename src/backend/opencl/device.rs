@@ -135,7 +135,7 @@ impl Device {
     }
 
     /// Whether its driver is known to survive several builds at once. Not all do.
-    pub fn builds_side_by_side(&self) -> bool {
+    pub(super) fn builds_side_by_side(&self) -> bool {
         self.limits.capability.is_some() || self.is_pocl()
     }
 

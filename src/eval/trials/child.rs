@@ -22,9 +22,6 @@ pub const FLAG: &str = "--driver-trials";
 /// Tells a report from a driver's chatter.
 pub const PREFIX: &str = "@ouzel ";
 
-/// Candidates are compiled this many at a time, and none is timed meanwhile.
-const ROUND: usize = 16;
-
 /// Primes, so that the repeated positions fall differently in every tile. The CPU takes long over
 /// a large network.
 const PROBE_POSITIONS: usize = 37;
@@ -63,8 +60,6 @@ pub struct Trials {
     network: Arc<Network>,
     candidates: Vec<String>,
     task: Task,
-    /// Whether to compile side by side, which is quicker but hides who caused a crash.
-    together: bool,
 }
 
 /// A large network is not copied to be sent.
@@ -93,7 +88,6 @@ pub enum Task {
 #[derive(Deserialize, Serialize)]
 pub enum Report {
     Alive,
-    Compiling,
     Trying(usize),
     Tried(usize, Timings),
     /// The candidate's batch never came back.
@@ -107,7 +101,6 @@ impl Order {
         network: &Arc<Network>,
         candidates: &[Variant],
         task: Task,
-        together: bool,
     ) -> Order {
         Order::Try(Box::new(Trials {
             index: device.index,
@@ -116,7 +109,6 @@ impl Order {
             network: network.clone(),
             candidates: candidates.iter().map(Variant::to_string).collect(),
             task,
-            together: together && device.builds_side_by_side(),
         }))
     }
 
@@ -144,10 +136,6 @@ impl Order {
             Task::Time(effort) => Some((probe(network.clone())?, effort)),
         };
         for (index, &kernels) in candidates.iter().enumerate() {
-            if trials.together && index % ROUND == 0 && candidates.len() - index > 1 {
-                let _ = report(Report::Compiling);
-                tuner.compile(candidates[index..].iter().take(ROUND));
-            }
             if report(Report::Trying(index)).is_break() {
                 break;
             }

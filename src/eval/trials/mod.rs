@@ -82,76 +82,36 @@ struct Vetting<'a> {
 
 impl Vetting<'_> {
     fn vet(&mut self, variants: &[Variant]) -> Result<Option<Rejection>, BackendError> {
-        let mut together = true;
         loop {
             let mut unknown = variants.to_vec();
             unknown.retain(|&kernels| !self.ledger.is_harmless(kernels));
             if unknown.is_empty() {
                 return Ok(None);
             }
-            let order = Order::trials(self.device, self.network, &unknown, Task::Run, together);
-            let mut stage = Stage::Starting;
-            let ending = supervise(&order, driver_timeout(), self.stop, |report| {
-                if let Report::Tried(index, _) = report {
-                    self.ledger.note_harmless(unknown[index]);
-                }
-                stage.follow(&report);
+            let order = Order::trials(self.device, self.network, &unknown, Task::Run);
+            let mut suspect = None;
+            let ending = supervise(&order, driver_timeout(), self.stop, |report| match report {
+                Report::Trying(index) => suspect = Some(unknown[index]),
+                Report::Tried(index, _) => self.ledger.note_harmless(unknown[index]),
+                _ => {}
             });
             let death = match ending {
-                None | Some(Ending::Finished) => return Ok(None),
+                // A child that cannot reach the device is no reason to do without it.
+                None | Some(Ending::Finished | Ending::Failed(_)) => return Ok(None),
                 Some(Ending::Stopped) => return Err(BackendError("it was stopped".into())),
-                Some(Ending::Failed(cause)) => return Err(cause),
+                Some(Ending::Killed(cause)) => return Err(cause),
                 Some(Ending::Died(death)) => death,
             };
-            let index = stage.culprit(&death, self.device)?;
-            if !death.hung
-                && self
+            let kernels = suspect.ok_or_else(|| death.while_opening(self.device))?;
+            if death.hung
+                || !self
                     .suspect_binaries
                     .take()
                     .is_some_and(|all| all.discard())
             {
-                continue;
+                self.ledger.note_broken(kernels, death.to_string());
+                return Ok(Some((kernels, BackendError(death.to_string()))));
             }
-            together = false;
-            if let Some(index) = index {
-                self.ledger.note_broken(unknown[index], death.to_string());
-                return Ok(Some((unknown[index], BackendError(death.to_string()))));
-            }
-        }
-    }
-}
-
-/// What a child was last seen to do.
-#[derive(Clone, Copy)]
-enum Stage {
-    Starting,
-    Compiling,
-    Trying(usize),
-}
-
-impl Stage {
-    fn follow(&mut self, report: &Report) {
-        match *report {
-            Report::Compiling => *self = Stage::Compiling,
-            Report::Trying(index) => *self = Stage::Trying(index),
-            _ => {}
-        }
-    }
-
-    /// The candidate that killed the child; `None` if several were being compiled. Fails if no
-    /// candidate is to blame.
-    fn culprit(
-        self,
-        death: &supervisor::Death,
-        device: &Device,
-    ) -> Result<Option<usize>, BackendError> {
-        match self {
-            Stage::Starting => Err(BackendError(format!(
-                "{death} while opening {}",
-                device.name
-            ))),
-            Stage::Compiling => Ok(None),
-            Stage::Trying(index) => Ok(Some(index)),
         }
     }
 }

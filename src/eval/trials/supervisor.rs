@@ -11,6 +11,7 @@ use std::{env, fmt};
 use super::child::{self, FLAG, Order, PREFIX, Report};
 use crate::backend::BackendError;
 use crate::spawn;
+use crate::backend::opencl::Device;
 
 /// How often a wait looks at the stop flag.
 const GLANCE: Duration = Duration::from_millis(5);
@@ -21,8 +22,10 @@ const MAX_QUOTED_CHARS: usize = 200;
 pub enum Ending {
     Finished,
     Stopped,
-    /// No candidate is to blame.
+    /// It came to no harm, but could not do the work.
     Failed(BackendError),
+    /// From outside, so no candidate is to blame.
+    Killed(BackendError),
     Died(Death),
 }
 
@@ -38,6 +41,13 @@ impl Ending {
 
     pub fn stalled() -> Ending {
         Ending::hang("a batch never came back".into())
+    }
+}
+
+impl Death {
+    /// For one that came before any candidate.
+    pub fn while_opening(&self, device: &Device) -> BackendError {
+        BackendError(format!("{self} while opening {}", device.name))
     }
 }
 
@@ -121,7 +131,7 @@ impl Worker {
         let status = self.child.take().and_then(|mut child| child.wait().ok());
         let mut detail = status.map_or("no status".into(), |status| status.to_string());
         if status.is_some_and(was_killed) {
-            return Ending::Failed(BackendError(format!("the trials were ended by {detail}")));
+            return Ending::Killed(BackendError(format!("the trials were ended by {detail}")));
         }
         if !last_words.is_empty() {
             detail += &format!(", after saying {last_words:?}");

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use super::Stage;
 use super::child::{self, Order, Report, Task};
 use super::supervisor::{Ending, supervise};
 use crate::backend::opencl::tuning::{self, Effort, Entry, Ledger, Trial};
@@ -97,40 +96,33 @@ pub fn tune(
         .iter()
         .for_each(|trial| progress(Progress::Tried(trial)));
 
-    let mut together = true;
     while trials.len() < candidates.len() {
         let mut left = candidates.clone();
         left.retain(|&kernels| trials.iter().all(|trial| trial.kernels != kernels));
-        let order = Order::trials(
-            device,
-            &job.network,
-            &left,
-            Task::Time(job.effort),
-            together,
-        );
+        let order = Order::trials(device, &job.network, &left, Task::Time(job.effort));
         let mut conclude = |ledger: &Ledger, index: usize| {
             let trial = ledger.trial(left[index]).expect("it has just been noted");
             progress(Progress::Tried(trials.push_mut(trial)));
         };
-        let mut stage = Stage::Starting;
-        let ending = run(order, stop, |report| {
-            stage.follow(&report);
-            if let Report::Tried(index, timings) = report {
+        let mut suspect = None;
+        let ending = run(order, stop, |report| match report {
+            Report::Trying(index) => suspect = Some(index),
+            Report::Tried(index, timings) => {
                 ledger.note_timings(left[index], timings);
                 conclude(&ledger, index);
+                suspect = None;
             }
+            _ => {}
         });
         match ending {
             Ending::Finished => {}
             Ending::Stopped => return Ok(None),
-            Ending::Failed(cause) => return Err(cause),
-            Ending::Died(death) => match stage.culprit(&death, device)? {
-                Some(index) => {
-                    ledger.note_broken(left[index], death.to_string());
-                    conclude(&ledger, index);
-                }
-                None => together = false,
-            },
+            Ending::Failed(cause) | Ending::Killed(cause) => return Err(cause),
+            Ending::Died(death) => {
+                let index = suspect.ok_or_else(|| death.while_opening(device))?;
+                ledger.note_broken(left[index], death.to_string());
+                conclude(&ledger, index);
+            }
         }
     }
 

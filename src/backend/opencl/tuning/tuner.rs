@@ -97,14 +97,6 @@ impl Tuner {
         round_trip().is_ok()
     }
 
-    /// On all cores. A failure shows when the candidate is tried.
-    pub fn compile<'a>(&self, candidates: impl Iterator<Item = &'a Variant>) {
-        let pipelines: Vec<_> = candidates
-            .flat_map(|&kernels| self.0.pipeline(kernels))
-            .collect();
-        self.0.prepare(&pipelines);
-    }
-
     /// Does what opening a backend would.
     pub fn run(&self, kernels: Variant) -> Result<(), BackendError> {
         let opened = OpenClBackend::proven(&self.0, &Schedule::only(kernels), None);

@@ -1,0 +1,104 @@
+//! NEON vectors, which every 64-bit Arm CPU has.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+use std::ops::{Add, Div, Mul, Sub};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Multiplier, Vector};
+
+/// Two registers, so that each broadcast value serves six products. The 32 registers then hold 16
+/// vectors, as AVX2's do.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Neon([float32x4_t; 2]);
+
+// SAFETY: a register is a row of floats, for which all zeros is a value.
+unsafe impl Zeroable for Neon {}
+// SAFETY: rows of floats have no padding and no invalid bit pattern.
+unsafe impl Pod for Neon {}
+
+/// Applies an instruction to the first registers of some vectors, and to their second.
+macro_rules! on_both {
+    ($instruction:expr, $($vector:ident),*) => {
+        // SAFETY: this module is compiled only for CPUs with NEON.
+        unsafe { Neon([$instruction($($vector.0[0]),*), $instruction($($vector.0[1]),*)]) }
+    };
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident $instruction:ident),*) => {$(
+        impl $operator for Neon {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                on_both!($instruction, self, other)
+            }
+        }
+    )*};
+}
+
+operators!(Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
+
+#[inline]
+#[target_feature(enable = "neon")]
+fn fused_in_order(mut sum: float32x4_t, left: float32x4_t, right: float32x4_t) -> float32x4_t {
+    // SAFETY: the instruction touches only `sum`.
+    unsafe {
+        asm!(
+            "fmla {:v}.4s, {:v}.4s, {:v}.4s",
+            inout(vreg) sum, in(vreg) left, in(vreg) right,
+            options(nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
+#[inline]
+#[target_feature(enable = "neon")]
+fn shifted(register: float32x4_t) -> float32x4_t {
+    vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(register)))
+}
+
+impl Vector for Neon {
+    const NAME: &'static str = "NEON";
+    const MULTIPLIER: Multiplier = Multiplier::Narrow;
+
+    #[inline(always)]
+    fn accelerated(work: impl FnOnce()) {
+        work();
+    }
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        // SAFETY: this module is compiled only for CPUs with NEON.
+        Neon([unsafe { vdupq_n_f32(value) }; 2])
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        on_both!(vfmaq_f32, addend, self, factor)
+    }
+
+    #[inline(always)]
+    fn mul_add_in_order(self, factor: Self, addend: Self) -> Self {
+        on_both!(fused_in_order, addend, self, factor)
+    }
+
+    #[inline(always)]
+    fn at_least(self, floor: Self) -> Self {
+        on_both!(vmaxq_f32, self, floor)
+    }
+
+    #[inline(always)]
+    fn at_most(self, ceiling: Self) -> Self {
+        on_both!(vminq_f32, self, ceiling)
+    }
+
+    #[inline(always)]
+    fn shift_into_exponent(self) -> Self {
+        on_both!(shifted, self)
+    }
+}
