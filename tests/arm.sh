@@ -19,4 +19,4 @@ chmod +x "$OUZEL_BINARY"
 
 "$OUZEL_BINARY" eval --backend cpu --weights tests/golden/conv-mish-canonical.pb.gz <<<startpos 2>&1 |
     grep NEON
-cargo test --test cli -- --exact golden::cpu
+cargo test --test cli -- --ignored --exact golden::cpu_briefly

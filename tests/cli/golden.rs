@@ -13,12 +13,16 @@ const FP16: Tolerance = [1e-2, 0.5, 2e-2, 0.1];
 const BATCH_SIZES: [usize; 3] = [1, 7, 293];
 
 fn check(networks: Vec<PathBuf>, backend: &str, precision: &str) {
+    check_in_batches(networks, backend, precision, &BATCH_SIZES);
+}
+
+fn check_in_batches(networks: Vec<PathBuf>, backend: &str, precision: &str, sizes: &[usize]) {
     let tolerance = if precision == "fp16" { FP16 } else { FP32 };
     let folder = tempfile::tempdir().unwrap();
     let positions = folder.path().join("positions");
     for network in networks {
         let cases = cases::of(&network);
-        for batch in BATCH_SIZES {
+        for &batch in sizes {
             let asked: Vec<_> = cases.iter().cycle().take(batch.max(cases.len())).collect();
             fs::write(
                 &positions,
@@ -62,6 +66,12 @@ fn maia() -> Vec<PathBuf> {
 #[test]
 fn cpu() {
     check(cases::networks(), "cpu", "fp32");
+}
+
+#[test]
+#[ignore = "tests/arm.sh runs it, in an emulator that is too slow for more"]
+fn cpu_briefly() {
+    check_in_batches(cases::networks(), "cpu", "fp32", &[7]);
 }
 
 #[test]

@@ -70,6 +70,10 @@ fn builders() -> Vec<Builder> {
     let portable = [build::<Portable> as Builder].into_iter();
     #[cfg(target_arch = "x86_64")]
     return simd::x86::backends().chain(portable).collect();
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    return std::iter::once(build::<simd::Neon> as Builder)
+        .chain(portable)
+        .collect();
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     portable.collect()
 }

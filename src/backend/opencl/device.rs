@@ -8,6 +8,7 @@ use opencl3::platform;
 
 use super::Session;
 use super::api::{DeviceId, failed};
+use super::tuning::Unsaved;
 use crate::backend::BackendError;
 
 /// The loader's answer when no vendor's driver is installed.
@@ -28,6 +29,7 @@ pub struct Platform {
 pub struct Device {
     pub(super) id: DeviceId,
     pub(super) session: Arc<OnceLock<Result<Arc<Session>, BackendError>>>,
+    pub(super) unsaved: Unsaved,
     /// Counts from 0 across all platforms.
     pub index: usize,
     /// The platform's name and version.
@@ -96,6 +98,7 @@ impl Device {
         Ok(Device {
             id,
             session: Arc::default(),
+            unsaved: Unsaved::default(),
             index,
             platform: platform.into(),
             name: tidy(info.name()?),

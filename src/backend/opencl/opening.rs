@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::loaded::{Loaded, Pipeline};
-use super::tuning::{self, Ledger, Schedule};
+use super::tuning::{self, Schedule};
 use super::variant::Variant;
 use super::{Device, OpenClBackend};
 use crate::backend::{Backend, BackendError, Batch, Outputs, Precision, Probe};
@@ -18,7 +18,7 @@ pub type Rejection = (Variant, BackendError);
 /// What must hold of kernels before they play.
 pub struct Precautions<'a> {
     /// Their answers must agree with this.
-    pub probe: Option<&'a Probe>,
+    pub probe: &'a Probe,
     /// Those that are known to break the driver.
     pub broken: Vec<Rejection>,
     /// Is asked about kernels before this process touches them, and names one that it must not.
@@ -29,20 +29,6 @@ impl OpenClBackend {
     /// Uses the user's tuning, else a built-in profile, else safe defaults. What went wrong with
     /// the kernels that it passed over is added to `warnings`.
     pub fn new(
-        device: &Device,
-        network: Arc<Network>,
-        precision: Precision,
-        warnings: &mut Vec<String>,
-    ) -> Result<OpenClBackend, BackendError> {
-        let precautions = Precautions {
-            probe: None,
-            broken: Ledger::open(device, &network).broken(),
-            vet: &mut |_| Ok(None),
-        };
-        OpenClBackend::with_precautions(device, network, precision, precautions, warnings)
-    }
-
-    pub fn with_precautions(
         device: &Device,
         network: Arc<Network>,
         precision: Precision,
@@ -68,7 +54,7 @@ impl OpenClBackend {
                 Some(loaded) => loaded,
                 None => &*loaded.insert(Arc::new(Loaded::new(device, network.clone())?)),
             };
-            match OpenClBackend::proven(loaded, &schedule, probe) {
+            match OpenClBackend::proven(loaded, &schedule, Some(probe)) {
                 Ok(backend) => {
                     warnings.extend(rejected[known..].iter().map(|(kernels, cause)| {
                         format!("passing over `{kernels}` on {}: {cause}", device.name)

@@ -41,7 +41,7 @@ pub fn survey() -> Result<(), BackendError> {
     ANSWER.get_or_init(ask).clone()
 }
 
-/// As [`OpenClBackend::new`], with kernels that have run in a child, now or at an earlier start,
+/// Opens a backend with kernels that have run in a child, now or at an earlier start,
 /// and that agree with `probe`.
 pub fn open(
     device: &Device,
@@ -61,12 +61,11 @@ pub fn open(
         ledger,
     };
     let precautions = Precautions {
-        probe: Some(probe),
+        probe,
         broken: vetting.ledger.broken(),
         vet: &mut |variants| vetting.vet(variants),
     };
-    let opened =
-        OpenClBackend::with_precautions(device, network.clone(), precision, precautions, warnings);
+    let opened = OpenClBackend::new(device, network.clone(), precision, precautions, warnings);
     warnings.extend(vetting.ledger.unsaved.map(|error| error.to_string()));
     opened
 }

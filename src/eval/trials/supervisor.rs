@@ -10,8 +10,8 @@ use std::{env, fmt};
 
 use super::child::{self, FLAG, Order, PREFIX, Report};
 use crate::backend::BackendError;
-use crate::spawn;
 use crate::backend::opencl::Device;
+use crate::spawn;
 
 /// How often a wait looks at the stop flag.
 const GLANCE: Duration = Duration::from_millis(5);

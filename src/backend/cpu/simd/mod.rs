@@ -1,6 +1,8 @@
 //! The vector vocabulary in which the whole backend is written. An instruction set needs only an
 //! implementation of [`Vector`].
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
@@ -11,6 +13,8 @@ use std::ops::{Add, Div, Mul, Sub};
 use bytemuck::Pod;
 
 use crate::net::{Activation, Function};
+#[cfg(target_arch = "aarch64")]
+pub use arm::Neon;
 pub use portable::Portable;
 
 /// Neighbouring channels of one square.
@@ -182,7 +186,6 @@ pub enum Multiplier {
     /// The `matrixmultiply` crate.
     Blas,
     /// The micro-kernel for 16 registers.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Narrow,
     /// The micro-kernel for 32 registers.
     Wide,

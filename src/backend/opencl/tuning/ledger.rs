@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +20,8 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 pub type Timings = Result<Vec<(usize, u64)>, String>;
 
 /// Each is keyed by a candidate's name.
-#[derive(Default, Deserialize, Serialize)]
-struct Findings {
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Findings {
     /// They may fail, but they take no process with them.
     harmless: BTreeSet<String>,
     /// They crashed or hung, in this way.
@@ -29,11 +30,14 @@ struct Findings {
     timed: BTreeMap<String, Timings>,
 }
 
+/// A device's findings by their files' names, for when those cannot be written.
+pub type Unsaved = Arc<Mutex<BTreeMap<String, Arc<Mutex<Findings>>>>>;
+
 /// The findings for one device, driver, architecture and source of the kernels. A damaged file
-/// counts as empty, and without a file that can be written they last as long as this value.
+/// counts as empty, and without a file that can be written they last as long as the [`Device`].
 pub struct Ledger {
     path: Option<PathBuf>,
-    findings: Findings,
+    findings: Arc<Mutex<Findings>>,
     /// Why the last change is not on the disk.
     pub unsaved: Option<BackendError>,
 }
@@ -44,41 +48,51 @@ impl Ledger {
         let subject = format!("{shape:?} {} {KERNELS_DIGEST}", network.parameters());
         let key = crc32fast::hash(subject.as_bytes());
         let name = format!("{}-{shape}-{key:08x}.json", file_stem(device));
-        Ledger::at(cache_folder().map(|folder| folder.join("trials").join(name)))
+        let path = cache_folder().map(|folder| folder.join("trials").join(&name));
+        let mut all = device.unsaved.lock().expect("no holder panics");
+        Ledger::at(path, all.entry(name).or_default().clone())
     }
 
-    pub(super) fn at(path: Option<PathBuf>) -> Ledger {
-        let mut ledger = Ledger {
+    pub(super) fn at(path: Option<PathBuf>, findings: Arc<Mutex<Findings>>) -> Ledger {
+        let ledger = Ledger {
             path,
-            findings: Findings::default(),
+            findings,
             unsaved: None,
         };
-        ledger.merge_file();
+        drop(ledger.with_file());
         ledger
     }
 
-    fn merge_file(&mut self) {
+    fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().expect("no holder panics")
+    }
+
+    /// The findings, with those that other processes have stored meanwhile.
+    fn with_file(&self) -> MutexGuard<'_, Findings> {
+        let mut findings = self.findings();
         let bytes = self
             .path
             .as_ref()
             .map(|path| cache::read(path, MAX_FILE_BYTES));
         let stored = bytes.and_then(|bytes| serde_json::from_slice(&bytes.ok()?).ok());
         let stored: Findings = stored.unwrap_or_default();
-        self.findings.harmless.extend(stored.harmless);
-        self.findings.broken.extend(stored.broken);
-        self.findings.timed.extend(stored.timed);
+        findings.harmless.extend(stored.harmless);
+        findings.broken.extend(stored.broken);
+        findings.timed.extend(stored.timed);
+        findings
     }
 
-    /// Keeps what other processes have added meanwhile.
     fn change(&mut self, change: impl FnOnce(&mut Findings)) {
-        self.merge_file();
-        change(&mut self.findings);
-        let bytes = serde_json::to_vec_pretty(&self.findings).expect("its keys are text");
-        self.unsaved = (self.path.as_ref()).and_then(|path| cache::write(path, &bytes).err());
+        let mut findings = self.with_file();
+        change(&mut findings);
+        let bytes = serde_json::to_vec_pretty(&*findings).expect("its keys are text");
+        let unsaved = (self.path.as_ref()).and_then(|path| cache::write(path, &bytes).err());
+        drop(findings);
+        self.unsaved = unsaved;
     }
 
     pub fn is_harmless(&self, kernels: Variant) -> bool {
-        self.findings.harmless.contains(&kernels.to_string())
+        self.findings().harmless.contains(&kernels.to_string())
     }
 
     pub fn broken(&self) -> Vec<Rejection> {
@@ -89,7 +103,11 @@ impl Ledger {
                 BackendError(format!("{cause}; {advice}")),
             ))
         };
-        self.findings.broken.iter().filter_map(rejection).collect()
+        self.findings()
+            .broken
+            .iter()
+            .filter_map(rejection)
+            .collect()
     }
 
     /// What a tuning needs to know of a candidate, if that has been found.
@@ -102,7 +120,7 @@ impl Ledger {
         };
         let outcome = match broken.find(|(known, _)| *known == kernels) {
             Some((_, cause)) => Err(cause),
-            None => match self.findings.timed.get(&kernels.to_string())? {
+            None => match self.findings().timed.get(&kernels.to_string())? {
                 Ok(times) => Ok(times.iter().map(entry).filter(Entry::is_sane).collect()),
                 Err(cause) => Err(BackendError(cause.clone())),
             },
@@ -134,25 +152,30 @@ impl Ledger {
     /// Sets a mark that stays if this process dies before it drops the result. Kernels that were
     /// harmless may have turned fatal under the same driver's name, so a mark that is found means
     /// that they must prove themselves again.
-    pub fn begin_opening(&mut self) -> Mark {
-        let path = self
-            .path
-            .as_ref()
-            .map(|path| path.with_extension("opening"));
-        if let Some(path) = &path {
-            if path.exists() {
-                self.change(|findings| findings.harmless.clear());
-            }
-            let _ = fs::File::create(path);
+    pub fn begin_opening(&mut self) -> Option<Mark> {
+        let path = self.path.as_ref()?.with_extension("opening");
+        // Whoever is alive holds a lock on it.
+        if fs::File::open(&path).is_ok_and(|found| found.try_lock().is_ok()) {
+            self.change(|findings| findings.harmless.clear());
         }
-        Mark(path)
+        let file = fs::File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path)
+            .ok()?;
+        let _ = file.try_lock_shared();
+        Some(Mark { path, _file: file })
     }
 }
 
-pub struct Mark(Option<PathBuf>);
+pub struct Mark {
+    path: PathBuf,
+    _file: fs::File,
+}
 
 impl Drop for Mark {
     fn drop(&mut self) {
-        let _ = self.0.as_ref().map(fs::remove_file);
+        let _ = fs::remove_file(&self.path);
     }
 }

@@ -6,6 +6,7 @@ mod space;
 mod store;
 mod tuner;
 
+pub(super) use ledger::Unsaved;
 pub use ledger::{Ledger, Timings};
 pub use store::{is_tuned, read_text, save};
 pub use tuner::{Effort, Trial, Tuner, candidates, winners};

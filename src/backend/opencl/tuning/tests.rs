@@ -24,6 +24,7 @@ fn described(
     Device {
         id: DeviceId(std::ptr::null_mut()),
         session: Arc::default(),
+        unsaved: Unsaved::default(),
         index: 0,
         platform: String::new(),
         name: name.into(),
@@ -221,13 +222,13 @@ fn fuzzed_ledgers_and_lczero_tunings_do_no_harm() {
     let device = described("GeForce 210", 512, 16 << 10, None);
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
     let (path, kernels) = (folder.path().join("ledger"), PORTABLE.parse().unwrap());
-    let mut ledger = Ledger::at(Some(path.clone()));
+    let mut ledger = Ledger::at(Some(path.clone()), Arc::default());
     ledger.note_broken(FUSED.parse().unwrap(), "it hung".into());
     ledger.note_timings(kernels, Ok(vec![(1, 90), (16, 200)]));
     let text = fs::read_to_string(&path).unwrap();
     let parse = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
-        let trial = Ledger::at(Some(path.clone())).trial(kernels);
+        let trial = Ledger::at(Some(path.clone()), Arc::default()).trial(kernels);
         winners(&device, trial.as_slice()).is_ok()
     };
     fuzz("ledger", 500, |random| mutate_text(random, &text), parse);
@@ -246,6 +247,35 @@ fn fuzzed_ledgers_and_lczero_tunings_do_no_harm() {
         |random| mutate_text(random, lczero::tests::LINE),
         parse,
     );
+}
+
+#[test]
+fn findings_that_cannot_be_stored_last_for_the_process() {
+    let (file, kernels) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        PORTABLE.parse().unwrap(),
+    );
+    let memory = Arc::default();
+    let open = || Ledger::at(Some(file.path().join("ledger")), Arc::clone(&memory));
+    let mut ledger = open();
+    ledger.note_harmless(kernels);
+    assert!(ledger.unsaved.is_some() && open().is_harmless(kernels));
+}
+
+#[test]
+fn kernels_are_tried_again_after_a_process_died_with_them() {
+    let (folder, kernels) = (tempfile::tempdir().unwrap(), PORTABLE.parse().unwrap());
+    let path = folder.path().join("ledger");
+    let mut ledger = Ledger::at(Some(path.clone()), Arc::default());
+    ledger.note_harmless(kernels);
+    let side_by_side = [ledger.begin_opening(), ledger.begin_opening()];
+    assert!(ledger.is_harmless(kernels));
+    drop(side_by_side);
+    drop(ledger.begin_opening());
+    assert!(ledger.is_harmless(kernels));
+    fs::write(path.with_extension("opening"), "").unwrap();
+    drop(ledger.begin_opening());
+    assert!(!ledger.is_harmless(kernels));
 }
 
 #[test]
