@@ -15,14 +15,16 @@ const CHECKED_POSITIONS: usize = 5;
 /// Kernels that cannot be used, and why.
 pub type Rejection = (Variant, BackendError);
 
+/// Is asked about kernels before this process touches them, and names one that it must not.
+type Vet<'a> = dyn FnMut(&[Variant]) -> Result<Option<Rejection>, BackendError> + 'a;
+
 /// What must hold of kernels before they play.
 pub struct Precautions<'a> {
     /// Their answers must agree with this.
     pub probe: &'a Probe,
     /// Those that are known to break the driver.
     pub broken: Vec<Rejection>,
-    /// Is asked about kernels before this process touches them, and names one that it must not.
-    pub vet: &'a mut dyn FnMut(&[Variant]) -> Result<Option<Rejection>, BackendError>,
+    pub vet: &'a mut Vet<'a>,
 }
 
 impl OpenClBackend {

@@ -107,6 +107,8 @@ fn oclgrind_finds_no_race_and_no_stray_access() {
         let environment = [
             ("OPENCL_DYLIB_PATH", OCLGRIND),
             ("OCLGRIND_DATA_RACES", "1"),
+            // It lacks the intrinsic that this keyword leaves in inlined functions.
+            ("OCLGRIND_BUILD_OPTIONS", "-Drestrict="),
             ("OCLGRIND_CHECK_API", "1"),
             ("OCLGRIND_MAX_ERRORS", "5"),
             ("OCLGRIND_LOG", log.path().to_str().unwrap()),
