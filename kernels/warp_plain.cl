@@ -9,7 +9,10 @@ typedef local uint *Warp;  // [lane][8]
 #undef UNROLL
 #define UNROLL NO_UNROLL
 
-uint pack(float low, float high) {
+// So would the arithmetic, copied into each of its callers.
+#define OUTLINE __attribute__((noinline))
+
+OUTLINE uint pack(float low, float high) {
     uint pair;
     const uint2 bits = as_uint2((float2)(low, high)), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     if (BFLOAT) return rounded.x | rounded.y << 16;
@@ -17,7 +20,7 @@ uint pack(float low, float high) {
     return pair;
 }
 
-float2 unpack(uint pair) {
+OUTLINE float2 unpack(uint pair) {
     if (BFLOAT) return as_float2((uint2)(pair << 16, pair & 0xffff0000u));
     return vload_half2(0, (half *)&pair);
 }
@@ -33,11 +36,17 @@ void post(Warp warp, uint4 first, uint2 second) {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
+OUTLINE void add_products(Warp warp, uint lane, float *sums) {
+    for (int k = 0; k < 8; k++) {
+        local const uint *left = warp + (lane / 4 * 4 + k % 4) * 8 + k / 4 * 2, *right = warp + (lane % 4 * 8 + k % 4) * 8 + 4 + k / 4;
+        const float2 rows[2] = {unpack(left[0]), unpack(left[1])}, columns[2] = {unpack(right[0]), unpack(right[32])};
+        for (int i = 0; i < 4; i++) sums[i] += dot(rows[i / 2], columns[i % 2]);
+    }
+}
+
 void multiply(Warp warp, float *sums, uint4 left, uint2 right) {
     post(warp, left, right);
-    for (int i = 0; i < 4; i++) for (int k = 0; k < 8; k++)
-        sums[i] += dot(unpack(warp[(LANE / 4 * 4 + k % 4) * 8 + k / 4 * 2 + i / 2]),
-                       unpack(warp[((LANE % 4 * 2 + i % 2) * 4 + k % 4) * 8 + 4 + k / 4]));
+    add_products(warp, LANE, sums);
 }
 
 void load_operands(Warp warp, uint2 *right, local const ushort *memory, uint offset) {
