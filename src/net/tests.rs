@@ -315,8 +315,10 @@ fn a_deep_random_tower_stays_of_order_one() {
 #[test]
 fn a_shape_is_channels_by_blocks_within_limits() {
     assert_eq!("256x20".parse::<Shape>().map(|shape| shape.se), Ok(32));
+    assert_eq!("256x10x8h".parse(), Ok(Shape::attention(256, 10, 8)));
     for bad in [
-        "", "64", "64x", "0x6", "64x0", "-1x2", "2000x1", "8x300", "1024x100",
+        "", "64", "64x", "0x6", "64x0", "-1x2", "2000x1", "8x300", "1024x100", "64x2h", "64x2x0h",
+        "64x2x3h", "64x2x2",
     ] {
         assert!(bad.parse::<Shape>().is_err(), "{bad}");
     }

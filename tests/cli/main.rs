@@ -11,6 +11,7 @@ mod support;
 mod testing;
 
 mod analyse;
+mod attention;
 mod bench;
 mod data;
 mod doctor;

@@ -1,7 +1,9 @@
 //! `ouzel net`
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
+use crate::attention;
 use crate::cases::{self, Tolerance};
 use crate::support::{TINY_NETWORK, ouzel, run};
 
@@ -46,7 +48,12 @@ fn half_a_file_fails_with_its_path_and_a_remedy() {
 #[test]
 fn a_converted_network_has_the_reference_outputs() {
     let folder = tempfile::tempdir().unwrap();
-    for network in cases::networks() {
+    let is_plain = |path: &PathBuf| {
+        !attention::NETWORKS
+            .iter()
+            .any(|name| path == Path::new(name))
+    };
+    for network in cases::networks().into_iter().filter(is_plain) {
         let out = folder.path().join(network.file_name().unwrap());
         let converted = run(ouzel(["net", "convert"]).arg(&network).arg(&out), "");
         if network.ends_with("legacy-v1.txt.gz") {

@@ -69,6 +69,9 @@ impl Loaded {
     fn plan(&self, variant: Variant) -> Result<Arc<Plan>, BackendError> {
         let halves = variant.numbers().are_halves();
         let make = || {
+            if let Body::Attention(_) = self.network.body {
+                attention::check_size(&self.network, variant, &self.device.limits)?;
+            }
             let mut planner = Planner::new(&self.network, &self.session.context);
             match (&self.network.body, variant) {
                 (Body::Residual(_), Variant::Portable(_)) => portable::plan(&mut planner, halves),

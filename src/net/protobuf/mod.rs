@@ -1,6 +1,8 @@
 //! Builds a network from lc0's protobuf format.
 
 mod attention;
+#[cfg(test)]
+mod tests;
 
 use prost::Message;
 use prost::bytes::Bytes;

@@ -10,12 +10,14 @@ mod variant;
 pub use steps::Kernels;
 pub use variant::{Attention, Job};
 
+use super::Limits;
 use super::plan::Arg::{Input, Number, Output};
 use super::plan::{Planner, extended};
 use super::portable::Rows;
-use crate::backend::BackendError;
+use super::variant::Variant;
+use crate::backend::{BackendError, Precision};
 use crate::net::{
-    Function, Layer, PIECE_PLANES, PolicyHead, SQUARES, ScalarHead, Transformer,
+    Function, Layer, Network, PIECE_PLANES, PolicyHead, SQUARES, ScalarHead, Transformer,
     fixed_position_code,
 };
 use matrix::{Matrix, Runs};
@@ -26,6 +28,27 @@ type Result<T> = std::result::Result<T, BackendError>;
 
 /// The work-items that share a board's moves.
 const MOVE_ITEMS: usize = 64;
+
+/// The weights may take this many eighths of a device's memory. The lanes need the rest.
+const WEIGHT_EIGHTHS: u64 = 5;
+
+/// Refuses a network whose weights the device cannot hold, before any is packed.
+pub fn check_size(network: &Network, variant: Variant, limits: &Limits) -> Result<()> {
+    let bytes = if variant.precision() == Precision::Fp32 {
+        4
+    } else {
+        2
+    };
+    let needed = bytes * network.parameters() as u64 * 8 / WEIGHT_EIGHTHS;
+    if needed <= limits.global_memory {
+        return Ok(());
+    }
+    Err(BackendError(format!(
+        "the network is too large for the device: it needs {} MB of memory, and there are {}",
+        needed.div_ceil(1 << 20),
+        limits.global_memory >> 20
+    )))
+}
 
 /// Plans a whole network whose body is `body`.
 pub fn plan(planner: &mut Planner, body: &Transformer, kernels: Kernels) -> Result<()> {

@@ -8,7 +8,7 @@ use super::variant::{Grouping, Job, Tiling};
 use crate::backend::opencl::plan::Arg::{self, Number};
 use crate::backend::opencl::plan::{Planner, Work, extended};
 use crate::backend::opencl::portable::{Product, Rows};
-use crate::backend::opencl::source::Source;
+use crate::backend::opencl::source::{Source, WARP};
 use crate::backend::opencl::variant::Numbers;
 use crate::net::{FeedForward, Function, Gates, Layer, Norm, SQUARES};
 
@@ -263,7 +263,12 @@ pub struct Uploaded {
 
 /// A program for matrix units whose activation is `function`.
 pub fn on_units(warp: &'static str, file: &'static str, function: Function) -> Source {
-    Source::matrix(warp, false, &[UNITS, file]).define("FUNCTION", function as usize)
+    let mut source = Source::matrix(warp, false, &[UNITS, file]);
+    if cfg!(test) && warp != WARP {
+        // Optimising the plain twin would take far longer than running it.
+        source.options += " -cl-opt-disable";
+    }
+    source.define("FUNCTION", function as usize)
 }
 
 /// A layer norm as `[scale or offset][channel]`.
