@@ -71,6 +71,25 @@ INLINE void fetch_line(global const uint4 *line) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(line));
 }
 
+// Starts copying 16 bytes. Copies end in the batches that `close_copies` makes of them.
+INLINE void start_copy(local uint4 *to, global const uint4 *from) {
+    asm volatile("cp.async.cg.shared.global [%0],[%1],16;" : : "r"((uint)(ulong)to), "l"(from) : "memory");
+}
+
+#define close_copies() asm volatile("cp.async.commit_group;" : : : "memory")
+// Waits for all batches but the last.
+#define await_older_copies() asm volatile("cp.async.wait_group 1;" : : : "memory")
+
+// Left alone, the compilers move a load down to where its result is needed, and stall there. This
+// one stays above the next barrier or `keep_order`.
+INLINE uint4 load_now(global const uint4 *from) {
+    uint a, b, c, d;
+    asm volatile("ld.global.v4.u32 {%0,%1,%2,%3},[%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(from));
+    return (uint4)(a, b, c, d);
+}
+
+#define keep_order() asm volatile("bar.warp.sync -1;" : : : "memory")
+
 INLINE uint pack(float low, float high) {
     uint pair;
     asm("cvt.rn." HALF "x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));

@@ -33,23 +33,30 @@ INLINE void start_piece(Sums sums, Stream *stream) {
     }
 }
 
-INLINE void multiply_piece(Warp warp, Sums sums, Stream *stream, local const uint4 *map) {
-    uint4 next[4];
-    EACH(block, 4) next[block] = map[block * 32];
-    NO_UNROLL for (int done = 0; done < STEPS; done += AHEAD) {
-        stream->weights += AHEAD * 128;
-        EACH(step, AHEAD) {
-            uint4 left[4];
-            const int following = step + 1 < AHEAD || done + AHEAD < STEPS ? done + step + 1 : 0;
-            EACH(block, 4) {
-                left[block] = next[block];
-                next[block] = map[(following * 4 + block) * 32];
-            }
-            EACH(pair, 4) {
-                EACH(block, 4) multiply_pair(warp, sums[block] + 2 * pair, left[block], stream->held[step][pair]);
-                stream->held[step][pair] = stream->weights[(step * 4 + pair) * 32];
-            }
+// Multiplies the AHEAD steps that are `held`, and loads as many into `coming`. `next` is the first
+// step's left operands, and then those of the step after the last, which may lie in the next map.
+INLINE void multiply_steps(Warp warp, Sums sums, uint4 (*held)[4], uint4 (*coming)[4], global const uint4 *weights,
+                           uint4 *next, local const uint4 *map) {
+    EACH(step, AHEAD) EACH(pair, 4) coming[step][pair] = load_now(weights + (step * 4 + pair) * 32);
+    keep_order();
+    EACH(step, AHEAD) {
+        uint4 left[4];
+        EACH(block, 4) {
+            left[block] = next[block];
+            next[block] = map[((step + 1) * 4 + block) * 32];
         }
+        EACH(pair, 4) EACH(block, 4) multiply_pair(warp, sums[block] + 2 * pair, left[block], held[step][pair]);
+    }
+    keep_order();
+}
+
+INLINE void multiply_piece(Warp warp, Sums sums, Stream *stream, local const uint4 *map) {
+    uint4 next[4], other[AHEAD][4];
+    EACH(block, 4) next[block] = map[block * 32];
+    NO_UNROLL for (int done = 0; done < STEPS; done += 2 * AHEAD) EACH(turn, 2) {
+        stream->weights += AHEAD * 128;
+        multiply_steps(warp, sums, turn ? other : stream->held, turn ? stream->held : other, stream->weights,
+                       next, map + (done + turn * AHEAD) * 128);
     }
 }
 
@@ -98,6 +105,8 @@ INLINE void normalise_piece(Warp warp, Sums sums, local float2 *spare, int own, 
     }
 }
 
+#define RUN (STEPS % 16 ? 4 : 16)  // steps whose weights fit the registers
+
 // The first layer of the next encoder's smolgen, to `chunks` chunks a square: two at most.
 INLINE void compress_tokens(Warp warp, local const uint4 *map, int own, global const uint4 *restrict weights,
                             uint chunks, bool is_real, global uint4 *restrict to) {
@@ -106,7 +115,8 @@ INLINE void compress_tokens(Warp warp, local const uint4 *map, int own, global c
         const int block = (job + own) % 4, chunk = (job + own) / 4 % 2;
         float sums[4][4];
         start_tiles(sums, (uint4)0);
-        EACH(step, STEPS) {
+        NO_UNROLL for (int done = 0; done < STEPS; done += RUN) EACH(i, RUN) {
+            const int step = done + i;
             const uint4 left = map[(step * 4 + block) * 32];
             EACH(pair, 2) multiply_pair(warp, sums + 2 * pair, left, weights[(step * 4 + chunk * 2 + pair) * 32 + lane]);
         }
@@ -185,8 +195,8 @@ void encoder(Slice slice, global uint4 *restrict tokens, global const uint4 *res
     NO_UNROLL for (int round = 0; round < ROUNDS; round++) {
         start_piece(sums, &stream);
         multiply_piece(warp, sums, &stream, input);
-        EACH(block, 4) activate_tiles(sums[block]);
         barrier(CLK_LOCAL_MEM_FENCE);
+        EACH(block, 4) activate_tiles(sums[block]);
         store_piece(sums, inner + mine);
         start_piece(sums, &stream);
         add_piece(sums, (round ? partial : input) + mine);

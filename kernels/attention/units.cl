@@ -69,12 +69,19 @@ INLINE void activate_tiles(float (*tiles)[4]) {
 // One head of 32 channels. Its keys and values are [8 squares], a lane's part of a row each.
 typedef struct {
     uint4 keys[8], values[8];
-    uint4 biases[4][4];  // [16 queries][16 keys], as left operands
+    global const uint4 *source;  // [16 queries][16 keys][lane], as left operands; null without biases
+    uint4 biases[4];             // those of the next block of queries
 } Head;
 
-// Loads the biases, if there are any, and turns the values into right operands.
+INLINE void load_biases(Head *head, int block) {
+    if (head->source) EACH(step, 4) head->biases[step] = head->source[(block * 4 + step) * 32];
+}
+
+// Starts on the biases, if there are any, and turns the values into right operands.
 INLINE void open_head(Warp warp, Head *head, uint biased, global const uint4 *restrict biases) {
-    EACH(block, 4) EACH(step, 4) head->biases[block][step] = biased ? biases[(block * 4 + step) * 32] : (uint4)0;
+    head->source = biased ? biases : 0;
+    EACH(step, 4) head->biases[step] = 0;
+    load_biases(head, 0);
     EACH(n, 8) {
         const uint4 row = head->values[n];
         head->values[n].x = transpose(warp, row.x);
@@ -86,10 +93,11 @@ INLINE void open_head(Warp warp, Head *head, uint biased, global const uint4 *re
 
 // Sets four tiles to the head's output for a block of 16 queries. The logits are in powers of
 // two, and stay floats until the softmax is done.
-INLINE void attend_block(Warp warp, float (*output)[4], const Head *head, int block, uint4 first, uint4 second) {
+INLINE void attend_block(Warp warp, float (*output)[4], Head *head, int block, uint4 first, uint4 second) {
     float logits[8][4], shares[2];
     EACH(n, 8) EACH(i, 4) logits[n][i] = -0.0f;
-    EACH(step, 4) add_operand(logits + 2 * step, head->biases[block][step]);
+    EACH(step, 4) add_operand(logits + 2 * step, head->biases[step]);
+    if (block < 3) load_biases(head, block + 1);
     EACH(n, 8) multiply(warp, logits[n], first, head->keys[n].xy);
     EACH(n, 8) multiply(warp, logits[n], second, head->keys[n].zw);
     EACH(row, 2) {

@@ -34,7 +34,7 @@ fn a_learned_position_code_matches_on_every_family() {
 #[test]
 fn a_work_group_may_take_more_boards_than_are_left() {
     let network = Network::random(Shape::attention(64, 2, 2), 1);
-    check(network, &[("attention boards=2 ahead=4 warps=2x2", &[3])]);
+    check(network, &[("attention boards=2 ahead=1 warps=1x4", &[3])]);
 }
 
 #[test]

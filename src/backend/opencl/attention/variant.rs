@@ -28,15 +28,17 @@ impl Attention {
     }
 
     pub fn local_memory(&self, shape: &Shape) -> usize {
-        self.boards * 3 * 64 * 2 * Attention::width(shape)
+        let product = 3 * 4096 * (self.warps[0] + self.warps[1]);
+        product.max(self.boards * 3 * 64 * 2 * Attention::width(shape))
     }
 
     pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
         limits.matrix_units
             && limits.row_items() >= 32 * MAX_WARPS
             && self.boards <= MAX_WARPS * 64 / Attention::width(shape)
-            && [1, 2, 4].contains(&self.ahead)
-            && (1..=MAX_WARPS).contains(&self.warps[0].saturating_mul(self.warps[1]))
+            && (1..=2).contains(&self.ahead)
+            && self.warps.iter().all(|count| [1, 2, 4].contains(count))
+            && self.warps[0] * self.warps[1] <= MAX_WARPS
             && self.local_memory(shape) <= limits.physical_local_memory()
     }
 
@@ -51,7 +53,7 @@ impl Attention {
         if is_thorough {
             all.extend([
                 (1, 1, [2, 2]),
-                (1, 4, [2, 2]),
+                (2, 1, [2, 2]),
                 (1, 2, [2, 4]),
                 (1, 2, [1, 4]),
             ]);
