@@ -18,7 +18,7 @@ pub const NETWORKS: [&str; 4] = [
 const MULTIHEAD: &str = NETWORKS[0];
 
 fn evaluate_start(network: &str, flags: &str) -> Finished {
-    let mut command = ouzel(["eval", "--backend=cpu", "-w", network]);
+    let mut command = ouzel(["eval", "--backend=cpu", "--precision=fp32", "-w", network]);
     run(command.args(flags.split(' ')), "startpos")
 }
 

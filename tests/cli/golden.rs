@@ -75,6 +75,15 @@ fn cpu_briefly() {
 }
 
 #[test]
+fn cpu_rounded_on_attention_networks() {
+    check(
+        crate::attention::NETWORKS.map(PathBuf::from).into(),
+        "cpu",
+        "fp16",
+    );
+}
+
+#[test]
 fn cpu_on_maia() {
     check(maia(), "cpu", "fp32");
 }

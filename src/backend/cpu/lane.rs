@@ -37,8 +37,7 @@ pub struct Packed<V> {
 
 impl<V: Vector> Packed<V> {
     pub fn new(network: &Network, precision: Precision) -> Self {
-        let is_residual = matches!(network.body, Body::Residual(_));
-        let rounded = precision != Precision::Fp32 && is_residual && V::prefers_pairs();
+        let rounded = precision != Precision::Fp32 && V::prefers_pairs();
         let scalar_head = |head| PackedScalarHead::new(head, network.activation);
         Packed {
             rounded,
@@ -89,7 +88,7 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
         Ok(Box::new(CpuLane {
             network: Arc::clone(self),
             features: Features::new(self.widths[0], self.widths[1]),
-            attention_scratch: AttentionScratch::new(),
+            attention_scratch: AttentionScratch::new(self.rounded),
             policy_scratch: PolicyScratch::new(),
             value_scratch: ScalarScratch::new(),
             moves_left_scratch: ScalarScratch::new(),

@@ -26,11 +26,11 @@ pub struct PolicyScratch<V> {
     margined: Vec<V>,
 }
 
-impl<V> PolicyScratch<V> {
+impl<V: Vector> PolicyScratch<V> {
     pub fn new() -> Self {
         PolicyScratch {
             hidden: Vec::new(),
-            encoders: AttentionScratch::new(),
+            encoders: AttentionScratch::new(false),
             queries: Vec::new(),
             keys: Vec::new(),
             margined: Vec::new(),

@@ -50,10 +50,11 @@ fn assert_matches_reference(network: &Network, count: usize) {
         let outputs = run(&mut *backend.lane().unwrap(), &batch);
         assert_eq!(outputs.values.len(), batch.len());
         assert_eq!(outputs.logits.len(), batch.moves().len());
-        let slack = if backend.precision() == Precision::Fp32 {
-            1.0
-        } else {
-            100.0
+        let slack = match backend.precision() {
+            Precision::Fp32 => 1.0,
+            // The golden attention networks magnify every error.
+            _ if network.shape().has_attention_body() => 500.0,
+            _ => 100.0,
         };
         let close = |actual: f32, expected: f32, tolerance: f32| {
             assert!(

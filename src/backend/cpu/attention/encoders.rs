@@ -2,40 +2,47 @@
 
 use bytemuck::Zeroable;
 
-use super::product::{Scalars, Sums, multiply};
+use super::layer::Workbench;
+use super::product::{Scalars, multiply};
+use super::rounding::{Rounded, round_row};
 use super::strips::{Strip, Tokens};
-use crate::backend::cpu::simd::{Vector, floats};
+use crate::backend::cpu::simd::{Vector, floats, floats_mut, vectors_for};
+use crate::memory::prefetch;
 use crate::net::{Encoders, FeedForward, SQUARES, Smolgen};
 
 pub struct Stack<V> {
     encoders: Encoders,
     /// Smolgen's generator, whose outputs are the tokens here, as `[strip of queries][key]`.
     generator: Tokens<V>,
+    rounded_generator: Rounded<V>,
 }
 
 /// What lies between the layers.
 pub struct Scratch<V> {
-    /// A block of weights.
-    pub decoded: Vec<f32>,
+    pub bench: Workbench<V>,
     /// The queries, keys and values. The heads' outputs take the queries' place.
     projections: [Tokens<V>; 3],
     pub hidden: Tokens<V>,
     /// A token for each board.
     pub boards: [Tokens<V>; 2],
-    /// `[board][head][code]`
-    codes: Vec<f32>,
+    /// `[board][head][code]`, each code in whole vectors; then the same rounded, and their units.
+    codes: Vec<V>,
+    rounded_codes: Vec<f32>,
+    units: Vec<f32>,
     /// `[board][head][strip of queries][key]`
     biases: Vec<Strip<V>>,
 }
 
-impl<V> Default for Scratch<V> {
-    fn default() -> Self {
+impl<V: Vector> Scratch<V> {
+    pub fn new(rounds: bool) -> Self {
         Scratch {
-            decoded: Vec::new(),
+            bench: Workbench::new(rounds),
             projections: Default::default(),
             hidden: Tokens::default(),
             boards: Default::default(),
             codes: Vec::new(),
+            rounded_codes: Vec::new(),
+            units: Vec::new(),
             biases: Vec::new(),
         }
     }
@@ -62,7 +69,10 @@ impl<V: Vector> Stack<V> {
                 }
             }
         }
+        let mut rounded_generator = Rounded::default();
+        rounded_generator.set(&generator);
         Stack {
+            rounded_generator,
             encoders: encoders.clone(),
             generator,
         }
@@ -79,9 +89,9 @@ impl<V: Vector> Stack<V> {
                 self.generate(smolgen, tokens, scratch);
             }
             let layers = [&layer.query, &layer.key, &layer.value];
-            for (projection, layer) in scratch.projections.iter_mut().zip(layers) {
-                projection.compute(layer, tokens, &mut scratch.decoded);
-            }
+            scratch
+                .bench
+                .compute(layers, tokens, scratch.projections.each_mut());
             V::accelerated(
                 #[inline(always)]
                 || {
@@ -92,7 +102,9 @@ impl<V: Vector> Stack<V> {
                     }
                 },
             );
-            tokens.add(&layer.output, &scratch.projections[0], &mut scratch.decoded);
+            scratch
+                .bench
+                .add(&layer.output, &scratch.projections[0], tokens);
             tokens.normalise(&layer.norm);
             feed_forward(&layer.feed_forward, tokens, scratch);
         }
@@ -101,7 +113,9 @@ impl<V: Vector> Stack<V> {
     /// Sets the scratch's biases.
     fn generate(&self, smolgen: &Smolgen, tokens: &Tokens<V>, scratch: &mut Scratch<V>) {
         let (boards, compressed) = (tokens.tokens() / SQUARES, &mut scratch.hidden);
-        compressed.compute(&smolgen.compress, tokens, &mut scratch.decoded);
+        scratch
+            .bench
+            .compute([&smolgen.compress], tokens, [compressed]);
         let [from, to] = &mut scratch.boards;
         from.reshape(boards, SQUARES * compressed.width);
         for token in 0..boards * SQUARES {
@@ -111,34 +125,74 @@ impl<V: Vector> Stack<V> {
             }
         }
         for (layer, norm) in &smolgen.stages {
-            to.compute(layer, from, &mut scratch.decoded);
+            scratch.bench.compute([layer], from, [to]);
             to.normalise(norm);
             std::mem::swap(from, to);
         }
+        let code = self.generator.width;
+        let (rows, vectors) = (boards * self.encoders.heads, vectors_for::<V>(code));
         scratch.codes.clear();
-        for board in 0..boards {
-            (scratch.codes).extend((0..from.width).map(|channel| from.get(board, channel)));
+        scratch.codes.resize(rows * vectors, Zeroable::zeroed());
+        for (row, values) in scratch.codes.chunks_mut(vectors).enumerate() {
+            let (board, first) = (row / self.encoders.heads, row % self.encoders.heads * code);
+            for (value, channel) in floats_mut(values).iter_mut().zip(first..first + code) {
+                *value = from.get(board, channel);
+            }
         }
+        let length = scratch.biases.len().max(rows * Self::BIAS_STRIPS);
+        scratch.biases.resize(length, Zeroable::zeroed());
+        if scratch.bench.rounds {
+            self.spread::<true>(rows, scratch);
+        } else {
+            self.spread::<false>(rows, scratch);
+        }
+    }
 
-        let (biases, code) = (&mut scratch.biases, self.generator.width);
-        let (rows, stride) = (boards * self.encoders.heads, Self::BIAS_STRIPS);
-        biases.resize(biases.len().max(rows * stride), Zeroable::zeroed());
+    /// Turns `rows` codes into biases.
+    fn spread<const PAIRS: bool>(&self, rows: usize, scratch: &mut Scratch<V>) {
+        let (vectors, rounded) = (scratch.codes.len() / rows, &self.rounded_generator);
+        let Scratch {
+            codes,
+            rounded_codes,
+            units,
+            biases,
+            ..
+        } = scratch;
         V::accelerated(
             #[inline(always)]
             || {
-                let codes = Scalars {
-                    values: &scratch.codes,
-                    row_stride: code,
+                let (mut values, mut weights) = (floats(codes), &self.generator);
+                if PAIRS {
+                    rounded_codes.resize(values.len(), 0.0);
+                    units.clear();
+                    for (code, pairs) in codes
+                        .chunks(vectors)
+                        .zip(rounded_codes.chunks_mut(vectors * V::LANES))
+                    {
+                        units.push(round_row(code, pairs));
+                    }
+                    (values, weights) = (rounded_codes, &rounded.pairs);
+                }
+                let left = Scalars {
+                    values,
+                    rows,
+                    row_stride: vectors * V::LANES,
                     step_stride: 1,
                 };
-                for (index, weights) in self.generator.strips.chunks(code).enumerate() {
-                    let strips = &mut biases[index..=index + (rows - 1) * stride];
-                    multiply(
-                        codes,
-                        weights,
-                        Sums { strips, stride },
+                for (index, &[low, high]) in rounded.units.iter().enumerate() {
+                    multiply::<V, PAIRS>(
+                        left,
+                        weights.strip(index * Tokens::<V>::LANES),
                         #[inline(always)]
-                        |_, _| [V::zero(); 2],
+                        |row, mut sum| {
+                            if PAIRS {
+                                let unit = V::splat(units[row]);
+                                sum = [sum[0] * low * unit, sum[1] * high * unit];
+                            }
+                            let at = row * Self::BIAS_STRIPS + index;
+                            prefetch(biases.as_ptr().wrapping_add(at + 1));
+                            biases[at] = sum;
+                        },
                     );
                 }
             },
@@ -151,8 +205,10 @@ pub fn feed_forward<V: Vector>(
     tokens: &mut Tokens<V>,
     scratch: &mut Scratch<V>,
 ) {
-    (scratch.hidden).compute(&layers.hidden, tokens, &mut scratch.decoded);
-    tokens.add(&layers.output, &scratch.hidden, &mut scratch.decoded);
+    scratch
+        .bench
+        .compute([&layers.hidden], tokens, [&mut scratch.hidden]);
+    scratch.bench.add(&layers.output, &scratch.hidden, tokens);
     tokens.normalise(&layers.norm);
 }
 
@@ -170,18 +226,22 @@ fn attend<V: Vector>(
     for query in (0..SQUARES).step_by(lanes) {
         let own = &mut queries.strip_mut(board + query)[channels.clone()];
         let mut logits: [Strip<V>; SQUARES] = [[V::zero(); 2]; SQUARES];
-        for key in (0..SQUARES).step_by(lanes) {
-            let biases = biases.map(|biases| &biases[bias_token::<V>(query, key) / lanes..]);
-            let sums = Sums::adjacent(&mut logits[key..key + lanes]);
-            multiply(
-                head_scalars(keys, board + key, first, [1, lanes]),
+        if let Some(biases) = biases {
+            logits.copy_from_slice(&biases[bias_token::<V>(query, 0) / lanes..][..SQUARES]);
+        }
+        for (key, logits) in (0..SQUARES).step_by(lanes).zip(logits.chunks_mut(lanes)) {
+            let values = floats(keys.strip(board + key)[first..].as_flattened());
+            let left = Scalars {
+                values,
+                rows: lanes,
+                row_stride: 1,
+                step_stride: lanes,
+            };
+            multiply::<V, false>(
+                left,
                 own,
-                sums,
                 #[inline(always)]
-                |row, _| match biases {
-                    Some(biases) => biases[row],
-                    None => [V::zero(); 2],
-                },
+                |row, sum| logits[row] = [logits[row][0] + sum[0], logits[row][1] + sum[1]],
             );
         }
 
@@ -196,34 +256,26 @@ fn attend<V: Vector>(
             }
         }
 
-        for key in (0..SQUARES).step_by(lanes) {
-            let values = head_scalars(values, board + key, first, [lanes, 1]);
-            multiply(
+        let shares = [V::splat(1.0) / totals[0], V::splat(1.0) / totals[1]];
+        own.fill([V::zero(); 2]);
+        for (key, weights) in (0..SQUARES).step_by(lanes).zip(logits.chunks(lanes)) {
+            let values = floats(values.strip(board + key)[first..].as_flattened());
+            let left = Scalars {
                 values,
-                &logits[key..key + lanes],
-                Sums::adjacent(own),
+                rows: width,
+                row_stride: lanes,
+                step_stride: 1,
+            };
+            multiply::<V, false>(
+                left,
+                weights,
                 #[inline(always)]
-                |_, &sum| if key == 0 { [V::zero(); 2] } else { sum },
+                |row, sum| {
+                    for half in 0..2 {
+                        own[row][half] = sum[half].mul_add(shares[half], own[row][half]);
+                    }
+                },
             );
         }
-        let shares = [V::splat(1.0) / totals[0], V::splat(1.0) / totals[1]];
-        for sums in own {
-            *sums = [sums[0] * shares[0], sums[1] * shares[1]];
-        }
-    }
-}
-
-/// The strip that starts with `token`, from channel `first` on.
-#[inline(always)]
-fn head_scalars<V: Vector>(
-    tokens: &Tokens<V>,
-    token: usize,
-    first: usize,
-    [row_stride, step_stride]: [usize; 2],
-) -> Scalars<'_> {
-    Scalars {
-        values: floats(tokens.strip(token)[first..].as_flattened()),
-        row_stride,
-        step_stride,
     }
 }

@@ -1,7 +1,9 @@
 //! Attention bodies and encoder layers. They share their weights with the network.
 
 mod encoders;
+mod layer;
 mod product;
+mod rounding;
 mod strips;
 
 use bytemuck::Zeroable;
@@ -24,11 +26,12 @@ pub struct AttentionScratch<V> {
     layers: Scratch<V>,
 }
 
-impl<V> AttentionScratch<V> {
-    pub fn new() -> Self {
+impl<V: Vector> AttentionScratch<V> {
+    /// With `rounds`, the dense layers multiply 16-bit integers.
+    pub fn new(rounds: bool) -> Self {
         AttentionScratch {
             tokens: Tokens::default(),
-            layers: Scratch::default(),
+            layers: Scratch::new(rounds),
         }
     }
 }
@@ -51,7 +54,10 @@ impl<V: Vector> AttentionBody<V> {
     ) {
         let (body, AttentionScratch { tokens, layers }) = (&self.body, scratch);
         self.expand(positions, layers);
-        tokens.compute(&body.embedding, &layers.hidden, &mut layers.decoded);
+        // The clock plane would drown the others out.
+        layers
+            .bench
+            .compute_exactly(&body.embedding, &layers.hidden, tokens);
         if let Some(norm) = &body.norm {
             tokens.normalise(norm);
         }
@@ -95,7 +101,7 @@ impl<V: Vector> AttentionBody<V> {
                     );
                 }
             }
-            codes.compute(layer, pieces, &mut scratch.decoded);
+            scratch.bench.compute([layer], pieces, [codes]);
         }
         let input = &mut scratch.hidden;
         input.reshape(positions.len() * SQUARES, planes + code);

@@ -1,5 +1,7 @@
 //! The micro-kernel: a matrix of scalars times a strip of tokens, with its sums in registers.
 
+use std::hint::black_box;
+
 use super::strips::Strip;
 use crate::backend::cpu::simd::{Multiplier, Vector};
 
@@ -7,96 +9,88 @@ use crate::backend::cpu::simd::{Multiplier, Vector};
 #[derive(Clone, Copy)]
 pub struct Scalars<'a> {
     pub values: &'a [f32],
+    pub rows: usize,
     pub row_stride: usize,
     pub step_stride: usize,
 }
 
-/// Every `stride`th strip of `strips`, from the first to the last.
-pub struct Sums<'a, V> {
-    pub strips: &'a mut [Strip<V>],
-    pub stride: usize,
-}
-
-impl<'a, V> Sums<'a, V> {
-    pub fn adjacent(strips: &'a mut [Strip<V>]) -> Self {
-        Sums { strips, stride: 1 }
-    }
-}
-
-/// Sets each row's sum to `start(row, sum)` plus `left[row][step] * right[step]`, over all steps in
-/// order. It is to be inlined into [`Vector::accelerated`], where strides may be constants.
+/// Gives `finish` each row and its sum of `left[row][step] * right[step]`, over all steps in order.
+/// With `PAIRS`, each element of both is a pair of 16-bit integers.
+///
+/// It is to be inlined into [`Vector::accelerated`], where the strides may be constants.
 #[inline(always)]
-pub fn multiply<V: Vector>(
+pub fn multiply<V: Vector, const PAIRS: bool>(
     left: Scalars,
     right: &[Strip<V>],
-    sums: Sums<V>,
-    start: impl FnMut(usize, &Strip<V>) -> Strip<V>,
+    mut finish: impl FnMut(usize, Strip<V>),
 ) {
-    let rows = sums.strips.len().div_ceil(sums.stride);
-    let last = (rows - 1) * left.row_stride + (right.len() - 1) * left.step_stride;
+    let last = (left.rows - 1) * left.row_stride + (right.len() - 1) * left.step_stride;
     assert!(last < left.values.len());
-    let mut tiles = Tiles {
-        left,
-        right,
-        sums,
-        start,
-        rows: 0..rows,
-    };
-    // SAFETY: the last element of the last row was asserted to be within `left`.
-    unsafe {
-        if V::MULTIPLIER == Multiplier::Wide {
-            tiles.take::<8>();
-        } else {
-            tiles.take::<6>();
+    let mut tile = [[V::zero(); 2]; 8];
+    let mut first = 0;
+    while first < left.rows {
+        let column = left.values[first * left.row_stride..].as_ptr();
+        let product = Product::<V, PAIRS> { left, right };
+        // SAFETY: each arm takes no more rows than are left, and their end was asserted.
+        let rows = unsafe {
+            match left.rows - first {
+                8.. if V::MULTIPLIER == Multiplier::Wide => product.tile::<8>(column, &mut tile),
+                6 | 7 | 9.. if V::MULTIPLIER != Multiplier::Wide => {
+                    product.tile::<6>(column, &mut tile)
+                }
+                4.. => product.tile::<4>(column, &mut tile),
+                _ => product.tile::<1>(column, &mut tile),
+            }
+        };
+        // Seen through, this loop's index would keep the sums in memory all along.
+        for (row, &sum) in black_box(&tile)[..rows].iter().enumerate() {
+            finish(first + row, sum);
         }
-        tiles.take::<4>();
-        tiles.take::<1>();
+        first += rows;
     }
 }
 
-struct Tiles<'a, V, F> {
+struct Product<'a, V, const PAIRS: bool> {
     left: Scalars<'a>,
     right: &'a [Strip<V>],
-    sums: Sums<'a, V>,
-    start: F,
-    /// The rows that are still to do.
-    rows: std::ops::Range<usize>,
 }
 
-impl<V: Vector, F: FnMut(usize, &Strip<V>) -> Strip<V>> Tiles<'_, V, F> {
-    /// Does tiles of `ROWS` rows, as long as they leave no pair of rows to do one by one.
+impl<V: Vector, const PAIRS: bool> Product<'_, V, PAIRS> {
+    /// Sets the first `ROWS` of `tile`, and returns that number.
     ///
     /// # Safety
     ///
-    /// `left` must hold all rows at the depth of `right`.
+    /// `column` must start `ROWS` rows of `left` that are as long as `right`.
     #[inline(always)]
-    unsafe fn take<const ROWS: usize>(&mut self) {
-        while self.rows.len() >= ROWS && (ROWS != 6 || self.rows.len() != 8) {
-            let (first, stride) = (self.rows.start, self.sums.stride);
-            let mut sums = [[V::zero(); 2]; ROWS];
-            for (row, sum) in sums.iter_mut().enumerate() {
-                *sum = (self.start)(first + row, &self.sums.strips[(first + row) * stride]);
+    unsafe fn tile<const ROWS: usize>(
+        &self,
+        mut column: *const f32,
+        tile: &mut [Strip<V>; 8],
+    ) -> usize {
+        let mut sums = [[V::zero(); 2]; ROWS];
+        let (fours, rest) = self.right.as_chunks::<4>();
+        // SAFETY: the caller vouches for these rows, at each step of `right`.
+        unsafe {
+            // The compiler does not unroll this by itself.
+            for strips in fours {
+                self.accumulate(&mut column, strips[0], &mut sums);
+                self.accumulate(&mut column, strips[1], &mut sums);
+                self.accumulate(&mut column, strips[2], &mut sums);
+                self.accumulate(&mut column, strips[3], &mut sums);
             }
-            let mut column = self.left.values[first * self.left.row_stride..].as_ptr();
-            let (fours, rest) = self.right.as_chunks::<4>();
-            // SAFETY: the caller vouches for these rows, at each step of `right`.
-            unsafe {
-                // The compiler does not unroll this by itself.
-                for strips in fours {
-                    self.accumulate(&mut column, strips[0], &mut sums);
-                    self.accumulate(&mut column, strips[1], &mut sums);
-                    self.accumulate(&mut column, strips[2], &mut sums);
-                    self.accumulate(&mut column, strips[3], &mut sums);
-                }
-                for &strip in rest {
-                    self.accumulate(&mut column, strip, &mut sums);
-                }
+            for &strip in rest {
+                self.accumulate(&mut column, strip, &mut sums);
             }
-            for (row, &sum) in sums.iter().enumerate() {
-                self.sums.strips[(first + row) * stride] = sum;
-            }
-            self.rows.start += ROWS;
         }
+        for row in 0..ROWS {
+            let [low, high] = sums[row];
+            tile[row] = if PAIRS {
+                [low.integers(), high.integers()]
+            } else {
+                [low, high]
+            };
+        }
+        ROWS
     }
 
     /// Adds one step's products, and moves `column` on to the next.
@@ -114,8 +108,13 @@ impl<V: Vector, F: FnMut(usize, &Strip<V>) -> Strip<V>> Tiles<'_, V, F> {
         for (row, sums) in sums.iter_mut().enumerate() {
             // SAFETY: the caller vouches for this row.
             let value = V::splat(unsafe { *column.add(row * self.left.row_stride) });
-            sums[0] = value.mul_add_in_order(strip[0], sums[0]);
-            sums[1] = value.mul_add_in_order(strip[1], sums[1]);
+            for half in 0..2 {
+                sums[half] = if PAIRS {
+                    value.add_pair_products(strip[half], sums[half])
+                } else {
+                    value.mul_add_in_order(strip[half], sums[half])
+                };
+            }
         }
         *column = column.wrapping_add(self.left.step_stride);
     }

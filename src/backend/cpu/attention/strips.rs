@@ -1,36 +1,19 @@
-//! Activations whose lanes are tokens, and the layers on them.
-//!
-//! With tokens in the lanes, a weight is needed one at a time and in the order of its file. So the
-//! weights are never packed: a block of them is decoded, and serves every token while it is in
-//! the cache. Layer norms and softmax need no sums across lanes either.
-
-use std::ops::Range;
+//! Activations whose lanes are tokens, so that layer norms and softmax need no sums across lanes.
 
 use bytemuck::Zeroable;
 
-use super::product::{Scalars, Sums, multiply};
 use crate::backend::cpu::simd::{Vector, floats_mut};
-use crate::memory::prefetch;
-use crate::net::{Function, Layer, Norm};
+use crate::net::Norm;
 
 /// One channel of neighbouring tokens.
 pub type Strip<V> = [V; 2];
-
-/// The outputs and inputs of a block of weights, which stays in the second-level cache while the
-/// inputs of one strip stay in the first.
-const BLOCK: [usize; 2] = [96, 256];
-/// Keeps a block's rows in different cache sets.
-const BLOCK_PITCH: usize = BLOCK[1] + 16;
-
-/// Each of so many strips fetches two cache lines of every row of the next block.
-const FETCHING_STRIPS: usize = 4;
 
 /// `[strip][channel]`. A token is a square of some board, or for smolgen a whole board.
 pub struct Tokens<V> {
     pub width: usize,
     tokens: usize,
     /// Never shrinks, which would mean clearing it again.
-    pub strips: Vec<Strip<V>>,
+    strips: Vec<Strip<V>>,
 }
 
 impl<V> Default for Tokens<V> {
@@ -80,87 +63,6 @@ impl<V: Vector> Tokens<V> {
         floats_mut(&mut self.strip_mut(token)[channel])[token % Self::LANES] = value;
     }
 
-    /// Becomes the layer's output for `input`. `decoded` is room for a block of weights.
-    pub fn compute(&mut self, layer: &Layer, input: &Tokens<V>, decoded: &mut Vec<f32>) {
-        self.reshape(input.tokens(), layer.outputs);
-        self.run(layer, input, false, decoded);
-    }
-
-    /// Adds the output of a layer that has no function.
-    pub fn add(&mut self, layer: &Layer, input: &Tokens<V>, decoded: &mut Vec<f32>) {
-        self.run(layer, input, true, decoded);
-    }
-
-    fn run(&mut self, layer: &Layer, input: &Tokens<V>, adds: bool, decoded: &mut Vec<f32>) {
-        assert!(input.width == layer.inputs && self.width == layer.outputs);
-        decoded.resize(BLOCK[0] * BLOCK_PITCH, 0.0);
-        let mut blocks = Block::all(layer).peekable();
-        while let Some(block) = blocks.next() {
-            let next = blocks.peek();
-            V::accelerated(
-                #[inline(always)]
-                || {
-                    for (row, weights) in decoded
-                        .chunks_mut(BLOCK_PITCH)
-                        .take(block.outputs.len())
-                        .enumerate()
-                    {
-                        let weights = &mut weights[..block.inputs.len()];
-                        layer.weights.decode(block.start(layer, row), weights);
-                    }
-                },
-            );
-            let (is_first, biases) = (
-                block.inputs.start == 0,
-                &layer.biases[block.outputs.clone()],
-            );
-            for (token, remaining) in (0..input.tokens())
-                .step_by(Self::LANES)
-                .zip((0..input.tokens / Self::LANES).rev())
-            {
-                let from = &input.strip(token)[block.inputs.clone()];
-                let sums = &mut self.strip_mut(token)[block.outputs.clone()];
-                // The last strips fetch the next block from main memory.
-                let fetched = next.filter(|_| remaining < FETCHING_STRIPS);
-                V::accelerated(
-                    #[inline(always)]
-                    || {
-                        let left = Scalars {
-                            values: decoded,
-                            row_stride: BLOCK_PITCH,
-                            step_stride: 1,
-                        };
-                        multiply(
-                            left,
-                            from,
-                            Sums::adjacent(sums),
-                            #[inline(always)]
-                            |row, sum| {
-                                if let Some(next) = fetched {
-                                    let first = next.start(layer, row)
-                                        + remaining * BLOCK[1] / FETCHING_STRIPS;
-                                    prefetch(layer.weights.address(first));
-                                    prefetch(layer.weights.address(first + 32));
-                                }
-                                let bias = V::splat(if is_first { biases[row] } else { 0.0 });
-                                if is_first && !adds {
-                                    [bias; 2]
-                                } else {
-                                    [sum[0] + bias, sum[1] + bias]
-                                }
-                            },
-                        );
-                        if block.inputs.end == layer.inputs && layer.function != Function::Linear {
-                            for value in sums.as_flattened_mut() {
-                                *value = value.apply(layer.function);
-                            }
-                        }
-                    },
-                );
-            }
-        }
-    }
-
     pub fn normalise(&mut self, norm: &Norm) {
         let share = V::splat((self.width as f32).recip());
         V::accelerated(
@@ -196,33 +98,5 @@ impl<V: Vector> Tokens<V> {
                 }
             },
         );
-    }
-}
-
-/// The part of a layer's weights that is decoded at a time.
-struct Block {
-    outputs: Range<usize>,
-    inputs: Range<usize>,
-}
-
-impl Block {
-    fn all(layer: &Layer) -> impl Iterator<Item = Block> {
-        let spans = |count: usize, size| {
-            (0..count)
-                .step_by(size)
-                .map(move |first| first..count.min(first + size))
-        };
-        spans(layer.outputs, BLOCK[0]).flat_map(move |outputs| {
-            spans(layer.inputs, BLOCK[1]).map(move |inputs| Block {
-                outputs: outputs.clone(),
-                inputs,
-            })
-        })
-    }
-
-    /// Where a row of the block starts among the layer's weights.
-    #[inline(always)]
-    fn start(&self, layer: &Layer, row: usize) -> usize {
-        (self.outputs.start + row) * layer.inputs + self.inputs.start
     }
 }
