@@ -22,7 +22,9 @@ pub enum Numbers {
 pub enum Family {
     Matrix,
     Half,
+    /// The GEMM on floats, which training needs even where it does not play.
     Single,
+    SingleResident,
 }
 
 /// The parameters of `kernels/gemm.cl`. Sizes are rows, then columns.
@@ -102,7 +104,12 @@ impl Numbers {
 }
 
 impl Family {
-    pub const ALL: [Family; 3] = [Family::Matrix, Family::Half, Family::Single];
+    pub const ALL: [Family; 4] = [
+        Family::Matrix,
+        Family::Half,
+        Family::Single,
+        Family::SingleResident,
+    ];
 }
 
 impl Gemm {
@@ -219,13 +226,14 @@ impl Variant {
         match self {
             Variant::Fused(_) | Variant::Attention(_) => Family::Matrix,
             _ if self.numbers().are_halves() => Family::Half,
-            _ => Family::Single,
+            Variant::Resident(_) => Family::SingleResident,
+            Variant::Portable(_) => Family::Single,
         }
     }
 
     pub fn precision(&self) -> Precision {
         match self.family() {
-            Family::Single => Precision::Fp32,
+            Family::Single | Family::SingleResident => Precision::Fp32,
             Family::Half | Family::Matrix => Precision::Fp16,
         }
     }
@@ -235,7 +243,7 @@ impl Variant {
         match self.family() {
             Family::Matrix => "fused fp16",
             Family::Half => "portable fp16",
-            Family::Single => "portable fp32",
+            Family::Single | Family::SingleResident => "portable fp32",
         }
     }
 

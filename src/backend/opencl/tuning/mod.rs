@@ -11,7 +11,7 @@ pub use ledger::{Ledger, Timings};
 pub use store::{is_tuned, read_text, save};
 pub use tuner::{Effort, Trial, Tuner, candidates, winners};
 
-use super::variant::{Gemm, Variant};
+use super::variant::{Family, Gemm, Variant};
 use super::{Device, cache_folder};
 use crate::backend::Precision;
 use crate::net::Shape;
@@ -192,7 +192,11 @@ pub fn covering<T: Copy>(by_batch: &[(usize, T)], boards: usize) -> T {
 
 /// The best known GEMM for each batch size, in rising order; never empty.
 pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, Gemm)> {
-    let schedules = Sources::read(device, shape, &mut Vec::new()).schedules(Precision::Fp32, &[]);
+    let mut sources = Sources::read(device, shape, &mut Vec::new());
+    for entries in [&mut sources.stored, &mut sources.profile] {
+        entries.retain(|entry| entry.kernels.family() == Family::Single);
+    }
+    let schedules = sources.schedules(Precision::Fp32, &[]);
     let gemm = |entry: &Entry| match entry.kernels {
         Variant::Portable(gemm) => Some((entry.batch, gemm)),
         _ => None,
