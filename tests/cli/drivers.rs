@@ -92,7 +92,7 @@ fn old_and_small_devices_give_the_reference_outputs() {
         "kernel-group=64",
         "kernel-group=32",
         "group=64,dims=64x1x1,kernel-group=1",
-        "local=4096,buffer=1000000,memory=8000000",
+        "local=4096,buffer=1100000,memory=8000000",
     ] {
         let Some(driver) = driver(settings) else {
             return;
