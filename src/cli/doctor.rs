@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::devices;
+use super::{devices, hex};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::{Device, cache_folder};
 use crate::backend::{Backend, Outputs, Precision, Probe};
@@ -108,7 +108,7 @@ fn describe_machine(out: &mut impl Write) -> io::Result<()> {
 
 fn examine_cpu(out: &mut impl Write, weights: Weights) -> Result<Patient> {
     let (network, format) = (weights.network.clone(), weights.network.format);
-    let (shape, digest) = (network.shape(), weights.digest());
+    let (shape, digest) = (network.shape(), hex(weights.sha256));
     writeln!(
         out,
         "\nNetwork: {} ({shape}, SHA-256 {digest})",

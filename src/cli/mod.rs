@@ -157,6 +157,10 @@ fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+fn hex(digest: [u8; 32]) -> String {
+    digest.map(|byte| format!("{byte:02x}")).concat()
+}
+
 /// Says which network runs where, and from now on what goes wrong with its devices.
 fn announce(opened: &Opened) {
     opened.warning.iter().chain([&opened.note]).for_each(note);

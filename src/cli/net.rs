@@ -131,7 +131,7 @@ fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static 
         [_] => kind.to_owned(),
         _ => format!("{kind}; heads {}", names.join(", ")),
     };
-    let digest = file.sha256().map(|byte| format!("{byte:02x}")).concat();
+    let digest = super::hex(file.sha256());
     [
         ("File", file.name().into()),
         ("SHA-256", digest),

@@ -125,7 +125,7 @@ impl Settings for Choice {
 pub struct Weights {
     pub network: Arc<Network>,
     pub name: String,
-    pub(super) sha256: [u8; 32],
+    pub sha256: [u8; 32],
 }
 
 impl Weights {
@@ -139,11 +139,6 @@ impl Weights {
             name: file.name().into(),
             sha256: file.sha256(),
         })
-    }
-
-    /// The file's SHA-256, in hexadecimal.
-    pub fn digest(&self) -> String {
-        self.sha256.map(|byte| format!("{byte:02x}")).concat()
     }
 
     /// The network that the user gave, else the bundled one that suits the device.

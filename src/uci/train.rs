@@ -1,5 +1,6 @@
 //! lczero's `train`, on the batched self-play.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::process;
 use std::sync::Arc;
@@ -72,6 +73,8 @@ impl Trainer {
             .iter()
             .try_for_each(|warning| output.warning(warning))?;
         output.diagnostic(&opened.note);
+        // Nobody need be listening.
+        (opened.alarm).listen(|line| _ = writeln!(io::stderr(), "{line}"));
         let cache_bytes = settings.cache_bytes(opened.backend.appetite());
         let evaluator = Evaluator::new(opened.backend, opened.network.format, cache_bytes)?;
 

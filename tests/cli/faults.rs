@@ -80,6 +80,26 @@ fn a_device_that_is_wrong_from_the_start_never_plays() {
 }
 
 #[test]
+fn without_a_device_or_a_cache_the_engine_says_why_and_plays() {
+    for (settings, reason) in [
+        ("list=empty", "no OpenCL platform has a device"),
+        ("list=crash", "crashed"),
+        ("slow=90000", "is slower"),
+    ] {
+        let Some(driver) = driver(settings) else {
+            return;
+        };
+        // No folder can be made where a file is.
+        fs::write(driver.cache(), "").unwrap();
+        let mut engine = engine(&driver, "--backend=auto");
+        let said = settle(&mut engine);
+        let last = said.lines().last().unwrap();
+        assert!(last.contains("on CPU") && last.contains(reason), "{said}");
+        assert_eq!(engine.search("go nodes 20").count("nodes"), 20);
+    }
+}
+
+#[test]
 fn small_errors_raise_no_alarm() {
     let Some(driver) = driver("noise=0.0009") else {
         return;
@@ -133,18 +153,6 @@ fn auto_takes_the_fastest_and_remembers() {
         fs::write(file.unwrap().path(), "1e").unwrap();
     }
     assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
-}
-
-#[test]
-fn auto_takes_the_cpu_before_a_slow_gpu() {
-    let Some(driver) = driver("slow=90000") else {
-        return;
-    };
-    let note = run(&mut command(&driver, "eval"), "startpos").stderr;
-    assert!(
-        note.contains("on CPU") && note.contains("Faulty 210 is slower"),
-        "{note}"
-    );
 }
 
 #[test]

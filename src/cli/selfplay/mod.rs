@@ -16,7 +16,7 @@ pub use self::recipe::Recipe;
 pub use self::shard::play as play_shard;
 use super::cluster::SlurmArgs;
 use super::pgn_file::PgnFile;
-use super::{announce, interrupt, note, progress};
+use super::{announce, hex, interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
 use crate::eval::Evaluator;
 use crate::eval::choice::{Choice, Opened};
@@ -85,10 +85,6 @@ pub fn evaluator(opened: &Opened, settings: &Settings) -> Result<Evaluator> {
         opened.network.format,
         cache_bytes,
     )?)
-}
-
-fn hex(digest: [u8; 32]) -> String {
-    digest.map(|byte| format!("{byte:02x}")).concat()
 }
 
 fn provenance(opened: &Opened, seed: u64, flags: Terms) -> Provenance {
