@@ -67,7 +67,7 @@ enum Command {
     #[command(mut_arg("precision", |flag| flag.default_value("fp32")))]
     Eval(eval::Args),
     /// Measure speed
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
     /// Describe, check, convert or label training data
     Data(data::Args),
     /// Print a script with which a shell completes commands and flags
@@ -109,7 +109,7 @@ impl Cli {
             Command::Doctor(args) => doctor::run(args),
             Command::Tune(args) => tune::run(args),
             Command::Eval(args) => eval::run(args),
-            Command::Bench(args) => bench::run(args),
+            Command::Bench(args) => bench::run(*args),
             Command::Data(args) => data::run(args),
             Command::Completions(args) => completions::run(args, Cli::command()),
         }

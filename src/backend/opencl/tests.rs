@@ -22,6 +22,12 @@ pub fn device() -> Option<Device> {
     device
 }
 
+/// A backend on one variant, whatever it computes.
+pub fn unchecked(device: &Device, network: Arc<Network>, variant: &str) -> OpenClBackend {
+    let loaded = Arc::new(Loaded::new(device, network).unwrap());
+    OpenClBackend::with_schedule(&loaded, &Schedule::only(variant.parse().unwrap())).unwrap()
+}
+
 /// Runs `variant` on batches of each size, and compares every number with the reference.
 pub(super) fn compare(loaded: &Arc<Loaded>, variant: &str, sizes: &[usize]) {
     let variant: Variant = variant.parse().unwrap();

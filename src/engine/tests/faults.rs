@@ -109,7 +109,10 @@ fn a_fault_drops_the_tree_and_the_cache_and_spares_another_engine() {
     let switch = is_wrong.clone();
     let faulty = Mock::new(move |at, outputs| match (switch.get(), at.context) {
         // It spoils the root's evaluation, where no check is looking, and is lost soon after.
-        (true, 0) if outputs.values.len() == 1 => Ok(corrupt(outputs)),
+        (true, 0) if outputs.values.len() == 1 => {
+            corrupt(outputs);
+            Ok(())
+        }
         (true, 0) if outputs.values.len() > 3 => Err("gone"),
         _ => Ok(()),
     });
@@ -135,7 +138,11 @@ fn a_fault_drops_the_tree_and_the_cache_and_spares_another_engine() {
 
 #[test]
 fn a_device_that_stays_wrong_is_given_up_for_the_cpu() {
-    let mut bench = Computer::with(Mock::new(|_, outputs| Ok(corrupt(outputs)))).bench();
+    let mut bench = Computer::with(Mock::new(|_, outputs| {
+        corrupt(outputs);
+        Ok(())
+    }))
+    .bench();
     bench.go(&Game::default(), move_time(1_000));
     bench.wait(|bench| bench.engine.loader.is_ready() && warnings(bench) > 0);
     assert!(!bench.engine.loader.uses_device());
@@ -149,7 +156,11 @@ fn a_device_that_stays_wrong_is_given_up_for_the_cpu() {
 fn the_cpu_moves_on_time_while_the_driver_holds_the_search() {
     let is_hung = Flag::default();
     let hangs = is_hung.clone();
-    let mut bench = Computer::with(Mock::new(move |_, _| Ok(hangs.wait_until(false)))).bench();
+    let mut bench = Computer::with(Mock::new(move |_, _| {
+        hangs.wait_until(false);
+        Ok(())
+    }))
+    .bench();
     root_value(&mut bench, 20);
     bench.send(Command::NewGame);
     is_hung.set(true);
@@ -169,7 +180,10 @@ fn the_cpu_moves_on_time_while_the_driver_holds_the_search() {
 fn analysis_begins_on_the_cpu_and_moves_to_a_late_device() {
     let is_used = Flag::default();
     let used = is_used.clone();
-    let computer = Computer::with(Mock::new(move |_, _| Ok(used.set(true))));
+    let computer = Computer::with(Mock::new(move |_, _| {
+        used.set(true);
+        Ok(())
+    }));
     let is_starting = computer.is_starting.clone();
     is_starting.set(true);
     let mut bench = computer.bench();

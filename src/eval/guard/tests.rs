@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::*;
+use crate::backend::opencl::Device;
+use crate::backend::opencl::tests::{device, unchecked};
 use crate::backend::{Batch, Outputs};
 use crate::eval::sample_batch;
-use crate::net::Shape;
+use crate::net::{PolicyHead, Shape};
 
 /// What a mock knows of a batch.
 #[derive(Clone, Copy)]
@@ -201,8 +203,8 @@ fn rounding_errors_pass() {
 fn wrong_answers_are_caught_from_the_start_from_batch_500_and_in_the_last_slot() {
     let last_slot = |outputs: &mut Outputs| *outputs.logits.last_mut().unwrap() += 1.5;
     let not_a_number = |outputs: &mut Outputs| outputs.values[0].d = f32::NAN;
-    let faults: [(u64, fn(&mut Outputs)); 4] = [
-        (0, corrupt),
+    let faults = [
+        (0, corrupt as fn(&mut Outputs)),
         (500, corrupt),
         (500, last_slot),
         (7, not_a_number),
@@ -276,6 +278,77 @@ fn a_rare_overflow_is_redone_and_a_frequent_one_ends_half_precision() {
         assert_eq!(guard.precision() == Precision::Fp32, faults == 1);
         assert!(matches!(run(&guard, 5), (0, Ok(()))));
     }
+}
+
+/// A real device that keeps halves in memory unless it is told not to.
+struct Halving(Device);
+
+impl Accelerator for Halving {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn load(
+        &self,
+        network: &Arc<Network>,
+        precision: Precision,
+        _: &Probe,
+        _: &mut Vec<String>,
+    ) -> Result<Arc<dyn Backend>, BackendError> {
+        let mut variant = "portable tile=4x16 item=4x16 vector=8 stage=0".to_owned();
+        if precision != Precision::Fp32 {
+            variant += " half=storage";
+        }
+        Ok(Arc::new(unchecked(&self.0, network.clone(), &variant)))
+    }
+
+    fn reopened(&self) -> Arc<dyn Accelerator> {
+        Arc::new(Halving(self.0.reopened()))
+    }
+}
+
+#[test]
+fn activations_beyond_half_precision_are_redone_in_single_and_disturb_no_neighbour() {
+    let Some(device) = device() else { return };
+    let run = |scale: f32| {
+        let mut network = Network::random(
+            Shape {
+                se: 0,
+                ..Shape::new(16, 1)
+            },
+            0,
+        );
+        let PolicyHead::Convolution { hidden, .. } = &mut network.policy else {
+            unreachable!()
+        };
+        let moves_left = &mut network.moves_left.as_mut().unwrap().conv;
+        for head in [hidden, moves_left, &mut network.value.conv] {
+            head.weights.iter_mut().for_each(|weight| *weight /= scale);
+        }
+        (network.tower_mut().input.weights.iter_mut()).for_each(|weight| *weight *= scale);
+        let network = Arc::new(network);
+        let positions = sample_batch(network.format, 20);
+        let probe = Probe::new(positions, &CpuBackend::new(network.clone())).unwrap();
+
+        let fleet = Fleet::new(
+            vec![Halving(device.clone()).reopened()],
+            Precision::Fp16,
+            100,
+        );
+        let guard = Guard::new(&fleet, network, &mut Vec::new()).unwrap();
+        let mut outputs = Outputs::default();
+        checked(&guard, |_| {
+            guard.lane()?.run(probe.positions(), &mut outputs)
+        })
+        .unwrap();
+        probe.check(&outputs, guard.precision()).unwrap();
+        assert!(guard.describe().starts_with("OpenCL"));
+        (guard.precision(), guard.health().faults)
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(run(1.0), (Precision::Fp16, 0)));
+        assert_eq!(run(1e6), (Precision::Fp32, 1));
+    });
 }
 
 #[test]
