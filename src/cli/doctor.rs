@@ -55,15 +55,14 @@ pub fn run(Args { choice }: Args) -> Result<()> {
     let given = choice.read_weights()?;
     describe_machine(out)?;
     writeln!(out)?;
-    let mut devices = devices::list(out)?;
+    let (mut devices, mut failures) = devices::list(out)?;
     if let Gpus::Listed(_) = choice.gpu {
-        devices = choice.devices()?;
+        (devices, failures) = (choice.devices()?, 0);
     }
     devices.iter_mut().for_each(|device| choice.limit(device));
 
     // Each kind of device gets the network that it would play with.
     let on_gpu = |device: &Device| device.is_gpu && given.is_none();
-    let mut failures = 0;
     for large in [false, true] {
         let devices: Vec<_> = devices.iter().filter(|d| on_gpu(d) == large).collect();
         if large && devices.is_empty() {
@@ -74,7 +73,10 @@ pub fn run(Args { choice }: Args) -> Result<()> {
             failures += usize::from(!examine_device(out, device, &patient)?);
         }
     }
-    ensure!(failures == 0, "{failures} of the devices had trouble");
+    ensure!(
+        failures == 0,
+        "{failures} of the drivers and devices had trouble"
+    );
     Ok(writeln!(out, "\nAll is well.")?)
 }
 

@@ -102,7 +102,7 @@ impl Setup {
     pub fn open(&self, network: Network) -> Result<Arc<dyn Backend>> {
         let network = Arc::new(network);
         let backend: Arc<dyn Backend> = match &self.fleet {
-            Some(fleet) => Arc::new(Guard::new(fleet, network, &mut Vec::new())?),
+            Some(fleet) => Arc::new(Guard::next(fleet, network)?),
             None => Arc::new(CpuBackend::new(network)),
         };
         Ok(pinned(backend, self.pinning.as_ref()))

@@ -13,7 +13,7 @@ fn doctor_tells_sound_devices_from_the_others() {
         run(command.envs(driver.env()), "")
     };
     let report = doctor("auto")
-        .failure("1 of the devices had trouble")
+        .failure("2 of the drivers and devices had trouble")
         .stdout;
     for words in [
         env!("CARGO_PKG_VERSION"),

@@ -19,19 +19,23 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut out = io::stdout();
-    let devices = list(&mut out)?;
+    let (devices, _) = list(&mut out)?;
     if args.bench && !devices.is_empty() {
         bench::run(&mut out, &devices)?;
     }
     Ok(())
 }
 
-/// Describes every platform, and returns the devices.
-pub fn list(out: &mut impl Write) -> io::Result<Vec<Device>> {
-    let mut all = Vec::new();
-    let platforms = match trials::survey().and_then(|()| opencl::platforms()) {
+/// Describes every platform. Returns the devices, and the number of drivers that failed.
+pub fn list(out: &mut impl Write) -> io::Result<(Vec<Device>, usize)> {
+    let (mut all, survey) = (Vec::new(), trials::survey());
+    let mut failures = usize::from(survey.is_err());
+    let platforms = match survey.and_then(|()| opencl::platforms()) {
         Ok(platforms) => platforms,
-        Err(error) => return writeln!(out, "Ouzel runs on the CPU: {error}").map(|()| all),
+        Err(error) => {
+            writeln!(out, "Ouzel runs on the CPU: {error}")?;
+            Vec::new()
+        }
     };
     for platform in platforms {
         writeln!(out, "Platform: {} ({})", platform.name, platform.version)?;
@@ -42,10 +46,13 @@ pub fn list(out: &mut impl Write) -> io::Result<Vec<Device>> {
                     describe(out, all.push_mut(device))?;
                 }
             }
-            Err(error) => writeln!(out, "  {error}")?,
+            Err(error) => {
+                failures += 1;
+                writeln!(out, "  {error}")?;
+            }
         }
     }
-    Ok(all)
+    Ok((all, failures))
 }
 
 fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {

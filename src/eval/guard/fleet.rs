@@ -96,6 +96,7 @@ struct Record {
     cause: String,
     /// Whether the user has heard of it.
     told: bool,
+    has_served: bool,
 }
 
 #[derive(Clone)]
@@ -103,8 +104,8 @@ pub(super) struct Standing {
     /// Or why it was given up.
     pub device: Result<Arc<dyn Accelerator>, BackendError>,
     pub precision: Precision,
-    /// Whether it has loaded any network.
-    pub has_served: bool,
+    /// Whether a network has been loaded on its present context.
+    pub is_in_use: bool,
     /// When the last batch that passed a check was sent.
     checked: Instant,
     strikes: u32,
@@ -125,7 +126,7 @@ impl Fleet {
         let standing = |device| Standing {
             device: Ok(device),
             precision,
-            has_served: false,
+            is_in_use: false,
             checked: Instant::now(),
             strikes: 0,
             last_strike: Instant::now(),
@@ -138,6 +139,7 @@ impl Fleet {
                 standings: devices.into_iter().map(standing).collect(),
                 cause: String::new(),
                 told: true,
+                has_served: false,
             }),
         })
     }
@@ -162,7 +164,14 @@ impl Fleet {
     }
 
     pub(super) fn has_loaded(&self, member: usize) {
-        lock(&self.record).standings[member].has_served = true;
+        let mut record = lock(&self.record);
+        record.standings[member].is_in_use = true;
+        record.has_served = true;
+    }
+
+    /// Whether any network has been loaded.
+    pub(super) fn has_served(&self) -> bool {
+        lock(&self.record).has_served
     }
 
     /// Notes that a batch sent at that time has passed its check.
@@ -171,22 +180,30 @@ impl Fleet {
         *checked = sent.max(*checked);
     }
 
-    pub(super) fn give_up(&self, member: usize, cause: BackendError) {
-        let device =
-            std::mem::replace(&mut lock(&self.record).standings[member].device, Err(cause));
-        super::discard(device);
+    /// It is a fault if another network is running there.
+    pub(super) fn give_up(&self, member: usize, error: BackendError) {
+        let mut record = lock(&self.record);
+        if std::mem::take(&mut record.standings[member].is_in_use) {
+            self.count(&mut record, member, &error.0);
+        }
+        let device = &mut record.standings[member].device;
+        super::discard(std::mem::replace(device, Err(error)));
+    }
+
+    fn count(&self, record: &mut Record, member: usize, cause: &str) {
+        self.faults.fetch_add(1, Ordering::Release);
+        let cause = cause.lines().next().unwrap_or_default();
+        record.cause = format!("{} failed: {cause}", self.members[member].name);
+        record.told = false;
     }
 
     /// Takes a fault from a lane that was opened after `known` faults, and returns that lane's
     /// error. The other lanes on the same device will report it too, and count for nothing.
     pub(super) fn report(&self, member: usize, known: u64, fault: Fault) -> BackendError {
-        let mut record = lock(&self.record);
+        let record = &mut *lock(&self.record);
         if self.faults() == known {
-            self.faults.fetch_add(1, Ordering::Release);
-            let cause = fault.cause.lines().next().unwrap_or_default();
-            let cause = format!("{} failed: {cause}", self.members[member].name);
-            record.standings[member].strike(&fault, &cause);
-            (record.cause, record.told) = (cause, false);
+            self.count(record, member, &fault.cause);
+            record.standings[member].strike(&fault, &record.cause);
         }
         BackendError(record.cause.clone())
     }
@@ -215,6 +232,7 @@ impl Standing {
         let is_soon = self.last_strike.elapsed() < SOON;
         self.strikes = if is_soon { self.strikes + 1 } else { 1 };
         self.last_strike = Instant::now();
+        self.is_in_use = false;
         if fault.in_half {
             self.precision = Precision::Fp32;
         }

@@ -18,8 +18,8 @@ use std::thread;
 
 use balance::Balance;
 use checks::Schedule;
-use fleet::Standing;
 pub use fleet::{Accelerator, Alarm, Fleet};
+use fleet::{Fault, Standing};
 use lane::GuardedLane;
 
 use super::speed;
@@ -67,6 +67,14 @@ struct Post {
 }
 
 impl Subject {
+    fn new(network: Arc<Network>) -> Result<Arc<Subject>, BackendError> {
+        Ok(Arc::new(Subject {
+            probe: checks::known_answers(network.format, &CpuBackend::new(network.clone()))?,
+            network,
+            cpu: OnceLock::new(),
+        }))
+    }
+
     fn cpu(&self) -> &CpuBackend {
         self.cpu
             .get_or_init(|| CpuBackend::new(self.network.clone()))
@@ -154,26 +162,47 @@ impl Guard {
         network: Arc<Network>,
         warnings: &mut Vec<String>,
     ) -> Result<Guard, BackendError> {
-        let subject = Arc::new(Subject {
-            probe: checks::known_answers(network.format, &CpuBackend::new(network.clone()))?,
-            network,
-            cpu: OnceLock::new(),
-        });
-        let (team, failed) = Team::muster(fleet, &subject, warnings);
+        let (team, failed) = Team::muster(fleet, &Subject::new(network)?, warnings);
         for (member, standing, error) in failed {
-            if team.posts.is_empty() || standing.has_served && standing.device.is_ok() {
+            if team.posts.is_empty() || standing.is_in_use {
                 return Err(error);
             }
             let name = &fleet.members[member].name;
             warnings.push(format!("going on without {name}: {error}"));
             fleet.give_up(member, error);
         }
-        Ok(Guard {
-            fleet: fleet.clone(),
-            subject,
+        Ok(Guard::of(team))
+    }
+
+    /// For a run that loads network after network. Once the fleet has run one, a failure to load
+    /// is a fault like any other, and the CPU is the last resort.
+    pub fn next(fleet: &Arc<Fleet>, network: Arc<Network>) -> Result<Guard, BackendError> {
+        if !fleet.has_served() {
+            return Guard::new(fleet, network, &mut Vec::new());
+        }
+        let (team, failed) = Team::muster(fleet, &Subject::new(network)?, &mut Vec::new());
+        for (member, standing, BackendError(cause)) in failed {
+            if standing.device.is_ok() {
+                fleet.report(
+                    member,
+                    team.faults,
+                    Fault {
+                        cause,
+                        in_half: false,
+                    },
+                );
+            }
+        }
+        Ok(Guard::of(team))
+    }
+
+    fn of(team: Team) -> Guard {
+        Guard {
+            fleet: team.fleet.clone(),
+            subject: team.subject.clone(),
             team: Mutex::new(Arc::new(team)),
             inspector: Mutex::new(None),
-        })
+        }
     }
 
     /// The team of the moment. After a fault, this waits for a new one.
@@ -184,7 +213,9 @@ impl Guard {
             for (member, _, error) in failed {
                 self.fleet.give_up(member, error);
             }
-            self.fleet.tell(&new.describe());
+            if new.faults == self.fleet.faults() {
+                self.fleet.tell(&new.describe());
+            }
             discard(std::mem::replace(&mut *team, Arc::new(new)));
         }
         team.clone()

@@ -26,6 +26,8 @@ type Mischief = dyn Fn(Circumstances, &mut Outputs) -> Result<(), &'static str> 
 pub struct Mock {
     mischief: Arc<Mischief>,
     batches: Arc<AtomicU64>,
+    /// How many more networks it will load.
+    loads: Arc<AtomicU64>,
     context: u32,
     precision: Precision,
     cpu: Option<Arc<CpuBackend>>,
@@ -41,6 +43,7 @@ impl Mock {
         Mock {
             mischief: Arc::new(mischief),
             batches: Arc::default(),
+            loads: Arc::new(u64::MAX.into()),
             context: 0,
             precision: Precision::Auto,
             cpu: None,
@@ -64,6 +67,10 @@ impl Accelerator for Mock {
         _: &Probe,
         _: &mut Vec<String>,
     ) -> Result<Arc<dyn Backend>, BackendError> {
+        (self
+            .loads
+            .fetch_update(SeqCst, SeqCst, |loads| loads.checked_sub(1)))
+        .map_err(|_| BackendError("no more".into()))?;
         Ok(Arc::new(Mock {
             precision: match precision {
                 Precision::Auto => Precision::Fp16,
@@ -382,6 +389,26 @@ fn the_other_device_carries_on_when_one_fails() {
     assert!(matches!(run(&guard, 20), (0, Ok(()))));
     assert_eq!(guard.describe(), "mock 0 in Fp32");
     assert_eq!(guard.appetite().lanes, 2);
+}
+
+#[test]
+fn a_device_that_fails_between_networks_is_given_up_for_all_of_them() {
+    // With one more load the first network gets onto the new context, and must leave it again.
+    for spare_loads in [0, 1] {
+        let mock = Mock::healthy();
+        let (first, lines) = guarded(std::slice::from_ref(&mock), Precision::Fp32);
+        mock.loads.store(0, SeqCst);
+        assert!(Guard::new(&first.fleet, network(), &mut Vec::new()).is_err());
+        assert_eq!(first.health().faults, 0);
+
+        let second = Guard::next(&first.fleet, network()).unwrap();
+        mock.loads.store(spare_loads, SeqCst);
+        assert_eq!(first.describe().starts_with("mock 1"), spare_loads == 1);
+        let third = || Guard::next(&first.fleet, network()).unwrap();
+        assert!(second.describe().starts_with("CPU") && first.describe().starts_with("CPU"));
+        assert!(matches!(run(&third(), 3), (0, Ok(()))));
+        assert_eq!(lock(&lines).len() as u64, 1 + spare_loads);
+    }
 }
 
 #[test]
