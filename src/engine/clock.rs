@@ -1,5 +1,6 @@
 //! How much of the clock a move gets.
 
+use std::cmp::Ordering;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -79,7 +80,8 @@ impl Clock {
 /// position at its start.
 pub fn difficulty(summary: &Summary, first_q: f32) -> f64 {
     let best = &summary.moves[0];
-    if best.proven.is_some() {
+    let wins = best.proven.is_some_and(Ordering::is_gt);
+    if wins || summary.moves.iter().all(|line| line.proven.is_some()) {
         // What is left to find is a quicker win, or a better try.
         return 0.25;
     }

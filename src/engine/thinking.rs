@@ -13,11 +13,13 @@ use super::limits::{self, Limits};
 use super::rig::{Leash, Task};
 use super::{Answer, Event, GRACE, Options, Report, Request};
 use crate::chess::{Game, Tablebases};
-use crate::search::Summary;
+use crate::search::{MoveSummary, Summary, lone_king};
 
 /// Reports come when the best move or the depth changes, but within these gaps.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_millis(750);
+/// What a limited strength gets against a lone king, so that won games end.
+const MATING_VISITS: u64 = 400;
 
 enum Phase {
     /// For a network to load, or for the last search to let go of it.
@@ -186,7 +188,10 @@ impl Thinking {
         let handicap = options.handicap();
         let caps = [
             self.limits.depth.map(limits::visits_for),
-            handicap.map(|handicap| handicap.visits),
+            handicap.map(|handicap| match self.is_mating_a_lone_king() {
+                true => MATING_VISITS,
+                false => handicap.visits,
+            }),
         ];
         // Any move may be drawn at random, and it needs its line.
         let all_lines = self.all_lines || self.temperature() > 0.0;
@@ -270,7 +275,8 @@ impl Thinking {
             return true;
         }
         if let Some(moves) = self.limits.mate {
-            let is_hopeless = best.proven.is_some_and(Ordering::is_le);
+            let cannot_win = |line: &MoveSummary| line.proven.is_some_and(Ordering::is_le);
+            let is_hopeless = summary.moves.iter().all(cannot_win);
             let is_ruled_out = is_hopeless || summary.no_mate_within >= moves;
             return is_ruled_out || mate.is_some_and(|found| found <= moves);
         }
@@ -315,7 +321,15 @@ impl Thinking {
         2 * (position.fullmoves().get() - 1) + u32::from(position.turn().is_black())
     }
 
+    fn is_mating_a_lone_king(&self) -> bool {
+        lone_king::winner(self.game.position()).is_some()
+    }
+
     fn temperature(&self) -> f32 {
+        // The search flattens the priors there, so a random choice would be a blind one.
+        if self.is_mating_a_lone_king() {
+            return 0.0;
+        }
         self.options.temperature_at(self.ply())
     }
 

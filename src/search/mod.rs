@@ -10,7 +10,7 @@ mod backup;
 mod gather;
 mod gumbel;
 mod hunt;
-mod lone_king;
+pub mod lone_king;
 mod lore;
 mod mate;
 mod node;

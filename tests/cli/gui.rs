@@ -61,6 +61,13 @@ fn mates_are_announced_with_their_whole_line() {
         "position fen {MATE_IN_THREE} moves c8c1\ngo nodes 500"
     ));
     assert_eq!(reply.field("mate"), Some("-2"));
+    // A repetition is proven first, and looks best until the mate is found.
+    let fen = "1n2K3/4R3/p1p1Pk2/2P3p1/1p1PB1p1/2p1pp1b/3b4/6r1 b - - 1 1";
+    let moves = "b8d7 e8d8 d7b8 d8e8 b8d7 e8d8 d7b8";
+    let reply = engine.search(&format!(
+        "position fen {fen} moves {moves}\ngo mate 6 nodes 200"
+    ));
+    assert!(reply.field("mate").is_some() || reply.count("nodes") == 200);
     let reply = engine.search("position startpos\ngo mate 2");
     assert_eq!(reply.field("score"), Some("cp"));
 }

@@ -134,6 +134,14 @@ fn faulty_tables_get_one_warning_and_cost_no_win() {
 }
 
 #[test]
+fn the_weakest_setting_still_finishes_its_game() {
+    if let Some(whole) = shared("data/syzygy") {
+        let mut engine = engine_with(&["--limit-strength", "--elo=700"]);
+        win(&mut engine, QUEEN, 800, &whole);
+    }
+}
+
+#[test]
 fn each_folder_of_a_list_counts() {
     let Some(whole) = shared("data/syzygy") else {
         return;
