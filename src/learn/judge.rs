@@ -30,7 +30,9 @@ const MAX_LAST_GATE_GAMES: u64 = 2048;
 /// Without them, a small book would give the same games again and again.
 const GATE_PLIES_AFTER_BOOK: u32 = 2;
 const GATE_RESIGNATION: f32 = 0.05;
-pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+pub /// Larger rounds than in play: a match's many small batches hold up self-play on the same device.
+const GATE_BATCH_GROWTH: f32 = 0.125;
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The games of self-play that a match of the size asked for stands for.
 pub fn games_between_gates(plan: &Plan) -> Option<u64> {
@@ -221,10 +223,12 @@ impl<'a> Judge<'a> {
             plan.visits(shared.refines, now.positions),
         );
         let candidate = plan.setup.open(network.clone())?;
+        let mut player = Player::new(visits);
+        player.search.batch_growth = GATE_BATCH_GROWTH;
         let mut settings = duel::Settings {
             pairs: games.div_ceil(2),
             seed: mix(shared.seed, now.steps),
-            players: [Player::new(visits); 2],
+            players: [player; 2],
             max_plies: plan.play.max_plies,
             resign_below: GATE_RESIGNATION,
             threads,
