@@ -6,6 +6,7 @@ pinned to the same cores, and prints the medians of their rates and of the round
 
 rows:
   net-64x6, net-128x10  the built-in networks alone, on one core               --lc0
+  attention             an attention network alone, on one core                --lc0 --attention-net
   search                a search over UCI, on one core                         --lc0 --search-net
   threads               Ouzel on two cores against Ouzel on one                --search-net
   tree                  a search whose evaluations are free, on one core       --lc0
@@ -236,7 +237,12 @@ class Bench:
             return SELFPLAY_VISITS * moves / (time.perf_counter() - began)
 
     def net(self, shape: str) -> Iterator[Contest]:
-        weights = ROOT / "weights" / f"{shape}.pb.gz"
+        return self.net_file(shape, ROOT / "weights" / f"{shape}.pb.gz")
+
+    def attention(self) -> Iterator[Contest]:
+        return self.net_file("attention", self.options.attention_net)
+
+    def net_file(self, title: str, weights: Path) -> Iterator[Contest]:
         rough_rate = self.lc0_net(weights, Lc0Setup("eigen", 8), 16)
         best, rate = fastest(
             cpu_setups(),
@@ -244,7 +250,7 @@ class Bench:
         )
         ours = partial(self.ouzel_net, weights, self.one_core)
         theirs = partial(self.lc0_net, weights, best, rate * self.seconds)
-        yield Contest(f"{shape}, evaluations/s", ours, str(best), theirs)
+        yield Contest(f"{title}, evaluations/s", ours, str(best), theirs)
 
     def search(self) -> Iterator[Contest]:
         lc0 = partial(self.lc0_search, self.options.search_net)
@@ -280,6 +286,7 @@ class Bench:
 ROWS: dict[str, tuple[Callable[[Bench], Iterator[Contest]], list[str]]] = {
     "net-64x6": (partial(Bench.net, shape="64x6"), ["lc0"]),
     "net-128x10": (partial(Bench.net, shape="128x10"), ["lc0"]),
+    "attention": (Bench.attention, ["lc0", "attention_net"]),
     "search": (Bench.search, ["lc0", "search_net"]),
     "threads": (Bench.threads, ["search_net"]),
     "tree": (Bench.tree, ["lc0"]),
@@ -351,6 +358,7 @@ def parse_options() -> argparse.Namespace:
         type=existing_file,
         help="a trained protobuf network, such as Maia",
     )
+    add("--attention-net", type=existing_file, help="a network such as T1 256x10")
     add("--text-net", type=existing_file, help="a 64x6 network in lczero's text format")
     add(
         "--rounds",
