@@ -71,15 +71,6 @@ INLINE void fetch_line(global const uint4 *line) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(line));
 }
 
-// Starts copying 16 bytes. Copies end in the batches that `close_copies` makes of them.
-INLINE void start_copy(local uint4 *to, global const uint4 *from) {
-    asm volatile("cp.async.cg.shared.global [%0],[%1],16;" : : "r"((uint)(ulong)to), "l"(from) : "memory");
-}
-
-#define close_copies() asm volatile("cp.async.commit_group;" : : : "memory")
-// Waits for all batches but the last.
-#define await_older_copies() asm volatile("cp.async.wait_group 1;" : : : "memory")
-
 // Left alone, the compilers move a load down to where its result is needed, and stall there. This
 // one stays above the next barrier or `keep_order`.
 INLINE uint4 load_now(global const uint4 *from) {

@@ -82,9 +82,6 @@ float max_row(Warp warp, float x) {
 }
 
 #define fetch_line(line)
-#define start_copy(to, from) (*(to) = *(from))
-#define close_copies()
-#define await_older_copies()
 #define load_now(from) (*(from))
 #define keep_order()
 #define exp2_fast exp2

@@ -6,7 +6,7 @@ use std::f32::consts::LOG2_E;
 use half::f16;
 
 use super::Result;
-use super::matrix::{Matrix, Order, Runs};
+use super::matrix::{Matrix, Runs};
 use super::steps::{GROUP, Kernels, Steps, Uploaded, bits, lines, on_units};
 use super::variant::{Grouping, Job};
 use crate::backend::opencl::plan::Arg::Number;
@@ -43,7 +43,7 @@ pub fn plan(steps: &mut Steps, tokens: &Rows, encoders: &Encoders) -> Result<()>
         _ => (None, false),
     };
     let generator =
-        (encoders.generator.as_ref()).map(|layer| generator(steps, layer, heads, warp.is_some()));
+        (encoders.generator.as_ref()).map(|layer| generator(steps, layer, warp.is_some()));
     let mut stack = Stack {
         generator: generator.transpose()?,
         steps,
@@ -73,7 +73,7 @@ fn in_twos(layer: &Layer) -> Layer {
 }
 
 /// Has its outputs in the order in which the attention kernel reads them.
-fn generator(steps: &Steps, layer: &Layer, heads: usize, for_units: bool) -> Result<Uploaded> {
+fn generator(steps: &Steps, layer: &Layer, for_units: bool) -> Result<Uploaded> {
     let mut in_operand = [[0; 16]; 16];
     for (at, [row, column]) in operand_order().enumerate() {
         in_operand[row][column] = at;
@@ -87,7 +87,7 @@ fn generator(steps: &Steps, layer: &Layer, heads: usize, for_units: bool) -> Res
         }
     };
     let matrix = Matrix::zeros(steps.padded(layer.inputs), layer.outputs, Function::Linear);
-    steps.upload(&matrix.with(&in_twos(layer), Runs::UNBROKEN, place), heads)
+    steps.upload(&matrix.with(&in_twos(layer), Runs::UNBROKEN, place))
 }
 
 impl Stack<'_, '_, '_> {
@@ -181,7 +181,7 @@ impl Stack<'_, '_, '_> {
         let compressed =
             compress.map(|layer| steps.rows("compressed", SQUARES, steps.padded(layer.outputs)));
         let compress = compress.map_or(Vec::new(), |layer| {
-            Matrix::padded(layer, width, 64).packed(Order::ByLane)
+            Matrix::padded(layer, width, 64).packed()
         });
 
         let planner = &mut *steps.planner;
@@ -229,12 +229,7 @@ fn pack_stream(layer: &Encoder, heads: usize, width: usize, rounds: usize) -> (V
 
     let (mut weights, mut biases) = (Vec::new(), Vec::new());
     let mut push = |matrix: &Matrix, panel: usize, round: usize| {
-        matrix.pack_piece(
-            panel,
-            round * width..(round + 1) * width,
-            Order::ByLane,
-            &mut weights,
-        );
+        matrix.pack_piece(panel, round * width..(round + 1) * width, &mut weights);
         let own = &matrix.biases[64 * panel..][..64];
         biases.extend(if round == 0 { own } else { &[0.0; 64] });
     };

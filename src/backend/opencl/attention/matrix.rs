@@ -1,7 +1,5 @@
 //! A layer's weights with the kernels' padding, and in the kernels' orders.
 
-use std::ops::Range;
-
 use half::f16;
 use half::vec::HalfFloatVecExt;
 
@@ -24,14 +22,6 @@ impl Runs {
     pub fn place(self, channel: usize) -> usize {
         channel / self.length * self.pitch + channel % self.length
     }
-}
-
-/// The order in which a kernel on matrix units takes its inputs.
-#[derive(Clone, Copy)]
-pub enum Order {
-    /// Each lane has eight adjacent ones of every 32.
-    ByLane,
-    Natural,
 }
 
 /// Its spare inputs are ignored, and its spare outputs are zero.
@@ -95,38 +85,26 @@ impl Matrix {
     }
 
     /// Appends a panel of 64 outputs at `inputs`, as `kernels/attention/units.cl` draws it.
-    pub fn pack_piece(
-        &self,
-        panel: usize,
-        inputs: Range<usize>,
-        order: Order,
-        packed: &mut Vec<f16>,
-    ) {
-        let mut piece = vec![0.0; 64 * inputs.len()];
-        for at in 0..4 * 32 * 2 {
-            let (tile, lane) = (at / 64 * 2 + at % 2, at / 2 % 32);
-            let output = 64 * panel + tile / 4 * 32 + lane / 8 * 8 + tile % 4 * 2 + lane / 4 % 2;
-            if output >= self.width() {
-                continue;
-            }
-            let row = &self.weights[output * self.depth..][inputs.clone()];
-            for (step, operands) in piece.chunks_mut(64 * 16).enumerate() {
-                let (first, gap) = match order {
-                    Order::ByLane => (step / 2 * 32 + lane % 4 * 8 + step % 2 * 4, 2),
-                    Order::Natural => (step * 16 + lane % 4 * 2, 8),
-                };
-                let weights = [0, 1, gap, gap + 1].map(|offset| row[first + offset]);
-                operands[4 * at..][..4].copy_from_slice(&weights);
+    pub fn pack_piece(&self, panel: usize, inputs: std::ops::Range<usize>, packed: &mut Vec<f16>) {
+        let mut piece = Vec::with_capacity(64 * inputs.len());
+        for step in inputs.start / 16..inputs.end / 16 {
+            for at in 0..4 * 32 * 2 {
+                let (tile, lane) = (at / 64 * 2 + at % 2, at / 2 % 32);
+                let output =
+                    64 * panel + tile / 4 * 32 + lane / 8 * 8 + tile % 4 * 2 + lane / 4 % 2;
+                let input = step / 2 * 32 + lane % 4 * 8 + step % 2 * 4;
+                let run = self.weights.get(output * self.depth + input..);
+                piece.extend(run.and_then(<[f32]>::first_chunk).unwrap_or(&[0.0; 4]));
             }
         }
         packed.append(&mut Vec::from_f32_slice(&piece));
     }
 
     /// All panels at their whole depth.
-    pub fn packed(&self, order: Order) -> Vec<f16> {
+    pub fn packed(&self) -> Vec<f16> {
         let mut packed = Vec::new();
         for panel in 0..self.width().div_ceil(64) {
-            self.pack_piece(panel, 0..self.depth, order, &mut packed);
+            self.pack_piece(panel, 0..self.depth, &mut packed);
         }
         packed
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Result;
-use super::matrix::{Matrix, Order, Runs};
+use super::matrix::{Matrix, Runs};
 use super::variant::{Grouping, Job, Tiling};
 use crate::backend::opencl::plan::Arg::{self, Number};
 use crate::backend::opencl::plan::{Planner, Work, extended};
@@ -106,34 +106,22 @@ impl<'a, 'b> Steps<'a, 'b> {
 
     /// Multiplies `from` into the buffer of `role`.
     pub fn multiply(&mut self, from: &Rows, matrix: &Matrix, role: &'static str) -> Result<Rows> {
-        let weights = self.upload(matrix, from.rows)?;
+        let weights = self.upload(matrix)?;
         Ok(self.multiply_uploaded(from, &weights, role))
     }
 
-    /// `rows` are those that a board will give it.
-    pub fn upload(&self, matrix: &Matrix, rows: usize) -> Result<Uploaded> {
-        let (depth, width) = (matrix.depth, matrix.width());
-        let (tiling, order) = match rows {
-            1 if depth * width > MAX_SHORT_WEIGHTS => (Tiling::Wide, Order::Natural),
-            1 if depth > 256 && depth.is_multiple_of(32 * Tiling::PARTS) => {
-                (Tiling::Deep, Order::ByLane)
-            }
-            1 => (Tiling::Short, Order::ByLane),
-            _ if width <= 64 => (Tiling::Narrow, Order::ByLane),
-            _ => (Tiling::Wide, Order::Natural),
-        };
+    pub fn upload(&self, matrix: &Matrix) -> Result<Uploaded> {
         let weights = match self.kernels {
             Kernels::Portable { halves } => {
                 self.planner.upload_numbers(&matrix.transposed(), halves)
             }
-            Kernels::Matrix { .. } => self.planner.upload(&matrix.packed(order)),
+            Kernels::Matrix { .. } => self.planner.upload(&matrix.packed()),
         };
-        let biases = extended(&matrix.biases, width.next_multiple_of(64));
+        let biases = extended(&matrix.biases, matrix.width().next_multiple_of(64));
         Ok(Uploaded {
             weights: weights?,
             biases: self.planner.upload_numbers(&biases, self.has_halves())?,
-            width,
-            tiling,
+            width: matrix.width(),
             function: matrix.function,
         })
     }
@@ -165,11 +153,18 @@ impl<'a, 'b> Steps<'a, 'b> {
             );
             return to;
         };
+        let tiling = match rows {
+            1 if depth * width > MAX_SHORT_WEIGHTS => Tiling::Wide,
+            1 if depth > 256 && depth.is_multiple_of(32 * Tiling::PARTS) => Tiling::Deep,
+            1 => Tiling::Short,
+            _ if width <= 64 => Tiling::Narrow,
+            _ => Tiling::Wide,
+        };
         let job = Job {
             source: on_units(warp, PRODUCT, matrix.function),
             kernel: "product",
             units: rows,
-            grouping: Grouping::Product(matrix.tiling, width.div_ceil(64)),
+            grouping: Grouping::Product(tiling, width.div_ceil(64)),
         };
         #[rustfmt::skip]
         self.planner.push(Work::Attention(job), &[
@@ -263,7 +258,6 @@ pub struct Uploaded {
     weights: Arg,
     biases: Arg,
     width: usize,
-    tiling: Tiling,
     function: Function,
 }
 

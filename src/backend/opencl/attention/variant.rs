@@ -28,8 +28,7 @@ impl Attention {
     }
 
     pub fn local_memory(&self, shape: &Shape) -> usize {
-        let product = 3 * 4096 * (self.warps[0] + self.warps[1]);
-        product.max(self.boards * 3 * 64 * 2 * Attention::width(shape))
+        self.boards * 3 * 64 * 2 * Attention::width(shape)
     }
 
     pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
