@@ -67,7 +67,7 @@ fn the_manual_shows_what_info_prints() {
 
 #[test]
 fn the_reference_outputs_hold_on_the_least_device() {
-    let Some(driver) = driver("group=64,local=16384,buffer=2000000,memory=16000000") else {
+    let Some(driver) = driver("group=64,local=16384") else {
         return;
     };
     for network in NETWORKS {
