@@ -94,7 +94,9 @@ impl<W: Write> Report<W> {
             (Content::Game(study), Format::Pgn) => {
                 write!(self.out, "{}", super::pgn::annotate(study, findings))?
             }
-            (_, Format::Pgn) => writeln!(self.out, "{}\n", subject.text.trim())?,
+            (_, Format::Pgn) if subject.is_pgn => writeln!(self.out, "{}\n", subject.text.trim())?,
+            // It must not read as moves among the games.
+            (_, Format::Pgn) => writeln!(self.out, "% {}\n", subject.text)?,
             (Content::Game(study), Format::Table) => {
                 let row = row(subject.first_line, study, findings, score);
                 writeln!(self.out, "{}", row.trim_end())?

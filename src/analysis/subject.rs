@@ -15,6 +15,7 @@ pub struct Subject {
     pub last_line: usize,
     /// As the file has it.
     pub text: String,
+    pub is_pgn: bool,
     pub content: Content,
 }
 
@@ -39,6 +40,7 @@ impl Subject {
                 first_line: entry.first_line,
                 last_line: entry.last_line,
                 text: entry.text,
+                is_pgn: true,
                 content: match entry.game {
                     Some(Ok((pgn, annotations))) => Content::Game(Box::new(Study {
                         pgn,
@@ -59,8 +61,8 @@ impl Subject {
                         cause,
                     }),
                 },
-                // It must not read as moves among the games.
-                text: format!("% {}", line.text),
+                text: line.text,
+                is_pgn: false,
             },
         }
     }

@@ -86,8 +86,10 @@ impl Crew {
         mut is_busy: bool,
         submit: impl Fn(&Job) -> Result<Vec<String>>,
     ) -> Result<()> {
+        let mut room = usize::MAX;
         while let Some(&first) = numbers.first() {
             let count = numbers.partition_point(|number| number - first < self.array_limit);
+            let count = count.min(room);
             let job = Job {
                 role: self.role,
                 script: &self.script,
@@ -106,13 +108,15 @@ impl Crew {
                     let reason = refusal.to_string();
                     // As in `QOSMaxSubmitJobPerUserLimit`. There will be room when tasks end.
                     let is_full = reason.contains("SubmitJob");
-                    if is_full && is_busy {
+                    if is_full && count > 1 {
+                        room = count / 2;
+                    } else if is_full && is_busy {
                         break;
-                    }
-                    if !job.is_array || !(is_full || reason.contains("job array")) {
+                    } else if job.is_array && reason.contains("job array") {
+                        self.array_limit = (numbers[count - 1] - first + 1).div_ceil(2);
+                    } else {
                         return Err(refusal);
                     }
-                    self.array_limit = (numbers[count - 1] - first + 1).div_ceil(2);
                 }
             }
         }
@@ -295,14 +299,14 @@ mod tests {
 
     use super::*;
 
-    /// The jobs that a cluster accepts, given why it refuses one after so many tasks.
+    /// The jobs that a cluster accepts beside a trainer, given why it refuses one after so many tasks.
     fn accepted(
         numbers: &[u64],
         refusal: impl Fn(&Job, usize) -> Option<&'static str>,
     ) -> Result<Vec<Vec<u64>>> {
         let mut crew = Crew::of_arrays("shard", Script::new(&[])?, Vec::new());
         let jobs = RefCell::new(Vec::<Vec<u64>>::new());
-        crew.submit(numbers, false, |job| {
+        crew.submit(numbers, true, |job| {
             let queued = jobs.borrow().iter().map(Vec::len).sum();
             if let Some(reason) = refusal(job, queued) {
                 bail!(reason);
@@ -328,7 +332,7 @@ mod tests {
         let capped = |job: &Job, queued| {
             (queued + job.numbers.len() > 3).then_some("QOSMaxSubmitJobPerUserLimit")
         };
-        assert_eq!(accepted(&numbers, capped).unwrap(), [[0, 1, 2]]);
+        assert_eq!(accepted(&numbers, capped).unwrap(), [&[0, 1][..], &[2]]);
         assert!(accepted(&numbers, |_, _| Some("Invalid partition")).is_err());
     }
 }

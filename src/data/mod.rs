@@ -15,5 +15,5 @@ mod tests;
 pub use folder::{Format, name_prefix};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
 pub use scan::{Chunks, Entry, Item, Place, Source, sources};
-pub use shard::{Shard, ShardWriter, set_aside};
+pub use shard::{DAMAGED, Shard, ShardWriter, set_aside};
 pub use writer::Writer;

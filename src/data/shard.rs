@@ -19,7 +19,8 @@ use super::{Format, GameRecord, Provenance, native};
 use crate::whole_file::WholeFile;
 
 const TALLY: &str = ".tally";
-const DAMAGED: &str = "damaged";
+/// The extension of a file that was set aside.
+pub const DAMAGED: &str = "damaged";
 /// Marks a game that has no position for a chunk.
 const EMPTY: &str = "empty";
 

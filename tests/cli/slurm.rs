@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::fit::{rows, workplace};
 use crate::learn::learn;
-use crate::selfplay::{checked, command};
+use crate::selfplay::{checked, command, selfplay};
 use crate::shards::{damage, files, game_files, games};
 use crate::support::{Finished, interrupt_when, ouzel, run};
 use crate::testing::skip;
@@ -171,14 +171,16 @@ fn assert_has_each_game_once(folder: &Path, count: u64) {
 
 #[test]
 fn self_play_outlives_a_task_a_node_its_own_command_pre_emption_and_ctrl_c() {
-    // A shard must take several times the two seconds after which it first saves.
-    const GAMES: u64 = 1200;
     let Some(cluster) = Cluster::start() else {
         return;
     };
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path().join("o");
-    let flags = format!("--out o --slurm --shards 2 --games {GAMES} --random-plies 8");
+    // A shard must take several times the two seconds after which it first saves, in any build.
+    let start = Instant::now();
+    selfplay(folder.path(), "--out trial --games 100 -t1").success();
+    let games = ((100.0 * 14.0 / start.elapsed().as_secs_f64()) as u64).max(1000);
+    let flags = format!("--out o --slurm --shards 2 --games {games} --random-plies 8");
     let start = || Running::new(cluster.on(&mut command(folder.path(), &flags)));
     let starts = || logs(&out).matches("games saved:").count();
     let submitted = || {
@@ -213,8 +215,8 @@ fn self_play_outlives_a_task_a_node_its_own_command_pre_emption_and_ctrl_c() {
     cluster.script("revive", &[&tasks[0].1]);
     start().finish().success();
     assert!(cluster.is_idle());
-    assert_eq!(checked(&out)["games"], GAMES);
-    assert_has_each_game_once(&out, GAMES);
+    assert_eq!(checked(&out)["games"], games);
+    assert_has_each_game_once(&out, games);
 }
 
 const LEARNING: &str = "--slurm --shards=2 --games=300 --generations=2 --gate-games=4";

@@ -146,6 +146,8 @@ fn push_notes(words: &mut Vec<String>, notes: &Notes) {
         {
             match words.last_mut() {
                 Some(last) if word == ")" || last.ends_with('(') => *last += word,
+                // A number stays with its move.
+                Some(last) if last.ends_with('.') => *last += &format!(" {word}"),
                 _ => words.push(word.into()),
             }
         }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use shakmaty::KnownOutcome;
 
 use super::bulletin::{self, Bulletin};
-use crate::data::{Shard, native, set_aside};
+use crate::data::{DAMAGED, Shard, native, set_aside};
 use crate::train::{Episode, Setup};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -120,10 +120,8 @@ pub fn file_away(folder: &Path, bulletin: &Bulletin, games: &Path) -> io::Result
         fs::rename(&shard, &closed)?;
         for file in list(&closed)? {
             let name = file.file_name().unwrap_or_default();
-            if name
-                .to_string_lossy()
-                .contains(&format!(".{}", native::EXTENSION))
-            {
+            let extension = file.extension().unwrap_or_default();
+            if extension == native::EXTENSION || extension == DAMAGED {
                 fs::rename(&file, games.join(name))?;
             }
         }

@@ -142,7 +142,7 @@ impl Trainer<'_> {
             thread::sleep(POLL);
         }
         let (mut fed, mut saved) = (Instant::now(), Instant::now());
-        while !shared.is_stopping() && !self.judge.has_enough() && fed.elapsed() < LONGEST_WAIT {
+        while !shared.is_stopping() && !self.judge.has_enough() {
             let due = self.ledger().due();
             if due.is_none() {
                 match readings.recv_timeout(IDLE) {
@@ -155,8 +155,8 @@ impl Trainer<'_> {
                     }
                     // The submitter must learn that there is nothing left to do.
                     Err(RecvTimeoutError::Timeout) if saved < fed => {}
-                    Err(RecvTimeoutError::Timeout) => continue,
-                    Err(RecvTimeoutError::Disconnected) => break,
+                    Err(RecvTimeoutError::Timeout) if saved.elapsed() < LONGEST_WAIT => continue,
+                    Err(_) => break,
                 }
             }
             let Some(snapshot) = ask(asker, due.is_some()) else {
