@@ -30,9 +30,9 @@ const MAX_LAST_GATE_GAMES: u64 = 2048;
 /// Without them, a small book would give the same games again and again.
 const GATE_PLIES_AFTER_BOOK: u32 = 2;
 const GATE_RESIGNATION: f32 = 0.05;
-pub /// Larger rounds than in play: a match's many small batches hold up self-play on the same device.
+/// Larger rounds than in play: a match's many small batches hold up self-play on the same device.
 const GATE_BATCH_GROWTH: f32 = 0.125;
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The games of self-play that a match of the size asked for stands for.
 pub fn games_between_gates(plan: &Plan) -> Option<u64> {
