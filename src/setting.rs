@@ -252,6 +252,13 @@ impl<T: 'static> Setting<T> {
         self
     }
 
+    /// Calls `note` with the flag whenever a value is set, be it the default.
+    pub fn noting(mut self, note: fn(&mut T, &'static str)) -> Setting<T> {
+        let (set, flag) = (self.set, self.about.flag);
+        self.set = Box::new(move |target, text| set(target, text).map(|()| note(target, flag)));
+        self
+    }
+
     /// The same setting, for a structure that contains a `T`.
     pub fn within<Outer: 'static>(self, field: Field<Outer, T>) -> Setting<Outer> {
         let Setting {

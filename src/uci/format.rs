@@ -122,7 +122,7 @@ fn verdict(line: &MoveSummary, style: Style) -> String {
     if !style.show_moves_left {
         return verdict;
     }
-    format!("{verdict} movesleft {}", (1 + line.values.m as u32) / 2)
+    format!("{verdict} movesleft {}", (line.values.m as u32).div_ceil(2))
 }
 
 /// Referees want a score and a line with every move.

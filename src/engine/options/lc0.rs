@@ -40,9 +40,10 @@ const HISTORY_FILLS: &[(&str, HistoryFill)] = &[
     ("always", HistoryFill::Always),
 ];
 
-/// Reads lc0's words for a backend or a scale as ours.
+/// Reads lc0's words for a network, a backend or a scale as ours.
 pub fn translate(setting: S) -> S {
     match setting.about.name {
+        "WeightsFile" => setting.reading(|path| if path == "<autodiscover>" { "" } else { path }),
         "Backend" => setting.reading(backend),
         "ScoreType" => setting.reading(|word| match word {
             "W-L" => "Q",
@@ -124,4 +125,29 @@ fn without_effect((name, flag, default): (&'static str, &'static str, &'static s
         Ok(())
     };
     Setting::new(name, flag, kind, get, set).help("Accepted, to no effect")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::search::SearchParams;
+
+    #[test]
+    fn what_is_set_under_lc0s_names_takes_effect() {
+        let mut options = Options::default();
+        let usual = SearchParams::default().cpuct;
+        options.set("WeightsFile", "<autodiscover>").unwrap();
+        options.set("HistoryFill", "no").unwrap();
+        options.set("CPuct", &usual.to_string()).unwrap();
+        assert_eq!(options.choice.weights, None);
+        assert_eq!(options.search_params().eval.history_fill, HistoryFill::No);
+
+        let others = SearchParams {
+            cpuct: 50.0,
+            fpu_reduction: 50.0,
+            ..SearchParams::default()
+        };
+        let params = options.search_params_over(others);
+        assert_eq!((params.cpuct, params.fpu_reduction), (usual, 50.0));
+    }
 }

@@ -2,7 +2,7 @@
 
 mod lc0;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub struct Options {
     pub log_file: Option<PathBuf>,
     pub quiet: bool,
     search: SearchParams,
+    /// The flags of the search's constants that the user has set.
+    constants_set: BTreeSet<&'static str>,
     nodes: Option<u64>,
     visits: Option<u64>,
     playouts: Option<u64>,
@@ -87,6 +89,7 @@ impl Default for Options {
             log_file: None,
             quiet: false,
             search: SearchParams::default(),
+            constants_set: BTreeSet::new(),
             nodes: None,
             visits: None,
             playouts: None,
@@ -207,9 +210,10 @@ impl Options {
             let settings = T::settings().into_iter();
             settings.map(move |setting| setting.within(field))
         }
+        let note = |options: &mut Options, flag| _ = options.constants_set.insert(flag);
         (part(|o| &mut o.choice).chain(play_settings()))
             .chain(part(|o| &mut o.variety))
-            .chain(part(|o| &mut o.search))
+            .chain(part(|o| &mut o.search).map(|setting| setting.noting(note)))
             .collect()
     }
 
@@ -261,16 +265,15 @@ impl Options {
     }
 
     pub fn search_params(&self) -> SearchParams {
-        self.search_params_over(SearchParams::default())
+        self.search_params_over(self.search)
     }
 
-    /// `params`, with the constants that the user has changed.
+    /// `params`, with the constants that the user has set.
     pub fn search_params_over(&self, mut params: SearchParams) -> SearchParams {
         for setting in SearchParams::settings() {
-            let value = setting.value(&self.search);
-            if value != setting.value(&SearchParams::default()) {
+            if self.constants_set.contains(setting.about.flag) {
                 setting
-                    .set(&mut params, &value)
+                    .set(&mut params, &setting.value(&self.search))
                     .expect("the value has been set once");
             }
         }
