@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::data::{Shard, name_prefix};
 use crate::whole_file::WholeFile;
 
+const PAPERS: &str = "shards";
+
 /// Flags and their values.
 pub type Terms = BTreeMap<String, String>;
 
@@ -55,13 +57,20 @@ impl Split {
         Ok(split)
     }
 
+    /// How many of a seed's first games belong to shards, played or not.
+    pub fn reserved(folder: &Path, seed: u64) -> u64 {
+        let text = fs::read(terms_file(folder, seed)).unwrap_or_default();
+        let terms: Terms = serde_json::from_slice(&text).unwrap_or_default();
+        (terms.get("games").and_then(|games| games.parse().ok())).unwrap_or(0)
+    }
+
     /// Where the terms and the logs are.
     pub fn papers(&self) -> PathBuf {
-        self.folder.join("shards")
+        self.folder.join(PAPERS)
     }
 
     pub fn terms_file(&self) -> PathBuf {
-        self.papers().join(format!("{:016x}.json", self.seed))
+        terms_file(&self.folder, self.seed)
     }
 
     /// Which built-in network plays depends on the device, and so may differ between machines.
@@ -105,6 +114,10 @@ impl Split {
         }
         Ok(())
     }
+}
+
+fn terms_file(folder: &Path, seed: u64) -> PathBuf {
+    folder.join(PAPERS).join(format!("{seed:016x}.json"))
 }
 
 /// The games of one of several shards, which are as even as can be.

@@ -66,6 +66,19 @@ fn shards_play_the_games_of_one_run_once_however_they_are_numbered() {
 }
 
 #[test]
+fn a_plain_run_leaves_the_games_of_shards_to_them() {
+    let folder = tempfile::tempdir().unwrap();
+    for flags in ["--shard 0/2", "-t1", "--shard 1/2"] {
+        selfplay(
+            folder.path(),
+            &format!("--out o --games 4 --seed 5 {flags}"),
+        )
+        .success();
+    }
+    assert_eq!(checked(&folder.path().join("o"))["games"], 8);
+}
+
+#[test]
 fn copies_that_run_at_once_leave_one_result_in_any_format() {
     let folder = tempfile::tempdir().unwrap();
     for format in ["native", "v6", "lczero"] {

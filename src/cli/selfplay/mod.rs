@@ -20,7 +20,7 @@ use super::{announce, hex, interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
 use crate::eval::Evaluator;
 use crate::eval::choice::{Choice, Opened};
-use crate::selfplay::{self, Event, Settings, Statistics, Terms};
+use crate::selfplay::{self, Event, Settings, Split, Statistics, Terms};
 use crate::setting::Flags;
 
 #[derive(clap::Args)]
@@ -114,7 +114,7 @@ pub fn run(args: Args) -> Result<()> {
     let format = args.format.for_network(opened.network.format);
     let mut writer = Writer::create(&args.out, format, provenance.clone())?;
     let mut pgn = args.pgn.as_deref().map(PgnFile::open).transpose()?;
-    settings.first_game = writer.next_index();
+    settings.first_game = Split::reserved(&args.out, settings.seed).max(writer.next_index());
     let plan = settings.plan(opened.backend.appetite());
     note(format_args!(
         "seed: {}; games in flight: {}; threads: {}",
