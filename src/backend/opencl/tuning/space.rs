@@ -95,14 +95,13 @@ fn towers(effort: Effort) -> Vec<Tower> {
         let alone = [[1, 2, 1], [2, 1, 2], [2, 2, 2]].map(tower);
         return [&alone[..], &[[2, 1, 2], [2, 2, 2]].map(quartets)].concat();
     }
-    let shares = [[1, 1], [2, 1], [3, 1], [4, 1], [1, 2], [2, 2]];
+    // One tile of one board a warp is several times slower on NVIDIA, whatever the boards.
+    let shares = [[2, 1], [3, 1], [4, 1], [1, 2], [2, 2]];
     let with_boards =
         |boards| shares.map(|[tiles, warp_boards]| tower([boards, tiles, warp_boards]));
     [1, 2, 3, 4, 6, 8]
         .into_iter()
         .flat_map(with_boards)
-        // NVIDIA's compiler turns this one into very slow code.
-        .filter(|&candidate| candidate != tower([1, 1, 1]))
         .flat_map(|tower| {
             [
                 tower,
