@@ -6,6 +6,7 @@
 
 use super::arena::Address;
 use super::node::{Edge, NO_NODE};
+use super::rank;
 use super::shelf::Shelf;
 use super::store::Store;
 
@@ -108,12 +109,12 @@ impl Pruner {
         climber.at(depth);
         for &Unswept { node, is_mate } in &taken {
             let header = store.node(node);
-            let line = is_mate.then(|| store.edges(&header).map(|edge| edge.proof).max());
+            let line = is_mate.then(|| rank::surest(store.edges(&header)));
             for place in store.places(&header) {
                 let mut edge = store.edge(place);
                 let mates = edge.proof.plies_to_mate().is_some();
                 let is_needed = match line {
-                    Some(best) => Some(edge.proof) == best,
+                    Some(surest) => surest.is_some_and(|it| it.proof == edge.proof),
                     None => mates || edge.visits > self.threshold,
                 };
                 if edge.child == NO_NODE {

@@ -19,15 +19,20 @@ fn lower_bound(params: &SearchParams, outlook: &Outlook, edge: &Edge) -> f32 {
     }
 }
 
+/// The move that a proven mate goes on with. Pruning may have left its siblings unproven.
+pub fn surest(edges: impl Iterator<Item = Edge>) -> Option<Edge> {
+    (edges.filter(|edge| !edge.proof.is_open())).max_by_key(|edge| (edge.proof, edge.visits))
+}
+
 /// The index of the move to play, unless there is none.
 pub fn best(params: &SearchParams, outlook: &Outlook, edges: &[Edge]) -> Option<usize> {
     // Of equal moves the last is taken, which this makes the likeliest.
     let allowed = || (0..edges.len()).rev().filter(|&it| edges[it].barred == 0);
-    let surest = allowed().max_by_key(|&index| edges[index].proof)?;
+    let safest = allowed().max_by_key(|&index| edges[index].proof)?;
     let open = || allowed().filter(|&index| edges[index].proof.is_open());
     let most = open().map(|index| edges[index].visits).max();
-    let Some(most) = most.filter(|_| !edges[surest].proof.is_win()) else {
-        return Some(surest);
+    let Some(most) = most.filter(|_| !edges[safest].proof.is_win()) else {
+        return Some(safest);
     };
     let bound = |&index: &usize| lower_bound(params, outlook, &edges[index]);
     let needed = f64::from(params.choice_share) * most as f64;
@@ -35,8 +40,8 @@ pub fn best(params: &SearchParams, outlook: &Outlook, edges: &[Edge]) -> Option<
         .filter(|&index| edges[index].visits as f64 >= needed)
         .max_by(|a, b| bound(a).total_cmp(&bound(b)))?;
     let utility = |index: usize| outlook.utility(&edges[index]);
-    let prefers_draw = edges[surest].proof == Proof::DRAW && utility(surest) > utility(chosen);
-    Some(if prefers_draw { surest } else { chosen })
+    let prefers_draw = edges[safest].proof == Proof::DRAW && utility(safest) > utility(chosen);
+    Some(if prefers_draw { safest } else { chosen })
 }
 
 /// The indices of the moves that may be played, best first. Each of the first `lines` is the best

@@ -123,6 +123,13 @@ impl Tree {
                 },
                 _ => vec![moves[index]],
             };
+            // A shorter mate may have been found below while the line was read.
+            let proof = match edge.proof.plies_to_mate() {
+                Some(plies) if Some(place) < pv_lines && plies % 2 == pv.len() % 2 => {
+                    Proof::mate(pv.len())
+                }
+                _ => edge.proof,
+            };
             let Estimate { q, d, m, .. } = edge.estimate;
             let is_known = edge.visits > 0 || !edge.proof.is_open();
             let child = Some(self.store.node(edge.child)).filter(|node| node.weight == 1.0);
@@ -144,14 +151,7 @@ impl Tree {
                 exploration: outlook.exploration * edge.candidate.prior() / begun,
                 network_q: child.map(|node| -node.values().q),
                 proven: edge.proof.result(),
-                mate: match game.is_some() && Some(place) < pv_lines {
-                    // A shorter mate may have been found below while the line was read.
-                    true if pv.len() % 2 == usize::from(edge.proof.is_win()) => edge
-                        .proof
-                        .moves_to_mate()
-                        .and(Proof::mate(pv.len()).moves_to_mate()),
-                    _ => edge.proof.moves_to_mate(),
-                },
+                mate: proof.moves_to_mate(),
                 pv,
             }
         };
@@ -191,7 +191,10 @@ impl Tree {
             let replies = self.edges_below(&edge, depth);
             let draw = draw_at(depth, self.draw_worth(params));
             let outlook = Outlook::new(params, edge.estimate, &replies, draw, false);
-            let best = rank::best(params, &outlook, &replies).map(|index| replies[index]);
+            let best = match edge.proof.plies_to_mate() {
+                Some(_) => rank::surest(replies.into_iter()),
+                None => rank::best(params, &outlook, &replies).map(|index| replies[index]),
+            };
             let Some(reply) = best.filter(|reply| reply.visits > 0) else {
                 break;
             };

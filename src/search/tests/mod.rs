@@ -38,8 +38,7 @@ impl Tree {
             self.assert_edge(&edge, game);
             game.truncate(game.plies() - 1);
         }
-        let proofs = || self.store.edges(&header).map(|edge| edge.proof);
-        proofs().max().map(Proof::before)
+        rank::surest(self.store.edges(&header)).map(|edge| edge.proof.before())
     }
 
     fn assert_edge(&self, edge: &Edge, game: &mut Game) {
@@ -52,8 +51,10 @@ impl Tree {
             Some(_) => assert_eq!((edge.proof, edge.child), (Proof::DRAW, NO_NODE)),
             None if edge.child != NO_NODE => {
                 let below = self.assert_node(edge.child, game);
-                if edge.proof.is_loss() && edge.proof.plies_to_mate().is_some() {
-                    assert!(below.is_some_and(|below| below <= edge.proof));
+                if let Some(plies) = edge.proof.plies_to_mate() {
+                    let below = below.unwrap();
+                    assert_eq!(below.result(), edge.proof.result());
+                    assert!(below.plies_to_mate().is_some_and(|it| it <= plies));
                 }
             }
             None => {
@@ -429,7 +430,9 @@ fn proven_mates_are_true_and_have_their_lines_even_after_pruning() {
     for mut game in before_mates(60) {
         let mut tree = Tree::new(0).unwrap();
         tree.set_position(&game);
-        search(&mut tree, 2000);
+        // Otherwise a mate would take all the visits, and nothing would be pruned.
+        tree.set_lines(4);
+        search(&mut tree, 3000);
         tree.assert_sound();
         let moves = tree.summary(usize::MAX).moves;
         assert!(moves.is_sorted_by_key(|line| line.proven == Some(Ordering::Less)));
