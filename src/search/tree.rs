@@ -157,40 +157,21 @@ impl Tree {
     /// Moves the root. What is known of the new position is found again, and the rest is kept
     /// while memory allows.
     pub fn set_position(&mut self, game: &Game) {
-        let mate = self.rest_of_mate(game);
+        let is_partial = self.unrestricted.is_some();
         self.lift_restriction();
+        let old = self.top().clone();
         let mut pruner = lock(&self.pruner);
-        let old = self.top().root;
-        if old.child != NO_NODE {
-            let evicted = pruner.shelf.put(&self.game, old);
+        if old.root.child != NO_NODE {
+            let evicted = pruner.shelf.put(&self.game, old.root, is_partial);
             pruner.abandoned.extend(evicted);
         }
+        pruner.shelf.put_mate(&self.game, &old.mate);
         pruner.change_root();
         let root = pruner.shelf.take(&self.store, game);
         drop(pruner);
         self.top().root = root.unwrap_or(Edge::zeroed());
         self.game.clone_from(game);
         self.enter_position();
-        let mut top = self.top();
-        if top.mate.is_empty() {
-            top.mate = mate;
-        }
-    }
-
-    /// What is left of a known mate if `game` has followed its line.
-    fn rest_of_mate(&self, game: &Game) -> Vec<Move> {
-        let line = &self.top().mate;
-        let played = game.plies().wrapping_sub(self.game.plies());
-        let follows = played < line.len()
-            && played.is_multiple_of(2)
-            && game.frames()[0].position == self.game.frames()[0].position
-            && game.frames()[0].position.halfmoves() == self.game.frames()[0].position.halfmoves()
-            && (game.moves()).eq(self.game.moves().chain(line[..played].iter().copied()));
-        if follows && self.unrestricted.is_none() {
-            line[played..].to_vec()
-        } else {
-            Vec::new()
-        }
     }
 
     /// Plays a legal move, and starts afresh in the position after it.
@@ -217,8 +198,13 @@ impl Tree {
     fn find_mate(&mut self) {
         let length = mate::by_checks(&mut self.game, &self.moves, ROOT_CHECKS);
         let line = length.map(|length| mate::checking_line(&mut self.game, &self.moves, length));
+        let line = line.unwrap_or_else(|| {
+            let known = lock(&self.pruner).shelf.mate(&self.game).to_vec();
+            let is_allowed = known.first().is_some_and(|m| self.moves.contains(m));
+            if is_allowed { known } else { Vec::new() }
+        });
         let mut top = self.top();
-        (top.mate, top.no_mate_within) = (line.unwrap_or_default(), 0);
+        (top.mate, top.no_mate_within) = (line, 0);
     }
 
     /// Takes the root's visits and its proof from the moves that it may play.

@@ -3,6 +3,9 @@
 use shakmaty::{Bitboard, Color, Move, Role, Square, attacks};
 
 use super::*;
+use crate::backend::Precision;
+use crate::backend::cpu::CpuBackend;
+use crate::net::Bundled;
 
 /// For each square of White's king and of its piece, a set of squares of Black's king.
 type Positions = Vec<[Bitboard; 64]>;
@@ -76,16 +79,24 @@ fn moves_to_mate(won: &[Positions], start: &str, evaluator: &Evaluator) -> usize
     }
 }
 
-const QUEEN: &str = "8/8/8/4k3/8/8/8/KQ6 w - - 0 1";
-const ROOK: &str = "8/8/8/4k3/8/8/8/KR6 w - - 0 1";
+fn assert_brisk(evaluator: &Evaluator) {
+    for (role, best, most) in [(Role::Queen, 9, 15), (Role::Rook, 15, 25)] {
+        let start = format!("8/8/8/4k3/8/8/8/K{}6 w - - 0 1", role.upper_char());
+        let won = solve(role);
+        assert_eq!(distance(&won, game(&start).position()), best);
+        let moves = moves_to_mate(&won, &start, evaluator);
+        assert!((best..=most).contains(&moves), "{role:?}: {moves} moves");
+    }
+}
 
 #[test]
 fn a_lone_king_is_mated_briskly_even_with_a_random_policy() {
-    let evaluator = Evaluator::free(0).unwrap();
-    for (role, start, best, most) in [(Role::Queen, QUEEN, 9, 15), (Role::Rook, ROOK, 15, 25)] {
-        let won = solve(role);
-        assert_eq!(distance(&won, game(start).position()), best);
-        let moves = moves_to_mate(&won, start, &evaluator);
-        assert!((best..=most).contains(&moves), "{role:?}: {moves} moves");
-    }
+    assert_brisk(&Evaluator::free(0).unwrap());
+}
+
+#[test]
+fn a_lone_king_is_mated_briskly_with_the_bundled_network() {
+    let network = Bundled::Small.load();
+    let backend = Arc::new(CpuBackend::with_precision(&network, Precision::Auto));
+    assert_brisk(&Evaluator::new(backend, network.format, 16 << 20).unwrap());
 }

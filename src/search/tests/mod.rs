@@ -452,6 +452,22 @@ fn proven_mates_are_true_and_have_their_lines_even_after_pruning() {
 }
 
 #[test]
+fn pruning_keeps_the_longest_defence_of_every_mate() {
+    let game = game("6k1/8/5K2/8/8/8/8/R7 w - - 0 1");
+    let mut tree = Tree::new(1 << 18).unwrap();
+    tree.set_position(&game);
+    tree.set_lines(40);
+    search(&mut tree, 40_000);
+    tree.assert_sound();
+    let moves = tree.summary(40).moves;
+    let mates: Vec<_> = moves.iter().filter(|line| line.mate.is_some()).collect();
+    assert!(mates.len() > 5 && tree.summary(0).hashfull > 600);
+    mates
+        .iter()
+        .for_each(|line| assert_mating_line(&game, line));
+}
+
+#[test]
 fn a_mate_in_three_is_found_and_remembered_along_its_line() {
     let mut game = game("1kr2b2/1p3p2/p5pp/r7/3Nn1PN/3BPP1P/bP6/K2R2R1 b - - 4 29");
     let mut tree = tree_at(&game);
@@ -462,6 +478,41 @@ fn a_mate_in_three_is_found_and_remembered_along_its_line() {
     best.pv[..2].iter().for_each(|&m| game.push(m));
     tree.set_position(&game);
     assert_eq!(tree.summary(1).moves[0].mate, Some(2));
+    game.truncate(0);
+    tree.set_position(&game);
+    assert_eq!(tree.summary(1).moves[0].pv, best.pv);
+}
+
+#[test]
+fn stepping_back_keeps_a_mate_that_the_tree_has_proven() {
+    let mut game = game("6k1/8/5K2/8/8/8/8/R7 w - - 0 1");
+    let mut tree = tree_at(&game);
+    let best = search(&mut tree, 5000).moves.remove(0);
+    assert!(best.mate > Some(1));
+    for &m in &best.pv[..2] {
+        game.push(m);
+        tree.set_position(&game);
+    }
+    game.truncate(0);
+    tree.set_position(&game);
+    tree.assert_sound();
+    let again = tree.summary(1).moves.remove(0);
+    assert_eq!(again.mate, best.mate);
+    assert_mating_line(&game, &again);
+}
+
+#[test]
+fn a_restricted_search_does_not_change_the_value_of_the_move_before() {
+    let mut game = Game::default();
+    let mut tree = tree_at(&game);
+    let best = search(&mut tree, 1000).moves.remove(0);
+    game.push(best.mv);
+    tree.set_position(&game);
+    let worst = tree.bare_summary().moves.pop().unwrap();
+    tree.restrict(&[worst.mv]);
+    search(&mut tree, 1000);
+    tree.set_position(&Game::default());
+    assert_eq!(tree.bare_summary().moves[0].values, best.values);
 }
 
 #[test]
