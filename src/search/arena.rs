@@ -100,6 +100,11 @@ impl Arena {
         self.used
     }
 
+    /// Starts loading what [`Arena::free`] will change.
+    pub fn prefetch(&self, address: Address) {
+        memory::prefetch(&self.bitmap[address as usize / 64]);
+    }
+
     pub fn free(&mut self, address: Address, words: usize) {
         self.mark(address as usize..address as usize + words, true);
         self.freed += words;

@@ -11,7 +11,7 @@ use crate::eval::EvalParams;
 
 /// The plies that a rook needs for each square along the side of the king's room, for each step
 /// between the kings, and for each step from the king to a corner.
-const PLIES: [f32; 3] = [4.0, 2.5, 2.0];
+const PLIES: [f32; 3] = [4.0, 1.5, 3.5];
 
 /// The side that can force mate against a lone king without promoting.
 #[inline]
@@ -35,6 +35,7 @@ pub fn adapt(params: SearchParams) -> SearchParams {
         cpuct_variance: 0.0,
         fpu_reduction: 0.0,
         backup_sharpness: 10.0,
+        own_value_weight: 0.1,
         choice_margin: 0.0,
         eval: EvalParams {
             policy_temperature: 10.0,

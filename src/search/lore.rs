@@ -22,6 +22,8 @@ const PLY_UNIT: f32 = 64.0;
 const NAME: u64 = !0xffff;
 /// Older errors fade once a pattern has this much evidence.
 const MOST_EVIDENCE: f32 = 256.0;
+/// Such a pattern is common, and threads would fight over it. It takes one error in this many.
+const THINNING: u64 = 16;
 
 /// What a position is filed under.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -166,11 +168,14 @@ impl Lore {
 
     #[inline]
     pub fn learn(&self, node: &Node, error: f32, weight: f32) {
+        let is_drawn = mix(error.to_bits().into(), 0).is_multiple_of(THINNING);
         for slot in self.error_slots(node.traits) {
             let [sum, evidence]: [f32; 2] = bytemuck::cast(slot.load(Relaxed));
-            let kept = (MOST_EVIDENCE / (evidence + weight)).min(1.0);
-            let sums = [(sum + weight * error) * kept, (evidence + weight) * kept];
-            slot.store(bytemuck::cast(sums), Relaxed);
+            if evidence < MOST_EVIDENCE || is_drawn {
+                let kept = MOST_EVIDENCE.min(evidence + weight);
+                let sum = (sum + weight * error) * kept / (evidence + weight);
+                slot.store(bytemuck::cast([sum, kept]), Relaxed);
+            }
         }
     }
 }

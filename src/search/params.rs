@@ -36,16 +36,16 @@ pub struct SearchParams {
 impl Default for SearchParams {
     fn default() -> SearchParams {
         SearchParams {
-            cpuct: 1.45,
+            cpuct: 1.35,
             cpuct_variance: 0.4,
             root_exploration: 1.3,
             batch_growth: 0.04,
-            backup_sharpness: 1.8,
-            own_value_weight: 0.35,
+            backup_sharpness: 2.0,
+            own_value_weight: 0.45,
             pawn_correction: 0.4,
             move_correction: 0.25,
             transpositions: true,
-            choice_share: 0.2,
+            choice_share: 0.15,
             leaf_mate: 2,
             lone_king: true,
             eval: EvalParams {

@@ -11,7 +11,7 @@ use super::shelf::Shelf;
 use super::store::Store;
 
 /// In thousandths. Fuller memory would have too few holes of a useful size.
-const MOST_FILL: u32 = 880;
+const MOST_FILL: u32 = 850;
 /// The nodes that are handled under one lock.
 const STRIDE: usize = 128;
 /// The nodes to free or sweep for each visit; a visit makes one at most.
@@ -28,6 +28,7 @@ struct Unswept {
 }
 
 #[derive(Default)]
+#[repr(align(128))]
 pub struct Pruner {
     pub shelf: Shelf,
     /// Nodes that nothing leads to, each still holding its branch.

@@ -12,7 +12,8 @@
 //!
 //! A node and its edges belong to the lock of their depth. A round passes through the depths one
 //! after another, so it takes few locks, and threads at different depths work at the same time.
-//! The words are atomic only so that they can be shared; it is the locks that order them.
+//! The words are atomic only so that they can be shared; it is the locks that order them. Whatever
+//! changes often is aligned, which keeps it off the cache lines that every thread reads.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -113,10 +114,20 @@ impl Iterator for Edges<'_> {
     }
 }
 
+#[repr(align(128))]
 struct Pool {
     arena: Arena,
     /// Freed full blocks. Short blocks would nibble at them, so some are kept whole.
     groups: Vec<Address>,
+}
+
+/// The pool's state, for reading without its lock.
+#[derive(Default)]
+#[repr(align(128))]
+struct Gauge {
+    used: AtomicUsize,
+    /// Whether an allocation has failed since anything was freed.
+    starved: AtomicBool,
 }
 
 pub struct Store {
@@ -124,9 +135,7 @@ pub struct Store {
     /// A power of two of them.
     levels: Box<[Mutex<Level>]>,
     pool: Mutex<Pool>,
-    used: AtomicUsize,
-    /// Whether an allocation has failed since anything was freed.
-    starved: AtomicBool,
+    gauge: Gauge,
 }
 
 fn node_words(moves: u8) -> usize {
@@ -154,8 +163,7 @@ impl Store {
                 arena: Arena::new(HEADER_WORDS..words)?,
                 groups: Vec::new(),
             }),
-            used: AtomicUsize::new(0),
-            starved: AtomicBool::new(false),
+            gauge: Gauge::default(),
         })
     }
 
@@ -168,8 +176,8 @@ impl Store {
         let mut pool = lock(&self.pool);
         pool.arena.clear();
         pool.groups.clear();
-        self.used.store(0, Relaxed);
-        self.starved.store(false, Relaxed);
+        self.gauge.used.store(0, Relaxed);
+        self.gauge.starved.store(false, Relaxed);
     }
 
     pub fn climber(&self) -> Climber<'_> {
@@ -186,11 +194,11 @@ impl Store {
 
     /// The share in use, in thousandths.
     pub fn fill(&self) -> u32 {
-        (self.used.load(Relaxed) as u64 * 1000 / self.capacity() as u64) as u32
+        (self.gauge.used.load(Relaxed) as u64 * 1000 / self.capacity() as u64) as u32
     }
 
     pub fn is_starved(&self) -> bool {
-        self.starved.load(Relaxed)
+        self.gauge.starved.load(Relaxed)
     }
 
     /// The memory touched since the store was cleared, gaps included.
@@ -327,13 +335,13 @@ impl Store {
             supply.cut(words)
         });
         self.count_used(&pool);
-        self.starved.fetch_or(address.is_none(), Relaxed);
+        self.gauge.starved.fetch_or(address.is_none(), Relaxed);
         address
     }
 
     fn count_used(&self, pool: &Pool) {
         let used = pool.arena.used() - pool.groups.len() * GROUP_WORDS;
-        self.used.store(used, Relaxed);
+        self.gauge.used.store(used, Relaxed);
     }
 
     /// Stores a leaf; [`NO_NODE`] if there is no room.
@@ -422,6 +430,7 @@ impl Store {
             }
         }
         let mut pool = lock(&self.pool);
+        (blocks.iter()).for_each(|&(address, _)| pool.arena.prefetch(address));
         for &(address, words) in &blocks {
             if words == GROUP_WORDS && pool.groups.len() < self.capacity() / (32 * GROUP_WORDS) {
                 pool.groups.push(address);
@@ -430,7 +439,7 @@ impl Store {
             }
         }
         self.count_used(&pool);
-        self.starved.store(false, Relaxed);
+        self.gauge.starved.store(false, Relaxed);
         (taken.len(), blocks.iter().map(|&(_, words)| words).sum())
     }
 

@@ -31,6 +31,7 @@ pub(super) struct Effort {
 
 /// What the threads know of the root.
 #[derive(Clone)]
+#[repr(align(128))]
 pub(super) struct Top {
     /// An edge that leads to the root, so its values are for the side that is not to move.
     pub root: Edge,

@@ -9,7 +9,7 @@ use super::{Player, Settings};
 use crate::data::{GameRecord, Ply, Termination};
 use crate::eval::Queue;
 use crate::memory::OutOfMemory;
-use crate::search::{Round, Summary, Tree};
+use crate::search::{MoveSummary, Round, Summary, Tree};
 use crate::selfplay::hall::{MAX_ROUND, Room, Table};
 
 /// The player that has White in a game. Games `2n` and `2n + 1` are a pair.
@@ -75,7 +75,7 @@ impl Table for DuelTable {
         let before = self.tree.visits();
         self.tree.apply(&mut self.round, queue);
         room.work.visits += self.tree.visits() - before;
-        if let Some(summary) = self.settled(self.players[self.judge()].visits.into()) {
+        if let Some(summary) = self.settled(&self.players[self.judge()]) {
             let (best, mover) = (&summary.moves[0], self.mover());
             self.hopes[mover] = (1.0 + best.values.q) / 2.0;
             self.tree.play(best.mv);
@@ -102,18 +102,19 @@ impl DuelTable {
             .gather(round, selector, search, MAX_ROUND, (*visits).into());
     }
 
-    /// The search's result, once no rival could catch up with the best move's visits within the
-    /// `budget`.
-    fn settled(&self, budget: u64) -> Option<Summary> {
+    /// The search's result, once the visits left could not give a rival enough to be chosen.
+    fn settled(&self, player: &Player) -> Option<Summary> {
         let visits = self.tree.visits();
-        let left = budget.saturating_sub(visits);
-        if visits <= left {
+        let left = u64::from(player.visits).saturating_sub(visits);
+        let share = f64::from(player.search.choice_share);
+        if left > 0 && left as f64 >= share * visits as f64 {
             return None;
         }
         let summary = self.tree.bare_summary();
         let (best, rivals) = summary.playable().split_first()?;
-        let is_safe = rivals.iter().all(|rival| best.visits > rival.visits + left);
-        (left == 0 || is_safe).then_some(summary)
+        let is_out =
+            |rival: &MoveSummary| ((rival.visits + left) as f64) < share * best.visits as f64;
+        (left == 0 || rivals.iter().all(is_out)).then_some(summary)
     }
 
     fn adjudicate(&self, settings: &Settings) -> Option<(KnownOutcome, Termination)> {

@@ -93,6 +93,7 @@ fn every_move_is_that_of_its_players_whole_search_alone() {
         ..settings(3, [70, 25])
     };
     settings.players[1].search.cpuct = 0.7;
+    settings.players[1].search.choice_share = 1.0;
     settings.players[1].search.eval.policy_temperature = 0.8;
     for evaluators in [[&first, &second], [&first, &first]] {
         let (statistics, games) = duel(evaluators, &settings);
