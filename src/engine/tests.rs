@@ -162,9 +162,10 @@ impl Bench {
 
     /// Lets the other threads work, with the time standing still, until `done`.
     fn wait(&mut self, done: impl Fn(&Bench) -> bool) {
+        let (start, patience) = (Instant::now(), Duration::from_secs(60));
         while !done(self) {
-            let woken = self.woken.recv_timeout(Duration::from_secs(60));
-            woken.unwrap_or_else(|_| panic!("stuck after {:?}", self.events));
+            let is_alive = self.woken.recv_timeout(patience).is_ok() && start.elapsed() < patience;
+            assert!(is_alive, "stuck after {:?}", self.events);
             self.pass(0);
         }
     }

@@ -144,8 +144,7 @@ fn a_device_that_stays_wrong_is_given_up_for_the_cpu() {
     }))
     .bench();
     bench.go(&Game::default(), move_time(1_000));
-    bench.wait(|bench| bench.engine.loader.is_ready() && warnings(bench) > 0);
-    assert!(!bench.engine.loader.uses_device());
+    bench.wait(|bench| !bench.engine.loader.uses_device() && warnings(bench) > 0);
     bench.wait_for_visits(50);
     bench.pass(1_000);
     assert!(bench.has_said("where the CPU gives") && warnings(&bench) == 1);
