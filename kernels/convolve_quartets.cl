@@ -7,13 +7,11 @@
 //   weights  as for convolve.cl, and two steps to spare
 
 #if QUARTETS
-#define FILE_STEP(pitch) 8
 #define BOARD_STEP 72
-#define RANK_STEP(pitch) (2 * BOARD_STEP)
-#define OCTET_STEP (9 * RANK_STEP(0) + 8)
+#define RANK_STEP (2 * BOARD_STEP)
+#define OCTET_STEP (9 * RANK_STEP + 8)
 #define PAIR_STEP ((2 * CHANNELS > INPUTS ? 2 * CHANNELS : INPUTS) / 8 * OCTET_STEP)
-#define ORIGIN (RANK_STEP(0) + 8)
-#define BOARD_AT(board, pitch) (ORIGIN + (board) / 2 * PAIR_STEP + (board) % 2 * BOARD_STEP)
+#define ORIGIN (RANK_STEP + 8)
 
 // Convolves the map at `source`. It starts with a barrier, behind its first loads.
 INLINE void convolve_quartets(Warp warp, Share share, Sums sums, local const ushort *maps, int source, int chunks,
@@ -32,7 +30,7 @@ INLINE void convolve_quartets(Warp warp, Share share, Sums sums, local const ush
         UNROLL for (int dx = 0; dx < 3; dx++) {
             open_run();
             UNROLL for (int dy = 0; dy < 3; dy++) EACH_TILE
-                start_products(warp, sums[t], left[dx][t][dy], maps, 2 * (dy * RANK_STEP(0) + dx * 8), 2 * OCTET_STEP, 2 * BOARD_STEP);
+                start_products(warp, sums[t], left[dx][t][dy], maps, 2 * (dy * RANK_STEP + dx * 8), 2 * OCTET_STEP, 2 * BOARD_STEP);
             close_run();
             EACH_TILE UNROLL for (int dy = 0; dy < 3; dy++)
                 left[(dx + 2) % 3][t][dy] = weights[t * tile_step + ((dx + 2) * 3 + dy) * 32];

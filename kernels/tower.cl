@@ -12,25 +12,21 @@
 
 #define PITCH (CHANNELS + 8)  // the padding avoids bank conflicts
 #define INPUT_PITCH (INPUTS + 8)
+// CELL is where eight channels of a square begin.
 #if QUARTETS
+#define CELL(board, rank, file, octet, pitch) \
+    (ORIGIN + (board) / 2 * PAIR_STEP + (board) % 2 * BOARD_STEP + (rank) * RANK_STEP + (file) * 8 + (octet) * OCTET_STEP)
 #define MAP (CHANNELS / 8 * OCTET_STEP)
 #define ZEROS 0
 #define ALL_MAPS (BOARDS / 2 * PAIR_STEP + ORIGIN)
 #define CONVOLVE(source, pitch, chunks, weights, biases) convolve_quartets(warp, share, sums, maps, source, chunks, weights, biases)
 #else
-#define FILE_STEP(pitch) (pitch)
-#define RANK_STEP(pitch) (8 * (pitch))
-#define OCTET_STEP 8
-#define BOARD_STEP (64 * PITCH)
-#define BOARD_AT(board, pitch) ((board) * 64 * (pitch))
+#define CELL(board, rank, file, octet, pitch) (((board) * 64 + (rank) * 8 + (file)) * (pitch) + (octet) * 8)
 #define MAP (BOARDS * 64 * PITCH)
 #define ZEROS (2 * PITCH > INPUT_PITCH ? 2 * MAP : BOARDS * 64 * INPUT_PITCH)
 #define ALL_MAPS (ZEROS + 64)
 #define CONVOLVE(source, pitch, chunks, weights, biases) convolve(warp, share, sums, maps, source, ZEROS, pitch, chunks, weights, biases)
 #endif
-// Where eight channels of a square begin.
-#define CELL(board, rank, file, octet, pitch) \
-    (BOARD_AT(board, pitch) + (rank) * RANK_STEP(pitch) + (file) * FILE_STEP(pitch) + (octet) * OCTET_STEP)
 #define CHUNKS (CHANNELS / 16)
 #define WARPS_DEEP (CHUNKS / TILES)
 #define WARPS (WARPS_DEEP * BOARDS / WARP_BOARDS)
@@ -45,8 +41,10 @@ INLINE float activate_fast(float x) {
 
 INLINE void expand_planes(Slice slice, global const ulong *restrict input,
                           global const uchar *restrict planes, local ushort *maps) {
-    for (int i = ZEROS / 8 + get_local_id(0); i < ALL_MAPS / 8; i += ITEMS) ((local uint4 *)maps)[i] = 0;
-    if (QUARTETS) barrier(CLK_LOCAL_MEM_FENCE);
+#if QUARTETS
+    for (int i = get_local_id(0); i < ALL_MAPS / 8; i += ITEMS) ((local uint4 *)maps)[i] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
     for (int i = get_local_id(0); i < BOARDS * INPUTS; i += ITEMS) {
         const int first = i % (INPUTS / 8) * 8, rank = i / (INPUTS / 8) % 8, board = i / INPUTS;
         global const ulong *masks = board_masks(input, slice, min((uint)get_group_id(0) * BOARDS + board, COUNT(slice) - 1));
@@ -61,13 +59,14 @@ INLINE void expand_planes(Slice slice, global const ulong *restrict input,
             *(local uint4 *)(maps + CELL(board, rank, file, first / 8, INPUT_PITCH)) =
                 (vload4(0, bits) >> file & 0x10001u) * 0xffffu & vload4(0, values);
     }
+    if (!QUARTETS) for (int i = get_local_id(0); i < 64; i += ITEMS) maps[ZEROS + i] = 0;
 }
 
 // Adds the skip connection, if any, activates, and writes the map.
 INLINE void store_map(Warp warp, Share share, Sums sums, local ushort *map, bool skip) {
     map += CELL(share.board, 0, share.lane / 4, share.tile * 2, PITCH) + share.lane % 4 * 2;
     EACH_TILE EACH_BOARD EACH_RANK EACH_HALF {
-        local uint *at = (local uint *)(map + b * BOARD_STEP + r * RANK_STEP(PITCH) + (t * 2 + h) * OCTET_STEP);
+        local uint *at = (local uint *)(map + (CELL(b, r, 0, t * 2 + h, PITCH) - CELL(0, 0, 0, 0, PITCH)));
         const uint pair = transpose(warp, pack(sums[t][b][r][2 * h], sums[t][b][r][2 * h + 1])), old = skip ? *at : 0;
         const float2 sum = unpack(pair) + unpack(old);
         *at = ACTIVATION == RELU ? add_relu(pair, old) : pack(activate_fast(sum.x), activate_fast(sum.y));
