@@ -4,15 +4,15 @@ use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
 const RUNGS: [(u32, u64, f32); 9] = [
-    (600, 1, 1.5),
-    (950, 1, 1.0),
-    (1200, 1, 0.7),
-    (1450, 1, 0.45),
-    (1750, 1, 0.2),
-    (2000, 12, 0.2),
-    (2200, 40, 0.2),
-    (2400, 128, 0.2),
-    (2600, 400, 0.2),
+    (520, 1, 1.5),
+    (780, 1, 1.0),
+    (1080, 1, 0.7),
+    (1400, 1, 0.45),
+    (1700, 1, 0.2),
+    (2110, 12, 0.2),
+    (2380, 40, 0.2),
+    (2460, 128, 0.2),
+    (2560, 400, 0.2),
 ];
 
 pub const RATINGS: RangeInclusive<u32> = RUNGS[0].0..=RUNGS[RUNGS.len() - 1].0;
