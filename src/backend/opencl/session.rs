@@ -9,7 +9,7 @@ use std::thread;
 use super::Device;
 use super::api::{Context, Program};
 use super::cache::Binaries;
-use super::source::{QUARTETS, Source, retarget};
+use super::source::{Source, retarget};
 use crate::backend::BackendError;
 
 type Built = Result<Arc<Program>, BackendError>;
@@ -20,6 +20,8 @@ pub struct Session {
     /// Held during a build, where builds must take turns.
     compiler: Option<Mutex<()>>,
     binaries: Option<Binaries>,
+    /// NVIDIA's binaries are PTX text, which may need [`retarget`].
+    compiles_to_ptx: bool,
     has_loaded_binaries: AtomicBool,
     distrusts_binaries: AtomicBool,
     stalled: AtomicBool,
@@ -32,6 +34,7 @@ impl Session {
             programs: Mutex::default(),
             compiler: (!device.builds_side_by_side()).then(Mutex::default),
             binaries: Binaries::of(device),
+            compiles_to_ptx: device.limits.capability.is_some(),
             has_loaded_binaries: AtomicBool::new(false),
             distrusts_binaries: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
@@ -50,31 +53,32 @@ impl Session {
     fn build(&self, source: &Source) -> Result<Program, BackendError> {
         let _turn = self.compiler.as_ref().map(Mutex::lock);
         let (text, options) = (source.text(), &source.options);
-        let Some(binaries) = &self.binaries else {
-            return self.compile(&text, options);
-        };
-        if !self.distrusts_binaries.load(Ordering::Relaxed)
-            && let Some(binary) = binaries.load(&text, options)
-            && let Ok(program) = self.context.load(&binary, options)
-        {
-            self.has_loaded_binaries.store(true, Ordering::Relaxed);
+        if let Some(program) = self.cached(&text, options) {
             return Ok(program);
         }
-        let program = self.compile(&text, options)?;
-        if let Some(binary) = program.binary() {
+        let mut program = self.context.build(&text, options)?;
+        let needs_binary = self.compiles_to_ptx || self.binaries.is_some();
+        let Some(mut binary) = needs_binary.then(|| program.binary()).flatten() else {
+            return Ok(program);
+        };
+        if let Some(edited) = retarget(&binary) {
+            program = self.context.load(&edited, options)?;
+            binary = edited;
+        }
+        if let Some(binaries) = &self.binaries {
             binaries.store(&text, options, &binary);
         }
         Ok(program)
     }
 
-    fn compile(&self, text: &str, options: &str) -> Result<Program, BackendError> {
-        let program = self.context.build(text, options)?;
-        if options.contains(QUARTETS)
-            && let Some(binary) = program.binary().as_deref().and_then(retarget)
-        {
-            return self.context.load(&binary, options);
+    fn cached(&self, text: &str, options: &str) -> Option<Program> {
+        if self.distrusts_binaries.load(Ordering::Relaxed) {
+            return None;
         }
-        Ok(program)
+        let binary = self.binaries.as_ref()?.load(text, options)?;
+        let program = self.context.load(&binary, options).ok()?;
+        self.has_loaded_binaries.store(true, Ordering::Relaxed);
+        Some(program)
     }
 
     /// If any program came from the cache, has all built anew from their sources, and says so.

@@ -27,9 +27,6 @@ pub const WARP: &str = concat!(
 #[cfg(test)]
 pub const PLAIN_WARP: &str = include_str!("../../../kernels/warp_plain.cl");
 
-/// Among the options of a program that needs [`retarget`].
-pub const QUARTETS: &str = "-DQUARTETS=1";
-
 /// Turns on the instructions that `kernels/quartet.cl` has left as comments in a program's binary,
 /// which on NVIDIA is PTX text. `None` if it has none.
 pub fn retarget(binary: &[u8]) -> Option<Vec<u8>> {
@@ -146,5 +143,22 @@ impl Source {
 
     pub fn text(&self) -> String {
         format!("{COMMON}{}", self.files.concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_binary_with_marked_instructions_is_retargeted() {
+        let marked = b".target sm_90, texmode_independent\n//sm_90a wgmma.fence;\nret;\0";
+        let edited = retarget(marked).unwrap();
+        assert_eq!(
+            edited,
+            b".target sm_90a, texmode_independent\nwgmma.fence;\nret;\0"
+        );
+        assert_eq!(retarget(&edited), None);
+        assert_eq!(retarget(b".target sm_90\nret;\0"), None);
     }
 }
