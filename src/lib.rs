@@ -9,6 +9,8 @@ mod memory;
 
 mod whole_file;
 
+mod small_file;
+
 mod spawn;
 
 mod setting;

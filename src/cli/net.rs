@@ -79,44 +79,10 @@ fn save(network: &Network, path: &Path) -> Result<()> {
 
 fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static str, String); 10] {
     let shape = network.shape();
-    let (container, input) = match shape.format {
-        InputFormat::LegacyV1 => ("lczero text", "lczero v1"),
-        InputFormat::LegacyV2 => ("lczero text", "lczero v2"),
-        InputFormat::Classical => ("lc0 protobuf", "classical"),
-        InputFormat::CastlingPlane => ("lc0 protobuf", "castling plane"),
-        InputFormat::Canonical => ("lc0 protobuf", "canonical"),
-        InputFormat::Hectoplies => ("lc0 protobuf", "canonical, hectoplies"),
-        InputFormat::HectopliesArmageddon => ("lc0 protobuf", "canonical, hectoplies, armageddon"),
-        InputFormat::CanonicalV2 => ("lc0 protobuf", "canonical v2"),
-        InputFormat::CanonicalV2Armageddon => ("lc0 protobuf", "canonical v2, armageddon"),
-    };
-    let se = match shape.se {
-        0 => "no SE".to_owned(),
-        width => format!("SE width {width}"),
-    };
+    let (container, input) = format_names(shape.format);
     let activation = match shape.activation {
         Activation::Relu => "ReLU",
         Activation::Mish => "mish",
-    };
-    let body = match &network.body {
-        net::Body::Residual(_) => ("Tower", format!("{shape} (channels x blocks), {se}")),
-        net::Body::Attention(body) => {
-            let code = if body.position.is_some() {
-                "learned"
-            } else {
-                "fixed"
-            };
-            let smolgen = if body.encoders.generator.is_some() {
-                ""
-            } else {
-                "no "
-            };
-            let sizes = format!("{shape} (channels x layers x heads)");
-            (
-                "Attention",
-                format!("{sizes}, {code} position code, {smolgen}smolgen"),
-            )
-        }
     };
     let policy = match &network.policy {
         PolicyHead::Classical { .. } => "classical".into(),
@@ -140,7 +106,7 @@ fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static 
             "Input",
             format!("{input} ({} planes)", shape.format.planes()),
         ),
-        body,
+        describe_body(network),
         ("Activation", activation.into()),
         ("Policy", with_names(&policy, &heads.policies)),
         (
@@ -153,4 +119,34 @@ fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static 
         ),
         ("Parameters", network.parameters().to_string()),
     ]
+}
+
+/// Of the file, and of its input planes.
+fn format_names(format: InputFormat) -> (&'static str, &'static str) {
+    match format {
+        InputFormat::LegacyV1 => ("lczero text", "lczero v1"),
+        InputFormat::LegacyV2 => ("lczero text", "lczero v2"),
+        InputFormat::Classical => ("lc0 protobuf", "classical"),
+        InputFormat::CastlingPlane => ("lc0 protobuf", "castling plane"),
+        InputFormat::Canonical => ("lc0 protobuf", "canonical"),
+        InputFormat::Hectoplies => ("lc0 protobuf", "canonical, hectoplies"),
+        InputFormat::HectopliesArmageddon => ("lc0 protobuf", "canonical, hectoplies, armageddon"),
+        InputFormat::CanonicalV2 => ("lc0 protobuf", "canonical v2"),
+        InputFormat::CanonicalV2Armageddon => ("lc0 protobuf", "canonical v2, armageddon"),
+    }
+}
+
+fn describe_body(network: &Network) -> (&'static str, String) {
+    let shape = network.shape();
+    let net::Body::Attention(body) = &network.body else {
+        let se = match shape.se {
+            0 => "no SE".to_owned(),
+            width => format!("SE width {width}"),
+        };
+        return ("Tower", format!("{shape} (channels x blocks), {se}"));
+    };
+    let code = body.position.as_ref().map_or("fixed", |_| "learned");
+    let smolgen = (body.encoders.generator.as_ref()).map_or("no smolgen", |_| "smolgen");
+    let text = format!("{shape} (channels x layers x heads), {code} position code, {smolgen}");
+    ("Attention", text)
 }

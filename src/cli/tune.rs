@@ -14,6 +14,7 @@ use crate::eval::choice::{BackendKind, Choice, Weights};
 use crate::eval::trials::{self, Progress, Tuned, Tuning};
 use crate::net::{Network, Shape};
 use crate::setting::Flags;
+use crate::small_file::read_text;
 
 const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
 
@@ -75,20 +76,24 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
     }
     let job = Tuning {
         effort: if full { Effort::Full } else { Effort::Quick },
-        lczero_tuning: tuning::read_text(LCZERO_TUNING.as_ref()).unwrap_or_default(),
+        lczero_tuning: read_text(LCZERO_TUNING.as_ref()).unwrap_or_default(),
         ..Tuning::quick(&device, network, choice.precision)
     };
+    let Tuned { entries, saved } = tune_with_progress(&job, verbose)?;
+    // The table is shown even if saving failed.
+    write_table(&mut out, &entries)?;
+    Ok(writeln!(out, "saved to {}", saved?.display())?)
+}
+
+fn tune_with_progress(job: &Tuning, verbose: bool) -> Result<Tuned> {
+    let (device, shape) = (&job.device.name, job.network.shape());
     let mut bar = ProgressBar::hidden();
     // Ctrl-C may simply end the process, since each candidate's result is stored as it comes.
-    let tuned = trials::tune(&job, &AtomicBool::new(false), |news| match news {
-        Progress::Waiting => note(format_args!(
-            "waiting for another tuning of {}",
-            device.name
-        )),
+    let tuned = trials::tune(job, &AtomicBool::new(false), |news| match news {
+        Progress::Waiting => note(format_args!("waiting for another tuning of {device}")),
         Progress::Began { candidates, known } => {
             note(format_args!(
-                "tuning {shape} on {} with {candidates} candidates",
-                device.name
+                "tuning {shape} on {device} with {candidates} candidates"
             ));
             if known > 0 {
                 note(format_args!("{known} of them were tried before"));
@@ -108,28 +113,17 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
         }
     });
     bar.finish_and_clear();
+    tuned?.context("the tuning was stopped")
+}
 
-    // The table is shown even if saving failed.
-    let Tuned { entries, saved } = tuned?.context("the tuning was stopped")?;
-    writeln!(
-        out,
-        "{:>5} {:>12} {:>13}  kernels",
-        "batch", "microseconds", "evaluations/s"
-    )?;
-    for Entry {
-        batch,
-        kernels,
-        microseconds,
-    } in &entries
-    {
-        let time = microseconds.unwrap_or_default().max(1);
-        writeln!(
-            out,
-            "{batch:>5} {time:>12} {:>13}  {kernels}",
-            *batch as u64 * 1_000_000 / time
-        )?;
+fn write_table(out: &mut impl Write, entries: &[Entry]) -> io::Result<()> {
+    writeln!(out, "batch microseconds evaluations/s  kernels")?;
+    for entry in entries {
+        let (batch, time) = (entry.batch, entry.microseconds.unwrap_or_default().max(1));
+        let rate = batch as u64 * 1_000_000 / time;
+        writeln!(out, "{batch:>5} {time:>12} {rate:>13}  {}", entry.kernels)?;
     }
-    Ok(writeln!(out, "saved to {}", saved?.display())?)
+    Ok(())
 }
 
 fn times(entries: &[Entry]) -> String {

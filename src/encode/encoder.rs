@@ -10,8 +10,6 @@ use crate::chess::{Frame, Game};
 const SLOTS: usize = 8;
 /// Twelve piece planes and one for repetition. Legacy v1 has a second for repetition.
 const SLOT_PLANES: usize = 13;
-/// The planes that follow the history: castling, side or en passant, the clock and two more.
-const STATE_PLANES: usize = 8;
 
 /// Encodes positions for the networks of one input format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +29,7 @@ impl Encoder {
             Transform::side_to_move(position)
         };
         let masks = &mut planes.masks[..self.format.planes()];
-        let (history, state) = masks.split_at_mut(masks.len() - STATE_PLANES);
+        let (history, state) = masks.split_at_mut(self.format.history_planes());
         if self.format == InputFormat::LegacyV1 {
             write_legacy_v1_history(game, history);
         } else {

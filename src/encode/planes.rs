@@ -52,6 +52,11 @@ impl InputFormat {
         }
     }
 
+    /// These come first. Eight follow: castling, side or en passant, the clock and two more.
+    pub fn history_planes(self) -> usize {
+        self.planes() - 8
+    }
+
     /// The one plane that holds [`Planes::clock`] in place of ones.
     pub fn clock_plane(self) -> usize {
         self.planes() - 3

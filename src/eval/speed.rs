@@ -1,13 +1,13 @@
 //! How fast a backend runs a network: measured in a moment, and remembered.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::sample_batch;
-use crate::backend::opencl::{cache_folder, tuning};
+use crate::backend::opencl::{cache_folder, write_cached};
 use crate::backend::{Backend, BackendError, Outputs};
 use crate::encode::InputFormat;
+use crate::small_file::read_text;
 
 const POSITIONS: usize = 16;
 /// The time for each size of batch. No larger batch follows one that takes longer.
@@ -51,16 +51,13 @@ impl Memo {
     pub fn recall(&self) -> Option<f64> {
         let path = self.0.as_ref()?;
         let age = path.metadata().ok()?.modified().ok()?.elapsed();
-        // Only a whole file ends in a new line.
-        let text = tuning::read_text(path).ok()?;
-        let rate: f64 = text.strip_suffix('\n')?.parse().ok()?;
+        let rate: f64 = read_text(path).ok()?.trim_end().parse().ok()?;
         (rate.is_normal() && rate > 0.0 && age.unwrap_or_default() < SHELF_LIFE).then_some(rate)
     }
 
     pub fn keep(&self, rate: f64) {
-        if let Some((path, folder)) = self.0.as_ref().and_then(|p| Some((p, p.parent()?))) {
-            let _ =
-                fs::create_dir_all(folder).and_then(|()| fs::write(path, format!("{rate:e}\n")));
+        if let Some(path) = &self.0 {
+            let _ = write_cached(path, format!("{rate:e}\n").as_bytes());
         }
     }
 }

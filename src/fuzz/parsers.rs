@@ -2,13 +2,9 @@
 
 use std::convert::Infallible;
 use std::fs;
-use std::io::{Read, Write};
-use std::path::Path;
+use std::io::Write;
 use std::sync::Arc;
 
-use flate2::Compression;
-use flate2::read::MultiGzDecoder;
-use flate2::write::GzEncoder;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -19,20 +15,8 @@ use crate::backend::{Backend, Outputs};
 use crate::data::{self, Chunks, Item};
 use crate::eval::sample_batch;
 use crate::net::NetFile;
+use crate::net::samples::{unzipped, zipped};
 use crate::train::checkpoint;
-
-fn unzipped(path: impl AsRef<Path>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let mut file = MultiGzDecoder::new(fs::File::open(path).unwrap());
-    file.read_to_end(&mut bytes).unwrap();
-    bytes
-}
-
-fn zipped(bytes: &[u8]) -> Vec<u8> {
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-    gzip.write_all(bytes).unwrap();
-    gzip.finish().unwrap()
-}
 
 /// `start`, and then so many MiB of zeros.
 fn bomb(start: &[u8], mebibytes: usize) -> Vec<u8> {

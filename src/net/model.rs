@@ -78,6 +78,24 @@ pub struct Residual {
     pub blocks: Vec<Block>,
 }
 
+impl Residual {
+    /// The input planes that it reads, in order. A network that looks at little history has zero
+    /// weights for the rest.
+    pub fn live_planes(&self) -> Vec<usize> {
+        // A file's zero comes back as a rounding error, far below one of its 65,535 steps.
+        const NOISE: f32 = 1e-6;
+        let mut peaks = vec![0.0f32; self.input.inputs];
+        for (at, weight) in self.input.weights.iter().enumerate() {
+            let peak = &mut peaks[at / 9 % self.input.inputs];
+            *peak = peak.max(weight.abs());
+        }
+        let noise = NOISE * peaks.iter().copied().fold(0.0, f32::max);
+        (0..peaks.len())
+            .filter(|&plane| peaks[plane] > noise)
+            .collect()
+    }
+}
+
 /// Turns the input planes into the feature map that the heads read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Body {
@@ -116,6 +134,11 @@ impl Network {
             Body::Residual(tower) => tower,
             Body::Attention(_) => panic!("an attention network has no tower"),
         }
+    }
+
+    /// The value head, and then any for moves left.
+    pub fn scalar_heads(&self) -> impl Iterator<Item = &ScalarHead> {
+        [&self.value].into_iter().chain(&self.moves_left)
     }
 
     pub fn has_wdl(&self) -> bool {

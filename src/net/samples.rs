@@ -1,6 +1,44 @@
-//! Attention networks for the backends' tests.
+//! Networks and their files, for tests.
 
-use super::{Body, Function, Layer, Network, PolicyHead, Shape, Transformer, load};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use prost::Message;
+
+use super::schema::{Net, NetworkFormat, Weights};
+use super::{Body, Function, Layer, Network, PolicyHead, Shape, Transformer, load, protobuf};
+
+pub fn zipped(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+    gzip.write_all(bytes).unwrap();
+    gzip.finish().unwrap()
+}
+
+pub fn unzipped(path: impl AsRef<Path>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut file = MultiGzDecoder::new(File::open(path).unwrap());
+    file.read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+/// A golden network's file, without its compression.
+pub(super) fn stored(name: &str) -> Vec<u8> {
+    unzipped(format!("tests/golden/{name}.pb.gz"))
+}
+
+/// The same with changes.
+pub(super) fn edited(name: &str, edit: impl FnOnce(&mut NetworkFormat, &mut Weights)) -> Vec<u8> {
+    let mut net = Net::decode(&stored(name)[..]).unwrap();
+    let mut weights = Weights::decode(net.weights.clone()).unwrap();
+    let format = net.format.as_mut().unwrap();
+    edit(format.network_format.as_mut().unwrap(), &mut weights);
+    net.weights = weights.encode_to_vec().into();
+    [protobuf::MAGIC, &net.encode_to_vec()].concat()
+}
 
 pub fn golden(name: &str) -> Network {
     load(format!("tests/golden/{name}.pb.gz")).unwrap()

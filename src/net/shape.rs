@@ -66,6 +66,25 @@ impl Shape {
     pub fn has_attention_body(&self) -> bool {
         self.heads > 0
     }
+
+    fn parse_tower(text: &str) -> Result<Shape, String> {
+        let (channels, blocks): (usize, usize) = text
+            .split_once(['x', 'X'])
+            .and_then(|(channels, blocks)| Some((channels.parse().ok()?, blocks.parse().ok()?)))
+            .ok_or("expected CHANNELSxBLOCKS, such as 128x10")?;
+        if !(1..=MAX_CHANNELS).contains(&channels) || !(1..=MAX_BLOCKS).contains(&blocks) {
+            return Err(format!(
+                "expected 1 to {MAX_CHANNELS} channels and 1 to {MAX_BLOCKS} blocks"
+            ));
+        }
+        if channels * channels * blocks > MAX_TOWER_WEIGHTS / 18 {
+            let millions = MAX_TOWER_WEIGHTS / 1_000_000;
+            return Err(format!(
+                "that is over the limit of {millions} million weights"
+            ));
+        }
+        Ok(Shape::new(channels, blocks))
+    }
 }
 
 impl fmt::Display for Shape {
@@ -97,27 +116,6 @@ impl FromStr for Shape {
                 "expected 1 to {MAX_HEADS} heads that divide the channels"
             )),
         }
-    }
-}
-
-impl Shape {
-    fn parse_tower(text: &str) -> Result<Shape, String> {
-        let (channels, blocks): (usize, usize) = text
-            .split_once(['x', 'X'])
-            .and_then(|(channels, blocks)| Some((channels.parse().ok()?, blocks.parse().ok()?)))
-            .ok_or("expected CHANNELSxBLOCKS, such as 128x10")?;
-        if !(1..=MAX_CHANNELS).contains(&channels) || !(1..=MAX_BLOCKS).contains(&blocks) {
-            return Err(format!(
-                "expected 1 to {MAX_CHANNELS} channels and 1 to {MAX_BLOCKS} blocks"
-            ));
-        }
-        if channels * channels * blocks > MAX_TOWER_WEIGHTS / 18 {
-            let millions = MAX_TOWER_WEIGHTS / 1_000_000;
-            return Err(format!(
-                "that is over the limit of {millions} million weights"
-            ));
-        }
-        Ok(Shape::new(channels, blocks))
     }
 }
 
@@ -155,7 +153,7 @@ impl Network {
                 denses.extend([embedding, query, key, promotion]);
             }
         }
-        for head in [&self.value].into_iter().chain(&self.moves_left) {
+        for head in self.scalar_heads() {
             convs.push(&head.conv);
             denses.extend([&head.hidden, &head.output]);
         }

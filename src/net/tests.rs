@@ -1,55 +1,23 @@
 //! Loads good and bad files. The golden tests check the loaded networks' outputs.
 
-use std::io::{Read, Write};
-
-use flate2::Compression;
-use flate2::read::MultiGzDecoder;
-use flate2::write::GzEncoder;
 use half::{bf16, f16};
 use prost::Message;
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
 
 use super::error::NetError;
+use super::samples::{self, zipped};
 use super::schema::{Layer, Net, NetworkFormat, Residual, Skipped, Weights};
 use super::{Activation, Bundled, NetFile, Network, PolicyKind, Shape, load, protobuf, reference};
 use crate::chess::sample_games;
 use crate::encode::{Encoder, HistoryFill, Planes};
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
+const GOLDEN: &str = "se-conv-wdl-canonical-v2";
 
 fn plain_protobuf() -> Vec<u8> {
-    let file = include_bytes!("../../tests/golden/se-conv-wdl-canonical-v2.pb.gz");
-    let mut bytes = Vec::new();
-    MultiGzDecoder::new(&file[..])
-        .read_to_end(&mut bytes)
-        .unwrap();
-    bytes
+    samples::stored(GOLDEN)
 }
 
-fn edited(edit: impl FnOnce(&mut Net, &mut Weights)) -> Vec<u8> {
-    let mut net = Net::decode(&plain_protobuf()[..]).unwrap();
-    let mut weights = Weights::decode(net.weights.clone()).unwrap();
-    edit(&mut net, &mut weights);
-    net.weights = weights.encode_to_vec().into();
-    [protobuf::MAGIC, &net.encode_to_vec()].concat()
-}
-
-fn with_header(edit: impl FnOnce(&mut NetworkFormat)) -> Vec<u8> {
-    edited(|net, _| {
-        edit(
-            net.format
-                .as_mut()
-                .unwrap()
-                .network_format
-                .as_mut()
-                .unwrap(),
-        )
-    })
+fn edited(edit: impl FnOnce(&mut NetworkFormat, &mut Weights)) -> Vec<u8> {
+    samples::edited(GOLDEN, edit)
 }
 
 fn with_value_biases(encoding: u64, params: Vec<u8>) -> Vec<u8> {
@@ -104,8 +72,8 @@ fn compression_changes_nothing() {
     for plain in [plain_protobuf(), text_network(1).into_bytes()] {
         let expected = parse(plain.clone()).unwrap();
         let (start, end) = plain.split_at(3);
-        assert!(parse(gzip(&plain)).unwrap() == expected);
-        assert!(parse([gzip(start), gzip(end)].concat()).unwrap() == expected);
+        assert!(parse(zipped(&plain)).unwrap() == expected);
+        assert!(parse([zipped(start), zipped(end)].concat()).unwrap() == expected);
     }
 }
 
@@ -162,9 +130,9 @@ fn every_layer_encoding_is_decoded() {
 #[test]
 fn files_that_are_no_networks_are_named_for_what_they_are() {
     assert_refused("", "empty");
-    assert_refused(gzip(b""), "empty");
+    assert_refused(zipped(b""), "empty");
     assert_refused("\r\n<!DOCTYPE html><html>404</html>", "HTML");
-    assert_refused(gzip(b"<html>"), "HTML");
+    assert_refused(zipped(b"<html>"), "HTML");
     assert_refused("version https://git-lfs.github.com/spec/v1\n", "Git LFS");
     assert_refused(*b"PK\x03\x04\x14\x00", "archive");
     assert_refused("404: Not Found", "known format");
@@ -179,7 +147,7 @@ fn files_that_are_no_networks_are_named_for_what_they_are() {
 #[test]
 fn a_file_cut_anywhere_is_truncated() {
     let (protobuf, text) = (plain_protobuf(), text_network(1).into_bytes());
-    for file in [gzip(&protobuf), gzip(&text), protobuf, text] {
+    for file in [zipped(&protobuf), zipped(&text), protobuf, text] {
         for length in [1, 2, 5, 30, 600, file.len() / 2, file.len() - 6] {
             assert_refused(&file[..length], "truncated");
         }
@@ -188,7 +156,7 @@ fn a_file_cut_anywhere_is_truncated() {
 
 #[test]
 fn damage_is_found_and_placed() {
-    let mut flipped = gzip(&plain_protobuf());
+    let mut flipped = zipped(&plain_protobuf());
     let checksum = flipped.len() - 8;
     flipped[checksum] ^= 1;
     assert_refused(flipped, "damaged");
@@ -217,14 +185,16 @@ fn damage_is_found_and_placed() {
 #[test]
 fn other_architectures_are_not_supported() {
     assert_refused(
-        with_header(|header| header.network = 6),
+        edited(|header, _| header.network = 6),
         "attention body without an attention policy",
     );
-    assert_refused(with_header(|header| header.input = 9), "input format 9");
-    assert_refused(with_header(|header| header.value = 3), "value head 3");
-    assert_refused(edited(|net, _| net.onnx_model = Some(Skipped {})), "ONNX");
+    assert_refused(edited(|header, _| header.input = 9), "input format 9");
+    assert_refused(edited(|header, _| header.value = 3), "value head 3");
+    let mut net = Net::decode(&plain_protobuf()[..]).unwrap();
+    net.onnx_model = Some(Skipped {});
+    assert_refused([protobuf::MAGIC, &net.encode_to_vec()].concat(), "ONNX");
     assert_refused(text_network(1).replacen('2', "3", 1), "version 3");
-    assert_refused(with_header(|header| header.network = 5), "ONNX model");
+    assert_refused(edited(|header, _| header.network = 5), "ONNX model");
     assert_refused(
         edited(|_, weights| weights.encoder = vec![Default::default()]),
         "both residual blocks and encoder layers",
@@ -247,29 +217,7 @@ fn absurd_sizes_are_refused() {
     let claims_an_exabyte = b"\x52\x80\x80\x80\x80\x80\x80\x80\x80\x10";
     assert_refused([protobuf::MAGIC, claims_an_exabyte].concat(), "truncated");
 
-    let zeros = gzip(&vec![0; 1 << 20]).repeat(2000);
-    assert_refused(
-        [&gzip(protobuf::MAGIC)[..], &zeros].concat(),
-        "limit of 512 MiB",
-    );
-    assert_refused(zeros, "known format");
-}
-
-#[test]
-fn a_mutated_file_is_refused_or_runs() {
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    let (plain, planes) = (plain_protobuf(), bytemuck::Zeroable::zeroed());
-    let mut refused = 0;
-    for _ in 0..100 {
-        let mut bytes = plain.clone();
-        // The start of the file is mostly structure, where the rest is mostly weights.
-        bytes[rng.random_range(0..70)] = rng.random();
-        match parse(bytes) {
-            Ok(network) => assert_eq!(reference::forward(&network, &planes, &[9]).logits.len(), 1),
-            Err(_) => refused += 1,
-        }
-    }
-    assert!((1..100).contains(&refused));
+    assert_refused(zipped(&vec![0; 1 << 20]).repeat(2000), "known format");
 }
 
 #[test]

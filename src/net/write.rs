@@ -230,6 +230,22 @@ mod tests {
     }
 
     #[test]
+    fn unused_planes_stay_unused_though_their_zeros_come_back_inexact() {
+        let mut inexact = 0;
+        for seed in 0..16 {
+            let mut network = Network::random(Shape::new(4, 1), seed);
+            for filters in network.tower_mut().input.weights.chunks_mut(112 * 9) {
+                filters[26 * 9..104 * 9].fill(0.0);
+            }
+            let read = rewritten(&network);
+            let expected: Vec<_> = (0..26).chain(104..112).collect();
+            assert_eq!(read.tower().live_planes(), expected);
+            inexact += usize::from(read.tower().input.weights[26 * 9] != 0.0);
+        }
+        assert!(inexact > 0);
+    }
+
+    #[test]
     fn a_network_that_was_read_is_written_without_loss() {
         let network = rewritten(&Network::random(Shape::new(8, 1), 1));
         let mut pairs = rewritten(&network)

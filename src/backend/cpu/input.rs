@@ -11,9 +11,6 @@ use super::winograd::Board;
 use crate::encode::{InputFormat, Planes};
 use crate::net::Conv;
 
-/// The planes that follow the history.
-const STATE_PLANES: usize = 8;
-
 /// A board with a margin of one square, to catch the patches of edge squares.
 pub type Margined<V> = [[V; 10]; 10];
 
@@ -37,14 +34,14 @@ pub struct InputConv<V> {
 
 impl<V: Vector> InputConv<V> {
     pub fn new(conv: &Conv, format: InputFormat) -> Self {
-        let history = conv.inputs - STATE_PLANES;
+        let history = format.history_planes();
         // The first legacy format turns the board round in every other slot.
-        let period = history
-            / if format == InputFormat::LegacyV1 {
-                4
-            } else {
-                8
-            };
+        let periods = if format == InputFormat::LegacyV1 {
+            4
+        } else {
+            8
+        };
+        let period = history / periods;
         let summed = |output: usize, plane: usize, tap: usize| {
             let first = if plane < history {
                 plane % period
@@ -73,7 +70,7 @@ impl<V: Vector> InputConv<V> {
         terms.everywhere.clear();
         terms.single.clear();
         let masks = &planes.masks[..self.format.planes()];
-        let history = &masks[..masks.len() - STATE_PLANES];
+        let history = &masks[..self.format.history_planes()];
         for (plane, &mask) in masks.iter().enumerate() {
             let older = history.get(plane + self.period).copied().unwrap_or(0);
             let is_clock = plane == self.format.clock_plane();

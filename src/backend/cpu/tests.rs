@@ -39,7 +39,7 @@ fn assert_matches_reference(network: &Network, count: usize) {
     extreme.clock = 99.0;
     extreme.masks[12] = u64::MAX;
     extreme.masks[38] = u64::MAX;
-    extreme.masks[network.format.planes() - 8] = 0x8100_0000_0000_0081;
+    extreme.masks[network.format.history_planes()] = 0x8100_0000_0000_0081;
     let all_moves: Vec<u16> = (0..network.format.policy_size() as u16).collect();
     add(&mut batch, extreme, &all_moves);
 

@@ -1,7 +1,6 @@
 //! The user's cache folder, and the compiled programs in it.
 
 use std::cmp::Reverse;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -9,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::Device;
 use crate::backend::BackendError;
+use crate::small_file;
 use crate::whole_file::WholeFile;
 
 /// Changes with the source of any kernel.
@@ -39,7 +39,7 @@ pub fn file_stem(device: &Device) -> String {
 }
 
 /// Replaces a file of the cache in one step, so that any number of processes may do so at once.
-pub fn write(path: &Path, bytes: &[u8]) -> Result<(), BackendError> {
+pub fn write_cached(path: &Path, bytes: &[u8]) -> Result<(), BackendError> {
     fs::create_dir_all(path.parent().unwrap_or(path))
         .and_then(|()| WholeFile::replace(path, bytes))
         .map_err(|error| {
@@ -48,13 +48,6 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<(), BackendError> {
                 path.display()
             ))
         })
-}
-
-/// The start of a file: no file of the cache is longer unless it is damaged.
-pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    fs::File::open(path)?.take(limit).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 /// One device's compiled programs. Drivers crash on a damaged one, so each file starts with a
@@ -86,7 +79,7 @@ impl Binaries {
     }
 
     pub fn load(&self, source: &str, options: &str) -> Option<Vec<u8>> {
-        let bytes = read(&self.path(source, options), MAX_PROGRAMS_BYTES).ok()?;
+        let bytes = small_file::read(&self.path(source, options), MAX_PROGRAMS_BYTES).ok()?;
         let (checksum, binary) = bytes.split_first_chunk()?;
         let is_sound = !binary.is_empty() && crc32fast::hash(binary).to_le_bytes() == *checksum;
         is_sound.then(|| binary.to_vec())
@@ -94,7 +87,7 @@ impl Binaries {
 
     pub fn store(&self, source: &str, options: &str, binary: &[u8]) {
         let bytes = [&crc32fast::hash(binary).to_le_bytes(), binary].concat();
-        if write(&self.path(source, options), &bytes).is_ok() {
+        if write_cached(&self.path(source, options), &bytes).is_ok() {
             self.trim(MAX_PROGRAMS_BYTES);
         }
     }

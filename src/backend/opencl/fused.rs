@@ -2,19 +2,21 @@
 
 use half::f16;
 
-use super::plan::Arg::{Input, Output};
-use super::plan::{LivePlanes, Planner, Work, activation, extended, padded};
+use super::layout::MOVES_LEFT_SLOT;
+use super::plan::Arg::{self, Input, Output};
+use super::plan::{Planner, Work, activation};
 use super::portable::{self, Rows};
 use super::source::{Source, convolution_order, operand_order};
 use super::variant::Tower;
+use super::weights::{LivePlanes, OPEN_GATE, conv_weight, dense_weight, extended, padded};
 use crate::backend::BackendError;
-use crate::net::{Conv, Dense, Network, PolicyHead, ScalarHead};
+use crate::net::{Conv, Network, PolicyHead, ScalarHead};
 
 /// The halves of one left operand.
 const OPERAND: usize = 16 * 16;
 
-/// A gate's bias in a block without SE: its sigmoid rounds to 1.
-pub const OPEN_GATE: f32 = 30.0;
+/// Where the outputs of the value and moves-left heads go among a board's values.
+const SLOTS: [usize; 2] = [0, MOVES_LEFT_SLOT];
 
 /// Weights and biases for the matrix units.
 #[derive(Default)]
@@ -45,22 +47,13 @@ impl Packed {
         }
         self.biases.extend(extended(&conv.biases, outputs));
     }
-}
 
-/// Zero outside the layer.
-pub fn conv_weight(conv: &Conv, output: usize, input: usize, tap: usize) -> f32 {
-    if output >= conv.outputs || input >= conv.inputs {
-        return 0.0;
+    fn upload(&self, planner: &Planner) -> Result<[Arg; 2], BackendError> {
+        Ok([
+            planner.upload(&self.weights)?,
+            planner.upload(&self.biases)?,
+        ])
     }
-    conv.weights[(output * conv.inputs + input) * conv.side * conv.side + tap]
-}
-
-/// Zero outside the layer.
-pub fn dense_weight(dense: &Dense, output: usize, input: usize) -> f32 {
-    if output >= dense.outputs || input >= dense.inputs {
-        return 0.0;
-    }
-    dense.weights[output * dense.inputs + input]
 }
 
 fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> Packed {
@@ -149,6 +142,27 @@ fn pack_policy(network: &Network, channels: usize) -> Packed {
     }
 }
 
+/// The 1x1 convolutions of `heads`, and each one's first plane, planes, outputs and slot.
+fn pack_features(heads: &[&ScalarHead], channels: usize) -> (Packed, Vec<[u32; 4]>) {
+    let (mut packed, mut sizes) = (Packed::default(), Vec::new());
+    for (head, slot) in heads.iter().zip(SLOTS) {
+        let (first, planes) = (packed.biases.len(), head.conv.outputs);
+        sizes.push([first, planes, head.output.outputs, slot].map(|size| size as u32));
+        packed.push_conv(&head.conv, [padded(planes), channels], |channel| channel);
+    }
+    (packed, sizes)
+}
+
+/// The output layers of `heads`, with a row for each of a board's values.
+fn pack_outputs(heads: &[&ScalarHead], hidden: usize) -> Vec<f32> {
+    let mut rows = Vec::new();
+    for (head, slot) in heads.iter().zip(SLOTS) {
+        rows.resize(slot * (hidden + 1), 0.0);
+        rows.extend(portable::output_layer(head, hidden));
+    }
+    rows
+}
+
 /// The first dense layers of `heads`, each padded to `hidden` units and `planes` planes.
 fn pack_hidden(heads: &[&ScalarHead], hidden: usize, planes: usize) -> Packed {
     let mut packed = Packed::default();
@@ -181,25 +195,10 @@ pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendErro
         return Err(BackendError(cause.into()));
     }
     let live = LivePlanes::of(network);
-    let heads: Vec<_> = [&network.value]
-        .into_iter()
-        .chain(&network.moves_left)
-        .collect();
-    let hidden = heads
-        .iter()
-        .map(|head| head.hidden.outputs.next_multiple_of(128))
-        .fold(0, usize::max);
-
-    let (mut features, mut sizes, mut last) = (Packed::default(), Vec::new(), Vec::new());
-    for (head, slot) in heads.iter().zip([0, 3]) {
-        let planes = head.conv.outputs;
-        sizes.push(
-            [features.biases.len(), planes, head.output.outputs, slot].map(|size| size as u32),
-        );
-        features.push_conv(&head.conv, [padded(planes), channels], |channel| channel);
-        last.resize(slot * (hidden + 1), 0.0);
-        last.extend(portable::output_layer(head, hidden));
-    }
+    let heads: Vec<_> = network.scalar_heads().collect();
+    let widths = heads.iter().map(|head| head.hidden.outputs);
+    let hidden = widths.fold(0, usize::max).next_multiple_of(128);
+    let (features, sizes) = pack_features(&heads, channels);
     let planes = features.biases.len();
 
     let whole = matches!(network.policy, PolicyHead::Convolution { .. });
@@ -220,17 +219,13 @@ pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendErro
         planner.scratch::<f16>(64 * planes),
     );
     let mut args = vec![Input, planner.upload(&live.table())?];
-    let excitation = pack_excitation(network, channels, squeezed);
     for packed in [
         pack_tower(network, &live, channels),
-        excitation,
+        pack_excitation(network, channels, squeezed),
         features,
         pack_policy(network, channels),
     ] {
-        args.extend([
-            planner.upload(&packed.weights)?,
-            planner.upload(&packed.biases)?,
-        ]);
+        args.extend(packed.upload(planner)?);
     }
     args.extend([feature_maps.clone(), trunk.buffer.clone(), Output]);
     planner.push(
@@ -238,12 +233,9 @@ pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendErro
         &args.iter().collect::<Vec<_>>(),
     );
 
-    let dense = pack_hidden(&heads, hidden, planes);
-    let (weights, biases) = (
-        planner.upload(&dense.weights)?,
-        planner.upload(&dense.biases)?,
-    );
-    let (sizes, last) = (planner.upload(&sizes)?, planner.upload(&last)?);
+    let [weights, biases] = pack_hidden(&heads, hidden, planes).upload(planner)?;
+    let sizes = planner.upload(&sizes)?;
+    let last = planner.upload(&pack_outputs(&heads, hidden))?;
     let args = [&feature_maps, &sizes, &weights, &biases, &last, &Output];
     planner.push(Work::TowerHeads(source, heads.len()), &args);
     portable::dense_policy(planner, &trunk)

@@ -7,7 +7,7 @@ use std::{mem, thread};
 
 use super::Shared;
 use super::api::{Event, Mirror, POLL, Queue, nap};
-use super::layout::{Size, VALUES, write_input};
+use super::layout::{MOVES_LEFT_SLOT, Size, VALUES, write_input};
 use super::runner::Runner;
 use crate::backend::{BackendError, Batch, Lane, Outputs, Values};
 
@@ -194,7 +194,7 @@ impl Lane for OpenClLane {
         let network = &self.shared.loaded.network;
         outputs.values.extend(values.chunks(VALUES).map(|heads| {
             let moves_left = if network.moves_left.is_some() {
-                heads[3]
+                heads[MOVES_LEFT_SLOT]
             } else {
                 0.0
             };

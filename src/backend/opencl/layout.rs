@@ -6,6 +6,7 @@ use crate::net::{POLICY_PLANES, PolicyKind, Shape};
 
 /// The floats of a board's values: three of the value head, one of moves left.
 pub const VALUES: usize = 4;
+pub const MOVES_LEFT_SLOT: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 pub struct Size {

@@ -3,11 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use super::attention::{self, Kernels};
+use super::launch::Launch;
 use super::layout::move_offsets;
 use super::pace::Pace;
-use super::plan::{Plan, Planner, Work, activation};
-use super::source::{self, Source};
-use super::variant::{Gemm, Numbers, Resident, Variant};
+use super::plan::{Plan, Planner, Step};
+use super::source;
+use super::variant::Variant;
 use super::{Device, Session, fused, portable};
 use crate::backend::BackendError;
 use crate::net::{Body, Network};
@@ -37,18 +38,6 @@ pub struct Pipeline {
     /// One for each step.
     pub launches: Vec<Launch>,
     pub pace: Pace,
-}
-
-pub struct Launch {
-    pub source: Source,
-    pub kernel: &'static str,
-    /// The size of the work-groups, where the kernel fixes it.
-    pub items: Option<usize>,
-    /// A board's work, and the part of it that a work-group takes (without `items`, a work-item).
-    pub units: usize,
-    pub units_each: usize,
-    /// Further factors of the number of work-groups, in each dimension.
-    pub copies: [usize; 2],
 }
 
 impl Loaded {
@@ -101,89 +90,10 @@ impl Loaded {
         plan.get_or_init(make).clone()
     }
 
-    fn launch(&self, work: &Work, variant: Variant) -> Launch {
-        let (source, kernel, items, [units, units_each], copies) = match (work, variant) {
-            (Work::Attention(job), _) => return job.launch(variant),
-            (&Work::Items(kernel, items), _) => (
-                Source::layers(activation(&self.network)).on(variant.numbers().stored()),
-                kernel,
-                None,
-                [items, 1],
-                [1, 1],
-            ),
-            (
-                &Work::Gemm {
-                    rows,
-                    width,
-                    products,
-                }
-                | &Work::HalfGemm {
-                    rows,
-                    width,
-                    products,
-                },
-                _,
-            ) => {
-                let mut gemm = match variant {
-                    Variant::Portable(gemm) => gemm,
-                    _ => Gemm::BESIDE_TOWER,
-                };
-                gemm.numbers = match work {
-                    Work::HalfGemm { .. } => variant.numbers(),
-                    _ => Numbers::Single,
-                };
-                let copies = [width.div_ceil(gemm.tile[1]), products];
-                (
-                    Source::gemm(&gemm, false),
-                    "gemm",
-                    Some(gemm.items()),
-                    [rows, gemm.tile[0]],
-                    copies,
-                )
-            }
-            (Work::Resident(source, items), Variant::Resident(Resident { boards, numbers })) => (
-                source.clone().on(numbers).define("BOARDS", boards),
-                "resident",
-                Some(boards * items),
-                [1, boards],
-                [1, 1],
-            ),
-            (Work::Tower(source), Variant::Fused(tower)) => {
-                let items = tower.items(&self.network.shape());
-                (
-                    source.clone().shared_out(&tower),
-                    "tower",
-                    Some(items),
-                    [1, tower.boards],
-                    [1, 1],
-                )
-            }
-            (Work::TowerHeads(source, heads), Variant::Fused(tower)) => (
-                source.clone().shared_out(&tower),
-                "tower_heads",
-                Some(256),
-                [1, 16],
-                [1, *heads],
-            ),
-            _ => unreachable!("a plan has only its own variant's tower"),
-        };
-        Launch {
-            source,
-            kernel,
-            items,
-            units,
-            units_each,
-            copies,
-        }
-    }
-
     pub fn pipeline(&self, variant: Variant) -> Result<Pipeline, BackendError> {
         let plan = self.plan(variant)?;
-        let launches = plan
-            .steps
-            .iter()
-            .map(|step| self.launch(&step.work, variant));
-        let launches = launches.collect();
+        let launch = |step: &Step| Launch::of(&step.work, variant, &self.network);
+        let launches = plan.steps.iter().map(launch).collect();
         Ok(Pipeline {
             variant,
             plan,

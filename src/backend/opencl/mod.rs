@@ -6,6 +6,7 @@ mod cache;
 mod device;
 mod fused;
 mod lane;
+mod launch;
 pub mod layout;
 mod loaded;
 pub mod measure;
@@ -22,19 +23,20 @@ pub mod source;
 pub mod tests;
 pub mod tuning;
 pub mod variant;
+mod weights;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
-pub use cache::{Binaries, cache_folder, file_stem};
+pub use cache::{Binaries, cache_folder, file_stem, write_cached};
 pub use device::{Device, Limits, devices, platforms};
 use lane::OpenClLane;
 use loaded::{Loaded, Pipeline};
 pub use opening::{Precautions, Rejection};
 pub use pace::driver_timeout;
-pub use plan::padded;
 pub use session::Session;
 use tuning::Schedule;
+pub use weights::padded;
 
 use super::{Appetite, Backend, BackendError, Lane, Precision};
 

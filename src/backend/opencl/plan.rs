@@ -33,17 +33,14 @@ pub enum Work {
         rows: usize,
         width: usize,
         products: usize,
-    },
-    /// The same on halves.
-    HalfGemm {
-        rows: usize,
-        width: usize,
-        products: usize,
+        /// Whether its buffers hold halves. The variant then chooses the arithmetic.
+        halves: bool,
     },
     /// With so many work-items for each board.
     Resident(Source, usize),
     Attention(Job),
     Tower(Source),
+    /// With so many heads.
     TowerHeads(Source, usize),
 }
 
@@ -105,50 +102,4 @@ impl<'a> Planner<'a> {
 
 pub fn activation(network: &Network) -> Function {
     network.activation.into()
-}
-
-/// Kernels take all widths in multiples of 16. Zero weights keep the extra channels at zero.
-pub fn padded(width: usize) -> usize {
-    width.next_multiple_of(16)
-}
-
-/// `values`, followed by zeros up to `length`.
-pub fn extended(values: &[f32], length: usize) -> Vec<f32> {
-    let mut values = values.to_vec();
-    values.resize(length, 0.0);
-    values
-}
-
-/// The input planes that the first convolution reads. Networks that look at little history have
-/// zero weights for the rest, which then cost nothing.
-pub struct LivePlanes(Vec<u8>);
-
-impl LivePlanes {
-    pub fn of(network: &Network) -> LivePlanes {
-        let conv = &network.tower().input;
-        let is_live = |&plane: &u8| {
-            let mut filters = conv
-                .weights
-                .chunks(9)
-                .skip(plane.into())
-                .step_by(conv.inputs);
-            plane == 0 || filters.any(|filter| filter.iter().any(|&weight| weight != 0.0))
-        };
-        LivePlanes((0..conv.inputs as u8).filter(is_live).collect())
-    }
-
-    /// The plane that feeds an input channel; `None` for padding.
-    pub fn plane(&self, channel: usize) -> Option<usize> {
-        self.0.get(channel).map(|&plane| plane.into())
-    }
-
-    pub fn channels(&self) -> usize {
-        padded(self.0.len())
-    }
-
-    /// The kernels' table of [`LivePlanes::plane`].
-    pub fn table(&self) -> Vec<u8> {
-        let planes = (0..self.channels()).map(|channel| self.plane(channel).unwrap_or(0));
-        planes.map(|plane| plane as u8).collect()
-    }
 }

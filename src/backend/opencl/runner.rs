@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Limits;
-use super::Shared;
 use super::api::{Buffer, Kernel, Queue};
-use super::loaded::Pipeline;
-use super::plan::{Arg, Plan};
+use super::launch::Launch;
+use super::loaded::{Loaded, Pipeline};
+use super::plan::{Arg, Plan, Step};
+use super::{Limits, Shared};
 use crate::backend::BackendError;
 
 /// The size of a work-group whose items are independent.
@@ -40,6 +40,24 @@ fn slice_limit(plan: &Plan, limits: &Limits) -> usize {
     1 << (limits.buffer / largest).min(budget / all).max(1).ilog2()
 }
 
+fn create_kernel(loaded: &Loaded, launch: &Launch) -> Result<Kernel, BackendError> {
+    let kernel = loaded
+        .session
+        .program(&launch.source)?
+        .kernel(launch.kernel)?;
+    // NVIDIA's recent drivers name 256 for every kernel, and run more.
+    if let Some(items) = launch.items
+        && items > kernel.group_limit
+        && loaded.device.limits.capability.is_none()
+    {
+        return Err(BackendError(format!(
+            "the driver allows `{}` {} work-items of the {items} that it needs",
+            launch.kernel, kernel.group_limit
+        )));
+    }
+    Ok(kernel)
+}
+
 impl Runner {
     /// Prepares every pipeline for batches of up to `boards` in `input` and `output`.
     pub fn new(
@@ -64,20 +82,8 @@ impl Runner {
                     .map(|bytes| context.allocate(slice * bytes))
                     .collect::<Result<_, _>>()?,
             };
-            let mut kernels = Vec::new();
-            for (step, launch) in plan.steps.iter().zip(&pipeline.launches) {
-                let program = shared.loaded.session.program(&launch.source)?;
-                let kernel = kernels.push_mut(program.kernel(launch.kernel)?);
-                // NVIDIA's recent drivers name 256 for every kernel, and run more.
-                if let Some(items) = launch.items
-                    && items > kernel.group_limit
-                    && limits.capability.is_none()
-                {
-                    return Err(BackendError(format!(
-                        "the driver allows `{}` {} work-items of the {items} that it needs",
-                        launch.kernel, kernel.group_limit
-                    )));
-                }
+            let kernel = |(step, launch): (&Step, _)| {
+                let mut kernel = create_kernel(&shared.loaded, launch)?;
                 for (arg, index) in step.args.iter().zip(1..) {
                     match arg {
                         Arg::Number(number) => kernel.set(index, *number as u32),
@@ -87,7 +93,10 @@ impl Runner {
                         Arg::Output => kernel.set_buffer(index, output),
                     }?;
                 }
-            }
+                Ok(kernel)
+            };
+            let kernels = plan.steps.iter().zip(&pipeline.launches).map(kernel);
+            let kernels = kernels.collect::<Result<_, BackendError>>()?;
             bound.push(Bound {
                 pipeline: pipeline.clone(),
                 kernels,

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::Limits;
 pub use super::attention::Attention;
-use super::{Limits, padded};
+use super::weights::padded;
 use crate::backend::Precision;
 use crate::net::Shape;
 

@@ -1,46 +1,21 @@
 //! Loads attention networks whose files are unusual or wrong.
 
-use std::io::Read;
-
-use flate2::read::MultiGzDecoder;
 use prost::Message;
 use prost::bytes::Bytes;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::{MAGIC, parse};
-use crate::net::schema::{self, Mha, Net, NetworkFormat, Skipped, Weights};
+use super::parse;
+use crate::net::samples::{self, stored};
+use crate::net::schema::{self, Mha, NetworkFormat, Skipped, Weights};
 use crate::net::{Body, Function, Heads, Network, Transformer, ValueName, reference};
-
-fn stored(name: &str) -> Vec<u8> {
-    let (file, mut bytes) = (
-        std::fs::read(format!("tests/golden/{name}.pb.gz")),
-        Vec::new(),
-    );
-    MultiGzDecoder::new(&file.unwrap()[..])
-        .read_to_end(&mut bytes)
-        .unwrap();
-    bytes
-}
 
 fn edited(
     name: &str,
     heads: Heads,
     edit: impl FnOnce(&mut NetworkFormat, &mut Weights),
 ) -> Result<Network, String> {
-    let mut net = Net::decode(&stored(name)[..]).unwrap();
-    let mut weights = Weights::decode(net.weights.clone()).unwrap();
-    edit(
-        net.format
-            .as_mut()
-            .unwrap()
-            .network_format
-            .as_mut()
-            .unwrap(),
-        &mut weights,
-    );
-    net.weights = weights.encode_to_vec().into();
-    let parsed = parse([MAGIC, &net.encode_to_vec()].concat(), heads);
+    let parsed = parse(samples::edited(name, edit), heads);
     parsed
         .map(|(network, _)| network)
         .map_err(|problem| problem.to_string())

@@ -53,14 +53,8 @@ fn dimensions_of(network: &Network) -> Result<Dimensions, TrainError> {
     if let Some((_, need)) = needs.iter().find(|(met, _)| !met) {
         return Err(lacks(need));
     }
-    let planes = network
-        .tower()
-        .input
-        .weights
-        .chunks(9)
-        .zip((0..PLANES).cycle());
-    let live = planes.filter(|(filter, _)| filter.iter().any(|&weight| weight != 0.0));
-    let positions = live.map(|(_, plane)| plane / POSITION_PLANES + 1);
+    let planes = network.tower().live_planes().into_iter();
+    let positions = planes.map(|plane| plane / POSITION_PLANES + 1);
     let moves_left = network.moves_left.as_ref();
     Ok(Dimensions {
         format: network.format,

@@ -12,9 +12,10 @@ pub use variant::{Attention, Job};
 
 use super::Limits;
 use super::plan::Arg::{Input, Number, Output};
-use super::plan::{Planner, extended};
+use super::plan::Planner;
 use super::portable::Rows;
 use super::variant::Variant;
+use super::weights::extended;
 use crate::backend::{BackendError, Precision};
 use crate::net::{
     Function, Layer, Network, PIECE_PLANES, PolicyHead, SQUARES, ScalarHead, Transformer,

@@ -6,10 +6,11 @@ use super::Result;
 use super::matrix::{Matrix, Runs};
 use super::variant::{Grouping, Job, Tiling};
 use crate::backend::opencl::plan::Arg::{self, Number};
-use crate::backend::opencl::plan::{Planner, Work, extended};
+use crate::backend::opencl::plan::{Planner, Work};
 use crate::backend::opencl::portable::{Product, Rows};
 use crate::backend::opencl::source::{Source, WARP};
 use crate::backend::opencl::variant::Numbers;
+use crate::backend::opencl::weights::extended;
 use crate::net::{FeedForward, Function, Gates, Layer, Norm, SQUARES};
 
 const LAYERS: &str = include_str!("../../../../kernels/attention/layers.cl");
@@ -140,8 +141,6 @@ impl<'a, 'b> Steps<'a, 'b> {
                 to: &to.buffer,
                 rows,
                 products: 1,
-                weights: &[],
-                biases: &[],
                 function: matrix.function,
                 halves: self.has_halves(),
             };

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::backend::opencl::Limits;
-use crate::backend::opencl::loaded::Launch;
+use crate::backend::opencl::launch::Launch;
 use crate::backend::opencl::source::Source;
 use crate::backend::opencl::variant::Variant;
 use crate::net::Shape;
@@ -122,14 +122,7 @@ impl Tiling {
 
 impl Job {
     pub fn launch(&self, variant: Variant) -> Launch {
-        let mut launch = Launch {
-            source: self.source.clone(),
-            kernel: self.kernel,
-            items: None,
-            units: self.units,
-            units_each: 1,
-            copies: [1, 1],
-        };
+        let mut launch = Launch::free(self.source.clone(), self.kernel, self.units);
         match (self.grouping, variant) {
             (Grouping::Free, _) => {}
             (Grouping::Fixed(items), _) => (launch.items, launch.units_each) = (Some(items), items),

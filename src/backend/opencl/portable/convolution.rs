@@ -1,12 +1,11 @@
 //! 3x3 convolutions, layer by layer: Winograd's transforms around the GEMM.
 
-use half::f16;
-
 use super::Result;
 use super::product::{Matrix, Product, Rows, multiply};
 use crate::backend::opencl::plan::Arg::{self, Input, Number};
-use crate::backend::opencl::plan::{LivePlanes, Planner, Work, activation, extended, padded};
+use crate::backend::opencl::plan::{Planner, Work, activation};
 use crate::backend::opencl::source::Function;
+use crate::backend::opencl::weights::{LivePlanes, extended, padded};
 use crate::backend::winograd;
 use crate::net::{Conv, POLICY_PLANES, SqueezeExcite};
 
@@ -58,12 +57,7 @@ impl Winograd {
     /// `inputs` is the depth of the first convolution.
     pub fn new(planner: &mut Planner, inputs: usize, halves: bool) -> Winograd {
         let widest = padded(planner.network.widest_convolution());
-        let bytes = 144
-            * if halves {
-                size_of::<f16>()
-            } else {
-                size_of::<f32>()
-            };
+        let bytes = 4 * 36 * if halves { 2 } else { 4 };
         Winograd {
             tiles: planner.scratch::<u8>(bytes * widest.max(inputs)),
             depth: inputs,
@@ -102,12 +96,10 @@ impl Winograd {
             to: &self.products,
             rows: 4,
             products: 36,
-            weights: &weights,
-            biases: &vec![0.0; width],
             function: Function::Linear,
             halves: self.halves,
         }
-        .push(planner)?;
+        .push(planner, &weights, &vec![0.0; width])?;
 
         let biases = planner.upload(&extended(&conv.biases, width))?;
         let (gates, stages) = match ending.se {

@@ -4,8 +4,9 @@ use super::Result;
 use super::product::{Matrix, Product, Rows, multiply};
 use crate::backend::opencl::attention;
 use crate::backend::opencl::plan::Arg::{Input, Number, Output};
-use crate::backend::opencl::plan::{Planner, Work, activation, extended};
+use crate::backend::opencl::plan::{Planner, Work, activation};
 use crate::backend::opencl::source::Function;
+use crate::backend::opencl::weights::extended;
 use crate::net::{Conv, PolicyHead, ScalarHead};
 
 /// The work-items that share a board's moves.
@@ -83,12 +84,10 @@ pub fn scalar_head(
         to: &partial,
         rows: 1,
         products: PARTS,
-        weights: &matrix.weights,
-        biases: &vec![0.0; units],
         function: Function::Linear,
         halves: false,
     }
-    .push(planner)?;
+    .push(planner, &matrix.weights, &vec![0.0; units])?;
     let (biases, last) = (
         planner.upload(&matrix.biases)?,
         planner.upload(&output_layer(head, units))?,

@@ -8,8 +8,10 @@ mod resident;
 pub use heads::{dense_policy, output_layer};
 pub use product::{Product, Rows};
 
-use super::plan::{LivePlanes, Planner, activation};
+use super::layout::MOVES_LEFT_SLOT;
+use super::plan::{Planner, activation};
 use super::source::Function;
+use super::weights::LivePlanes;
 use crate::backend::BackendError;
 use crate::net::{POLICY_PLANES, PolicyHead};
 use convolution::{ADD_SKIP, Ending, STORE_MAP, STORE_TILES, Winograd};
@@ -96,7 +98,7 @@ fn plan_heads(
     dense_policy(planner, trunk)?;
     heads::scalar_head(planner, trunk, &network.value, 0)?;
     if let Some(head) = &network.moves_left {
-        heads::scalar_head(planner, trunk, head, 3)?;
+        heads::scalar_head(planner, trunk, head, MOVES_LEFT_SLOT)?;
     }
     Ok(())
 }

@@ -2,8 +2,9 @@
 
 use super::Result;
 use crate::backend::opencl::plan::Arg::{self, Number};
-use crate::backend::opencl::plan::{Planner, Work, padded};
+use crate::backend::opencl::plan::{Planner, Work};
 use crate::backend::opencl::source::Function;
+use crate::backend::opencl::weights::padded;
 use crate::net::Dense;
 
 /// A scratch buffer that holds `rows` rows of `width` floats for each board.
@@ -96,24 +97,21 @@ pub struct Product<'a> {
     pub to: &'a Arg,
     pub rows: usize,
     pub products: usize,
-    pub weights: &'a [f32],
-    pub biases: &'a [f32],
     pub function: Function,
-    /// Whether both buffers hold halves. A variant that has them then chooses the arithmetic.
+    /// Whether both buffers hold halves.
     pub halves: bool,
 }
 
 impl Product<'_> {
-    pub fn push(self, planner: &mut Planner) -> Result<()> {
-        let width = self.biases.len();
-        let depth = self.weights.len() / self.products / width;
-        let weights = planner.upload_numbers(self.weights, self.halves)?;
-        let biases = planner.upload_numbers(self.biases, self.halves)?;
-        self.push_uploaded(planner, [depth, width], &weights, &biases);
+    pub fn push(self, planner: &mut Planner, weights: &[f32], biases: &[f32]) -> Result<()> {
+        let size = [weights.len() / self.products / biases.len(), biases.len()];
+        let weights = planner.upload_numbers(weights, self.halves)?;
+        let biases = planner.upload_numbers(biases, self.halves)?;
+        self.push_uploaded(planner, size, &weights, &biases);
         Ok(())
     }
 
-    /// Takes weights and biases that are on the device already, in place of its own.
+    /// Takes weights and biases that are on the device already.
     pub fn push_uploaded(
         self,
         planner: &mut Planner,
@@ -121,22 +119,9 @@ impl Product<'_> {
         weights: &Arg,
         biases: &Arg,
     ) {
-        let Product { rows, products, .. } = self;
-        let work = if self.halves {
-            Work::HalfGemm {
-                rows,
-                width,
-                products,
-            }
-        } else {
-            Work::Gemm {
-                rows,
-                width,
-                products,
-            }
-        };
+        let (rows, products, halves) = (self.rows, self.products, self.halves);
         #[rustfmt::skip]
-        planner.push(work, &[
+        planner.push(Work::Gemm { rows, width, products, halves }, &[
             &Number(rows), &Number(depth), &Number(width),
             self.from, &Number(products * depth), &Number(depth),
             weights, &Number(0),
@@ -153,17 +138,14 @@ pub fn multiply(
     function: Function,
 ) -> Result<Rows> {
     let to = Rows::new(planner, from.rows, matrix.biases.len());
-    let Matrix { weights, biases } = matrix;
     Product {
         from: &from.buffer,
         to: &to.buffer,
         rows: from.rows,
         products: 1,
-        weights,
-        biases,
         function,
         halves: false,
     }
-    .push(planner)?;
+    .push(planner, &matrix.weights, &matrix.biases)?;
     Ok(to)
 }

@@ -2,10 +2,12 @@
 
 use super::Result;
 use super::product::Rows;
-use crate::backend::opencl::fused::{OPEN_GATE, conv_weight, dense_weight};
 use crate::backend::opencl::plan::Arg::Input;
-use crate::backend::opencl::plan::{LivePlanes, Planner, Work, activation, extended, padded};
+use crate::backend::opencl::plan::{Planner, Work, activation};
 use crate::backend::opencl::source::Source;
+use crate::backend::opencl::weights::{
+    LivePlanes, OPEN_GATE, conv_weight, dense_weight, extended, padded,
+};
 use crate::net::{Conv, SqueezeExcite};
 
 /// A convolution, padded to `channels` by `inputs`. `input` maps a channel to the layer's input.

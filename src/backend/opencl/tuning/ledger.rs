@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, Trial};
 use crate::backend::BackendError;
-use crate::backend::opencl::cache::{self, KERNELS_DIGEST, cache_folder, file_stem};
+use crate::backend::opencl::cache::{KERNELS_DIGEST, cache_folder, file_stem, write_cached};
 use crate::backend::opencl::variant::Variant;
 use crate::backend::opencl::{Device, Rejection};
 use crate::net::Network;
+use crate::small_file;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -73,7 +74,7 @@ impl Ledger {
         let bytes = self
             .path
             .as_ref()
-            .map(|path| cache::read(path, MAX_FILE_BYTES));
+            .map(|path| small_file::read(path, MAX_FILE_BYTES));
         let stored = bytes.and_then(|bytes| serde_json::from_slice(&bytes.ok()?).ok());
         let stored: Findings = stored.unwrap_or_default();
         findings.harmless.extend(stored.harmless);
@@ -86,7 +87,7 @@ impl Ledger {
         let mut findings = self.with_file();
         change(&mut findings);
         let bytes = serde_json::to_vec_pretty(&*findings).expect("its keys are text");
-        let unsaved = (self.path.as_ref()).and_then(|path| cache::write(path, &bytes).err());
+        let unsaved = (self.path.as_ref()).and_then(|path| write_cached(path, &bytes).err());
         drop(findings);
         self.unsaved = unsaved;
     }

@@ -8,7 +8,7 @@ mod tuner;
 
 pub(super) use ledger::Unsaved;
 pub use ledger::{Ledger, Timings};
-pub use store::{is_tuned, read_text, save};
+pub use store::{is_tuned, save};
 pub use tuner::{Effort, Trial, Tuner, candidates, winners};
 
 use super::variant::{Family, Gemm, Variant};
@@ -175,11 +175,20 @@ impl Sources {
             entries.retain(|entry| !avoided.contains(&entry.kernels));
             Schedule::fastest(entries, precision, origin)
         };
-        let sources = [
+        let mut sources = [
             (&self.stored, "stored tuning"),
             (&self.profile, "built-in profile"),
             (&self.defaults, "untuned defaults"),
         ];
+        // A tuning that was kept off the matrix units must not keep later runs off them.
+        let is_matrix = |entry: &Entry| entry.kernels.family() == Family::Matrix;
+        if precision != Precision::Fp32
+            && !self.stored.is_empty()
+            && !self.stored.iter().any(is_matrix)
+        {
+            let is_left = |entry: &Entry| is_matrix(entry) && !avoided.contains(&entry.kernels);
+            sources.sort_by_key(|(entries, _)| !entries.iter().any(is_left));
+        }
         sources.into_iter().filter_map(schedule).collect()
     }
 }

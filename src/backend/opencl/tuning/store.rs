@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -13,9 +13,9 @@ use crate::backend::BackendError;
 use crate::backend::opencl::Device;
 use crate::backend::opencl::cache::{self, KERNELS_DIGEST};
 use crate::net::Shape;
+use crate::small_file::read_text;
 
 const VERSION: u32 = 1;
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Deserialize, PartialEq)]
 pub struct Profile {
@@ -111,51 +111,42 @@ fn path(folder: &Path, device: &Device, shape: &Shape) -> PathBuf {
     folder.join("tuning").join(name)
 }
 
-/// The stored entries; none if this device, driver and shape were never tuned.
-pub fn load(folder: &Path, device: &Device, shape: &Shape) -> Result<Vec<Entry>, BackendError> {
+/// What a file holds for the shape, and the digest of the kernels that were timed.
+#[derive(Default)]
+struct Stored {
+    entries: Vec<Entry>,
+    source: Option<String>,
+}
+
+fn read(folder: &Path, device: &Device, shape: &Shape) -> Result<Stored, BackendError> {
     let path = path(folder, device, shape);
     let damaged = |cause: &dyn Display| {
         BackendError(format!("ignoring the tuning {}: {cause}", path.display()))
     };
     let text = match read_text(&path) {
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            ) =>
-        {
-            return Ok(Vec::new());
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+            return Ok(Stored::default());
         }
         other => other.map_err(|error| damaged(&error))?,
     };
-    let entries = text
-        .parse::<Profile>()
-        .map_err(|error| damaged(&error))?
-        .nearest(shape);
+    let mut profile: Profile = text.parse().map_err(|error| damaged(&error))?;
+    let (source, entries) = (profile.source.take(), profile.nearest(shape));
     let fits = |entry: &Entry| entry.kernels.fits(&device.limits, shape);
     if !entries.iter().any(fits) {
         return Err(damaged(&"none of its kernels can run on this device"));
     }
-    Ok(entries)
+    Ok(Stored { entries, source })
 }
 
-/// A tuning file's text, in UTF-8 or what a byte-order mark announces.
-pub fn read_text(path: &Path) -> io::Result<String> {
-    let bytes = cache::read(path, MAX_FILE_BYTES)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+/// The stored entries; none if this device, driver and shape were never tuned.
+pub fn load(folder: &Path, device: &Device, shape: &Shape) -> Result<Vec<Entry>, BackendError> {
+    Ok(read(folder, device, shape)?.entries)
 }
 
 /// Whether there is a tuning, and not one of other kernels. That still serves until it is replaced.
 pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape) -> bool {
-    let source = || {
-        read_text(&path(folder, device, shape))
-            .ok()?
-            .parse::<Profile>()
-            .ok()?
-            .source
-    };
-    load(folder, device, shape).is_ok_and(|entries| !entries.is_empty())
-        && source().is_none_or(|source| source == KERNELS_DIGEST)
+    let Stored { entries, source } = read(folder, device, shape).unwrap_or_default();
+    !entries.is_empty() && source.is_none_or(|source| source == KERNELS_DIGEST)
 }
 
 /// Stores a tuning, and returns its file. Stored entries of a family that `entries` lack are kept.
@@ -180,6 +171,6 @@ pub fn save(
         shapes: BTreeMap::from([(shape.to_string(), all)]),
     };
     let path = path(folder, device, shape);
-    cache::write(&path, profile.to_string().as_bytes())?;
+    cache::write_cached(&path, profile.to_string().as_bytes())?;
     Ok(path)
 }

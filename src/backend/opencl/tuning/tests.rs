@@ -116,6 +116,29 @@ fn defaults_stay_within_what_a_device_reports() {
 }
 
 #[test]
+fn a_tuning_without_matrix_units_does_not_rule_them_out() {
+    let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
+    let mut sources = Sources::read(&ampere, &Shape::new(128, 10), &mut Vec::new());
+    sources.stored = vec![entry(1, PORTABLE, 90)];
+    let origin = |sources: &Sources, precision, avoided: &[Variant]| {
+        sources.schedules(precision, avoided)[0].origin
+    };
+    assert_eq!(origin(&sources, Precision::Fp32, &[]), "stored tuning");
+    for precision in [Precision::Auto, Precision::Fp16] {
+        let schedule = sources.schedules(precision, &[]).remove(0);
+        assert_eq!(schedule.entries[0].kernels.family(), Family::Matrix);
+    }
+    let defaults: Vec<_> = sources.defaults.iter().map(|entry| entry.kernels).collect();
+    let fused: Vec<_> = (defaults.into_iter())
+        .filter(|kernels| kernels.family() == Family::Matrix)
+        .collect();
+    assert_eq!(origin(&sources, Precision::Auto, &fused), "stored tuning");
+    // Matrix units that were timed have had their chance, even if they lost.
+    sources.stored.push(entry(1, FUSED, 500));
+    assert_eq!(origin(&sources, Precision::Auto, &[]), "stored tuning");
+}
+
+#[test]
 fn a_schedule_takes_the_fastest_that_the_precision_allows() {
     let entries = vec![
         entry(64, FUSED, 110),
