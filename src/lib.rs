@@ -13,6 +13,8 @@ mod small_file;
 
 mod spawn;
 
+mod signals;
+
 mod setting;
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use crate::data::{Format, Provenance, Writer};
 use crate::engine::{Open, Options, Report};
 use crate::eval::Evaluator;
 use crate::selfplay::{self, Event, MAX_VISITS, Resignation, RootPolicy, Settings};
+use crate::signals;
 
 /// What a shell reports for a program that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;
@@ -54,7 +55,7 @@ impl Trainer {
                 process::exit(INTERRUPTED);
             }
         };
-        ctrlc::set_handler(handler).context("cannot catch Ctrl-C")?;
+        signals::catch(handler)?;
         Ok(interrupt)
     }
 

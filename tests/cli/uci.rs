@@ -303,6 +303,24 @@ fn quit_ends_any_search() {
     assert!(engine.exit().0.success());
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn the_consoles_training_under_nohup_outlives_a_hang_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new("nohup");
+    command.arg(env!("CARGO_BIN_EXE_ouzel"));
+    command.args(["--backend=cpu", "--nodes=1", "--hash=16", "-w"]);
+    command.arg(fs::canonicalize(TINY_NETWORK).unwrap());
+    let mut engine = Dialogue::with(command.current_dir(&folder));
+    for _ in 0..2 {
+        engine.send("train games 1");
+        engine.until("Score");
+        let hang_up = format!("kill -HUP {}", engine.id());
+        Command::new("sh").args(["-c", &hang_up]).status().unwrap();
+    }
+    assert!(engine.end().0.success());
+}
+
 #[test]
 fn a_closed_output_is_a_quiet_exit() {
     let mut child = ouzel(["--backend=cpu"]).spawn().unwrap();
