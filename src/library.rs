@@ -1,6 +1,7 @@
 //! What other programs can call. Positions, moves and options are text, as in UCI, so that no
 //! dependency's types are part of the API.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -12,8 +13,9 @@ use crate::chess::Game;
 use crate::chess::parse::{self, Castling};
 use crate::engine::{Command, Engine, Event, Limits, Open, Options, Request};
 use crate::eval::choice::{Choice, Opened};
+use crate::eval::guard::checked;
 use crate::eval::score::per_mille;
-use crate::eval::{EvalParams, Evaluator, Queue};
+use crate::eval::{EvalError, EvalParams, Evaluator, Queue};
 use crate::search::Summary;
 
 /// Why a call has failed. Its text names the cause.
@@ -95,7 +97,10 @@ pub struct Analyser {
     options: Options,
     engine: Engine,
     woken: Receiver<()>,
+    evaluator: Evaluator,
     queue: Queue,
+    /// Those of the device before the queue was opened.
+    faults: u64,
     warnings: Vec<String>,
 }
 
@@ -123,8 +128,11 @@ impl Analyser {
             options.set(name, value).map_err(Error)?;
         }
         let opened = options.choice_for_play().open().map_err(Error::of)?;
-        let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, 0);
-        let queue = evaluator.and_then(|it| it.queue()).map_err(Error::of)?;
+        Analyser::on(opened, options).map_err(Error::of)
+    }
+
+    fn on(opened: Opened, options: Options) -> Result<Analyser, EvalError> {
+        let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, 0)?;
         let (wake, woken) = mpsc::channel();
         let engine = Engine::new(options.clone(), Arc::new(Shared(opened)), move || {
             // The analyser may be gone by now.
@@ -134,7 +142,9 @@ impl Analyser {
             options,
             engine,
             woken,
-            queue,
+            faults: evaluator.backend().health().faults,
+            queue: evaluator.queue()?,
+            evaluator,
             warnings: Vec::new(),
         })
     }
@@ -146,15 +156,25 @@ impl Analyser {
     /// If the position cannot be read or has no legal move, or the device fails.
     pub fn evaluate(&mut self, position: &str) -> Result<Evaluation, Error> {
         let game = self.read(position)?;
-        let queue = &mut self.queue;
-        queue.clear(&EvalParams {
-            policy_temperature: 1.0,
-            cache_history: EvalParams::FULL_HISTORY,
-            ..EvalParams::default()
-        });
-        let ticket = queue.push(queue.key(&game), &game, &game.position().legal_moves());
-        queue.submit().map_err(Error::of)?;
-        queue.collect().map_err(Error::of)?;
+        let (evaluator, queue) = (&self.evaluator, &mut self.queue);
+        let evaluate = |_| -> Result<_, EvalError> {
+            // The fault may be this call's, or a search's since the last.
+            let faults = evaluator.backend().health().faults;
+            if mem::replace(&mut self.faults, faults) != faults {
+                evaluator.clear_cache();
+                *queue = evaluator.queue()?;
+            }
+            queue.clear(&EvalParams {
+                policy_temperature: 1.0,
+                cache_history: EvalParams::FULL_HISTORY,
+                ..EvalParams::default()
+            });
+            let ticket = queue.push(queue.key(&game), &game, &game.position().legal_moves());
+            queue.submit()?;
+            queue.collect()?;
+            Ok(ticket)
+        };
+        let ticket = checked(evaluator.backend(), evaluate).map_err(Error::of)?;
         let evaluation = self.queue.get(ticket);
         let policy = evaluation.candidates.iter().map(|candidate| {
             let m = candidate.to_move(game.position());
@@ -249,6 +269,8 @@ impl Analyser {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::Precision;
+    use crate::eval::guard::tests::{Mock, corrupt, guarded, network};
 
     fn analyser(option: (&str, &str)) -> Result<Analyser, Error> {
         Analyser::new(&[("Backend", "cpu"), ("Threads", "1"), ("Hash", "8"), option])
@@ -263,6 +285,27 @@ mod tests {
         let lines = analyser.search("startpos", Limit::Visits(60)).unwrap();
         assert!(lines.len() == 3 && lines.iter().all(|line| line.visits > 0));
         assert!(lines[0].moves.len() > 1 && analyser.warnings().is_empty());
+    }
+
+    #[test]
+    fn a_faulty_device_changes_no_evaluation() {
+        let evaluations = |mock| {
+            let mut options = Options::default();
+            options.set("Backend", "cpu").unwrap();
+            let network = network().as_ref().clone();
+            let mut opened = options.choice.open_on(network, String::new()).unwrap();
+            opened.backend = Arc::new(guarded(&[mock], Precision::Fp32).0);
+            let mut analyser = Analyser::on(opened, options).unwrap();
+            ["e2e4", "d2d4", "c2c4"]
+                .map(|m| analyser.evaluate(&format!("startpos moves {m}")).unwrap())
+        };
+        let faulty = Mock::new(|at, outputs| {
+            if at.context == 0 && at.batch >= 2 {
+                corrupt(outputs);
+            }
+            Ok(())
+        });
+        assert_eq!(evaluations(faulty), evaluations(Mock::healthy()));
     }
 
     #[test]

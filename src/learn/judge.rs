@@ -264,6 +264,7 @@ impl<'a> Judge<'a> {
         else {
             return Ok(());
         };
+        plan.setup.ensure_trusted()?;
 
         let (before, elo) = (std::mem::replace(&mut self.mark, now), score.elo());
         let played = (now.games - before.games).max(1) as f64;

@@ -170,6 +170,7 @@ impl<'a> Student<'a> {
 
     /// Fails if the last step has ruined the network, so that such a state is never used or saved.
     fn snapshot(&mut self, resets: bool) -> Result<Snapshot> {
+        self.shared.plan.setup.ensure_trusted()?;
         let mut dead_units = 0.0;
         if let Some(feed) = self.feed.as_ref().filter(|feed| !feed.latest().is_empty()) {
             self.trainer.evaluate(feed.latest())?;

@@ -108,6 +108,11 @@ impl Setup {
         Ok(pinned(backend, self.pinning.as_ref()))
     }
 
+    /// Training steps are not checked, so they stand or fall with the games on the same device.
+    pub fn ensure_trusted(&self) -> Result<()> {
+        Ok(self.fleet.iter().try_for_each(|it| it.ensure_trusted(0))?)
+    }
+
     pub fn trainer(&self, state: State) -> Result<Trainer> {
         Ok(Trainer::new(
             &self.device,

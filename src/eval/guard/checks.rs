@@ -37,7 +37,8 @@ pub struct Schedule {
     /// Since the last check, as is the next.
     batches: u64,
     positions: u64,
-    checks: u64,
+    /// In all.
+    pub checks: u64,
 }
 
 impl Schedule {

@@ -75,6 +75,14 @@ pub(super) struct Fault {
     pub in_half: bool,
 }
 
+impl Fault {
+    /// An error from the driver, which no precision explains.
+    pub fn lost(BackendError(cause): BackendError) -> Fault {
+        let in_half = false;
+        Fault { cause, in_half }
+    }
+}
+
 /// Devices that share one fate: a fault in one withdraws the recent answers of all, for every
 /// network, since they have met in the same trees and games.
 pub struct Fleet {
@@ -163,7 +171,15 @@ impl Fleet {
         }
     }
 
-    pub(super) fn has_loaded(&self, member: usize) {
+    /// Fails with the cause if the device at that place in the fleet has been given up.
+    pub fn ensure_trusted(&self, member: usize) -> Result<(), BackendError> {
+        let device = lock(&self.record).standings[member].device.clone();
+        let name = &self.members[member].name;
+        (device.map(drop))
+            .map_err(|cause| BackendError(format!("{name} has been given up: {cause}")))
+    }
+
+    pub(super) fn note_load(&self, member: usize) {
         let mut record = lock(&self.record);
         record.standings[member].is_in_use = true;
         record.has_served = true;
@@ -175,7 +191,7 @@ impl Fleet {
     }
 
     /// Notes that a batch sent at that time has passed its check.
-    pub(super) fn has_passed(&self, member: usize, sent: Instant) {
+    pub(super) fn note_pass(&self, member: usize, sent: Instant) {
         let checked = &mut lock(&self.record).standings[member].checked;
         *checked = sent.max(*checked);
     }

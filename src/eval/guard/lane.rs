@@ -149,7 +149,7 @@ impl Lane for GuardedLane {
             self.mend(post, batch, outputs)?;
         }
         if flight.check.is_some() {
-            team.fleet.has_passed(post.member, flight.sent);
+            team.fleet.note_pass(post.member, flight.sent);
         }
         team.is_sound()
     }
@@ -172,9 +172,8 @@ impl Team {
         }
     }
 
-    pub(super) fn lost(&self, post: &Post, BackendError(cause): BackendError) -> BackendError {
-        let in_half = false;
-        (self.fleet).report(post.member, self.faults, Fault { cause, in_half })
+    fn lost(&self, post: &Post, error: BackendError) -> BackendError {
+        (self.fleet).report(post.member, self.faults, Fault::lost(error))
     }
 
     fn wrong(&self, post: &Post, cause: String) -> BackendError {

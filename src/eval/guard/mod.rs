@@ -6,6 +6,8 @@
 
 mod balance;
 mod checks;
+#[cfg(test)]
+mod cost;
 mod duty;
 mod fleet;
 mod lane;
@@ -114,7 +116,7 @@ impl Team {
         for (member, (loaded, standing)) in loaded.into_iter().zip(standings).enumerate() {
             match loaded {
                 Ok((backend, rate)) => {
-                    fleet.has_loaded(member);
+                    fleet.note_load(member);
                     working.push((Post::new(member, backend), rate));
                 }
                 Err(error) => failed.push((member, standing, error)),
@@ -181,16 +183,9 @@ impl Guard {
             return Guard::new(fleet, network, &mut Vec::new());
         }
         let (team, failed) = Team::muster(fleet, &Subject::new(network)?, &mut Vec::new());
-        for (member, standing, BackendError(cause)) in failed {
+        for (member, standing, error) in failed {
             if standing.device.is_ok() {
-                fleet.report(
-                    member,
-                    team.faults,
-                    Fault {
-                        cause,
-                        in_half: false,
-                    },
-                );
+                fleet.report(member, team.faults, Fault::lost(error));
             }
         }
         Ok(Guard::of(team))

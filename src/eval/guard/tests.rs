@@ -233,8 +233,11 @@ fn wrong_answers_are_caught_from_the_start_from_batch_500_and_in_the_last_slot()
         );
         assert!(first == 500 || wrong == 0);
         assert_eq!(guard.health().faults, 1);
+        assert!(guard.fleet.ensure_trusted(0).is_ok());
 
         guard.verify();
+        let refusal = guard.fleet.ensure_trusted(0).unwrap_err().0;
+        assert!(refusal.starts_with("the mock has been given up"));
         assert!(guard.describe().starts_with("CPU"));
         assert!(lock(&lines).last().unwrap().contains("going on with CPU"));
         assert!(matches!(run(&guard, 5), (0, Ok(()))));

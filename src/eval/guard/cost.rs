@@ -1,0 +1,88 @@
+//! A benchmark of the guard against the bare backend within it, on the best device:
+//! `cargo test --release --lib guard::cost -- --ignored --nocapture`.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Guard, lock};
+use crate::backend::opencl::tests::device;
+use crate::backend::{Backend, Batch, Lane, Outputs};
+use crate::eval::choice::{Choice, Weights};
+use crate::eval::sample_batch;
+
+/// The two take turns, so that drift falls on both. Checks fall due during the bare turns too,
+/// which overstates their cost.
+const TURN: Duration = Duration::from_millis(100);
+const ROUNDS: usize = 16;
+
+/// Keeps every thread's lanes busy for a turn. Returns the positions and the seconds.
+fn turn(threads: &mut [Vec<Box<dyn Lane>>], batch: &Batch) -> (f64, f64) {
+    let start = Instant::now();
+    let work = |lanes: &mut Vec<Box<dyn Lane>>| {
+        let (mut outputs, mut positions) = (Outputs::default(), 0);
+        while positions == 0 || start.elapsed() < TURN {
+            (lanes.iter_mut()).for_each(|lane| lane.submit(batch).unwrap());
+            (lanes.iter_mut()).for_each(|lane| lane.collect(batch, &mut outputs).unwrap());
+            positions += lanes.len() * batch.len();
+        }
+        positions
+    };
+    let positions: usize = thread::scope(|scope| {
+        let threads = threads.iter_mut().map(|lanes| scope.spawn(|| work(lanes)));
+        let threads: Vec<_> = threads.collect();
+        threads.into_iter().map(|it| it.join().unwrap()).sum()
+    });
+    (positions as f64, start.elapsed().as_secs_f64())
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn what_the_checks_cost() {
+    let Some(device) = device() else { return };
+    let (choice, is_gpu) = (Choice::default(), device.is_gpu);
+    let network = Weights::or_bundled(None, false).unwrap().network;
+    let guard = Guard::new(
+        &choice.fleet(vec![device]),
+        network.clone(),
+        &mut Vec::new(),
+    )
+    .unwrap();
+    let (team, appetite) = (guard.team(), guard.appetite());
+    let checks = || lock(&team.posts[0].schedule).checks;
+    let mut sides = [&*team.posts[0].backend, &guard].map(|backend| {
+        let lanes = |_| {
+            (0..appetite.lanes)
+                .map(|_| backend.lane().unwrap())
+                .collect()
+        };
+        (0..choice.threads_on(is_gpu))
+            .map(lanes)
+            .collect::<Vec<Vec<_>>>()
+    });
+    println!("{}", guard.describe());
+    for size in [appetite.batch.div_ceil(8), appetite.batch] {
+        let batch = sample_batch(network.format, size);
+        // A lane's first batch allocates.
+        sides.iter_mut().for_each(|side| _ = turn(side, &batch));
+        let (earlier_checks, mut guarded, mut costs) = (checks(), (0.0, 0.0), Vec::new());
+        for round in 0..ROUNDS {
+            let mut turns = [(0.0, 0.0); 2];
+            for side in [round % 2, 1 - round % 2] {
+                turns[side] = turn(&mut sides[side], &batch);
+            }
+            guarded = (guarded.0 + turns[1].0, guarded.1 + turns[1].1);
+            let rates = turns.map(|(positions, seconds)| positions / seconds);
+            costs.push(100.0 * (rates[0] / rates[1]).ln());
+        }
+        let mean = costs.iter().sum::<f64>() / ROUNDS as f64;
+        let squares: f64 = costs.iter().map(|cost| (cost - mean).powi(2)).sum();
+        println!(
+            "batch {size}: {:.0} evaluations/s; time {mean:+.1}% ± {:.1}; slots at most {:.3}%",
+            guarded.0 / guarded.1,
+            (squares / (ROUNDS * (ROUNDS - 1)) as f64).sqrt(),
+            // A check takes one slot or two.
+            100.0 * (2 * (checks() - earlier_checks)) as f64 / guarded.0,
+        );
+    }
+    assert_eq!(guard.health().faults, 0);
+}
