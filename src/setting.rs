@@ -39,6 +39,9 @@ pub enum Kind {
         max: String,
     },
     Choice(Vec<&'static str>),
+    Path,
+    /// Joined as in the `PATH` of the environment.
+    Paths,
     /// Free text, with the word that stands for it in the usage.
     Text(&'static str),
 }
@@ -203,17 +206,17 @@ impl<T: 'static> Setting<T> {
             *field(target) = (!text.is_empty()).then(|| text.into());
             Ok(())
         };
-        Setting::new(name, flag, Kind::Text("PATH"), get, set)
+        Setting::new(name, flag, Kind::Path, get, set)
     }
 
-    /// A list of paths, joined as in the `PATH` of the environment.
+    /// A list of paths, which empty text clears.
     pub fn paths(
         name: &'static str,
         flag: &'static str,
         field: Field<T, Option<PathBuf>>,
     ) -> Setting<T> {
         let mut setting = Setting::path(name, flag, field);
-        setting.about.kind = Kind::Text("PATHS");
+        setting.about.kind = Kind::Paths;
         setting
     }
 
@@ -307,6 +310,8 @@ impl<T: 'static> Setting<T> {
             Kind::Integer { .. } => arg.value_name("N"),
             Kind::Real { .. } => arg.value_name("X"),
             Kind::Choice(words) => arg.value_name(words.join("|")),
+            Kind::Path => arg.value_name("PATH"),
+            Kind::Paths => arg.value_name("PATHS"),
             Kind::Text(word) => arg.value_name(word),
         }
     }

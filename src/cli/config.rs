@@ -65,9 +65,10 @@ fn set(
     let value = match setting.about.kind {
         Kind::Switch => value.into(),
         _ if !line.contains('=') => return Err(format!("expected `{name}=VALUE`")),
+        _ if matches!(value, "" | "<autodiscover>") => value.into(),
         // A GUI may start the engine in any folder.
-        Kind::Text("PATH") if !value.is_empty() => folder.join(value).display().to_string(),
-        Kind::Text("PATHS") if !value.is_empty() => {
+        Kind::Path => folder.join(value).display().to_string(),
+        Kind::Paths => {
             let paths = env::split_paths(value).map(|path| folder.join(path));
             let joined = env::join_paths(paths).map_err(|error| format!("{name}: {error}"))?;
             joined.display().to_string()
@@ -75,4 +76,21 @@ fn set(
         _ => value.into(),
     };
     (setting.set(options, &value)).map_err(|reason| format!("{name} is unchanged: {reason}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_real_path_starts_from_the_folder_of_the_file() {
+        let (folder, mut options) = (Path::new("engines"), Options::default());
+        for (line, weights) in [
+            ("--weights=net.gz", Some(folder.join("net.gz"))),
+            ("--weights=<autodiscover>", None),
+        ] {
+            set(line, folder, &Options::settings(), &mut options).unwrap();
+            assert_eq!(options.choice.weights, weights);
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
+use std::{iter, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, Serializer};
@@ -17,7 +17,7 @@ use crate::chess::entries;
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{Fault, PgnGame};
 use crate::eval::batch_of;
-use crate::eval::choice::Choice;
+use crate::eval::choice::{Choice, Opened};
 use crate::eval::guard::checked;
 use crate::net::Network;
 use crate::setting::Flags;
@@ -92,35 +92,18 @@ pub fn run(args: Args) -> Result<()> {
     let mut refused = 0;
     while let Ok(first) = lines.recv() {
         // Whoever writes to a pipe may be waiting for this answer before sending the next line.
-        let ready = std::iter::from_fn(|| {
-            if is_file {
-                lines.recv().ok()
-            } else {
-                lines.try_recv().ok()
-            }
+        let ready = iter::from_fn(|| match is_file {
+            true => lines.recv().ok(),
+            false => lines.try_recv().ok(),
         });
-        let (mut questions, mut failure) = (Vec::new(), Ok(()));
-        for line in [first].into_iter().chain(ready).take(round) {
-            failure = line.map(|line| questions.push(line));
-        }
-        let answers: Result<Vec<_>> = checked(&*opened.backend, |is_retry| {
+        let mut questions = Vec::new();
+        let mut group = iter::once(first).chain(ready).take(round);
+        let failure = group.try_for_each(|line| line.map(|line| questions.push(line)));
+        let answers = checked(&*opened.backend, |is_retry| {
             if is_retry {
                 lanes.clear();
             }
-            while lanes.len() < questions.len().div_ceil(batch) {
-                lanes.push(opened.backend.lane()?);
-            }
-            thread::scope(|scope| {
-                let network = &*opened.network;
-                let work = questions.chunks(batch).zip(&mut lanes);
-                let threads: Vec<_> = work
-                    .map(|(lines, lane)| scope.spawn(move || answer(lines, network, &mut **lane)))
-                    .collect();
-                threads
-                    .into_iter()
-                    .map(|thread| thread.join().expect("evaluation does not panic"))
-                    .collect()
-            })
+            answer_side_by_side(&questions, batch, &opened, &mut lanes)
         });
         for answer in answers?.into_iter().flatten() {
             if let Answer::Refusal { line, error } = &answer {
@@ -152,6 +135,27 @@ fn read_ahead(
         Err(error) => sender.send(Err(error)).ok(),
     });
     receiver
+}
+
+/// Gives each batch a thread and a lane, opening those that are lacking.
+fn answer_side_by_side(
+    questions: &[Question],
+    batch: usize,
+    opened: &Opened,
+    lanes: &mut Vec<Box<dyn Lane>>,
+) -> Result<Vec<Vec<Answer>>> {
+    while lanes.len() < questions.len().div_ceil(batch) {
+        lanes.push(opened.backend.lane()?);
+    }
+    let network = &*opened.network;
+    thread::scope(|scope| {
+        let threads: Vec<_> = (questions.chunks(batch).zip(lanes))
+            .map(|(lines, lane)| scope.spawn(move || answer(lines, network, &mut **lane)))
+            .collect();
+        (threads.into_iter())
+            .map(|thread| thread.join().expect("evaluation does not panic"))
+            .collect()
+    })
 }
 
 fn answer(questions: &[Question], network: &Network, lane: &mut dyn Lane) -> Result<Vec<Answer>> {

@@ -6,35 +6,13 @@ use std::thread;
 
 use anyhow::Error;
 
-use super::load::{Job, Loaded, Source};
+use super::job::{Job, Loaded, Setup, Source};
 use super::mail::{Message, Post};
 use super::opener::Open;
 use super::rig::Rig;
 use super::{Event, Options};
-use crate::eval::choice::{BackendKind, Choice};
+use crate::eval::choice::BackendKind;
 use crate::eval::guard::discard;
-
-/// The options that a rig is built from.
-#[derive(Clone, PartialEq)]
-pub struct Setup {
-    pub choice: Choice,
-    pub hash_bytes: usize,
-}
-
-impl Setup {
-    fn of(options: &Options) -> Setup {
-        Setup {
-            choice: options.choice_for_play(),
-            hash_bytes: options.hash_bytes(),
-        }
-    }
-
-    pub fn on_cpu(&self) -> Setup {
-        let mut setup = self.clone();
-        setup.choice.backend = BackendKind::Cpu;
-        setup
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -264,26 +242,26 @@ impl Loader {
     /// its fault may recover. Otherwise the CPU takes over, once.
     pub fn retreat(&mut self, rig: Box<Rig>, error: &Error, events: &mut Vec<Event>) {
         self.lent -= 1;
-        if rig.generation == self.generation && !rig.stand_in {
-            let opened = self.source.as_ref().and_then(Source::if_faulty);
-            self.start_over();
-            self.dismiss_stand_in();
-            events.push(Event::Warning(if let Some(opened) = opened {
-                self.stage = Stage::Loading;
-                self.spawn(
-                    Job::Recover(Box::new(opened)),
-                    self.wanted(),
-                    Arc::default(),
-                );
-                self.load_stand_in();
-                format!("{error:#}; dropping the tree and the cache, and starting afresh")
-            } else if std::mem::replace(&mut self.retreated, true) {
-                self.stage = Stage::Failed;
-                format!("cannot search: {error:#}")
-            } else {
-                format!("{error:#}; going on with the CPU")
-            }));
-        }
+        let is_wanted = rig.generation == self.generation && !rig.stand_in;
         discard(rig);
+        if !is_wanted {
+            return;
+        }
+        let faulty = self.source.as_ref().and_then(Source::if_faulty);
+        self.start_over();
+        self.dismiss_stand_in();
+        let warning = if let Some(opened) = faulty {
+            self.stage = Stage::Loading;
+            let job = Job::Recover(Box::new(opened));
+            self.spawn(job, self.wanted(), Arc::default());
+            self.load_stand_in();
+            format!("{error:#}; dropping the tree and the cache, and starting afresh")
+        } else if std::mem::replace(&mut self.retreated, true) {
+            self.stage = Stage::Failed;
+            format!("cannot search: {error:#}")
+        } else {
+            format!("{error:#}; going on with the CPU")
+        };
+        events.push(Event::Warning(warning));
     }
 }

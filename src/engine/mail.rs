@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::{Result, anyhow};
 
-use super::load::Loaded;
+use super::job::Loaded;
 use super::rig::Rig;
 use crate::chess::Tablebases;
 use crate::search::Summary;

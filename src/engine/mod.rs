@@ -6,8 +6,8 @@
 
 mod clock;
 mod guess;
+mod job;
 mod limits;
-mod load;
 mod loader;
 mod mail;
 mod opener;
@@ -38,7 +38,7 @@ use loader::Loader;
 use mail::{Message, Post};
 pub use opener::{Open, Opener};
 pub use options::Options;
-use tables::Shelf;
+use tables::Tables;
 use thinking::Thinking;
 use watch::Watch;
 
@@ -114,7 +114,7 @@ pub struct Engine {
     post: Post,
     loader: Loader,
     watch: Watch,
-    shelf: Shelf,
+    tables: Tables,
     rng: Xoshiro256PlusPlus,
     thinking: Option<Thinking>,
     /// Counts searches, so that late mail from one is not taken for the next one's.
@@ -135,10 +135,10 @@ impl Engine {
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Engine {
         let (post, inbox) = Post::new(wake);
-        let mut shelf = Shelf::default();
-        shelf.configure(options.syzygy_path.as_ref(), &post);
+        let mut tables = Tables::default();
+        tables.configure(options.syzygy_path.as_ref(), &post);
         Engine {
-            shelf,
+            tables,
             loader: Loader::new(&options, opener, post.clone()),
             watch: Watch::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed_or_random()),
@@ -163,7 +163,7 @@ impl Engine {
         match command {
             Command::Configure(options) => {
                 self.loader.configure(&options);
-                self.shelf
+                self.tables
                     .configure(options.syzygy_path.as_ref(), &self.post);
                 self.options = *options;
             }
@@ -190,7 +190,7 @@ impl Engine {
         while let Ok(message) = self.inbox.try_recv() {
             self.receive(message);
         }
-        self.shelf.warn(&mut self.events);
+        self.tables.warn(&mut self.events);
         self.answer_pings(now);
         self.watch_device(now);
         self.start_search(now);
@@ -220,7 +220,7 @@ impl Engine {
         match message {
             Message::Loaded(loaded) => self.loader.accept(*loaded, &mut self.events),
             Message::Tables { folders, tables } => {
-                self.shelf.accept(folders, tables, &mut self.events);
+                self.tables.accept(folders, tables, &mut self.events);
             }
             Message::Summary { search, summary } => {
                 if let Some(thinking) = self.thinking.as_mut().filter(|_| current(search)) {
@@ -234,19 +234,12 @@ impl Engine {
                 result,
             } => {
                 let thinking = self.thinking.as_mut().filter(|_| current(search));
-                match (result, thinking) {
-                    (Ok(()), thinking) => {
-                        self.loader.take_back(rig);
-                        if let Some(thinking) = thinking {
-                            thinking.halted();
-                        }
-                    }
-                    (Err(error), thinking) => {
-                        self.loader.retreat(rig, &error, &mut self.events);
-                        if let Some(thinking) = thinking {
-                            thinking.restart();
-                        }
-                    }
+                if let Err(error) = result {
+                    self.loader.retreat(rig, &error, &mut self.events);
+                    thinking.into_iter().for_each(Thinking::restart);
+                } else {
+                    self.loader.take_back(rig);
+                    thinking.into_iter().for_each(Thinking::halted);
                 }
             }
         }
@@ -258,7 +251,7 @@ impl Engine {
         };
         if self.thinking.is_none() {
             self.loader.load();
-            if self.loader.is_loading() || self.shelf.is_loading() {
+            if self.loader.is_loading() || self.tables.is_loading() {
                 if now < first + READY_WITHIN && self.quit.is_none_or(|quit| now < quit + GRACE) {
                     return;
                 }
@@ -300,13 +293,13 @@ impl Engine {
         if self.watch.has_waited_enough(impatient, loading, now) {
             self.loader.load_stand_in();
         }
-        if self.shelf.is_loading() && !impatient {
+        if self.tables.is_loading() && !impatient {
             return;
         }
         if let Some(rig) = self.loader.lend() {
             self.watch.started(rig.stand_in, now);
             let (new_game, seed) = (mem::take(&mut self.new_game), self.rng.random());
-            let task = thinking.task(new_game, seed, self.shelf.tables(), now);
+            let task = thinking.task(new_game, seed, self.tables.loaded(), now);
             thinking.started(rig.search(task, self.searches, self.post.clone()), now);
         } else if self.loader.has_failed() {
             thinking.halted();

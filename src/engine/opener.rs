@@ -59,12 +59,14 @@ impl Open for Opener {
     }
 
     fn tune(&self, choice: &Choice, stop: &AtomicBool) -> Result<bool> {
-        let (given, mut has_tuned) = (self.weights(choice)?, false);
         // That there is no device has been said before.
-        for device in choice.devices().unwrap_or_default() {
-            let network = Weights::or_bundled(given.as_ref(), device.is_gpu)?.network;
-            if trials::wants_tuning(&device, &network) {
-                let tuning = Tuning::quick(&device, network, choice.precision);
+        let Ok((devices, weights)) = choice.devices_for_play(self.weights(choice)?.as_ref()) else {
+            return Ok(false);
+        };
+        let mut has_tuned = false;
+        for device in devices {
+            if trials::wants_tuning(&device, &weights.network) {
+                let tuning = Tuning::quick(&device, weights.network.clone(), choice.precision);
                 has_tuned |= trials::tune(&tuning, stop, |_| ())?.is_some();
             }
         }

@@ -18,15 +18,15 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(5);
 
 /// Keeps the tables that `SyzygyPath` names.
 #[derive(Default)]
-pub struct Shelf {
+pub struct Tables {
     folders: Option<PathBuf>,
     tables: Option<Arc<Tablebases>>,
 }
 
-impl Shelf {
+impl Tables {
     #[cfg(test)]
-    pub fn holding(tables: Tablebases) -> Shelf {
-        Shelf {
+    pub fn holding(tables: Tablebases) -> Tables {
+        Tables {
             folders: None,
             tables: Some(Arc::new(tables)),
         }
@@ -58,7 +58,7 @@ impl Shelf {
         }
     }
 
-    pub fn tables(&self) -> Option<Arc<Tablebases>> {
+    pub fn loaded(&self) -> Option<Arc<Tablebases>> {
         self.tables.clone()
     }
 

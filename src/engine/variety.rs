@@ -68,13 +68,14 @@ impl Variety {
         (self.temperature * (1.0 - fallen)).max(self.endgame_temperature)
     }
 
-    /// A move that is within the cutoff of the best.
+    /// A move that is within the cutoff of the best, and that no proof rules out.
     pub fn draw(&self, summary: &Summary, temperature: f32, rng: &mut impl Rng) -> Move {
         let best = &summary.moves[0];
         if temperature == 0.0 {
             return best.mv;
         }
         let mut good = summary.clone();
+        good.moves.truncate(summary.playable().len());
         let least = best.values.q - self.value_cutoff / 50.0;
         good.moves.retain(|line| line.values.q >= least);
         for line in good.moves.iter_mut().filter(|line| line.visits > 0) {

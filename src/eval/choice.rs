@@ -1,7 +1,7 @@
 //! Which network runs on which device.
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
@@ -11,9 +11,10 @@ pub use super::gpus::Gpus;
 use super::guard::{Accelerator, Fleet};
 pub use super::open::Opened;
 use super::pinning::Cores;
+pub use super::weights::Weights;
 use crate::backend::Precision;
 use crate::backend::opencl::Device;
-use crate::net::{Bundled, Heads, NetFile, Network};
+use crate::net::Heads;
 use crate::setting::{Kind, Setting, Settings};
 
 /// More threads than this only queue up in a GPU's driver.
@@ -68,7 +69,9 @@ impl Default for Choice {
 }
 
 impl Settings for Choice {
+    #[rustfmt::skip]
     fn settings() -> Vec<Setting<Choice>> {
+        type S = Setting<Choice>;
         const BACKENDS: &[(&str, BackendKind)] = &[
             ("auto", BackendKind::Auto),
             ("cpu", BackendKind::Cpu),
@@ -82,72 +85,27 @@ impl Settings for Choice {
         let get_gpu = |c: &mut Self| c.gpu.to_string();
         let set_gpu = |c: &mut Self, text: &str| text.parse().map(|gpu| c.gpu = gpu);
         vec![
-            Setting::path("WeightsFile", "weights", |c: &mut Self| &mut c.weights)
-                .short('w')
+            S::path("WeightsFile", "weights", |c| &mut c.weights).short('w')
                 .help("Network file; without one, the built-in network that suits the device"),
-            Setting::choice(
-                "PolicyHead",
-                "policy-head",
-                Heads::POLICIES,
-                |c: &mut Self| &mut c.heads.policy,
-            )
-            .help("Policy head to use, of a network file that has several"),
-            Setting::choice("ValueHead", "value-head", Heads::VALUES, |c: &mut Self| {
-                &mut c.heads.value
-            })
-            .help("Value head to use, of a network file that has several"),
-            Setting::choice("Backend", "backend", BACKENDS, |c: &mut Self| {
-                &mut c.backend
-            })
-            .help("Where the network runs; auto takes the fastest of the GPUs and the CPU"),
-            Setting::choice("Precision", "precision", PRECISIONS, |c: &mut Self| {
-                &mut c.precision
-            })
-            .help("Arithmetic; auto takes the fastest, and on a CPU fp16 stands for 16-bit integers"),
-            Setting::switch("MatrixUnits", "matrix-units", |c: &mut Self| &mut c.matrix_units)
- .help("Use NVIDIA's matrix units; off leaves the kernels that any device runs"),
- Setting::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu)
-                .repeatable()
+            S::choice("PolicyHead", "policy-head", Heads::POLICIES, |c| &mut c.heads.policy)
+                .help("Policy head to use, of a network file that has several"),
+            S::choice("ValueHead", "value-head", Heads::VALUES, |c| &mut c.heads.value)
+                .help("Value head to use, of a network file that has several"),
+            S::choice("Backend", "backend", BACKENDS, |c| &mut c.backend)
+                .help("Where the network runs; auto takes the fastest of the GPUs and the CPU"),
+            S::choice("Precision", "precision", PRECISIONS, |c| &mut c.precision)
+                .help("Arithmetic; auto takes the fastest, and on a CPU fp16 stands for 16-bit integers"),
+            S::switch("MatrixUnits", "matrix-units", |c| &mut c.matrix_units)
+                .help("Use NVIDIA's matrix units; off leaves the kernels that any device runs"),
+            S::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu).repeatable()
                 .help("OpenCL devices, by their numbers in `ouzel devices` with commas between, or all"),
-            Setting::number("GPUDuty", "gpu-duty", 10..=100, |c: &mut Self| &mut c.duty_percent)
+            S::number("GPUDuty", "gpu-duty", 10..=100, |c| &mut c.duty_percent)
                 .help("Most of its time that a GPU spends evaluating, in percent"),
-            Setting::number("Threads", "threads", 0..=512, |c: &mut Self| &mut c.threads)
-                .short('t')
+            S::number("Threads", "threads", 0..=512, |c| &mut c.threads).short('t')
                 .help("Threads to work on; 0 takes as many as the device can use"),
-            Setting::switch("PinThreads", "pin-threads", |c: &mut Self| &mut c.pin_threads)
+            S::switch("PinThreads", "pin-threads", |c| &mut c.pin_threads)
                 .help("Keep each worker thread on a core of its own"),
         ]
-    }
-}
-
-/// A network and where it came from.
-#[derive(Clone)]
-pub struct Weights {
-    pub network: Arc<Network>,
-    pub name: String,
-    pub sha256: [u8; 32],
-}
-
-impl Weights {
-    pub fn read(path: &Path, heads: Heads) -> Result<Weights> {
-        Weights::parse(&NetFile::read(path)?, heads)
-    }
-
-    fn parse(file: &NetFile, heads: Heads) -> Result<Weights> {
-        Ok(Weights {
-            network: Arc::new(file.parse_heads(heads)?.0),
-            name: file.name().into(),
-            sha256: file.sha256(),
-        })
-    }
-
-    /// The network that the user gave, else the bundled one that suits the device.
-    pub fn or_bundled(given: Option<&Weights>, on_gpu: bool) -> Result<Weights> {
-        match given {
-            Some(weights) => Ok(weights.clone()),
-            None if on_gpu => Weights::parse(&Bundled::Large.file(), Heads::default()),
-            None => Weights::parse(&Bundled::Small.file(), Heads::default()),
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Opens a network on the devices that were asked for, or on the fastest.
 
+use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -33,6 +34,15 @@ pub struct Opened {
 }
 
 impl Opened {
+    /// The same network after a fault, with a note that names what runs it now.
+    pub fn recovered(&self) -> Opened {
+        Opened {
+            note: note(&self.name, &*self.backend),
+            warning: None,
+            ..self.clone()
+        }
+    }
+
     fn pinned(self, cores: Option<&Arc<Cores>>) -> Opened {
         let backend = pinned(self.backend, cores);
         Opened { backend, ..self }
@@ -193,22 +203,33 @@ impl Choice {
         Err(anyhow!(reasons.join("; ")))
     }
 
-    /// Recalls a device's rate, or else opens the device and measures it.
-    fn enter(&self, device: &Device, weights: &Weights) -> Result<Entrant> {
-        let shape = weights.network.shape();
+    /// Where a device's rate is remembered.
+    fn memo(&self, device: &Device, network: &Network) -> Memo {
+        let shape = network.shape();
         let is_tuned = cache_folder().is_some_and(|f| tuning::is_tuned(&f, device, &shape));
         // Two cards of one kind may sit in slots of different speeds, so the number counts too.
-        let Device {
-            index,
-            name,
-            driver,
-            limits,
-            ..
-        } = device;
-        let memo = Memo::new(&format!(
-            "{index} {name} {driver} {limits:?} {shape:?} {:?} {is_tuned}",
-            self.precision
-        ));
+        Memo::new(&format!(
+            "{} {} {} {:?} {shape:?} {:?} {is_tuned}",
+            device.index, device.name, device.driver, device.limits, self.precision
+        ))
+    }
+
+    /// The devices that [`Choice::open_for_play`] has taken, or would take if the CPU were slower,
+    /// and the network that they run.
+    pub fn devices_for_play(&self, given: Option<&Weights>) -> Result<(Vec<Device>, Weights)> {
+        let mut devices = self.candidates(Some(&mut Vec::new()))?;
+        let weights = Weights::or_bundled(given, devices[0].is_gpu)?;
+        if self.gpu == Gpus::Auto {
+            let rate = |device: &_| self.memo(device, &weights.network).recall();
+            devices.sort_by_cached_key(|device| Reverse(rate(device).map(|rate| rate as u64)));
+            devices.truncate(1);
+        }
+        Ok((devices, weights))
+    }
+
+    /// Recalls a device's rate, or else opens the device and measures it.
+    fn enter(&self, device: &Device, weights: &Weights) -> Result<Entrant> {
+        let memo = self.memo(device, &weights.network);
         let mut entrant = Entrant {
             device: device.clone(),
             rate: 0.0,
@@ -277,7 +298,7 @@ impl Choice {
 
     fn opened(&self, weights: Weights, backend: Arc<dyn Backend>, gpus: usize) -> Opened {
         Opened {
-            note: format!("using {} on {}", weights.name, backend.describe()),
+            note: note(&weights.name, &*backend),
             warning: None,
             network: weights.network,
             name: weights.name,
@@ -287,6 +308,10 @@ impl Choice {
             alarm: Alarm::default(),
         }
     }
+}
+
+fn note(network: &str, backend: &dyn Backend) -> String {
+    format!("using {network} on {}", backend.describe())
 }
 
 fn lines(warnings: Vec<String>) -> Option<String> {

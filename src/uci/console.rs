@@ -1,17 +1,54 @@
-//! The texts of lczero's console.
+//! lczero's console: its board and its texts.
+
+use std::io;
 
 use shakmaty::san::SanPlus;
 use shakmaty::{CastlingMode, Chess, EnPassantMode, File, Move, Position, Rank, Square, fen::Fen};
 
 use super::format;
-use super::parse::View;
-use crate::chess::{Game, parse};
+use super::output::Output;
+use super::parse::{Action, View};
+use crate::chess::{Game, parse, perft};
 use crate::search::Summary;
 
 /// The position that lczero's `bench` searches.
 pub const BENCH_FEN: &str = "r3kr2/pppb1p1p/P2Pp1pn/1N2P3/5P2/2N1B1b1/1P1Q2B1/R4RK1 w - - 7 24";
 
-pub fn view(view: View, game: &Game, castling: CastlingMode) -> String {
+pub fn act(
+    action: Action,
+    game: &mut Game,
+    castling: CastlingMode,
+    output: &mut Output,
+) -> io::Result<()> {
+    match action {
+        Action::Show(view) => output.line(show(view, game, castling)),
+        Action::Undo if game.plies() == 0 => output.line("At first move"),
+        Action::Undo => {
+            game.truncate(game.plies() - 1);
+            output.line("Undone")
+        }
+        Action::Play(text) => match typed_move(game.position(), &text) {
+            Some(m) => {
+                game.push(m);
+                output.line(format_args!("usermove {}", m.to_uci(castling)))
+            }
+            None => output.line(format_args!("Illegal move: {}", parse::excerpt(&text))),
+        },
+        Action::Perft(depth) => {
+            let mut total = 0;
+            for m in game.position().legal_moves() {
+                let mut after = game.position().clone();
+                after.play_unchecked(m);
+                let count = perft(&after, depth - 1);
+                total += count;
+                output.line(format_args!("{}: {count}", m.to_uci(castling)))?;
+            }
+            output.line(format_args!("Total: {total}"))
+        }
+    }
+}
+
+fn show(view: View, game: &Game, castling: CastlingMode) -> String {
     match view {
         View::Board => board(game.position()),
         View::Fen => fen(game.position()),
@@ -78,7 +115,7 @@ pub fn move_text(game: &Game) -> String {
 }
 
 /// Reads a legal move in UCI's notation or in SAN.
-pub fn typed_move(position: &Chess, text: &str) -> Option<Move> {
+fn typed_move(position: &Chess, text: &str) -> Option<Move> {
     let san = || {
         text.replace('0', "O")
             .parse::<SanPlus>()

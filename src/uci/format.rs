@@ -74,7 +74,9 @@ fn option(setting: &Setting<Options>, options: &Options) -> String {
         Kind::Switch => format!("check default {value}"),
         Kind::Integer { min, max } => format!("spin default {value} min {min} max {max}"),
         Kind::Choice(words) => format!("combo default {value} var {}", words.join(" var ")),
-        Kind::Real { .. } | Kind::Text(_) => format!("string default {value}"),
+        Kind::Real { .. } | Kind::Path | Kind::Paths | Kind::Text(_) => {
+            format!("string default {value}")
+        }
     };
     format!("option name {} type {kind}", setting.about.name)
 }

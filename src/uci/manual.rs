@@ -20,7 +20,8 @@ fn row(setting: &Setting<Options>) -> String {
         Kind::Integer { min, max } if max.len() > 9 => format!("{min} or more"),
         Kind::Integer { min, max } | Kind::Real { min, max } => format!("{min} to {max}"),
         Kind::Choice(words) => words.join(", "),
-        Kind::Text("PATHS") => "paths".into(),
+        Kind::Path => "a path".into(),
+        Kind::Paths => "paths".into(),
         Kind::Text("N") => "a number".into(),
         Kind::Text(word) => format!("a {}", word.to_lowercase()),
     };

@@ -29,10 +29,7 @@ pub enum Line {
     Stop,
     PonderHit,
     Quit,
-    Show(View),
-    Undo,
-    Play(String),
-    Perft(u32),
+    Board(Action),
     Bench,
     Train {
         suffix: String,
@@ -40,6 +37,15 @@ pub enum Line {
     },
     /// What is wrong with the line.
     Bad(String),
+}
+
+/// What the console does with its board.
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Show(View),
+    Undo,
+    Play(String),
+    Perft(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,19 +76,19 @@ pub fn line(text: &str) -> Line {
         "stop" => Line::Stop,
         "ponderhit" => Line::PonderHit,
         "quit" | "exit" => Line::Quit,
-        "d" | "showboard" => Line::Show(View::Board),
-        "showfen" => Line::Show(View::Fen),
-        "showpgn" => Line::Show(View::Pgn),
-        "showgame" => Line::Show(View::Game),
-        "undo" => Line::Undo,
-        "usermove" | "play" => Line::Play(rest.into()),
+        "d" | "showboard" => Line::Board(Action::Show(View::Board)),
+        "showfen" => Line::Board(Action::Show(View::Fen)),
+        "showpgn" => Line::Board(Action::Show(View::Pgn)),
+        "showgame" => Line::Board(Action::Show(View::Game)),
+        "undo" => Line::Board(Action::Undo),
+        "usermove" | "play" => Line::Board(Action::Play(rest.into())),
         "perft" => match rest.parse() {
-            Ok(depth @ 1..=DEEPEST_PERFT) => Line::Perft(depth),
+            Ok(depth @ 1..=DEEPEST_PERFT) => Line::Board(Action::Perft(depth)),
             _ => Line::Bad(format!("perft needs a depth from 1 to {DEEPEST_PERFT}")),
         },
         "bench" => Line::Bench,
         "train" => train(rest),
-        _ if rest.is_empty() && is_move(command) => Line::Play(command.into()),
+        _ if rest.is_empty() && is_move(command) => Line::Board(Action::Play(command.into())),
         _ => Line::Bad(format!("Unknown command: {}", excerpt(text))),
     }
 }

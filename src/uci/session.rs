@@ -10,11 +10,11 @@ use shakmaty::{CastlingMode, EnPassantMode, Position};
 use super::format::{self, Style};
 use super::input::{Input, LONGEST_LINE};
 use super::output::Output;
-use super::parse::{self, Line};
+use super::parse::{self, Action, Line};
 use super::train::Trainer;
 use super::{Startup, console, stats};
-use crate::chess::parse::{self as read, Castling, excerpt};
-use crate::chess::{Game, perft};
+use crate::chess::Game;
+use crate::chess::parse::{self as read, Castling};
 use crate::engine::{Answer, Command, Engine, Event, Limits, Options, Report, Request};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -158,10 +158,8 @@ impl Session {
     /// Whether a step may run before a `readyok`, and whether it needs the search to be over.
     fn needs(&self, step: &Step) -> (bool, bool) {
         let endless = self.search.as_ref().is_some_and(Search::is_endless);
-        let will_play = self
-            .search
-            .as_ref()
-            .is_some_and(|s| s.purpose != Purpose::Answer);
+        let purpose = self.search.as_ref().map(|search| search.purpose);
+        let will_play = matches!(purpose, Some(Purpose::Play | Purpose::Bench));
         let Step::Line(line) = step else {
             return (true, endless);
         };
@@ -170,15 +168,10 @@ impl Session {
             Line::Position(_) => (true, will_play),
             Line::NewGame => (true, will_play || endless),
             Line::Nothing | Line::Stop | Line::PonderHit | Line::IsReady => (true, false),
-            Line::Quit => (
-                true,
-                self.search
-                    .as_ref()
-                    .is_some_and(|s| s.purpose == Purpose::Bench),
-            ),
-            Line::Perft(_) | Line::Bench | Line::Train { .. } => (false, true),
-            Line::Undo | Line::Play(_) => (false, will_play),
-            Line::Show(_) => (false, will_play && !endless),
+            Line::Quit => (true, purpose == Some(Purpose::Bench)),
+            Line::Board(Action::Perft(_)) | Line::Bench | Line::Train { .. } => (false, true),
+            Line::Board(Action::Undo | Action::Play(_)) => (false, will_play),
+            Line::Board(Action::Show(_)) => (false, will_play && !endless),
             Line::Uci | Line::SetOption { .. } | Line::Bad(_) => (false, false),
         }
     }
@@ -230,7 +223,7 @@ impl Session {
                     .train(&suffix, games, options, opener, &mut self.output)?;
                 self.ended = self.trainer.was_interrupted();
             }
-            Line::Show(_) | Line::Undo | Line::Play(_) | Line::Perft(_) => self.use_board(line)?,
+            Line::Board(action) => self.use_board(action)?,
         }
         Ok(())
     }
@@ -306,17 +299,12 @@ impl Session {
         } else if !complaints.is_empty() {
             self.output.warning(complaints.join("; "))?;
         }
-        let plays = self.at_console && !limits.ponder;
-        self.start(
-            game,
-            limits,
-            if plays {
-                Purpose::Play
-            } else {
-                Purpose::Answer
-            },
-            now,
-        );
+        let purpose = if self.at_console && !limits.ponder {
+            Purpose::Play
+        } else {
+            Purpose::Answer
+        };
+        self.start(game, limits, purpose, now);
         Ok(())
     }
 
@@ -338,41 +326,11 @@ impl Session {
         self.engine.send(Command::Go(Box::new(request)), now);
     }
 
-    fn use_board(&mut self, line: Line) -> io::Result<()> {
+    fn use_board(&mut self, action: Action) -> io::Result<()> {
         let castling = self.style(self.game.as_ref()).castling;
-        let Some(game) = &mut self.game else {
-            return self.no_position();
-        };
-        match line {
-            Line::Show(view) => self.output.line(console::view(view, game, castling)),
-            Line::Undo if game.plies() == 0 => self.output.line("At first move"),
-            Line::Undo => {
-                game.truncate(game.plies() - 1);
-                self.output.line("Undone")
-            }
-            Line::Play(text) => match console::typed_move(game.position(), &text) {
-                Some(m) => {
-                    game.push(m);
-                    self.output
-                        .line(format_args!("usermove {}", m.to_uci(castling)))
-                }
-                None => self
-                    .output
-                    .line(format_args!("Illegal move: {}", excerpt(&text))),
-            },
-            Line::Perft(depth) => {
-                let mut total = 0;
-                for m in game.position().legal_moves() {
-                    let mut after = game.position().clone();
-                    after.play_unchecked(m);
-                    let count = perft(&after, depth - 1);
-                    total += count;
-                    self.output
-                        .line(format_args!("{}: {count}", m.to_uci(castling)))?;
-                }
-                self.output.line(format_args!("Total: {total}"))
-            }
-            _ => unreachable!("only commands that use the board come here"),
+        match &mut self.game {
+            Some(game) => console::act(action, game, castling, &mut self.output),
+            None => self.no_position(),
         }
     }
 

@@ -99,6 +99,23 @@ fn without_a_device_or_a_cache_the_engine_says_why_and_plays() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn without_a_loader_or_a_vendor_the_engine_gives_a_hint_and_plays() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("libOpenCL.so.1"), "").unwrap();
+    for variable in ["LD_LIBRARY_PATH", "OCL_ICD_VENDORS"] {
+        let mut command = ouzel(["-w", TINY_NETWORK, "--hash=16"]);
+        command.env_clear().env(variable, folder.path());
+        let reply = Dialogue::with(&mut command).search("go nodes 20");
+        assert!(
+            reply.says("no OpenCL driver") && reply.says("RUSTICL_ENABLE"),
+            "{reply:?}"
+        );
+        assert_eq!(reply.count("nodes"), 20);
+    }
+}
+
 #[test]
 fn small_errors_raise_no_alarm() {
     let Some(driver) = driver("noise=0.0009") else {
@@ -237,11 +254,13 @@ fn the_gpu_option_takes_all_and_then_a_list() {
 }
 
 #[test]
-fn an_idle_engine_tunes_and_takes_the_result() {
-    let Some(driver) = driver("") else {
+fn an_idle_engine_tunes_the_device_that_it_plays_on_and_takes_the_result() {
+    // The figures favour the first.
+    let Some(driver) = driver("name=Slow,slow=90000;name=Fast,type=integrated") else {
         return;
     };
-    let (mut engine, start) = (engine(&driver, "--gpu=0 --precision=fp32"), Instant::now());
+    let mut engine = engine(&driver, "--backend=opencl --precision=fp32");
+    let start = Instant::now();
     assert!(settle(&mut engine).contains("untuned defaults"));
     let mut said = String::new();
     while !said.contains("stored tuning") {
@@ -249,6 +268,7 @@ fn an_idle_engine_tunes_and_takes_the_result() {
         std::thread::sleep(Duration::from_millis(200));
         said = engine.ask("");
     }
+    assert!(said.contains("on Fast"), "{said}");
     assert_eq!(engine.search("go nodes 50").count("nodes"), 50);
 }
 

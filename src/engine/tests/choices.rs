@@ -1,5 +1,6 @@
 //! How long the engine thinks, and which move it then plays.
 
+use std::cmp::Ordering::{Greater, Less};
 use std::collections::HashSet;
 use std::io;
 use std::num::NonZeroU32;
@@ -89,6 +90,19 @@ fn a_random_choice_gives_up_no_more_than_the_cutoff() {
     assert_eq!((0..200).map(draw).collect::<HashSet<_>>(), within.collect());
 }
 
+#[test]
+fn an_offset_on_the_visits_neither_misses_a_win_nor_walks_into_a_loss() {
+    let mut options = Options::default();
+    options.set("TempVisitOffset", "-10").unwrap();
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    for proofs in [(Some(Greater), None), (None, Some(Less))] {
+        let mut summary = contest(1, 0.0, 0.0);
+        (summary.moves[0].proven, summary.moves[1].proven) = proofs;
+        let drawn = options.variety.draw(&summary, 1.0, &mut rng);
+        assert_eq!(drawn, summary.moves[0].mv);
+    }
+}
+
 /// A disk that opens no file while the test runs.
 struct StalledDisk(Arc<Machine>);
 
@@ -114,7 +128,7 @@ fn tables_on_a_stalled_disk_cost_no_flag() {
     };
     let mut bench = Bench::new(Machine::default());
     let disk = Arc::new(StalledDisk(bench.machine.clone()));
-    bench.engine.shelf = Shelf::holding(Tablebases::open_on(disk, folder.as_os_str()));
+    bench.engine.tables = Tables::holding(Tablebases::open_on(disk, folder.as_os_str()));
 
     // The root does without them, and is searched.
     let in_tables = parse::game("8/8/8/4k3/8/8/8/KQ6 w", Castling::Standard).unwrap();

@@ -4,15 +4,36 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
-use super::Event;
-use super::loader::Setup;
 use super::mail::survive;
 use super::opener::Open;
 use super::rig::Rig;
-use crate::eval::choice::Opened;
+use super::{Event, Options};
+use crate::eval::choice::{BackendKind, Choice, Opened};
 
 /// What is left to try when the wanted `Hash` cannot be had.
 const SMALL_HASH: usize = 64 << 20;
+
+/// The options that a rig is built from.
+#[derive(Clone, PartialEq)]
+pub struct Setup {
+    pub choice: Choice,
+    pub hash_bytes: usize,
+}
+
+impl Setup {
+    pub fn of(options: &Options) -> Setup {
+        Setup {
+            choice: options.choice_for_play(),
+            hash_bytes: options.hash_bytes(),
+        }
+    }
+
+    pub fn on_cpu(&self) -> Setup {
+        let mut setup = self.clone();
+        setup.choice.backend = BackendKind::Cpu;
+        setup
+    }
+}
 
 pub enum Job {
     Load,
@@ -102,14 +123,9 @@ impl Loaded {
 
     fn open(&mut self, opener: &dyn Open, setup: &mut Setup) -> Result<Opened> {
         if let Job::Recover(opened) = &self.job {
-            let backend = &opened.backend;
-            backend.verify();
-            if backend.health().unchecked_since.is_some() {
-                return Ok(Opened {
-                    note: format!("using {} on {}", opened.name, backend.describe()),
-                    warning: None,
-                    ..Opened::clone(opened)
-                });
+            opened.backend.verify();
+            if opened.backend.health().unchecked_since.is_some() {
+                return Ok(opened.recovered());
             }
             // The CPU has other threads, and perhaps another network, than those of a device.
             (*setup, self.retreated) = (setup.on_cpu(), true);
