@@ -27,7 +27,9 @@ impl Test {
             found.map(|&(_, operands)| operands.trim_matches('"'))
         };
         let words = |opcode: &str| {
-            let words = find(opcode).unwrap_or_default().split([' ', '\t', ',']);
+            let words = find(opcode)
+                .unwrap_or_default()
+                .split(|c: char| c.is_whitespace() || c == ',');
             words.filter(|word| !word.is_empty())
         };
         let read = |word: &str| read_move(position, word.trim().trim_end_matches(['!', '?']));
@@ -61,8 +63,11 @@ fn operations(line: &str) -> Vec<(&str, &str)> {
     const FIELDS: usize = 4;
     let mut rest = line.trim_start();
     for field in 0.. {
-        let end = rest.find([' ', '\t', ';']).unwrap_or(rest.len());
-        if end == 0 || field >= FIELDS && rest[..end].parse::<i64>().is_err() {
+        let end = rest
+            .find(|c: char| c.is_whitespace() || c == ';')
+            .unwrap_or(rest.len());
+        // Counters may follow the fields, and some suites have a dash too many.
+        if end == 0 || field >= FIELDS && rest.starts_with(char::is_alphabetic) {
             break;
         }
         rest = rest[end..].trim_start();
@@ -72,7 +77,7 @@ fn operations(line: &str) -> Vec<(&str, &str)> {
         is_quoted ^= c == '"';
         c == ';' && !is_quoted
     });
-    let split = operations.filter_map(|operation| operation.trim().split_once([' ', '\t']));
+    let split = operations.filter_map(|operation| operation.trim().split_once(char::is_whitespace));
     split.map(|(opcode, rest)| (opcode, rest.trim())).collect()
 }
 
@@ -102,6 +107,17 @@ mod tests {
         assert_eq!(read(";dm 2").unwrap().mate, Some(2));
         assert_eq!(read("0 1 ;D1 20 ;D2 400").unwrap(), Test::default());
         assert_eq!(read("bm Qh5;").unwrap_err(), "bm: `Qh5` is illegal here");
+    }
+
+    #[test]
+    fn stray_dashes_and_unusual_spaces_lose_no_answer() {
+        for operations in [
+            "- bm Rh7 Kd1;",
+            "- - bm Rh7 Kd1",
+            "0\u{a0}1\u{a0}bm\u{a0}Rh7\u{a0}Kd1",
+        ] {
+            assert_eq!(read(operations).unwrap().best, moves(["h1h7", "e1d1"]));
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! A position with the history that networks and the draw rules need.
 
+use std::ops::RangeInclusive;
+
 use shakmaty::{CastlingMode, Chess, KnownOutcome, Move, Position, Square};
 
 /// How the rules end a game.
@@ -101,6 +103,10 @@ impl Game {
         &self.frames
     }
 
+    pub fn start(&self) -> &Chess {
+        &self.frames[0].position
+    }
+
     pub fn current(&self) -> &Frame {
         &self.frames[self.frames.len() - 1]
     }
@@ -120,7 +126,7 @@ impl Game {
 
     /// Whether the start position's castling rights need Chess960 notation.
     pub fn castling_mode(&self) -> CastlingMode {
-        self.frames[0].position.castles().mode()
+        self.start().castles().mode()
     }
 
     /// Plays a move, which must be legal.
@@ -176,6 +182,19 @@ impl Game {
         } else {
             None
         }
+    }
+
+    /// The result, if the rules have ended the game.
+    pub fn outcome(&self) -> Option<KnownOutcome> {
+        let position = self.position();
+        Some(self.ending(&position.legal_moves())?.outcome(position))
+    }
+
+    /// The positions after these numbers of plies, as a game that knows of no earlier ones.
+    pub fn part(&self, plies: RangeInclusive<usize>) -> Game {
+        let frames = &self.frames[plies];
+        let moves = frames[1..].iter().filter_map(|frame| frame.last_move);
+        Game::from_moves(frames[0].position.clone(), moves)
     }
 
     /// Becomes a new game from `start`, in the same memory.

@@ -19,7 +19,7 @@ pub struct Opening {
 impl Opening {
     pub fn new(game: &Game) -> Opening {
         Opening {
-            start: game.frames()[0].position.clone(),
+            start: game.start().clone(),
             moves: game.moves().collect(),
         }
     }

@@ -131,7 +131,7 @@ pub fn fen(text: &str, castling: Castling) -> Result<Chess, ParseError> {
     }
     let first_operation = words.collect::<Vec<_>>().join(" ");
     for operation in operations.split(';').chain([first_operation.as_str()]) {
-        match operation.trim().split_once(' ') {
+        match operation.trim().split_once(char::is_whitespace) {
             Some(("hmvc", count)) => halfmoves = counter(count.trim()),
             Some(("fmvn", count)) => fullmoves = counter(count.trim()),
             _ => {}

@@ -25,7 +25,7 @@ pub fn sample_games(seed: u64, count: usize) -> Vec<Game> {
                 break;
             }
             if game.plies() >= 4 && rng.random_bool(KEPT_SHARE) {
-                samples.push(recent(&game));
+                samples.push(game.part(game.plies().saturating_sub(HISTORY_PLIES)..=game.plies()));
             }
             let scored = legal
                 .iter()
@@ -39,12 +39,6 @@ pub fn sample_games(seed: u64, count: usize) -> Vec<Game> {
     samples.shuffle(&mut rng);
     samples.truncate(count);
     samples
-}
-
-fn recent(game: &Game) -> Game {
-    let frames = &game.frames()[game.plies().saturating_sub(HISTORY_PLIES)..];
-    let moves = frames[1..].iter().filter_map(|frame| frame.last_move);
-    Game::from_moves(frames[0].position.clone(), moves)
 }
 
 /// Roughly what a move gains, in centipawns.

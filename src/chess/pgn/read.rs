@@ -273,10 +273,27 @@ pub fn first_move(position: &Chess, variation: &[String]) -> Option<Move> {
     read_move(position, words.find_map(|word| split_word(word).0)?).ok()
 }
 
+/// The letter or dash that a sign of typeset notation stands for.
+fn plain(sign: char) -> char {
+    match sign {
+        '♔' | '♚' => 'K',
+        '♕' | '♛' => 'Q',
+        '♖' | '♜' => 'R',
+        '♗' | '♝' => 'B',
+        '♘' | '♞' => 'N',
+        '–' => '-',
+        _ => sign,
+    }
+}
+
 /// Reads a move in short, long or UCI notation.
 pub fn read_move(position: &Chess, word: &str) -> Result<Move, &'static str> {
-    let word = word.trim_end_matches(['+', '#']);
-    let mut text = match word {
+    let word: String = word
+        .trim_end_matches(['+', '#'])
+        .chars()
+        .map(plain)
+        .collect();
+    let mut text = match word.as_str() {
         "--" | "Z0" => return Err("a null move"),
         "0-0" | "o-o" | "O-O" => "O-O".into(),
         "0-0-0" | "o-o-o" | "O-O-O" => "O-O-O".into(),

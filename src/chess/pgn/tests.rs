@@ -4,6 +4,8 @@ use std::io::Read;
 use shakmaty::{Outcome, Position};
 
 use super::*;
+use crate::chess::epd::Test;
+use crate::chess::parse::{self, Castling};
 use crate::chess::{read_openings, sample_games, text};
 use crate::testing::shared;
 
@@ -72,6 +74,23 @@ fn loose_notation_is_read_but_stray_text_is_not_skipped() {
     assert_eq!(
         outline(text),
         ["e7e8q a8a7 *", "line 4: `[1...` is not a move"]
+    );
+}
+
+#[test]
+fn typeset_moves_are_read() {
+    assert_eq!(
+        outline("1. ♘f3 ♞f6 2. e2–e3 e6 3. ♗e2 ♛e7 4. O–O 1–0"),
+        ["g1f3 g8f6 e2e3 e7e6 f1e2 d8e7 e1g1 1-0"]
+    );
+}
+
+#[test]
+fn a_tag_may_end_in_a_bare_backslash() {
+    let pgn = game("[Site \"C:\\games\\\"]\n[Event \"a\\\\\"]\n*");
+    assert_eq!(
+        [pgn.tag("Site"), pgn.tag("Event")],
+        [Some(r"C:\games\"), Some(r"a\")]
     );
 }
 
@@ -175,6 +194,16 @@ fn real_books_and_suites_read_whole() {
         let file = File::open(folder.join(name)).unwrap();
         let openings = read_openings(file, name.as_ref(), |fault| panic!("{fault}")).unwrap();
         assert_eq!(openings.len(), count, "{name}");
+        if name.starts_with("suites") {
+            for line in text::lines(File::open(folder.join(name)).unwrap()) {
+                let line = line.unwrap().text;
+                let position = parse::fen(&line, Castling::Detect).unwrap();
+                let Test {
+                    best, avoid, mate, ..
+                } = Test::read(&line, &position).unwrap();
+                assert!(best.len() + avoid.len() > 0 || mate.is_some(), "{line}");
+            }
+        }
         let rights = |opening: &crate::chess::Opening| {
             opening
                 .game()

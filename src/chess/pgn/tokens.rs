@@ -142,6 +142,8 @@ fn split_tag(text: &str) -> Option<(Token<'static>, &str)> {
     while let Some(c) = chars.next() {
         let after = chars.as_str();
         match c {
+            // A folder's name on Windows may end so.
+            '\\' if after.trim_end() == "\"]" => value.push(c),
             '\\' if after.starts_with(['\\', '"']) => value.extend(chars.next()),
             '"' if after.trim_start().starts_with(']') => {
                 chars = after.trim_start()[1..].chars();

@@ -35,7 +35,7 @@ impl Display for PgnGame {
             write_tag(out, "Variant", "Chess960")?;
         }
         let fen = |position| Fen::from_position::<Chess>(position, EnPassantMode::Always);
-        let (start, standard) = (&self.game.frames()[0].position, Chess::default());
+        let (start, standard) = (self.game.start(), Chess::default());
         if chess960 || fen(start) != fen(&standard) {
             write_tag(out, "SetUp", "1")?;
             write_tag(out, "FEN", &fen(start).to_string())?;
@@ -98,7 +98,7 @@ fn with_number(start: &Chess, ply: usize, resumes: bool, san: String) -> String 
 }
 
 fn write_movetext(out: &mut Formatter, pgn: &PgnGame, notes: &[Notes]) -> fmt::Result {
-    let (start, none) = (&pgn.game.frames()[0].position, Notes::default());
+    let (start, none) = (pgn.game.start(), Notes::default());
     let notes = |ply: usize| notes.get(ply).unwrap_or(&none);
     let mut words = Vec::new();
     push_notes(&mut words, notes(0));
