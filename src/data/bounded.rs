@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::io::{self, Read};
 use std::rc::Rc;
 
+use super::damaged;
+
 /// Real chunks unpack to well under half of this many times their size.
 const MAX_EXPANSION: u64 = 500;
 const FREE_BYTES: u64 = 256 << 20;
@@ -23,7 +25,7 @@ struct Counted<R, F> {
 impl<R: Read, F: Fn(u64) -> Option<String>> Read for Counted<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let Some(cause) = (self.check)(self.count.get()) {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+            return Err(damaged(cause));
         }
         let length = self.input.read(buffer)?;
         self.count.update(|count| count + length as u64);

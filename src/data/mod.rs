@@ -12,8 +12,22 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+use std::io;
+
 pub use folder::{Format, name_prefix};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
 pub use scan::{Chunks, Entry, Item, Place, Source, sources};
 pub use shard::{DAMAGED, Shard, ShardWriter, set_aside};
 pub use writer::Writer;
+
+fn damaged(cause: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.into())
+}
+
+/// Why a file could not be read, in the user's terms.
+fn explain(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => "the file is cut short".into(),
+        _ => error.to_string(),
+    }
+}

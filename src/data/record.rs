@@ -86,10 +86,10 @@ impl Policy {
     pub fn probabilities(&self, legal: &[Move], played: Move) -> Vec<f32> {
         let weights: Vec<f32> = match self {
             Policy::Played => Vec::new(),
-            Policy::Visits(visits) => weights_of(legal, visits)
+            Policy::Visits(visits) => (weights_of(legal, visits).into_iter())
                 .map(|count| count as f32)
                 .collect(),
-            Policy::Probabilities(weights) => weights_of(legal, weights).collect(),
+            Policy::Probabilities(weights) => weights_of(legal, weights),
         };
         let sum: f32 = weights.iter().sum();
         if sum > 0.0 {
@@ -100,15 +100,44 @@ impl Policy {
     }
 }
 
+/// Finds moves in a list without searching through it.
+struct MoveIndex<'a> {
+    moves: &'a [Move],
+    /// Where the first move with each hash stands.
+    firsts: [u8; MoveIndex::HASHES],
+}
+
+impl<'a> MoveIndex<'a> {
+    /// A prime, which spreads the squares well.
+    const HASHES: usize = 509;
+
+    fn hash(m: Move) -> usize {
+        (64 * m.from().map_or(0, usize::from) + usize::from(m.to())) % MoveIndex::HASHES
+    }
+
+    fn new(moves: &'a [Move]) -> MoveIndex<'a> {
+        let mut firsts = [0; MoveIndex::HASHES];
+        for (at, &m) in moves.iter().enumerate().rev() {
+            firsts[MoveIndex::hash(m)] = at as u8;
+        }
+        MoveIndex { moves, firsts }
+    }
+
+    fn find(&self, m: Move) -> Option<usize> {
+        let first = self.firsts[MoveIndex::hash(m)];
+        (usize::from(first)..self.moves.len()).find(|&at| self.moves[at] == m)
+    }
+}
+
 /// The listed weight of each of `legal`.
-pub(super) fn weights_of<T: Copy + Default>(
-    legal: &[Move],
-    listed: &[(Move, T)],
-) -> impl Iterator<Item = T> {
-    legal.iter().map(|&m| {
-        let entry = listed.iter().find(|&&(other, _)| other == m);
-        entry.map(|&(_, weight)| weight).unwrap_or_default()
-    })
+pub(super) fn weights_of<T: Copy + Default>(legal: &[Move], listed: &[(Move, T)]) -> Vec<T> {
+    let (index, mut weights) = (MoveIndex::new(legal), vec![T::default(); legal.len()]);
+    for &(m, weight) in listed.iter().rev() {
+        if let Some(at) = index.find(m) {
+            weights[at] = weight;
+        }
+    }
+    weights
 }
 
 impl Label {
@@ -146,9 +175,11 @@ impl Label {
         if !numbers.chain([self.surprise]).all(f32::is_finite) {
             return Err("a value is not finite");
         }
+        let index = MoveIndex::new(legal);
+        let is_legal = |m: Move| index.find(m).is_some();
         let policy_is_legal = match &self.policy {
             Policy::Played => true,
-            Policy::Visits(visits) => visits.iter().all(|(m, _)| legal.contains(m)),
+            Policy::Visits(visits) => visits.iter().all(|&(m, _)| is_legal(m)),
             Policy::Probabilities(weights) => {
                 if !weights
                     .iter()
@@ -156,10 +187,10 @@ impl Label {
                 {
                     return Err("a probability is negative or not finite");
                 }
-                weights.iter().all(|(m, _)| legal.contains(m))
+                weights.iter().all(|&(m, _)| is_legal(m))
             }
         };
-        if !policy_is_legal || !legal.contains(&self.best) {
+        if !policy_is_legal || !is_legal(self.best) {
             return Err("the search names an illegal move");
         }
         Ok(())
@@ -169,11 +200,7 @@ impl Label {
 impl GameRecord {
     /// Makes each move played the policy target.
     pub fn from_pgn(index: u64, pgn: &PgnGame) -> GameRecord {
-        let position = pgn.game.position();
-        let by_rule = pgn
-            .game
-            .ending(&position.legal_moves())
-            .map(|ending| ending.outcome(position));
+        let by_rule = pgn.game.outcome();
         let result = pgn.result.or(by_rule);
         let ply = |played| Ply {
             played,
@@ -181,7 +208,7 @@ impl GameRecord {
         };
         GameRecord {
             index,
-            start: pgn.game.frames()[0].position.clone(),
+            start: pgn.game.start().clone(),
             plies: pgn.game.moves().map(ply).collect(),
             result,
             termination: if by_rule.is_some() && by_rule == result {

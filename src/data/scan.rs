@@ -9,7 +9,7 @@ use std::rc::Rc;
 use flate2::bufread::MultiGzDecoder;
 
 use super::bounded::{self, Expansion, Tally};
-use super::{GameRecord, Provenance, chunk, native};
+use super::{GameRecord, Provenance, chunk, explain, native};
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{self, Fault};
 use crate::chess::{self, text};
@@ -150,14 +150,7 @@ impl<E> Scanner<'_, E> {
         part: Option<(&'static str, usize)>,
         item: io::Result<Item>,
     ) -> Result<(), E> {
-        let item = item.unwrap_or_else(|error| {
-            let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
-            Item::Damage(if is_cut {
-                "the file is cut short".into()
-            } else {
-                error.to_string()
-            })
-        });
+        let item = item.unwrap_or_else(|error| Item::Damage(explain(&error)));
         let place = Place {
             file: file.clone(),
             part,

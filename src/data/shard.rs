@@ -15,7 +15,7 @@ use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
 use super::folder::name_stem;
-use super::{Format, GameRecord, Provenance, native};
+use super::{Format, GameRecord, Provenance, explain, native};
 use crate::whole_file::WholeFile;
 
 const TALLY: &str = ".tally";
@@ -111,11 +111,7 @@ fn hidden(path: &Path, mark: &str) -> PathBuf {
 
 /// Hides a damaged file, and says so.
 pub fn set_aside(path: &Path, cause: &io::Error) -> io::Result<String> {
-    let aside = hidden(path, DAMAGED);
-    let cause = match cause.kind() {
-        ErrorKind::UnexpectedEof => "the file is cut short".into(),
-        _ => cause.to_string(),
-    };
+    let (aside, cause) = (hidden(path, DAMAGED), explain(cause));
     match fs::rename(path, &aside) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         _ => Ok(format!("{cause}; set aside as {}", aside.display())),

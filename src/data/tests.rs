@@ -264,7 +264,7 @@ fn assert_within_bounds(original: &GameRecord, copy: &GameRecord) {
         }
         let legal = frame.position.legal_moves();
         if let (Policy::Visits(a), Policy::Visits(b)) = (&label.policy, &copy.policy) {
-            assert!(record::weights_of(&legal, a).eq(record::weights_of(&legal, b)));
+            assert_eq!(record::weights_of(&legal, a), record::weights_of(&legal, b));
         }
         let [a, b] = [label, copy].map(|label| label.policy.probabilities(&legal, ply.played));
         let moved = a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>() / 2.0;
@@ -367,6 +367,27 @@ fn version_1_files_stay_readable() {
         .iter()
         .zip(&copies)
         .for_each(|(record, copy)| assert_within_bounds(record, copy));
+}
+
+#[test]
+fn weights_find_their_moves_as_by_a_plain_search() {
+    let crowded = "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w";
+    let promoting = "r3k2r/1P4P1/8/3pP3/8/8/8/R3K2R w KQkq d6";
+    let [crowded, promoting] =
+        [crowded, promoting].map(|fen| parse::fen(fen, Castling::Standard).unwrap().legal_moves());
+    let listed: Vec<_> = (promoting.iter().rev().chain(&crowded).copied())
+        .zip(1..)
+        .collect();
+    for legal in [&crowded[..], &promoting, &Chess::default().legal_moves()] {
+        let weight = |&m: &Move| listed.iter().find(|it| it.0 == m).map_or(0, |it| it.1);
+        let expected: Vec<u32> = legal.iter().map(weight).collect();
+        assert_eq!(record::weights_of(legal, &listed), expected);
+    }
+}
+
+#[test]
+fn the_same_games_still_give_the_bytes_of_version_1() {
+    assert_eq!(native_file(&fixture_games()), fs::read(VERSION_1).unwrap());
 }
 
 #[test]

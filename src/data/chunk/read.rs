@@ -6,6 +6,7 @@ use std::mem;
 use shakmaty::{Bitboard, Board, Color, KnownOutcome};
 
 use super::{STATE_BYTES, Version, reverse_files};
+use crate::data::damaged;
 use crate::encode::InputFormat;
 
 /// Ample for 1924 numbers.
@@ -208,10 +209,6 @@ impl GameFinder {
     }
 }
 
-pub(super) fn damaged(cause: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause)
-}
-
 /// Reads a decompressed chunk. A record with bad content is an error, and the next may be sound.
 pub struct Reader<R> {
     /// `None` once the end is reached or lost.
@@ -256,8 +253,7 @@ impl<R: BufRead> Iterator for Reader<R> {
 fn read_binary(input: &mut impl Read) -> io::Result<Record> {
     let mut bytes = vec![0; 4];
     input.read_exact(&mut bytes)?;
-    let version =
-        Version::of(&bytes).ok_or_else(|| damaged("the record's version is unknown".into()))?;
+    let version = Version::of(&bytes).ok_or_else(|| damaged("the record's version is unknown"))?;
     bytes.resize(version.bytes(), 0);
     input.read_exact(&mut bytes[4..])?;
     Ok(Record { version, bytes })

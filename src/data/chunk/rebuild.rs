@@ -9,11 +9,10 @@ use shakmaty::{
     Role, Setup, Square,
 };
 
-use super::read::damaged;
 use super::{PLY_LIMIT_FLAG, PROVEN_FLAG, Record, Version};
 use crate::backend::Values;
 use crate::chess::Game;
-use crate::data::{GameRecord, Label, Ply, Policy, Termination};
+use crate::data::{GameRecord, Label, Ply, Policy, Termination, damaged};
 use crate::encode::{Encoder, HistoryFill, InputFormat, Planes};
 
 /// lc0's rescorer sets it on records that are not to be trained on.
@@ -76,7 +75,7 @@ impl Rebuilder {
             _ => {
                 self.finish_game();
                 let start = position(record, format, board)
-                    .ok_or_else(|| damaged("the position is illegal".into()))?;
+                    .ok_or_else(|| damaged("the position is illegal"))?;
                 self.draft.insert(Draft {
                     first_record: number,
                     game: Game::new(start),
@@ -94,7 +93,7 @@ impl Rebuilder {
         draft.hit_ply_limit = flags(record) & PLY_LIMIT_FLAG != 0;
         is_sound
             .then_some(())
-            .ok_or_else(|| damaged("the policy names illegal moves".into()))
+            .ok_or_else(|| damaged("the policy names illegal moves"))
     }
 
     fn finish_game(&mut self) {
@@ -115,11 +114,7 @@ impl Draft {
         candidates.retain(|m| self.last_move.is_none_or(|last| last == *m));
         let ending = candidates.into_iter().find(|&last| {
             self.game.push(last);
-            let position = self.game.position();
-            let outcome = self
-                .game
-                .ending(&position.legal_moves())
-                .map(|ending| ending.outcome(position));
+            let outcome = self.game.outcome();
             self.game.truncate(plies);
             outcome == Some(self.result)
         });
@@ -127,7 +122,7 @@ impl Draft {
         let moves = self.game.moves().chain(self.last_move.or(ending).or(best));
         GameRecord {
             index,
-            start: self.game.frames()[0].position.clone(),
+            start: self.game.start().clone(),
             plies: moves
                 .zip(self.labels)
                 .map(|(played, label)| Ply { played, label })

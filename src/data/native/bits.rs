@@ -39,9 +39,34 @@ impl BitWriter {
     }
 }
 
-/// The bits that [`BitWriter::put_count`] takes.
-pub(super) fn count_bits(value: u32, order: u32) -> u32 {
-    2 * (u64::from(value) + (1 << order)).ilog2() + 1 - order
+/// The bits that [`BitWriter::put_count`] takes in each of the format's orders.
+const fn count_bits(value: u32) -> [u32; 8] {
+    let (mut bits, mut order) = ([0; 8], 0);
+    while order < bits.len() {
+        bits[order] = 2 * (value as u64 + (1 << order)).ilog2() + 1 - order as u32;
+        order += 1;
+    }
+    bits
+}
+
+/// Nearly all counts are small.
+static SMALL_COUNT_BITS: [[u32; 8]; 256] = {
+    let (mut table, mut value) = ([[0; 8]; 256], 0);
+    while value < table.len() {
+        table[value] = count_bits(value as u32);
+        value += 1;
+    }
+    table
+};
+
+/// The fewest bits that the counts take together, and the lowest order that gives them.
+pub(super) fn shortest_code(counts: &[u32]) -> (u32, u32) {
+    let totals = counts.iter().fold([0; 8], |totals, &count| {
+        let known = SMALL_COUNT_BITS.get(count as usize).copied();
+        let bits = known.unwrap_or_else(|| count_bits(count));
+        std::array::from_fn(|order| totals[order] + bits[order])
+    });
+    totals.into_iter().zip(0..).min().expect("there are orders")
 }
 
 /// Its methods give `None` past the end of the bytes.
@@ -86,5 +111,22 @@ impl BitReader<'_> {
     /// Whether only the padding of the last byte is left.
     pub fn is_finished(&self) -> bool {
         self.at.div_ceil(8) == self.bytes.len() && self.peek() == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortest_code_is_that_of_trying_every_order() {
+        for counts in [[0, 0, 1], [3, 40, 255], [255, 256, 9], [u32::MAX, 1000, 0]] {
+            let written = |order| {
+                let mut out = BitWriter::default();
+                counts.iter().for_each(|&count| out.put_count(count, order));
+                (8 * out.bytes.len() as u32 + out.pending_bits, order)
+            };
+            assert_eq!(Some(shortest_code(&counts)), (0..8).map(written).min());
+        }
     }
 }

@@ -3,7 +3,7 @@
 use shakmaty::fen::Fen;
 use shakmaty::{Chess, Color, EnPassantMode, KnownOutcome, Move, MoveList, Position};
 
-use super::bits::{BitReader, BitWriter, count_bits};
+use super::bits::{BitReader, BitWriter, shortest_code};
 use crate::backend::Values;
 use crate::chess::parse::{self, Castling};
 use crate::data::record::{GameRecord, Label, Ply, Policy, Termination, weights_of};
@@ -71,8 +71,13 @@ fn get_choice<T: Copy>(input: &mut BitReader, choices: &[T]) -> Option<T> {
         .copied()
 }
 
+/// `value.round() as u32`, without the call into the C library that this takes on plain x86-64.
+fn nearest(value: f32) -> u32 {
+    (value + 0.5f32.next_down()) as u32
+}
+
 fn put_rounded(out: &mut BitWriter, value: f32, bits: u32) {
-    out.put((value.round() as u32).min((1 << bits) - 1), bits);
+    out.put(nearest(value).min((1 << bits) - 1), bits);
 }
 
 /// The record must have passed [`GameRecord::check`].
@@ -226,14 +231,10 @@ fn put_policy(out: &mut BitWriter, policy: &Policy, legal: &[Move], played: Move
         Policy::Played => return out.put(0, 2),
         Policy::Visits(visits) => (1, Counts::new(weights_of(legal, visits))),
         Policy::Probabilities(_) => {
-            let probabilities = policy.probabilities(legal, played);
-            let levels = |steps: f32| {
-                Counts::new(
-                    probabilities
-                        .iter()
-                        .map(|p| (p.sqrt() * steps).round() as u32),
-                )
-            };
+            let probabilities = policy.probabilities(legal, played).into_iter();
+            let roots: Vec<_> = probabilities.map(f32::sqrt).collect();
+            let levels =
+                |steps: f32| Counts::new(roots.iter().map(|root| nearest(root * steps)).collect());
             let [finer @ .., coarsest] = ROOT_PROBABILITY_STEPS;
             let fitting = finer
                 .into_iter()
@@ -257,11 +258,8 @@ struct Counts {
 }
 
 impl Counts {
-    fn new(counts: impl Iterator<Item = u32>) -> Counts {
-        let counts: Vec<_> = counts.collect();
-        let bits = |order| counts.iter().map(|&count| count_bits(count, order)).sum();
-        let costs = (0..8).map(|order| (bits(order), order));
-        let (bits, order) = costs.min().expect("there are orders");
+    fn new(counts: Vec<u32>) -> Counts {
+        let (bits, order) = shortest_code(&counts);
         Counts {
             counts,
             order,

@@ -5,7 +5,7 @@ mod game;
 
 use std::io::{self, Read};
 
-use super::{GameRecord, Provenance};
+use super::{GameRecord, Provenance, damaged};
 
 /// The line feed and Ctrl-Z expose a transfer in text mode.
 pub(super) const MAGIC: &[u8; 8] = b"OUZELG\n\x1a";
@@ -44,10 +44,6 @@ pub(super) fn file(provenance: &Provenance, game_blocks: &[u8]) -> Vec<u8> {
     file.extend(game_blocks);
     put_block(&mut file, &[]);
     file
-}
-
-fn damaged(cause: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause.into())
 }
 
 /// Reads a file's games in order. A damaged game is an error, and the next may still be sound.
