@@ -150,7 +150,11 @@ fn row(line: usize, study: &Study, findings: &[Finding], score: Score) -> String
         "{line:>6}  {:<7} {:>7}  {:<6}  {:<20}  {}",
         sans(finding.best().as_slice()),
         finding.standing.for_white(position.turn()).text(),
-        ["", "failed", "solved"][(score.tests + score.solved) as usize],
+        match (score.tests, score.solved) {
+            (0, _) => "",
+            (_, 0) => "failed",
+            _ => "solved",
+        },
         asked.into_iter().flatten().collect::<Vec<_>>().join(", "),
         excerpt(&test.id.unwrap_or_default())
     )

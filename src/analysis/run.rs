@@ -78,8 +78,8 @@ impl Analyst {
     ) -> Result<Work> {
         let appetite = evaluator.backend().appetite();
         let tables = self.like_self_play(usize::MAX).plan(appetite).games;
-        let (mut total, mut failure) = (Work::default(), None);
-        while failure.is_none() && !stop.load(Relaxed) {
+        let (mut total, mut ended) = (Work::default(), None);
+        while ended.is_none() && !stop.load(Relaxed) {
             let (mut helping, mut positions, mut bytes) = (Vec::new(), 0, 0);
             while positions < SEARCHES_PER_TABLE * tables && bytes < HELPING_TEXT_BYTES {
                 match subjects.next() {
@@ -88,14 +88,18 @@ impl Analyst {
                         bytes += helping.push_mut(subject).text.len();
                     }
                     end => {
-                        failure = Some(end.transpose().map(drop));
+                        ended = Some(end.transpose().map(drop));
                         break;
                     }
                 }
             }
             total = self.work_through(&helping, evaluator, total, stop, &mut on_event)?;
+            // A short helping is over before the hall's first report.
+            if let Some(last) = helping.last() {
+                on_event(Event::Progress(total, last.last_line as f64))?;
+            }
         }
-        failure.transpose()?;
+        ended.transpose()?;
         Ok(total)
     }
 

@@ -79,7 +79,7 @@ impl Study {
     fn of_position(text: &str) -> Result<Study, String> {
         let game = parse::game(text, Castling::Detect).map_err(|error| error.to_string())?;
         let test = Test::read(text, game.position())?;
-        let fen = Fen::from_position(&game.frames()[0].position, EnPassantMode::Legal);
+        let fen = Fen::from_position(game.start(), EnPassantMode::Legal);
         let tags = [
             ("Event", test.id.clone().unwrap_or("?".into())),
             ("Result", "*".into()),

@@ -37,12 +37,10 @@ impl Agenda<'_> {
 impl Job<'_> {
     /// The game so far, without the part on which neither the network nor the draw rules depend.
     pub fn history(&self) -> Game {
-        let frames = &self.game.frames()[..=self.ply];
         let oldest_seen = self.ply.saturating_sub(EvalParams::FULL_HISTORY.into());
-        let reversible = frames[oldest_seen].position.halfmoves() as usize;
-        let frames = &frames[oldest_seen.saturating_sub(reversible)..];
-        let moves = frames[1..].iter().filter_map(|frame| frame.last_move);
-        Game::from_moves(frames[0].position.clone(), moves)
+        let reversible = self.game.frames()[oldest_seen].position.halfmoves() as usize;
+        let first = oldest_seen.saturating_sub(reversible);
+        self.game.part(first..=self.ply)
     }
 }
 

@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 
 use shakmaty::Position;
 
@@ -9,6 +10,7 @@ use super::*;
 use crate::backend::Values;
 use crate::chess::parse::uci_move;
 use crate::chess::{Frame, entries, sample_games};
+use crate::eval::Evaluator;
 
 fn subject(text: &str) -> Subject {
     let mut entries = entries(text.as_bytes(), Path::new("")).unwrap();
@@ -123,4 +125,22 @@ fn a_shortened_history_is_the_same_to_the_network_and_the_rules() {
             assert_eq!(seen(short.frames()), seen(&game.frames()[..=ply]));
         }
     }
+}
+
+#[test]
+fn progress_is_reported_however_short_the_searches_are() {
+    let analyst = Analyst {
+        effort: Effort::Visits(1),
+        search: Default::default(),
+        threads: 1,
+    };
+    let subjects = [Ok(subject("1. e4\ne5 *"))].into_iter();
+    let (evaluator, mut reached) = (Evaluator::free(0).unwrap(), None);
+    let ran = analyst.run(&evaluator, subjects, &AtomicBool::new(false), |event| {
+        if let Event::Progress(work, line) = event {
+            reached = Some((work.positions, line));
+        }
+        Ok(())
+    });
+    assert_eq!((ran.unwrap().positions, reached), (3, Some((3, 2.0))));
 }

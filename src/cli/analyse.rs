@@ -46,6 +46,26 @@ pub struct Args {
     search: Flags<SearchParams>,
 }
 
+impl Args {
+    fn format(&self, is_pgn: bool) -> Format {
+        let by_name = (self.out.as_deref().and_then(Path::extension))
+            .and_then(|extension| Format::from_str(&extension.to_string_lossy(), true).ok());
+        let by_content = if is_pgn { Format::Pgn } else { Format::Table };
+        self.format.or(by_name).unwrap_or(by_content)
+    }
+
+    fn analyst(&self) -> Analyst {
+        Analyst {
+            effort: match self.movetime {
+                Some(milliseconds) => Effort::Time(Duration::from_millis(milliseconds.into())),
+                None => Effort::Visits(self.nodes),
+            },
+            search: *self.search,
+            threads: self.choice.threads_on(false),
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
     let name = match args.file.as_os_str() == "-" {
         true => "standard input".into(),
@@ -60,22 +80,11 @@ pub fn run(args: Args) -> Result<()> {
         subjects.peek().is_some(),
         "{name} has no games or positions"
     );
-    let by_name = (args.out.as_deref().and_then(Path::extension))
-        .and_then(|extension| Format::from_str(&extension.to_string_lossy(), true).ok());
-    let format = (args.format.or(by_name)).unwrap_or(match is_pgn {
-        true => Format::Pgn,
-        false => Format::Table,
-    });
+    let format = args.format(is_pgn);
 
     let opened = args.choice.open()?;
     announce(&opened);
-    let analyst = Analyst {
-        effort: (args.movetime).map_or(Effort::Visits(args.nodes), |milliseconds| {
-            Effort::Time(Duration::from_millis(milliseconds.into()))
-        }),
-        search: *args.search,
-        threads: args.choice.threads_on(false),
-    };
+    let analyst = args.analyst();
     let cache_bytes = analyst.cache_bytes(opened.backend.appetite());
     let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)?;
     let unwritable = || match &args.out {
