@@ -21,6 +21,11 @@ pub fn counter(unit: &str) -> ProgressBar {
     styled(ProgressBar::no_length(), &line)
 }
 
+/// A [`bar`] if the total is known, and else a [`counter`].
+pub fn towards(total: Option<u64>, unit: &str) -> ProgressBar {
+    total.map_or_else(|| counter(unit), |total| bar(total, unit))
+}
+
 /// The message has a line of its own, as 80 columns would cut it short beside the count.
 fn styled(bar: ProgressBar, line: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{line}\n{{wide_msg}}"));

@@ -125,12 +125,8 @@ impl Slurm {
             std::io::Result::Ok((run.canonicalize()?, logs.canonicalize()?))
         };
         let (run, logs) = find().with_context(|| format!("cannot write to {}", logs.display()))?;
-        let digest = Sha256::digest(run.as_os_str().as_encoded_bytes());
-        let run = digest[..6].iter().map(|byte| format!("{byte:02x}"));
-        Ok(Slurm {
-            run: run.collect(),
-            logs,
-        })
+        let run = run_name(&run);
+        Ok(Slurm { run, logs })
     }
 
     pub fn queue(&self) -> Result<Queue> {
@@ -202,6 +198,13 @@ impl Slurm {
     }
 }
 
+/// It must never change, or a new version would not find the jobs that an older one submitted.
+fn run_name(path: &Path) -> String {
+    let digest: [u8; 32] = Sha256::digest(path.as_os_str().as_encoded_bytes()).into();
+    let [start, ..] = bytemuck::cast::<_, [u64; 4]>(digest);
+    format!("{:012x}", u64::from_be(start) >> 16)
+}
+
 /// Returns what the program printed, or fails with its complaint.
 fn call(
     program: &str,
@@ -236,6 +239,11 @@ fn call(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_run_is_named_by_the_start_of_its_paths_hash() {
+        assert_eq!(run_name("abc".as_ref()), "ba7816bf8f01");
+    }
 
     #[test]
     fn the_queue_holds_this_runs_tasks_by_their_numbers() {

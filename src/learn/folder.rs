@@ -61,13 +61,13 @@ pub struct Generation {
     pub promoted: bool,
 }
 
-impl Generation {
-    pub(super) fn is_clearly_worse(&self) -> bool {
-        self.gain + self.margin < 0.0
-    }
-}
-
 impl Notes {
+    /// Whether the last candidate was clearly worse than the best network.
+    pub fn is_astray(&self) -> bool {
+        let last = self.generations.last();
+        last.is_some_and(|last| last.gain + last.margin < 0.0)
+    }
+
     pub fn best_elo(&self) -> f64 {
         let best = self
             .generations
@@ -162,8 +162,8 @@ impl Folder {
         )
     }
 
-    /// The files of games with their sizes, newest first. Their names count up within one seed.
-    pub fn newest_games(&self) -> Result<Vec<(PathBuf, u64)>> {
+    /// The files of games, newest first. Their names count up within one seed.
+    pub fn newest_games(&self) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         let listing = fs::read_dir(self.games())
             .with_context(|| format!("cannot list {}", self.games().display()))?;
@@ -173,7 +173,7 @@ impl Folder {
                 .extension()
                 .is_some_and(|extension| extension == native::EXTENSION)
             {
-                files.extend(path.metadata().map(|file| (path, file.len())));
+                files.push(path);
             }
         }
         files.sort_by(|a, b| b.cmp(a));
@@ -183,8 +183,8 @@ impl Folder {
     /// Deletes the oldest games beyond so many bytes.
     pub fn prune(&self, kept_bytes: u64) -> Result<()> {
         let mut total = 0;
-        for (path, bytes) in self.newest_games()? {
-            total += bytes;
+        for path in self.newest_games()? {
+            total += path.metadata().map_or(0, |file| file.len());
             if total > kept_bytes
                 && let Err(error) = fs::remove_file(&path)
                 && error.kind() != ErrorKind::NotFound

@@ -45,6 +45,25 @@ pub fn match_size(plan: &Plan, played: u64) -> u64 {
     plan.learning.gate_games.unwrap_or(earned)
 }
 
+/// How a match's games are played.
+fn match_rules(plan: &Plan, visits: u32) -> duel::Settings {
+    let mut player = Player::new(visits);
+    player.search.batch_growth = GATE_BATCH_GROWTH;
+    duel::Settings {
+        players: [player; 2],
+        openings: Openings {
+            random_plies: match plan.play.openings.book.is_empty() {
+                true => duel::Settings::RANDOM_PLIES,
+                false => GATE_PLIES_AFTER_BOOK,
+            },
+            ..plan.play.openings.clone()
+        },
+        max_plies: plan.play.max_plies,
+        resign_below: GATE_RESIGNATION,
+        ..duel::Settings::default()
+    }
+}
+
 /// Self-play's totals at one moment.
 #[derive(Clone, Copy)]
 struct Mark {
@@ -169,16 +188,15 @@ impl<'a> Judge<'a> {
 
     /// The size of the match, if one is due.
     fn gate_games(&self, now: Mark) -> Option<u64> {
-        let earned = (now.games - self.mark.games) / GAMES_PER_GATE_GAME;
+        let (plan, played) = (self.shared.plan, now.games - self.mark.games);
         let seconds = (now.time - self.mark.time).as_secs_f64();
         let [shortest, longest] = GENERATION_SECONDS;
         let is_old_enough = seconds >= (GENERATION_SHARE * self.seconds()).clamp(shortest, longest);
-        let games = match self.shared.plan.learning.gate_games {
-            Some(games) => games,
-            None if is_old_enough => earned.clamp(MIN_GATE_GAMES, MAX_GATE_GAMES),
-            None => return None,
-        };
-        (earned >= games && now.steps > self.mark.steps).then_some(games)
+        let games = match_size(plan, played);
+        let is_due = (is_old_enough || plan.learning.gate_games.is_some())
+            && played >= GAMES_PER_GATE_GAME * games
+            && now.steps > self.mark.steps;
+        is_due.then_some(games)
     }
 
     /// Gives the last weights their match, with the machine to itself.
@@ -211,42 +229,21 @@ impl<'a> Judge<'a> {
             .damage
             .iter()
             .try_for_each(|cause| report(Event::Damage(cause)))?;
-        let (now, seconds) = (
-            Mark {
-                steps: snapshot.state.steps(),
-                ..Mark::now(shared)
-            },
-            self.seconds(),
-        );
-        let (network, visits) = (
-            snapshot.state.averaged_network(),
-            plan.visits(shared.refines, now.positions),
-        );
-        let candidate = plan.setup.open(network.clone())?;
-        let mut player = Player::new(visits);
-        player.search.batch_growth = GATE_BATCH_GROWTH;
-        let mut settings = duel::Settings {
-            pairs: games.div_ceil(2),
-            seed: mix(shared.seed, now.steps),
-            players: [player; 2],
-            max_plies: plan.play.max_plies,
-            resign_below: GATE_RESIGNATION,
-            threads,
-            ..duel::Settings::default()
+        let now = Mark {
+            steps: snapshot.state.steps(),
+            ..Mark::now(shared)
         };
-        settings.openings.chess960 = plan.play.openings.chess960;
-        if !plan.play.openings.book.is_empty() {
-            settings.openings = Openings {
-                random_plies: GATE_PLIES_AFTER_BOOK,
-                ..plan.play.openings.clone()
-            };
-        }
+        let (seconds, visits) = (self.seconds(), plan.visits(shared.refines, now.positions));
+        let network = snapshot.state.averaged_network();
+        let candidate = plan.setup.open(network.clone())?;
+        let settings = duel::Settings {
+            pairs: games.div_ceil(2),
+            threads,
+            ..match_rules(plan, visits)
+        };
         let evaluator = |backend: &Arc<dyn Backend>| {
-            Evaluator::new(
-                backend.clone(),
-                network.format,
-                settings.cache_bytes(backend.appetite()),
-            )
+            let cache_bytes = settings.cache_bytes(backend.appetite());
+            Evaluator::new(backend.clone(), network.format, cache_bytes)
         };
         let players = [&evaluator(&candidate)?, &evaluator(&self.best)?];
         let play = |seed| -> Result<_> {
@@ -256,26 +253,42 @@ impl<'a> Judge<'a> {
             };
             Ok(duel::play(players, &settings, stop, |_| Ok(()))?.score)
         };
-        let Some(Verdict {
-            score,
-            promoted,
-            rated_gain,
-        }) = Verdict::reach(games, settings.seed, play)?
-        else {
+        let Some(verdict) = Verdict::reach(games, mix(shared.seed, now.steps), play)? else {
             return Ok(());
         };
         plan.setup.ensure_trusted()?;
 
-        let (before, elo) = (std::mem::replace(&mut self.mark, now), score.elo());
+        let generation = self.describe(snapshot, &verdict, now, seconds);
+        self.mark = now;
+        if generation.promoted {
+            self.folder.promote(&network)?;
+            self.best = candidate;
+        }
+        self.notes.generations.push(generation.clone());
+        *shared.fallback() = self.notes.is_astray().then(|| self.best.clone());
+        self.save(&snapshot.state)?;
+        report(Event::Generation(&generation))
+    }
+
+    /// The generation that ended at `now`, when the run was so many `seconds` old.
+    fn describe(
+        &self,
+        snapshot: &Snapshot,
+        verdict: &Verdict,
+        now: Mark,
+        seconds: f64,
+    ) -> Generation {
+        let (shared, before) = (self.shared, self.mark);
+        let (score, elo) = (verdict.score, verdict.score.elo());
         let played = (now.games - before.games).max(1) as f64;
         let positions = (now.positions - before.positions) as f64;
-        let generation = Generation {
+        Generation {
             generation: self.notes.generations.len() + 1,
             seconds,
             games: now.games,
             positions: now.positions,
             steps: now.steps,
-            visits,
+            visits: shared.plan.visits(shared.refines, now.positions),
             window: shared.window.positions(),
             positions_per_second: positions / (now.time - before.time).as_secs_f64(),
             positions_per_game: positions / played,
@@ -288,17 +301,9 @@ impl<'a> Judge<'a> {
             defeats: score.losses,
             gain: elo.value,
             margin: elo.margin,
-            elo: self.notes.best_elo() + rated_gain,
-            promoted,
-        };
-        if generation.promoted {
-            self.folder.promote(&network)?;
-            self.best = candidate;
+            elo: self.notes.best_elo() + verdict.rated_gain,
+            promoted: verdict.promoted,
         }
-        *shared.fallback() = generation.is_clearly_worse().then(|| self.best.clone());
-        self.notes.generations.push(generation.clone());
-        self.save(&snapshot.state)?;
-        report(Event::Generation(&generation))
     }
 
     pub fn save(&mut self, state: &State) -> Result<()> {

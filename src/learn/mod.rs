@@ -160,12 +160,8 @@ pub fn run(
     }
 
     let best = plan.setup.open(folder.best()?)?;
-    let is_astray = notes
-        .generations
-        .last()
-        .is_some_and(Generation::is_clearly_worse);
-    *shared.fallback() = is_astray.then(|| best.clone());
-    let first = if is_astray {
+    *shared.fallback() = notes.is_astray().then(|| best.clone());
+    let first = if notes.is_astray() {
         best.clone()
     } else {
         plan.setup.open(state.averaged_network())?

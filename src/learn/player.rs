@@ -114,13 +114,8 @@ pub fn recall(
     let capacity = shared
         .plan
         .window(shared.refines, shared.positions.load(Relaxed));
-    let files: Vec<_> = folder
-        .newest_games()?
-        .into_iter()
-        .map(|(path, _)| path)
-        .collect();
     let finds = corpus::read(
-        data::sources(&files).into(),
+        data::sources(&folder.newest_games()?).into(),
         setup.training.value_mix,
         setup.threads,
     );

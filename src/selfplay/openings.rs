@@ -49,7 +49,7 @@ pub fn play_at_random(game: &mut Game, plies: u32, rng: &mut impl Rng) -> bool {
 
 /// Whether a game is not over.
 pub fn is_playable(game: &Game) -> bool {
-    game.ending(&game.position().legal_moves()).is_none()
+    game.outcome().is_none()
 }
 
 fn chess960_start(rng: &mut impl Rng) -> Chess {

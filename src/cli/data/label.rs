@@ -126,10 +126,7 @@ pub fn run(args: Args) -> Result<()> {
     )?;
     settings.first_game = writer.next_index();
 
-    let bar = args.games.map_or_else(
-        || progress::counter("games"),
-        |games| progress::bar(games, "games"),
-    );
+    let bar = progress::towards(args.games, "games");
     let start = Instant::now();
     let rate = |labels: u64| HumanCount((labels as f64 / start.elapsed().as_secs_f64()) as u64);
     let labelled = teacher::label(&settings, &stop, |event| {

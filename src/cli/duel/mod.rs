@@ -171,10 +171,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     let stop = interrupt::flag()?;
-    let bar = match settings.pairs.checked_mul(2) {
-        Some(games) => progress::bar(games, "games"),
-        None => progress::counter("games"),
-    };
+    let bar = progress::towards(settings.pairs.checked_mul(2), "games");
     let start = Instant::now();
     let report = |statistics| Report::new(&seated.names, &settings, statistics, start.elapsed());
     let mut unsaved = Ok(());

@@ -5,10 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use shakmaty::{Color, KnownOutcome};
 
 use crate::data::GameRecord;
-use crate::selfplay::duel::{Player, Settings, white_player};
+use crate::selfplay::duel::{Player, Settings, half_points};
 use crate::setting::Setting;
 
 pub struct ResultsFile {
@@ -40,12 +39,8 @@ impl ResultsFile {
     }
 
     pub fn add(&mut self, record: &GameRecord, settings: &Settings) -> Result<()> {
-        let (pair, first) = (
-            record.index / 2,
-            Color::from_white(white_player(record.index) == 0),
-        );
-        let winner = record.result.and_then(KnownOutcome::winner);
-        let points = winner.map_or(0.5, |winner| f32::from(winner == first));
+        let pair = record.index / 2;
+        let points = half_points(record.index, record.result) as f32 / 2.0;
         let mut line = format!("{},{points}", pair + 1);
         for player in settings.players_of(pair) {
             for setting in &self.varied {

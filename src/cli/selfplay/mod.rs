@@ -2,6 +2,7 @@
 
 mod recipe;
 mod shard;
+mod slurm;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -98,10 +99,10 @@ fn provenance(opened: &Opened, seed: u64, flags: Terms) -> Provenance {
 
 pub fn run(args: Args) -> Result<()> {
     if let Some(part) = args.shard {
-        return shard::run_one(&args, part);
+        return shard::run(&args, part);
     }
     if args.cluster.slurm {
-        return shard::run_on_slurm(&args);
+        return slurm::run(&args);
     }
     let mut settings = args.play.settings(&args.choice)?;
     settings.games = args.games.unwrap_or(u64::MAX);
@@ -121,10 +122,7 @@ pub fn run(args: Args) -> Result<()> {
         settings.seed, plan.games, plan.threads
     ));
 
-    let bar = args.games.map_or_else(
-        || progress::counter("games"),
-        |games| progress::bar(games, "games"),
-    );
+    let bar = progress::towards(args.games, "games");
     let start = Instant::now();
     let played = selfplay::play(&evaluator, &settings, &stop, |event| {
         match event {

@@ -1,18 +1,16 @@
-//! `ouzel selfplay --shard` and `--slurm`.
+//! `ouzel selfplay --shard`: one share of a run.
 
 use std::fs;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use indicatif::HumanCount;
 
 use super::{Args, evaluator, hex, provenance, report, show};
-use crate::cli::cluster::{self, MAX_SHARDS, Words};
+use crate::cli::cluster::{self, MAX_SHARDS};
 use crate::cli::{announce, interrupt, note, progress};
-use crate::cluster::{Crew, Dispatcher, Ending, Headcount, Need, Script};
 use crate::data::{Format, Shard, ShardWriter};
 use crate::eval::choice::Opened;
 use crate::net::NetFile;
@@ -42,13 +40,13 @@ pub fn parse_part(text: &str) -> Result<Part, String> {
     }
 }
 
-fn format_name(format: Format) -> String {
+pub(super) fn format_name(format: Format) -> String {
     let value = format.to_possible_value();
     value.map_or(String::new(), |value| value.get_name().into())
 }
 
 /// Files count by their content, since machines may know them by different paths.
-fn join(args: &Args, shards: u64) -> Result<Split> {
+pub(super) fn join(args: &Args, shards: u64) -> Result<Split> {
     let games = (args.games).context("shards need --games, which counts those of all")?;
     let mut terms = args.play.recipe.in_effect();
     if let Some(book) = terms.get_mut("openings") {
@@ -69,7 +67,7 @@ fn join(args: &Args, shards: u64) -> Result<Split> {
     Split::join(&args.out, args.seed, games, shards, terms)
 }
 
-pub fn run_one(args: &Args, Part { number, shards }: Part) -> Result<()> {
+pub fn run(args: &Args, Part { number, shards }: Part) -> Result<()> {
     let stop = interrupt::flag()?;
     let choice = cluster::confined(&args.choice);
     let mut settings = args.play.settings(&choice)?;
@@ -138,91 +136,6 @@ pub fn play(
     Ok(report(&statistics, &settings, &folder, start)?)
 }
 
-fn stopped(saved: u64, games: u64) -> String {
+pub(super) fn stopped(saved: u64, games: u64) -> String {
     format!("stopped with {saved} of {games} games saved; the same command goes on from there")
-}
-
-pub fn run_on_slurm(args: &Args) -> Result<()> {
-    let stop = interrupt::flag()?;
-    // A mistake is better found here than in a log.
-    args.play.recipe.to_settings()?;
-    let split = join(args, args.cluster.shards())?;
-    let script = task_script(args, &split)?;
-    let mut crew = Crew::of_arrays("shard", script, args.cluster.sbatch_arg.clone());
-    let logs = split.papers().join("logs");
-    let mut open: Vec<_> = (0..split.shards).map(|n| (n, split.shard(n))).collect();
-    // Returns the games saved, and the shards that lack some.
-    let mut survey = || {
-        let (mut saved, mut needs) = (split.games, Vec::new());
-        open.retain(|&(number, ref shard)| {
-            let progress = shard.saved();
-            saved -= shard.size() - progress;
-            needs.extend((progress < shard.size()).then_some(Need { number, progress }));
-            progress < shard.size()
-        });
-        (saved, needs)
-    };
-
-    let ((earlier, _), start) = (survey(), Instant::now());
-    let hourly = |saved: u64| {
-        let hours = start.elapsed().as_secs_f64() / 3600.0;
-        HumanCount((saved.saturating_sub(earlier) as f64 / hours) as u64)
-    };
-    note(format_args!(
-        "seed: {}; games saved: {earlier} of {}; logs: {}",
-        split.seed,
-        split.games,
-        logs.display()
-    ));
-    let bar = progress::bar(split.games, "games").with_position(earlier);
-    bar.reset_eta();
-    let (mut headcount, mut speed) = (Headcount::default(), None);
-    let work = |dispatcher: &mut Dispatcher| {
-        while !stop.load(Relaxed) {
-            let queue = dispatcher.look()?;
-            let (saved, needs) = survey();
-            if needs.is_empty() {
-                speed = Some(hourly(saved));
-                return Ok(Ending::Done);
-            }
-            if let Some(queue) = queue {
-                headcount = queue.headcount(crew.role);
-                dispatcher.staff(&mut crew, &needs, &queue)?;
-            }
-            (dispatcher.notes.drain(..)).for_each(|line| bar.suspend(|| note(line)));
-            bar.set_position(saved);
-            let tasks = cluster::describe(headcount);
-            bar.set_message(format!("tasks: {tasks}; {} games an hour", hourly(saved)));
-            dispatcher.rest(&stop);
-        }
-        Ok(Ending::Stopped)
-    };
-    let overseen = match earlier < split.games {
-        true => Dispatcher::new(&split.terms_file(), &logs).and_then(|new| new.oversee(work)),
-        false => Ok(()),
-    };
-    bar.finish_and_clear();
-    overseen?;
-    let (saved, _) = survey();
-    ensure!(saved == split.games, stopped(saved, split.games));
-    let out = &mut io::stdout();
-    writeln!(out, "saved in: {}", args.out.display())?;
-    writeln!(out, "games: {saved}, of which {} are new", saved - earlier)?;
-    if let Some(speed) = speed {
-        writeln!(out, "speed: {speed} games an hour")?;
-    }
-    Ok(())
-}
-
-fn task_script(args: &Args, split: &Split) -> Result<Script> {
-    let mut words = Words::new("selfplay");
-    words.flag("out", &args.out);
-    words.flag("format", format_name(args.format));
-    words.optional("games", args.games);
-    words.optional("seed", Some(split.seed));
-    words.optional("parallel", args.play.parallel);
-    words.optional("batch", args.play.batch);
-    words.settings(&*args.choice);
-    words.settings(&*args.play.recipe);
-    Ok(Script::new(&words.0)?.numbered("--shard=", &format!("/{}", split.shards)))
 }

@@ -86,18 +86,17 @@ impl<'a> Submitter<'a> {
                 if let Some(queue) = queue {
                     headcounts = [&players, &trainer].map(|crew| queue.headcount(crew.role));
                     let [playing, training] = headcounts;
-                    if !bulletin.as_ref().is_some_and(is_over) {
+                    let is_over = bulletin.as_ref().is_some_and(is_over);
+                    if !is_over {
                         let trainers = outlook.needs_trainer.then_some(outlook.training);
                         dispatcher.staff(&mut trainer, trainers.as_slice(), &queue)?;
                         dispatcher.staff(&mut players, &outlook.shards, &queue)?;
                     } else if training.running == 0 || standoff.is_some_and(is_long) {
                         return Ok(Ending::Done);
                     }
-                    let is_in_the_way = training.running > 0
-                        && (bulletin.as_ref().is_some_and(is_over)
-                            || !outlook.needs_trainer
-                                && playing.running == 0
-                                && playing.waiting > 0);
+                    let players_are_stuck = playing.running == 0 && playing.waiting > 0;
+                    let is_idle = is_over || !outlook.needs_trainer && players_are_stuck;
+                    let is_in_the_way = training.running > 0 && is_idle;
                     standoff = is_in_the_way.then(|| standoff.unwrap_or_else(Instant::now));
                     if standoff.is_some_and(is_long) {
                         dispatcher.release(&mut trainer, &queue)?;

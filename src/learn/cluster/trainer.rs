@@ -14,7 +14,7 @@ use super::{Ledger, Sizes};
 use crate::data::{Format, Provenance, Shard, Writer};
 use crate::learn::judge::{self, CHECKPOINT_INTERVAL, Judge};
 use crate::learn::student::{Asker, Snapshot, Student, ask};
-use crate::learn::{Event, Folder, Generation, POLL, Plan, Shared, open_extra, player};
+use crate::learn::{Event, Folder, POLL, Plan, Shared, open_extra, player};
 use crate::train::{State, checkpoint};
 
 /// After so long without games the job gives its GPU back. The submitter may be dead.
@@ -249,9 +249,9 @@ impl Trainer<'_> {
                 .with_context(|| format!("cannot write to {}", folder.display()))?;
         }
         if !network.exists() {
-            let weights = match notes.generations.last() {
-                Some(last) if Generation::is_clearly_worse(last) => self.folder.best()?,
-                _ => state.averaged_network(),
+            let weights = match notes.is_astray() {
+                true => self.folder.best()?,
+                false => state.averaged_network(),
             };
             checkpoint::replace(&network, &weights.to_protobuf()?)?;
         }
@@ -270,10 +270,8 @@ impl Trainer<'_> {
     fn recall(&mut self, report: &mut impl FnMut(Event) -> Result<()>) -> Result<()> {
         let (shared, plan) = (self.shared, self.shared.plan);
         let capacity = plan.window(shared.refines, shared.positions.load(Relaxed));
-        let files = self.folder.newest_games()?.into_iter();
-        let files: Vec<_> = files.map(|(path, _)| path).collect();
         let (mut episodes, mut positions) = (Vec::new(), 0);
-        for files in files.chunks(plan.setup.threads) {
+        for files in self.folder.newest_games()?.chunks(plan.setup.threads) {
             if positions >= capacity {
                 break;
             }

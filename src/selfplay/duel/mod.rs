@@ -14,5 +14,5 @@ pub use run::{Event, Statistics, play};
 pub use score::Score;
 pub use settings::{Player, Settings};
 pub use sprt::{Hypothesis, Sprt};
-pub use table::white_player;
+pub use table::{half_points, white_player};
 pub use varied::Varied;

@@ -5,18 +5,18 @@ use std::ops::ControlFlow;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
-use shakmaty::{Color, KnownOutcome};
+use shakmaty::KnownOutcome;
 
 use super::pairings::Pairings;
 use super::table::{Duel, DuelTable};
-use super::{Hypothesis, Score, Settings, Sprt, white_player};
+use super::{Hypothesis, Score, Settings, Sprt, half_points};
 use crate::data::GameRecord;
 use crate::eval::Evaluator;
 use crate::selfplay::Work;
 use crate::selfplay::hall::{Hall, Judge, Report};
 
 pub enum Event {
-    /// Its moves have no labels, and [`white_player`] of its index had White.
+    /// Its moves have no labels, and [`white_player`](super::white_player) of its index had White.
     Game(GameRecord),
     /// Comes up to ten times a second, as long as batches finish.
     Progress(Statistics),
@@ -110,9 +110,7 @@ impl Scorer {
         if statistics.accepted.is_some() {
             return;
         }
-        let first = Color::from_white(white_player(game) == 0);
-        let winner = result.and_then(KnownOutcome::winner);
-        let half_points = winner.map_or(1, |winner| 2 * usize::from(winner == first));
+        let half_points = half_points(game, result);
         self.waiting.insert(game, half_points);
         if let Some(&other) = self.waiting.get(&(game ^ 1)) {
             statistics.score.add([half_points, other]);

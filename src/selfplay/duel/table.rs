@@ -17,6 +17,13 @@ pub fn white_player(game: u64) -> usize {
     (game % 2) as usize
 }
 
+/// What the first player gets from a game: 0, 1 or 2.
+pub fn half_points(game: u64, result: Option<KnownOutcome>) -> usize {
+    let first = Color::from_white(white_player(game) == 0);
+    let winner = result.and_then(KnownOutcome::winner);
+    winner.map_or(1, |winner| 2 * usize::from(winner == first))
+}
+
 pub struct Duel {
     pub settings: Settings,
     pub pairings: Mutex<Pairings>,
@@ -141,7 +148,7 @@ impl DuelTable {
         let game = self.tree.game();
         GameRecord {
             index: self.number,
-            start: game.frames()[0].position.clone(),
+            start: game.start().clone(),
             plies: game
                 .moves()
                 .map(|played| Ply {
