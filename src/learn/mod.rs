@@ -185,13 +185,9 @@ pub fn run(
         let crashed = || anyhow!("a thread of the learning loop crashed");
         let (last, studied) = student.join().unwrap_or_else(|_| (None, Err(crashed())));
         let others = others.map(|thread| thread.join().unwrap_or_else(|_| Err(crashed())));
-        (
-            last,
-            others
-                .into_iter()
-                .chain([studied, judged])
-                .collect::<Result<()>>(),
-        )
+        // A trainer that goes wrong makes the games fail too, so its error names the cause.
+        let outcomes = [studied].into_iter().chain(others).chain([judged]);
+        (last, outcomes.collect::<Result<()>>())
     });
     let saved = last.as_ref().map_or(Ok(()), |last| judge.save(&last.state));
     outcome.and(saved)?;

@@ -78,7 +78,7 @@ fn board(position: &Chess) -> String {
 }
 
 fn position_command(game: &Game, castling: CastlingMode) -> String {
-    let start = fen(&game.frames()[0].position);
+    let start = fen(game.start());
     let mut command = if start == fen(&Chess::default()) {
         "position startpos".to_string()
     } else {
@@ -93,7 +93,7 @@ fn position_command(game: &Game, castling: CastlingMode) -> String {
 /// Numbered moves without tags or a result, each followed by a space.
 pub fn move_text(game: &Game) -> String {
     const WIDTH: usize = 76;
-    let mut position = game.frames()[0].position.clone();
+    let mut position = game.start().clone();
     let (mut text, mut line_start) = (String::new(), 0);
     for m in game.moves() {
         let number = match position.fullmoves() {

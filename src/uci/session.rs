@@ -275,7 +275,7 @@ impl Session {
 
     fn style(&self, game: Option<&Game>) -> Style {
         // Castling from a Chess960 position can be written in no other way.
-        let start = game.map(|game| game.frames()[0].position.to_setup(EnPassantMode::Legal));
+        let start = game.map(|game| game.start().to_setup(EnPassantMode::Legal));
         let needs_960 = start.is_some_and(|start| CastlingMode::detect(&start).is_chess960());
         let castling = CastlingMode::from_chess960(self.options.chess960 || needs_960);
         Style::new(&self.options, castling)
