@@ -59,7 +59,7 @@ jobs:
           path: archives
 
   draft:
-    if: github.ref_type == 'tag'
+    if: github.event_name == 'push'
     needs: build
     runs-on: ubuntu-latest
     permissions:
