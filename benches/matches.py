@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import versus
-from referee import ADJUDICATION, Player, Referee, RefereeError
+from referee import ADJUDICATION, Player, Referee, RefereeError, add_common_flags
 from versus import ROOT, existing_file
 
 # lc0's default of 200 would leave it no time at all in these games.
@@ -81,7 +81,12 @@ def play(name: str, options: argparse.Namespace) -> None:
         rival = Player("lc0", options.lc0, [match.limit], flags)
 
     referee = Referee(
-        options.fastchess, options.book, options.concurrency, options.stop, options.pgn
+        options.fastchess,
+        options.book,
+        options.concurrency,
+        options.stop,
+        options.pgn,
+        options.seed,
     )
     rules = ADJUDICATION if match.adjudicated else ()
     result = referee.play(ouzel, rival, options.games or match.games, rules)
@@ -101,9 +106,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("matches", nargs="+", choices=MATCHES, metavar="MATCH")
-    add("--fastchess", type=existing_file, required=True)
-    add("--book", type=existing_file, required=True, help="openings: .pgn or .epd")
-    add("--ouzel", type=existing_file, default=str(versus.OUZEL))
+    add_common_flags(parser)
     add("--lc0", type=existing_file)
     add("--weights", type=existing_file, help="default: the device's built-in network")
     add("--ouzel-flags", default="", help="added to Ouzel's flags")

@@ -20,8 +20,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from referee import Player, Referee, RefereeError, Result
-from versus import OUZEL, existing_file
+from referee import Player, Referee, RefereeError, Result, add_common_flags
+from versus import existing_file
 
 SKILL_RATINGS = (1320, 1468, 1608, 1742, 1923, 2204, 2363, 2500, 2596, 2703, 2788)
 # Weak players throw won games away, so only a draw without end is adjudicated.
@@ -92,16 +92,16 @@ def main() -> None:
     )
     add = parser.add_argument
     add("settings", nargs="+", type=int, metavar="ELO")
-    add("--fastchess", type=existing_file, required=True)
-    add("--book", type=existing_file, required=True, help="openings: .pgn or .epd")
+    add_common_flags(parser)
     add("--stockfish", type=existing_file, required=True)
     add("--glaurung", type=existing_file, help="rate it too, at 30 ms a move")
-    add("--ouzel", type=existing_file, default=str(OUZEL))
     add("--games", type=int, default=100, help="for each pairing (default: 100)")
     add("--concurrency", type=int, default=1, help="pairings at once (default: 1)")
     add("--stop", type=float, metavar="SECONDS", help="cut each pairing short")
     options = parser.parse_args()
-    referee = Referee(options.fastchess, options.book, seconds=options.stop)
+    referee = Referee(
+        options.fastchess, options.book, seconds=options.stop, seed=options.seed
+    )
 
     def meet(pair: tuple[Player, Player]) -> Meeting:
         first, second = (player.name for player in pair)

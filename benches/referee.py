@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import math
 import os
 import re
@@ -15,6 +16,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from versus import OUZEL, existing_file
 
 FINISHED = re.compile(r"Finished game (\d+) \((.+) vs (.+)\): (\S+) \{(.*)\}")
 WHITE_SCORES = {"1-0": 1.0, "1/2-1/2": 0.5, "0-1": 0.0}
@@ -101,6 +104,14 @@ def elo(score: float) -> float:
     return 400 * math.log10(score / (1 - score))
 
 
+def add_common_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--fastchess", type=existing_file, required=True)
+    add("--book", type=existing_file, required=True, help="openings: .pgn or .epd")
+    add("--seed", type=int, default=1, help="decides the openings (default: 1)")
+    add("--ouzel", type=existing_file, default=str(OUZEL))
+
+
 @dataclass(frozen=True)
 class Referee:
     fastchess: Path
@@ -109,6 +120,7 @@ class Referee:
     # Play stops after this long, and the finished pairs count.
     seconds: float | None = None
     pgn: Path | None = None
+    seed: int = 1
 
     def play(
         self, first: Player, second: Player, games: int, rules: Sequence[str] = ()
@@ -117,7 +129,7 @@ class Referee:
         command += ["-rounds", str(math.ceil(games / 2)), "-repeat", "-recover"]
         command += ["-concurrency", str(self.concurrency), "-force-concurrency"]
         command += ["-openings", f"file={self.book}", f"format={self.book.suffix[1:]}"]
-        command += ["order=random", "-srand", "1", "-ratinginterval", "0"]
+        command += ["order=random", "-srand", str(self.seed), "-ratinginterval", "0"]
         if self.pgn:
             command += ["-pgnout", f"file={self.pgn}", "nodes=true", "timeleft=true"]
         result, output = Result(), []
