@@ -9,7 +9,7 @@ use clap::{ArgGroup, value_parser};
 use indicatif::{HumanCount, ProgressBar};
 
 use super::{interrupt, note, progress};
-use crate::eval::choice::{BackendKind, Choice, Gpus};
+use crate::eval::choice::{BackendKind, Choice, Gpus, Weights};
 use crate::net::{self, Shape};
 use crate::setting::{Flags, Number};
 use crate::train::fit::{self, Event, Plan, Row};
@@ -29,6 +29,9 @@ pub struct Args {
     /// Native games, lczero and lc0 chunks, tar archives, PGN, or folders of them
     #[arg(long, value_name = "PATH", num_args = 1.., required = true)]
     data: Vec<PathBuf>,
+    /// Read each file once, and take up those that appear in the folders during the run
+    #[arg(long)]
+    follow: bool,
     /// The network to write; the checkpoint, the log and the chart go beside it
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
@@ -98,7 +101,11 @@ pub fn setup(choice: &Choice, training: Training) -> Result<Setup> {
 
 /// The network of `--weights`, or else a new one.
 pub fn starting_state(choice: &Choice, shape: Option<Shape>, seed: u64) -> Result<State> {
-    let (Some(path), Some(weights)) = (&choice.weights, choice.read_weights()?) else {
+    state_from(choice.read_weights()?.as_ref(), shape, seed)
+}
+
+fn state_from(weights: Option<&Weights>, shape: Option<Shape>, seed: u64) -> Result<State> {
+    let Some(weights) = weights else {
         anyhow::ensure!(
             !shape.is_some_and(|shape| shape.has_attention_body()),
             "attention networks cannot be trained; give a shape such as 128x10"
@@ -107,7 +114,7 @@ pub fn starting_state(choice: &Choice, shape: Option<Shape>, seed: u64) -> Resul
         return Ok(State::new(channels, blocks, seed));
     };
     State::from_network(&weights.network, seed)
-        .with_context(|| format!("cannot train {}", path.display()))
+        .with_context(|| format!("cannot train {}", weights.name))
 }
 
 /// Tells of the data as it is read.
@@ -165,7 +172,8 @@ impl DataNotes {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let start = starting_state(&args.choice, args.shape, args.seed)?;
+    let weights = args.choice.read_weights()?;
+    let start = state_from(weights.as_ref(), args.shape, args.seed)?;
     let setup = setup(&args.choice, *args.training)?;
     let teacher = args.teacher.map(|path| {
         let network = net::NetFile::read(&path)?.parse_heads(args.choice.heads)?.0;
@@ -184,7 +192,9 @@ pub fn run(args: Args) -> Result<()> {
     let teacher = teacher.transpose()?;
     let plan = Plan {
         setup,
+        weights: weights.map(|weights| weights.network),
         data: args.data,
+        follows: args.follow,
         out: args.out,
         steps: args.steps,
         time: args.minutes,

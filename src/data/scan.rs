@@ -114,6 +114,10 @@ fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Source {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Damage is an item like any other: only an error from `visit` stops the scan.
     pub fn scan<E>(
         &self,

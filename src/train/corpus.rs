@@ -1,10 +1,12 @@
-//! Reads games from files into a window, and keeps it turning if they do not all fit.
+//! Reads games from files into a window, and keeps it turning if they do not all fit or more come.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rand::SeedableRng;
@@ -20,6 +22,8 @@ const HOLD_OUT_PERIOD: u64 = 64;
 const MIN_HELD_OUT_GAMES: usize = 8;
 /// Games that may wait between the readers and the window.
 const BACKLOG: usize = 1024;
+/// Followed folders are listed at most this often.
+const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a reader finds.
 pub enum Find {
@@ -69,6 +73,8 @@ pub struct CorpusPlan {
     pub capacity: u64,
     pub value_mix: ValueMix,
     pub holds_out: bool,
+    /// Whether to read each file once, and then those that appear later.
+    pub follows: bool,
     pub threads: usize,
     pub seed: u64,
 }
@@ -79,6 +85,7 @@ impl CorpusPlan {
             capacity: setup.training.window,
             value_mix: setup.training.value_mix,
             holds_out,
+            follows: false,
             threads: setup.threads,
             seed,
         }
@@ -110,10 +117,12 @@ impl Corpus {
             path.metadata()
                 .with_context(|| format!("cannot read {}", path.display()))?;
         }
-        let mut sources = data::sources(paths);
-        sources.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(plan.seed));
-        let sources: Arc<[Source]> = sources.into();
-        let finds = read(sources.clone(), plan.value_mix, plan.threads);
+        let mut files = Files {
+            paths: paths.into(),
+            begun: HashSet::new(),
+            rng: Xoshiro256PlusPlus::seed_from_u64(plan.seed),
+        };
+        let finds = files.read(&plan);
         let (mut games, mut positions) = (Vec::new(), 0);
         while positions < plan.capacity
             && let Ok(find) = finds.recv()
@@ -162,10 +171,10 @@ impl Corpus {
             drawn: stream.drawn.clone(),
             damage,
         };
-        if corpus.is_streaming {
+        if corpus.is_streaming || plan.follows {
             thread::Builder::new()
                 .name("stream".into())
-                .spawn(move || stream.run(finds, &sources, &plan))?;
+                .spawn(move || stream.run(finds, files, &plan))?;
         }
         Ok(corpus)
     }
@@ -184,6 +193,24 @@ fn is_held_out(game: &Episode) -> bool {
     game.key().is_multiple_of(HOLD_OUT_PERIOD)
 }
 
+/// The files under some paths.
+struct Files {
+    paths: Vec<PathBuf>,
+    /// Those of earlier passes, if they are not to be read again.
+    begun: HashSet<PathBuf>,
+    rng: Xoshiro256PlusPlus,
+}
+
+impl Files {
+    /// Starts a pass over them, in a new order.
+    fn read(&mut self, plan: &CorpusPlan) -> Receiver<Find> {
+        let mut sources = data::sources(&self.paths);
+        sources.retain(|source| !plan.follows || self.begun.insert(source.path().into()));
+        sources.shuffle(&mut self.rng);
+        read(sources.into(), plan.value_mix, plan.threads)
+    }
+}
+
 /// Turns the window over, pass after pass, until the corpus is dropped.
 struct Stream {
     window: Arc<Window>,
@@ -194,15 +221,10 @@ struct Stream {
 }
 
 impl Stream {
-    fn run(
-        &self,
-        mut finds: Receiver<Find>,
-        sources: &Arc<[Source]>,
-        plan: &CorpusPlan,
-    ) -> Option<()> {
+    fn run(&self, mut finds: Receiver<Find>, mut files: Files, plan: &CorpusPlan) -> Option<()> {
         let filled = self.window.added();
         for pass in 0.. {
-            let before = self.window.added();
+            let (before, listed) = (self.window.added(), Instant::now());
             for find in finds {
                 while self.window.added() - filled >= self.drawn.load(Relaxed) {
                     self.rung.recv().ok()?;
@@ -210,15 +232,21 @@ impl Stream {
                 match find {
                     Find::Game(game) if self.holds_out && is_held_out(&game) => {}
                     Find::Game(game) => self.window.push(game, plan.capacity),
-                    Find::Damage(cause) if pass == 0 => self.complaints.send(cause).ok()?,
+                    Find::Damage(cause) if pass == 0 || plan.follows => {
+                        self.complaints.send(cause).ok()?
+                    }
                     Find::Damage(_) => {}
                 }
             }
-            // The files have gone, or were pipes.
-            if pass > 0 && self.window.added() == before {
+            if plan.follows {
+                while listed.elapsed() < LISTING_INTERVAL {
+                    self.rung.recv().ok()?;
+                }
+            } else if pass > 0 && self.window.added() == before {
+                // The files have gone, or were pipes.
                 break;
             }
-            finds = read(sources.clone(), plan.value_mix, plan.threads);
+            finds = files.read(plan);
         }
         None
     }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::{
     Corpus, CorpusPlan, Feed, Menu, Samples, Setup, State, Teacher, Trainer, calibrate, chart,
     checkpoint,
 };
+use crate::net::Network;
 use crate::whole_file::WholeFile;
 
 const NEW_NETWORK_RATE: f32 = 0.01;
@@ -26,7 +28,11 @@ const STEPS_PER_HELD_OUT_BATCH: u64 = 500;
 
 pub struct Plan {
     pub setup: Setup,
+    /// What the starting state was made from, unless it is new.
+    pub weights: Option<Arc<Network>>,
     pub data: Vec<PathBuf>,
+    /// Whether to take up the files that appear in `data` during the run.
+    pub follows: bool,
     pub out: PathBuf,
     /// The run ends at whichever limit comes first.
     pub steps: Option<u64>,
@@ -105,7 +111,10 @@ pub fn run(
         trainer: trainer.describe(),
     })?;
 
-    let corpus_plan = CorpusPlan::new(&plan.setup, true, plan.seed.wrapping_add(step));
+    let corpus_plan = CorpusPlan {
+        follows: plan.follows,
+        ..CorpusPlan::new(&plan.setup, true, plan.seed.wrapping_add(step))
+    };
     let corpus = Corpus::open(&plan.data, corpus_plan, |positions, damage| {
         ensure!(!stop.load(Relaxed), "stopped while reading the data");
         report(damage.map_or(Event::Reading(positions), Event::Damage))
@@ -153,14 +162,29 @@ pub fn run(
     Ok(is_finished)
 }
 
+fn checksum(state: &State) -> Result<u32> {
+    let mut bytes = Vec::new();
+    state.write(&mut bytes)?;
+    Ok(crc32fast::hash(&bytes))
+}
+
+/// Stored runs may have taken the rounding errors in a file's unused planes for weights.
+fn began_with_full_history(notes: &Notes, weights: Option<&Network>, seed: u64) -> bool {
+    let state = weights.and_then(|network| State::with_full_history(network, seed).ok());
+    state.and_then(|state| checksum(&state).ok()) == Some(notes.origin)
+}
+
 /// Finds the state to go on from, and refuses an output that would destroy something.
 fn begin(start: State, plan: &Plan) -> Result<(State, Notes)> {
-    let mut bytes = Vec::new();
-    start.write(&mut bytes)?;
-    let origin = crc32fast::hash(&bytes);
+    let origin = checksum(&start)?;
     let path = companion(&plan.out, "checkpoint");
     match checkpoint::load::<Notes>(&path)? {
-        Some((state, notes)) if notes.origin == origin => Ok((state, notes)),
+        Some((state, notes))
+            if notes.origin == origin
+                || began_with_full_history(&notes, plan.weights.as_deref(), plan.seed) =>
+        {
+            Ok((state, notes))
+        }
         Some(_) => bail!(
             "{} is from a run with another starting network or seed; remove it or choose another --out",
             path.display()
@@ -315,12 +339,30 @@ impl Run<'_> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_is_known_by_its_network_however_much_history_it_read() {
+        let [network, other] = [1, 2].map(|seed| State::new(4, 1, seed).network());
+        let full = State::with_full_history(&network, 0).unwrap();
+        let notes = Notes {
+            origin: checksum(&full).unwrap(),
+            seconds: 0.0,
+            rows: Vec::new(),
+        };
+        let short = State::from_network(&network, 0).unwrap();
+        assert_ne!(checksum(&short).unwrap(), notes.origin);
+        assert!(began_with_full_history(&notes, Some(&network), 0));
+        assert!(!began_with_full_history(&notes, Some(&other), 0));
+        assert!(!began_with_full_history(&notes, None, 0));
+    }
+
     #[test]
     fn the_notes_of_version_1_checkpoints_stay_readable() {
         let stored = r#"{"origin":7,"seconds":4.5,"rows":[{"step":10,"seconds":1.25,"rate":0.005,
             "samples_per_second":130.0,"training":{"policy":3.5,"value":0.5,"moves_left":0.25},
             "held_out":null,"dead_units":0.04}]}"#;
-        let notes: super::Notes = serde_json::from_str(stored).unwrap();
+        let notes: Notes = serde_json::from_str(stored).unwrap();
         assert_eq!((notes.origin, notes.rows[0].training.policy), (7, 3.5));
     }
 }

@@ -310,18 +310,26 @@ fn a_teacher_of_another_format_supplies_the_targets() {
     assert_eq!(plies_left, values.m);
 }
 
-fn corpus_of(games: usize, capacity: u64) -> (Corpus, Vec<String>, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    let text: String = random_games(games, 8)
+fn random_pgn(games: usize, plies: u32) -> String {
+    random_games(games, plies)
         .iter()
         .map(|game| game.to_pgn(&Provenance::default()).to_string())
-        .collect();
-    fs::write(folder.path().join("games.pgn"), text).unwrap();
+        .collect()
+}
+
+fn corpus_of(
+    games: usize,
+    capacity: u64,
+    follows: bool,
+) -> (Corpus, Vec<String>, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("games.pgn"), random_pgn(games, 8)).unwrap();
     fs::write(folder.path().join("broken.gz"), "broken").unwrap();
     let plan = CorpusPlan {
         capacity,
         value_mix: ValueMix::default(),
         holds_out: true,
+        follows,
         threads: 2,
         seed: 1,
     };
@@ -345,14 +353,14 @@ fn keys(window: &Window) -> HashSet<u64> {
 
 #[test]
 fn whole_games_are_held_out_unless_there_are_few() {
-    let (corpus, damage, _) = corpus_of(1000, u64::MAX);
+    let (corpus, damage, _) = corpus_of(1000, u64::MAX, false);
     assert!(matches!(&damage[..], [cause] if cause.contains("broken.gz")));
     assert_eq!(
         corpus.training.positions() + corpus.held_out.positions(),
         8000
     );
     assert!(keys(&corpus.training).is_disjoint(&keys(&corpus.held_out)));
-    let (corpus, ..) = corpus_of(100, u64::MAX);
+    let (corpus, ..) = corpus_of(100, u64::MAX, false);
     assert_eq!(
         (corpus.training.positions(), corpus.held_out.positions()),
         (800, 0)
@@ -361,7 +369,7 @@ fn whole_games_are_held_out_unless_there_are_few() {
 
 #[test]
 fn data_beyond_the_window_streams_through_it_again_and_again() {
-    let (corpus, _, _folder) = corpus_of(30, 80);
+    let (corpus, _, _folder) = corpus_of(30, 80, false);
     assert!(corpus.is_streaming);
     let mut seen = HashSet::new();
     for round in 1..=6 {
@@ -373,4 +381,19 @@ fn data_beyond_the_window_streams_through_it_again_and_again() {
         seen.extend(keys(&corpus.training));
     }
     assert_eq!(seen.len(), 30);
+}
+
+#[test]
+fn a_followed_folder_gives_each_file_once_as_it_appears() {
+    let (corpus, _, folder) = corpus_of(10, u64::MAX, true);
+    for (name, plies, total) in [("b.pgn", 5, 130), ("a.pgn", 6, 190)] {
+        let file = folder.path().join(name);
+        super::checkpoint::replace(&file, random_pgn(10, plies).as_bytes()).unwrap();
+        while corpus.training.added() < total {
+            assert_eq!(corpus.advance(80).next(), None);
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        assert_eq!(corpus.training.added(), total);
+    }
+    assert_eq!(keys(&corpus.training).len(), 30);
 }

@@ -80,7 +80,24 @@ impl State {
     /// A state that computes the same as `network`, once a trainer has calibrated it. A missing
     /// moves-left head is drawn from `seed`.
     pub fn from_network(network: &Network, seed: u64) -> Result<State, TrainError> {
-        let mut state = State::untrained(dimensions_of(network)?, seed);
+        Ok(State::import_network(
+            network,
+            dimensions_of(network)?,
+            seed,
+        ))
+    }
+
+    /// As [`State::from_network`], reading every earlier position whether it has weights or not.
+    pub fn with_full_history(network: &Network, seed: u64) -> Result<State, TrainError> {
+        let dimensions = Dimensions {
+            history: MAX_HISTORY,
+            ..dimensions_of(network)?
+        };
+        Ok(State::import_network(network, dimensions, seed))
+    }
+
+    fn import_network(network: &Network, dimensions: Dimensions, seed: u64) -> State {
+        let mut state = State::untrained(dimensions, seed);
         let layout = state.layout.clone();
         let mut stem = Conv {
             inputs: layout.stem.filters.inputs,
@@ -130,7 +147,7 @@ impl State {
         }
         state.average = state.values.clone();
         state.calibrated = false;
-        Ok(state)
+        state
     }
 
     /// The plane behind each of the stem's inputs, and what training multiplies it by.
