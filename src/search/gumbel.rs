@@ -16,6 +16,15 @@ const VALUE_SCALE: f32 = 0.1;
 /// Values closer together than this are rounding noise, which is not to be stretched.
 const SMALLEST_RANGE: f32 = 1e-3;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GumbelParams {
+    /// The most moves to sample.
+    pub candidates: usize,
+    /// The logits that a unit of value is worth. Without it the values' range decides, as in the
+    /// paper, which makes much of the noise between moves that are about equal.
+    pub scale: Option<f32>,
+}
+
 #[derive(Clone, Copy)]
 struct Contender {
     /// Its place among the root's edges.
@@ -28,6 +37,7 @@ struct Contender {
 pub struct Gumbel {
     /// Best first, as of the last halving.
     contenders: Vec<Contender>,
+    scale: Option<f32>,
     max_visits: u64,
     /// The visits for each phase.
     phase_visits: u64,
@@ -40,8 +50,15 @@ pub struct Gumbel {
 }
 
 impl Gumbel {
-    /// Samples up to `candidates` moves, for a search until the root has `max_visits`.
-    pub fn start(&mut self, tree: &Tree, candidates: usize, max_visits: u64, rng: &mut impl Rng) {
+    /// Samples the moves for a search until the root has `max_visits`.
+    pub fn start(
+        &mut self,
+        tree: &Tree,
+        params: GumbelParams,
+        max_visits: u64,
+        rng: &mut impl Rng,
+    ) {
+        self.scale = params.scale;
         let budget = max_visits.saturating_sub(tree.visits());
         self.contenders.clear();
         tree.read_root(&mut self.edges);
@@ -52,7 +69,7 @@ impl Gumbel {
             }));
         self.rank(tree);
         self.contenders
-            .truncate(candidates.min(budget as usize).max(1));
+            .truncate(params.candidates.min(budget as usize).max(1));
         let phases = self.contenders.len().next_power_of_two().ilog2().max(1);
         self.max_visits = max_visits;
         self.phase_visits = budget / u64::from(phases);
@@ -136,7 +153,8 @@ impl Gumbel {
         };
         let low = edges.iter().map(completed).fold(f32::MAX, f32::min);
         let high = edges.iter().map(completed).fold(f32::MIN, f32::max);
-        let scale = (VISIT_OFFSET + most) * VALUE_SCALE / (high - low).max(SMALLEST_RANGE);
+        let stretch = (VISIT_OFFSET + most) * VALUE_SCALE / (high - low).max(SMALLEST_RANGE);
+        let scale = self.scale.unwrap_or(stretch);
         let best = edges
             .iter()
             .map(|edge| edge.proof)

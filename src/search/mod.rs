@@ -29,7 +29,7 @@ mod tree;
 mod variety;
 
 pub use gather::Selector;
-pub use gumbel::Gumbel;
+pub use gumbel::{Gumbel, GumbelParams};
 pub use hunt::MateHunt;
 pub use params::SearchParams;
 pub use round::{Probe, Round};

@@ -6,7 +6,7 @@ use super::Openings;
 use crate::backend::Appetite;
 use crate::encode::HistoryFill;
 use crate::eval::{EvalParams, Evaluator};
-use crate::search::{Noise, SearchParams, Temperature};
+use crate::search::{GumbelParams, Noise, SearchParams, Temperature};
 
 /// The most that a user may ask for a move.
 pub const MAX_VISITS: u32 = 1_000_000;
@@ -27,7 +27,7 @@ pub enum RootPolicy {
         temperature: Temperature,
     },
     /// Sequential halving of so many sampled moves. The target is the completed-Q policy.
-    Gumbel { candidates: usize },
+    Gumbel(GumbelParams),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -149,7 +149,7 @@ impl Settings {
             let sizes = std::iter::successors(Some(1), grow);
             let rounds = 1 + sizes.take_while(|&done| done < visits.into()).count();
             match self.root {
-                RootPolicy::Gumbel { .. } => rounds.div_ceil(2) as f32,
+                RootPolicy::Gumbel(_) => rounds.div_ceil(2) as f32,
                 RootPolicy::Puct { .. } => rounds as f32,
             }
         };

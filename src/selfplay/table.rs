@@ -95,11 +95,11 @@ impl Table for SelfPlayTable {
         let before = self.tree.visits();
         self.tree.apply(&mut self.round, queue);
         room.work.visits += self.tree.visits() - before;
-        if let RootPolicy::Gumbel { candidates } = room.settings.root
+        if let RootPolicy::Gumbel(params) = room.settings.root
             && before == 0
         {
             self.gumbel
-                .start(&self.tree, candidates, self.visits, &mut self.rng);
+                .start(&self.tree, params, self.visits, &mut self.rng);
         }
         if self.tree.visits() >= self.visits {
             let resigning = self.play_move(room);
@@ -137,7 +137,7 @@ impl SelfPlayTable {
     fn gather(&mut self, room: &mut Room<Self>) {
         let (tree, round, params) = (&mut self.tree, &mut self.round, &room.settings.search);
         match room.settings.root {
-            RootPolicy::Gumbel { .. } if tree.is_evaluated() => {
+            RootPolicy::Gumbel(_) if tree.is_evaluated() => {
                 self.gumbel.gather(tree, round, &mut room.selector, params)
             }
             _ => tree.gather(round, &mut room.selector, params, MAX_ROUND, self.visits),
@@ -153,11 +153,11 @@ impl SelfPlayTable {
                 let chosen = summary.sample(temperature.at(ply), &mut self.rng);
                 (chosen.expect("the game goes on").mv, visit_policy(&summary))
             }
-            RootPolicy::Gumbel { .. } if summary.moves[0].proven == Some(Ordering::Greater) => {
+            RootPolicy::Gumbel(_) if summary.moves[0].proven == Some(Ordering::Greater) => {
                 let played = summary.moves[0].mv;
                 (played, Policy::Probabilities(vec![(played, 1.0)]))
             }
-            RootPolicy::Gumbel { .. } => {
+            RootPolicy::Gumbel(_) => {
                 let (played, policy) = self.gumbel.finish(&self.tree);
                 (played, Policy::Probabilities(policy))
             }
@@ -201,7 +201,7 @@ impl SelfPlayTable {
         };
         let record = GameRecord {
             index: self.index,
-            start: game.frames()[0].position.clone(),
+            start: game.start().clone(),
             plies: std::mem::take(&mut self.plies),
             result: Some(result),
             termination,

@@ -13,13 +13,16 @@ use crate::data::{GameRecord, Label, Policy, Termination};
 use crate::eval::Evaluator;
 use crate::eval::guard::tests::{Mock, corrupt, guarded, network};
 use crate::eval::tests::tampered;
-use crate::search::Temperature;
+use crate::search::{GumbelParams, Temperature};
 
 const DEVICE: Appetite = Appetite {
     batch: 16,
     lanes: 2,
 };
-const GUMBEL: RootPolicy = RootPolicy::Gumbel { candidates: 16 };
+const GUMBEL: RootPolicy = RootPolicy::Gumbel(GumbelParams {
+    candidates: 16,
+    scale: None,
+});
 
 fn quick(games: u64, visits: u32) -> Settings {
     Settings {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use crate::cli::book;
-use crate::search::{Noise, SearchParams, Temperature};
+use crate::search::{GumbelParams, Noise, SearchParams, Temperature};
 use crate::selfplay::{self, FastMoves, MAX_VISITS, Openings, Resignation, RootPolicy};
 use crate::setting::{Setting, Settings};
 
@@ -24,7 +24,7 @@ pub struct Recipe {
     temperature: f32,
     final_temperature: Option<f32>,
     temperature_plies: u32,
-    candidates: usize,
+    gumbel: GumbelParams,
     fast: FastMoves,
     resignation: Resignation,
     openings: Option<PathBuf>,
@@ -44,7 +44,10 @@ impl Default for Recipe {
             temperature: 1.0,
             final_temperature: None,
             temperature_plies: 60,
-            candidates: 16,
+            gumbel: GumbelParams {
+                candidates: 16,
+                scale: None,
+            },
             fast: FastMoves {
                 share: 0.0,
                 visits: 100,
@@ -88,8 +91,10 @@ impl Settings for Recipe {
                 &mut r.temperature_plies
             })
             .help("The ply at which --final-temperature is reached"),
-            Setting::number("", "candidates", 2..=218, |r: &mut Self| &mut r.candidates)
+            Setting::number("", "candidates", 2..=218, |r: &mut Self| &mut r.gumbel.candidates)
                 .help("With gumbel, the moves sampled at the root"),
+            Setting::optional("", "gumbel-scale", 0.0..=1000.0, |r: &mut Self| &mut r.gumbel.scale)
+                .help("With gumbel, the logits that a unit of value is worth [default: about 6 over the values' range]"),
             real("fast-share", 0.0..=0.99, |r| &mut r.fast.share)
                 .help("Share of moves that get only --fast-visits and no training target"),
             whole("fast-visits", 1..=MAX_VISITS, |r| &mut r.fast.visits)
@@ -129,7 +134,7 @@ impl Recipe {
             "final-temperature" | "temperature-plies" => {
                 is_puct && self.final_temperature.is_some()
             }
-            "candidates" => !is_puct,
+            "candidates" | "gumbel-scale" => !is_puct,
             "fast-share" | "fast-visits" => self.fast.share > 0.0,
             "resign-below" | "resign-earliest-ply" | "played-out-share" => {
                 self.resignation.win_rate > 0.0
@@ -157,9 +162,7 @@ impl Recipe {
             );
         }
         let root = match self.root {
-            Root::Gumbel => RootPolicy::Gumbel {
-                candidates: self.candidates,
-            },
+            Root::Gumbel => RootPolicy::Gumbel(self.gumbel),
             Root::Puct => RootPolicy::Puct {
                 noise: (self.noise.weight > 0.0).then_some(self.noise),
                 temperature: self.final_temperature.map_or(

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
-use shakmaty::{CastlingMode, Chess, Position};
+use shakmaty::{CastlingMode, Chess, Move, Position};
 
 use super::arena::Address;
 use super::backup::Backup;
@@ -597,22 +597,59 @@ fn tablebase_results_are_proofs_without_a_mate_score() {
     assert!(summary.table_hits > 0 && summary.doubt == 0.0);
 }
 
-#[test]
-fn gumbel_targets_leave_out_what_proofs_rule_out() {
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+/// The move to play and the target, after 32 visits among 8 moves.
+fn gumbel_search(tree: &mut Tree, scale: Option<f32>) -> (Move, Vec<(Move, f32)>) {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(tree.game().current().key);
     let (params, mut gumbel) = (SearchParams::default(), Gumbel::default());
     let mut queue = Evaluator::free(0).unwrap().queue().unwrap();
     let (mut round, mut selector) = (Round::default(), Selector::new());
+    search(tree, 1);
+    gumbel.start(
+        tree,
+        GumbelParams {
+            candidates: 8,
+            scale,
+        },
+        32,
+        &mut rng,
+    );
+    while tree.visits() < 32 {
+        gumbel.gather(tree, &mut round, &mut selector, &params);
+        evaluate(tree, &mut round, &mut queue, &params);
+    }
+    gumbel.finish(tree)
+}
+
+#[test]
+fn a_gumbel_scale_adds_that_many_logits_for_a_unit_of_value() {
+    let mut tree = tree_at(&Game::default());
+    let (_, policy) = gumbel_search(&mut tree, Some(7.0));
+    let mut visited = tree.bare_summary().moves;
+    visited.retain(|line| line.visits > 0);
+    let offset = |line: &MoveSummary| {
+        let (_, weight) = policy.iter().find(|&&(m, _)| m == line.mv).unwrap();
+        (weight / line.prior).ln() - 7.0 * line.values.q
+    };
+    let first = &visited[0];
+    assert!(
+        visited
+            .iter()
+            .any(|line| (line.values.q - first.values.q).abs() > 0.01)
+    );
+    assert!(
+        visited
+            .iter()
+            .all(|line| (offset(line) - offset(first)).abs() < 1e-3)
+    );
+}
+
+#[test]
+fn gumbel_targets_leave_out_what_proofs_rule_out() {
     let mut ruled_out = 0;
     for game in before_mates(50) {
         let mut tree = tree_at(&game);
-        search(&mut tree, 1);
-        gumbel.start(&tree, 8, 32, &mut rng);
-        while tree.visits() < 32 {
-            gumbel.gather(&mut tree, &mut round, &mut selector, &params);
-            evaluate(&mut tree, &mut round, &mut queue, &params);
-        }
-        let ((played, policy), moves) = (gumbel.finish(&tree), tree.bare_summary().moves);
+        let (played, policy) = gumbel_search(&mut tree, None);
+        let moves = tree.bare_summary().moves;
         assert!((policy.iter().map(|&(_, weight)| weight).sum::<f32>() - 1.0).abs() < 1e-4);
         let is_lost = |line: &&MoveSummary| line.proven == Some(Ordering::Less);
         for lost in moves
