@@ -17,7 +17,7 @@ use crate::backend::opencl::Device;
 use crate::net::Heads;
 use crate::setting::{Kind, Setting, Settings};
 
-/// More threads than this only queue up in a GPU's driver.
+/// Enough for a GPU, unless it is fast and its network small.
 const GPU_THREADS: usize = 8;
 
 /// The cores that this process may use.

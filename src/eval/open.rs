@@ -101,7 +101,16 @@ impl Choice {
     }
 
     fn open_alone(&self, given: Option<&Weights>, must_play: bool) -> Result<Opened> {
-        let opened = self.open_weights(given, must_play, &mut None)?;
+        let mut site = None;
+        let mut opened = self.open_weights(given, must_play, &mut site)?;
+        let gpus = site.map_or(0, |site| site.gpus);
+        if gpus > 0 && self.threads == 0 && self.duty_percent == 100 && cores() > opened.threads {
+            let (backend, network) = (&*opened.backend, &opened.network);
+            let memo = Memo::new(&format!("{} {:?}", backend.describe(), network.shape()));
+            // A device that fails here has told its guard.
+            let rate = memo.recall_or(|| speed::measure(backend, network.format));
+            opened.threads = threads_to_feed(rate.unwrap_or(0.0), opened.threads, cores());
+        }
         Ok(opened.pinned(self.pinning().as_ref()))
     }
 
@@ -257,14 +266,11 @@ impl Choice {
             network.shape(),
             self.precision
         ));
-        let measure = || {
-            speed::measure(
-                &CpuBackend::with_precision(network, self.precision),
-                network.format,
-            )
-            .inspect(|&rate| memo.keep(rate))
-        };
-        Ok(memo.recall().map_or_else(measure, Ok)? * self.threads_for(0) as f64)
+        let rate = memo.recall_or(|| {
+            let backend = CpuBackend::with_precision(network, self.precision);
+            speed::measure(&backend, network.format)
+        });
+        Ok(rate? * self.threads_for(0) as f64)
     }
 
     fn open_devices(&self, devices: Vec<Device>, weights: &Weights) -> Result<(Site, Opened)> {
@@ -310,6 +316,15 @@ impl Choice {
     }
 }
 
+/// GPUs that evaluate `rate` positions a second may outrun their `usual` threads. They then get up
+/// to twice as many, short of the last core. On slow ones, more threads would only lengthen the queue.
+fn threads_to_feed(rate: f64, usual: usize, cores: usize) -> usize {
+    /// The positions a second that a search thread on a slow core asks for.
+    const THREAD_RATE: f64 = 60_000.0;
+    let most = (2 * usual).min(cores - 1).max(usual);
+    ((rate / THREAD_RATE) as usize).clamp(usual, most)
+}
+
 fn note(network: &str, backend: &dyn Backend) -> String {
     format!("using {network} on {}", backend.describe())
 }
@@ -322,6 +337,19 @@ fn lines(warnings: Vec<String>) -> Option<String> {
 mod tests {
     use super::*;
     use crate::net::Shape;
+
+    #[test]
+    fn only_a_fast_gpu_gets_more_threads() {
+        for (rate, cores, threads) in [
+            (5e3, 16, 8),
+            (7e5, 16, 11),
+            (3e6, 16, 15),
+            (3e6, 64, 16),
+            (3e6, 9, 8),
+        ] {
+            assert_eq!(threads_to_feed(rate, 8, cores), threads);
+        }
+    }
 
     #[test]
     fn the_cpu_gets_at_most_a_thread_a_core() {
