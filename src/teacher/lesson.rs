@@ -7,7 +7,7 @@ use std::str::FromStr;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use shakmaty::{KnownOutcome, Move, Position};
+use shakmaty::{Move, Position};
 
 use super::session::Scored;
 use crate::backend::Values;
@@ -235,7 +235,7 @@ impl<'a> Lesson<'a> {
         };
         self.game.push(played);
         self.labels.push(label);
-        self.result().is_none() && !self.is_cut_off()
+        self.game.outcome().is_none() && !self.is_cut_off()
     }
 
     fn choose(&mut self, scored: &[Scored]) -> Move {
@@ -260,11 +260,6 @@ impl<'a> Lesson<'a> {
         *legal.choose(&mut self.rng).expect("the game goes on")
     }
 
-    fn result(&self) -> Option<KnownOutcome> {
-        let position = self.game.position();
-        Some(self.game.ending(&position.legal_moves())?.outcome(position))
-    }
-
     fn is_cut_off(&self) -> bool {
         if self.played_out {
             return self.game.plies() >= PLAYED_OUT_MAX_PLIES;
@@ -277,11 +272,11 @@ impl<'a> Lesson<'a> {
     /// The game so far. Only one that was played out ends by [`Termination::Rule`], which lets its
     /// length be a target.
     pub fn finish(self) -> GameRecord {
-        let result = self.result();
+        let result = self.game.outcome();
         let plies = self.game.moves().zip(self.labels);
         GameRecord {
             index: self.index,
-            start: self.game.frames()[0].position.clone(),
+            start: self.game.start().clone(),
             plies: plies.map(|(played, label)| Ply { played, label }).collect(),
             result,
             termination: match result {

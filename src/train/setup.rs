@@ -103,7 +103,7 @@ impl Setup {
         let network = Arc::new(network);
         let backend: Arc<dyn Backend> = match &self.fleet {
             Some(fleet) => Arc::new(Guard::next(fleet, network)?),
-            None => Arc::new(CpuBackend::new(network)),
+            None => Arc::new(CpuBackend::with_precision(&network, self.precision)),
         };
         Ok(pinned(backend, self.pinning.as_ref()))
     }
