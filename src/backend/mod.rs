@@ -70,6 +70,12 @@ pub trait Backend: Send + Sync {
 
     fn appetite(&self) -> Appetite;
 
+    /// Positions a second, by the tuning in use; 0 if that has no timings. Unlike a measurement at
+    /// the start, it does not depend on what else the machine is doing.
+    fn tuned_rate(&self) -> f64 {
+        0.0
+    }
+
     /// Opens a lane. Lanes share the weights, and run at the same time from any threads.
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError>;
 

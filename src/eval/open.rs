@@ -101,16 +101,7 @@ impl Choice {
     }
 
     fn open_alone(&self, given: Option<&Weights>, must_play: bool) -> Result<Opened> {
-        let mut site = None;
-        let mut opened = self.open_weights(given, must_play, &mut site)?;
-        let gpus = site.map_or(0, |site| site.gpus);
-        if gpus > 0 && self.threads == 0 && self.duty_percent == 100 && cores() > opened.threads {
-            let (backend, network) = (&*opened.backend, &opened.network);
-            let memo = Memo::new(&format!("{} {:?}", backend.describe(), network.shape()));
-            // A device that fails here has told its guard.
-            let rate = memo.recall_or(|| speed::measure(backend, network.format));
-            opened.threads = threads_to_feed(rate.unwrap_or(0.0), opened.threads, cores());
-        }
+        let opened = self.open_weights(given, must_play, &mut None)?;
         Ok(opened.pinned(self.pinning().as_ref()))
     }
 
@@ -266,11 +257,11 @@ impl Choice {
             network.shape(),
             self.precision
         ));
-        let rate = memo.recall_or(|| {
+        let measure = || {
             let backend = CpuBackend::with_precision(network, self.precision);
-            speed::measure(&backend, network.format)
-        });
-        Ok(rate? * self.threads_for(0) as f64)
+            speed::measure(&backend, network.format).inspect(|&rate| memo.keep(rate))
+        };
+        Ok(memo.recall().map_or_else(measure, Ok)? * self.threads_for(0) as f64)
     }
 
     fn open_devices(&self, devices: Vec<Device>, weights: &Weights) -> Result<(Site, Opened)> {
@@ -303,6 +294,10 @@ impl Choice {
     }
 
     fn opened(&self, weights: Weights, backend: Arc<dyn Backend>, gpus: usize) -> Opened {
+        let mut threads = self.threads_for(gpus);
+        if gpus > 0 && self.threads == 0 && self.duty_percent == 100 {
+            threads = threads_to_feed(backend.tuned_rate(), threads, cores());
+        }
         Opened {
             note: note(&weights.name, &*backend),
             warning: None,
@@ -310,7 +305,7 @@ impl Choice {
             name: weights.name,
             sha256: weights.sha256,
             backend,
-            threads: self.threads_for(gpus),
+            threads,
             alarm: Alarm::default(),
         }
     }

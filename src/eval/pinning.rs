@@ -74,6 +74,10 @@ impl Backend for Pinned {
         self.backend.appetite()
     }
 
+    fn tuned_rate(&self) -> f64 {
+        self.backend.tuned_rate()
+    }
+
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
         Ok(Box::new(PinnedLane {
             lane: self.backend.lane()?,

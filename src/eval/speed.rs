@@ -55,11 +55,6 @@ impl Memo {
         (rate.is_normal() && rate > 0.0 && age.unwrap_or_default() < SHELF_LIFE).then_some(rate)
     }
 
-    pub fn recall_or<E>(&self, measure: impl FnOnce() -> Result<f64, E>) -> Result<f64, E> {
-        let measure = || measure().inspect(|&rate| self.keep(rate));
-        self.recall().map_or_else(measure, Ok)
-    }
-
     pub fn keep(&self, rate: f64) {
         if let Some(path) = &self.0 {
             let _ = write_cached(path, format!("{rate:e}\n").as_bytes());

@@ -62,6 +62,7 @@ impl Shared {
 pub struct OpenClBackend {
     shared: Arc<Shared>,
     origin: &'static str,
+    tuned_rate: f64,
 }
 
 impl OpenClBackend {
@@ -106,6 +107,7 @@ impl OpenClBackend {
         OpenClBackend {
             shared: Arc::new(shared),
             origin: schedule.origin,
+            tuned_rate: 1e6 * schedule.best_rate(),
         }
     }
 }
@@ -129,6 +131,10 @@ impl Backend for OpenClBackend {
 
     fn appetite(&self) -> Appetite {
         self.shared.appetite
+    }
+
+    fn tuned_rate(&self) -> f64 {
+        self.tuned_rate
     }
 
     fn precision(&self) -> Precision {

@@ -248,6 +248,11 @@ impl Backend for Guard {
         }
     }
 
+    fn tuned_rate(&self) -> f64 {
+        let team = self.team();
+        (team.posts.iter().map(|post| post.backend.tuned_rate())).sum()
+    }
+
     fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
         match self.guarded_lane() {
             Some(lane) => Ok(Box::new(lane)),

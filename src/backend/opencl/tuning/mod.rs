@@ -103,13 +103,15 @@ impl Schedule {
         (!entries.is_empty()).then_some(Schedule { entries, origin })
     }
 
+    /// Positions a microsecond at the best batch size; 0 without timings.
+    pub fn best_rate(&self) -> f64 {
+        let rates = self.entries.iter().filter_map(Entry::rate);
+        rates.fold(0.0, f64::max)
+    }
+
     /// The smallest batch that runs at about the full rate; without timings, the largest.
     pub fn full_batch(&self) -> usize {
-        let best = self
-            .entries
-            .iter()
-            .filter_map(Entry::rate)
-            .fold(0.0, f64::max);
+        let best = self.best_rate();
         let full = self
             .entries
             .iter()

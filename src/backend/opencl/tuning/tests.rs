@@ -82,6 +82,8 @@ fn built_in_profiles_serve_their_devices() {
             );
         }
     }
+    let rates = [64, 128].map(|width| first_schedule(&h100, width, Precision::Auto).best_rate());
+    assert!(rates[0] > rates[1] && rates[1] > 1.0, "{rates:?}");
     let pocl = described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None);
     assert_eq!(
         first_schedule(&pocl, 64, Precision::Fp16).origin,
