@@ -4,18 +4,19 @@ use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
 const RUNGS: [(u32, u64, f32); 9] = [
-    (520, 1, 1.5),
-    (780, 1, 1.0),
-    (1080, 1, 0.7),
-    (1400, 1, 0.45),
-    (1700, 1, 0.2),
-    (2110, 12, 0.2),
-    (2380, 40, 0.2),
-    (2460, 128, 0.2),
-    (2560, 400, 0.2),
+    (570, 1, 1.5),
+    (920, 1, 1.0),
+    (1210, 1, 0.7),
+    (1540, 1, 0.45),
+    (1780, 1, 0.2),
+    (2180, 12, 0.2),
+    (2400, 40, 0.2),
+    (2620, 128, 0.2),
+    (2710, 400, 0.2),
 ];
 
-pub const RATINGS: RangeInclusive<u32> = RUNGS[0].0..=RUNGS[RUNGS.len() - 1].0;
+/// Users have stored settings from this range, so it must never shrink, whatever the rungs.
+pub const RATINGS: RangeInclusive<u32> = 520..=RUNGS[RUNGS.len() - 1].0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Handicap {
@@ -28,7 +29,7 @@ impl Handicap {
     pub fn at(rating: u32) -> Handicap {
         let above = RUNGS.partition_point(|rung| rung.0 < rating).max(1);
         let (low, high) = (RUNGS[above - 1], RUNGS[above]);
-        let share = (rating - low.0) as f32 / (high.0 - low.0) as f32;
+        let share = (rating as f32 - low.0 as f32) / (high.0 - low.0) as f32;
         // Strength follows the logarithm of both.
         let between = |low: f32, high: f32| low * (high / low).powf(share);
         Handicap {
