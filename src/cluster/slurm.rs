@@ -200,9 +200,9 @@ impl Slurm {
 
 /// It must never change, or a new version would not find the jobs that an older one submitted.
 fn run_name(path: &Path) -> String {
-    let digest: [u8; 32] = Sha256::digest(path.as_os_str().as_encoded_bytes()).into();
-    let [start, ..] = bytemuck::cast::<_, [u64; 4]>(digest);
-    format!("{:012x}", u64::from_be(start) >> 16)
+    let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
+    let digits = digest[..6].iter().map(|byte| format!("{byte:02x}"));
+    digits.collect()
 }
 
 /// Returns what the program printed, or fails with its complaint.

@@ -89,7 +89,7 @@ impl Shelf {
             moves: game.moves().collect(),
             root,
             is_partial,
-            is_over: game.ending(&game.position().legal_moves()).is_some(),
+            is_over: game.outcome().is_some(),
         });
         (self.trees.len() > MOST_TREES).then(|| self.evict())?
     }

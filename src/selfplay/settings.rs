@@ -26,7 +26,7 @@ pub enum RootPolicy {
         noise: Option<Noise>,
         temperature: Temperature,
     },
-    /// Sequential halving of so many sampled moves. The target is the completed-Q policy.
+    /// Sequential halving of sampled moves. The target is the completed-Q policy.
     Gumbel(GumbelParams),
 }
 

@@ -129,7 +129,7 @@ impl State {
             state.unfold(&layout.policy_hidden, hidden);
             state.import(&layout.policy, &output.weights, &output.biases, 1.0);
         }
-        let heads = [&network.value].into_iter().chain(&network.moves_left);
+        let heads = network.scalar_heads();
         for ((place, head), scale) in layout.heads.iter().zip(heads).zip(HEAD_SCALES) {
             state.unfold(&place.conv, &head.conv);
             state.import(
