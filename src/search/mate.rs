@@ -57,10 +57,37 @@ impl Checks {
     }
 }
 
+/// Whether the other king has a safe square after `m`, which is far quicker to find than all the
+/// replies. False for castling, en passant and promotions, whatever they leave.
+#[inline]
+fn leaves_flight(position: &Chess, m: Move) -> bool {
+    let Move::Normal {
+        role,
+        from,
+        to,
+        promotion: None,
+        ..
+    } = m
+    else {
+        return false;
+    };
+    let (board, us) = (position.board(), position.turn());
+    let king = board.king_of(!us).expect("each side has a king");
+    let occupied = board.occupied().without(from).without(king).with(to);
+    let blocked = position.them().without(to) | attacks::attacks(to, role.of(us), occupied);
+    let mut flights = (attacks::king_attacks(king) & !blocked).into_iter();
+    flights.any(|flight| {
+        board
+            .attacks_to(flight, us, occupied)
+            .without(from)
+            .is_empty()
+    })
+}
+
 pub fn mate_in_one(position: &Chess, moves: &[Move]) -> Option<Move> {
     let checks = Checks::new(position);
     moves.iter().copied().find(|&m| {
-        checks.may_check(m) && {
+        checks.may_check(m) && !leaves_flight(position, m) && {
             let mut after = position.clone();
             after.play_unchecked(m);
             after.is_checkmate()
@@ -272,5 +299,35 @@ impl Solver {
         moves.sort_unstable_by_key(|&m| {
             std::cmp::Reverse((checks.may_check(m), self.merits[ATTACK][squares(m)]))
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chess::sample_games;
+
+    #[test]
+    fn a_flight_is_a_legal_move_of_the_king() {
+        let mut seen = [0; 2];
+        for game in sample_games(5, 1000) {
+            let position = game.position();
+            let is_plain = |m: &Move| {
+                matches!(
+                    m,
+                    Move::Normal {
+                        promotion: None,
+                        ..
+                    }
+                )
+            };
+            for m in position.legal_moves().into_iter().filter(is_plain) {
+                let replies = position.clone().play(m).unwrap().legal_moves();
+                let flees = (replies.iter()).any(|reply| reply.role() == shakmaty::Role::King);
+                assert_eq!(leaves_flight(position, m), flees, "{m} in {position:?}");
+                seen[usize::from(flees)] += 1;
+            }
+        }
+        assert!(seen.iter().all(|&count| count > 100), "{seen:?}");
     }
 }
