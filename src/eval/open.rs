@@ -261,7 +261,7 @@ impl Choice {
             let backend = CpuBackend::with_precision(network, self.precision);
             speed::measure(&backend, network.format).inspect(|&rate| memo.keep(rate))
         };
-        Ok(memo.recall().map_or_else(measure, Ok)? * self.threads_for(0) as f64)
+        Ok(memo.recall().map_or_else(measure, Ok)? * self.threads_for(0, 0.0) as f64)
     }
 
     fn open_devices(&self, devices: Vec<Device>, weights: &Weights) -> Result<(Site, Opened)> {
@@ -283,21 +283,24 @@ impl Choice {
         })
     }
 
-    /// The threads of one search on so many GPUs.
-    fn threads_for(&self, gpus: usize) -> usize {
+    /// The threads of one search on so many GPUs, which together evaluate `rate` positions a second.
+    fn threads_for(&self, gpus: usize, rate: f64) -> usize {
         match (gpus, self.threads) {
             // More threads would take turns, so that every batch came back later.
             (0, _) => self.threads_on(false).min(cores()),
-            (_, 0) => (gpus * self.threads_on(true)).min(cores()),
+            (_, 0) => {
+                let usual = (gpus * self.threads_on(true)).min(cores());
+                match self.duty_percent {
+                    100 => threads_to_feed(rate, usual, cores()),
+                    _ => usual,
+                }
+            }
             (_, threads) => threads,
         }
     }
 
     fn opened(&self, weights: Weights, backend: Arc<dyn Backend>, gpus: usize) -> Opened {
-        let mut threads = self.threads_for(gpus);
-        if gpus > 0 && self.threads == 0 && self.duty_percent == 100 {
-            threads = threads_to_feed(backend.tuned_rate(), threads, cores());
-        }
+        let threads = self.threads_for(gpus, backend.tuned_rate());
         Opened {
             note: note(&weights.name, &*backend),
             warning: None,

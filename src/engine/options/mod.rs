@@ -233,7 +233,7 @@ impl Options {
     }
 
     pub fn search_params(&self) -> SearchParams {
-        self.search_params_over(self.search)
+        self.with_lczero_constants(self.search)
     }
 
     /// `params`, with the constants that the user has set.
@@ -245,7 +245,11 @@ impl Options {
                     .expect("the value has been set once");
             }
         }
-        // lczero's values span 0 to 1, and ours -1 to 1.
+        self.with_lczero_constants(params)
+    }
+
+    /// lczero's values span 0 to 1, and ours -1 to 1.
+    fn with_lczero_constants(&self, mut params: SearchParams) -> SearchParams {
         if let Some(puct) = self.puct {
             params.cpuct = 2.0 * puct;
             params.cpuct_factor = 0.0;
