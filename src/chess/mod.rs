@@ -1,5 +1,6 @@
 //! The rules: a game with its history, how it ends, and its text forms.
 
+pub mod basic_mates;
 mod entries;
 pub mod epd;
 mod game;

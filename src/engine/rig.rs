@@ -118,11 +118,12 @@ impl Rig {
         ends_within: impl Fn(Duration) -> bool,
         publish: impl Fn(Summary),
     ) -> Result<()> {
-        let ask = |tables| Advice::ask(tables, &task.game, &task.moves, task.patience);
-        let advice = task.tables.clone().map(ask).unwrap_or_default();
+        let advice = Advice::ask(task.tables.clone(), &task.game, &task.moves, task.patience);
         self.prepare(task, &advice);
-        // The tables may put any of their moves first, and it needs its line.
-        let lines = (advice.root.as_ref()).map_or(task.lines, |root| root.moves.len());
+        let lines = match advice.reorders() {
+            true => task.moves.len(),
+            false => task.lines,
+        };
         let visits = self.tree.visits().saturating_add(task.playouts);
         let started = Instant::now();
         // Often enough that the engine's last summary lacks only a few percent of the visits.

@@ -10,7 +10,7 @@ use shakmaty::Move;
 
 use super::Event;
 use super::mail::{Message, Post};
-use crate::chess::{Game, Ranking, Tablebases};
+use crate::chess::{Game, Ranking, Tablebases, basic_mates};
 use crate::search::Summary;
 
 /// Tables in the system's cache answer well within this, so it is granted on any clock.
@@ -68,57 +68,81 @@ impl Tables {
     }
 }
 
-/// What the tables do for one search.
+/// What the tables and the basic mates do for one search.
 #[derive(Default)]
 pub struct Advice {
     pub root: Option<Ranking>,
     pub leaves: Option<Arc<Tablebases>>,
+    /// The moves that win soonest, if that is known.
+    quickest: Vec<Move>,
+}
+
+/// What `ask` says about `moves`, unless that takes longer than `patience`.
+fn within<T: Send + 'static>(
+    patience: Option<Duration>,
+    game: &Game,
+    moves: &[Move],
+    ask: impl FnOnce(&Game, &[Move]) -> T + Send + 'static,
+) -> Option<T> {
+    let (sender, answer) = mpsc::channel();
+    let (game, moves) = (game.clone(), moves.to_vec());
+    thread::spawn(move || sender.send(ask(&game, &moves)));
+    let patience = patience.map_or(Duration::MAX, |time| time.max(LEAST_PATIENCE));
+    answer.recv_timeout(patience).ok()
 }
 
 impl Advice {
-    /// Does without tables that take longer than `patience` over the root.
+    /// Does without whatever takes longer than `patience` over the root.
     pub fn ask(
-        tables: Arc<Tablebases>,
+        tables: Option<Arc<Tablebases>>,
         game: &Game,
         moves: &[Move],
         patience: Option<Duration>,
     ) -> Advice {
         let mut root = None;
-        if tables.covers(game.position()) {
-            let (sender, answer) = mpsc::channel();
-            let (tables, game, moves) = (tables.clone(), game.clone(), moves.to_vec());
-            thread::spawn(move || sender.send(tables.rank(&game, &moves)));
-            let patience = patience.map_or(Duration::MAX, |time| time.max(LEAST_PATIENCE));
-            match answer.recv_timeout(patience) {
-                Ok(ranking) => root = ranking,
-                Err(_) => return Advice::default(),
+        if let Some(tables) = tables.clone().filter(|it| it.covers(game.position())) {
+            match within(patience, game, moves, move |at, all| tables.rank(at, all)) {
+                Some(ranking) => root = ranking,
+                None => return Advice::default(),
             }
         }
+        let mut quickest = root.as_ref().map_or(Vec::new(), |it| it.quickest.clone());
         // Below a ranked root, results from the tables would only hide the mates. But without DTZ
         // they are what leads to a winning capture or pawn move.
-        let is_aimless = |root: &Ranking| root.result.is_gt() && root.quickest.is_empty();
-        Advice {
-            leaves: root.as_ref().is_none_or(is_aimless).then_some(tables),
-            root,
+        let is_aimless = |root: &Ranking| root.result.is_gt() && quickest.is_empty();
+        let leaves = tables.filter(|_| root.as_ref().is_none_or(is_aimless));
+        if quickest.is_empty() && basic_mates::covers(game.position()) {
+            quickest = within(patience, game, moves, basic_mates::quickest).unwrap_or_default();
         }
+        Advice {
+            root,
+            leaves,
+            quickest,
+        }
+    }
+
+    /// Whether any move may be put first, so that each needs its line.
+    pub fn reorders(&self) -> bool {
+        self.root.is_some() || !self.quickest.is_empty()
     }
 
     /// Gives the root's moves their result. Unless the search has found a mate, its favourite among
     /// the quickest comes first.
     pub fn apply(&self, mut summary: Summary) -> Summary {
-        let Some(root) = &self.root else {
-            return summary;
-        };
-        summary.table_hits += summary.moves.len() as u64;
-        for line in summary.moves.iter_mut().filter(|l| l.proven.is_none()) {
-            line.proven = Some(root.result);
-            line.values.q = f32::from(root.result as i8);
-            line.values.d = f32::from(root.result == Ordering::Equal);
+        if let Some(root) = &self.root {
+            summary.table_hits += summary.moves.len() as u64;
+            for line in summary.moves.iter_mut().filter(|l| l.proven.is_none()) {
+                line.proven = Some(root.result);
+                line.values.q = f32::from(root.result as i8);
+                line.values.d = f32::from(root.result == Ordering::Equal);
+            }
         }
-        summary.moves.sort_by_key(|line| {
-            let mates = line.mate.is_some_and(|moves| moves > 0);
-            !mates && !root.quickest.contains(&line.mv)
-        });
+        if self.reorders() {
+            summary.moves.sort_by_key(|line| {
+                let mates = line.mate.is_some_and(|moves| moves > 0);
+                !mates && !self.quickest.contains(&line.mv)
+            });
+        }
         summary
     }
 }

@@ -12,8 +12,10 @@ use crate::testing::shared;
 use crate::uci::{engine, engine_with};
 
 /// Each with the moves that it may take.
-const QUEEN: (&str, usize) = ("8/8/8/4k3/8/8/8/KQ6 w - - 0 1", 15);
-const ROOK: (&str, usize) = ("8/8/8/4k3/8/8/8/KR6 w - - 0 1", 25);
+const QUEEN: (&str, usize) = ("8/8/8/4k3/8/8/8/KQ6 w - - 0 1", 9);
+const ROOK: (&str, usize) = ("8/8/8/4k3/8/8/8/KR6 w - - 0 1", 15);
+const BISHOPS: (&str, usize) = ("kbb5/8/8/8/4K3/8/8/8 b - - 0 1", 19);
+const BISHOP_AND_KNIGHT: (&str, usize) = ("8/8/8/4k3/8/8/8/KBN5 w - - 0 1", 33);
 
 /// Has the engine mate the tables in `folder`, and returns all that it said.
 fn win(engine: &mut Dialogue, (fen, most): (&str, usize), nodes: u32, folder: &Path) -> String {
@@ -53,8 +55,7 @@ fn the_tables_lead_straight_to_mate() {
         found.contains("35 WDL and 35 DTZ tables of up to 4 pieces"),
         "{found}"
     );
-    let bishop_and_knight = ("8/8/8/4k3/8/8/8/KBN5 w - - 0 1", 33);
-    for ending in [QUEEN, ROOK, bishop_and_knight] {
+    for ending in [QUEEN, ROOK, BISHOP_AND_KNIGHT] {
         let said = win(&mut engine, ending, 10, &folder);
         assert!(
             said.contains("score cp 20000") && !said.contains("info string"),
@@ -69,6 +70,18 @@ fn the_tables_lead_straight_to_mate() {
     let before = engine.search("position fen 7k/7p/8/3r4/8/8/3Q4/K7 w - - 5 1\ngo nodes 50");
     assert_eq!((before.best(), before.field("cp")), ("d2d5", Some("20000")));
     assert!(before.count("tbhits") > 0);
+}
+
+#[test]
+fn the_basic_mates_need_neither_tables_nor_a_search() {
+    let Some(folder) = shared("data/syzygy") else {
+        return;
+    };
+    let mut engine = engine();
+    for ending in [QUEEN, ROOK, BISHOPS, BISHOP_AND_KNIGHT] {
+        let said = win(&mut engine, ending, 1, &folder);
+        assert!(!said.contains("score cp -"), "{said}");
+    }
 }
 
 #[test]

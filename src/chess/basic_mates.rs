@@ -1,0 +1,224 @@
+//! The quickest mates of a lone king by a queen, a rook, two bishops, or a bishop and a knight.
+//!
+//! Each ending is solved backwards from its mates when it is first asked about. For each placing of
+//! the winner's men, one bitboard stands for all squares of the lone king at once.
+
+use std::sync::OnceLock;
+
+use shakmaty::{Bitboard, Board, Chess, Color, Move, Position, Role, Square, attacks};
+
+use super::{Ending, Game};
+
+/// A piece, and the squares that it can ever stand on.
+type Man = (Role, Bitboard);
+
+const KING: Man = (Role::King, Bitboard::FULL);
+const KNIGHT: Man = (Role::Knight, Bitboard::FULL);
+const DARK_BISHOP: Man = (Role::Bishop, Bitboard::DARK_SQUARES);
+const LIGHT_BISHOP: Man = (Role::Bishop, Bitboard::LIGHT_SQUARES);
+
+/// Bishops come last, which leaves whole pages of a table untouched.
+const ARMIES: [&[Man]; 5] = [
+    &[KING, (Role::Queen, Bitboard::FULL)],
+    &[KING, (Role::Rook, Bitboard::FULL)],
+    &[KING, DARK_BISHOP, LIGHT_BISHOP],
+    &[KING, KNIGHT, DARK_BISHOP],
+    &[KING, KNIGHT, LIGHT_BISHOP],
+];
+
+static TABLES: [OnceLock<Vec<u8>>; ARMIES.len()] = [const { OnceLock::new() }; ARMIES.len()];
+
+/// Whether the side to move has one of the armies against a lone king.
+pub fn covers(position: &Chess) -> bool {
+    locate(position.board(), position.turn()).is_some()
+}
+
+/// Those of `moves` that mate soonest; none if no mate is known. The first call for an ending of
+/// four men takes about a twentieth of a second.
+pub fn quickest(game: &Game, moves: &[Move]) -> Vec<Move> {
+    let mut game = game.clone();
+    let mut grade = |&m: &Move| {
+        game.push(m);
+        let ending = game.ending(&game.position().legal_moves());
+        let left = matches!(ending, None | Some(Ending::Checkmate))
+            .then(|| moves_left(game.position()))
+            .flatten();
+        game.truncate(game.plies() - 1);
+        Some((m, left?))
+    };
+    let wins: Vec<_> = moves.iter().filter_map(&mut grade).collect();
+    let least = wins.iter().map(|&(_, left)| left).min();
+    let best = wins.iter().filter(|&&(_, left)| Some(left) == least);
+    best.map(|&(m, _)| m).collect()
+}
+
+/// The moves that the winner still needs with the lone king to move, whatever the fifty-move
+/// count. `None` for a draw and for other endings.
+pub fn moves_left(position: &Chess) -> Option<u8> {
+    let (army, placing) = locate(position.board(), !position.turn())?;
+    let prey = position.board().king_of(position.turn())?;
+    let table = TABLES[army].get_or_init(|| solve(ARMIES[army]));
+    table[placing * 64 + usize::from(prey)].checked_sub(1)
+}
+
+/// The number of the winner's army, and of its placing: six bits for each man's square.
+fn locate(board: &Board, winner: Color) -> Option<(usize, usize)> {
+    let own = board.by_color(winner);
+    ARMIES.iter().enumerate().find_map(|(army, men)| {
+        if own.count() != men.len() || board.by_color(!winner).more_than_one() {
+            return None;
+        }
+        let placing = men.iter().rev().try_fold(0, |placing, &(role, squares)| {
+            let square = (own & board.by_role(role) & squares).single_square()?;
+            Some(placing << 6 | usize::from(square))
+        });
+        Some((army, placing?))
+    })
+}
+
+fn square(placing: usize, man: usize) -> Square {
+    Square::new((placing >> (6 * man)) as u32 % 64)
+}
+
+fn occupied(men: &[Man], placing: usize) -> Bitboard {
+    (0..men.len()).map(|man| square(placing, man)).collect()
+}
+
+fn reach(role: Role, from: Square, occupied: Bitboard) -> Bitboard {
+    attacks::attacks(from, role.of(Color::White), occupied)
+}
+
+/// The squares that are a king's step from one of `squares`.
+fn around(Bitboard(squares): Bitboard) -> Bitboard {
+    const A_FILE: u64 = 0x0101_0101_0101_0101;
+    let beside = (squares << 1 & !A_FILE) | (squares & !A_FILE) >> 1;
+    let rank = squares | beside;
+    Bitboard(beside | rank << 8 | rank >> 8)
+}
+
+/// The squares that the lone king may step to, and those on which it stands with neither a
+/// capture nor a stalemate to save it.
+fn prospects(men: &[Man], placing: usize) -> (Bitboard, Bitboard) {
+    let (army, mut guarded) = (occupied(men, placing), Bitboard::EMPTY);
+    for (man, &(role, squares)) in men.iter().enumerate() {
+        if army.count() < men.len() || !squares.contains(square(placing, man)) {
+            return Default::default();
+        }
+        guarded |= reach(role, square(placing, man), army);
+    }
+    let king = square(placing, 0);
+    let (safe, legal) = (!guarded.with(king), !army & !attacks::king_attacks(king));
+    (
+        safe,
+        legal & !around(safe & army) & (around(safe) | guarded),
+    )
+}
+
+/// For each placing and each square of the lone king, one more than its [`moves_left`], or 0.
+fn solve(men: &[Man]) -> Vec<u8> {
+    let placings = 0..1 << (6 * men.len());
+    let (mut escapes, mut at_risk): (Vec<_>, Vec<_>) =
+        placings.map(|placing| prospects(men, placing)).unzip();
+    let (mut table, mut lost) = (vec![0; escapes.len() * 64], Vec::new());
+    for mark in 1..u8::MAX {
+        for (placing, at_risk) in at_risk.iter_mut().enumerate() {
+            let trapped = *at_risk & !around(escapes[placing]);
+            if trapped.any() {
+                *at_risk ^= trapped;
+                lost.push((placing, trapped));
+            }
+        }
+        if lost.is_empty() {
+            break;
+        }
+        for (placing, trapped) in lost.drain(..) {
+            trapped.for_each(|prey| table[placing * 64 + usize::from(prey)] = mark);
+            // A king in the way of the winner's move was in check before it, so it was no escape.
+            let army = occupied(men, placing);
+            for (man, &(role, _)) in men.iter().enumerate() {
+                let others = placing & !(63 << (6 * man));
+                (reach(role, square(placing, man), army) & !army)
+                    .for_each(|from| escapes[others | usize::from(from) << (6 * man)] &= !trapped);
+            }
+        }
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+    use shakmaty::{CastlingMode, FromSetup, Setup};
+
+    use super::*;
+    use crate::chess::parse::{self, Castling};
+
+    /// With the lone king to move, unless the position is illegal.
+    fn random_position(men: &[Man], rng: &mut Xoshiro256PlusPlus) -> Option<Chess> {
+        let mut setup = Setup::empty();
+        setup.turn = Color::from_white(rng.random());
+        let army = men.iter().map(|&(role, all)| (role.of(!setup.turn), all));
+        for (piece, squares) in army.chain([(setup.turn.king(), Bitboard::FULL)]) {
+            let mut free = (squares & !setup.board.occupied()).into_iter();
+            let square = free.nth(rng.random_range(0..free.len()))?;
+            setup.board.set_piece_at(square, piece);
+        }
+        Chess::from_setup(setup, CastlingMode::Standard).ok()
+    }
+
+    /// From the positions one move of each side later.
+    fn by_the_rules(position: &Chess) -> Option<u8> {
+        let children = |parent: &Chess| -> Vec<Chess> {
+            let moves = parent.legal_moves().into_iter();
+            moves.map(|m| parent.clone().play(m).unwrap()).collect()
+        };
+        let quickest = |flight| children(flight).iter().filter_map(moves_left).min();
+        let flights = children(position);
+        let delays: Option<Vec<_>> = flights.iter().map(quickest).collect();
+        match delays?.into_iter().max() {
+            Some(longest) => Some(longest + 1),
+            None => position.is_check().then_some(0),
+        }
+    }
+
+    #[test]
+    fn every_distance_follows_from_the_rules_and_the_next_ones() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+        for men in ARMIES {
+            for position in (0..5000).filter_map(|_| random_position(men, &mut rng)) {
+                let board = position.board();
+                assert_eq!(moves_left(&position), by_the_rules(&position), "{board}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_longest_mates_are_the_published_ones() {
+        let longest = |army: usize| {
+            let table = TABLES[army].get_or_init(|| solve(ARMIES[army]));
+            table.iter().max().unwrap() - 1
+        };
+        assert_eq!([0, 1, 2, 3, 4].map(longest), [10, 16, 19, 33, 33]);
+    }
+
+    #[test]
+    fn only_a_move_that_wins_is_the_quickest() {
+        let best = |line: &str| -> Vec<String> {
+            let game = parse::game(line, Castling::Standard).unwrap();
+            let moves = quickest(&game, &game.position().legal_moves());
+            let name = |m: &Move| m.to_uci(CastlingMode::Standard).to_string();
+            moves.iter().map(name).collect()
+        };
+        assert_eq!(best("7k/8/6K1/8/8/8/8/R7 w - - 99 120"), ["a1a8"]);
+        assert_eq!(best("r7/8/8/8/8/6k1/8/7K b - - 0 1"), ["a8a1"]);
+        for no_win in [
+            "8/8/8/4k3/8/8/8/KR6 w - - 99 120",
+            "8/8/8/4k3/8/8/8/KR6 b - - 0 1",
+            "8/8/8/4k3/8/8/8/KB1B4 w - - 0 1",
+            "8/7p/8/4k3/8/8/8/KR6 w - - 0 1",
+        ] {
+            assert_eq!(best(no_win), [""; 0], "{no_win}");
+        }
+    }
+}
