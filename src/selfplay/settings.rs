@@ -59,6 +59,8 @@ pub struct Settings {
     pub fast_moves: Option<FastMoves>,
     pub search: SearchParams,
     pub root: RootPolicy,
+    /// The share of the leading side's moves that are random, in games that are not played out.
+    pub random_share: f32,
     pub resignation: Option<Resignation>,
     pub openings: Openings,
     /// A game is drawn after so many searched plies.
@@ -177,6 +179,7 @@ impl Default for Settings {
                 noise: Some(Noise::default()),
                 temperature: Temperature::Constant(1.0),
             },
+            random_share: 0.0,
             resignation: None,
             openings: Openings::default(),
             max_plies: 450,

@@ -14,6 +14,9 @@ use crate::eval::Queue;
 use crate::memory::OutOfMemory;
 use crate::search::{Gumbel, Round, Summary, Tree};
 
+/// The expected scores at which a side may play at random. Beyond them it goes for the win.
+const RANDOM_LEADS: std::ops::Range<f32> = 0.5..0.88;
+
 pub enum News {
     /// A search and the move played, if the settings ask for them.
     Move(Summary, Move),
@@ -148,7 +151,7 @@ impl SelfPlayTable {
     fn play_move(&mut self, room: &mut Room<Self>) -> Option<Color> {
         let summary = self.tree.bare_summary();
         let (ply, mover) = (self.plies.len() as u32, self.tree.game().position().turn());
-        let (played, policy) = match room.settings.root {
+        let (mut played, policy) = match room.settings.root {
             RootPolicy::Puct { temperature, .. } => {
                 let chosen = summary.sample(temperature.at(ply), &mut self.rng);
                 (chosen.expect("the game goes on").mv, visit_policy(&summary))
@@ -162,10 +165,13 @@ impl SelfPlayTable {
                 (played, Policy::Probabilities(policy))
             }
         };
-        let label = label(&summary, played, policy, self.full);
+        let mut label = label(&summary, played, policy, self.full);
         let win_rate = label
             .best_values
             .map_or(0.5, |values| (1.0 + values.q) / 2.0);
+        if let Some(random) = self.random_move(&summary, &label, win_rate, room.settings) {
+            (played, label.played_values) = (random, None);
+        }
         room.work.positions += 1;
         if room.settings.report_moves {
             room.news
@@ -178,6 +184,21 @@ impl SelfPlayTable {
         self.tree.play(played);
         let rule = room.settings.resignation?;
         (ply >= rule.earliest_ply && win_rate < rule.win_rate).then_some(mover)
+    }
+
+    /// A move to play in place of the search's. Leaving that to the leader keeps the game close.
+    fn random_move(
+        &mut self,
+        summary: &Summary,
+        label: &Label,
+        win_rate: f32,
+        settings: &Settings,
+    ) -> Option<Move> {
+        // Such a target follows the move played.
+        let may = !self.played_out && !label.proven && label.policy != Policy::Played;
+        let share = settings.random_share;
+        (may && share > 0.0 && RANDOM_LEADS.contains(&win_rate) && self.rng.random::<f32>() < share)
+            .then(|| summary.moves[self.rng.random_range(0..summary.moves.len())].mv)
     }
 
     fn adjudicate(&mut self, resigning: Option<Color>, settings: &Settings) -> Option<Finished> {

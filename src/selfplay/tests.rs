@@ -191,6 +191,40 @@ fn fast_moves_are_short_and_marked() {
 }
 
 #[test]
+fn only_a_side_that_leads_moves_at_random_and_never_in_a_game_that_is_played_out() {
+    let run = |random_share, playthrough| {
+        records(&Settings {
+            root: GUMBEL,
+            random_share,
+            resignation: Some(Resignation {
+                win_rate: 0.02,
+                earliest_ply: 0,
+                playthrough,
+            }),
+            ..quick(20, 16)
+        })
+    };
+    assert_eq!(run(0.5, 1.0), run(0.0, 1.0));
+
+    let records = run(0.5, 0.0);
+    let leads = |label: &&Label| (0.0..0.76).contains(&label.best_values.unwrap().q);
+    let is_random = |label: &&Label| label.played_values.is_none();
+    let random: Vec<_> = labels(&records).filter(is_random).collect();
+    let share = random.len() as f32 / labels(&records).filter(leads).count() as f32;
+    assert!(
+        random.iter().all(leads) && (0.4..0.6).contains(&share),
+        "{share}"
+    );
+    // The target stays the search's.
+    let plies = records.iter().flat_map(|record| &record.plies);
+    let strays = plies.filter(|ply| {
+        let label = ply.label.as_ref().unwrap();
+        is_random(&label) && ply.played != label.best
+    });
+    assert!(strays.count() > random.len() * 3 / 4);
+}
+
+#[test]
 fn played_out_games_show_which_resignations_were_wrong() {
     let run = |playthrough| {
         let resignation = Some(Resignation {

@@ -26,6 +26,7 @@ pub struct Recipe {
     temperature_plies: u32,
     gumbel: GumbelParams,
     fast: FastMoves,
+    random_share: f32,
     resignation: Resignation,
     openings: Option<PathBuf>,
     random_plies: u32,
@@ -52,6 +53,7 @@ impl Default for Recipe {
                 share: 0.0,
                 visits: 100,
             },
+            random_share: 0.0,
             resignation: Resignation {
                 win_rate: 0.0,
                 earliest_ply: 20,
@@ -99,6 +101,8 @@ impl Settings for Recipe {
                 .help("Share of moves that get only --fast-visits and no training target"),
             whole("fast-visits", 1..=MAX_VISITS, |r| &mut r.fast.visits)
                 .help("Visits for a fast move"),
+            real("random-share", 0.0..=1.0, |r| &mut r.random_share)
+                .help("Share of the leading side's moves that are random, so that tactics come up"),
             real("resign-below", 0.0..=0.5, |r| &mut r.resignation.win_rate)
                 .help("Resign when the best move's expected score is below this; 0 never does"),
             whole("resign-earliest-ply", 0..=10_000, |r| {
@@ -139,6 +143,7 @@ impl Recipe {
             "resign-below" | "resign-earliest-ply" | "played-out-share" => {
                 self.resignation.win_rate > 0.0
             }
+            "random-share" => self.random_share > 0.0,
             "random-plies" => self.random_plies > 0,
             "chess960" => self.chess960,
             _ => true,
@@ -180,6 +185,7 @@ impl Recipe {
             fast_moves,
             search: self.search,
             root,
+            random_share: self.random_share,
             resignation: (self.resignation.win_rate > 0.0).then_some(self.resignation),
             openings: Openings {
                 book: book::read(self.openings.as_deref())?,
