@@ -30,7 +30,7 @@ pub use settings::{Learning, Plan};
 use student::Student;
 
 use crate::backend::Backend;
-use crate::train::{Corpus, CorpusPlan, State, Window};
+use crate::train::{Corpus, CorpusPlan, State, ValueMix, Window};
 
 /// How often a waiting thread looks whether its wait is over.
 const POLL: Duration = Duration::from_millis(5);
@@ -95,6 +95,10 @@ impl<'a> Shared<'a> {
             fallback: Mutex::default(),
             stop: false.into(),
         }
+    }
+
+    fn value_mix(&self) -> ValueMix {
+        (self.plan).value_mix(self.refines, self.positions.load(Relaxed))
     }
 
     fn is_stopping(&self) -> bool {

@@ -81,7 +81,7 @@ fn take_in(shared: &Shared, record: &GameRecord) {
         .draws
         .fetch_add((record.result == Some(KnownOutcome::Draw)).into(), Relaxed);
     shared.next_game.fetch_max(record.index + 1, Relaxed);
-    if let Some(episode) = Episode::new(record, shared.plan.setup.training.value_mix) {
+    if let Some(episode) = Episode::new(record, shared.value_mix()) {
         let before = shared
             .positions
             .fetch_add(episode.positions() as u64, Relaxed);
@@ -114,14 +114,14 @@ pub fn recall(
     let capacity = shared
         .plan
         .window(shared.refines, shared.positions.load(Relaxed));
-    let finds = corpus::read(
+    let mut finds = corpus::read(
         data::sources(&folder.newest_games()?).into(),
-        setup.training.value_mix,
+        shared.value_mix(),
         setup.threads,
     );
     let (mut games, mut positions) = (Vec::new(), 0);
     while positions < capacity
-        && let Ok(find) = finds.recv()
+        && let Some(find) = finds.next()
     {
         match find {
             Find::Game(episode) => positions += games.push_mut(episode).positions() as u64,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::backend::Backend;
 use crate::selfplay;
 use crate::setting::{Setting, Settings};
-use crate::train::Setup;
+use crate::train::{Setup, ValueMix};
 
 /// A network that knows nothing gains more from many games than from deep searches.
 const FIRST_VISITS: u32 = 16;
@@ -16,6 +16,9 @@ const VISIT_RISES: [u64; 3] = [3_000_000, 8_000_000, 15_000_000];
 /// The share of all positions that the window holds: for a new network, whose old games are soon
 /// worthless, and for a trained one, which forgets what it knew if the games are few.
 const WINDOW_SHARES: [f64; 2] = [0.2, 0.5];
+/// The material's share in a new network's value targets has about halved after the first number
+/// of positions, and is gone after the second.
+const MATERIAL_POSITIONS: [f32; 2] = [2e6, 40e6];
 const MIN_WINDOW_BATCHES: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +26,7 @@ pub struct Learning {
     pub reuse: f64,
     first_visits: Option<u32>,
     window_share: Option<f64>,
+    material_share: f32,
     pub data_share: f64,
     pub opening_plies: u32,
     pub parallel: usize,
@@ -36,11 +40,23 @@ impl Default for Learning {
             reuse: 3.0,
             first_visits: None,
             window_share: None,
+            material_share: 0.0,
             data_share: 0.25,
             opening_plies: 6,
             parallel: 3072,
             gate_games: None,
             keep_megabytes: None,
+        }
+    }
+}
+
+impl Learning {
+    /// The material's share in the value target, once the run has played so many positions.
+    fn material_share(&self, refines: bool, positions: u64) -> f32 {
+        let [halved, gone] = MATERIAL_POSITIONS.map(|mark| positions as f32 / mark);
+        match refines {
+            true => 0.0,
+            false => self.material_share * (1.0 - gone).max(0.0) / (1.0 + halved),
         }
     }
 }
@@ -54,6 +70,8 @@ impl Settings for Learning {
                 .help("Visits at the start, rising to --visits [default: 16 for a new network, else --visits]"),
             Setting::optional("", "window-share", 0.0..=1.0, |l: &mut Self| &mut l.window_share)
                 .help("Newest share of all positions to train on [default: 0.2 for a new network, else 0.5]"),
+            Setting::number("", "material-share", 0.0..=1.0, |l: &mut Self| &mut l.material_share)
+                .help("Share of the material in a new network's value targets at first; 0.15 speeds its start"),
             Setting::number("", "data-share", 0.0..=0.9, |l: &mut Self| &mut l.data_share)
                 .help("Share of each batch that comes from --data"),
             Setting::number("", "opening-plies", 0..=100, |l: &mut Self| &mut l.opening_plies)
@@ -99,6 +117,14 @@ impl Plan {
         (f64::from(first) * growth).round() as u32
     }
 
+    /// The value target, once the run has played so many positions.
+    pub(super) fn value_mix(&self, refines: bool, positions: u64) -> ValueMix {
+        ValueMix {
+            material_share: self.learning.material_share(refines, positions),
+            ..self.setup.training.value_mix
+        }
+    }
+
     /// The size of the window, once the run has played so many positions.
     pub(super) fn window(&self, refines: bool, positions: u64) -> u64 {
         let share = self
@@ -125,5 +151,21 @@ impl Plan {
             .games
             .min(self.learning.parallel);
         settings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_material_fades_from_a_new_networks_targets_and_never_enters_a_trained_ones() {
+        let learning = Learning {
+            material_share: 0.5,
+            ..Learning::default()
+        };
+        let share = |millions: u64| learning.material_share(false, millions * 1_000_000);
+        assert_eq!([0, 2, 40, 400].map(share), [0.5, 0.2375, 0.0, 0.0]);
+        assert_eq!(learning.material_share(true, 0), 0.0);
     }
 }

@@ -1,6 +1,7 @@
 //! Reads games from files into a window, and keeps it turning if they do not all fit or more come.
 
 use std::collections::HashSet;
+use std::iter::Flatten;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -20,8 +21,10 @@ use crate::data::{self, Chunks, Item, Source};
 const HOLD_OUT_PERIOD: u64 = 64;
 /// Fewer held-out games say too little to be worth their loss.
 const MIN_HELD_OUT_GAMES: usize = 8;
-/// Games that may wait between the readers and the window.
-const BACKLOG: usize = 1024;
+/// Readers hand over so many games at a time. One by one, they would spend their time on the channel.
+const BUNDLE: usize = 64;
+/// Bundles that may wait between the readers and the window.
+const BACKLOG: usize = 16;
 /// Followed folders are listed at most this often.
 const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -32,9 +35,11 @@ pub enum Find {
     Damage(String),
 }
 
-/// Reads each source once, on several threads, in about the order given. Dropping the receiver
-/// ends the threads.
-pub fn read(sources: Arc<[Source]>, value_mix: ValueMix, threads: usize) -> Receiver<Find> {
+/// What some readers find. Dropping it ends their threads.
+pub type Finds = Flatten<mpsc::IntoIter<Vec<Find>>>;
+
+/// Reads each source once, on several threads, in about the order given.
+pub fn read(sources: Arc<[Source]>, value_mix: ValueMix, threads: usize) -> Finds {
     let (sender, finds) = mpsc::sync_channel(BACKLOG);
     let next = Arc::new(AtomicUsize::new(0));
     for _ in 0..threads.clamp(1, sources.len().max(1)) {
@@ -45,12 +50,16 @@ pub fn read(sources: Arc<[Source]>, value_mix: ValueMix, threads: usize) -> Rece
             {}
         });
     }
-    finds
+    finds.into_iter().flatten()
 }
 
 /// Fails only when nobody listens any more.
-fn read_source(source: &Source, value_mix: ValueMix, sender: &SyncSender<Find>) -> Result<(), ()> {
-    let mut has_complained = false;
+fn read_source(
+    source: &Source,
+    value_mix: ValueMix,
+    sender: &SyncSender<Vec<Find>>,
+) -> Result<(), ()> {
+    let (mut has_complained, mut bundle) = (false, Vec::new());
     source.scan(Chunks::AsGames, |entry| {
         let find = match entry.item {
             Item::File { .. } => {
@@ -64,8 +73,13 @@ fn read_source(source: &Source, value_mix: ValueMix, sender: &SyncSender<Find>) 
             }
             Item::Damage(_) | Item::Record { .. } => None,
         };
-        find.map_or(Ok(()), |find| sender.send(find).map_err(drop))
-    })
+        bundle.extend(find);
+        if bundle.len() < BUNDLE {
+            return Ok(());
+        }
+        sender.send(std::mem::take(&mut bundle)).map_err(drop)
+    })?;
+    sender.send(bundle).map_err(drop)
 }
 
 pub struct CorpusPlan {
@@ -122,10 +136,10 @@ impl Corpus {
             begun: HashSet::new(),
             rng: Xoshiro256PlusPlus::seed_from_u64(plan.seed),
         };
-        let finds = files.read(&plan);
+        let mut finds = files.read(&plan);
         let (mut games, mut positions) = (Vec::new(), 0);
         while positions < plan.capacity
-            && let Ok(find) = finds.recv()
+            && let Some(find) = finds.next()
         {
             match find {
                 Find::Game(episode) => {
@@ -203,7 +217,7 @@ struct Files {
 
 impl Files {
     /// Starts a pass over them, in a new order.
-    fn read(&mut self, plan: &CorpusPlan) -> Receiver<Find> {
+    fn read(&mut self, plan: &CorpusPlan) -> Finds {
         let mut sources = data::sources(&self.paths);
         sources.retain(|source| !plan.follows || self.begun.insert(source.path().into()));
         sources.shuffle(&mut self.rng);
@@ -221,7 +235,7 @@ struct Stream {
 }
 
 impl Stream {
-    fn run(&self, mut finds: Receiver<Find>, mut files: Files, plan: &CorpusPlan) -> Option<()> {
+    fn run(&self, mut finds: Finds, mut files: Files, plan: &CorpusPlan) -> Option<()> {
         let filled = self.window.added();
         for pass in 0.. {
             let (before, listed) = (self.window.added(), Instant::now());

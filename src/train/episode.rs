@@ -1,12 +1,11 @@
 //! A game made ready for sampling: about 65 bytes a position, any of which is quickly replayed.
 
-use shakmaty::{Chess, KnownOutcome, Move, Position};
+use shakmaty::{Chess, Move, Position};
 
 use super::Target;
-use crate::backend::Values;
+use super::value::{ValueMix, value_targets};
 use crate::chess::{Game, mix};
-use crate::data::{GameRecord, Label, Termination};
-use crate::setting::{Setting, Settings};
+use crate::data::{GameRecord, Termination};
 
 /// A whole position is kept after every so many plies.
 const ANCHOR_PLIES: usize = 16;
@@ -17,37 +16,6 @@ const HISTORY_PLIES: usize = 8;
 const POLICY_STEPS: f32 = 255.0;
 /// A freak game of thousands of plies would otherwise swamp the moves-left head.
 const MAX_PLIES_LEFT: usize = 500;
-/// A move that gives up this much value was played to explore, so what follows it says nothing
-/// about the position before.
-const EXPLORING_LOSS: f32 = 0.2;
-
-/// How a game's values and result become a position's value target.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ValueMix {
-    /// The lambda of temporal-difference learning.
-    pub lookahead: f32,
-    pub result_share: f32,
-}
-
-impl Default for ValueMix {
-    fn default() -> ValueMix {
-        ValueMix {
-            lookahead: 0.85,
-            result_share: 0.25,
-        }
-    }
-}
-
-impl Settings for ValueMix {
-    fn settings() -> Vec<Setting<ValueMix>> {
-        vec![
-            Setting::number("", "lookahead", 0.0..=1.0, |mix: &mut Self| &mut mix.lookahead)
-                .help("Weight of the next position's search value against this one's, applied along the game"),
-            Setting::number("", "result-share", 0.0..=1.0, |mix: &mut Self| &mut mix.result_share)
-                .help("Share of the game's result in the value target; the rest is search value"),
-        ]
-    }
-}
 
 /// A position to train on.
 struct Example {
@@ -73,7 +41,7 @@ impl Episode {
     pub fn new(record: &GameRecord, value_mix: ValueMix) -> Option<Episode> {
         let plies = &record.plies[..record.plies.len().min(u16::MAX.into())];
         let game = Game::from_moves(record.start.clone(), plies.iter().map(|ply| ply.played));
-        let (frames, values) = (game.frames(), value_targets(record, value_mix));
+        let (frames, values) = (game.frames(), value_targets(record, &game, value_mix));
         let (mut examples, mut policy) = (Vec::new(), Vec::new());
         let mut last_repetition = None;
         for (at, ply) in plies.iter().enumerate() {
@@ -156,55 +124,4 @@ impl Episode {
     pub fn target(&self, example: usize) -> Target {
         self.examples[example].target
     }
-}
-
-/// The chances of a win, a draw and a loss.
-pub(super) fn chances(values: Values) -> [f32; 3] {
-    let q = values.q.clamp(-1.0, 1.0);
-    let draw = values.d.clamp(0.0, 1.0 - q.abs());
-    [(1.0 - draw + q) / 2.0, draw, (1.0 - draw - q) / 2.0].map(|chance| chance.max(0.0))
-}
-
-/// Goes `share` of the way from `from` to `to`.
-pub(super) fn blend(from: [f32; 3], to: [f32; 3], share: f32) -> [f32; 3] {
-    std::array::from_fn(|at| from[at] + share * (to[at] - from[at]))
-}
-
-/// The value target of each ply. It works back from the end with two estimates: the average of the
-/// coming search values, and the result. Both start afresh wherever the game left the best line.
-fn value_targets(record: &GameRecord, mix: ValueMix) -> Vec<Option<[f32; 3]>> {
-    let last_mover = record.start.turn() ^ record.plies.len().is_multiple_of(2);
-    let result = record.result.map(|result| match result {
-        KnownOutcome::Draw => [0.0, 1.0, 0.0],
-        KnownOutcome::Decisive { winner } if winner == last_mover => [1.0, 0.0, 0.0],
-        KnownOutcome::Decisive { .. } => [0.0, 0.0, 1.0],
-    });
-    let mut later = result.map(|result| (result, result));
-    // A game that was cut off is worth what its last search said.
-    let mut is_cut = record.termination == Termination::PlyLimit;
-    let mut targets = vec![None; record.plies.len()];
-    for (ply, target) in record.plies.iter().zip(&mut targets).rev() {
-        if let Some(label) = &ply.label
-            && let Some(searched) = label.best_values.or(label.root_values).map(chances)
-        {
-            // A teacher's score says more than a game between its shallow searches does.
-            let is_final = label.proven || label.visits == 0;
-            let goes_on = !is_cut && !is_final && !explores(label, ply.played);
-            let (average, result) = later.filter(|_| goes_on).unwrap_or((searched, searched));
-            later = Some((blend(searched, average, mix.lookahead), result));
-            is_cut = false;
-        }
-        *target = later.map(|(average, result)| blend(average, result, mix.result_share));
-        let turned = |[win, draw, loss]: [f32; 3]| [loss, draw, win];
-        later = later.map(|(average, result)| (turned(average), turned(result)));
-    }
-    targets
-}
-
-fn explores(label: &Label, played: Move) -> bool {
-    let loss = label
-        .best_values
-        .zip(label.played_values)
-        .map(|(best, played)| best.q - played.q);
-    played != label.best && loss.is_none_or(|loss| loss > EXPLORING_LOSS)
 }

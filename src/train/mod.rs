@@ -19,16 +19,18 @@ mod setup;
 pub mod state;
 #[cfg(test)]
 mod tests;
+mod value;
 mod window;
 
 pub use corpus::{Corpus, CorpusPlan};
 pub use device::Trainer;
 use device::{Losses, Recipe};
-pub use episode::{Episode, ValueMix};
+pub use episode::Episode;
 pub use error::TrainError;
 pub use feed::{Feed, Menu};
 pub use sampler::Teacher;
 pub use samples::{Samples, Target};
 pub use setup::{Setup, Training, calibrate};
 pub use state::State;
+pub use value::ValueMix;
 pub use window::Window;

@@ -6,7 +6,7 @@ use rand::{Rng, RngExt};
 use shakmaty::{Bitboard, Position};
 
 use super::Samples;
-use super::episode::{blend, chances};
+use super::value::{blend, chances};
 use super::window::Pick;
 use crate::backend::{Backend, BackendError, Batch, Lane, Outputs};
 use crate::chess::Game;

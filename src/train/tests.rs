@@ -183,6 +183,7 @@ fn value_targets_mix_the_searches_with_the_result() {
             ValueMix {
                 lookahead,
                 result_share,
+                material_share: 0.0,
             },
         )
         .unwrap();
@@ -229,6 +230,26 @@ fn value_targets_mix_the_searches_with_the_result() {
         )
         .is_none()
     );
+}
+
+#[test]
+fn the_material_after_each_move_pulls_the_values_before_it() {
+    let mut game = record(line("startpos moves e2e4 d7d5 e4d5 g8f6"), None);
+    for label in game.plies.iter_mut().flat_map(|ply| &mut ply.label) {
+        (label.visits, label.best_values) = (16, Some(Values::default()));
+    }
+    let mix = ValueMix {
+        lookahead: 1.0,
+        result_share: 0.0,
+        material_share: 0.5,
+    };
+    let episode = Episode::new(&game, mix).unwrap();
+    let pawn = 0.25f32.tanh();
+    for (at, pawns) in [0.1875, -0.375, 0.75, -0.5].into_iter().enumerate() {
+        let [win, draw, loss] = episode.target(at).wdl;
+        assert!((win - loss - pawns * pawn).abs() < 1e-6, "ply {at}");
+        assert!((win + draw + loss - 1.0).abs() < 1e-6);
+    }
 }
 
 #[test]

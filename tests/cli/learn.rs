@@ -77,6 +77,28 @@ fn a_network_learns_to_mate_by_self_play_and_the_run_resumes() {
 }
 
 #[test]
+fn a_material_share_teaches_a_lead_that_no_game_converts() {
+    let rook_up = "4k3/pppppppp/8/8/8/8/PPPPPPPP/R3K3 w - -";
+    let value_with = |share| {
+        let folder = workplace()?;
+        fs::write(folder.path().join("quiet.epd"), rook_up).unwrap();
+        let flags = [
+            "--openings=quiet.epd",
+            "--generations=3",
+            "--gate-games=50",
+            share,
+        ];
+        run(&mut learn(&folder, &flags), "").success();
+        evaluate(&folder.path().join("run/latest.pb.gz"), rook_up)["q"].as_f64()
+    };
+    let Some(taught) = value_with("--material-share=0.5") else {
+        return;
+    };
+    let untaught = value_with("--material-share=0").unwrap();
+    assert!(taught > untaught + 0.3, "{taught} {untaught}");
+}
+
+#[test]
 fn a_run_stops_when_its_time_is_up() {
     let Some(folder) = workplace() else { return };
     assert!(

@@ -12,7 +12,8 @@ use shakmaty::KnownOutcome;
 
 use super::bulletin::{self, Bulletin};
 use crate::data::{DAMAGED, Shard, native, set_aside};
-use crate::train::{Episode, Setup};
+use crate::learn::Shared;
+use crate::train::{Episode, ValueMix};
 
 const POLL: Duration = Duration::from_millis(200);
 /// The extension of a shard's folder while it is emptied.
@@ -28,17 +29,18 @@ pub struct Reading {
 
 impl Reading {
     /// Keeps the order of `files`.
-    pub fn of(files: &[PathBuf], setup: &Setup) -> Result<Reading> {
+    pub fn of(files: &[PathBuf], shared: &Shared) -> Result<Reading> {
+        let (value_mix, threads) = (shared.value_mix(), shared.plan.setup.threads);
         let read = |files: &[PathBuf]| {
             let mut reading = Reading::default();
             for file in files {
-                (reading.add(file, setup))
+                (reading.add(file, value_mix))
                     .with_context(|| format!("cannot read {}", file.display()))?;
             }
             anyhow::Ok(reading)
         };
         thread::scope(|scope| {
-            let shares = files.chunks(files.len().div_ceil(setup.threads).max(1));
+            let shares = files.chunks(files.len().div_ceil(threads).max(1));
             let threads: Vec<_> = shares.map(|files| scope.spawn(|| read(files))).collect();
             let mut all = Reading::default();
             for thread in threads {
@@ -51,7 +53,7 @@ impl Reading {
         })
     }
 
-    fn add(&mut self, file: &Path, setup: &Setup) -> io::Result<()> {
+    fn add(&mut self, file: &Path, value_mix: ValueMix) -> io::Result<()> {
         // A file system's failure is no damage to the file.
         let bytes = fs::read(file)?;
         let before = (self.episodes.len(), self.draws);
@@ -59,7 +61,7 @@ impl Reading {
             games.try_for_each(|game| {
                 let game = game?;
                 self.draws += u64::from(game.result == Some(KnownOutcome::Draw));
-                (self.episodes).extend(Episode::new(&game, setup.training.value_mix));
+                (self.episodes).extend(Episode::new(&game, value_mix));
                 Ok(())
             })
         });
@@ -77,7 +79,7 @@ impl Reading {
 pub fn read_shards(
     announced: Receiver<(u64, Shard)>,
     readings: SyncSender<(u64, Reading)>,
-    setup: &Setup,
+    shared: &Shared,
 ) -> Result<()> {
     let mut open = Vec::new();
     loop {
@@ -93,7 +95,7 @@ pub fn read_shards(
             thread::sleep(POLL);
             continue;
         };
-        let (number, reading) = (open[at].0, Reading::of(&open[at].1.files()?, setup)?);
+        let (number, reading) = (open[at].0, Reading::of(&open[at].1.files()?, shared)?);
         if reading.damage.is_empty() {
             open.remove(at);
         }

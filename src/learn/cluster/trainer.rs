@@ -83,7 +83,7 @@ pub fn train(
     let (last, outcome) = thread::scope(|scope| {
         let (sender, readings) = mpsc::sync_channel(0);
         let student = scope.spawn(|| shared.work(|| student.study(requests, interrupt)));
-        let reader = scope.spawn(|| intake::read_shards(announced, sender, &plan.setup));
+        let reader = scope.spawn(|| intake::read_shards(announced, sender, shared));
         let presided = shared.work(|| trainer.preside(readings, &asker, &mut report));
         trainer.announcer = None;
         let crashed = || anyhow!("a thread of the trainer crashed");
@@ -275,7 +275,7 @@ impl Trainer<'_> {
             if positions >= capacity {
                 break;
             }
-            let reading = Reading::of(files, &plan.setup)?;
+            let reading = Reading::of(files, self.shared)?;
             self.note_damage(reading.damage, report)?;
             for episode in reading.episodes {
                 positions += episodes.push_mut(episode).positions() as u64;

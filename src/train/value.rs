@@ -1,0 +1,120 @@
+//! The value target of each position of a game.
+
+use shakmaty::{Chess, KnownOutcome, Move, Position};
+
+use crate::backend::Values;
+use crate::chess::Game;
+use crate::data::{GameRecord, Label, Termination};
+use crate::setting::{Setting, Settings};
+
+/// A lead of so many pawns' worth of material has the value tanh(1).
+const MATERIAL_SCALE: f32 = 4.0;
+/// The chance of a draw at level material.
+const LEVEL_DRAWS: f32 = 0.3;
+/// A move that gives up this much value was played to explore, so what follows it says nothing
+/// about the position before.
+const EXPLORING_LOSS: f32 = 0.2;
+
+/// How a game's values and result become a position's value target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ValueMix {
+    /// The lambda of temporal-difference learning.
+    pub lookahead: f32,
+    pub result_share: f32,
+    /// How far each ply pulls the average towards the material on the board. Applied along the
+    /// game, that rewards what wins material within about its inverse in plies.
+    pub material_share: f32,
+}
+
+impl Default for ValueMix {
+    fn default() -> ValueMix {
+        ValueMix {
+            lookahead: 0.85,
+            result_share: 0.25,
+            material_share: 0.0,
+        }
+    }
+}
+
+impl Settings for ValueMix {
+    fn settings() -> Vec<Setting<ValueMix>> {
+        vec![
+            Setting::number("", "lookahead", 0.0..=1.0, |mix: &mut Self| &mut mix.lookahead)
+                .help("Weight of the next position's search value against this one's, applied along the game"),
+            Setting::number("", "result-share", 0.0..=1.0, |mix: &mut Self| &mut mix.result_share)
+                .help("Share of the game's result in the value target; the rest is search value"),
+        ]
+    }
+}
+
+/// The chances of a win, a draw and a loss.
+pub(super) fn chances(values: Values) -> [f32; 3] {
+    let q = values.q.clamp(-1.0, 1.0);
+    let draw = values.d.clamp(0.0, 1.0 - q.abs());
+    [(1.0 - draw + q) / 2.0, draw, (1.0 - draw - q) / 2.0].map(|chance| chance.max(0.0))
+}
+
+/// Goes `share` of the way from `from` to `to`.
+pub(super) fn blend(from: [f32; 3], to: [f32; 3], share: f32) -> [f32; 3] {
+    std::array::from_fn(|at| from[at] + share * (to[at] - from[at]))
+}
+
+/// The value target of each ply. It works back from the end with two estimates: the average of the
+/// coming search values, and the result. Both start afresh wherever the game left the best line.
+pub(super) fn value_targets(
+    record: &GameRecord,
+    game: &Game,
+    mix: ValueMix,
+) -> Vec<Option<[f32; 3]>> {
+    let plies = &record.plies[..game.plies()];
+    let last_mover = record.start.turn() ^ plies.len().is_multiple_of(2);
+    let result = record.result.map(|result| match result {
+        KnownOutcome::Draw => [0.0, 1.0, 0.0],
+        KnownOutcome::Decisive { winner } if winner == last_mover => [1.0, 0.0, 0.0],
+        KnownOutcome::Decisive { .. } => [0.0, 0.0, 1.0],
+    });
+    let mut later = result.map(|result| (result, result));
+    // A game that was cut off is worth what its last search said.
+    let mut is_cut = record.termination == Termination::PlyLimit;
+    let mut targets = vec![None; plies.len()];
+    for (at, (ply, target)) in plies.iter().zip(&mut targets).enumerate().rev() {
+        if let Some(label) = &ply.label
+            && let Some(searched) = label.best_values.or(label.root_values).map(chances)
+        {
+            // A teacher's score says more than a game between its shallow searches does.
+            let is_final = label.proven || label.visits == 0;
+            let goes_on = !is_cut && !is_final && !explores(label, ply.played);
+            let (average, result) = later.filter(|_| goes_on).unwrap_or((searched, searched));
+            let mut average = blend(searched, average, mix.lookahead);
+            if mix.material_share > 0.0 && !label.proven {
+                let material = last_mover_material(&game.frames()[at + 1].position);
+                average = blend(average, material, mix.material_share);
+            }
+            later = Some((average, result));
+            is_cut = false;
+        }
+        *target = later.map(|(average, result)| blend(average, result, mix.result_share));
+        let turned = |[win, draw, loss]: [f32; 3]| [loss, draw, win];
+        later = later.map(|(average, result)| (turned(average), turned(result)));
+    }
+    targets
+}
+
+/// The chances of the side that has just moved, by its material alone.
+fn last_mover_material(position: &Chess) -> [f32; 3] {
+    let pawns = |color| {
+        let men = position.board().material_side(color);
+        f32::from(men.pawn + 3 * (men.knight + men.bishop) + 5 * men.rook + 9 * men.queen)
+    };
+    let q = ((pawns(!position.turn()) - pawns(position.turn())) / MATERIAL_SCALE).tanh();
+    let d = LEVEL_DRAWS * (1.0 - q.abs());
+    chances(Values { q, d, m: 0.0 })
+}
+
+fn explores(label: &Label, played: Move) -> bool {
+    let loss = label
+        .best_values
+        .zip(label.played_values)
+        .map(|(best, played)| best.q - played.q);
+    played != label.best && loss.is_none_or(|loss| loss > EXPLORING_LOSS)
+}
