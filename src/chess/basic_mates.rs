@@ -33,23 +33,32 @@ pub fn covers(position: &Chess) -> bool {
     locate(position.board(), position.turn()).is_some()
 }
 
-/// Those of `moves` that mate soonest; none if no mate is known. The first call for an ending of
-/// four men takes about a twentieth of a second.
-pub fn quickest(game: &Game, moves: &[Move]) -> Vec<Move> {
+/// The moves that mate soonest.
+pub struct Quickest {
+    pub moves: Vec<Move>,
+    /// Whether the mate comes before the fifty-move rule can end the game.
+    pub is_in_time: bool,
+}
+
+/// Picks from `moves`, if any of them wins. The first call for an ending of four men takes about a
+/// tenth of a second.
+pub fn quickest(game: &Game, moves: &[Move]) -> Option<Quickest> {
     let mut game = game.clone();
     let mut grade = |&m: &Move| {
         game.push(m);
         let ending = game.ending(&game.position().legal_moves());
-        let left = matches!(ending, None | Some(Ending::Checkmate))
-            .then(|| moves_left(game.position()))
-            .flatten();
+        let may_win = matches!(ending, None | Some(Ending::Checkmate)) && !game.can_repeat();
+        let left = moves_left(game.position()).filter(|_| may_win);
         game.truncate(game.plies() - 1);
         Some((m, left?))
     };
     let wins: Vec<_> = moves.iter().filter_map(&mut grade).collect();
-    let least = wins.iter().map(|&(_, left)| left).min();
-    let best = wins.iter().filter(|&&(_, left)| Some(left) == least);
-    best.map(|&(m, _)| m).collect()
+    let least = wins.iter().map(|&(_, left)| left).min()?;
+    let best = wins.iter().filter(|&&(_, left)| left == least);
+    Some(Quickest {
+        moves: best.map(|&(m, _)| m).collect(),
+        is_in_time: game.position().halfmoves() + 2 * u32::from(least) < 100,
+    })
 }
 
 /// The moves that the winner still needs with the lone king to move, whatever the fifty-move
@@ -202,23 +211,37 @@ mod tests {
         assert_eq!([0, 1, 2, 3, 4].map(longest), [10, 16, 19, 33, 33]);
     }
 
+    fn best(line: &str) -> Option<Quickest> {
+        let game = parse::game(line, Castling::Standard).unwrap();
+        quickest(&game, &game.position().legal_moves())
+    }
+
+    fn targets(line: &str) -> Vec<Square> {
+        best(line).unwrap().moves.iter().map(|m| m.to()).collect()
+    }
+
     #[test]
     fn only_a_move_that_wins_is_the_quickest() {
-        let best = |line: &str| -> Vec<String> {
-            let game = parse::game(line, Castling::Standard).unwrap();
-            let moves = quickest(&game, &game.position().legal_moves());
-            let name = |m: &Move| m.to_uci(CastlingMode::Standard).to_string();
-            moves.iter().map(name).collect()
-        };
-        assert_eq!(best("7k/8/6K1/8/8/8/8/R7 w - - 99 120"), ["a1a8"]);
-        assert_eq!(best("r7/8/8/8/8/6k1/8/7K b - - 0 1"), ["a8a1"]);
+        assert_eq!(targets("7k/8/6K1/8/8/8/8/R7 w - - 99 120"), [Square::A8]);
+        assert_eq!(targets("r7/8/8/8/8/6k1/8/7K b - - 0 1"), [Square::A1]);
         for no_win in [
             "8/8/8/4k3/8/8/8/KR6 w - - 99 120",
             "8/8/8/4k3/8/8/8/KR6 b - - 0 1",
             "8/8/8/4k3/8/8/8/KB1B4 w - - 0 1",
             "8/7p/8/4k3/8/8/8/KR6 w - - 0 1",
         ] {
-            assert_eq!(best(no_win), [""; 0], "{no_win}");
+            assert!(best(no_win).is_none(), "{no_win}");
         }
+    }
+
+    #[test]
+    fn the_rules_for_draws_are_minded() {
+        let mate_in_15 = |count| best(&format!("8/8/8/4k3/8/8/8/KR6 w - - {count} 90")).unwrap();
+        assert!(mate_in_15(71).is_in_time && !mate_in_15(72).is_in_time);
+
+        let once = "fen 8/4k3/7R/8/3K4/8/8/8 w - - 0 2 moves h6h1 e7d6";
+        assert!(targets(once).contains(&Square::H6));
+        let twice = format!("{once} h1h6 d6e7 h6h1 e7d6");
+        assert!(!targets(&twice).contains(&Square::H6));
     }
 }

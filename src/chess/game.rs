@@ -184,6 +184,16 @@ impl Game {
         }
     }
 
+    /// Whether the side to move can draw at once by repeating a position for the third time.
+    pub fn can_repeat(&mut self) -> bool {
+        self.position().legal_moves().into_iter().any(|m| {
+            self.push(m);
+            let repeats = self.repetitions() >= 2;
+            self.truncate(self.plies() - 1);
+            repeats
+        })
+    }
+
     /// The result, if the rules have ended the game.
     pub fn outcome(&self) -> Option<KnownOutcome> {
         let position = self.position();

@@ -132,7 +132,7 @@ impl Tablebases {
         let mut game = game.clone();
         let mut grade = |&m| {
             game.push(m);
-            let grade = self.grade(&game);
+            let grade = self.grade(&mut game);
             game.truncate(game.plies() - 1);
             Some((m, grade?))
         };
@@ -165,8 +165,8 @@ impl Tablebases {
     }
 
     /// Of the last move of `game`.
-    fn grade(&self, game: &Game) -> Option<Grade> {
-        let after = game.position();
+    fn grade(&self, game: &mut Game) -> Option<Grade> {
+        let (can_repeat, after) = (game.can_repeat(), game.position());
         let (wdl, plies) = match game.ending(&after.legal_moves()) {
             Some(Ending::Checkmate) => (AmbiguousWdl::Win, Some(0)),
             Some(_) => (AmbiguousWdl::Draw, Some(0)),
@@ -178,6 +178,10 @@ impl Tablebases {
                 ),
                 None => ((-self.wdl(after)?).into(), None),
             },
+        };
+        let wdl = match can_repeat {
+            true => wdl.min(AmbiguousWdl::Draw),
+            false => wdl,
         };
         Some(Grade { wdl, plies })
     }
@@ -229,6 +233,8 @@ impl Tablebases {
 
 #[cfg(test)]
 mod tests {
+    use shakmaty::Square;
+
     use super::*;
     use crate::chess::parse::{self, Castling};
     use crate::testing::shared;
@@ -257,6 +263,9 @@ mod tests {
             &format!("fen {rook} 0 1 moves a1a2 e5e4 a2a1 e4e5"),
         );
         assert_eq!(again.moves, fresh.quickest);
+        let trap = "fen 8/4k3/7R/8/3K4/8/8/8 w - - 0 2 moves h6h1 e7d6 h1h6 d6e7 h6h1 e7d6";
+        let wary = rank(&tables, trap);
+        assert!(wary.result.is_gt() && wary.moves.iter().all(|m| m.to() != Square::H6));
 
         let last_chance = rank(&tables, "7k/8/8/8/8/8/P7/KR6 w - - 99 120");
         assert!(last_chance.moves.len() == 2 && last_chance.moves.iter().all(|m| m.is_zeroing()));

@@ -118,13 +118,13 @@ impl Rig {
         ends_within: impl Fn(Duration) -> bool,
         publish: impl Fn(Summary),
     ) -> Result<()> {
-        let advice = Advice::ask(task.tables.clone(), &task.game, &task.moves, task.patience);
+        let mut advice = Advice::ask(task.tables.clone(), &task.game, &task.moves, task.patience);
         self.prepare(task, &advice);
         let lines = match advice.reorders() {
             true => task.moves.len(),
             false => task.lines,
         };
-        let visits = self.tree.visits().saturating_add(task.playouts);
+        let visits = (self.tree.visits().saturating_add(task.playouts)).min(task.visits);
         let started = Instant::now();
         // Often enough that the engine's last summary lacks only a few percent of the visits.
         let pause =
@@ -132,14 +132,20 @@ impl Rig {
         self.workers.run(
             &mut self.tree,
             &task.params,
-            visits.min(task.visits),
+            visits,
             |_| end.send(()).expect("the receiver outlives the search"),
             |running| {
                 while !ends_within(pause()) {
+                    advice.wait(Duration::ZERO);
                     publish(advice.apply(running.summary(lines)));
                 }
             },
         )?;
+        // A search that is limited by its visits must not depend on a race with the solver.
+        advice.wait(match self.tree.visits() >= visits {
+            true => task.patience.unwrap_or(Duration::MAX),
+            false => Duration::ZERO,
+        });
         publish(advice.apply(self.tree.summary(lines)));
         Ok(())
     }

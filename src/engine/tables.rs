@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
@@ -10,8 +11,9 @@ use shakmaty::Move;
 
 use super::Event;
 use super::mail::{Message, Post};
-use crate::chess::{Game, Ranking, Tablebases, basic_mates};
-use crate::search::Summary;
+use crate::chess::basic_mates::{self, Quickest};
+use crate::chess::{Game, Ranking, Tablebases};
+use crate::search::{MoveSummary, Summary};
 
 /// Tables in the system's cache answer well within this, so it is granted on any clock.
 const LEAST_PATIENCE: Duration = Duration::from_millis(5);
@@ -69,61 +71,66 @@ impl Tables {
 }
 
 /// What the tables and the basic mates do for one search.
-#[derive(Default)]
 pub struct Advice {
     pub root: Option<Ranking>,
     pub leaves: Option<Arc<Tablebases>>,
-    /// The moves that win soonest, if that is known.
-    quickest: Vec<Move>,
+    /// A basic mate is solved beside the search, which can do without it.
+    solving: Option<Receiver<Option<Quickest>>>,
+    mate: Option<Quickest>,
 }
 
-/// What `ask` says about `moves`, unless that takes longer than `patience`.
-fn within<T: Send + 'static>(
-    patience: Option<Duration>,
+/// Has another thread `judge` the `moves`.
+fn inquire<T: Send + 'static>(
     game: &Game,
     moves: &[Move],
-    ask: impl FnOnce(&Game, &[Move]) -> T + Send + 'static,
-) -> Option<T> {
+    judge: impl FnOnce(&Game, &[Move]) -> T + Send + 'static,
+) -> Receiver<T> {
     let (sender, answer) = mpsc::channel();
     let (game, moves) = (game.clone(), moves.to_vec());
-    thread::spawn(move || sender.send(ask(&game, &moves)));
-    let patience = patience.map_or(Duration::MAX, |time| time.max(LEAST_PATIENCE));
-    answer.recv_timeout(patience).ok()
+    thread::spawn(move || sender.send(judge(&game, &moves)));
+    answer
 }
 
 impl Advice {
-    /// Does without whatever takes longer than `patience` over the root.
+    /// Does without tables that take longer than `patience` over the root.
     pub fn ask(
-        tables: Option<Arc<Tablebases>>,
+        mut tables: Option<Arc<Tablebases>>,
         game: &Game,
         moves: &[Move],
         patience: Option<Duration>,
     ) -> Advice {
         let mut root = None;
-        if let Some(tables) = tables.clone().filter(|it| it.covers(game.position())) {
-            match within(patience, game, moves, move |at, all| tables.rank(at, all)) {
-                Some(ranking) => root = ranking,
-                None => return Advice::default(),
+        if let Some(covering) = tables.clone().filter(|it| it.covers(game.position())) {
+            let answer = inquire(game, moves, move |game, moves| covering.rank(game, moves));
+            let patience = patience.map_or(Duration::MAX, |time| time.max(LEAST_PATIENCE));
+            match answer.recv_timeout(patience) {
+                Ok(ranking) => root = ranking,
+                Err(_) => tables = None,
             }
         }
-        let mut quickest = root.as_ref().map_or(Vec::new(), |it| it.quickest.clone());
         // Below a ranked root, results from the tables would only hide the mates. But without DTZ
         // they are what leads to a winning capture or pawn move.
-        let is_aimless = |root: &Ranking| root.result.is_gt() && quickest.is_empty();
-        let leaves = tables.filter(|_| root.as_ref().is_none_or(is_aimless));
-        if quickest.is_empty() && basic_mates::covers(game.position()) {
-            quickest = within(patience, game, moves, basic_mates::quickest).unwrap_or_default();
-        }
+        let is_aimless = |root: &Ranking| root.result.is_gt() && root.quickest.is_empty();
+        let needs_a_way = root.as_ref().is_none_or(is_aimless);
         Advice {
             root,
-            leaves,
-            quickest,
+            leaves: tables.filter(|_| needs_a_way),
+            solving: (needs_a_way && basic_mates::covers(game.position()))
+                .then(|| inquire(game, moves, basic_mates::quickest)),
+            mate: None,
+        }
+    }
+
+    /// Takes up the basic mate, if it is solved within `time`.
+    pub fn wait(&mut self, time: Duration) {
+        if let Some(Ok(mate)) = self.solving.as_ref().map(|it| it.recv_timeout(time)) {
+            self.mate = mate;
         }
     }
 
     /// Whether any move may be put first, so that each needs its line.
     pub fn reorders(&self) -> bool {
-        self.root.is_some() || !self.quickest.is_empty()
+        self.root.is_some() || self.solving.is_some()
     }
 
     /// Gives the root's moves their result. Unless the search has found a mate, its favourite among
@@ -137,10 +144,17 @@ impl Advice {
                 line.values.d = f32::from(root.result == Ordering::Equal);
             }
         }
-        if self.reorders() {
+        if let Some(mate) = self.mate.as_ref().filter(|mate| mate.is_in_time) {
+            let wins = |line: &&mut MoveSummary| mate.moves.contains(&line.mv);
+            for line in summary.moves.iter_mut().filter(wins) {
+                (line.values.q, line.values.d) = (1.0, 0.0);
+            }
+        }
+        let by_tables = self.root.as_ref().map(|root| &root.quickest);
+        if let Some(quickest) = self.mate.as_ref().map(|mate| &mate.moves).or(by_tables) {
             summary.moves.sort_by_key(|line| {
                 let mates = line.mate.is_some_and(|moves| moves > 0);
-                !mates && !self.quickest.contains(&line.mv)
+                !mates && !quickest.contains(&line.mv)
             });
         }
         summary

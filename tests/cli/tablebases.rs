@@ -16,6 +16,10 @@ const QUEEN: (&str, usize) = ("8/8/8/4k3/8/8/8/KQ6 w - - 0 1", 9);
 const ROOK: (&str, usize) = ("8/8/8/4k3/8/8/8/KR6 w - - 0 1", 15);
 const BISHOPS: (&str, usize) = ("kbb5/8/8/8/4K3/8/8/8 b - - 0 1", 19);
 const BISHOP_AND_KNIGHT: (&str, usize) = ("8/8/8/4k3/8/8/8/KBN5 w - - 0 1", 33);
+/// These are no basic mates.
+const PAWN: (&str, usize) = ("4k3/8/8/8/4K3/8/4P3/8 w - - 0 1", 30);
+const QUEEN_AGAINST_ROOK: (&str, usize) = ("8/8/8/3rk3/8/8/8/KQ6 w - - 0 1", 50);
+const ROOK_AND_KNIGHT: (&str, usize) = ("8/8/8/4k3/8/8/8/KRN5 w - - 0 1", 25);
 
 /// Has the engine mate the tables in `folder`, and returns all that it said.
 fn win(engine: &mut Dialogue, (fen, most): (&str, usize), nodes: u32, folder: &Path) -> String {
@@ -55,7 +59,7 @@ fn the_tables_lead_straight_to_mate() {
         found.contains("35 WDL and 35 DTZ tables of up to 4 pieces"),
         "{found}"
     );
-    for ending in [QUEEN, ROOK, BISHOP_AND_KNIGHT] {
+    for ending in [QUEEN, ROOK, BISHOP_AND_KNIGHT, QUEEN_AGAINST_ROOK] {
         let said = win(&mut engine, ending, 10, &folder);
         assert!(
             said.contains("score cp 20000") && !said.contains("info string"),
@@ -80,7 +84,7 @@ fn the_basic_mates_need_neither_tables_nor_a_search() {
     let mut engine = engine();
     for ending in [QUEEN, ROOK, BISHOPS, BISHOP_AND_KNIGHT] {
         let said = win(&mut engine, ending, 1, &folder);
-        assert!(!said.contains("score cp -"), "{said}");
+        assert!(said.contains("score cp 12800"), "{said}");
     }
 }
 
@@ -94,7 +98,7 @@ fn faulty_tables_get_one_warning_and_cost_no_win() {
         (
             |name, bytes| name.ends_with("rtbw").then_some(bytes),
             "no DTZ tables",
-            &[QUEEN, ROOK],
+            &[QUEEN, ROOK, PAWN],
         ),
         (
             |name, bytes| (!name.starts_with("KQvK.")).then_some(bytes),
@@ -129,7 +133,8 @@ fn faulty_tables_get_one_warning_and_cost_no_win() {
     ];
     for (harm, warning, endings) in faults {
         let folder = tempfile::tempdir().unwrap();
-        for name in ["KQvK.rtbw", "KQvK.rtbz", "KRvK.rtbw", "KRvK.rtbz"] {
+        let files = |men| ["w", "z"].map(|kind| format!("K{men}vK.rtb{kind}"));
+        for name in &"QRBNP".chars().flat_map(files).collect::<Vec<_>>() {
             if let Some(bytes) = harm(name, fs::read(whole.join(name)).unwrap()) {
                 fs::write(folder.path().join(name), bytes).unwrap();
             }
@@ -150,7 +155,9 @@ fn faulty_tables_get_one_warning_and_cost_no_win() {
 fn the_weakest_setting_still_finishes_its_game() {
     if let Some(whole) = shared("data/syzygy") {
         let mut engine = engine_with(&["--limit-strength", "--elo=700"]);
-        win(&mut engine, QUEEN, 800, &whole);
+        for ending in [QUEEN, ROOK_AND_KNIGHT] {
+            win(&mut engine, ending, 800, &whole);
+        }
     }
 }
 
