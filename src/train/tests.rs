@@ -215,6 +215,10 @@ fn value_targets_mix_the_searches_with_the_result() {
     let mut explored = game.clone();
     explored.plies[2].label.as_mut().unwrap().best = game.plies[0].played;
     assert_eq!(scores(&explored, 0.0, 1.0), [-0.25, 0.25, -0.25, 1.0]);
+    let as_in_a_chunk = explored.plies[2].label.as_mut().unwrap();
+    as_in_a_chunk.best_values = as_in_a_chunk.best_values.or(as_in_a_chunk.root_values);
+    as_in_a_chunk.played_values = as_in_a_chunk.best_values;
+    assert_eq!(scores(&explored, 0.0, 1.0), [-0.25, 0.25, -0.25, 1.0]);
 
     (game.result, game.termination) = (Some(KnownOutcome::Draw), Termination::PlyLimit);
     assert_eq!(scores(&game, 0.0, 1.0), [-0.5, 0.5, -0.5, 0.5]);
