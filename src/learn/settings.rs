@@ -71,7 +71,7 @@ impl Settings for Learning {
             Setting::optional("", "window-share", 0.0..=1.0, |l: &mut Self| &mut l.window_share)
                 .help("Newest share of all positions to train on [default: 0.2 for a new network, else 0.5]"),
             Setting::number("", "material-share", 0.0..=1.0, |l: &mut Self| &mut l.material_share)
-                .help("Share of the material in a new network's value targets at first; 0.15 speeds its start"),
+                .help("Share of the material in a new network's value targets at first, such as 0.15"),
             Setting::number("", "data-share", 0.0..=0.9, |l: &mut Self| &mut l.data_share)
                 .help("Share of each batch that comes from --data"),
             Setting::number("", "opening-plies", 0..=100, |l: &mut Self| &mut l.opening_plies)
