@@ -4,19 +4,19 @@ use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
 const RUNGS: [(u32, u64, f32); 9] = [
-    (570, 1, 1.5),
-    (920, 1, 1.0),
-    (1210, 1, 0.7),
+    (440, 1, 1.5),
+    (870, 1, 1.0),
+    (1190, 1, 0.7),
     (1540, 1, 0.45),
-    (1780, 1, 0.2),
-    (2180, 12, 0.2),
-    (2400, 40, 0.2),
-    (2620, 128, 0.2),
-    (2710, 400, 0.2),
+    (1820, 1, 0.2),
+    (2160, 12, 0.2),
+    (2360, 40, 0.2),
+    (2640, 320, 0.2),
+    (2810, 800, 0.2),
 ];
 
 /// Users have stored settings from this range, so it must never shrink, whatever the rungs.
-pub const RATINGS: RangeInclusive<u32> = 520..=RUNGS[RUNGS.len() - 1].0;
+pub const RATINGS: RangeInclusive<u32> = 520..=2710;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Handicap {
