@@ -44,15 +44,13 @@ pub struct Quickest {
 /// tenth of a second.
 pub fn quickest(game: &Game, moves: &[Move]) -> Option<Quickest> {
     let mut game = game.clone();
-    let mut grade = |&m: &Move| {
-        game.push(m);
+    let left = |game: &mut Game| {
         let ending = game.ending(&game.position().legal_moves());
         let may_win = matches!(ending, None | Some(Ending::Checkmate)) && !game.can_repeat();
-        let left = moves_left(game.position()).filter(|_| may_win);
-        game.truncate(game.plies() - 1);
-        Some((m, left?))
+        moves_left(game.position()).filter(|_| may_win)
     };
-    let wins: Vec<_> = moves.iter().filter_map(&mut grade).collect();
+    let grade = |&m: &Move| Some((m, game.after(m, left)?));
+    let wins: Vec<_> = moves.iter().filter_map(grade).collect();
     let least = wins.iter().map(|&(_, left)| left).min()?;
     let best = wins.iter().filter(|&&(_, left)| left == least);
     Some(Quickest {

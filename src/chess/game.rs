@@ -186,12 +186,8 @@ impl Game {
 
     /// Whether the side to move can draw at once by repeating a position for the third time.
     pub fn can_repeat(&mut self) -> bool {
-        self.position().legal_moves().into_iter().any(|m| {
-            self.push(m);
-            let repeats = self.repetitions() >= 2;
-            self.truncate(self.plies() - 1);
-            repeats
-        })
+        let mut moves = self.position().legal_moves().into_iter();
+        moves.any(|m| self.after(m, |game| game.repetitions() >= 2))
     }
 
     /// The result, if the rules have ended the game.
@@ -211,6 +207,15 @@ impl Game {
     pub fn restart(&mut self, start: Chess) {
         self.frames.clear();
         self.frames.push(Frame::new(start, None));
+    }
+
+    /// Looks at the position after `m`, and takes the move back.
+    #[inline]
+    pub fn after<T>(&mut self, m: Move, look: impl FnOnce(&mut Game) -> T) -> T {
+        self.push(m);
+        let seen = look(self);
+        self.truncate(self.plies() - 1);
+        seen
     }
 
     /// Takes moves back until `plies` are left.

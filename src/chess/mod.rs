@@ -4,6 +4,7 @@ pub mod basic_mates;
 mod entries;
 pub mod epd;
 mod game;
+pub mod material;
 mod openings;
 pub mod parse;
 mod perft;

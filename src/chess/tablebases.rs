@@ -130,12 +130,7 @@ impl Tablebases {
             return None;
         }
         let mut game = game.clone();
-        let mut grade = |&m| {
-            game.push(m);
-            let grade = self.grade(&mut game);
-            game.truncate(game.plies() - 1);
-            Some((m, grade?))
-        };
+        let mut grade = |&m| Some((m, game.after(m, |game| self.grade(game))?));
         let mut grades: Vec<_> = moves.iter().map(&mut grade).collect::<Option<_>>()?;
         let best = grades.iter().map(|(_, grade)| grade.wdl).max()?;
         grades.retain(|(_, grade)| grade.wdl == best);

@@ -1,6 +1,8 @@
 //! A move without a network, for when the flag would fall before the first evaluation.
 
-use shakmaty::{Chess, Move, Position, Role};
+use shakmaty::{Chess, Move, Position};
+
+use crate::chess::material::{self, value};
 
 /// A move, with what it is worth at a glance.
 #[derive(Clone, Copy, Debug)]
@@ -13,9 +15,7 @@ pub struct Guess {
 
 /// Mates if it can, and else wins the most material that one exchange shows.
 pub fn guess(position: &Chess, moves: &[Move]) -> Option<Guess> {
-    let sign = |color| if color == position.turn() { 1 } else { -1 };
-    let pieces = position.board().iter();
-    let lead: i32 = pieces.map(|(_, p)| sign(p.color) * value(p.role)).sum();
+    let lead = material::lead(position);
     let guesses = moves.iter().map(|&mv| {
         let mut after = position.clone();
         after.play_unchecked(mv);
@@ -31,15 +31,6 @@ pub fn guess(position: &Chess, moves: &[Move]) -> Option<Guess> {
 
 fn gain(m: Move) -> i32 {
     m.capture().map_or(0, value) + m.promotion().map_or(0, |role| value(role) - 1)
-}
-
-fn value(role: Role) -> i32 {
-    match role {
-        Role::Pawn => 1,
-        Role::Knight | Role::Bishop => 3,
-        Role::Rook => 5,
-        Role::Queen | Role::King => 9,
-    }
 }
 
 #[cfg(test)]

@@ -95,15 +95,6 @@ pub fn mate_in_one(position: &Chess, moves: &[Move]) -> Option<Move> {
     })
 }
 
-/// Looks at the position after `m`, and takes the move back.
-#[inline]
-fn after<T>(game: &mut Game, m: Move, look: impl FnOnce(&mut Game) -> T) -> T {
-    game.push(m);
-    let seen = look(game);
-    game.truncate(game.plies() - 1);
-    seen
-}
-
 /// One of `moves` that mates `within` so many moves, all of them checks.
 fn checking_move(game: &mut Game, moves: &[Move], within: u32) -> Option<Move> {
     if within <= 1 {
@@ -118,12 +109,12 @@ fn checking_move(game: &mut Game, moves: &[Move], within: u32) -> Option<Move> {
         game.position().is_check() && {
             let replies = game.position().legal_moves();
             match game.ending(&replies) {
-                None => replies.iter().all(|&reply| after(game, reply, can_go_on)),
+                None => replies.iter().all(|&reply| game.after(reply, can_go_on)),
                 Some(ending) => ending == Ending::Checkmate,
             }
         }
     };
-    (moves.iter().copied()).find(|&m| checks.may_check(m) && after(game, m, is_lost))
+    (moves.iter().copied()).find(|&m| checks.may_check(m) && game.after(m, is_lost))
 }
 
 /// The fewest moves, up to `within`, in which checks force mate. The first is one of `moves`.
@@ -156,7 +147,7 @@ fn line(
         let Some(m) = attack else { break };
         game.push(m);
         let mut replies = game.position().legal_moves().into_iter();
-        let holds_out = |&reply: &Move| after(game, reply, |game| find(game, left - 1).is_none());
+        let holds_out = |&reply: &Move| game.after(reply, |game| find(game, left - 1).is_none());
         let Some(reply) = replies.find(holds_out) else {
             break;
         };
@@ -227,7 +218,7 @@ impl Solver {
     /// Whether `m` mates `within` so many moves, itself included.
     pub fn mates(&mut self, game: &mut Game, m: Move, within: u32) -> Result<bool, Interrupted> {
         self.work = self.work.checked_sub(1).ok_or(Interrupted)?;
-        after(game, m, |game| {
+        game.after(m, |game| {
             let mut replies = game.position().legal_moves();
             let ending = game.ending(&replies);
             if ending.is_some() || within == 1 {
@@ -238,7 +229,7 @@ impl Solver {
                 .max_by_key(|&index| self.merits[DEFENCE][squares(replies[index])])
             {
                 let reply = replies.swap_remove(best);
-                let mate = after(game, reply, |game| self.mating_move(game, within - 1))?;
+                let mate = game.after(reply, |game| self.mating_move(game, within - 1))?;
                 let merit = &mut self.merits[DEFENCE][squares(reply)];
                 if mate.is_none() {
                     *merit += (1024 - *merit) / 8;

@@ -3,7 +3,7 @@
 use shakmaty::{Chess, KnownOutcome, Move, Position};
 
 use crate::backend::Values;
-use crate::chess::Game;
+use crate::chess::{Game, material};
 use crate::data::{GameRecord, Label, Termination};
 use crate::setting::{Setting, Settings};
 
@@ -102,11 +102,7 @@ pub(super) fn value_targets(
 
 /// The chances of the side that has just moved, by its material alone.
 fn last_mover_material(position: &Chess) -> [f32; 3] {
-    let pawns = |color| {
-        let men = position.board().material_side(color);
-        f32::from(men.pawn + 3 * (men.knight + men.bishop) + 5 * men.rook + 9 * men.queen)
-    };
-    let q = ((pawns(!position.turn()) - pawns(position.turn())) / MATERIAL_SCALE).tanh();
+    let q = (-material::lead(position) as f32 / MATERIAL_SCALE).tanh();
     let d = LEVEL_DRAWS * (1.0 - q.abs());
     chances(Values { q, d, m: 0.0 })
 }
