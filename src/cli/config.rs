@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::chess::parse::excerpt;
 use crate::chess::text;
-use crate::engine::Options;
+use crate::engine::{AUTODISCOVER, Options};
 use crate::setting::{Kind, Setting, Settings};
 
 /// The file beside the binary. One named after it lets copies of the binary differ.
@@ -62,25 +62,20 @@ fn set(
     };
     let setting = (settings.iter().find(is_named))
         .ok_or_else(|| format!("there is no option `{}`", excerpt(name)))?;
-    let kind = &setting.about.kind;
-    if *kind != Kind::Switch && !line.contains('=') {
-        return Err(format!("expected `{name}=VALUE`"));
-    }
-    let unchanged = |reason: String| format!("{name} is unchanged: {reason}");
-    let mut changed = options.clone();
-    setting.set(&mut changed, value).map_err(unchanged)?;
-    // A GUI may start the engine in any folder. Only the setting knows which texts are no paths.
-    let paths = setting.value(&changed);
-    if matches!(kind, Kind::Path | Kind::Paths) && !paths.is_empty() {
-        let joined = match kind {
-            Kind::Paths => env::join_paths(env::split_paths(&paths).map(|path| folder.join(path))),
-            _ => Ok(folder.join(paths).into()),
-        };
-        let joined = joined.map_err(|error| unchanged(error.to_string()))?;
-        (setting.set(&mut changed, &joined.to_string_lossy())).map_err(unchanged)?;
-    }
-    *options = changed;
-    Ok(())
+    let value = match setting.about.kind {
+        Kind::Switch => value.into(),
+        _ if !line.contains('=') => return Err(format!("expected `{name}=VALUE`")),
+        _ if matches!(value, "" | AUTODISCOVER) => value.into(),
+        // A GUI may start the engine in any folder.
+        Kind::Path => folder.join(value).display().to_string(),
+        Kind::Paths => {
+            let paths = env::split_paths(value).map(|path| folder.join(path));
+            let joined = env::join_paths(paths).map_err(|error| format!("{name}: {error}"))?;
+            joined.display().to_string()
+        }
+        _ => value.into(),
+    };
+    (setting.set(options, &value)).map_err(|reason| format!("{name} is unchanged: {reason}"))
 }
 
 #[cfg(test)]

@@ -37,7 +37,7 @@ pub use limits::{Limits, depth_at};
 use loader::Loader;
 use mail::{Message, Post};
 pub use opener::{Open, Opener};
-pub use options::Options;
+pub use options::{AUTODISCOVER, Options};
 use tables::Tables;
 use thinking::Thinking;
 use watch::Watch;

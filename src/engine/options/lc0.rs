@@ -40,10 +40,13 @@ const HISTORY_FILLS: &[(&str, HistoryFill)] = &[
     ("always", HistoryFill::Always),
 ];
 
+/// lc0's word for no path to a network.
+pub const AUTODISCOVER: &str = "<autodiscover>";
+
 /// Reads lc0's words for a network, a backend or a scale as ours.
 pub fn translate(setting: S) -> S {
     match setting.about.name {
-        "WeightsFile" => setting.reading(|path| if path == "<autodiscover>" { "" } else { path }),
+        "WeightsFile" => setting.reading(|path| if path == AUTODISCOVER { "" } else { path }),
         "Backend" => setting.reading(backend),
         "ScoreType" => setting.reading(|word| match word {
             "W-L" => "Q",

@@ -13,6 +13,7 @@ use crate::eval::choice::{BackendKind, Choice};
 use crate::eval::score::Scale;
 use crate::search::{Noise, SearchParams, Temperature};
 use crate::setting::{Setting, Settings};
+pub use lc0::AUTODISCOVER;
 
 /// The visits of a `go` that names no limit.
 const BARE_VISITS: u64 = 800;
