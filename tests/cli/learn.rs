@@ -89,7 +89,8 @@ fn a_material_share_teaches_a_lead_that_no_game_converts() {
             share,
         ];
         run(&mut learn(&folder, &flags), "").success();
-        evaluate(&folder.path().join("run/latest.pb.gz"), rook_up)["q"].as_f64()
+        let answer = evaluate(&folder.path().join("run/latest.pb.gz"), rook_up);
+        Some(answer["q"].as_f64().unwrap())
     };
     let Some(taught) = value_with("--material-share=0.5") else {
         return;
