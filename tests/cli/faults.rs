@@ -203,7 +203,8 @@ fn eval_prints_no_wrong_answer() {
 fn self_play_on_two_devices_outlives_one_and_saves_only_sound_games() {
     let games = |settings: &str| {
         let (driver, folder) = (driver(settings)?, tempfile::tempdir().unwrap());
-        let flags = "selfplay --gpu 0 --gpu 1 -t2 --games 12 --parallel 4 --visits 4 \
+        // Enough batches that a device reaches its fault even with a small share of them.
+        let flags = "selfplay --gpu 0 --gpu 1 -t2 --games 12 --parallel 4 --visits 16 \
                      --max-plies 16 --seed 1 --out";
         let pgn = folder.path().join("games.pgn");
         let mut command = ouzel(flags.split(' '));
