@@ -25,7 +25,9 @@ pub fn measure(backend: &dyn Backend, format: InputFormat) -> Result<f64, Backen
     loop {
         let (batch, start) = (positions.repeated(size), Instant::now());
         let (mut fastest, mut runs) = (Duration::MAX, 0);
-        while runs == 0 || start.elapsed() < if runs < 3 { LONG_BATCH } else { BUDGET } {
+        // A driver may finish compiling at a lane's first batch, however long that takes.
+        let fewest = if size == 1 { 2 } else { 1 };
+        while runs < fewest || start.elapsed() < if runs < 3 { LONG_BATCH } else { BUDGET } {
             let run = Instant::now();
             lane.run(&batch, &mut outputs)?;
             (fastest, runs) = (fastest.min(run.elapsed()), runs + 1);
@@ -59,5 +61,53 @@ impl Memo {
         if let Some(path) = &self.0 {
             let _ = write_cached(path, format!("{rate:e}\n").as_bytes());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+    use crate::backend::{Appetite, Batch, Lane};
+    use crate::eval::FreeBackend;
+
+    /// Counts its batches, and stalls on the first.
+    #[derive(Clone, Default)]
+    struct SlowStarter(Arc<AtomicUsize>);
+
+    impl Backend for SlowStarter {
+        fn describe(&self) -> String {
+            "a slow starter".into()
+        }
+
+        fn appetite(&self) -> Appetite {
+            Appetite { batch: 1, lanes: 1 }
+        }
+
+        fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+            Ok(Box::new(self.clone()))
+        }
+    }
+
+    impl Lane for SlowStarter {
+        fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
+            if self.0.fetch_add(1, Relaxed) == 0 {
+                std::thread::sleep(LONG_BATCH);
+            }
+            Ok(())
+        }
+
+        fn collect(&mut self, _: &Batch, _: &mut Outputs) -> Result<(), BackendError> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_slow_first_batch_is_not_the_only_one_timed() {
+        let backend = SlowStarter::default();
+        measure(&backend, FreeBackend::FORMAT).unwrap();
+        assert_eq!(backend.0.load(Relaxed), 2);
     }
 }
