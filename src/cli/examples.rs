@@ -18,6 +18,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("match --first cpuct=2.2 --sprt 0,10", "Test a search constant against its default"),
     ("fit --weights new.pb.gz --data games --steps 20000 --out trained.pb.gz", "Train on a folder of games"),
     ("learn run --minutes 60", "Learn for an hour in the folder `run`, or go on there"),
+    ("learn run --sprint --minutes 8", "Learn from nothing in eight minutes of a fast GPU"),
     ("net info net.pb.gz", "Describe a network"),
     ("net new --channels 64 --blocks 6 new.pb.gz", "Make a network with random weights"),
     ("net convert weights.txt.gz net.pb.gz", "Turn lczero's text into lc0's format"),

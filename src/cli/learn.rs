@@ -1,6 +1,7 @@
 //! `ouzel learn`: plays, trains, tests and promotes.
 
 mod slurm;
+mod sprint;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -30,6 +31,7 @@ const HEADING: &str = "gen  minutes     games  positions  pos/s visits plies dra
 #[command(mut_arg("resign-below", |flag| flag.default_value("0.04")))]
 #[command(mut_arg("played-out-share", |flag| flag.default_value("0.25")))]
 #[command(mut_arg("max-plies", |flag| flag.default_value("256")))]
+#[command(mut_args(sprint::with_default))]
 pub struct Args {
     /// The run's folder; a run that it already holds is resumed
     #[arg(value_name = "DIR")]
@@ -43,6 +45,8 @@ pub struct Args {
     /// Channels and blocks of a run from nothing [default: 64x6]
     #[arg(long, conflicts_with = "weights")]
     shape: Option<Shape>,
+    #[arg(long, conflicts_with = "weights", help = sprint::SUMMARY, long_help = sprint::help())]
+    sprint: bool,
     /// Stored games to train on as well, of any kind that `fit` reads
     #[arg(long, value_name = "PATH", num_args = 1..)]
     data: Vec<PathBuf>,

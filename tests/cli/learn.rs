@@ -100,6 +100,23 @@ fn a_material_share_teaches_a_lead_that_no_game_converts() {
 }
 
 #[test]
+fn a_sprint_plays_with_its_own_defaults_and_the_flags_given() {
+    let Some(folder) = workplace() else { return };
+    let flags = [
+        "--sprint",
+        "--parallel=8",
+        "--generations=1",
+        "--gate-games=2",
+    ];
+    run(&mut learn(&folder, &flags), "").success();
+    let games = folder.path().join("run/games");
+    let info = run(ouzel(["data", "info"]).arg(games), "").success();
+    for setting in [" gumbel-scale=13 ", " max-plies=2 "] {
+        assert!(info.contains(setting), "{info}");
+    }
+}
+
+#[test]
 fn a_run_stops_when_its_time_is_up() {
     let Some(folder) = workplace() else { return };
     assert!(
