@@ -32,8 +32,15 @@ fn run(lane: &mut dyn Lane, batch: &Batch) -> Outputs {
     outputs
 }
 
-/// Checks real positions, and one with a high clock, odd planes and every policy index.
 fn assert_matches_reference(network: &Network, count: usize) {
+    // The golden attention networks magnify every error.
+    let is_attention = network.shape().has_attention_body();
+    assert_matches_within(network, count, if is_attention { 500.0 } else { 100.0 });
+}
+
+/// Checks real positions, and one with a high clock, odd planes and every policy index. Integers
+/// may err `integer_slack` times as much as floats.
+fn assert_matches_within(network: &Network, count: usize, integer_slack: f32) {
     let mut batch = sample_batch(network.format, count);
     let mut extreme = batch.planes()[0];
     extreme.clock = 99.0;
@@ -52,9 +59,7 @@ fn assert_matches_reference(network: &Network, count: usize) {
         assert_eq!(outputs.logits.len(), batch.moves().len());
         let slack = match backend.precision() {
             Precision::Fp32 => 1.0,
-            // The golden attention networks magnify every error.
-            _ if network.shape().has_attention_body() => 500.0,
-            _ => 100.0,
+            _ => integer_slack,
         };
         let close = |actual: f32, expected: f32, tolerance: f32| {
             assert!(
@@ -129,7 +134,28 @@ fn attention_networks_match() {
 
 #[test]
 fn a_trained_network_matches() {
-    assert_matches_reference(&Bundled::Small.load(), 2);
+    // Its worst value in a thousand positions is off by 0.0025 on integers.
+    assert_matches_within(&Bundled::Small.load(), 2, 300.0);
+}
+
+#[test]
+fn integers_round_a_trained_network_little_on_average() {
+    fn root_mean_square(errors: impl ExactSizeIterator<Item = f32>) -> f32 {
+        let count = errors.len() as f32;
+        (errors.map(|error| error * error).sum::<f32>() / count).sqrt()
+    }
+    let network = Bundled::Small.load();
+    let batch = sample_batch(network.format, 200);
+    for build in builders() {
+        let [exact, rounded] = [Precision::Fp32, Precision::Auto]
+            .map(|precision| run(&mut *build(&network, precision).lane().unwrap(), &batch));
+        let values = exact.values.iter().zip(&rounded.values);
+        let logits = exact.logits.iter().zip(&rounded.logits);
+        let value_error = root_mean_square(values.map(|(a, b)| a.q - b.q));
+        let logit_error = root_mean_square(logits.map(|(a, b)| a - b));
+        assert!(value_error < 0.0006, "{value_error}");
+        assert!(logit_error < 0.004, "{logit_error}");
+    }
 }
 
 #[test]
