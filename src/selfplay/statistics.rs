@@ -39,6 +39,8 @@ pub struct Statistics {
     pub spared: u64,
     /// Those of them that the side did not lose.
     pub false_resignations: u64,
+    /// Those of the false ones that the limit on plies drew, perhaps short of a mate.
+    pub cut_off: u64,
 }
 
 impl Statistics {
@@ -54,6 +56,7 @@ impl Statistics {
         if let Some(side) = *spared {
             self.spared += 1;
             self.false_resignations += u64::from(winner != Some(!side));
+            self.cut_off += u64::from(record.termination == Termination::PlyLimit);
         }
     }
 }

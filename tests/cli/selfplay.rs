@@ -40,6 +40,24 @@ fn every_format_and_root_policy_gives_sound_files() {
     }
 }
 
+#[test]
+fn the_report_says_which_false_resignations_were_only_cut_off() {
+    let folder = tempfile::tempdir().unwrap();
+    let lost = "r2qk2r/ppp2ppp/2n2n2/8/8/8/PPP2PPP/4K3 w - -\n";
+    fs::write(folder.path().join("lost.epd"), lost).unwrap();
+    let report = |max_plies: u32| {
+        let line = format!(
+            "selfplay --backend cpu --games 2 --visits 32 --temperature 0 --seed 1 --out games \
+             --openings lost.epd --resign-below 0.1 --resign-earliest-ply 0 --played-out-share 1 \
+             --max-plies {max_plies}"
+        );
+        run(ouzel(line.split(' ')).current_dir(&folder), "").success()
+    };
+    let cut_off = "2 of 2 played out\nof those, drawn only by --max-plies: 2\nspeed";
+    assert!(report(3).contains(cut_off));
+    assert!(report(450).contains("false resignations: 0 of 2 played out\nspeed"));
+}
+
 /// An untrained network has the flattest policy, and a lone game bears a whole header.
 #[test]
 fn even_a_lone_game_of_an_untrained_network_takes_48_bytes_a_position() {

@@ -191,6 +191,7 @@ fn report(
         resignations,
         spared,
         false_resignations,
+        cut_off,
         ..
     } = *statistics;
     writeln!(out, "saved in: {}", folder.display())?;
@@ -202,6 +203,9 @@ fn report(
             out,
             "false resignations: {false_resignations} of {spared} played out"
         )?;
+        if cut_off > 0 {
+            writeln!(out, "of those, drawn only by --max-plies: {cut_off}")?;
+        }
     }
     writeln!(out, "speed: {}", rates(statistics, start))
 }
