@@ -4,15 +4,15 @@ use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
 const RUNGS: [(u32, u64, f32); 9] = [
-    (440, 1, 1.5),
-    (870, 1, 1.0),
-    (1190, 1, 0.7),
-    (1540, 1, 0.45),
-    (1820, 1, 0.2),
-    (2160, 12, 0.2),
+    (540, 1, 1.5),
+    (940, 1, 1.0),
+    (1280, 1, 0.7),
+    (1610, 1, 0.45),
+    (1880, 1, 0.2),
+    (2170, 12, 0.2),
     (2360, 40, 0.2),
-    (2640, 320, 0.2),
-    (2810, 800, 0.2),
+    (2650, 320, 0.2),
+    (2780, 800, 0.2),
 ];
 
 /// Users have stored settings from this range, so it must never shrink, whatever the rungs.
@@ -25,7 +25,7 @@ pub struct Handicap {
 }
 
 impl Handicap {
-    /// `rating` is within [`RATINGS`].
+    /// `rating` is within [`RATINGS`]. Below the first rung, the line to the second goes on.
     pub fn at(rating: u32) -> Handicap {
         let above = RUNGS.partition_point(|rung| rung.0 < rating).max(1);
         let (low, high) = (RUNGS[above - 1], RUNGS[above]);
@@ -52,5 +52,6 @@ mod tests {
         for (rating, visits, _) in RUNGS {
             assert_eq!(Handicap::at(rating).visits, visits);
         }
+        assert!(all[0].temperature > all[1].temperature);
     }
 }
