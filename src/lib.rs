@@ -30,6 +30,7 @@ mod encode;
 mod net;
 
 mod backend;
+mod gpu;
 
 mod eval;
 

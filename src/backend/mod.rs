@@ -11,13 +11,9 @@ mod golden_tests;
 
 use std::time::Instant;
 
+pub use crate::gpu::BackendError;
 pub use batch::{Batch, Outputs, Values};
 pub use check::{Probe, Tolerance};
-
-/// A device's failure, worded for the user.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BackendError(pub String);
 
 /// The arithmetic that a backend may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use crate::encode::InputFormat;
-use crate::net::{self, Activation, HeadNames, Heads, NetFile, Network, PolicyHead, Shape};
+use crate::net::{self, Activation, Bits, HeadNames, Heads, NetFile, Network, PolicyHead, Shape};
 use crate::train::State;
 use crate::whole_file::WholeFile;
 
@@ -20,7 +20,7 @@ pub struct Args {
 enum Action {
     /// Check a network file and describe it
     Info {
-        /// An lc0 protobuf or lczero text network, gzipped or not
+        /// An Ouzel safetensors, lc0 protobuf or lczero text network, gzipped or not
         file: PathBuf,
     },
     /// Make an untrained network for `fit` or `learn`
@@ -37,8 +37,11 @@ enum Action {
         /// The file to write, which must not exist
         out: PathBuf,
     },
-    /// Rewrite an lczero v2 or lc0 network as a gzipped lc0 protobuf, with batch norm folded in
+    /// Rewrite an lczero v2 or lc0 network as a gzipped lc0 protobuf, or a hybrid one in 8 or 16 bits
     Convert {
+        /// Bits of each weight; 8 halves a hybrid network's file
+        #[arg(long, value_name = "8|16", default_value = "16", value_parser = parse_bits)]
+        bits: Bits,
         /// The network to read
         file: PathBuf,
         /// The file to write, which must not exist
@@ -66,14 +69,27 @@ pub fn run(args: Args) -> Result<()> {
             shape
                 .parse::<Shape>()
                 .map_err(|cause| anyhow!("cannot make a {shape} network: {cause}"))?;
-            save(&State::new(channels, blocks, seed).network(), &out)
+            save(
+                &State::new(channels, blocks, seed).network(),
+                Bits::Sixteen,
+                &out,
+            )
         }
-        Action::Convert { file, out } => save(&net::load(file)?, &out),
+        Action::Convert { bits, file, out } => save(&net::load(file)?, bits, &out),
     }
 }
 
-fn save(network: &Network, path: &Path) -> Result<()> {
-    let written = WholeFile::create(path, &network.to_protobuf()?);
+fn parse_bits(text: &str) -> Result<Bits, &'static str> {
+    match text {
+        "8" => Ok(Bits::Eight),
+        "16" => Ok(Bits::Sixteen),
+        _ => Err("expected 8 or 16"),
+    }
+}
+
+fn save(network: &Network, bits: Bits, path: &Path) -> Result<()> {
+    network.shape().check_file_name(path)?;
+    let written = WholeFile::create(path, &network.to_file(bits)?);
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
@@ -87,6 +103,7 @@ fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static 
     let policy = match &network.policy {
         PolicyHead::Classical { .. } => "classical".into(),
         PolicyHead::Convolution { .. } => "convolution".into(),
+        PolicyHead::FromTo(_) => "from-to".into(),
         PolicyHead::Attention { encoders, .. } => match encoders.layers.len() {
             0 => "attention".into(),
             1 => "attention, with 1 encoder layer".into(),
@@ -133,11 +150,16 @@ fn format_names(format: InputFormat) -> (&'static str, &'static str) {
         InputFormat::HectopliesArmageddon => ("lc0 protobuf", "canonical, hectoplies, armageddon"),
         InputFormat::CanonicalV2 => ("lc0 protobuf", "canonical v2"),
         InputFormat::CanonicalV2Armageddon => ("lc0 protobuf", "canonical v2, armageddon"),
+        InputFormat::Tactical => ("Ouzel safetensors", "tactical"),
     }
 }
 
 fn describe_body(network: &Network) -> (&'static str, String) {
     let shape = network.shape();
+    if shape.is_hybrid() {
+        let key = "channels; r: convolution block, e: attention layer; heads";
+        return ("Tower", format!("{shape} ({key})"));
+    }
     let net::Body::Attention(body) = &network.body else {
         let se = match shape.se {
             0 => "no SE".to_owned(),

@@ -3,7 +3,7 @@
 use shakmaty::{Bitboard, Board, CastlingSide, Chess, Color, Move, Position, Rank, Square};
 
 use super::transform::Transform;
-use super::{HistoryFill, InputFormat, Planes, policy};
+use super::{HistoryFill, InputFormat, Planes, policy, tactical};
 use crate::chess::{Frame, Game};
 
 /// The positions that a network sees, the current one included.
@@ -15,13 +15,16 @@ const SLOT_PLANES: usize = 13;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Encoder {
     pub format: InputFormat,
-    /// The legacy formats ignore it.
+    /// The legacy and tactical formats ignore it.
     pub fill: HistoryFill,
 }
 
 impl Encoder {
     /// Fills `planes`, which must be zeroed, and appends the policy index of each move in `legal`.
     pub fn encode(&self, game: &Game, legal: &[Move], planes: &mut Planes, indices: &mut Vec<u16>) {
+        if self.format == InputFormat::Tactical {
+            return tactical::encode(game, legal, planes, indices);
+        }
         let position = game.position();
         let mut transform = if self.format.is_canonical() {
             Transform::canonical(position)

@@ -1,8 +1,10 @@
 //! A position as the network sees it: input planes and policy indices.
 
 mod encoder;
+mod exchange;
 mod planes;
 pub mod policy;
+pub mod tactical;
 mod transform;
 
 #[cfg(test)]

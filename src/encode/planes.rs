@@ -1,5 +1,10 @@
 //! The input formats and the packed planes they produce.
 
+use shakmaty::Bitboard;
+
+use super::policy;
+use super::tactical::{self, MoveCode};
+
 /// The planes of the widest format, [`InputFormat::LegacyV1`].
 pub const MAX_PLANES: usize = 120;
 
@@ -16,6 +21,8 @@ pub enum InputFormat {
     HectopliesArmageddon,
     CanonicalV2,
     CanonicalV2Armageddon,
+    /// Of hybrid networks; see [`tactical`]. Its moves are [`MoveCode`]s instead of indices.
+    Tactical,
 }
 
 impl InputFormat {
@@ -45,28 +52,34 @@ impl InputFormat {
     }
 
     pub fn planes(self) -> usize {
-        if self == InputFormat::LegacyV1 {
-            MAX_PLANES
-        } else {
-            112
+        match self {
+            InputFormat::LegacyV1 => MAX_PLANES,
+            InputFormat::Tactical => tactical::PLANES,
+            _ => 112,
         }
     }
 
-    /// These come first. Eight follow: castling, side or en passant, the clock and two more.
+    /// In the formats of lczero and lc0 these come first. Eight follow: castling, side or en passant, the clock and two more.
     pub fn history_planes(self) -> usize {
         self.planes() - 8
     }
 
-    /// The one plane that holds [`Planes::clock`] in place of ones.
+    /// The plane that holds [`Planes::clock`] in place of ones.
     pub fn clock_plane(self) -> usize {
-        self.planes() - 3
+        match self {
+            InputFormat::Tactical => tactical::BIT_PLANES,
+            _ => self.planes() - 3,
+        }
     }
 
     /// Whether positions are reflected into a standard orientation, and their history is cut at
     /// the last irreversible move.
     pub fn is_canonical(self) -> bool {
         use InputFormat::*;
-        !matches!(self, LegacyV1 | LegacyV2 | Classical | CastlingPlane)
+        !matches!(
+            self,
+            LegacyV1 | LegacyV2 | Classical | CastlingPlane | Tactical
+        )
     }
 
     /// What the fifty-move count is divided by to give [`Planes::clock`].
@@ -78,12 +91,25 @@ impl InputFormat {
         }
     }
 
-    /// The number of policy indices.
+    /// The number of policy indices, or of move codes.
     pub fn policy_size(self) -> usize {
-        if self == InputFormat::LegacyV1 {
-            1924
-        } else {
-            1858
+        match self {
+            InputFormat::LegacyV1 => 1924,
+            InputFormat::Tactical => 1 << 16,
+            _ => 1858,
+        }
+    }
+
+    /// Reverses the files of an encoded position and of its moves. Not for legacy v1.
+    pub fn mirror(self, planes: &mut Planes, moves: &mut [u16]) {
+        for mask in &mut planes.masks[..self.planes()] {
+            *mask = Bitboard(*mask).flip_horizontal().0;
+        }
+        for index in moves {
+            *index = match self {
+                InputFormat::Tactical => MoveCode(*index).mirrored().0,
+                _ => policy::mirrored(*index),
+            };
         }
     }
 }
@@ -101,7 +127,8 @@ pub enum HistoryFill {
 #[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Planes {
-    /// Masks past the format's planes are zero, and that of the clock plane is all ones.
+    /// The clock plane's mask is all ones. Past the format's planes come zeros, or in the tactical
+    /// format [`Planes::levels`].
     pub masks: [u64; MAX_PLANES],
     /// The value of the clock plane's squares. Set squares of other planes are 1.
     pub clock: f32,

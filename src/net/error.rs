@@ -28,8 +28,17 @@ pub(super) enum Problem {
     LfsPointer,
     #[error("it is an archive; unpack it and name the network inside")]
     Archive,
-    #[error("it is not in a known format; use an lc0 protobuf or lczero text network")]
+    #[error(
+        "it is not in a known format; use an Ouzel safetensors, lc0 protobuf or lczero text network"
+    )]
     UnknownFormat,
+    #[error(
+        "it holds tensors, but no description of an Ouzel network; if it is a training checkpoint, \
+        use the network that the run saved"
+    )]
+    OtherTensors,
+    #[error("its shape cannot be used ({0}); use another network")]
+    Shape(String),
     #[error("the file is truncated; download it again")]
     Truncated,
     #[error("the file is damaged ({0}); download it again")]

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use sha2::{Digest, Sha256};
 
 use super::error::{NetError, Problem};
-use super::{HeadNames, Heads, Network, protobuf, text};
+use super::{HeadNames, Heads, Network, protobuf, safetensors, text};
 
 /// The most that a file may hold, before and after decompression.
 pub(super) const MAX_BYTES: u64 = 512 << 20;
@@ -141,7 +141,8 @@ fn parse_stream(mut source: impl Read, heads: Heads) -> Result<(Network, HeadNam
     // A file that is no network is refused before the rest of it is decompressed.
     let head = read_limited(source.by_ref().take(HEAD_BYTES), explain)?;
     let is_protobuf = head.starts_with(protobuf::MAGIC);
-    if !is_protobuf && !text::has_version_line(&head) {
+    let is_safetensors = safetensors::has_header(&head);
+    if !is_protobuf && !is_safetensors && !text::has_version_line(&head) {
         return Err(identify_stranger(&head));
     }
     let bytes = read_limited(head.chain(source), explain)?;
@@ -150,6 +151,9 @@ fn parse_stream(mut source: impl Read, heads: Heads) -> Result<(Network, HeadNam
     }
     let names = HeadNames::single();
     names.check(heads)?;
+    if is_safetensors {
+        return Ok((safetensors::parse(&bytes)?, names));
+    }
     Ok((text::parse(bytes)?, names))
 }
 

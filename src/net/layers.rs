@@ -126,7 +126,7 @@ pub(super) fn per_output(
     }
 }
 
-fn check_finite(name: &str, values: &[f32]) -> Result<(), Problem> {
+pub(super) fn check_finite(name: &str, values: &[f32]) -> Result<(), Problem> {
     if values.iter().all(|value| value.is_finite()) {
         Ok(())
     } else {

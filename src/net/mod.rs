@@ -4,12 +4,15 @@ mod attention;
 mod error;
 mod file;
 mod heads;
+mod hybrid;
 mod layers;
 mod model;
+mod named;
 mod protobuf;
 mod random;
 #[cfg(test)]
 pub mod reference;
+mod safetensors;
 #[cfg(test)]
 pub mod samples;
 mod schema;
@@ -23,7 +26,10 @@ mod write;
 pub use attention::*;
 pub use file::{Bundled, NetFile, load};
 pub use heads::{HeadNames, Heads, ValueName};
+pub use hybrid::*;
 pub use model::*;
+pub use named::{HeadSize, NamedTensor};
+pub use safetensors::Bits;
 pub use shape::{PolicyKind, Shape};
 pub use tensor::Tensor;
 

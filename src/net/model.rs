@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Encoders, Function, Transformer};
+use super::{Encoders, FromTo, Function, Hybrid, Transformer};
 use crate::encode::InputFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,9 +48,15 @@ pub struct Block {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PolicyHead {
     /// A 1x1 convolution, then a dense layer with an output for each policy index.
-    Classical { conv: Conv, dense: Dense },
+    Classical {
+        conv: Conv,
+        dense: Dense,
+    },
     /// Two 3x3 convolutions; the second has 80 outputs and no activation.
-    Convolution { hidden: Conv, output: Conv },
+    Convolution {
+        hidden: Conv,
+        output: Conv,
+    },
     /// Each square is embedded with `function` and encoded; a move's logit is its query times its key.
     /// `promotion` has four outputs and zero biases.
     Attention {
@@ -61,6 +67,7 @@ pub enum PolicyHead {
         key: Dense,
         promotion: Dense,
     },
+    FromTo(FromTo),
 }
 
 /// The shape of the value and moves-left heads: a 1x1 convolution and two dense layers.
@@ -101,6 +108,7 @@ impl Residual {
 pub enum Body {
     Residual(Residual),
     Attention(Box<Transformer>),
+    Hybrid(Hybrid),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,7 +132,7 @@ impl Network {
     pub fn tower(&self) -> &Residual {
         match &self.body {
             Body::Residual(tower) => tower,
-            Body::Attention(_) => panic!("an attention network has no tower"),
+            _ => panic!("only a residual network has a tower"),
         }
     }
 
@@ -132,7 +140,7 @@ impl Network {
     pub fn tower_mut(&mut self) -> &mut Residual {
         match &mut self.body {
             Body::Residual(tower) => tower,
-            Body::Attention(_) => panic!("an attention network has no tower"),
+            _ => panic!("only a residual network has a tower"),
         }
     }
 

@@ -1,12 +1,14 @@
 //! Seeded random networks for benchmarks, tuning and tests.
 
+use std::convert::Infallible;
+
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::{
-    Activation, Block, Body, Conv, Dense, Encoder, Encoders, FeedForward, Function, Layer, Network,
-    Norm, POLICY_PLANES, PolicyHead, PolicyKind, Residual, SQUARES, ScalarHead, Shape, Smolgen,
-    SqueezeExcite, Transformer,
+    Activation, Block, Body, Conv, Dense, Encoder, Encoders, FeedForward, Function, HeadSize,
+    Layer, Network, Norm, POLICY_PLANES, PolicyHead, PolicyKind, Residual, SQUARES, ScalarHead,
+    Shape, Smolgen, SqueezeExcite, Transformer,
 };
 
 const HEAD_PLANES: usize = 32;
@@ -21,6 +23,9 @@ impl Network {
     /// trained one's do. Only a classical policy head suits `InputFormat::LegacyV1`.
     pub fn random(shape: Shape, seed: u64) -> Network {
         let mut source = Source(Xoshiro256PlusPlus::seed_from_u64(seed));
+        if shape.is_hybrid() {
+            return source.hybrid(shape);
+        }
         let channels = shape.channels;
 
         let body = if shape.has_attention_body() {
@@ -124,6 +129,28 @@ impl Source {
         Residual { input, blocks }
     }
 
+    fn hybrid(&mut self, shape: Shape) -> Network {
+        let share = (shape.blocks as f32).sqrt().recip();
+        let tensor = |name: &str, dimensions: &[usize]| {
+            let fan_in: usize = dimensions[1..].iter().product();
+            let deviation = match name.rsplit('.').collect::<Vec<_>>()[..] {
+                ["weight", "output", "moves_left"] => 10.0 / (fan_in as f32).sqrt(),
+                ["weight", "conv2" | "output" | "contract", ..] => share / (fan_in as f32).sqrt(),
+                ["weight", "qkv" | "expand", ..] => (fan_in as f32).sqrt().recip(),
+                ["weight", ..] => RECTIFIED / (fan_in as f32).sqrt(),
+                ["bias", ..] => 0.1,
+                _ => 1.0,
+            };
+            let mut values = self.uniform(dimensions.iter().product(), deviation);
+            if name == "moves_left.output.bias" {
+                values[0] += 60.0;
+            }
+            Ok::<_, Infallible>(values)
+        };
+        let Ok(network) = Network::from_named_tensors(shape, HeadSize::STANDARD, tensor);
+        network
+    }
+
     fn layer(&mut self, inputs: usize, outputs: usize, gain: f32, function: Function) -> Layer {
         Layer::from_dense(&self.dense(inputs, outputs, gain), function)
     }
@@ -208,6 +235,7 @@ impl Source {
                 conv: self.conv(channels, HEAD_PLANES, 1, RECTIFIED),
                 dense: self.dense(HEAD_PLANES * SQUARES, shape.format.policy_size(), RECTIFIED),
             },
+            PolicyKind::FromTo => unreachable!("only a hybrid network has this head"),
             PolicyKind::Convolution => PolicyHead::Convolution {
                 hidden: self.conv(channels, channels, 3, RECTIFIED),
                 output: self.conv(channels, POLICY_PLANES, 3, RECTIFIED),

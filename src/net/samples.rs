@@ -47,7 +47,7 @@ pub fn golden(name: &str) -> Network {
 fn body(network: &mut Network) -> &mut Transformer {
     match &mut network.body {
         Body::Attention(body) => body,
-        Body::Residual(_) => panic!("the sample has an attention body"),
+        _ => panic!("the sample has an attention body"),
     }
 }
 

@@ -4,29 +4,34 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::layers::{MAX_BLOCKS, MAX_HEADS};
-use super::{Activation, Body, Conv, Dense, Network, PolicyHead};
+use super::{Activation, Body, Conv, Dense, HybridLayer, Network, PolicyHead};
 use crate::encode::InputFormat;
 
 /// Bounds the memory of a shape that is given as text: 1024x20 fits.
 const MAX_TOWER_WEIGHTS: usize = 400_000_000;
 const MAX_CHANNELS: usize = 1024;
+const MAX_HYBRID_LAYERS: usize = u64::BITS as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PolicyKind {
     Classical,
     Convolution,
     Attention,
+    FromTo,
 }
 
 /// Is written and parsed as channels by blocks, such as `128x10`. An attention body adds its heads,
-/// as in `256x10x8h`.
+/// as in `256x10x8h`. A hybrid tower has a letter for each layer, `r` for a residual convolution
+/// block and `e` for an attention layer, as in `64-rrerere-4h`; there the heads may be left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub channels: usize,
     /// Residual blocks or encoder layers.
     pub blocks: usize,
-    /// The heads of an attention body; 0 for a residual tower.
+    /// The heads of each attention layer; 0 without such layers.
     pub heads: usize,
+    /// Has a bit for each layer of a hybrid tower, which is set for an attention layer.
+    pub attention_layers: u64,
     /// The hidden units of the widest SE unit; 0 without SE.
     pub se: usize,
     pub policy: PolicyKind,
@@ -43,6 +48,7 @@ impl Shape {
             channels,
             blocks,
             heads: 0,
+            attention_layers: 0,
             se: (channels / 4).clamp(1, 32),
             policy: PolicyKind::Convolution,
             wdl: true,
@@ -64,7 +70,64 @@ impl Shape {
     }
 
     pub fn has_attention_body(&self) -> bool {
-        self.heads > 0
+        self.heads > 0 && !self.is_hybrid()
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.format == InputFormat::Tactical
+    }
+
+    /// Whether layer `index` of a hybrid tower is an attention layer.
+    pub fn is_attention_layer(&self, index: usize) -> bool {
+        self.is_hybrid() && self.attention_layers >> index & 1 == 1
+    }
+
+    /// The letters of a hybrid tower's layers.
+    pub fn layer_letters(&self) -> String {
+        let letter = |index| {
+            if self.is_attention_layer(index) {
+                'e'
+            } else {
+                'r'
+            }
+        };
+        (0..self.blocks).map(letter).collect()
+    }
+
+    pub(super) fn parse_hybrid(text: &str) -> Result<Shape, String> {
+        const EXPECTED: &str = "expected CHANNELS-LAYERS, such as 64-rrerere or 64-rrerere-4h";
+        let (channels, rest) = text.split_once('-').ok_or(EXPECTED)?;
+        let (letters, heads) = match rest.split_once('-') {
+            Some((letters, heads)) => (letters, Some(heads.strip_suffix('h').ok_or(EXPECTED)?)),
+            None => (rest, None),
+        };
+        let channels: usize = channels.parse().map_err(|_| EXPECTED)?;
+        if !(1..=MAX_HYBRID_LAYERS).contains(&letters.len())
+            || letters.contains(|letter| !matches!(letter, 'r' | 'e'))
+        {
+            return Err(format!(
+                "expected 1 to {MAX_HYBRID_LAYERS} layers, each `r` for a convolution block or \
+                `e` for an attention layer"
+            ));
+        }
+        let tower = Shape::parse_tower(&format!("{channels}x{}", letters.len()))?;
+        let heads = match heads {
+            Some(heads) => parse_heads(heads, channels)?,
+            None => usual_heads(channels),
+        };
+        let bits = letters.bytes().rev().map(|letter| letter == b'e');
+        Ok(Shape {
+            heads: if letters.contains('e') { heads } else { 0 },
+            attention_layers: bits.fold(0, |all, bit| all << 1 | u64::from(bit)),
+            se: if letters.contains('r') {
+                (channels / 4).max(1)
+            } else {
+                0
+            },
+            policy: PolicyKind::FromTo,
+            format: InputFormat::Tactical,
+            ..tower
+        })
     }
 
     fn parse_tower(text: &str) -> Result<Shape, String> {
@@ -87,8 +150,34 @@ impl Shape {
     }
 }
 
+fn parse_heads(text: &str, channels: usize) -> Result<usize, String> {
+    match text.parse() {
+        Ok(heads @ 1..=MAX_HEADS) if channels.is_multiple_of(heads) => Ok(heads),
+        _ => Err(format!(
+            "expected 1 to {MAX_HEADS} heads that divide the channels"
+        )),
+    }
+}
+
+/// Heads of 32 channels, or of 16 in a narrow tower, which are what the tensor-core kernels take.
+/// Other widths get the most heads that have at least 16 channels each.
+fn usual_heads(channels: usize) -> usize {
+    if channels > 64 && channels.is_multiple_of(32) {
+        return channels / 32;
+    }
+    let fitting = (1..=channels / 16).rfind(|&heads| channels.is_multiple_of(heads));
+    fitting.unwrap_or(1)
+}
+
 impl fmt::Display for Shape {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_hybrid() {
+            write!(formatter, "{}-{}", self.channels, self.layer_letters())?;
+            return match self.heads {
+                0 => Ok(()),
+                heads => write!(formatter, "-{heads}h"),
+            };
+        }
         write!(formatter, "{}x{}", self.channels, self.blocks)?;
         if self.has_attention_body() {
             write!(formatter, "x{}h", self.heads)?;
@@ -101,6 +190,9 @@ impl FromStr for Shape {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Shape, String> {
+        if text.contains('-') && !text.contains(['x', 'X']) {
+            return Shape::parse_hybrid(text);
+        }
         let headed = text.strip_suffix(['h', 'H']);
         let Some((body, heads)) = headed.and_then(|text| text.rsplit_once(['x', 'X'])) else {
             return Shape::parse_tower(text);
@@ -108,14 +200,8 @@ impl FromStr for Shape {
         let Shape {
             channels, blocks, ..
         } = Shape::parse_tower(body)?;
-        match heads.parse() {
-            Ok(heads @ 1..=MAX_HEADS) if channels.is_multiple_of(heads) => {
-                Ok(Shape::attention(channels, blocks, heads))
-            }
-            _ => Err(format!(
-                "expected 1 to {MAX_HEADS} heads that divide the channels"
-            )),
-        }
+        let heads = parse_heads(heads, channels)?;
+        Ok(Shape::attention(channels, blocks, heads))
     }
 }
 
@@ -134,12 +220,17 @@ impl Network {
                 }
             }
             Body::Attention(body) => others += body.parameters(),
+            Body::Hybrid(_) => {
+                let tensors = self.named_tensors().into_iter();
+                return tensors.map(|tensor| tensor.values.len()).sum();
+            }
         }
         match &self.policy {
             PolicyHead::Classical { conv, dense } => {
                 convs.push(conv);
                 denses.push(dense);
             }
+            PolicyHead::FromTo(_) => unreachable!("only a hybrid network has this head"),
             PolicyHead::Convolution { hidden, output } => convs.extend([hidden, output]),
             PolicyHead::Attention {
                 embedding,
@@ -173,6 +264,7 @@ impl Network {
     }
 
     pub fn shape(&self) -> Shape {
+        let mut attention_layers = 0;
         let (blocks, heads, se) = match &self.body {
             Body::Residual(tower) => {
                 let units = tower.blocks.iter().filter_map(|block| block.se.as_ref());
@@ -180,16 +272,33 @@ impl Network {
                 (tower.blocks.len(), 0, se.unwrap_or(0))
             }
             Body::Attention(body) => (body.encoders.layers.len(), body.encoders.heads, 0),
+            Body::Hybrid(body) => {
+                let (mut heads, mut se) = (0, 0);
+                for (index, layer) in body.layers.iter().enumerate() {
+                    match layer {
+                        HybridLayer::Convolution(block) => {
+                            se = block.se.as_ref().map_or(0, |se| se.squeeze.outputs);
+                        }
+                        HybridLayer::Attention(layer) => {
+                            heads = layer.heads;
+                            attention_layers |= 1 << index;
+                        }
+                    }
+                }
+                (body.layers.len(), heads, se)
+            }
         };
         Shape {
             channels: self.channels(),
             blocks,
             heads,
+            attention_layers,
             se,
             policy: match self.policy {
                 PolicyHead::Classical { .. } => PolicyKind::Classical,
                 PolicyHead::Convolution { .. } => PolicyKind::Convolution,
                 PolicyHead::Attention { .. } => PolicyKind::Attention,
+                PolicyHead::FromTo(_) => PolicyKind::FromTo,
             },
             wdl: self.has_wdl(),
             moves_left: self.moves_left.is_some(),

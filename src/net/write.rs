@@ -1,6 +1,7 @@
-//! Writes a network in lc0's protobuf format.
+//! Writes a network's file: lc0's protobuf, unless it is a hybrid network.
 
 use std::io::Write;
+use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -10,7 +11,7 @@ use super::protobuf::MAGIC;
 use super::schema::{
     ConvBlock, EngineVersion, Format, Layer, Net, NetworkFormat, Residual, SeUnit, Weights,
 };
-use super::{Activation, Block, Conv, Dense, Network, PolicyHead, PolicyKind, Shape};
+use super::{Activation, Bits, Block, Conv, Dense, Network, PolicyHead, PolicyKind, Shape};
 
 /// The steps of LINEAR16, the only encoding that every lc0 reads.
 const STEPS: f64 = 65535.0;
@@ -25,14 +26,53 @@ pub enum WriteError {
     LegacyInput,
     #[error("a network with encoder layers is not rewritten; it is in lc0's format already")]
     Encoders,
+    #[error("lc0's format cannot hold a hybrid network; name a .safetensors file")]
+    Hybrid,
+    #[error(
+        "only hybrid networks are stored as safetensors or in 8 bits; name a .pb.gz file of 16 bits"
+    )]
+    NotHybrid,
     #[error("a weight is NaN or infinite")]
     NotFinite,
 }
 
+impl Shape {
+    /// How the names of such networks' files end.
+    pub fn file_extension(&self) -> &'static str {
+        if self.is_hybrid() {
+            "safetensors"
+        } else {
+            "pb.gz"
+        }
+    }
+
+    /// Refuses a name that promises the other format.
+    pub fn check_file_name(&self, path: &Path) -> Result<(), WriteError> {
+        let name = path.to_string_lossy().to_ascii_lowercase();
+        match self.is_hybrid() {
+            true if name.ends_with(".gz") || name.ends_with(".pb") => Err(WriteError::Hybrid),
+            false if name.ends_with(".safetensors") => Err(WriteError::NotHybrid),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Network {
+    /// The content of a file with the [`Shape::file_extension`].
+    pub fn to_file(&self, bits: Bits) -> Result<Vec<u8>, WriteError> {
+        if self.shape().is_hybrid() || bits == Bits::Eight {
+            self.to_safetensors(bits)
+        } else {
+            self.to_protobuf()
+        }
+    }
+
     /// The content of a `.pb.gz` file. Each tensor is rounded to 16 bits over its own range.
     pub fn to_protobuf(&self) -> Result<Vec<u8>, WriteError> {
         let shape = self.shape();
+        if shape.is_hybrid() {
+            return Err(WriteError::Hybrid);
+        }
         if shape.has_attention_body()
             || matches!(&self.policy, PolicyHead::Attention { encoders, .. } if !encoders.layers.is_empty())
         {
@@ -73,6 +113,7 @@ fn header(shape: &Shape) -> Result<NetworkFormat, WriteError> {
             PolicyKind::Classical => 1,
             PolicyKind::Convolution => 2,
             PolicyKind::Attention => 3,
+            PolicyKind::FromTo => return Err(WriteError::Hybrid),
         },
         value,
         moves_left: shape.moves_left.into(),
@@ -108,6 +149,7 @@ fn weights(network: &Network) -> Result<Weights, WriteError> {
             out.policy = conv(planes)?;
             (out.ip_pol_w, out.ip_pol_b) = dense(output)?;
         }
+        PolicyHead::FromTo(_) => return Err(WriteError::Hybrid),
         PolicyHead::Convolution { hidden, output } => {
             out.policy1 = conv(hidden)?;
             out.policy = conv(output)?;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use rand::{Rng, RngExt};
-use shakmaty::{Bitboard, Position};
+use shakmaty::Position;
 
 use super::Samples;
 use super::value::{blend, chances};
 use super::window::Pick;
 use crate::backend::{Backend, BackendError, Batch, Lane, Outputs};
 use crate::chess::Game;
-use crate::encode::{Encoder, HistoryFill, InputFormat, policy};
+use crate::encode::{Encoder, HistoryFill, InputFormat};
 use crate::net::Shape;
 
 /// The samples that lose their history, as a position given by a bare FEN does. Half of them get
@@ -87,13 +87,7 @@ impl Sampler {
                 let (format, first) = (self.format, moves.len());
                 Encoder { format, fill }.encode(game, &legal, planes, moves);
                 if mirrors {
-                    planes
-                        .masks
-                        .iter_mut()
-                        .for_each(|mask| *mask = Bitboard(*mask).flip_horizontal().0);
-                    moves[first..]
-                        .iter_mut()
-                        .for_each(|index| *index = policy::mirrored(*index));
+                    format.mirror(planes, &mut moves[first..]);
                 }
             });
             samples.policy.extend(episode.policy(*example, legal.len()));

@@ -43,6 +43,7 @@ impl<V: Vector> Packed<V> {
             rounded,
             body: match &network.body {
                 Body::Residual(tower) => PackedBody::Residual(Tower::new(network, tower, rounded)),
+                Body::Hybrid(_) => unimplemented!("hybrid networks on the CPU"),
                 Body::Attention(body) => {
                     PackedBody::Attention(Box::new(AttentionBody::new(body, network.format)))
                 }

@@ -46,6 +46,7 @@ impl<V: Vector> PackedPolicyHead<V> {
             PolicyHead::Classical { conv, dense } => {
                 Self::Classical(Classical::new(conv, dense, activation))
             }
+            PolicyHead::FromTo(_) => unimplemented!("hybrid networks on the CPU"),
             PolicyHead::Convolution { hidden, output } => {
                 Self::Convolution(Convolution::new(hidden, output, activation, rounded))
             }

@@ -34,7 +34,9 @@ impl Size {
 /// Where the kernels find each policy index's logit.
 pub fn move_offsets(shape: &Shape) -> Vec<u16> {
     match shape.policy {
-        PolicyKind::Classical => (0..shape.format.policy_size() as u16).collect(),
+        PolicyKind::Classical | PolicyKind::FromTo => {
+            (0..=u16::MAX).take(shape.format.policy_size()).collect()
+        }
         PolicyKind::Attention => policy::attention_offsets().to_vec(),
         PolicyKind::Convolution => {
             let by_square = |offset: &u16| offset % 64 * POLICY_PLANES as u16 + offset / 64;

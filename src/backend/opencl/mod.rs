@@ -1,9 +1,6 @@
 //! Runs networks on an OpenCL device, with the kernels that the tuner found fastest.
 
-pub mod api;
 mod attention;
-mod cache;
-mod device;
 mod fused;
 mod lane;
 mod launch;
@@ -13,11 +10,9 @@ pub mod measure;
 mod opening;
 #[cfg(test)]
 mod other_drivers;
-mod pace;
 mod plan;
 mod portable;
 mod runner;
-mod session;
 pub mod source;
 #[cfg(test)]
 pub mod tests;
@@ -28,15 +23,16 @@ mod weights;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
-pub use cache::{Binaries, cache_folder, file_stem, write_cached};
-pub use device::{Device, Limits, devices, platforms};
 use lane::OpenClLane;
 use loaded::{Loaded, Pipeline};
 pub use opening::{Precautions, Rejection};
-pub use pace::driver_timeout;
-pub use session::Session;
 use tuning::Schedule;
 pub use weights::padded;
+
+pub use crate::gpu::cache::{Binaries, cache_folder, file_stem, write_cached};
+pub use crate::gpu::pace::driver_timeout;
+pub use crate::gpu::{Device, Limits, Session, api, devices, platforms};
+use crate::gpu::{cache, pace};
 
 use super::{Appetite, Backend, BackendError, Lane, Precision};
 

@@ -241,6 +241,7 @@ fn policy_head(
 ) -> Result<PolicyHead, Problem> {
     let name = "the policy head";
     Ok(match header.policy {
+        PolicyKind::FromTo => unreachable!("lc0 has no code for this head"),
         PolicyKind::Classical => {
             let conv = conv(name, &stored.policy, channels, None, 1)?;
             let outputs = Some(header.format.policy_size());

@@ -32,7 +32,7 @@ fn dense(edit: impl FnOnce(&mut NetworkFormat, &mut Weights)) -> Result<Network,
 fn body(network: Result<Network, String>) -> Transformer {
     match network.unwrap().body {
         Body::Attention(body) => *body,
-        Body::Residual(_) => panic!("it has an attention body"),
+        _ => panic!("it has an attention body"),
     }
 }
 

@@ -4,12 +4,13 @@
 //! A feature map is `[channel][square]`.
 
 mod attention;
+mod hybrid;
 
 use super::{
     Activation, Block, Body, Conv, Dense, Function, Network, PolicyHead, SQUARES, ScalarHead,
     SqueezeExcite,
 };
-use crate::encode::{Planes, policy};
+use crate::encode::{InputFormat, Planes, policy, tactical};
 
 /// The heads' outputs before their last activations.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,8 +39,12 @@ pub fn forward(network: &Network, planes: &Planes, moves: &[u16]) -> Heads {
 pub(super) fn body(network: &Network, planes: &Planes) -> Vec<f64> {
     let mut input = Vec::new();
     for (plane, mask) in planes.masks[..network.format.planes()].iter().enumerate() {
-        let is_clock = plane == network.format.clock_plane();
-        let level = if is_clock { planes.clock.into() } else { 1.0 };
+        let level = match plane.checked_sub(tactical::BIT_PLANES) {
+            Some(constant) if network.format == InputFormat::Tactical => planes.levels()[constant],
+            _ if plane == network.format.clock_plane() => planes.clock,
+            _ => 1.0,
+        };
+        let level = f64::from(level);
         input.extend((0..SQUARES).map(|square| (mask >> square & 1) as f64 * level));
     }
     match &network.body {
@@ -49,6 +54,7 @@ pub(super) fn body(network: &Network, planes: &Planes) -> Vec<f64> {
                 residual(block, network.activation, &features)
             })
         }
+        Body::Hybrid(body) => hybrid::body(body, planes, &input),
         Body::Attention(body) => {
             let tokens = attention::body(body, &transposed(&input, SQUARES));
             transposed(&tokens, network.channels())
@@ -104,6 +110,7 @@ fn policy_head(
             let planes = activate(activation, convolve(conv, features));
             return indices.map(|index| unit(dense, index, &planes)).collect();
         }
+        PolicyHead::FromTo(head) => return hybrid::policy(head, features, moves),
         PolicyHead::Convolution { hidden, output } => {
             let hidden = activate(activation, convolve(hidden, features));
             (convolve(output, &hidden), policy::convolution_offsets())

@@ -38,6 +38,7 @@ pub fn pick_logits(planner: &mut Planner, all: &Rows) {
 /// Plans a classical or attention policy, for either family. A convolution policy is part of the tower.
 pub fn dense_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
     match &planner.network.policy {
+        PolicyHead::FromTo(_) => unimplemented!("hybrid networks in OpenCL"),
         PolicyHead::Convolution { .. } => {}
         PolicyHead::Classical { conv, dense } => {
             let map = convolve_1x1(planner, trunk, conv)?;

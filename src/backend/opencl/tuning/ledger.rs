@@ -31,9 +31,6 @@ pub struct Findings {
     timed: BTreeMap<String, Timings>,
 }
 
-/// A device's findings by their files' names, for when those cannot be written.
-pub type Unsaved = Arc<Mutex<BTreeMap<String, Arc<Mutex<Findings>>>>>;
-
 /// The findings for one device, driver, architecture and source of the kernels. A damaged file
 /// counts as empty, and without a file that can be written they last as long as the [`Device`].
 pub struct Ledger {
@@ -51,7 +48,9 @@ impl Ledger {
         let name = format!("{}-{shape}-{key:08x}.json", file_stem(device));
         let path = cache_folder().map(|folder| folder.join("trials").join(&name));
         let mut all = device.unsaved.lock().expect("no holder panics");
-        Ledger::at(path, all.entry(name).or_default().clone())
+        let fresh = || Arc::new(Mutex::new(Findings::default())) as _;
+        let findings = all.entry(name).or_insert_with(fresh).clone().downcast();
+        Ledger::at(path, findings.expect("only ledgers are kept there"))
     }
 
     pub(super) fn at(path: Option<PathBuf>, findings: Arc<Mutex<Findings>>) -> Ledger {

@@ -6,7 +6,6 @@ mod space;
 mod store;
 mod tuner;
 
-pub(super) use ledger::Unsaved;
 pub use ledger::{Ledger, Timings};
 pub use store::{is_tuned, save};
 pub use tuner::{Effort, Trial, Tuner, candidates, winners};

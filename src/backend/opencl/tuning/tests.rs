@@ -24,7 +24,7 @@ fn described(
     Device {
         id: DeviceId(std::ptr::null_mut()),
         session: Arc::default(),
-        unsaved: Unsaved::default(),
+        unsaved: Arc::default(),
         index: 0,
         platform: String::new(),
         name: name.into(),

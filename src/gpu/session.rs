@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
+use super::BackendError;
 use super::Device;
 use super::api::{Context, Program};
 use super::cache::Binaries;
 use super::source::{Source, retarget};
-use crate::backend::BackendError;
 
 type Built = Result<Arc<Program>, BackendError>;
 
@@ -28,7 +28,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn new(device: &Device) -> Result<Session, BackendError> {
+    pub fn new(device: &Device) -> Result<Session, BackendError> {
         Ok(Session {
             context: Context::new(device.id)?,
             programs: Mutex::default(),
@@ -82,7 +82,7 @@ impl Session {
     }
 
     /// If any program came from the cache, has all built anew from their sources, and says so.
-    pub(super) fn distrust_binaries(&self) -> bool {
+    pub fn distrust_binaries(&self) -> bool {
         let had_any = self.has_loaded_binaries.swap(false, Ordering::Relaxed);
         if had_any {
             self.distrusts_binaries.store(true, Ordering::Relaxed);
@@ -96,7 +96,7 @@ impl Session {
         self.stalled.load(Ordering::Relaxed)
     }
 
-    pub(super) fn give_up(&self) {
+    pub fn give_up(&self) {
         self.stalled.store(true, Ordering::Relaxed);
     }
 

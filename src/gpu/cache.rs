@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
+use super::BackendError;
 use super::Device;
-use crate::backend::BackendError;
 use crate::small_file;
 use crate::whole_file::WholeFile;
 

@@ -1,15 +1,16 @@
 //! Finds the platforms and devices, and reads their limits.
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use opencl3::device::{self, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_LOCAL};
 use opencl3::error_codes::{CL_DEVICE_NOT_FOUND, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform;
 
+use super::BackendError;
 use super::Session;
 use super::api::{DeviceId, failed};
-use super::tuning::Unsaved;
-use crate::backend::BackendError;
 
 /// The loader's answer when no vendor's driver is installed.
 const PLATFORM_NOT_FOUND: i32 = -1001;
@@ -27,9 +28,10 @@ pub struct Platform {
 
 #[derive(Clone, Debug)]
 pub struct Device {
-    pub(super) id: DeviceId,
-    pub(super) session: Arc<OnceLock<Result<Arc<Session>, BackendError>>>,
-    pub(super) unsaved: Unsaved,
+    pub id: DeviceId,
+    pub session: Arc<OnceLock<Result<Arc<Session>, BackendError>>>,
+    /// What the tuner has found, by its files' names, for when those cannot be written.
+    pub unsaved: Arc<Mutex<BTreeMap<String, Arc<dyn Any + Send + Sync>>>>,
     /// Counts from 0 across all platforms.
     pub index: usize,
     /// The platform's name and version.
@@ -98,7 +100,7 @@ impl Device {
         Ok(Device {
             id,
             session: Arc::default(),
-            unsaved: Unsaved::default(),
+            unsaved: Arc::default(),
             index,
             platform: platform.into(),
             name: tidy(info.name()?),
@@ -133,12 +135,12 @@ impl Device {
             .clone()
     }
 
-    pub(super) fn is_pocl(&self) -> bool {
+    pub fn is_pocl(&self) -> bool {
         self.platform.starts_with("Portable Computing Language")
     }
 
     /// Whether its driver is known to survive several builds at once. Not all do.
-    pub(super) fn builds_side_by_side(&self) -> bool {
+    pub fn builds_side_by_side(&self) -> bool {
         self.limits.capability.is_some() || self.is_pocl()
     }
 

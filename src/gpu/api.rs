@@ -14,7 +14,7 @@ use opencl3::context::context;
 use opencl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, error_text};
 use opencl3::{command_queue as queue, event, kernel, memory, program};
 
-use crate::backend::BackendError;
+use super::BackendError;
 
 type Result<T> = std::result::Result<T, BackendError>;
 
