@@ -8,6 +8,7 @@ use std::array;
 
 use super::simd::{Vector, pack, vectors_for};
 use super::winograd::Board;
+use crate::encode::tactical::BIT_PLANES;
 use crate::encode::{InputFormat, Planes};
 use crate::net::Conv;
 
@@ -25,6 +26,8 @@ pub struct Terms {
 
 pub struct InputConv<V> {
     format: InputFormat,
+    /// The planes of the slots.
+    history: usize,
     /// How far a history plane is from the one that is most like it.
     period: usize,
     /// `[vector][plane][tap]`
@@ -34,14 +37,13 @@ pub struct InputConv<V> {
 
 impl<V: Vector> InputConv<V> {
     pub fn new(conv: &Conv, format: InputFormat) -> Self {
-        let history = format.history_planes();
-        // The first legacy format turns the board round in every other slot.
-        let periods = if format == InputFormat::LegacyV1 {
-            4
-        } else {
-            8
+        let (history, period) = match format {
+            // The pieces, the repetition plane, and the pieces one ply ago.
+            InputFormat::Tactical => (25, 13),
+            // It turns the board round in every other slot.
+            InputFormat::LegacyV1 => (format.history_planes(), format.history_planes() / 4),
+            _ => (format.history_planes(), format.history_planes() / 8),
         };
-        let period = history / periods;
         let summed = |output: usize, plane: usize, tap: usize| {
             let first = if plane < history {
                 plane % period
@@ -60,6 +62,7 @@ impl<V: Vector> InputConv<V> {
         }
         InputConv {
             format,
+            history,
             period,
             patches,
             biases: pack(conv.biases.iter().copied()),
@@ -70,11 +73,14 @@ impl<V: Vector> InputConv<V> {
         terms.everywhere.clear();
         terms.single.clear();
         let masks = &planes.masks[..self.format.planes()];
-        let history = &masks[..self.format.history_planes()];
+        let history = &masks[..self.history];
         for (plane, &mask) in masks.iter().enumerate() {
             let older = history.get(plane + self.period).copied().unwrap_or(0);
-            let is_clock = plane == self.format.clock_plane();
-            let level = if is_clock { planes.clock } else { 1.0 };
+            let level = match self.format {
+                InputFormat::Tactical if plane >= BIT_PLANES => planes.levels()[plane - BIT_PLANES],
+                _ if plane == self.format.clock_plane() => planes.clock,
+                _ => 1.0,
+            };
             for (mut squares, factor) in [(mask & !older, level), (older & !mask, -level)] {
                 if squares == u64::MAX {
                     terms.everywhere.push((plane, factor));

@@ -19,12 +19,12 @@ const GROUP: usize = 16;
 const ATTENTION_BATCH: usize = 4;
 
 enum PackedBody<V> {
-    Residual(Tower<V>),
+    Tower(Tower<V>),
     Attention(Box<AttentionBody<V>>),
 }
 
 pub struct Packed<V> {
-    /// Whether the 3x3 convolutions multiply integers.
+    /// Whether the body's GEMMs multiply 16-bit integers.
     rounded: bool,
     body: PackedBody<V>,
     /// The arguments of [`Features::new`].
@@ -42,8 +42,10 @@ impl<V: Vector> Packed<V> {
         Packed {
             rounded,
             body: match &network.body {
-                Body::Residual(tower) => PackedBody::Residual(Tower::new(network, tower, rounded)),
-                Body::Hybrid(_) => unimplemented!("hybrid networks on the CPU"),
+                Body::Residual(tower) => {
+                    PackedBody::Tower(Tower::residual(network, tower, rounded))
+                }
+                Body::Hybrid(body) => PackedBody::Tower(Tower::hybrid(network, body, rounded)),
                 Body::Attention(body) => {
                     PackedBody::Attention(Box::new(AttentionBody::new(body, network.format)))
                 }
@@ -117,7 +119,7 @@ impl<V: Vector> CpuLane<V> {
         let moves_left = &mut self.moves_left[..group.len()];
         let positions = &batch.planes()[group.clone()];
         match &network.body {
-            PackedBody::Residual(tower) => tower.run(positions, features),
+            PackedBody::Tower(tower) => tower.run(positions, features),
             PackedBody::Attention(body) => {
                 body.run(positions, &mut self.attention_scratch, &mut features.boards)
             }

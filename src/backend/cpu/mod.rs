@@ -1,10 +1,13 @@
 //! Runs networks on the CPU, in single precision or 16-bit integers. A lane computes on its caller's thread.
 //!
 //! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels, or in
-//! [`attention`] squares. A position's results do not depend on the rest of its batch.
+//! attention layers squares. A position's results do not depend on the rest of its batch.
 
 mod attention;
 mod dense;
+mod from_to;
+#[cfg(test)]
+mod hybrid_tests;
 mod input;
 mod kernel;
 mod lane;
@@ -12,6 +15,7 @@ mod matrix;
 mod policy_head;
 mod rounded;
 mod scalar_head;
+mod self_attention;
 mod simd;
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 
 use super::attention::{AttentionScratch, PolicyEncoders};
 use super::dense::{Pointwise, flattened_weight};
+use super::from_to::{FromToScratch, PackedFromTo};
 use super::simd::{Vector, dot, pack};
 use super::tower::Features;
 use super::winograd::{Board, WinogradConv, restore_files, restore_line};
@@ -14,6 +15,7 @@ pub enum PackedPolicyHead<V> {
     Classical(Classical<V>),
     Convolution(Convolution<V>),
     Attention(Box<Attention<V>>),
+    FromTo(PackedFromTo<V>),
 }
 
 /// One position's intermediate layers.
@@ -24,6 +26,7 @@ pub struct PolicyScratch<V> {
     keys: Vec<Board<V>>,
     /// `[rank][file][vector]`, with a margin of one square that stays zero.
     margined: Vec<V>,
+    from_to: FromToScratch<V>,
 }
 
 impl<V: Vector> PolicyScratch<V> {
@@ -34,6 +37,7 @@ impl<V: Vector> PolicyScratch<V> {
             queries: Vec::new(),
             keys: Vec::new(),
             margined: Vec::new(),
+            from_to: FromToScratch::new(),
         }
     }
 }
@@ -46,7 +50,7 @@ impl<V: Vector> PackedPolicyHead<V> {
             PolicyHead::Classical { conv, dense } => {
                 Self::Classical(Classical::new(conv, dense, activation))
             }
-            PolicyHead::FromTo(_) => unimplemented!("hybrid networks on the CPU"),
+            PolicyHead::FromTo(head) => Self::FromTo(PackedFromTo::new(head)),
             PolicyHead::Convolution { hidden, output } => {
                 Self::Convolution(Convolution::new(hidden, output, activation, rounded))
             }
@@ -91,6 +95,9 @@ impl<V: Vector> PackedPolicyHead<V> {
                     match self {
                         Self::Classical(head) => head.logits(boards, moves, scratch, logits),
                         Self::Attention(head) => head.logits(boards, moves, scratch, logits),
+                        Self::FromTo(head) => {
+                            head.logits(boards, moves, &mut scratch.from_to, logits)
+                        }
                         Self::Convolution(head) => {
                             head.restore_hidden(features, position, &mut scratch.margined);
                             head.logits(&scratch.margined, moves, logits);

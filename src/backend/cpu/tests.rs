@@ -10,7 +10,7 @@ use crate::net::{Activation, Bundled, PolicyKind, Shape, reference, samples};
 /// Has the lanes, the layouts and the micro-kernel of AVX-512.
 type SixteenLanes = Portable<16, false>;
 
-fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
+pub fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
     let builders = builders()
         .into_iter()
         .chain([build::<SixteenLanes> as Builder]);
@@ -19,14 +19,14 @@ fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
     })
 }
 
-fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
+pub fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
     batch.push_with(|to_planes, to_moves| {
         *to_planes = planes;
         to_moves.extend(moves);
     });
 }
 
-fn run(lane: &mut dyn Lane, batch: &Batch) -> Outputs {
+pub fn run(lane: &mut dyn Lane, batch: &Batch) -> Outputs {
     let mut outputs = Outputs::default();
     lane.run(batch, &mut outputs).unwrap();
     outputs
@@ -49,12 +49,15 @@ fn assert_matches_within(network: &Network, count: usize, integer_slack: f32) {
     extreme.masks[network.format.history_planes()] = 0x8100_0000_0000_0081;
     let all_moves: Vec<u16> = (0..network.format.policy_size() as u16).collect();
     add(&mut batch, extreme, &all_moves);
+    assert_batch_matches(network, &batch, integer_slack);
+}
 
+pub fn assert_batch_matches(network: &Network, batch: &Batch, integer_slack: f32) {
     let expect =
         |at| reference::forward(network, &batch.planes()[at], &batch.moves()[batch.span(at)]);
     let expected: Vec<_> = (0..batch.len()).map(expect).collect();
     for backend in backends(network) {
-        let outputs = run(&mut *backend.lane().unwrap(), &batch);
+        let outputs = run(&mut *backend.lane().unwrap(), batch);
         assert_eq!(outputs.values.len(), batch.len());
         assert_eq!(outputs.logits.len(), batch.moves().len());
         let slack = match backend.precision() {

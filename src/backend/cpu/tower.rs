@@ -1,4 +1,4 @@
-//! The input layer and the residual blocks.
+//! The input layer and the tower, residual or hybrid.
 //!
 //! Between two products, each board's vector of channels is restored, biased, activated and
 //! transformed again in one visit, while it is in the first-level cache.
@@ -7,13 +7,17 @@ use bytemuck::Zeroable;
 
 use super::dense::SmallDense;
 use super::input::{InputConv, Margined, Terms};
+use super::self_attention::{AttentionStack, Relations, StackScratch};
 use super::simd::{Vector, vectors_for, zeros};
 use super::winograd::{
     Board, Halfway, Spectrum, WinogradConv, restore_files, restore_line, transform,
     transform_files, transform_line,
 };
 use crate::encode::Planes;
-use crate::net::{Activation, Block, Network, Residual, SQUARES, SqueezeExcite};
+use crate::net::{
+    Activation, Block, Conv, Hybrid, HybridLayer, Network, PolicyHead, Residual, SQUARES,
+    SqueezeExcite,
+};
 
 /// A group of positions on its way through the network.
 pub struct Features<V> {
@@ -23,7 +27,7 @@ pub struct Features<V> {
     pub boards: Vec<Board<V>>,
     /// The entries that a position has in `spectra`: enough for the widest 3x3 convolution.
     pub stride: usize,
-    /// `[position][stride]`: `boards`, transformed.
+    /// `[position][stride]`: `boards`, transformed, if a convolution follows.
     pub spectra: Vec<Spectrum<V>>,
     pub halfway: Halfway<V>,
     terms: Terms,
@@ -32,6 +36,9 @@ pub struct Features<V> {
     residual: Vec<Board<V>>,
     means: Vec<V>,
     squeezed: Vec<V>,
+    /// `[position]`, from the first attention layer on.
+    relations: Vec<Relations>,
+    attention: StackScratch<V>,
 }
 
 impl<V: Vector> Features<V> {
@@ -47,6 +54,8 @@ impl<V: Vector> Features<V> {
             residual: zeros(width),
             means: zeros(width),
             squeezed: Vec::new(),
+            relations: Vec::new(),
+            attention: StackScratch::new(width),
         }
     }
 }
@@ -56,7 +65,13 @@ pub struct Tower<V> {
     width: usize,
     stride: usize,
     input: InputConv<V>,
-    blocks: Vec<PackedBlock<V>>,
+    stages: Vec<Stage<V>>,
+    policy_convolves: bool,
+}
+
+enum Stage<V> {
+    Block(Box<PackedBlock<V>>),
+    Attention(AttentionStack<V>),
 }
 
 struct PackedBlock<V> {
@@ -71,26 +86,65 @@ struct PackedSe<V> {
     offsets: SmallDense<V>,
 }
 
-impl<V: Vector> Tower<V> {
-    pub fn new(network: &Network, tower: &Residual, rounded: bool) -> Self {
-        let channels = network.channels();
+impl<V: Vector> PackedBlock<V> {
+    fn new(block: &Block, rounded: bool) -> Self {
+        let channels = block.second.outputs;
         let se = |se: &SqueezeExcite| PackedSe {
             squeeze: SmallDense::whole(&se.squeeze),
             gates: SmallDense::new(&se.excite, 0..channels),
             offsets: SmallDense::new(&se.excite, channels..2 * channels),
         };
-        let block = |block: &Block| PackedBlock {
+        PackedBlock {
             first: WinogradConv::new(&block.first, rounded),
             second: WinogradConv::new(&block.second, rounded),
             se: block.se.as_ref().map(se),
-        };
+        }
+    }
+}
+
+impl<V: Vector> Tower<V> {
+    pub fn residual(network: &Network, tower: &Residual, rounded: bool) -> Self {
+        let stage = |block| Stage::Block(Box::new(PackedBlock::new(block, rounded)));
+        Tower::new(
+            network,
+            &tower.input,
+            tower.blocks.iter().map(stage).collect(),
+        )
+    }
+
+    pub fn hybrid(network: &Network, body: &Hybrid, rounded: bool) -> Self {
+        let mut stages = Vec::new();
+        for layer in &body.layers {
+            match (layer, stages.last_mut()) {
+                (HybridLayer::Convolution(block), _) => {
+                    stages.push(Stage::Block(Box::new(PackedBlock::new(block, rounded))));
+                }
+                (HybridLayer::Attention(layer), Some(Stage::Attention(stack))) => stack.push(layer),
+                (HybridLayer::Attention(layer), _) => {
+                    stages.push(Stage::Attention(AttentionStack::new(layer, rounded)));
+                }
+            }
+        }
+        Tower::new(network, &body.stem, stages)
+    }
+
+    fn new(network: &Network, input: &Conv, stages: Vec<Stage<V>>) -> Self {
         Tower {
             activation: network.activation,
-            width: vectors_for::<V>(channels),
+            width: vectors_for::<V>(network.channels()),
             stride: vectors_for::<V>(network.widest_convolution()),
-            input: InputConv::new(&tower.input, network.format),
-            blocks: tower.blocks.iter().map(block).collect(),
+            input: InputConv::new(input, network.format),
+            stages,
+            policy_convolves: matches!(network.policy, PolicyHead::Convolution { .. }),
         }
+    }
+
+    /// Whether stage `index`, or after the last the policy head, starts with a 3x3 convolution.
+    fn reads_spectra(&self, index: usize) -> bool {
+        let stage = self.stages.get(index);
+        stage.map_or(self.policy_convolves, |stage| {
+            matches!(stage, Stage::Block(_))
+        })
     }
 
     pub fn run(&self, positions: &[Planes], features: &mut Features<V>) {
@@ -101,6 +155,7 @@ impl<V: Vector> Tower<V> {
         features
             .spectra
             .resize(count * self.stride, Zeroable::zeroed());
+        features.relations.clear();
         for (position, planes) in positions.iter().enumerate() {
             self.input.list_terms(planes, &mut features.terms);
             V::accelerated(
@@ -108,21 +163,69 @@ impl<V: Vector> Tower<V> {
                 || self.enter(position, features),
             );
         }
-        for block in &self.blocks {
-            block.first.apply(&mut features.spectra, self.stride);
-            V::accelerated(
-                #[inline(always)]
-                || self.bridge(&block.first.biases, features),
-            );
-            block.second.apply(&mut features.spectra, self.stride);
-            V::accelerated(
-                #[inline(always)]
-                || {
-                    for position in 0..count {
-                        self.finish_block(block, position, features);
+        for (index, stage) in self.stages.iter().enumerate() {
+            let transforms = self.reads_spectra(index + 1);
+            match stage {
+                Stage::Block(block) => self.run_block(block, transforms, features),
+                Stage::Attention(stack) => {
+                    self.run_attention(stack, positions, transforms, features)
+                }
+            }
+        }
+    }
+
+    /// With `transforms`, this also sets the spectra for a convolution that follows.
+    fn run_block(&self, block: &PackedBlock<V>, transforms: bool, features: &mut Features<V>) {
+        block.first.apply(&mut features.spectra, self.stride);
+        V::accelerated(
+            #[inline(always)]
+            || self.bridge(&block.first.biases, features),
+        );
+        block.second.apply(&mut features.spectra, self.stride);
+        V::accelerated(
+            #[inline(always)]
+            || {
+                for position in 0..features.boards.len() / self.width {
+                    if transforms {
+                        self.finish_block::<true>(block, position, features);
+                    } else {
+                        self.finish_block::<false>(block, position, features);
                     }
-                },
+                }
+            },
+        );
+    }
+
+    /// With `transforms`, this also sets the spectra for a convolution that follows.
+    fn run_attention(
+        &self,
+        stack: &AttentionStack<V>,
+        positions: &[Planes],
+        transforms: bool,
+        features: &mut Features<V>,
+    ) {
+        if features.relations.is_empty() {
+            features
+                .relations
+                .extend(positions.iter().map(Relations::new::<V>));
+        }
+        for (position, boards) in features.boards.chunks_exact_mut(self.width).enumerate() {
+            stack.run(
+                boards,
+                &features.relations[position],
+                &mut features.attention,
             );
+            if transforms {
+                let spectra = &mut features.spectra[position * self.stride..];
+                V::accelerated(
+                    #[inline(always)]
+                    || {
+                        for (board, spectrum) in boards.iter().zip(spectra) {
+                            transform(board, &mut features.halfway, spectrum);
+                        }
+                    },
+                );
+            }
         }
     }
 
@@ -134,8 +237,10 @@ impl<V: Vector> Tower<V> {
             for rank in board.iter_mut() {
                 *rank = activate_line(*rank, self.activation);
             }
-            let spectrum = &mut features.spectra[position * self.stride + vector];
-            transform(board, &mut features.halfway, spectrum);
+            if self.reads_spectra(0) {
+                let spectrum = &mut features.spectra[position * self.stride + vector];
+                transform(board, &mut features.halfway, spectrum);
+            }
         }
     }
 
@@ -160,7 +265,12 @@ impl<V: Vector> Tower<V> {
 
     /// Applies the SE unit and the skip connection to the second convolution's output.
     #[inline(always)]
-    fn finish_block(&self, block: &PackedBlock<V>, position: usize, features: &mut Features<V>) {
+    fn finish_block<const TRANSFORMS: bool>(
+        &self,
+        block: &PackedBlock<V>,
+        position: usize,
+        features: &mut Features<V>,
+    ) {
         let spectra = &mut features.spectra[position * self.stride..][..self.width];
         let boards = &mut features.boards[position * self.width..][..self.width];
         let (halfway, biases) = (&mut features.halfway, &block.second.biases);
@@ -195,9 +305,13 @@ impl<V: Vector> Tower<V> {
                     line[file] = residual[rank][file].mul_add(scale, line[file] + offset);
                 }
                 board[rank] = activate_line(line, self.activation);
-                halfway[rank] = transform_line(board[rank]);
+                if TRANSFORMS {
+                    halfway[rank] = transform_line(board[rank]);
+                }
             }
-            transform_files(halfway, &mut spectra[vector]);
+            if TRANSFORMS {
+                transform_files(halfway, &mut spectra[vector]);
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Multiplier, Vector};
+use super::{BLOCK, Multiplier, Vector};
 
 /// Two registers, so that each broadcast value serves six products. The 32 registers then hold 16
 /// vectors, as AVX2's do.
@@ -62,6 +62,32 @@ fn shifted(register: float32x4_t) -> float32x4_t {
     vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(register)))
 }
 
+#[inline]
+#[target_feature(enable = "neon")]
+fn selected(table: float32x4_t, indices: float32x4_t) -> float32x4_t {
+    let indices = vandq_u32(vreinterpretq_u32_f32(indices), vdupq_n_u32(3));
+    // Float `n` of the table is its bytes `4n` to `4n + 3`.
+    let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), indices, 0x0404_0404);
+    let table = vreinterpretq_u8_f32(table);
+    vreinterpretq_f32_u8(vqtbl1q_u8(table, vreinterpretq_u8_u32(bytes)))
+}
+
+/// Transposes 4 x 4 floats.
+#[inline]
+#[target_feature(enable = "neon")]
+fn transpose_quarter(from: &[f32], from_stride: usize, to: &mut [f32], to_stride: usize) {
+    let row = |row: usize| -> float32x4_t {
+        // SAFETY: the slice has the four floats that are read.
+        unsafe { vld1q_f32(from[row * from_stride..][..4].as_ptr()) }
+    };
+    let (even, odd) = (vzipq_f32(row(0), row(2)), vzipq_f32(row(1), row(3)));
+    let (low, high) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+    for (column, register) in [low.0, low.1, high.0, high.1].into_iter().enumerate() {
+        // SAFETY: the slice has the four floats that are written.
+        unsafe { vst1q_f32(to[column * to_stride..][..4].as_mut_ptr(), register) };
+    }
+}
+
 impl Vector for Neon {
     const NAME: &'static str = "NEON";
     const MULTIPLIER: Multiplier = Multiplier::Narrow;
@@ -100,5 +126,22 @@ impl Vector for Neon {
     #[inline(always)]
     fn shift_into_exponent(self) -> Self {
         on_both!(shifted, self)
+    }
+
+    #[inline(always)]
+    fn select(self, indices: Self) -> Self {
+        on_both!(selected, self, indices)
+    }
+
+    #[inline(always)]
+    fn transpose(from: &[f32], from_stride: usize, to: &mut [f32], to_stride: usize) {
+        for row in (0..BLOCK).step_by(4) {
+            for column in (0..BLOCK).step_by(4) {
+                let from = &from[row * from_stride + column..];
+                let to = &mut to[column * to_stride + row..];
+                // SAFETY: this module is compiled only for CPUs with NEON.
+                unsafe { transpose_quarter(from, from_stride, to, to_stride) };
+            }
+        }
     }
 }

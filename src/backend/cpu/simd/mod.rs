@@ -17,6 +17,9 @@ use crate::net::{Activation, Function};
 pub use arm::Neon;
 pub use portable::Portable;
 
+/// The side of the matrices that [`Vector::transpose`] takes. It divides the lanes of every vector.
+pub const BLOCK: usize = 8;
+
 /// Neighbouring channels of one square.
 ///
 /// Arithmetic is fast only when it is inlined into [`Vector::accelerated`]. Hence hot code is
@@ -33,6 +36,9 @@ pub trait Vector:
     const NAME: &'static str;
     const LANES: usize = size_of::<Self>() / size_of::<f32>();
     const MULTIPLIER: Multiplier;
+    /// Whether one [`Vector::add_crossed_products`] is faster than two
+    /// [`Vector::add_strip_products`]. It takes half as many multiplications.
+    const PREFERS_CROSSED: bool = false;
 
     /// Compiles `work` for this instruction set.
     fn accelerated(work: impl FnOnce());
@@ -72,13 +78,16 @@ pub trait Vector:
         self
     }
 
+    /// Scales each lane, and rounds it to an integer that is left in its lowest bits.
+    #[inline(always)]
+    fn rounded(self, scale: Self) -> Self {
+        self.mul_add(scale, Self::splat((3 << 22) as f32))
+    }
+
     /// Scales both vectors, and rounds each lane of them into a pair of 16-bit integers.
     #[inline(always)]
     fn pair_with(self, high: Self, scale: Self) -> Self {
-        // Adding this rounds to an integer, and leaves it in the lowest bits.
-        let rounder = Self::splat((3 << 22) as f32);
-        self.mul_add(scale, rounder)
-            .join_low_bits(high.mul_add(scale, rounder))
+        self.rounded(scale).join_low_bits(high.rounded(scale))
     }
 
     /// Adds each lane's two products of 16-bit integers to a 32-bit one, and is not reordered.
@@ -94,6 +103,45 @@ pub trait Vector:
         sums
     }
 
+    /// [`Vector::add_pair_products`] with two vectors.
+    #[inline(always)]
+    fn add_strip_products(self, strip: [Self; 2], sums: [Self; 2]) -> [Self; 2] {
+        [
+            self.add_pair_products(strip[0], sums[0]),
+            self.add_pair_products(strip[1], sums[1]),
+        ]
+    }
+
+    /// Adds the pair products of `strips[0] + weights[1]` and `strips[1] + weights[0]`. Those two
+    /// sums must fit 16 bits.
+    #[inline(always)]
+    fn add_crossed_products(
+        weights: [Self; 2],
+        mut strips: [[Self; 2]; 2],
+        sums: [Self; 2],
+    ) -> [Self; 2] {
+        for (strip, weight) in strips.iter_mut().zip([weights[1], weights[0]]) {
+            let terms: &[i16] = bytemuck::cast_slice(std::slice::from_ref(&weight));
+            let values: &mut [i16] = bytemuck::cast_slice_mut(strip);
+            for (value, &term) in values.iter_mut().zip(terms.iter().cycle()) {
+                *value = value.wrapping_add(term);
+            }
+        }
+        [
+            strips[0][0].add_pair_products(strips[1][0], sums[0]),
+            strips[0][1].add_pair_products(strips[1][1], sums[1]),
+        ]
+    }
+
+    /// Subtracts lanes that hold 32-bit integers, and wraps around.
+    #[inline(always)]
+    fn subtract_integers(mut self, mut other: Self) -> Self {
+        for (lane, other) in bits(&mut self).iter_mut().zip(bits(&mut other)) {
+            *lane = lane.wrapping_sub(*other);
+        }
+        self
+    }
+
     /// Turns lanes that hold 32-bit integers into floats.
     #[inline(always)]
     fn integers(mut self) -> Self {
@@ -101,6 +149,42 @@ pub trait Vector:
             *lane = (*lane as f32).to_bits().cast_signed();
         }
         self
+    }
+
+    /// Shifts each lane's bits to the right, by less than 32.
+    #[inline(always)]
+    fn shift_right(mut self, count: u32) -> Self {
+        for lane in bits(&mut self) {
+            *lane = (lane.cast_unsigned() >> count).cast_signed();
+        }
+        self
+    }
+
+    /// Looks the lowest two bits of each lane of `indices` up in a table of four floats, which
+    /// `self` must repeat along its lanes.
+    #[inline(always)]
+    fn select(mut self, mut indices: Self) -> Self {
+        let table = bits(&mut self);
+        for lane in bits(&mut indices) {
+            *lane = table[*lane as usize % 4];
+        }
+        indices
+    }
+
+    /// Transposes a matrix of [`BLOCK`] x [`BLOCK`] floats. The strides are those of the rows.
+    #[inline(always)]
+    fn transpose(from: &[f32], from_stride: usize, to: &mut [f32], to_stride: usize) {
+        for row in 0..BLOCK {
+            for column in 0..BLOCK {
+                to[column * to_stride + row] = from[row * from_stride + column];
+            }
+        }
+    }
+
+    /// The first floats of a slice, which need not be aligned.
+    #[inline(always)]
+    fn load(floats: &[f32]) -> Self {
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&floats[..Self::LANES]))
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Multiplier, Vector};
+use super::{BLOCK, Multiplier, Vector};
 use crate::backend::cpu::{Builder, build};
 
 /// The instruction sets that this CPU has, fastest first.
@@ -29,6 +29,88 @@ fn join_halves(low: __m512i, high: __m512i) -> __m512i {
     _mm512_or_si512(_mm512_and_si512(low, _mm512_set1_epi32(0xffff)), high)
 }
 
+/// [`Vector::transpose`]. Loads put rows `n` and `n + 4` into one register, so that the shuffles
+/// stay within its halves.
+///
+/// # Safety
+///
+/// The CPU must have AVX.
+#[inline(always)]
+unsafe fn transpose(from: &[f32], from_stride: usize, to: &mut [f32], to_stride: usize) {
+    let extent = |stride| (BLOCK - 1) * stride + BLOCK;
+    let from = from[..extent(from_stride)].as_ptr();
+    let to = to[..extent(to_stride)].as_mut_ptr();
+    for column in [0, 4] {
+        // SAFETY: the caller vouches for AVX, and both slices were cut to hold all the rows.
+        unsafe {
+            let mut rows = [_mm256_setzero_ps(); 4];
+            for (row, register) in rows.iter_mut().enumerate() {
+                let low = from.add(row * from_stride + column);
+                *register = _mm256_loadu2_m128(low.add(4 * from_stride), low);
+            }
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            let columns = [
+                _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
+                _mm256_shuffle_ps::<0xee>(ab_low, cd_low),
+                _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
+                _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
+            ];
+            for (index, &register) in columns.iter().enumerate() {
+                _mm256_storeu_ps(to.add((column + index) * to_stride), register);
+            }
+        }
+    }
+}
+
+/// [`Vector::add_strip_products`]. Zen 3 runs this order faster than one that alternates.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn strip_products(value: Avx2, strip: [Avx2; 2], mut sums: [Avx2; 2]) -> [Avx2; 2] {
+    // SAFETY: AVX2 has these instructions, which change only the registers declared as outputs.
+    unsafe {
+        asm!(
+            "vpmaddwd {spare}, {value}, {low}",
+            "vpmaddwd {value}, {value}, {high}",
+            "vpaddd {low_sum}, {low_sum}, {spare}",
+            "vpaddd {high_sum}, {high_sum}, {value}",
+            low_sum = inout(ymm_reg) sums[0].0, high_sum = inout(ymm_reg) sums[1].0,
+            low = in(ymm_reg) strip[0].0, high = in(ymm_reg) strip[1].0,
+            value = inout(ymm_reg) value.0 => _, spare = out(ymm_reg) _,
+            options(nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+/// [`Vector::add_crossed_products`]. It overwrites the weights, since the micro-kernel has only
+/// two registers to spare.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn crossed_products(weights: [Avx2; 2], strips: [[Avx2; 2]; 2], mut sums: [Avx2; 2]) -> [Avx2; 2] {
+    // SAFETY: AVX2 has these instructions, which change only the registers declared as outputs.
+    unsafe {
+        asm!(
+            "vpaddw {left}, {w1}, {low0}",
+            "vpaddw {right}, {w0}, {low1}",
+            "vpaddw {w1}, {w1}, {high0}",
+            "vpaddw {w0}, {w0}, {high1}",
+            "vpmaddwd {left}, {left}, {right}",
+            "vpmaddwd {w0}, {w0}, {w1}",
+            "vpaddd {low_sum}, {low_sum}, {left}",
+            "vpaddd {high_sum}, {high_sum}, {w0}",
+            low_sum = inout(ymm_reg) sums[0].0, high_sum = inout(ymm_reg) sums[1].0,
+            low0 = in(ymm_reg) strips[0][0].0, high0 = in(ymm_reg) strips[0][1].0,
+            low1 = in(ymm_reg) strips[1][0].0, high1 = in(ymm_reg) strips[1][1].0,
+            w0 = inout(ymm_reg) weights[0].0 => _, w1 = inout(ymm_reg) weights[1].0 => _,
+            left = out(ymm_reg) _, right = out(ymm_reg) _,
+            options(nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 macro_rules! vector {
     (
         $name:ident($register:ty, $class:ident), $label:literal, $features:literal, $multiplier:ident,
@@ -36,6 +118,9 @@ macro_rules! vector {
         splat: $splat:ident, mul_add: $mul_add:ident, max: $max:ident, min: $min:ident,
         shift: $to_bits:ident $shift:ident $from_bits:ident,
         pairs: $pair_feature:tt $multiply_pairs:literal, join: $join:expr, convert: $convert:ident,
+        select: $select:ident, shift_right: $shift_right:ident $splat_bits:ident,
+        subtract: $subtract:ident,
+        $($own:item)*
     ) => {
         #[derive(Clone, Copy)]
         #[repr(transparent)]
@@ -59,6 +144,8 @@ macro_rules! vector {
         impl Vector for $name {
             const NAME: &'static str = $label;
             const MULTIPLIER: Multiplier = Multiplier::$multiplier;
+
+            $($own)*
 
             #[inline(always)]
             fn accelerated(work: impl FnOnce()) {
@@ -138,6 +225,30 @@ macro_rules! vector {
             }
 
             #[inline(always)]
+            fn subtract_integers(self, other: Self) -> Self {
+                // SAFETY: `backends` has found the instruction set.
+                $name(unsafe { $from_bits($subtract($to_bits(self.0), $to_bits(other.0))) })
+            }
+
+            #[inline(always)]
+            fn shift_right(self, count: u32) -> Self {
+                // SAFETY: `backends` has found the instruction set.
+                $name(unsafe { $from_bits($shift_right($to_bits(self.0), $splat_bits(count as i32))) })
+            }
+
+            #[inline(always)]
+            fn select(self, indices: Self) -> Self {
+                // SAFETY: `backends` has found the instruction set.
+                $name(unsafe { $select(self.0, $to_bits(indices.0)) })
+            }
+
+            #[inline(always)]
+            fn transpose(from: &[f32], from_stride: usize, to: &mut [f32], to_stride: usize) {
+                // SAFETY: `backends` has found AVX2, which includes AVX.
+                unsafe { transpose(from, from_stride, to, to_stride) }
+            }
+
+            #[inline(always)]
             fn at_least(self, floor: Self) -> Self {
                 // SAFETY: `backends` has found the instruction set.
                 $name(unsafe { $max(floor.0, self.0) })
@@ -167,6 +278,22 @@ vector! {
     shift: _mm256_castps_si256 _mm256_slli_epi32 _mm256_castsi256_ps,
     pairs: "avx2" "vpmaddwd {spare}, {left}, {right}\n vpaddd {sum}, {sum}, {spare}",
     join: _mm256_blend_epi16::<0xaa>, convert: _mm256_cvtepi32_ps,
+    select: _mm256_permutevar_ps, shift_right: _mm256_srlv_epi32 _mm256_set1_epi32,
+    subtract: _mm256_sub_epi32,
+
+    const PREFERS_CROSSED: bool = true;
+
+    #[inline(always)]
+    fn add_strip_products(self, strip: [Self; 2], sums: [Self; 2]) -> [Self; 2] {
+        // SAFETY: `backends` has found AVX2.
+        unsafe { strip_products(self, strip, sums) }
+    }
+
+    #[inline(always)]
+    fn add_crossed_products(weights: [Self; 2], strips: [[Self; 2]; 2], sums: [Self; 2]) -> [Self; 2] {
+        // SAFETY: `backends` has found AVX2.
+        unsafe { crossed_products(weights, strips, sums) }
+    }
 }
 
 vector! {
@@ -178,4 +305,6 @@ vector! {
     shift: _mm512_castps_si512 _mm512_slli_epi32 _mm512_castsi512_ps,
     pairs: "avx512vnni" "vpdpwssd {sum}, {left}, {right} /* {spare} */",
     join: join_halves, convert: _mm512_cvtepi32_ps,
+    select: _mm512_permutevar_ps, shift_right: _mm512_srlv_epi32 _mm512_set1_epi32,
+    subtract: _mm512_sub_epi32,
 }

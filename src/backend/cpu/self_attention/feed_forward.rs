@@ -1,0 +1,74 @@
+//! The second half of an attention layer: `x += W2 relu(W1 rmsnorm(x) + b1)² + b2`.
+
+use super::gemm::{ROWS, Strip};
+use super::linear::{Linear, norm};
+use super::operand::{Operand, normalised_unit};
+use crate::backend::cpu::simd::Vector;
+use crate::net::Dense;
+
+pub struct FeedForward {
+    channels: usize,
+    expand: Linear,
+    contract: Linear,
+}
+
+impl FeedForward {
+    pub fn new(expand: &Dense, contract: &Dense, int16: bool) -> Self {
+        let [expand, contract] = &balanced(expand, contract);
+        FeedForward {
+            channels: expand.inputs,
+            expand: Linear::from_dense(expand, int16).scaled(normalised_unit(expand.inputs)),
+            contract: Linear::from_dense(contract, int16),
+        }
+    }
+
+    /// The hidden channels, with their padding.
+    pub fn width(&self) -> usize {
+        self.expand.outputs()
+    }
+
+    /// Runs one strip in place.
+    #[inline(always)]
+    pub fn run<V: Vector, const INT16: bool>(
+        &self,
+        stream: &mut [Strip<V>],
+        hidden: &mut [Strip<V>],
+        operand: &mut Operand<V>,
+    ) {
+        let hidden = &mut hidden[..self.width()];
+        operand.set_normalised::<INT16>(stream, self.channels);
+        for (tile, rows) in hidden.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
+            let (sums, affine) = self.expand.multiply::<V, INT16>(tile, operand);
+            for row in 0..ROWS {
+                for half in 0..2 {
+                    let value =
+                        sums[row][half].scale_add(affine.units[row], V::splat(affine.biases[row]));
+                    rows[row][half] = value.at_least(V::zero()) * value;
+                }
+            }
+        }
+        operand.set::<INT16>(hidden);
+        self.contract.add_to::<V, INT16>(operand, stream);
+    }
+}
+
+/// The same function, with each hidden channel rescaled so that its usual size equals the norm of
+/// its outgoing weights. A channel that is large but counts for little then leaves the others their
+/// precision. This is exact, because `relu(s x)² = s² relu(x)²`.
+fn balanced(expand: &Dense, contract: &Dense) -> [Dense; 2] {
+    let (mut expand, mut contract) = (expand.clone(), contract.clone());
+    let rows = expand.weights.chunks_mut(expand.inputs);
+    for (channel, (row, bias)) in rows.zip(&mut expand.biases).enumerate() {
+        let column = contract.weights[channel..].iter().step_by(contract.inputs);
+        let outgoing = norm(&column.copied().collect::<Vec<_>>()).max(1e-6);
+        let size = (norm(row) + bias.max(0.0)).max(1e-3).powi(2);
+        let factor = (outgoing / size).powf(0.25);
+        row.iter_mut().for_each(|weight| *weight *= factor);
+        *bias *= factor;
+        let column = contract.weights[channel..]
+            .iter_mut()
+            .step_by(contract.inputs);
+        column.for_each(|weight| *weight /= factor * factor);
+    }
+    [expand, contract]
+}

@@ -1,0 +1,235 @@
+//! The first half of an attention layer: multi-head self-attention on the RMS norm of the stream.
+//!
+//! A normalised square has a norm of at most `√channels`, whatever the stream holds. So the weights
+//! alone bound every query, key and value, and each head's scales are folded into them.
+
+use std::f32::consts::LOG2_E;
+
+use super::bias::{HeadBias, Relations};
+use super::gemm::{Accumulators, DEPTH_UNIT, FULL_SCALE, ROWS, Strip, steps, store_pair};
+use super::linear::{Linear, gain, norm};
+use super::operand::{Operand, SQUARE_NORM, normalised_unit};
+use super::softmax::softmax;
+use super::tokens::Tokens;
+use crate::backend::cpu::simd::{Vector, floats};
+use crate::net::{SQUARES, SelfAttention};
+
+pub struct Heads<V> {
+    channels: usize,
+    /// The channels of a head, with their padding.
+    depth: usize,
+    /// Gives each head's query and key, with norms of at most [`FULL_SCALE`].
+    query_key: Linear,
+    /// Gives values of at most [`FULL_SCALE`].
+    value: Linear,
+    output: Linear,
+    heads: Vec<Head<V>>,
+}
+
+struct Head<V> {
+    /// Turns the product of a query and a key into a base-2 logit.
+    unit: f32,
+    bias: HeadBias<V>,
+}
+
+/// The operands that one position's heads share, and one head's intermediate results.
+pub struct HeadScratch<V> {
+    /// `[strip][head][query, key][step]`
+    queries_keys: Vec<Strip<V>>,
+    /// `[channel][steps over the keys]`
+    values: Vec<V>,
+    /// `[key]`, for one strip of queries.
+    logits: Box<[Strip<V>; SQUARES]>,
+    weights: Box<[Strip<V>; SQUARES]>,
+}
+
+impl<V: Vector> HeadScratch<V> {
+    pub fn new() -> Self {
+        HeadScratch {
+            queries_keys: Vec::new(),
+            values: Vec::new(),
+            logits: bytemuck::zeroed_box(),
+            weights: bytemuck::zeroed_box(),
+        }
+    }
+}
+
+impl<V: Vector> Heads<V> {
+    pub fn new(layer: &SelfAttention, int16: bool) -> Self {
+        let (channels, count) = (layer.output.outputs, layer.heads);
+        let size = channels / count;
+        let depth = size.next_multiple_of(DEPTH_UNIT);
+        let [query, key, value] = [0, 1, 2]
+            .map(|part| &layer.qkv.weights[part * channels * channels..][..channels * channels]);
+        // The layer's channel for one of the padded heads' channels.
+        let unpadded = |at: usize| (at % depth < size).then(|| at / depth * size + at % depth);
+
+        let head_gains = |matrix: &[f32]| -> Vec<f32> {
+            let heads = matrix.chunks(size * channels);
+            heads.map(|head| gain(head, channels)).collect()
+        };
+        let gains = [head_gains(query), head_gains(key)];
+        let query_key = Linear::new(2 * count * depth, channels, int16, |output, input| {
+            let (head, side) = (output / depth / 2, output / depth % 2);
+            let row = unpadded(head * depth + output % depth);
+            row.map_or(0.0, |row| {
+                [query, key][side][row * channels + input] / gains[side][head]
+            })
+        });
+        let value_gains: Vec<_> = value
+            .chunks(channels)
+            .map(|row| norm(row).max(1e-9))
+            .collect();
+        // A normalised square, divided by a gain, grows by this to the full scale.
+        let growth = FULL_SCALE / SQUARE_NORM;
+        let unit = normalised_unit(channels) / growth;
+        let head = |head: usize| Head {
+            unit: gains[0][head] * gains[1][head] * unit * unit * LOG2_E / (size as f32).sqrt(),
+            bias: HeadBias::new(layer, head),
+        };
+        Heads {
+            channels,
+            depth,
+            query_key: query_key.scaled(growth),
+            value: Linear::new(count * depth, channels, int16, |output, input| {
+                unpadded(output).map_or(0.0, |row| value[row * channels + input] / value_gains[row])
+            })
+            .scaled(growth),
+            output: Linear::new(channels, count * depth, int16, |output, input| {
+                let weight =
+                    |row: usize| layer.output.weights[output * channels + row] * value_gains[row];
+                unpadded(input).map_or(0.0, weight)
+            })
+            .scaled(unit / FULL_SCALE),
+            heads: (0..count).map(head).collect(),
+        }
+    }
+
+    /// The channels of all heads, with their padding.
+    pub fn width(&self) -> usize {
+        self.heads.len() * self.depth
+    }
+
+    /// Computes the queries, keys and values of all squares.
+    #[inline(always)]
+    pub fn project<const INT16: bool>(
+        &self,
+        tokens: &mut Tokens<V>,
+        operand: &mut Operand<V>,
+        scratch: &mut HeadScratch<V>,
+    ) {
+        let strip_steps = steps::<INT16>(2 * self.width());
+        let value_vectors = steps::<INT16>(SQUARES) / V::LANES;
+        let strips = SQUARES / Tokens::<V>::STRIP;
+        scratch
+            .queries_keys
+            .resize(strips * strip_steps, [V::zero(); 2]);
+        scratch
+            .values
+            .resize(self.width() * value_vectors, V::zero());
+        for (strip, stream) in tokens.strips().enumerate() {
+            operand.set_normalised::<INT16>(stream, self.channels);
+            let stored = &mut scratch.queries_keys[strip * strip_steps..][..strip_steps];
+            for (tile, to) in stored.chunks_exact_mut(steps::<INT16>(ROWS)).enumerate() {
+                let (sums, affine) = self.query_key.multiply::<V, INT16>(tile, operand);
+                for (pair, [low, high]) in sums.as_chunks().0.iter().enumerate() {
+                    let units = [
+                        V::splat(affine.units[2 * pair]),
+                        V::splat(affine.units[2 * pair + 1]),
+                    ];
+                    for half in 0..2 {
+                        store_pair::<V, INT16>(to, pair, half, [low[half], high[half]], units);
+                    }
+                }
+            }
+            for (tile, to) in scratch
+                .values
+                .chunks_exact_mut(ROWS * value_vectors)
+                .enumerate()
+            {
+                let (sums, affine) = self.value.multiply::<V, INT16>(tile, operand);
+                for (row, &[low, high]) in sums.iter().enumerate() {
+                    let unit = V::splat(affine.units[row]);
+                    if INT16 {
+                        to[row * value_vectors + strip] = low.pair_with(high, unit);
+                    } else {
+                        to[row * value_vectors + 2 * strip] = low * unit;
+                        to[row * value_vectors + 2 * strip + 1] = high * unit;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds the attention of one strip of queries to its `stream`, after [`Heads::project`].
+    #[inline(always)]
+    pub fn attend<const INT16: bool>(
+        &self,
+        strip: usize,
+        relations: &Relations,
+        stream: &mut [Strip<V>],
+        mixed: &mut [Strip<V>],
+        operand: &mut Operand<V>,
+        scratch: &mut HeadScratch<V>,
+    ) {
+        let mixed = &mut mixed[..self.width()];
+        let key_steps = steps::<INT16>(SQUARES);
+        for (head, mixed) in mixed.chunks_exact_mut(self.depth).enumerate() {
+            let peaks = self.logits::<INT16>(head, strip, relations, scratch);
+            softmax::<V, INT16>(&mut scratch.logits, peaks, &mut scratch.weights);
+            let values = floats(&scratch.values)[head * self.depth * key_steps..]
+                .chunks_exact(ROWS * key_steps);
+            for (rows, values) in mixed.as_chunks_mut::<ROWS>().0.iter_mut().zip(values) {
+                let mut sums = Accumulators::<V, INT16>::new();
+                sums.add(values, key_steps, 1, &scratch.weights[..key_steps]);
+                *rows = sums.finish();
+            }
+        }
+        operand.set::<INT16>(mixed);
+        self.output.add_to::<V, INT16>(operand, stream);
+    }
+
+    /// Sets the scratch's logits for one head and strip of queries, and returns each query's greatest.
+    #[inline(always)]
+    fn logits<const INT16: bool>(
+        &self,
+        head: usize,
+        strip: usize,
+        relations: &Relations,
+        scratch: &mut HeadScratch<V>,
+    ) -> Strip<V> {
+        let (Head { unit, bias }, squares) = (&self.heads[head], Tokens::<V>::STRIP);
+        let depth = steps::<INT16>(self.depth);
+        let start = |strip: usize| 2 * (strip * self.heads.len() + head) * depth;
+        let queries = &scratch.queries_keys[start(strip)..][..depth];
+        let mut peaks = [V::splat(f32::MIN); 2];
+        for (tile, rows) in scratch
+            .logits
+            .as_chunks_mut::<ROWS>()
+            .0
+            .iter_mut()
+            .enumerate()
+        {
+            let first = tile * ROWS;
+            let keys = &scratch.queries_keys[start(first / squares) + depth..][..depth];
+            let mut sums = Accumulators::<V, INT16>::new();
+            sums.add(
+                &floats(keys.as_flattened())[first % squares..],
+                1,
+                squares,
+                queries,
+            );
+            let sums = sums.finish();
+            for half in 0..2 {
+                let query = strip * squares + half * V::LANES;
+                for row in 0..ROWS {
+                    let logit =
+                        sums[row][half].scale_add(*unit, bias.get(relations, query, first + row));
+                    rows[row][half] = logit;
+                    peaks[half] = peaks[half].at_least(logit);
+                }
+            }
+        }
+        peaks
+    }
+}

@@ -1,0 +1,217 @@
+//! The weights of a dense layer, packed for the micro-kernel.
+
+use super::gemm::{Accumulators, DEPTH_UNIT, ROWS, Strip};
+use super::operand::{Operand, SQUARE_NORM};
+use crate::backend::cpu::simd::{Vector, flush};
+use crate::net::Dense;
+
+/// The greatest Euclidean norm of a quantised row. Its product with [`SQUARE_NORM`] is below 2³¹, so by
+/// the Cauchy-Schwarz inequality no accumulator overflows.
+const ROW_NORM: f32 = 100_000.0;
+/// The greatest quantised weight. Its sum with any activation fits 16 bits.
+const LARGEST_WEIGHT: f32 = 32_700.0 - SQUARE_NORM;
+
+/// A matrix whose sides are padded with zeros to multiples of [`DEPTH_UNIT`].
+pub struct Linear {
+    /// `[tile][step][row of the tile]`
+    weights: Vec<[f32; ROWS]>,
+    affine: Vec<Affine>,
+    /// `[tile][row of the tile]`: minus the sum of each even step's products with the next.
+    cross_terms: Vec<[i32; ROWS]>,
+    steps: usize,
+}
+
+/// Turns the sums of a tile's rows into outputs: `sum * unit + bias`.
+#[derive(Clone, Copy, Default)]
+pub struct Affine {
+    pub units: [f32; ROWS],
+    pub biases: [f32; ROWS],
+}
+
+impl Linear {
+    /// `weight` is given the output and the input.
+    pub fn new(
+        outputs: usize,
+        inputs: usize,
+        int16: bool,
+        weight: impl Fn(usize, usize) -> f32,
+    ) -> Self {
+        let mut row = vec![0.0; inputs.next_multiple_of(DEPTH_UNIT)];
+        let steps = if int16 { row.len() / 2 } else { row.len() };
+        let tiles = outputs.next_multiple_of(DEPTH_UNIT) / ROWS;
+        let mut weights = vec![[0.0; ROWS]; tiles * steps];
+        let mut affine = vec![Affine::default(); tiles];
+        let mut cross_terms = vec![[0i32; ROWS]; tiles];
+        for output in 0..outputs {
+            for (input, value) in row[..inputs].iter_mut().enumerate() {
+                *value = flush(weight(output, input));
+            }
+            let unit = if int16 { row_unit(&row) } else { 1.0 };
+            affine[output / ROWS].units[output % ROWS] = unit;
+            let round = |value: f32| (value / unit).round() as i16;
+            let term = &mut cross_terms[output / ROWS][output % ROWS];
+            for four in row.as_chunks::<4>().0.iter().filter(|_| int16) {
+                let [a, b, c, d] = four.map(|value| i32::from(round(value)));
+                *term = term.wrapping_sub(a * c + b * d);
+            }
+            let tile = &mut weights[output / ROWS * steps..][..steps];
+            for (step, column) in tile.iter_mut().enumerate() {
+                column[output % ROWS] = if int16 {
+                    bytemuck::cast([round(row[2 * step]), round(row[2 * step + 1])])
+                } else {
+                    row[step]
+                };
+            }
+        }
+        Linear {
+            weights,
+            affine,
+            cross_terms,
+            steps,
+        }
+    }
+
+    pub fn from_dense(dense: &Dense, int16: bool) -> Self {
+        let weight = |output, input| dense.weights[output * dense.inputs + input];
+        let mut linear = Linear::new(dense.outputs, dense.inputs, int16, weight);
+        for (output, &bias) in dense.biases.iter().enumerate() {
+            linear.affine[output / ROWS].biases[output % ROWS] = flush(bias);
+        }
+        linear
+    }
+
+    /// The same layer for inputs whose 1 stands for `unit`.
+    pub fn scaled(mut self, unit: f32) -> Self {
+        for affine in &mut self.affine {
+            affine.units = affine.units.map(|own| own * unit);
+        }
+        self
+    }
+
+    /// With their padding.
+    pub fn outputs(&self) -> usize {
+        self.affine.len() * ROWS
+    }
+
+    /// Adds the layer's outputs to `stream`.
+    #[inline(always)]
+    pub fn add_to<V: Vector, const INT16: bool>(
+        &self,
+        operand: &Operand<V>,
+        stream: &mut [Strip<V>],
+    ) {
+        let tiles = stream[..self.outputs()].as_chunks_mut::<ROWS>().0;
+        for (tile, rows) in tiles.iter_mut().enumerate() {
+            let (sums, affine) = self.multiply::<V, INT16>(tile, operand);
+            for row in 0..ROWS {
+                for half in 0..2 {
+                    let before = rows[row][half] + V::splat(affine.biases[row]);
+                    let sum = sums[row][half] * operand.units[half];
+                    rows[row][half] = sum.scale_add(affine.units[row], before);
+                }
+            }
+        }
+    }
+
+    /// The sums of outputs `ROWS * tile` and on, and what turns them into those outputs.
+    #[inline(always)]
+    pub fn multiply<V: Vector, const INT16: bool>(
+        &self,
+        tile: usize,
+        operand: &Operand<V>,
+    ) -> ([Strip<V>; ROWS], &Affine) {
+        let weights = &self.weights[tile * self.steps..][..self.steps];
+        let steps = &operand.steps[..self.steps];
+        let mut sums = Accumulators::<V, INT16>::new();
+        if INT16 && V::PREFERS_CROSSED {
+            sums =
+                Accumulators::crossed(weights, self.cross_terms[tile], steps, operand.cross_terms);
+        } else {
+            sums.add(weights.as_flattened(), 1, ROWS, steps);
+        }
+        (sums.finish(), &self.affine[tile])
+    }
+}
+
+/// The least unit with which a row is short enough, and no weight too large.
+fn row_unit(row: &[f32]) -> f32 {
+    let largest = row.iter().fold(1e-12, |most, value| value.abs().max(most));
+    (norm(row) / ROW_NORM).max(largest / LARGEST_WEIGHT)
+}
+
+pub fn norm(row: &[f32]) -> f32 {
+    let squares = row.iter().map(|&value| f64::from(value).powi(2));
+    squares.sum::<f64>().sqrt() as f32
+}
+
+/// A positive upper bound on the factor by which a matrix can lengthen a vector: its Schatten
+/// 8-norm, which for `n` rows is at most `n^(1/8)` times its greatest singular value.
+pub fn gain(matrix: &[f32], columns: usize) -> f32 {
+    fn gram(matrix: &[f64], columns: usize) -> Vec<f64> {
+        let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum();
+        let rows = || matrix.chunks(columns);
+        rows()
+            .flat_map(|a| rows().map(move |b| dot(a, b)))
+            .collect()
+    }
+    let matrix: Vec<f64> = matrix.iter().map(|&value| f64::from(value)).collect();
+    let squared = gram(&gram(&matrix, columns), matrix.len() / columns);
+    let sum: f64 = squared.iter().map(|value| value * value).sum();
+    (sum.powf(0.125) as f32).max(1e-9)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::cpu::simd::{Portable, floats};
+
+    /// Activations that are parallel to the weights give the greatest sums.
+    #[test]
+    fn neither_kernel_overflows_on_the_worst_input() {
+        let patterns: [fn(usize) -> f32; 4] = [
+            |_| 1.0,
+            |input| if input % 4 < 2 { 1.0 } else { -1.0 },
+            |input| f32::from(input % 1024 == 0),
+            |input| f32::from(input < 4),
+        ];
+        for pattern in patterns {
+            let sign = |row: usize| [1.0, -1.0][row % 2];
+            // The last two rows meet each activation with the weight that the crossed kernel adds to it.
+            let weight = |row: usize, input: usize| sign(row) * pattern(input ^ (row & 2));
+            let linear = Linear::new(ROWS, 256, true, weight);
+            let channels: Vec<Strip<Portable>> = (0..256)
+                .map(|at| [Portable::splat(pattern(at)); 2])
+                .collect();
+            let mut operand = Operand::new();
+            operand.set::<true>(&channels);
+            let (sums, affine) = linear.multiply::<_, true>(0, &operand);
+            for (row, sum) in sums.iter().enumerate() {
+                let actual = floats(sum)[0] * affine.units[row] * floats(&operand.units)[0];
+                let exact: f32 = (0..256).map(|at| weight(row, at) * pattern(at)).sum();
+                assert!((actual - exact).abs() <= 1e-3 * exact.abs(), "{actual}");
+            }
+
+            let steps = &operand.steps[..linear.steps];
+            let cross_term = steps.chunks(2).fold(Portable::zero(), |sum, two| {
+                two[0][0].add_pair_products(two[1][0], sum)
+            });
+            let crossed = Accumulators::<_, true>::crossed(
+                &linear.weights,
+                linear.cross_terms[0],
+                steps,
+                [cross_term; 2],
+            );
+            assert_eq!(
+                floats(crossed.finish().as_flattened()),
+                floats(sums.as_flattened())
+            );
+        }
+    }
+
+    #[test]
+    fn the_gain_bounds_the_greatest_singular_value_closely() {
+        // Its singular values are 5 and 2.
+        let gain = gain(&[3.0, 4.0, 0.0, 0.0, 0.0, 2.0], 3);
+        assert!((5.0..5.001).contains(&gain), "{gain}");
+    }
+}

@@ -1,0 +1,93 @@
+//! The input of a dense layer: a strip's channels, each square's scaled to the same norm.
+
+use bytemuck::Zeroable;
+
+use super::gemm::{Strip, steps, store_pair};
+use crate::backend::cpu::simd::{Vector, floats_mut};
+use crate::net::RMS_EPSILON;
+
+/// The Euclidean norm of a square's channels. The rest of 16 bits is left for a weight; see
+/// [`Accumulators::crossed`](super::gemm::Accumulators::crossed).
+pub const SQUARE_NORM: f32 = 20_000.0;
+
+/// Keeps the scale of a square of zeros finite.
+const LEAST_SQUARED_NORM: f32 = 1e-20;
+
+pub struct Operand<V> {
+    /// `[step]`. Those past the last input's are left over from before.
+    pub steps: Vec<Strip<V>>,
+    /// What a 1 stands for. It is not finite for a square whose channels are not.
+    pub units: Strip<V>,
+    /// The sum of each even step's products with the next, if [`Vector::PREFERS_CROSSED`].
+    pub cross_terms: Strip<V>,
+}
+
+impl<V: Vector> Operand<V> {
+    pub fn new() -> Self {
+        Operand {
+            steps: Vec::new(),
+            units: Zeroable::zeroed(),
+            cross_terms: Zeroable::zeroed(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn set<const INT16: bool>(&mut self, channels: &[Strip<V>]) {
+        self.scale::<INT16>(channels, LEAST_SQUARED_NORM);
+    }
+
+    /// Takes the RMS norm of each square's first `channels`, in [`normalised_unit`]s. The rest of
+    /// `stream` must be zeros.
+    #[inline(always)]
+    pub fn set_normalised<const INT16: bool>(&mut self, stream: &[Strip<V>], channels: usize) {
+        self.scale::<INT16>(stream, channels as f32 * RMS_EPSILON);
+    }
+
+    /// `epsilon` is added to each square's squared norm.
+    #[inline(always)]
+    fn scale<const INT16: bool>(&mut self, channels: &[Strip<V>], epsilon: f32) {
+        let mut units = squared_norms(channels);
+        for lane in floats_mut(&mut units) {
+            *lane = (*lane + epsilon).sqrt() * SQUARE_NORM.recip();
+        }
+        let scales = [V::splat(1.0) / units[0], V::splat(1.0) / units[1]];
+        if self.steps.len() < channels.len() {
+            self.steps.resize(channels.len(), Zeroable::zeroed());
+        }
+        let mut cross_terms = [V::zero(); 2];
+        let stored = self.steps.chunks_exact_mut(steps::<INT16>(4));
+        for ([a, b, c, d], to) in channels.as_chunks::<4>().0.iter().zip(stored) {
+            for half in 0..2 {
+                store_pair::<V, INT16>(to, 0, half, [a[half], b[half]], [scales[half]; 2]);
+                store_pair::<V, INT16>(to, 1, half, [c[half], d[half]], [scales[half]; 2]);
+                if INT16 && V::PREFERS_CROSSED {
+                    cross_terms[half] =
+                        to[0][half].add_pair_products(to[1][half], cross_terms[half]);
+                }
+            }
+        }
+        self.units = units;
+        self.cross_terms = cross_terms;
+    }
+}
+
+/// What a 1 from [`Operand::set_normalised`] stands for.
+pub fn normalised_unit(channels: usize) -> f32 {
+    (channels as f32).sqrt() / SQUARE_NORM
+}
+
+/// Each square's sum of squared channels.
+#[inline(always)]
+fn squared_norms<V: Vector>(channels: &[Strip<V>]) -> Strip<V> {
+    // Independent sums hide the latency of each addition.
+    let mut sums = [[V::zero(); 2]; 4];
+    for strips in channels.as_chunks::<4>().0 {
+        for (sum, strip) in sums.iter_mut().zip(strips) {
+            for half in 0..2 {
+                sum[half] = strip[half].mul_add(strip[half], sum[half]);
+            }
+        }
+    }
+    let [a, b, c, d] = sums;
+    [(a[0] + b[0]) + (c[0] + d[0]), (a[1] + b[1]) + (c[1] + d[1])]
+}
