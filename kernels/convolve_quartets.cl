@@ -30,7 +30,7 @@ INLINE void convolve_quartets(Warp warp, Share share, Sums sums, local const ush
         UNROLL for (int dx = 0; dx < 3; dx++) {
             open_run();
             UNROLL for (int dy = 0; dy < 3; dy++) EACH_TILE
-                start_products(warp, sums[t], left[dx][t][dy], maps, 2 * (dy * RANK_STEP + dx * 8), 2 * OCTET_STEP, 2 * BOARD_STEP);
+                start_products(warp, sums[t], true, left[dx][t][dy], maps, 2 * (dy * RANK_STEP + dx * 8), 2 * OCTET_STEP, 2 * BOARD_STEP);
             close_run();
             EACH_TILE UNROLL for (int dy = 0; dy < 3; dy++)
                 left[(dx + 2) % 3][t][dy] = weights[t * tile_step + ((dx + 2) * 3 + dy) * 32];

@@ -66,6 +66,13 @@ INLINE float max_row(Warp warp, float x) {
     return fmax(x, other);
 }
 
+// The `x` of the lane that the low five bits of `lane` name.
+INLINE float read_lane(Warp warp, float x, uint lane) {
+    float other;
+    asm volatile("shfl.sync.idx.b32 %0,%1,%2,31,-1;" : "=f"(other) : "f"(x), "r"(lane));
+    return other;
+}
+
 // Starts 128 bytes on their way to the L2 cache.
 INLINE void fetch_line(global const uint4 *line) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(line));
@@ -103,6 +110,7 @@ INLINE uint add_relu(uint a, uint b) {
 // Half precision has no use for the exact exponential and quotient.
 #define exp_fast native_exp
 #define divide_fast native_divide
+#define rsqrt_fast native_rsqrt
 
 INLINE float exp2_fast(float x) {
     float power;

@@ -81,23 +81,43 @@ float max_row(Warp warp, float x) {
     return fmax(fmax(as_float(row[0]), as_float(row[8])), fmax(as_float(row[16]), as_float(row[24])));
 }
 
+float read_lane(Warp warp, float x, uint lane) {
+    post(warp, as_uint(x), 0);
+    return as_float(warp[lane % 32 * 8]);
+}
+
 #define fetch_line(line)
 #define load_now(from) (*(from))
 #define keep_order()
 #define exp2_fast exp2
 #define exp_fast exp
+#define rsqrt_fast rsqrt
 #define divide_fast(a, b) ((a) / (b))
 
 // The twin of quartet.cl. Its products end at once.
 
-void start_products(Warp warp, float (*sums)[8][4], uint4 left, local const ushort *memory, uint offset,
-                    uint octet_step, uint board_step) {
-    NO_UNROLL for (int at = 0; at < 16; at++) {
-        local const uint *word = (local const uint *)(memory + (offset + at * board_step) / 2) + LANE;
-        multiply(warp, sums[at % 2][at / 2], left, (uint2)(word[0], word[octet_step / 4]));
+void start_board_products(Warp warp, float (*sums)[4], bool adds, uint4 left, local const ushort *memory, uint offset,
+                          uint octet_step, uint rank_step) {
+    NO_UNROLL for (int rank = 0; rank < 8; rank++) {
+        local const uint *word = (local const uint *)(memory + (offset + rank * rank_step) / 2) + LANE;
+        for (int i = 0; i < 4; i++) sums[rank][i] = adds ? sums[rank][i] : 0.0f;
+        multiply(warp, sums[rank], left, (uint2)(word[0], word[octet_step / 4]));
     }
 }
 
+void start_products(Warp warp, float (*sums)[8][4], bool adds, uint4 left, local const ushort *memory, uint offset,
+                    uint octet_step, uint board_step) {
+    NO_UNROLL for (int board = 0; board < 2; board++)
+        start_board_products(warp, sums[board], adds, left, memory, offset + board * board_step, octet_step, 2 * board_step);
+}
+
+void store_transposed(Warp warp, local ushort *memory, uint offset, uint4 pairs) {
+    post(warp, pairs, 0);
+    local const ushort *column = (local const ushort *)(warp + LANE % 8 / 2 * 8 + LANE / 8) + LANE % 2;
+    for (int i = 0; i < 8; i++) memory[offset / 2 + i] = column[i * 64];
+}
+
+#define await_board_products(sums)
 #define open_run()
 #define close_run()
 #define await_products(sums)

@@ -4,13 +4,7 @@
 // Activations are [row][channel]. A row is a square of a board, or a whole board. Channels come
 // in octets, and those past a layer's own are zero.
 
-typedef SIZED(STORED, 8) Octet;
-
 #define GROUP 64
-
-INLINE float dot_octets(float8 a, float8 b, float sum) {
-    return sum + a.s0 * b.s0 + a.s1 * b.s1 + a.s2 * b.s2 + a.s3 * b.s3 + a.s4 * b.s4 + a.s5 * b.s5 + a.s6 * b.s6 + a.s7 * b.s7;
-}
 
 // Unpacks the first `planes` input planes, with `pitch` numbers from one square to the next. They
 // are followed by `octets` - planes / 8 octets of `codes`, which is [square][octet].

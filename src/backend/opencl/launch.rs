@@ -1,8 +1,9 @@
 //! What a variant makes of a plan's step: a program, and how its work is shared out.
 
+use super::fused;
 use super::plan::{Work, activation};
 use super::source::Source;
-use super::variant::{Gemm, Numbers, Resident, Variant};
+use super::variant::{Gemm, Numbers, Resident, Tower, Variant};
 use crate::net::Network;
 
 pub struct Launch {
@@ -46,6 +47,11 @@ impl Launch {
                 let source = Source::layers(activation(network)).on(variant.numbers().stored());
                 Launch::free(source, kernel, items)
             }
+            (&Work::Hybrid(kernel, items), _) => Launch::free(
+                Source::hybrid_layers().on(variant.numbers().stored()),
+                kernel,
+                items,
+            ),
             (
                 &Work::Gemm {
                     rows,
@@ -68,15 +74,29 @@ impl Launch {
                 Launch::by_boards(source, "resident", boards * items, boards)
             }
             (Work::Tower(source), Variant::Fused(tower)) => {
-                let source = source.clone().shared_out(&tower);
+                let source = tower_source(source, &tower, network);
                 Launch::by_boards(source, "tower", tower.items(&network.shape()), tower.boards)
             }
             (Work::TowerHeads(source, heads), Variant::Fused(tower)) => Launch {
                 copies: [1, *heads],
-                ..Launch::by_boards(source.clone().shared_out(&tower), "tower_heads", 256, 16)
+                ..Launch::by_boards(
+                    tower_source(source, &tower, network),
+                    "tower_heads",
+                    256,
+                    16,
+                )
             },
             _ => unreachable!("a plan has only its own variant's tower"),
         }
+    }
+}
+
+fn tower_source(source: &Source, tower: &Tower, network: &Network) -> Source {
+    let source = source.clone().shared_out(tower);
+    if network.shape().is_hybrid() {
+        fused::hybrid::define_prefetch(source, tower)
+    } else {
+        source
     }
 }
 

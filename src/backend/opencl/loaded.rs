@@ -68,6 +68,12 @@ impl Loaded {
                     portable::plan_resident(&mut planner, halves)
                 }
                 (Body::Residual(_), Variant::Fused(_)) => fused::plan(&mut planner, self.warp),
+                (Body::Hybrid(body), Variant::Portable(_)) => {
+                    portable::hybrid::plan(&mut planner, body, halves)
+                }
+                (Body::Hybrid(body), Variant::Fused(_)) => {
+                    fused::hybrid::plan(&mut planner, body, self.warp)
+                }
                 (Body::Attention(body), Variant::Portable(_)) => {
                     attention::plan(&mut planner, body, Kernels::Portable { halves })
                 }

@@ -2,6 +2,9 @@
 
 mod attention;
 mod fused;
+#[cfg(test)]
+mod hybrid_tests;
+mod hybrid_weights;
 mod lane;
 mod launch;
 pub mod layout;

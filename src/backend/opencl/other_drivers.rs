@@ -33,6 +33,13 @@ fn tiny_network(policy: PolicyKind, activation: Activation) -> Arc<Network> {
     Arc::new(network)
 }
 
+fn tiny_hybrid() -> Arc<Network> {
+    let mut network = Network::random("12-er-2h".parse().unwrap(), 3);
+    network.value = Network::with_odd_heads(12, 5).value;
+    network.moves_left = None;
+    Arc::new(network)
+}
+
 #[test]
 #[ignore = "the other tests here run it"]
 fn portable_kernels() {
@@ -57,6 +64,12 @@ fn portable_kernels() {
     compare(
         &loaded,
         "portable tile=4x16 item=4x16 vector=8 stage=0",
+        &[1],
+    );
+    let loaded = Arc::new(Loaded::new(&device, tiny_hybrid()).unwrap());
+    compare(
+        &loaded,
+        "portable tile=16x32 item=4x4 vector=4 stage=16",
         &[1],
     );
 }

@@ -29,6 +29,8 @@ pub enum Arg {
 pub enum Work {
     /// A kernel of [`Source::layers`], with so many independent work-items for each board.
     Items(&'static str, usize),
+    /// The same of [`Source::hybrid_layers`].
+    Hybrid(&'static str, usize),
     Gemm {
         rows: usize,
         width: usize,

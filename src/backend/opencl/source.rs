@@ -11,8 +11,16 @@ const HEADS: &str = include_str!("../../../kernels/heads.cl");
 const RESIDENT: &str = include_str!("../../../kernels/resident.cl");
 pub const CONVOLVE: &str = include_str!("../../../kernels/convolve.cl");
 const CONVOLVE_QUARTETS: &str = include_str!("../../../kernels/convolve_quartets.cl");
+const TOWER_LAYERS: &str = include_str!("../../../kernels/tower_layers.cl");
 const TOWER: &str = include_str!("../../../kernels/tower.cl");
 const TOWER_HEADS: &str = include_str!("../../../kernels/tower_heads.cl");
+pub const OCTETS: &str = include_str!("../../../kernels/octets.cl");
+const HYBRID_LAYERS: &str = include_str!("../../../kernels/hybrid/layers.cl");
+const HYBRID_TOWER: &str = concat!(
+    include_str!("../../../kernels/hybrid/dense.cl"),
+    include_str!("../../../kernels/hybrid/attention.cl"),
+    include_str!("../../../kernels/hybrid/tower.cl")
+);
 
 /// The row and column of each half of a left operand, lane by lane.
 pub fn operand_order() -> impl Iterator<Item = [usize; 2]> {
@@ -56,6 +64,11 @@ impl Source {
         Source::portable(&[WINOGRAD, LAYERS, HEADS]).define("ACTIVATION", activation as usize)
     }
 
+    /// The portable kernels that only hybrid networks need.
+    pub fn hybrid_layers() -> Source {
+        Source::portable(&[WINOGRAD, OCTETS, TACTICAL, HYBRID_LAYERS])
+    }
+
     /// The resident tower, which still lacks the network's sizes and its boards.
     pub fn resident() -> Source {
         Source::portable(&[WINOGRAD, RESIDENT])
@@ -74,8 +87,35 @@ impl Source {
         Source::matrix(
             warp,
             false,
-            &[CONVOLVE, CONVOLVE_QUARTETS, TOWER, TOWER_HEADS],
+            &[
+                CONVOLVE,
+                CONVOLVE_QUARTETS,
+                TOWER_LAYERS,
+                TOWER,
+                TOWER_HEADS,
+            ],
         )
+    }
+
+    /// The same for a hybrid network.
+    pub fn hybrid_tower(warp: &'static str) -> Source {
+        let files = [
+            TACTICAL,
+            CONVOLVE,
+            CONVOLVE_QUARTETS,
+            TOWER_LAYERS,
+            HYBRID_TOWER,
+            TOWER_HEADS,
+        ];
+        Source::matrix(warp, false, &files).unoptimised_if_plain(warp)
+    }
+
+    /// Optimising a long kernel's plain twin would take far longer than running it.
+    pub fn unoptimised_if_plain(mut self, warp: &'static str) -> Source {
+        if cfg!(test) && warp != WARP {
+            self.options += " -cl-opt-disable";
+        }
+        self
     }
 
     pub fn shared_out(self, tower: &Tower) -> Source {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::Limits;
 pub use super::attention::Attention;
+use super::fused::hybrid;
 use super::weights::padded;
 use crate::backend::Precision;
 use crate::net::Shape;
@@ -38,7 +39,7 @@ pub struct Gemm {
     pub vector: usize,
     /// The depth held in local memory at a time; 0 to do without.
     pub stage: usize,
-    /// Of a residual network's 3x3 convolutions, and of all of an attention network's layers.
+    /// Of a residual or hybrid network's tower, and of all of an attention network's layers.
     pub numbers: Numbers,
 }
 
@@ -50,7 +51,7 @@ pub struct Resident {
     pub numbers: Numbers,
 }
 
-/// The parameters of `kernels/tower.cl`.
+/// The parameters of `kernels/tower.cl` and `kernels/hybrid/tower.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tower {
     /// The boards of a work-group.
@@ -65,8 +66,8 @@ pub struct Tower {
 
 /// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
 /// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
-/// first two, and `quartets` the last. Attention networks take the first, or
-/// `attention boards=1 ahead=2 warps=2x2`.
+/// first two, and `quartets` the last. Hybrid networks take the first and the last. Attention
+/// networks take the first, or `attention boards=1 ahead=2 warps=2x2`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Portable(Gemm),
@@ -168,14 +169,18 @@ impl Resident {
 impl Tower {
     /// The width that the tower computes at.
     pub fn channels(shape: &Shape) -> usize {
-        shape.channels.next_multiple_of(32)
+        if shape.is_hybrid() {
+            hybrid::channels(shape)
+        } else {
+            shape.channels.next_multiple_of(32)
+        }
     }
 
     pub fn items(&self, shape: &Shape) -> usize {
         32 * (Tower::channels(shape) / 16 / self.tiles) * (self.boards / self.warp_boards)
     }
 
-    /// An upper bound: the maps or the input planes, the SE sums and the zeros.
+    /// An upper bound: the maps or the input planes, the SE sums, what attention needs and the zeros.
     pub fn local_memory(&self, shape: &Shape) -> usize {
         let channels = Tower::channels(shape);
         let maps = if self.quartets {
@@ -183,8 +188,9 @@ impl Tower {
         } else {
             2 * 64 * (2 * (channels + 8)).max(128 + 8)
         };
-        let sums = 4 * (channels / 16 / self.tiles) * shape.se.next_multiple_of(16);
-        self.boards * (maps + sums) + 256
+        let sums = 4 * (channels / 16 / self.tiles) * padded(shape.se.max(1));
+        let attention = hybrid::BOARD_BYTES * usize::from(shape.is_hybrid());
+        self.boards * (maps + sums + attention) + 256
     }
 
     fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
@@ -207,6 +213,7 @@ impl Tower {
             && boards.is_multiple_of(warp_boards)
             && (Tower::channels(shape) / 16).is_multiple_of(tiles)
             && (!quartets || forms_quartets())
+            && (!shape.is_hybrid() || hybrid::suits(self, shape))
             && self.items(shape) <= limits.row_items()
             && self.items(shape) * registers() <= 1 << 16
             && self.local_memory(shape) <= limits.physical_local_memory()
@@ -254,7 +261,7 @@ impl Variant {
             Variant::Portable(gemm) => gemm.fits(limits),
             Variant::Attention(units) => shape.has_attention_body() && units.fits(limits, shape),
             _ if shape.has_attention_body() => false,
-            Variant::Resident(resident) => resident.fits(limits, shape),
+            Variant::Resident(resident) => !shape.is_hybrid() && resident.fits(limits, shape),
             Variant::Fused(tower) => tower.fits(limits, shape),
         }
     }

@@ -8,7 +8,7 @@ use super::variant::{Grouping, Job, Tiling};
 use crate::backend::opencl::plan::Arg::{self, Number};
 use crate::backend::opencl::plan::{Planner, Work};
 use crate::backend::opencl::portable::{Product, Rows};
-use crate::backend::opencl::source::{Source, WARP};
+use crate::backend::opencl::source::{OCTETS, Source};
 use crate::backend::opencl::variant::Numbers;
 use crate::backend::opencl::weights::extended;
 use crate::net::{FeedForward, Function, Gates, Layer, Norm, SQUARES};
@@ -95,7 +95,7 @@ impl<'a, 'b> Steps<'a, 'b> {
         } else {
             Numbers::Single
         };
-        let source = Source::portable(&[LAYERS]).on(numbers);
+        let source = Source::portable(&[OCTETS, LAYERS]).on(numbers);
         let job = Job {
             source,
             kernel,
@@ -262,11 +262,7 @@ pub struct Uploaded {
 
 /// A program for matrix units whose activation is `function`.
 pub fn on_units(warp: &'static str, file: &'static str, function: Function) -> Source {
-    let mut source = Source::matrix(warp, false, &[UNITS, file]);
-    if cfg!(test) && warp != WARP {
-        // Optimising the plain twin would take far longer than running it.
-        source.options += " -cl-opt-disable";
-    }
+    let source = Source::matrix(warp, false, &[UNITS, file]).unoptimised_if_plain(warp);
     source.define("FUNCTION", function as usize)
 }
 

@@ -75,6 +75,14 @@ impl Winograd {
         Ok(())
     }
 
+    /// The same for a hybrid network.
+    pub fn expand_tactical(&self, planner: &mut Planner) {
+        planner.push(
+            Work::Hybrid("expand_tactical", self.depth),
+            &[&Input, &self.tiles],
+        );
+    }
+
     /// Fills the tiles from a map.
     pub fn transform(&self, planner: &mut Planner, map: &Rows) {
         let args = [&Number(self.depth), &map.buffer, &self.tiles];

@@ -10,11 +10,11 @@ use crate::backend::opencl::weights::extended;
 use crate::net::{Conv, PolicyHead, ScalarHead};
 
 /// The work-items that share a board's moves.
-const MOVE_ITEMS: usize = 32;
+pub const MOVE_ITEMS: usize = 32;
 /// The heads' first dense layer is deep and narrow, so it is taken in parts side by side.
 const PARTS: usize = 8;
 
-fn convolve_1x1(planner: &mut Planner, map: &Rows, conv: &Conv) -> Result<Rows> {
+pub fn convolve_1x1(planner: &mut Planner, map: &Rows, conv: &Conv) -> Result<Rows> {
     let function = activation(planner.network);
     multiply(
         planner,
@@ -35,10 +35,10 @@ pub fn pick_logits(planner: &mut Planner, all: &Rows) {
     planner.push(Work::Items("pick_logits", MOVE_ITEMS), &args);
 }
 
-/// Plans a classical or attention policy, for either family. A convolution policy is part of the tower.
+/// Plans a classical, attention or from-to policy. A convolution policy is part of the tower.
 pub fn dense_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
     match &planner.network.policy {
-        PolicyHead::FromTo(_) => unimplemented!("hybrid networks in OpenCL"),
+        PolicyHead::FromTo(head) => super::hybrid::plan_policy(planner, trunk, head)?,
         PolicyHead::Convolution { .. } => {}
         PolicyHead::Classical { conv, dense } => {
             let map = convolve_1x1(planner, trunk, conv)?;

@@ -2,6 +2,7 @@
 
 mod convolution;
 mod heads;
+pub mod hybrid;
 mod product;
 mod resident;
 

@@ -41,9 +41,10 @@ impl Profile {
 
     /// The entries of the shape of the same kind whose width is closest.
     pub fn nearest(self, shape: &Shape) -> Vec<Entry> {
+        let kind = |shape: &Shape| (shape.has_attention_body(), shape.is_hybrid());
         let distance = |name: &str| match name.parse::<Shape>() {
             Ok(other) => (
-                other.has_attention_body() != shape.has_attention_body(),
+                kind(&other) != kind(shape),
                 other.channels.abs_diff(shape.channels),
                 other.blocks.abs_diff(shape.blocks),
             ),

@@ -118,6 +118,52 @@ fn defaults_stay_within_what_a_device_reports() {
 }
 
 #[test]
+fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
+    let devices = [
+        described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0))),
+        described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6))),
+        described("GeForce 210", 512, 16 << 10, Some((1, 2))),
+        described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None),
+    ];
+    for (shape, is_fusable) in [
+        ("64-rrerere-4h", true),
+        ("128-rrerereereee-4h", true),
+        ("96-re-3h", true),
+        ("40-e-5h", true),
+        ("128-re-1h", false),
+        ("512-re-16h", false),
+    ] {
+        let shape: Shape = shape.parse().unwrap();
+        for device in &devices {
+            let sources = Sources::read(device, &shape, &mut Vec::new());
+            let schedules = sources.schedules(Precision::Auto, &[]);
+            let mut all = candidates(device, &shape, Precision::Auto, Effort::Full, "");
+            all.extend(schedules.iter().flat_map(Schedule::variants));
+            let is_fused = |variant: &Variant| matches!(variant, Variant::Fused(_));
+            let is_portable = |variant: &Variant| matches!(variant, Variant::Portable(_));
+            assert!(
+                all.iter()
+                    .all(|variant| is_fused(variant) || is_portable(variant))
+            );
+            let expected = is_fusable && device.limits.matrix_units;
+            assert_eq!(
+                all.iter().any(is_fused),
+                expected,
+                "{shape} on {}",
+                device.name
+            );
+            let first = schedules[0].variants();
+            assert_eq!(
+                first.iter().all(is_fused),
+                expected,
+                "{shape} on {}",
+                device.name
+            );
+        }
+    }
+}
+
+#[test]
 fn a_tuning_without_matrix_units_does_not_rule_them_out() {
     let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
     let mut sources = Sources::read(&ampere, &Shape::new(128, 10), &mut Vec::new());

@@ -1,0 +1,7 @@
+// Channels in vectors of eight, for the portable kernels of networks with attention.
+
+typedef SIZED(STORED, 8) Octet;
+
+INLINE float dot_octets(float8 a, float8 b, float sum) {
+    return sum + a.s0 * b.s0 + a.s1 * b.s1 + a.s2 * b.s2 + a.s3 * b.s3 + a.s4 * b.s4 + a.s5 * b.s5 + a.s6 * b.s6 + a.s7 * b.s7;
+}

@@ -1,0 +1,195 @@
+//! Plans the fused hybrid tower, and packs its weights as `kernels/hybrid/` draws them.
+
+use super::heads::ScalarHeads;
+use super::packed::{Packed, pack_excitation};
+use crate::backend::BackendError;
+use crate::backend::opencl::hybrid_weights::{
+    PaddedAttention, RELATION_SETS, from_to, policy_query,
+};
+use crate::backend::opencl::plan::Arg::{Input, Output};
+use crate::backend::opencl::plan::{Planner, Work};
+use crate::backend::opencl::source::{Function, Source};
+use crate::backend::opencl::variant::Tower;
+use crate::backend::opencl::weights::{conv_weight, dense_weight, extended, padded};
+use crate::encode::tactical::PLANES;
+use crate::net::{FromTo, Hybrid, HybridLayer, RMS_EPSILON, SelfAttention, Shape, offset_index};
+
+/// The width of the widest tower. The dense layers are unrolled, so the code grows with it.
+const MAX_CHANNELS: usize = 256;
+/// A head's queries, keys and values take 48 registers for each tile of 16 channels.
+const MAX_HEAD_TILES: usize = 4;
+/// Each of so many work-items can have 168 registers, about the least that attention runs in.
+const MAX_ITEMS: usize = 384;
+
+/// The tiles of 16 channels that a head takes.
+fn head_tiles(shape: &Shape) -> usize {
+    let head_width = shape.channels.checked_div(shape.heads);
+    head_width.map_or(1, |width| width.div_ceil(16))
+}
+
+/// The width that the tower computes at: a multiple of 32, and a whole number of padded heads.
+pub fn channels(shape: &Shape) -> usize {
+    let pitch = 16 * head_tiles(shape);
+    let width = shape.channels.max(shape.heads * pitch);
+    width.next_multiple_of(if pitch.is_multiple_of(32) {
+        pitch
+    } else {
+        2 * pitch
+    })
+}
+
+/// The bytes that a board takes besides its maps: its relations and its norm's factors.
+pub const BOARD_BYTES: usize = 64 * 32 + 64 * 4;
+
+/// What a hybrid network asks of a variant, beyond what any fused tower does.
+pub fn suits(tower: &Tower, shape: &Shape) -> bool {
+    channels(shape) <= MAX_CHANNELS
+        && head_tiles(shape) <= MAX_HEAD_TILES
+        // Every warp gets the same number of heads.
+        && (tower.tiles * tower.warp_boards).is_multiple_of(head_tiles(shape))
+        && tower.items(shape) <= MAX_ITEMS
+}
+
+/// Defines how many steps of weights the dense layers load ahead, as far as registers allow.
+pub fn define_prefetch(source: Source, tower: &Tower) -> Source {
+    let is_large = tower.tiles * tower.warp_boards > 2;
+    source
+        .define("AHEAD", if tower.tiles > 2 { 2 } else { 4 })
+        .define("HEAD_AHEAD", if is_large { 3 } else { 4 })
+}
+
+/// Appends one tile's part of a GEMM that is `channels` deep.
+fn push_steps(
+    packed: &mut Packed,
+    tile: usize,
+    channels: usize,
+    weight: impl Fn(usize, usize) -> f32,
+) {
+    for step in 0..channels / 16 {
+        packed.push([tile, step], &weight);
+    }
+}
+
+fn push_attention(packed: &mut Packed, layer: &SelfAttention, channels: usize, head_tiles: usize) {
+    let tiles = channels / 16;
+    let heads = tiles / head_tiles;
+    let layer = PaddedAttention::new(layer, heads, 16 * head_tiles);
+    for head in 0..heads {
+        for first in (0..3).map(|projection| projection * tiles + head * head_tiles) {
+            for tile in first..first + head_tiles {
+                push_steps(packed, tile, channels, |row, column| {
+                    dense_weight(&layer.qkv, row, column)
+                });
+            }
+        }
+        for row in 0..15_usize {
+            // Any two ranks will do whose difference is the row's.
+            let query_rank = 7_usize.saturating_sub(row);
+            let key_rank = row.saturating_sub(7);
+            let offset = |at: usize| offset_index(8 * query_rank + at / 8, 8 * key_rank + at % 8);
+            packed
+                .biases
+                .extend((0..64).map(|at| layer.offset_bias(head, offset(at))));
+        }
+        let sets = (0..32).map(|lane| layer.relation_bias(head, lane % RELATION_SETS));
+        packed.biases.extend(sets.flat_map(|bias| [bias, 0.0]));
+    }
+
+    for tile in 0..tiles {
+        push_steps(packed, tile, channels, |row, column| {
+            dense_weight(&layer.output, row, column)
+        });
+        for half in [0, channels] {
+            push_steps(packed, tile, channels, |row, column| {
+                dense_weight(&layer.expand, half + row, column)
+            });
+        }
+        for half in [0, channels] {
+            push_steps(packed, tile, channels, |row, column| {
+                dense_weight(&layer.contract, row, half + column)
+            });
+        }
+    }
+    packed
+        .biases
+        .extend(extended(&layer.expand.biases, 2 * channels));
+    packed
+        .biases
+        .extend(extended(&layer.contract.biases, channels));
+}
+
+fn push_policy(packed: &mut Packed, head: &FromTo, channels: usize) {
+    let query = policy_query(head);
+    for tile in 0..channels / 16 {
+        push_steps(packed, tile, channels, |row, column| {
+            conv_weight(&head.embedding, row, column, 0)
+        });
+        for dense in [&query, &head.key] {
+            push_steps(packed, tile, channels, |row, column| {
+                dense_weight(dense, row, column)
+            });
+        }
+    }
+    for biases in [&head.embedding.biases, &query.biases, &head.key.biases] {
+        packed.biases.extend(extended(biases, channels));
+    }
+    packed.biases.extend(&head.kind_biases);
+}
+
+/// `warp` is the source of the warp's operations.
+pub fn plan(planner: &mut Planner, body: &Hybrid, warp: &'static str) -> Result<(), BackendError> {
+    let shape = planner.network.shape();
+    let channels = channels(&shape);
+    let squeezed = padded(shape.se.max(1));
+
+    let mut tower = Packed::default();
+    let mut blocks = Vec::new();
+    tower.push_conv(&body.stem, [channels, PLANES], |plane| plane);
+    for layer in &body.layers {
+        match layer {
+            HybridLayer::Convolution(block) => {
+                for conv in [&block.first, &block.second] {
+                    tower.push_conv(conv, [channels; 2], |channel| channel);
+                }
+                blocks.push(block);
+            }
+            HybridLayer::Attention(layer) => {
+                push_attention(&mut tower, layer, channels, head_tiles(&shape))
+            }
+        }
+    }
+    // These weights are also what the last convolution loads ahead.
+    push_policy(&mut tower, from_to(planner.network), channels);
+
+    let heads = ScalarHeads::new(planner, channels);
+    let source = Source::hybrid_tower(warp)
+        .define("CHANNELS", channels)
+        .define("REAL_CHANNELS", shape.channels)
+        .define("INPUTS", PLANES)
+        .define("SQUEEZED", squeezed)
+        .define("HEAD_TILES", head_tiles(&shape))
+        .define("LAYERS", shape.blocks)
+        .define(
+            "ATTENTION_LAYERS",
+            format_args!("{}UL", shape.attention_layers),
+        )
+        .define("EPSILON_BITS", RMS_EPSILON.to_bits())
+        .define("ACTIVATION", Function::Relu as usize);
+    let source = heads.define_sizes(source);
+
+    let planes: Vec<_> = (0..PLANES as u8).collect();
+    let mut args = vec![Input, planner.upload(&planes)?];
+    for packed in [
+        &tower,
+        &pack_excitation(blocks, channels, squeezed),
+        &heads.convolutions,
+    ] {
+        args.extend(packed.upload(planner)?);
+    }
+    args.extend([heads.features.clone(), Output]);
+    planner.push(
+        Work::Tower(source.clone()),
+        &args.iter().collect::<Vec<_>>(),
+    );
+    heads.plan(planner, source)
+}

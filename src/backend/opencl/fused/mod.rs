@@ -1,0 +1,106 @@
+//! Plans the fused towers. This file packs a residual one as `kernels/tower.cl` draws it.
+
+mod heads;
+pub mod hybrid;
+mod packed;
+
+use half::f16;
+
+use super::plan::Arg::{Input, Output};
+use super::plan::{Planner, Work, activation};
+use super::portable::{self, Rows};
+use super::source::Source;
+use super::variant::Tower;
+use super::weights::{LivePlanes, conv_weight, padded};
+use crate::backend::BackendError;
+use crate::net::{Network, PolicyHead};
+use heads::ScalarHeads;
+use packed::{Packed, pack_excitation};
+
+/// The halves of one left operand.
+const OPERAND: usize = 16 * 16;
+
+fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> Packed {
+    let mut packed = Packed::default();
+    let plane = |channel| live.plane(channel).unwrap_or(usize::MAX);
+    packed.push_conv(&network.tower().input, [channels, live.channels()], plane);
+    let policy = match &network.policy {
+        PolicyHead::Convolution { hidden, .. } => Some(hidden),
+        _ => None,
+    };
+    let blocks = network
+        .tower()
+        .blocks
+        .iter()
+        .flat_map(|block| [&block.first, &block.second]);
+    for conv in blocks.chain(policy) {
+        packed.push_conv(conv, [channels, channels], |channel| channel);
+    }
+    // The kernel loads up to two steps ahead.
+    packed.weights.extend([f16::ZERO; 6 * OPERAND]);
+    packed
+}
+
+fn pack_policy(network: &Network, channels: usize) -> Packed {
+    let PolicyHead::Convolution { output, .. } = &network.policy else {
+        return Packed::default();
+    };
+    let weight = |at| {
+        conv_weight(
+            output,
+            at / (9 * channels),
+            at % channels,
+            at / channels % 9,
+        )
+    };
+    let weights = (0..output.outputs * 9 * channels)
+        .map(weight)
+        .map(f16::from_f32);
+    Packed {
+        weights: weights.collect(),
+        biases: output.biases.clone(),
+    }
+}
+
+/// `warp` is the source of the warp's operations.
+pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendError> {
+    let network = planner.network;
+    let shape = network.shape();
+    let (channels, squeezed) = (Tower::channels(&shape), padded(shape.se));
+    if network.widest_convolution() > channels {
+        let cause = "the fused kernels cannot run a policy head that is wider than the tower";
+        return Err(BackendError(cause.into()));
+    }
+    let live = LivePlanes::of(network);
+    let heads = ScalarHeads::new(planner, channels);
+
+    let whole = matches!(network.policy, PolicyHead::Convolution { .. });
+    let trunk_pitch = if whole { 0 } else { padded(shape.channels) };
+    let source = Source::tower(warp)
+        .define("CHANNELS", channels)
+        .define("INPUTS", live.channels())
+        .define("BLOCKS", shape.blocks)
+        .define("SQUEEZED", squeezed)
+        .define("ACTIVATION", activation(network) as usize)
+        .define("CLOCK_PLANE", network.format.clock_plane())
+        .define("TRUNK_PITCH", trunk_pitch);
+    let source = heads.define_sizes(source);
+
+    let trunk = Rows::map(planner, trunk_pitch);
+    let mut args = vec![Input, planner.upload(&live.table())?];
+    for packed in [
+        &pack_tower(network, &live, channels),
+        &pack_excitation(&network.tower().blocks, channels, squeezed),
+        &heads.convolutions,
+        &pack_policy(network, channels),
+    ] {
+        args.extend(packed.upload(planner)?);
+    }
+    args.extend([heads.features.clone(), trunk.buffer.clone(), Output]);
+    planner.push(
+        Work::Tower(source.clone()),
+        &args.iter().collect::<Vec<_>>(),
+    );
+    heads.plan(planner, source)?;
+    portable::dense_policy(planner, &trunk)
+}
