@@ -92,6 +92,24 @@ fn built_in_profiles_serve_their_devices() {
 }
 
 #[test]
+fn a_hybrid_network_takes_the_rows_of_its_own_kind() {
+    let h100 = described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0)));
+    let schedule = |shape: &str| {
+        let sources = Sources::read(&h100, &shape.parse().unwrap(), &mut Vec::new());
+        sources.schedules(Precision::Auto, &[]).remove(0)
+    };
+    // The first two of each row have the same width and depth.
+    for [hybrid, residual, measured] in [
+        ["64-rrrrre-4h", "64x6", "64-rrerere-4h"],
+        ["128-rrrrrrrrre-4h", "128x10", "128-rrerereereee-4h"],
+    ] {
+        assert_eq!(schedule(hybrid), schedule(measured));
+        assert_ne!(schedule(hybrid), schedule(residual));
+        assert_eq!(schedule(hybrid).origin, "built-in profile");
+    }
+}
+
+#[test]
 fn defaults_stay_within_what_a_device_reports() {
     let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
     let precisions = |channels| -> Vec<_> {
