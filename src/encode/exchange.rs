@@ -3,11 +3,16 @@
 //! In an exchange each side captures with its least valuable attacker or stands pat. Pins and
 //! promotions are ignored.
 
+use std::hint::select_unpredictable;
+
 use shakmaty::{Bitboard, Board, ByColor, Color, Role, Square, attacks};
 
-/// In pawns.
-pub fn value(role: Role) -> i32 {
-    [1, 3, 3, 5, 9, 100][role as usize - 1]
+use super::rays;
+
+/// In pawns; 0 for no piece.
+pub fn value(role: impl Into<Option<Role>>) -> i32 {
+    static VALUES: [i32; 7] = [0, 1, 3, 3, 5, 9, 100];
+    VALUES[role.into().map_or(0, |role| role as usize)]
 }
 
 /// The squares that one side attacks.
@@ -31,17 +36,27 @@ impl Attacks {
         let ahead = color.fold_wb(pawns << 8, pawns >> 8);
         add(Role::Pawn, Bitboard((ahead & !A_FILE) >> 1));
         add(Role::Pawn, Bitboard(ahead << 1 & !A_FILE));
-        for role in [
-            Role::Knight,
-            Role::Bishop,
-            Role::Rook,
-            Role::Queen,
-            Role::King,
-        ] {
-            let piece = role.of(color);
-            for square in board.by_piece(piece) {
-                add(role, attacks::attacks(square, piece, board.occupied()));
-            }
+        let pieces = |role: Role| board.by_piece(role.of(color));
+        for square in pieces(Role::Knight) {
+            add(Role::Knight, attacks::knight_attacks(square));
+        }
+        for square in pieces(Role::Bishop) {
+            add(
+                Role::Bishop,
+                attacks::bishop_attacks(square, board.occupied()),
+            );
+        }
+        for square in pieces(Role::Rook) {
+            add(Role::Rook, attacks::rook_attacks(square, board.occupied()));
+        }
+        for square in pieces(Role::Queen) {
+            add(
+                Role::Queen,
+                attacks::queen_attacks(square, board.occupied()),
+            );
+        }
+        for square in pieces(Role::King) {
+            add(Role::King, attacks::king_attacks(square));
         }
         all
     }
@@ -50,13 +65,23 @@ impl Attacks {
 pub struct Exchanges<'a> {
     board: &'a Board,
     attacks: ByColor<Attacks>,
+    /// `[n]`: the squares that a black piece worth less than `n` attacks.
+    cheaply_attacked: [Bitboard; 11],
 }
 
 impl<'a> Exchanges<'a> {
     pub fn new(board: &'a Board) -> Exchanges<'a> {
+        let attacks = ByColor::new_with(|color| Attacks::of(board, color));
+        let mut cheaply_attacked = [Bitboard::EMPTY; 11];
+        for (role, attacked) in Role::ALL.into_iter().zip(attacks.black.by_role) {
+            for squares in cheaply_attacked.iter_mut().skip(value(role) as usize + 1) {
+                *squares |= attacked;
+            }
+        }
         Exchanges {
             board,
-            attacks: ByColor::new_with(|color| Attacks::of(board, color)),
+            attacks,
+            cheaply_attacked,
         }
     }
 
@@ -69,7 +94,7 @@ impl<'a> Exchanges<'a> {
         let board = self.board;
         let attacked = board.by_color(color) & !board.kings() & self.attacks(!color).any;
         let hangs = |&square: &Square| {
-            let victim = value(board.role_at(square).expect("the square is occupied"));
+            let (victim, _) = least_valuable(board, square.into());
             self.gains_more_than(0, !color, square, victim, board.occupied())
         };
         attacked.into_iter().filter(hangs).collect()
@@ -79,13 +104,14 @@ impl<'a> Exchanges<'a> {
     #[inline]
     pub fn loses(&self, role: Role, from: Square, to: Square, captured: i32) -> bool {
         let theirs = self.attacks(Color::Black);
-        let [pawns, _, bishops, rooks, queens, _] = theirs.by_role;
+        let [_, _, bishops, rooks, queens, _] = theirs.by_role;
+        let stake = value(role) - captured;
         // A slider that attacks the mover may reach `to` through the square that it leaves.
-        if !theirs.any.contains(to) && !(bishops | rooks | queens).contains(from) {
-            return false;
-        }
-        if pawns.contains(to) && value(role) - captured > value(Role::Pawn) {
-            return true;
+        let exposed = theirs.any.0 >> to as u32 | (bishops | rooks | queens).0 >> from as u32;
+        let is_lost = self.cheaply_attacked[stake.clamp(0, 10) as usize].0 >> to as u32;
+        // One branch for all the plain cases is mispredicted less often than one for each.
+        if exposed & !is_lost & u64::from(stake > 0) == 0 {
+            return is_lost & 1 == 1;
         }
         let occupied = self.board.occupied().without(from);
         self.gains_more_than(captured, Color::Black, to, value(role), occupied)
@@ -93,6 +119,7 @@ impl<'a> Exchanges<'a> {
 
     /// Whether `side` gains more than `threshold` by opening an exchange against a piece worth
     /// `victim` on `square`. It does if the other side then regains less than their difference.
+    #[inline(always)]
     fn gains_more_than(
         &self,
         mut threshold: i32,
@@ -101,19 +128,41 @@ impl<'a> Exchanges<'a> {
         mut victim: i32,
         mut occupied: Bitboard,
     ) -> bool {
+        let board = self.board;
+        let straight_sliders = board.rooks_and_queens().0;
+        let diagonal_sliders = board.bishops_and_queens().0;
+        let leapers = board.knights().0 & rays::KNIGHT[square as usize]
+            | board.kings().0 & rays::KING[square as usize]
+            | (board.pawns() & board.white()).0 & rays::PAWN[1][square as usize]
+            | (board.pawns() & board.black()).0 & rays::PAWN[0][square as usize];
         let mut gains = false;
         while victim > threshold {
-            let attackers = self.board.attacks_to(square, side, occupied) & occupied;
-            let least = Role::ALL
-                .into_iter()
-                .find_map(|role| Some((role, (attackers & self.board.by_role(role)).first()?)));
-            let Some((role, from)) = least else { break };
+            let attackers = leapers
+                | straight_sliders & rays::straight(square as usize, occupied.0)
+                | diagonal_sliders & rays::diagonal(square as usize, occupied.0);
+            let attackers = board.by_color(side) & occupied & attackers;
+            if attackers.is_empty() {
+                break;
+            }
             threshold = victim - threshold - 1;
-            victim = value(role);
-            occupied.discard(from);
+            let (worth, attacker) = least_valuable(board, attackers);
+            victim = worth;
+            occupied ^= attacker;
             side = !side;
             gains = !gains;
         }
         gains
     }
+}
+
+/// The value and the square of the least valuable of some `pieces`, found without branches.
+#[inline(always)]
+fn least_valuable(board: &Board, pieces: Bitboard) -> (i32, Bitboard) {
+    let (mut worth, mut least) = (value(Role::King), pieces.0);
+    for &role in Role::ALL[..5].iter().rev() {
+        let these = (pieces & board.by_role(role)).0;
+        least = select_unpredictable(these != 0, these, least);
+        worth = select_unpredictable(these != 0, value(role), worth);
+    }
+    (worth, Bitboard(least & least.wrapping_neg()))
 }

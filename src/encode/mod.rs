@@ -4,6 +4,7 @@ mod encoder;
 mod exchange;
 mod planes;
 pub mod policy;
+mod rays;
 pub mod tactical;
 mod transform;
 

@@ -1,6 +1,8 @@
 //! The input of hybrid networks: planes that show attacks, exchanges and checks, and a code for
 //! each legal move. Everything is seen from the side to move, whose pieces come first.
 
+mod relations;
+
 use shakmaty::{
     Bitboard, Board, CastlingSide, Chess, Color, Move, Position, Role, Square, attacks,
 };
@@ -56,6 +58,12 @@ const EN_PASSANT: usize = 54;
 pub struct MoveCode(pub u16);
 
 impl MoveCode {
+    fn new(from: Square, to: Square, promotion: Option<Role>, loses: bool, checks: bool) -> Self {
+        let promotion = promotion.map_or(0, |role| 5 - role as u16);
+        let kind = promotion | u16::from(loses) << 2 | u16::from(checks) << 3;
+        MoveCode(to as u16 | (from as u16) << 6 | kind << 12)
+    }
+
     pub fn to(self) -> usize {
         usize::from(self.0 & 63)
     }
@@ -81,42 +89,6 @@ impl Planes {
     pub fn levels(&self) -> &[f32; CONSTANT_PLANES] {
         let floats: &[f32] = bytemuck::cast_slice(&self.masks[PLANES..]);
         floats.first_chunk().expect("the masks leave room")
-    }
-
-    /// For each square, the squares that its piece attacks, whose pieces attack it, that it sees
-    /// along ranks and files, and that it sees along diagonals. `kernels/tactical.cl` has the twin.
-    pub fn relations(&self) -> [[u64; RELATIONS]; 64] {
-        let ours = |role: Role| Bitboard(self.masks[PIECES + role as usize - 1]);
-        let theirs = |role: Role| Bitboard(self.masks[PIECES + role as usize + 5]);
-        let both = |role| ours(role) | theirs(role);
-        let occupied = Bitboard(self.masks[..12].iter().fold(0, |all, mask| all | mask));
-        let straight_sliders = both(Role::Rook) | both(Role::Queen);
-        let diagonal_sliders = both(Role::Bishop) | both(Role::Queen);
-        Square::ALL.map(|square| {
-            let straight = attacks::rook_attacks(square, occupied);
-            let diagonal = attacks::bishop_attacks(square, occupied);
-            let (knight, king) = (
-                attacks::knight_attacks(square),
-                attacks::king_attacks(square),
-            );
-            let ahead = attacks::pawn_attacks(Color::White, square);
-            let behind = attacks::pawn_attacks(Color::Black, square);
-            // Pieces, where one of them attacks from this square, and from where one attacks it.
-            let kinds = [
-                (straight_sliders, straight, straight),
-                (diagonal_sliders, diagonal, diagonal),
-                (both(Role::Knight), knight, knight),
-                (both(Role::King), king, king),
-                (ours(Role::Pawn), ahead, behind),
-                (theirs(Role::Pawn), behind, ahead),
-            ];
-            let mut relations = [0, 0, straight.0, diagonal.0];
-            for (pieces, targets, sources) in kinds {
-                relations[0] |= targets.0 & all(pieces.contains(square));
-                relations[1] |= (sources & pieces).0;
-            }
-            relations
-        })
     }
 }
 
@@ -171,34 +143,31 @@ fn write_moves(
     codes: &mut Vec<u16>,
 ) {
     let reversal = position.turn().fold_wb(Square::A1, Square::A8);
-    let [mut movable, mut safe, mut checking, mut safely_checking] = [0; 4];
+    let first = codes.len();
     codes.extend(legal.iter().map(|&m| {
-        let from = m.from().expect("chess has no drops").xor(reversal);
-        let to = m.to().xor(reversal);
-        let loses = !m.is_castle() && {
-            let captured = m.capture().map_or(0, value);
-            exchanges.loses(m.role(), from, to, captured)
+        let Move::Normal {
+            role,
+            from,
+            capture,
+            to,
+            promotion: None,
+        } = m
+        else {
+            return rare_code(position, m, exchanges, masks);
         };
-        let gives_check = match m {
-            Move::Normal {
-                role,
-                promotion: None,
-                ..
-            } => checks.is_given_by(role, from, to),
-            _ => checks_when_played(position, m),
-        };
-        let target = Bitboard::from(to).0;
-        movable |= Bitboard::from(from).0;
-        safe |= target & all(!loses);
-        checking |= target & all(gives_check);
-        safely_checking |= target & all(gives_check && !loses);
-        if m.is_en_passant() {
-            masks[EN_PASSANT] = target;
-        }
-        let promotion = m.promotion().map_or(0, |role| 5 - role as u16);
-        let kind = promotion | u16::from(loses) << 2 | u16::from(gives_check) << 3;
-        to as u16 | (from as u16) << 6 | kind << 12
+        let (from, to) = (from.xor(reversal), to.xor(reversal));
+        let loses = exchanges.loses(role, from, to, value(capture));
+        MoveCode::new(from, to, None, loses, checks.is_given_by(role, from, to)).0
     }));
+
+    let [mut movable, mut safe, mut checking, mut safely_checking] = [0; 4];
+    for code in codes[first..].iter().copied().map(MoveCode) {
+        let (keeps, gives_check) = (u64::from(!code.0 >> 14 & 1), u64::from(code.0 >> 15));
+        movable |= 1 << code.from();
+        safe |= keeps << code.to();
+        checking |= gives_check << code.to();
+        safely_checking |= (keeps & gives_check) << code.to();
+    }
     masks[MOVABLE] = movable;
     masks[SAFE_TARGETS] = safe;
     masks[CHECKING_TARGETS] = checking;
@@ -257,15 +226,23 @@ impl Checks {
 
     fn is_given_by(&self, role: Role, from: Square, to: Square) -> bool {
         self.direct[role as usize - 1].contains(to)
-            || self.blockers.contains(from) && !attacks::aligned(from, to, self.king)
+            | (self.blockers.contains(from) && !attacks::aligned(from, to, self.king))
     }
 }
 
+/// The code of castling, a promotion or en passant, which also sets its plane.
 #[cold]
-fn checks_when_played(position: &Chess, m: Move) -> bool {
+fn rare_code(position: &Chess, m: Move, exchanges: &Exchanges, masks: &mut [u64]) -> u16 {
+    let reversal = position.turn().fold_wb(Square::A1, Square::A8);
+    let from = m.from().expect("chess has no drops").xor(reversal);
+    let to = m.to().xor(reversal);
+    if m.is_en_passant() {
+        masks[EN_PASSANT] = Bitboard::from(to).0;
+    }
+    let loses = !m.is_castle() && exchanges.loses(m.role(), from, to, value(m.capture()));
     let mut after = position.clone();
     after.play_unchecked(m);
-    after.is_check()
+    MoveCode::new(from, to, m.promotion(), loses, after.is_check()).0
 }
 
 /// The board with `us` as White.

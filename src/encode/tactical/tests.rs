@@ -77,7 +77,7 @@ fn plainly(position: &Chess) -> ([Bitboard; BIT_PLANES], Vec<u16>) {
         let rest = occupied.without(from);
         let regained = exchange(&board, to, Color::Black, rest, value(m.role()));
         let loses = !m.is_castle() && m.capture().map_or(0, value) < regained;
-        let checks = checks_when_played(position, m);
+        let checks = position.clone().play(m).unwrap().is_check();
         planes[MOVABLE].add(from);
         for (plane, holds) in [
             (SAFE_TARGETS, !loses),

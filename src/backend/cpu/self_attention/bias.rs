@@ -20,12 +20,11 @@ pub struct Relations([[[[u32; SQUARES]; 2]; 2]; 2]);
 impl Relations {
     pub fn new<V: Vector>(planes: &Planes) -> Self {
         const EVEN: u64 = 0x5555_5555_5555_5555;
-        let bitboards = planes.relations();
         let mut words: [[[[u32; SQUARES]; 2]; 2]; 2] = Zeroable::zeroed();
         V::accelerated(
             #[inline(always)]
             || {
-                for (query, bitboards) in bitboards.iter().enumerate() {
+                for (query, bitboards) in planes.relations().iter().enumerate() {
                     for (table, &[low, high]) in bitboards.as_chunks().0.iter().enumerate() {
                         let even = low & EVEN | (high & EVEN) << 1;
                         let odd = low >> 1 & EVEN | high & !EVEN;
