@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::{env, fs};
+use std::{env, fs, slice};
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -61,14 +61,24 @@ pub fn run(Args { choice }: Args) -> Result<()> {
     }
     devices.iter_mut().for_each(|device| choice.limit(device));
 
-    // Each kind of device gets the network that it would play with.
-    let on_gpu = |device: &Device| device.is_gpu && given.is_none();
-    for large in [false, true] {
-        let devices: Vec<_> = devices.iter().filter(|d| on_gpu(d) == large).collect();
-        if large && devices.is_empty() {
-            continue;
+    // The CPU and each device get the network that they would play with.
+    let on_cpu = match &given {
+        Some(weights) => weights.clone(),
+        None => Weights::bundled(choice.bundled_on_cpu()?)?,
+    };
+    let mut groups = vec![(on_cpu, Vec::new())];
+    for device in &devices {
+        let weights = choice.weights_on(slice::from_ref(device), given.as_ref())?;
+        match groups
+            .iter_mut()
+            .find(|(other, _)| other.sha256 == weights.sha256)
+        {
+            Some((_, group)) => group.push(device),
+            None => groups.push((weights, vec![device])),
         }
-        let patient = examine_cpu(out, Weights::or_bundled(given.as_ref(), large)?)?;
+    }
+    for (weights, devices) in groups {
+        let patient = examine_cpu(out, weights)?;
         for device in devices {
             failures += usize::from(!examine_device(out, device, &patient)?);
         }

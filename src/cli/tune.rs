@@ -1,6 +1,7 @@
 //! `ouzel tune`: finds the fastest kernels for a device and a network, and stores them.
 
 use std::io::{self, Write};
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -10,7 +11,7 @@ use indicatif::ProgressBar;
 use super::{note, progress};
 use crate::backend::opencl::cache_folder;
 use crate::backend::opencl::tuning::{self, Effort, Entry, Ledger, Trial};
-use crate::eval::choice::{BackendKind, Choice, Weights};
+use crate::eval::choice::{BackendKind, Choice};
 use crate::eval::trials::{self, Progress, Tuned, Tuning};
 use crate::net::{Network, Shape};
 use crate::setting::Flags;
@@ -60,7 +61,12 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
     .device()?;
     let network = match shape {
         Some(shape) => Arc::new(Network::random(shape, 0)),
-        None => Weights::or_bundled(choice.read_weights()?.as_ref(), device.is_gpu)?.network,
+        None => {
+            let given = choice.read_weights()?;
+            choice
+                .weights_on(slice::from_ref(&device), given.as_ref())?
+                .network
+        }
     };
     let shape = network.shape();
     let folder = cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;

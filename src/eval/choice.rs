@@ -14,7 +14,7 @@ use super::pinning::Cores;
 pub use super::weights::Weights;
 use crate::backend::Precision;
 use crate::backend::opencl::Device;
-use crate::net::Heads;
+use crate::net::{Bundled, Heads};
 use crate::setting::{Kind, Setting, Settings};
 
 /// Enough for a GPU, unless it is fast and its network small.
@@ -37,8 +37,10 @@ pub enum BackendKind {
 /// The user's wishes for the network and the device.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choice {
-    /// `None` stands for the bundled network that suits the device.
+    /// `None` stands for a bundled network.
     pub weights: Option<PathBuf>,
+    /// `None` stands for the one that suits the backend's measured rate.
+    pub bundled: Option<Bundled>,
     /// Applies to files, not to the bundled networks.
     pub heads: Heads,
     pub backend: BackendKind,
@@ -56,6 +58,7 @@ impl Default for Choice {
     fn default() -> Choice {
         Choice {
             weights: None,
+            bundled: None,
             heads: Heads::default(),
             backend: BackendKind::Auto,
             precision: Precision::Auto,
@@ -82,11 +85,18 @@ impl Settings for Choice {
             ("fp32", Precision::Fp32),
             ("fp16", Precision::Fp16),
         ];
+        const BUNDLED: &[(&str, Option<Bundled>)] = &[
+            ("auto", None),
+            ("small", Some(Bundled::Small)),
+            ("large", Some(Bundled::Large)),
+        ];
         let get_gpu = |c: &mut Self| c.gpu.to_string();
         let set_gpu = |c: &mut Self, text: &str| text.parse().map(|gpu| c.gpu = gpu);
         vec![
             S::path("WeightsFile", "weights", |c| &mut c.weights).short('w')
                 .help("Network file; without one, the built-in network that suits the device"),
+            S::choice("BuiltIn", "built-in", BUNDLED, |c| &mut c.bundled)
+                .help("Built-in network to use without a file; auto takes the large one where it runs fast enough"),
             S::choice("PolicyHead", "policy-head", Heads::POLICIES, |c| &mut c.heads.policy)
                 .help("Policy head to use, of a network file that has several"),
             S::choice("ValueHead", "value-head", Heads::VALUES, |c| &mut c.heads.value)

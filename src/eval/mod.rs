@@ -1,5 +1,6 @@
 //! Positions to priors and values: the choice of device, batching and the cache.
 
+mod bundled;
 mod cache;
 mod candidate;
 pub mod choice;

@@ -1,11 +1,13 @@
 //! Opens a network on the devices that were asked for, or on the fastest.
 
 use std::cmp::Reverse;
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
+use super::bundled;
 use super::choice::{BackendKind, Choice, Gpus, Weights, cores};
 use super::guard::{Alarm, Fleet, Guard};
 use super::pinning::{Cores, pinned};
@@ -13,7 +15,7 @@ use super::speed::{self, Memo};
 use crate::backend::Backend;
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::{Device, cache_folder, tuning};
-use crate::net::Network;
+use crate::net::{Bundled, Network};
 
 /// A network that is ready to run.
 #[derive(Clone)]
@@ -53,6 +55,7 @@ impl Opened {
 struct Site {
     fleet: Arc<Fleet>,
     gpus: usize,
+    devices: Vec<Device>,
 }
 
 /// A device that `auto` may take.
@@ -62,6 +65,12 @@ struct Entrant {
     rate: f64,
     /// If it was opened for the measurement.
     opened: Option<(Site, Opened)>,
+}
+
+/// A network, and how each of some devices fared with it if they were asked.
+struct Selection {
+    weights: Weights,
+    entrants: Option<Vec<Result<Entrant>>>,
 }
 
 impl Choice {
@@ -130,7 +139,10 @@ impl Choice {
     }
 
     fn open_cpu(&self, given: Option<&Weights>) -> Result<Opened> {
-        let weights = Weights::or_bundled(given, false)?;
+        let weights = match given {
+            Some(weights) => weights.clone(),
+            None => Weights::bundled(self.bundled_on_cpu()?)?,
+        };
         let backend = CpuBackend::with_precision(&weights.network, self.precision);
         Ok(self.opened(weights, Arc::new(backend), 0))
     }
@@ -142,15 +154,24 @@ impl Choice {
         kept: &mut Option<Site>,
     ) -> Result<Opened> {
         if let Some(site) = kept {
-            return self.open_at(site, &Weights::or_bundled(given, site.gpus > 0)?);
+            return self.open_at(site, &self.weights_on(&site.devices, given)?);
         }
         let mut warnings = Vec::new();
         let devices = self.candidates(must_play.then_some(&mut warnings))?;
-        let weights = Weights::or_bundled(given, devices[0].is_gpu)?;
+        let Selection {
+            weights,
+            mut entrants,
+        } = self.select(&devices, given)?;
         let has_rivals = devices.len() > 1 || self.backend == BackendKind::Auto;
         let (site, mut opened) = if self.gpu == Gpus::Auto && has_rivals {
-            self.open_fastest(devices, &weights, &mut warnings)?
+            let entrants = entrants.unwrap_or_else(|| self.enter_all(&devices, &weights));
+            self.open_fastest(devices.iter().zip(entrants), &weights, &mut warnings)?
+        } else if let Some([Ok(Entrant { opened, .. })]) = entrants.as_deref_mut()
+            && let Some(opened) = opened.take()
+        {
+            opened
         } else {
+            drop(entrants);
             self.open_devices(devices, &weights)?
         };
         *kept = Some(site);
@@ -159,25 +180,80 @@ impl Choice {
         Ok(opened)
     }
 
+    /// The network that the user gave, else the bundled one that suits `devices`.
+    pub fn weights_on(&self, devices: &[Device], given: Option<&Weights>) -> Result<Weights> {
+        Ok(self.select(devices, given)?.weights)
+    }
+
+    /// As [`Choice::weights_on`], but keeps what was opened to time that network.
+    fn select(&self, devices: &[Device], given: Option<&Weights>) -> Result<Selection> {
+        let untried = |weights| Selection {
+            weights,
+            entrants: None,
+        };
+        if let Some(weights) = given {
+            return Ok(untried(weights.clone()));
+        }
+        if let Some(network) = self.bundled {
+            return Weights::bundled(network).map(untried);
+        }
+        let mut last = None;
+        let chosen = bundled::choose(devices.iter().any(|device| device.is_gpu), |network| {
+            // Frees the devices' memory first.
+            last = None;
+            let weights = Weights::bundled(network)?;
+            let entrants = self.enter_all(devices, &weights);
+            let rates = entrants.iter().flatten().map(|entrant| entrant.rate);
+            let rate = match self.gpu {
+                Gpus::Auto => rates.fold(0.0, f64::max),
+                _ => rates.sum(),
+            };
+            last = Some((
+                network,
+                Selection {
+                    weights,
+                    entrants: Some(entrants),
+                },
+            ));
+            Ok(rate)
+        })?;
+        match last {
+            Some((network, selection)) if network == chosen => Ok(selection),
+            _ => Weights::bundled(chosen).map(untried),
+        }
+    }
+
+    /// The bundled network that was asked for, else the one that suits all the threads that the CPU would get.
+    pub fn bundled_on_cpu(&self) -> Result<Bundled> {
+        if let Some(network) = self.bundled {
+            return Ok(network);
+        }
+        bundled::choose(false, |network| {
+            let file = network.file();
+            self.cpu_rate(&file.sha256(), || Ok(Arc::new(file.parse()?)))
+        })
+    }
+
     /// Fails if no device works, or if under `auto` the CPU is faster.
-    fn open_fastest(
+    fn open_fastest<'a>(
         &self,
-        devices: Vec<Device>,
+        devices: impl Iterator<Item = (&'a Device, Result<Entrant>)>,
         weights: &Weights,
         warnings: &mut Vec<String>,
     ) -> Result<(Site, Opened)> {
         let failure = |device: &Device, error| format!("{} cannot be used: {error:#}", device.name);
         let (mut entrants, mut reasons) = (Vec::new(), Vec::new());
-        for device in devices {
-            match self.enter(&device, weights) {
+        for (device, entrant) in devices {
+            match entrant {
                 Ok(entrant) => entrants.push(entrant),
-                Err(error) => reasons.push(failure(&device, error)),
+                Err(error) => reasons.push(failure(device, error)),
             }
         }
         entrants.sort_by(|a, b| b.rate.total_cmp(&a.rate));
         let mut cpu_rate = 0.0;
         if self.backend == BackendKind::Auto && !entrants.is_empty() {
-            cpu_rate = self.cpu_rate(&weights.network)?;
+            let network = &weights.network;
+            cpu_rate = self.cpu_rate(&network.shape(), || Ok(network.clone()))?;
         }
         for Entrant {
             device,
@@ -218,13 +294,20 @@ impl Choice {
     /// and the network that they run.
     pub fn devices_for_play(&self, given: Option<&Weights>) -> Result<(Vec<Device>, Weights)> {
         let mut devices = self.candidates(Some(&mut Vec::new()))?;
-        let weights = Weights::or_bundled(given, devices[0].is_gpu)?;
+        let weights = self.weights_on(&devices, given)?;
         if self.gpu == Gpus::Auto {
             let rate = |device: &_| self.memo(device, &weights.network).recall();
             devices.sort_by_cached_key(|device| Reverse(rate(device).map(|rate| rate as u64)));
             devices.truncate(1);
         }
         Ok((devices, weights))
+    }
+
+    fn enter_all(&self, devices: &[Device], weights: &Weights) -> Vec<Result<Entrant>> {
+        devices
+            .iter()
+            .map(|device| self.enter(device, weights))
+            .collect()
     }
 
     /// Recalls a device's rate, or else opens the device and measures it.
@@ -244,22 +327,27 @@ impl Choice {
         entrant.rate = speed::measure(&*opened.backend, weights.network.format)?;
         entrant.opened = Some((site, opened));
         if self.duty_percent == 100 {
-            memo.keep(entrant.rate);
+            entrant.rate = memo.keep(entrant.rate);
         }
         Ok(entrant)
     }
 
-    /// Of all the threads that the CPU would get.
-    fn cpu_rate(&self, network: &Arc<Network>) -> Result<f64> {
+    /// Of all the threads that the CPU would get. `key` tells the network from others, and `load`
+    /// is called only if its rate is not cached.
+    fn cpu_rate(
+        &self,
+        key: &dyn Debug,
+        load: impl FnOnce() -> Result<Arc<Network>>,
+    ) -> Result<f64> {
         let memo = Memo::new(&format!(
-            "CPU of {} cores {:?} {:?}",
+            "CPU of {} cores {key:?} {:?}",
             cores(),
-            network.shape(),
             self.precision
         ));
-        let measure = || {
-            let backend = CpuBackend::with_precision(network, self.precision);
-            speed::measure(&backend, network.format).inspect(|&rate| memo.keep(rate))
+        let measure = || -> Result<f64> {
+            let network = load()?;
+            let backend = CpuBackend::with_precision(&network, self.precision);
+            Ok(memo.keep(speed::measure(&backend, network.format)?))
         };
         Ok(memo.recall().map_or_else(measure, Ok)? * self.threads_for(0, 0.0) as f64)
     }
@@ -267,7 +355,8 @@ impl Choice {
     fn open_devices(&self, devices: Vec<Device>, weights: &Weights) -> Result<(Site, Opened)> {
         let site = Site {
             gpus: devices.iter().filter(|device| device.is_gpu).count(),
-            fleet: self.fleet(devices),
+            fleet: self.fleet(devices.clone()),
+            devices,
         };
         let opened = self.open_at(&site, weights)?;
         Ok((site, opened))
@@ -346,6 +435,19 @@ mod tests {
             (3e6, 9, 8),
         ] {
             assert_eq!(threads_to_feed(rate, 8, cores), threads);
+        }
+    }
+
+    #[test]
+    fn a_built_in_network_that_is_asked_for_is_taken_whatever_its_rate() {
+        for network in [Bundled::Small, Bundled::Large] {
+            let choice = Choice {
+                bundled: Some(network),
+                backend: BackendKind::Cpu,
+                threads: 1,
+                ..Choice::default()
+            };
+            assert_eq!(choice.open().unwrap().sha256, network.file().sha256());
         }
     }
 

@@ -16,6 +16,9 @@ const BUDGET: Duration = Duration::from_millis(20);
 const LONG_BATCH: Duration = Duration::from_millis(250);
 /// A rate is measured again after this time, in case the machine was busy or has changed.
 const SHELF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A new measurement that is within this share of the old one leaves it standing, so that noise
+/// does not change the choice of a device or a network.
+const NOISE: f64 = 0.2;
 
 /// Positions a second on one lane. It takes the best batch, which other programs disturb least.
 pub fn measure(backend: &dyn Backend, format: InputFormat) -> Result<f64, BackendError> {
@@ -51,16 +54,25 @@ impl Memo {
     }
 
     pub fn recall(&self) -> Option<f64> {
-        let path = self.0.as_ref()?;
-        let age = path.metadata().ok()?.modified().ok()?.elapsed();
-        let rate: f64 = read_text(path).ok()?.trim_end().parse().ok()?;
-        (rate.is_normal() && rate > 0.0 && age.unwrap_or_default() < SHELF_LIFE).then_some(rate)
+        let age = self.0.as_ref()?.metadata().ok()?.modified().ok()?.elapsed();
+        self.stored()
+            .filter(|_| age.unwrap_or_default() < SHELF_LIFE)
     }
 
-    pub fn keep(&self, rate: f64) {
+    /// Takes a new measurement, and returns the rate that counts from now on.
+    pub fn keep(&self, measured: f64) -> f64 {
+        let stands = |old: &f64| (measured / old - 1.0).abs() < NOISE;
+        let rate = self.stored().filter(stands).unwrap_or(measured);
         if let Some(path) = &self.0 {
             let _ = write_cached(path, format!("{rate:e}\n").as_bytes());
         }
+        rate
+    }
+
+    /// The rate, however old.
+    fn stored(&self) -> Option<f64> {
+        let rate: f64 = read_text(self.0.as_ref()?).ok()?.trim_end().parse().ok()?;
+        (rate.is_normal() && rate > 0.0).then_some(rate)
     }
 }
 
@@ -101,6 +113,17 @@ mod tests {
 
         fn collect(&mut self, _: &Batch, _: &mut Outputs) -> Result<(), BackendError> {
             Ok(())
+        }
+    }
+
+    #[test]
+    fn a_rate_stands_until_a_measurement_differs_by_more_than_noise() {
+        let folder = tempfile::tempdir().unwrap();
+        let memo = Memo(Some(folder.path().join("rate")));
+        assert_eq!(memo.recall(), None);
+        for (measured, kept) in [(2100.0, 2100.0), (1900.0, 2100.0), (1500.0, 1500.0)] {
+            assert_eq!(memo.keep(measured), kept);
+            assert_eq!(memo.recall(), Some(kept));
         }
     }
 

@@ -28,12 +28,7 @@ impl Weights {
         })
     }
 
-    /// The network that the user gave, else the bundled one that suits the device.
-    pub fn or_bundled(given: Option<&Weights>, on_gpu: bool) -> Result<Weights> {
-        match given {
-            Some(weights) => Ok(weights.clone()),
-            None if on_gpu => Weights::parse(&Bundled::Large.file(), Heads::default()),
-            None => Weights::parse(&Bundled::Small.file(), Heads::default()),
-        }
+    pub fn bundled(network: Bundled) -> Result<Weights> {
+        Weights::parse(&network.file(), Heads::default())
     }
 }

@@ -26,9 +26,9 @@ pub fn load(path: impl AsRef<Path>) -> Result<Network, NetError> {
 /// The networks built into the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bundled {
-    /// Suits a CPU.
+    /// Suits a slow backend, such as one core.
     Small,
-    /// Suits a GPU.
+    /// Suits a fast one.
     Large,
 }
 

@@ -11,6 +11,7 @@ use super::strength::{Handicap, RATINGS};
 use super::variety::Variety;
 use crate::eval::choice::{BackendKind, Choice};
 use crate::eval::score::Scale;
+use crate::net::Bundled;
 use crate::search::{Noise, SearchParams, Temperature};
 use crate::setting::{Setting, Settings};
 pub use lc0::AUTODISCOVER;
@@ -186,11 +187,12 @@ impl Options {
             .collect()
     }
 
-    /// A limited strength takes the CPU, whose built-in network the ratings were measured with.
+    /// A limited strength takes the CPU and the small network, which the ratings were measured with.
     pub fn choice_for_play(&self) -> Choice {
         let mut choice = self.choice.clone();
         if self.limit_strength {
             (choice.backend, choice.threads) = (BackendKind::Cpu, 1);
+            choice.bundled = Some(Bundled::Small);
         }
         choice
     }

@@ -9,6 +9,7 @@ use crate::backend::opencl::tests::device;
 use crate::backend::{Backend, Batch, Lane, Outputs};
 use crate::eval::choice::{Choice, Weights};
 use crate::eval::sample_batch;
+use crate::net::Bundled;
 
 /// The two take turns, so that drift falls on both. Checks fall due during the bare turns too,
 /// which overstates their cost.
@@ -40,7 +41,7 @@ fn turn(threads: &mut [Vec<Box<dyn Lane>>], batch: &Batch) -> (f64, f64) {
 fn what_the_checks_cost() {
     let Some(device) = device() else { return };
     let (choice, is_gpu) = (Choice::default(), device.is_gpu);
-    let network = Weights::or_bundled(None, false).unwrap().network;
+    let network = Weights::bundled(Bundled::Small).unwrap().network;
     let guard = Guard::new(
         &choice.fleet(vec![device]),
         network.clone(),
