@@ -34,8 +34,8 @@ mod tests {
 
     #[test]
     fn the_rate_decides_and_the_kind_of_device_only_what_is_timed() {
-        let cases: [(&str, bool, [f64; 2], Bundled, &[Bundled]); 7] = [
-            ("one core", false, [5e3, 1e3], Small, &[Small]),
+        let cases = [
+            ("one core", false, [5e3, 1e3], Small, &[Small][..]),
             ("PoCL", false, [600.0, 100.0], Small, &[Small]),
             ("two cores", false, [1e4, 1_999.0], Small, &[Small, Large]),
             ("16 cores", false, [8e4, 16e3], Large, &[Small, Large]),
