@@ -1,6 +1,6 @@
 //! Keeps a task in Slurm's queue for each piece of work that is not done.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -132,6 +132,8 @@ pub struct Dispatcher {
     /// Whether the run has had a task in the queue. Until then every complaint of Slurm's is final.
     is_established: bool,
     troubled_since: Option<Instant>,
+    /// Those for a wait that the user has been told.
+    reasons: HashSet<String>,
     /// Lines for the user, which the caller takes.
     pub notes: Vec<String>,
 }
@@ -148,6 +150,7 @@ impl Dispatcher {
             awake_since: start,
             is_established: false,
             troubled_since: None,
+            reasons: HashSet::new(),
             notes: Vec::new(),
         })
     }
@@ -169,7 +172,24 @@ impl Dispatcher {
         let queue = self.slurm.queue();
         let [shortest, longest] = QUEUE_INTERVALS;
         self.next_look = Instant::now() + (self.start.elapsed() / 30).clamp(shortest, longest);
-        self.bear(queue)
+        let queue = self.bear(queue)?;
+        for task in queue
+            .iter()
+            .flat_map(Queue::live)
+            .filter(|it| it.is_held_up())
+        {
+            let (role, id, reason) = (&task.role, &task.id, &task.reason);
+            if task.can_never_start() {
+                bail!(
+                    "job {id} ({role}) can never start, for Slurm's reason {reason}; change its --sbatch-arg"
+                );
+            } else if self.reasons.insert(reason.clone()) {
+                (self.notes).push(format!(
+                    "job {id} ({role}) waits, for Slurm's reason {reason}"
+                ));
+            }
+        }
+        Ok(queue)
     }
 
     /// Submits a task for each need, in rising order, that has none. Fails if one keeps failing.

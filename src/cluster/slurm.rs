@@ -3,7 +3,7 @@
 //! A job is named `ouzel-ROLE-FIRST-RUN`, and a task's number is `FIRST` plus its index in the
 //! array. So the queue alone tells who works on what, and numbers may pass Slurm's highest index.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::OsString;
 use std::fs;
@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::Script;
+use crate::whole_file::WholeFile;
 
 /// The states that a job never leaves.
 const ENDS: [&str; 10] = [
@@ -29,6 +30,26 @@ const ENDS: [&str; 10] = [
     "REVOKED",
     "TIMEOUT",
 ];
+
+/// A job that waits for one of these reasons asks for what it can never get.
+const HOPELESS: [&str; 10] = [
+    "AccountNotAllowed",
+    "BadConstraints",
+    "DependencyNeverSatisfied",
+    "InvalidAccount",
+    "InvalidQOS",
+    "MaxMemPerLimit",
+    "PartitionConfig",
+    "PartitionNodeLimit",
+    "PartitionTimeLimit",
+    "QOSNotAllowed",
+];
+
+/// The reasons of a job that only waits for its turn.
+const USUAL: [&str; 4] = ["", "None", "Priority", "Resources"];
+
+/// In the folder of logs: the other clusters that have taken jobs, one a line.
+const CLUSTERS: &str = "clusters";
 
 /// The variables that begin so would hide jobs, make a command wait, or reach a job as its own.
 const UNWANTED_VARIABLES: [&str; 8] = [
@@ -49,11 +70,28 @@ pub(super) struct Task {
     /// `JOB` or `JOB_INDEX`.
     pub id: String,
     pub state: String,
+    /// Why it is in that state.
+    pub reason: String,
+    /// `None` for the local one.
+    cluster: Option<String>,
 }
 
 impl Task {
     pub fn has_ended(&self) -> bool {
         ENDS.contains(&&*self.state)
+    }
+
+    /// Whether it waits for something other than its turn.
+    pub fn is_held_up(&self) -> bool {
+        self.state == "PENDING" && !USUAL.contains(&&*self.reason)
+    }
+
+    /// The limits on a single job, as in `QOSMaxWallDurationPerJobLimit`, do not pass with time.
+    pub fn can_never_start(&self) -> bool {
+        let reason = &*self.reason;
+        let is_limit =
+            reason.contains("Max") && reason.contains("PerJob") || reason.starts_with("QOSMin");
+        self.is_held_up() && (is_limit || HOPELESS.contains(&reason))
     }
 }
 
@@ -68,9 +106,11 @@ pub struct Headcount {
 }
 
 impl Queue {
-    fn parse(listing: &str, run: &str) -> Queue {
+    fn parse(listing: &str, run: &str, cluster: Option<&str>) -> Queue {
         let task = |line: &str| {
-            let [id, state, name] = line.trim().splitn(3, ' ').collect::<Vec<_>>()[..] else {
+            let [id, state, name, reason] =
+                line.trim_start().splitn(4, ' ').collect::<Vec<_>>()[..]
+            else {
                 return None;
             };
             let name = name.strip_prefix("ouzel-")?.strip_suffix(run)?;
@@ -81,6 +121,8 @@ impl Queue {
                 number: first.parse::<u64>().ok()? + index.parse::<u64>().ok()?,
                 id: id.into(),
                 state: state.into(),
+                reason: reason.trim().into(),
+                cluster: cluster.map(String::from),
             })
         };
         Queue(listing.lines().filter_map(task).collect())
@@ -130,9 +172,31 @@ impl Slurm {
     }
 
     pub fn queue(&self) -> Result<Queue> {
-        let args = "--me --all --array --states=all --noheader".split(' ');
-        let listing = call("squeue", args.chain(["--format=%i %T %j"]), &[])?;
-        Ok(Queue::parse(&listing, &self.run))
+        let (clusters, mut tasks) = (self.clusters(), Vec::<Task>::new());
+        for cluster in clusters.lines().map(Some).chain([None]) {
+            let args = "--me --all --array --states=all --noheader".split(' ');
+            let args = args.chain(["--format=%i %T %j %r"]);
+            let listing = call("squeue", on(cluster, args), &[])?;
+            // `--clusters` may have named the local one.
+            let known: BTreeSet<_> = tasks.iter().map(|task| task.id.clone()).collect();
+            let found = Queue::parse(&listing, &self.run, cluster).0.into_iter();
+            tasks.extend(found.filter(|task| cluster.is_some() || !known.contains(&task.id)));
+        }
+        Ok(Queue(tasks))
+    }
+
+    fn clusters(&self) -> String {
+        fs::read_to_string(self.logs.join(CLUSTERS)).unwrap_or_default()
+    }
+
+    /// Has this process and later ones look for the run's jobs on another cluster too.
+    fn remember(&self, cluster: &str) -> Result<()> {
+        let (known, path) = (self.clusters(), self.logs.join(CLUSTERS));
+        if known.lines().any(|name| name == cluster) {
+            return Ok(());
+        }
+        WholeFile::replace(&path, format!("{known}{cluster}\n").as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Returns the tasks' ids.
@@ -155,9 +219,13 @@ impl Slurm {
         };
         let answer = call("sbatch", args, &script)?;
         // A site's filter may print first, and a cluster's name may follow.
-        let id = (answer.lines().rev())
-            .find_map(|line| line.split(';').next()?.trim().parse::<u64>().ok())
+        let (id, cluster) = (answer.lines().rev())
+            .map(|line| line.split_once(';').unwrap_or((line, "")))
+            .find_map(|(id, cluster)| Some((id.trim().parse::<u64>().ok()?, cluster.trim())))
             .with_context(|| format!("sbatch named no job, but said: {}", answer.trim()))?;
+        if !cluster.is_empty() {
+            self.remember(cluster)?;
+        }
         let task = |index| match job.is_array {
             true => format!("{id}_{index}"),
             false => id.to_string(),
@@ -167,9 +235,17 @@ impl Slurm {
 
     /// Cancels the tasks' whole jobs.
     pub fn cancel<'a>(&self, tasks: impl Iterator<Item = &'a Task>) -> Result<()> {
-        let jobs: BTreeSet<_> = tasks.filter_map(|task| task.id.split('_').next()).collect();
-        if !jobs.is_empty() {
-            call("scancel", ["--quiet"].into_iter().chain(jobs), &[])?;
+        let mut by_cluster = BTreeMap::<_, BTreeSet<_>>::new();
+        for task in tasks {
+            let jobs = by_cluster.entry(task.cluster.as_deref()).or_default();
+            jobs.extend(task.id.split('_').next());
+        }
+        for (cluster, jobs) in by_cluster {
+            call(
+                "scancel",
+                on(cluster, ["--quiet"].into_iter().chain(jobs)),
+                &[],
+            )?;
         }
         Ok(())
     }
@@ -196,6 +272,12 @@ impl Slurm {
         // SAFETY: these are pieces of `OsStr`s, cut and joined only beside ASCII characters.
         unsafe { OsString::from_encoded_bytes_unchecked(option) }
     }
+}
+
+/// The arguments of a command that is meant for `cluster`.
+fn on<'a>(cluster: Option<&str>, args: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let option = cluster.map(|name| format!("--clusters={name}"));
+    option.into_iter().chain(args.map(String::from)).collect()
 }
 
 /// It must never change, or a new version would not find the jobs that an older one submitted.
@@ -247,10 +329,12 @@ mod tests {
 
     #[test]
     fn the_queue_holds_this_runs_tasks_by_their_numbers() {
-        let listing = "7_2 RUNNING ouzel-shard-1000-abc\n7_3 PENDING ouzel-shard-1000-abc\n\
-            6_0 NODE_FAIL ouzel-shard-0-abc\n8 COMPLETING ouzel-trainer-0-abc\n\
-            9_1 RUNNING ouzel-shard-0-def\n10 RUNNING a name with spaces\n";
-        let queue = Queue::parse(listing, "abc");
+        let listing = "7_2 RUNNING ouzel-shard-1000-abc None\n\
+            7_3 PENDING ouzel-shard-1000-abc Nodes required for job are DOWN\n\
+            6_0 NODE_FAIL ouzel-shard-0-abc NodeDown\n8 COMPLETING ouzel-trainer-0-abc None\n\
+            9_1 RUNNING ouzel-shard-0-def None\n10 RUNNING a name with spaces None\n";
+        let queue = Queue::parse(listing, "abc", None);
+        assert!(queue.0[1].is_held_up() && !queue.0[1].can_never_start());
         let live: Vec<_> = queue.live().map(|task| (&*task.id, task.number)).collect();
         assert_eq!(live, [("7_2", 1002), ("7_3", 1003), ("8", 0)]);
         let (running, waiting) = (1, 1);

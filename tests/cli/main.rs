@@ -30,5 +30,7 @@ mod sequences;
 mod shards;
 #[cfg(target_os = "linux")]
 mod slurm;
+#[cfg(unix)]
+mod slurm_mock;
 mod tablebases;
 mod uci;
