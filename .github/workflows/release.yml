@@ -19,19 +19,26 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          # The oldest image, since a binary needs the C library that it was built with.
-          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
-          - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
+          # A binary needs the C library that it was built with, and this one is RHEL 8's.
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, container: "almalinux:8" }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, container: "almalinux:8" }
           - { runner: windows-latest, target: x86_64-pc-windows-msvc }
           - { runner: macos-latest, target: aarch64-apple-darwin }
           - { runner: macos-15-intel, target: x86_64-apple-darwin }
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     env:
       TARGET: ${{ matrix.target }}
       FOLDER: ouzel-${{ matrix.target }}
       # So that users need no Visual C++ runtime.
       CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
     steps:
+      - name: Install the tools that the container lacks
+        if: matrix.container
+        run: |
+          dnf install --assumeyes gcc git gzip tar
+          curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y --default-toolchain none
+          echo "$HOME/.cargo/bin" >> "$GITHUB_PATH"
       - uses: actions/checkout@v4
       - name: Build
         run: |
