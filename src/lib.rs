@@ -9,6 +9,12 @@ mod memory;
 
 mod whole_file;
 
+mod lock;
+
+mod text;
+
+mod unpack;
+
 mod small_file;
 
 mod spawn;

@@ -1,20 +1,38 @@
-//! Reads files that are short unless they are damaged, such as tunings. What lies past the limit is
-//! left out, for the parser to miss.
+//! Reads files that are short unless they are damaged, such as tunings.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-const MAX_TEXT_BYTES: u64 = 1 << 20;
+use crate::text;
 
+const MAX_TEXT_BYTES: u64 = 64 << 20;
+
+/// What lies past the limit is left out, so the format must be one that shows a cut.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// Takes UTF-8, or what a byte-order mark announces.
+/// The whole text, or an error.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let bytes = read(path, MAX_TEXT_BYTES)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+    let mut input = File::open(path)?.take(MAX_TEXT_BYTES + 1);
+    let text = io::read_to_string(text::decode(&mut input, None))?;
+    if input.limit() == 0 {
+        let cause = format!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_text_is_read_whole() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = "é".repeat(1 << 20);
+        std::fs::write(&file, &text).unwrap();
+        assert!(super::read_text(file.path()).unwrap() == text);
+    }
 }

@@ -1,7 +1,7 @@
 //! Files that bear their name only once they are whole and on the disk.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -35,8 +35,18 @@ impl WholeFile {
 
     /// Writes a file in place of any that has its name. A reader finds the old one or the new.
     pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let WholeFile { mut file, folder } = WholeFile::beside(path, bytes)?;
-        file.as_file().sync_all()?;
+        WholeFile::beside(path, bytes)?.publish_over(path)
+    }
+
+    /// The hidden name.
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    /// Syncs the file and puts it in place of any at `path`, which is in its folder.
+    pub fn publish_over(self, path: &Path) -> io::Result<()> {
+        let WholeFile { mut file, folder } = self;
+        sync(file.as_file())?;
         let start = Instant::now();
         // Unlike `persist`, this can replace a file that is being read on recent Windows.
         while let Err(error) = fs::rename(file.path(), path) {
@@ -54,7 +64,7 @@ impl WholeFile {
 
     /// Syncs the file and gives it the first of `names` that is free. Nothing is overwritten.
     pub fn publish(mut self, names: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
-        self.file.as_file().sync_all()?;
+        sync(self.file.as_file())?;
         let (mut names, start) = (names.into_iter().peekable(), Instant::now());
         while let Some(name) = names.peek() {
             let Err(failure) = self.file.persist_noclobber(self.folder.join(name)) else {
@@ -101,11 +111,49 @@ fn wait_if_held(error: io::Error, start: Instant) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes a new name last, where the system offers that: Windows and some network drives do not.
+/// A file's CRC-32, by which a run knows the files that it wrote.
+pub fn checksum(path: &Path) -> io::Result<u32> {
+    let (mut input, mut hasher) = (BufReader::new(File::open(path)?), crc32fast::Hasher::new());
+    while let bytes @ [_, ..] = input.fill_buf()? {
+        hasher.update(bytes);
+        input.consume(input.buffer().len());
+    }
+    Ok(hasher.finalize())
+}
+
+/// Waits for the disk, where the file system offers that. Some network drives do not.
+fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        Err(error) if is_unsupported(&error) => Ok(()),
+        synced => synced,
+    }
+}
+
+fn is_unsupported(error: &io::Error) -> bool {
+    // On an SMB share, macOS answers the `F_FULLFSYNC` of `sync_all` with one of these.
+    #[cfg(unix)]
+    if let Some(libc::ENOTSUP | libc::ENOTTY) = error.raw_os_error() {
+        return true;
+    }
+    matches!(
+        error.kind(),
+        io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+    )
+}
+
+/// Makes a new name last. Windows cannot open a folder as a file, and has no need to.
 fn sync_folder(folder: &Path) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, Unsupported};
-    match File::open(folder).map(|folder| folder.sync_all()) {
-        Ok(Err(error)) if !matches!(error.kind(), InvalidInput | Unsupported) => Err(error),
-        _ => Ok(()),
+    File::open(folder).map_or(Ok(()), |folder| sync(&folder))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_that_cannot_sync_is_no_failure_but_a_full_disk_is() {
+        let verdict = |code| is_unsupported(&io::Error::from_raw_os_error(code));
+        let codes = [libc::ENOTSUP, libc::ENOTTY, libc::ENOSPC, libc::EIO];
+        assert_eq!(codes.map(verdict), [true, true, false, false]);
     }
 }

@@ -45,4 +45,11 @@ said.linesPlayLikeTheGame = data.games[4].positions.length === 6 && data.games.e
     play(pieces, positions[ply].played);
     return layout(pieces) === layout(piecesOf(fen));
   }));
+
+said.annotated = find("#moves").textContent;
+click(".variation .variation button");
+press("ArrowRight");
+said.variation = ["c5", "c3", "d5", "f3"].map(on);
+click("[data-ply='3']");
+said.drawings = all(".drawn").length;
 return said;

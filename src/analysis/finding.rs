@@ -33,6 +33,15 @@ impl Standing {
         self
     }
 
+    /// The standing of the other side, before the move that led here.
+    pub fn before(mut self) -> Standing {
+        self.values.q = -self.values.q;
+        self.mate = self
+            .mate
+            .map(|moves| if moves > 0 { -moves } else { 1 - moves });
+        self
+    }
+
     pub fn centipawns(self) -> i32 {
         Scale::default().score(self.values)
     }
@@ -106,6 +115,28 @@ impl Finding {
             visits: 0,
             candidates: Vec::new(),
             line: Vec::new(),
+        }
+    }
+
+    /// Has the value and the line of the best move come from the search `after` it.
+    pub(super) fn deepen(mut self, after: Finding) -> Finding {
+        self.standing = after.standing.before();
+        self.candidates[0].standing = self.standing;
+        self.line.truncate(1);
+        self.line.extend(after.line);
+        self
+    }
+
+    /// Gives the best move the value that the search after it has found, and puts the best move of
+    /// `alternative` first if that does better.
+    pub(super) fn revise(&mut self, refuted: Standing, alternative: Finding) {
+        if alternative.standing.chances() > refuted.chances() {
+            self.candidates[0].standing = refuted;
+            self.candidates
+                .retain(|it| Some(it.mv) != alternative.best());
+            self.candidates
+                .splice(..0, alternative.candidates.into_iter().take(1));
+            (self.standing, self.line) = (alternative.standing, alternative.line);
         }
     }
 

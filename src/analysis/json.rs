@@ -1,13 +1,17 @@
 //! A game with its findings as JSON, for programs and for the page. `docs/analysis.md` defines it.
 
+use std::collections::HashMap;
+
 use serde::{Serialize, Serializer};
 use shakmaty::fen::Fen;
 use shakmaty::{CastlingMode, Chess, EnPassantMode, Move, Outcome, Position};
 
 use super::finding::{Candidate, Standing};
-use super::review::{Mark, Verdict};
-use super::subject::Study;
+use super::review::Mark;
+use super::subject::{Line, Study};
+use super::variations::Branch;
 use super::{Finding, Review, Score};
+use crate::chess::Frame;
 use crate::chess::pgn::{self, Fault, Notes};
 use crate::eval::score::per_mille;
 
@@ -37,6 +41,10 @@ pub struct GameJson<'a> {
     accuracy: Accuracy,
     #[serde(skip_serializing_if = "Option::is_none")]
     test: Option<TestJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    unread: &'a str,
     positions: Vec<PositionJson>,
 }
 
@@ -100,7 +108,93 @@ struct PlayedJson {
     loss: f64,
     mark: Option<Mark>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    glyphs: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     variations: Vec<String>,
+    /// The same variations, move by move.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lines: Vec<VariationJson>,
+}
+
+#[derive(Serialize)]
+struct VariationJson {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    comments: Vec<String>,
+    moves: Vec<SideMoveJson>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    unread: String,
+}
+
+/// A move of a variation, with the position after it.
+#[derive(Serialize)]
+struct SideMoveJson {
+    #[serde(flatten)]
+    mv: MoveJson,
+    #[serde(flatten)]
+    standing: Option<StandingJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mark: Option<Mark>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    glyphs: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    comments: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lines: Vec<VariationJson>,
+}
+
+/// A game's lines, with the findings of those that were searched.
+struct Lines<'a> {
+    lines: Vec<Line<'a>>,
+    findings: &'a [Vec<Finding>],
+    numbers: HashMap<Branch, usize>,
+}
+
+impl Lines<'_> {
+    /// Those that stand in for a ply of a line.
+    fn variations(&self, line: usize, ply: usize) -> Vec<VariationJson> {
+        let written = &self.lines[line].annotations.notes[ply].variations;
+        let describe = |(index, words): (usize, &Vec<String>)| match self.numbers.get(&Branch {
+            line,
+            ply,
+            index,
+        }) {
+            Some(&number) => self.variation(number),
+            None => VariationJson {
+                comments: Vec::new(),
+                moves: Vec::new(),
+                unread: words.join(" "),
+            },
+        };
+        written.iter().enumerate().map(describe).collect()
+    }
+
+    fn variation(&self, number: usize) -> VariationJson {
+        let Line {
+            game,
+            start,
+            annotations,
+        } = self.lines[number];
+        let findings = self.findings.get(number);
+        let review = findings.map(|findings| Review::new(game, findings));
+        let view = |ply: usize| View(&game.frames()[ply].position, game.castling_mode());
+        let side_move = |ply: usize| SideMoveJson {
+            mv: view(ply - 1).maybe(game.frames()[ply].last_move),
+            standing: findings.map(|it| view(ply).standing(it[ply - start].standing)),
+            mark: review.as_ref().and_then(|it| it.0[ply - start - 1].mark),
+            glyphs: annotations.notes[ply].glyphs.clone(),
+            comments: comments(&annotations.notes[ply]),
+            lines: self.variations(number, ply),
+        };
+        VariationJson {
+            comments: comments(&annotations.notes[start]),
+            moves: (start + 1..=game.plies()).map(side_move).collect(),
+            unread: annotations.unread.clone(),
+        }
+    }
+}
+
+fn comments(notes: &Notes) -> Vec<String> {
+    notes.comments.iter().map(|it| it.trim().into()).collect()
 }
 
 fn as_object<S: Serializer>(tags: &[(String, String)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -113,22 +207,39 @@ fn rounded(number: f32, digits: i32) -> f64 {
 }
 
 impl<'a> GameJson<'a> {
-    pub fn new(line: usize, study: &'a Study, findings: &[Finding]) -> GameJson<'a> {
+    pub fn new(line: usize, study: &'a Study, findings: &[Vec<Finding>]) -> GameJson<'a> {
+        let lines = Lines {
+            lines: study.lines().collect(),
+            findings,
+            numbers: study
+                .variations
+                .iter()
+                .map(|it| it.branch)
+                .zip(1..)
+                .collect(),
+        };
+        let findings = &findings[0];
         let (game, none) = (study.game(), Notes::default());
         let review = Review::new(game, findings);
         let notes = |ply: usize| study.annotations.notes.get(ply).unwrap_or(&none);
         let position = |(ply, finding): (usize, &Finding)| {
             let view = View(&game.frames()[ply].position, game.castling_mode());
-            let next = game.frames().get(ply + 1).and_then(|next| next.last_move);
-            let comments = notes(ply).comments.iter();
+            let played = |next: &Frame| PlayedJson {
+                mv: view.maybe(next.last_move),
+                loss: rounded(review.0[ply].loss, 3),
+                mark: review.0[ply].mark,
+                glyphs: notes(ply + 1).glyphs.clone(),
+                variations: (notes(ply + 1).variations.iter().map(|it| it.join(" "))).collect(),
+                lines: lines.variations(0, ply + 1),
+            };
             PositionJson {
                 fen: Fen::from_position(view.0, EnPassantMode::Legal).to_string(),
                 standing: view.standing(finding.standing),
                 visits: finding.visits,
                 candidates: (finding.candidates.iter().map(|it| view.candidate(it))).collect(),
                 pv: view.line(&finding.line),
-                comments: comments.map(|comment| comment.trim().into()).collect(),
-                played: next.map(|m| view.played(m, review.0[ply], notes(ply + 1))),
+                comments: comments(notes(ply)),
+                played: game.frames().get(ply + 1).map(played),
             }
         };
         let accuracy = review.accuracy().map(|side| side.map(|it| rounded(it, 1)));
@@ -154,6 +265,8 @@ impl<'a> GameJson<'a> {
                 black: accuracy.black,
             },
             test,
+            warning: study.warning.as_ref().map(Fault::to_string),
+            unread: &study.annotations.unread,
             positions: findings.iter().enumerate().map(position).collect(),
         }
     }
@@ -194,12 +307,12 @@ impl View<'_> {
         }
     }
 
-    fn played(&self, m: Move, verdict: Verdict, notes: &Notes) -> PlayedJson {
-        PlayedJson {
-            mv: self.one(m),
-            loss: rounded(verdict.loss, 3),
-            mark: verdict.mark,
-            variations: (notes.variations.iter().map(|words| words.join(" "))).collect(),
-        }
+    /// `None` is a null move.
+    fn maybe(&self, m: Option<Move>) -> MoveJson {
+        let null = || MoveJson {
+            san: "--".into(),
+            uci: "0000".into(),
+        };
+        m.map_or_else(null, |m| self.one(m))
     }
 }

@@ -4,7 +4,9 @@
 //! [`Review`] judges the moves by them, and a [`Report`] writes it out.
 
 mod finding;
+mod journal;
 mod json;
+mod pending;
 mod pgn;
 mod report;
 mod review;
@@ -14,9 +16,11 @@ mod suite;
 mod table;
 #[cfg(test)]
 mod tests;
+mod variations;
 
 pub use finding::Finding;
-pub use report::{Format, Report};
+pub use journal::Journal;
+pub use report::{Format, Item, Report};
 pub use review::Review;
 pub use run::{Analyst, Effort, Event};
 pub use subject::{Content, Subject};

@@ -3,35 +3,50 @@
 use shakmaty::Position;
 
 use super::review::Mark;
-use super::subject::Study;
+use super::subject::{Line, Study};
+use super::variations::Branch;
 use super::{Finding, Review};
 use crate::chess::Frame;
 use crate::chess::pgn::{self, Annotated, Annotations, Notes};
 
-pub fn annotate(study: &Study, findings: &[Finding]) -> String {
-    let (frames, review) = (study.game().frames(), Review::new(study.game(), findings));
-    let Annotations { preamble, notes } = &study.annotations;
-    let mut notes = notes.clone();
-    notes.resize_with(frames.len(), Notes::default);
-    for (ply, verdict) in review.0.iter().enumerate() {
+pub fn annotate(study: &Study, findings: &[Vec<Finding>]) -> String {
+    let lines = study.lines().zip(findings);
+    let mut all: Vec<_> = lines
+        .map(|(line, found)| annotations(line, found))
+        .collect();
+    // Each variation is written into the line that it leaves, which comes before it.
+    while let [earlier @ .., _, last] = &all[..] {
+        let variation = &study.variations[earlier.len()];
+        let words = pgn::variation_words(&variation.game, variation.start, last);
+        let Branch { line, ply, index } = variation.branch;
+        all[line].notes[ply].variations[index] = words;
+        all.pop();
+    }
+    Annotated(&study.pgn, &all[0]).to_string()
+}
+
+fn annotations(line: Line, findings: &[Finding]) -> Annotations {
+    let mut annotations = line.annotations.clone();
+    (annotations.notes).resize_with(line.game.frames().len(), Notes::default);
+    let (frames, notes) = (
+        &line.game.frames()[line.start..],
+        &mut annotations.notes[line.start..],
+    );
+    for (ply, verdict) in Review::new(line.game, findings).0.iter().enumerate() {
         let notes = &mut notes[ply + 1];
         if let Some(mark) = verdict.mark {
             add_mark(notes, mark, &frames[ply], &findings[ply]);
         }
         set_eval(notes, &frames[ply + 1], &findings[ply + 1]);
     }
-    if let ([start], [finding], [notes]) = (frames, findings, &mut notes[..]) {
+    if let ([start], [finding], [notes]) = (frames, findings, notes) {
         if !finding.line.is_empty() {
             let line = pgn::numbered(&start.position, &finding.line).join(" ");
             add_remark(notes, format!("Best is {line}."));
         }
         set_eval(notes, start, finding);
     }
-    let annotations = &Annotations {
-        preamble: preamble.clone(),
-        notes,
-    };
-    Annotated(&study.pgn, annotations).to_string()
+    annotations
 }
 
 /// What the game already says stands, and nothing is said twice.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shakmaty::Position;
 
@@ -33,12 +33,55 @@ pub enum Format {
     Table,
 }
 
+/// One subject's part of the output.
+#[derive(Serialize, Deserialize)]
+pub struct Item {
+    text: String,
+    pub score: Score,
+}
+
+impl Item {
+    pub fn new(format: Format, subject: &Subject, findings: &[Vec<Finding>]) -> io::Result<Item> {
+        let test = subject.study().and_then(|study| study.test.as_ref());
+        let score = test.zip(findings.first().and_then(|main| main.last()));
+        let score = score.map_or(Score::default(), |(test, last)| Score::new(test, last));
+        let text = match (&subject.content, format) {
+            (Content::Game(study), Format::Pgn) => super::pgn::annotate(study, findings),
+            (_, Format::Pgn) if subject.is_pgn => format!("{}\n\n", subject.text.trim()),
+            // It must not read as moves among the games.
+            (_, Format::Pgn) => format!("% {}\n\n", subject.text),
+            (Content::Game(study), Format::Table) => {
+                let row = row(subject.first_line, study, &findings[0], score);
+                format!("{}\n", row.trim_end())
+            }
+            (Content::Broken(fault), Format::Table) => {
+                format!("{:>6}  {}\n", fault.line, fault.cause)
+            }
+            (Content::Game(study), _) => {
+                to_json(format, &GameJson::new(subject.first_line, study, findings))?
+            }
+            (Content::Broken(fault), _) => to_json(format, &BrokenJson::new(fault, &subject.text))?,
+            (Content::Remarks, _) => String::new(),
+        };
+        Ok(Item { text, score })
+    }
+}
+
+fn to_json(format: Format, value: &impl Serialize) -> io::Result<String> {
+    let text = serde_json::to_string(value)?;
+    Ok(match format {
+        // Without this sign, no text can end the element or begin another.
+        Format::Html => text.replace('<', r"\u003c"),
+        _ => text,
+    })
+}
+
 pub struct Report<W> {
     out: W,
     format: Format,
     is_first: bool,
     /// Of the test positions so far.
-    pub score: Score,
+    score: Score,
 }
 
 impl<W: Write> Report<W> {
@@ -54,8 +97,7 @@ impl<W: Write> Report<W> {
             write!(report.out, r#"<script id="data" type="application/json">"#)?;
         }
         if report.is_json() {
-            write!(report.out, r#"{{"network":"#)?;
-            report.write_json(&network)?;
+            write!(report.out, r#"{{"network":{}"#, to_json(format, &network)?)?;
             match effort {
                 Effort::Visits(visits) => write!(report.out, r#","nodes":{visits}"#)?,
                 Effort::Time(time) => write!(report.out, r#","movetime":{}"#, time.as_millis())?,
@@ -69,49 +111,13 @@ impl<W: Write> Report<W> {
         matches!(self.format, Format::Json | Format::Html)
     }
 
-    fn write_json(&mut self, value: &impl Serialize) -> io::Result<()> {
-        let text = serde_json::to_string(value)?;
-        match self.format {
-            // Without this sign, no text can end the element or begin another.
-            Format::Html => self.out.write_all(text.replace('<', r"\u003c").as_bytes()),
-            _ => self.out.write_all(text.as_bytes()),
+    pub fn add(&mut self, item: &Item) -> io::Result<()> {
+        self.score += item.score;
+        if self.is_json() && !item.text.is_empty() {
+            writeln!(self.out, "{}", if self.is_first { "" } else { "," })?;
+            self.is_first = false;
         }
-    }
-
-    fn write_item(&mut self, item: &impl Serialize) -> io::Result<()> {
-        let comma = if self.is_first { "" } else { "," };
-        self.is_first = false;
-        writeln!(self.out, "{comma}")?;
-        self.write_json(item)
-    }
-
-    pub fn add(&mut self, subject: &Subject, findings: &[Finding]) -> io::Result<()> {
-        let test = subject.study().and_then(|study| study.test.as_ref());
-        let score = test.zip(findings.last());
-        let score = score.map_or(Score::default(), |(test, last)| Score::new(test, last));
-        self.score += score;
-        match (&subject.content, self.format) {
-            (Content::Game(study), Format::Pgn) => {
-                write!(self.out, "{}", super::pgn::annotate(study, findings))?
-            }
-            (_, Format::Pgn) if subject.is_pgn => writeln!(self.out, "{}\n", subject.text.trim())?,
-            // It must not read as moves among the games.
-            (_, Format::Pgn) => writeln!(self.out, "% {}\n", subject.text)?,
-            (Content::Game(study), Format::Table) => {
-                let row = row(subject.first_line, study, findings, score);
-                writeln!(self.out, "{}", row.trim_end())?
-            }
-            (Content::Broken(fault), Format::Table) => {
-                writeln!(self.out, "{:>6}  {}", fault.line, fault.cause)?
-            }
-            (Content::Game(study), _) => {
-                self.write_item(&GameJson::new(subject.first_line, study, findings))?
-            }
-            (Content::Broken(fault), _) => {
-                self.write_item(&BrokenJson::new(fault, &subject.text))?
-            }
-            (Content::Remarks, _) => {}
-        }
+        self.out.write_all(item.text.as_bytes())?;
         self.out.flush()
     }
 

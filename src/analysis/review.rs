@@ -37,31 +37,48 @@ impl Mark {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Verdict {
-    pub side: Color,
+    /// `None` for a null move.
+    pub side: Option<Color>,
     /// Of expected score, from 0 to 1.
     pub loss: f32,
     pub mark: Option<Mark>,
+}
+
+/// Between a position and the next, for the side that moves.
+fn drop_in_chances(findings: &[Finding]) -> f32 {
+    findings[0].standing.chances() - findings[1].standing.before().chances()
+}
+
+/// Whether the search's own choice was played after `ply`, and yet lost enough for a mark. Whether
+/// another move was better must then be searched. `findings` begin at that ply.
+pub fn is_refuted(game: &Game, ply: usize, findings: &[Finding]) -> bool {
+    let (before, after) = (&game.frames()[ply], &game.frames()[ply + 1]);
+    findings[0].best() == after.last_move
+        && (Mark::LOSSES.iter()).any(|&(_, least)| drop_in_chances(findings) >= least)
+        && before.position.legal_moves().len() > 1
 }
 
 /// A verdict for each move.
 pub struct Review(pub Vec<Verdict>);
 
 impl Review {
+    /// Of the last moves of `game`, as many as `findings` covers.
     pub fn new(game: &Game, findings: &[Finding]) -> Review {
         let verdict = |(frames, findings): (&[Frame], &[Finding])| {
-            // If the best move turns out badly, the search has learnt something; the player has not erred.
-            let loss = match findings[0].best() == frames[1].last_move {
-                true => 0.0,
-                false => findings[0].standing.chances() - (1.0 - findings[1].standing.chances()),
+            // If no other move does better, the search has learnt something; the player has not erred.
+            let loss = match frames[1].last_move {
+                Some(played) if Some(played) != findings[0].best() => drop_in_chances(findings),
+                _ => 0.0,
             };
             let mark = Mark::LOSSES.into_iter().find(|&(_, least)| loss >= least);
             Verdict {
-                side: frames[0].position.turn(),
+                side: frames[1].last_move.map(|_| frames[0].position.turn()),
                 loss: loss.max(0.0),
                 mark: mark.map(|(mark, _)| mark),
             }
         };
-        let steps = game.frames().windows(2).zip(findings.windows(2));
+        let frames = &game.frames()[game.frames().len() - findings.len()..];
+        let steps = frames.windows(2).zip(findings.windows(2));
         Review(steps.map(verdict).collect())
     }
 
@@ -69,7 +86,7 @@ impl Review {
     /// hiding a bad one.
     pub fn accuracy(&self) -> ByColor<Option<f32>> {
         ByColor::new_with(|side| {
-            let moves = self.0.iter().filter(|verdict| verdict.side == side);
+            let moves = self.0.iter().filter(|verdict| verdict.side == Some(side));
             let each = moves.map(|verdict| 100.0 * (-verdict.loss / HALVING_LOSS).exp2());
             let each: Vec<_> = each.map(|accuracy| accuracy.max(LEAST_ACCURACY)).collect();
             let count = each.len() as f32;

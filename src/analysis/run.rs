@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::pending::Pending;
+use super::subject::Line;
 use super::table::{Agenda, Job, SearchTable};
 use super::{Finding, Subject};
 use crate::backend::Appetite;
@@ -39,8 +41,8 @@ impl Effort {
 }
 
 pub enum Event<'a> {
-    /// With a finding for each position of its game, if it has one.
-    Subject(&'a Subject, &'a [Finding]),
+    /// With a finding for each position of each line that was searched, the main line first.
+    Subject(&'a Subject, &'a [Vec<Finding>]),
     /// The work so far, and about which line of the file it has reached.
     Progress(Work, f64),
 }
@@ -49,6 +51,8 @@ pub struct Analyst {
     pub effort: Effort,
     pub search: SearchParams,
     pub threads: usize,
+    /// Whether to search the variations too.
+    pub variations: bool,
 }
 
 impl Analyst {
@@ -84,7 +88,7 @@ impl Analyst {
             while positions < SEARCHES_PER_TABLE * tables && bytes < HELPING_TEXT_BYTES {
                 match subjects.next() {
                     Some(Ok(subject)) => {
-                        positions += subject.study().map_or(1, |it| it.game().plies() + 1);
+                        positions += self.jobs(&subject).count().max(1);
                         bytes += helping.push_mut(subject).text.len();
                     }
                     end => {
@@ -103,6 +107,21 @@ impl Analyst {
         Ok(total)
     }
 
+    fn lines<'a>(&self, subject: &'a Subject) -> impl Iterator<Item = Line<'a>> + use<'a> {
+        let lines = subject.study().into_iter().flat_map(|study| study.lines());
+        lines.take(if self.variations { usize::MAX } else { 1 })
+    }
+
+    fn jobs<'a>(&self, subject: &'a Subject) -> impl Iterator<Item = Job<'a>> + use<'a> {
+        self.lines(subject).flat_map(|line| {
+            line.searched_plies().map(move |ply| Job {
+                game: line.game,
+                ply,
+                seeks_alternative: false,
+            })
+        })
+    }
+
     /// Returns the `earlier` work with its own.
     fn work_through(
         &self,
@@ -112,12 +131,50 @@ impl Analyst {
         stop: &AtomicBool,
         on_event: &mut impl FnMut(Event) -> Result<()>,
     ) -> Result<Work> {
-        let mut desk = Desk::new(helping);
-        let jobs = desk.jobs();
-        desk.hand_over(on_event)?;
-        if jobs.is_empty() {
-            return Ok(earlier);
+        let lines_of = |subject| self.lines(subject).collect();
+        let pending = helping.iter().map(|it| Pending::new(it, lines_of(it)));
+        let mut waiting: VecDeque<_> = pending.collect();
+        let (first_line, last_line) = match helping {
+            [] => return Ok(earlier),
+            [first, ..] => (first.first_line - 1, helping[helping.len() - 1].last_line),
+        };
+        let (mut total, mut reached) = (earlier, 0.0f64);
+        // The second round, if there is one, seeks alternatives to moves that were refuted.
+        loop {
+            hand_over(&mut waiting, on_event)?;
+            let open = waiting.iter().enumerate().flat_map(|(subject, pending)| {
+                (pending.jobs()).map(move |(place, job)| ((subject, place), job))
+            });
+            let (places, jobs): (Vec<_>, Vec<_>) = open.unzip();
+            if jobs.is_empty() || stop.load(Relaxed) {
+                return Ok(total);
+            }
+            let (before, count) = (total, jobs.len() as f64);
+            let subjects = waiting.len();
+            total += self.search_all(jobs, evaluator, stop, |report| match report {
+                Report::News((number, finding)) => {
+                    let (subject, place) = places[number];
+                    let handed_over = subjects - waiting.len();
+                    waiting[subject - handed_over].add(place, finding);
+                    hand_over(&mut waiting, on_event)
+                }
+                Report::Progress(mut work) => {
+                    reached = reached.max(work.positions as f64 / count).min(1.0);
+                    let lines = last_line.saturating_sub(first_line) as f64;
+                    work += before;
+                    on_event(Event::Progress(work, first_line as f64 + reached * lines))
+                }
+            })?;
         }
+    }
+
+    fn search_all(
+        &self,
+        jobs: Vec<Job>,
+        evaluator: &Evaluator,
+        stop: &AtomicBool,
+        mut on_report: impl FnMut(Report<(usize, Finding)>) -> Result<()>,
+    ) -> Result<Work> {
         let like = self.like_self_play(jobs.len());
         let plan = like.plan(evaluator.backend().appetite());
         let agenda = &Agenda {
@@ -139,79 +196,17 @@ impl Analyst {
             threads: plan.threads,
             stop,
         };
-        let lines = [
-            helping[0].first_line - 1,
-            helping[helping.len() - 1].last_line,
-        ];
-        let with_earlier = |mut work: Work| {
-            work += earlier;
-            work
-        };
-        let work = hall.run(|report| {
-            match report {
-                Report::News((number, finding)) => {
-                    desk.findings[number] = Some(finding);
-                    desk.hand_over(on_event)?;
-                }
-                Report::Progress(work) => {
-                    let share = work.positions as f64 / agenda.jobs.len() as f64;
-                    let line = lines[0] as f64 + share.min(1.0) * (lines[1] - lines[0]) as f64;
-                    on_event(Event::Progress(with_earlier(work), line))?;
-                }
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(with_earlier(work))
+        hall.run(|report| on_report(report).map(ControlFlow::Continue))
     }
 }
 
-/// Collects findings, which come in any order, until the first subject has all of its own.
-struct Desk<'a> {
-    /// Those not yet handed over, with the number of searches that each needs.
-    waiting: VecDeque<(&'a Subject, usize)>,
-    /// By the number of their job.
-    findings: Vec<Option<Finding>>,
-    /// The first subject's first job, and its first that may lack a finding.
-    first_job: usize,
-    first_open: usize,
-}
-
-impl<'a> Desk<'a> {
-    fn new(helping: &'a [Subject]) -> Desk<'a> {
-        let searches = |subject: &Subject| match subject.study() {
-            Some(study) => study.game().plies() + usize::from(study.ending().is_none()),
-            None => 0,
-        };
-        let waiting = helping.iter().map(|subject| (subject, searches(subject)));
-        let waiting: VecDeque<_> = waiting.collect();
-        Desk {
-            findings: vec![None; waiting.iter().map(|&(_, searches)| searches).sum()],
-            waiting,
-            first_job: 0,
-            first_open: 0,
-        }
+/// Passes on the subjects at the front that lack nothing.
+fn hand_over(
+    waiting: &mut VecDeque<Pending>,
+    on_event: &mut impl FnMut(Event) -> Result<()>,
+) -> Result<()> {
+    while let Some(done) = waiting.pop_front_if(|it| it.is_done()) {
+        on_event(Event::Subject(done.subject, &done.findings))?;
     }
-
-    fn jobs(&self) -> Vec<Job<'a>> {
-        let games = (self.waiting.iter())
-            .filter_map(|&(subject, searches)| Some((subject.study()?.game(), searches)));
-        let jobs =
-            games.flat_map(|(game, searches)| (0..searches).map(move |ply| Job { game, ply }));
-        jobs.collect()
-    }
-
-    fn hand_over(&mut self, on_event: &mut impl FnMut(Event) -> Result<()>) -> Result<()> {
-        let found = self.findings[self.first_open..].iter();
-        self.first_open += found.take_while(|finding| finding.is_some()).count();
-        while let Some((subject, searches)) = (self.waiting)
-            .pop_front_if(|&mut (_, searches)| self.first_job + searches <= self.first_open)
-        {
-            let own = self.findings[self.first_job..][..searches].iter_mut();
-            let ending = subject.study().and_then(|study| study.ending());
-            let findings: Vec<_> = own.filter_map(Option::take).chain(ending).collect();
-            self.first_job += searches;
-            on_event(Event::Subject(subject, &findings))?;
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use super::Finding;
 use crate::chess::epd::Test;
 
 /// Of one position, or of many.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Score {
     /// The positions that name a best move, a move to avoid or a mate.
     pub tests: u64,

@@ -1,11 +1,10 @@
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use shakmaty::Position;
 
 use super::finding::{Candidate, Standing};
 use super::review::Mark;
-use super::table::Job;
+use super::table::history;
 use super::*;
 use crate::backend::Values;
 use crate::chess::parse::uci_move;
@@ -13,8 +12,8 @@ use crate::chess::{Frame, entries, sample_games};
 use crate::eval::Evaluator;
 
 fn subject(text: &str) -> Subject {
-    let mut entries = entries(text.as_bytes(), Path::new("")).unwrap();
-    Subject::new(entries.next().unwrap().unwrap())
+    let mut entries = entries(text.as_bytes(), "", None).unwrap();
+    Subject::new("".into(), entries.next().unwrap().unwrap())
 }
 
 /// For each position, the best move and the mover's expected score.
@@ -70,7 +69,7 @@ fn moves_are_marked_by_the_chances_that_their_player_lost() {
 fn annotations_join_the_authors_and_a_second_pass_changes_nothing() {
     let annotate = |text: &str| {
         let subject = subject(text);
-        pgn::annotate(subject.study().unwrap(), &findings(&subject, &VIEWS))
+        pgn::annotate(subject.study().unwrap(), &[findings(&subject, &VIEWS)])
     };
     let once = annotate("1. f3 {[%clk 0:01:00] odd} e5 {[%eval 9,1]} 2. d4 a6!? (2... Qh4+) *");
     let score = |chances: f32| {
@@ -121,7 +120,7 @@ fn a_shortened_history_is_the_same_to_the_network_and_the_rules() {
                 last.map(|it| (it.key, it.repetitions, it.position.halfmoves()))
                     .collect::<Vec<_>>()
             };
-            let short = Job { game: &game, ply }.history();
+            let short = history(&game, ply);
             assert_eq!(seen(short.frames()), seen(&game.frames()[..=ply]));
         }
     }
@@ -133,6 +132,7 @@ fn progress_is_reported_however_short_the_searches_are() {
         effort: Effort::Visits(1),
         search: Default::default(),
         threads: 1,
+        variations: false,
     };
     let subjects = [Ok(subject("1. e4\ne5 *"))].into_iter();
     let (evaluator, mut reached) = (Evaluator::free(0).unwrap(), None);

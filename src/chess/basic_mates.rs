@@ -5,9 +5,7 @@
 
 use std::sync::OnceLock;
 
-use shakmaty::{Bitboard, Board, Chess, Color, Move, Position, Role, Square, attacks};
-
-use super::{Ending, Game};
+use shakmaty::{Bitboard, Board, Chess, Color, Position, Role, Square, attacks};
 
 /// A piece, and the squares that it can ever stand on.
 type Man = (Role, Bitboard);
@@ -28,39 +26,14 @@ const ARMIES: [&[Man]; 5] = [
 
 static TABLES: [OnceLock<Vec<u8>>; ARMIES.len()] = [const { OnceLock::new() }; ARMIES.len()];
 
-/// Whether the side to move has one of the armies against a lone king.
-pub fn covers(position: &Chess) -> bool {
-    locate(position.board(), position.turn()).is_some()
-}
-
-/// The moves that mate soonest.
-pub struct Quickest {
-    pub moves: Vec<Move>,
-    /// Whether the mate comes before the fifty-move rule can end the game.
-    pub is_in_time: bool,
-}
-
-/// Picks from `moves`, if any of them wins. The first call for an ending of four men takes about a
-/// tenth of a second.
-pub fn quickest(game: &Game, moves: &[Move]) -> Option<Quickest> {
-    let mut game = game.clone();
-    let left = |game: &mut Game| {
-        let ending = game.ending(&game.position().legal_moves());
-        let may_win = matches!(ending, None | Some(Ending::Checkmate)) && !game.can_repeat();
-        moves_left(game.position()).filter(|_| may_win)
-    };
-    let grade = |&m: &Move| Some((m, game.after(m, left)?));
-    let wins: Vec<_> = moves.iter().filter_map(grade).collect();
-    let least = wins.iter().map(|&(_, left)| left).min()?;
-    let best = wins.iter().filter(|&&(_, left)| left == least);
-    Some(Quickest {
-        moves: best.map(|&(m, _)| m).collect(),
-        is_in_time: game.position().halfmoves() + 2 * u32::from(least) < 100,
-    })
+/// Whether `winner` has one of the armies against a lone king.
+pub fn covers(position: &Chess, winner: Color) -> bool {
+    locate(position.board(), winner).is_some()
 }
 
 /// The moves that the winner still needs with the lone king to move, whatever the fifty-move
-/// count. `None` for a draw and for other endings.
+/// count. `None` for a draw and for other endings. The first call for an ending of four men takes
+/// about a tenth of a second.
 pub fn moves_left(position: &Chess) -> Option<u8> {
     let (army, placing) = locate(position.board(), !position.turn())?;
     let prey = position.board().king_of(position.turn())?;
@@ -83,7 +56,7 @@ fn locate(board: &Board, winner: Color) -> Option<(usize, usize)> {
     })
 }
 
-fn square(placing: usize, man: usize) -> Square {
+pub(super) fn square(placing: usize, man: usize) -> Square {
     Square::new((placing >> (6 * man)) as u32 % 64)
 }
 
@@ -96,7 +69,7 @@ fn reach(role: Role, from: Square, occupied: Bitboard) -> Bitboard {
 }
 
 /// The squares that are a king's step from one of `squares`.
-fn around(Bitboard(squares): Bitboard) -> Bitboard {
+pub(super) fn around(Bitboard(squares): Bitboard) -> Bitboard {
     const A_FILE: u64 = 0x0101_0101_0101_0101;
     let beside = (squares << 1 & !A_FILE) | (squares & !A_FILE) >> 1;
     let rank = squares | beside;
@@ -119,6 +92,11 @@ fn prospects(men: &[Man], placing: usize) -> (Bitboard, Bitboard) {
         safe,
         legal & !around(safe & army) & (around(safe) | guarded),
     )
+}
+
+/// The squares on which a lone king that is to move loses against these two.
+pub(super) fn lost_to_queen(king: Square, queen: Square) -> Bitboard {
+    prospects(ARMIES[0], usize::from(king) | usize::from(queen) << 6).1
 }
 
 /// For each placing and each square of the lone king, one more than its [`moves_left`], or 0.
@@ -159,7 +137,6 @@ mod tests {
     use shakmaty::{CastlingMode, FromSetup, Setup};
 
     use super::*;
-    use crate::chess::parse::{self, Castling};
 
     /// With the lone king to move, unless the position is illegal.
     fn random_position(men: &[Man], rng: &mut Xoshiro256PlusPlus) -> Option<Chess> {
@@ -207,39 +184,5 @@ mod tests {
             table.iter().max().unwrap() - 1
         };
         assert_eq!([0, 1, 2, 3, 4].map(longest), [10, 16, 19, 33, 33]);
-    }
-
-    fn best(line: &str) -> Option<Quickest> {
-        let game = parse::game(line, Castling::Standard).unwrap();
-        quickest(&game, &game.position().legal_moves())
-    }
-
-    fn targets(line: &str) -> Vec<Square> {
-        best(line).unwrap().moves.iter().map(|m| m.to()).collect()
-    }
-
-    #[test]
-    fn only_a_move_that_wins_is_the_quickest() {
-        assert_eq!(targets("7k/8/6K1/8/8/8/8/R7 w - - 99 120"), [Square::A8]);
-        assert_eq!(targets("r7/8/8/8/8/6k1/8/7K b - - 0 1"), [Square::A1]);
-        for no_win in [
-            "8/8/8/4k3/8/8/8/KR6 w - - 99 120",
-            "8/8/8/4k3/8/8/8/KR6 b - - 0 1",
-            "8/8/8/4k3/8/8/8/KB1B4 w - - 0 1",
-            "8/7p/8/4k3/8/8/8/KR6 w - - 0 1",
-        ] {
-            assert!(best(no_win).is_none(), "{no_win}");
-        }
-    }
-
-    #[test]
-    fn the_rules_for_draws_are_minded() {
-        let mate_in_15 = |count| best(&format!("8/8/8/4k3/8/8/8/KR6 w - - {count} 90")).unwrap();
-        assert!(mate_in_15(71).is_in_time && !mate_in_15(72).is_in_time);
-
-        let once = "fen 8/4k3/7R/8/3K4/8/8/8 w - - 0 2 moves h6h1 e7d6";
-        assert!(targets(once).contains(&Square::H6));
-        let twice = format!("{once} h1h6 d6e7 h6h1 e7d6");
-        assert!(!targets(&twice).contains(&Square::H6));
     }
 }

@@ -1,11 +1,16 @@
 //! Reads a file of games or positions, whichever it holds.
 
 use std::io::{self, Read};
-use std::path::Path;
+
+use encoding_rs::Encoding;
 
 use super::parse::{self, Castling};
 use super::pgn::{self, Fault, PgnGame};
-use super::text::{self, Line};
+use crate::text::{self, Line};
+use crate::unpack;
+
+/// So many lines of prose may stand above the first game.
+const MAX_TITLE_LINES: usize = 20;
 
 pub enum Entry {
     Pgn(Box<pgn::Entry>),
@@ -18,7 +23,10 @@ impl Entry {
     /// positions, since a game has a tag for that.
     pub fn game(self, castling: Castling) -> Option<Result<(usize, PgnGame), Fault>> {
         Some(match self {
-            Entry::Pgn(entry) => entry.game?.map(|(pgn, _)| (entry.first_line, pgn)),
+            Entry::Pgn(entry) => {
+                let line = entry.first_line;
+                entry.legal_game()?.map(|pgn| (line, pgn))
+            }
             Entry::Position(Line { number: line, text }) => match parse::game(&text, castling) {
                 Ok(game) => {
                     let (tags, result) = (Vec::new(), None);
@@ -30,6 +38,16 @@ impl Entry {
                 }),
             },
         })
+    }
+
+    /// As [`Entry::game`], for a use that relies on the result.
+    pub fn game_with_result(self, castling: Castling) -> Option<Result<(usize, PgnGame), Fault>> {
+        let doubt = match &self {
+            Entry::Pgn(entry) => entry.flaws.result.clone(),
+            Entry::Position(_) => None,
+        };
+        let game = self.game(castling)?;
+        Some(game.and_then(|game| doubt.map_or(Ok(game), Err)))
     }
 }
 
@@ -47,22 +65,63 @@ impl Iterator for Entries<'_> {
     }
 }
 
-/// The first line tells PGN from a list of positions, or else the file's name does. Nothing is read
-/// before it is needed, so a program can ask through a pipe and wait.
-pub fn entries<'a>(input: impl Read + 'a, name: &Path) -> io::Result<Entries<'a>> {
-    let is_filler = |line: &io::Result<Line>| line.as_ref().is_ok_and(Line::is_blank_or_comment);
-    let mut lines = text::lines(input).skip_while(is_filler);
-    let first = lines.next().transpose()?;
-    let is_named_pgn = (name.extension()).is_some_and(|end| end.eq_ignore_ascii_case("pgn"));
-    let is_pgn = first.as_ref().is_some_and(|Line { text, .. }| {
-        pgn::is_pgn(text) || is_named_pgn && parse::game(text, Castling::Detect).is_err()
-    });
-    let lines = first.map(Ok).into_iter().chain(lines);
+/// Whether the name is that of games or positions, compressed or not.
+pub fn has_text_name(name: &str) -> bool {
+    ["pgn", "epd", "fen"].contains(&&*unpack::extension(name))
+}
+
+/// Whether the line is meant as a position, sound or not.
+fn is_like_position(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    words.any(|word| word == "startpos" || word.matches('/').count() > 2)
+}
+
+/// The first line after any title tells PGN from a list of positions, or else the file's name
+/// does. Nothing is read before it is needed, so a program can ask through a pipe and wait.
+pub fn entries<'a>(
+    input: impl Read + 'a,
+    name: &str,
+    encoding: Option<&'static Encoding>,
+) -> io::Result<Entries<'a>> {
+    let mut lines = text::lines(input, encoding);
+    let (mut head, mut is_pgn) = (Vec::<Line>::new(), unpack::extension(name) == "pgn");
+    while head.len() <= MAX_TITLE_LINES
+        && let Some(line) = lines.next().transpose()?
+    {
+        if line.text.contains('\0') {
+            return Err(not_text(name));
+        } else if line.is_blank_or_comment() {
+            continue;
+        } else if pgn::is_pgn(&line.text) {
+            (head.iter_mut()).for_each(|title| title.text.insert(0, ';'));
+            head.push(line);
+            is_pgn = true;
+            break;
+        } else if is_like_position(&head.push_mut(line).text) {
+            let is_sound = |line: &Line| parse::game(&line.text, Castling::Detect).is_ok();
+            is_pgn &= !head.last().is_some_and(is_sound);
+            if !is_pgn {
+                break;
+            }
+        }
+    }
+    let lines = head.into_iter().map(Ok).chain(lines);
     let entries: Box<dyn Iterator<Item = _>> = if is_pgn {
         Box::new(pgn::entries(lines).map(|entry| Ok(Entry::Pgn(entry?.into()))))
     } else {
-        let lines = lines.filter(move |line| !is_filler(line));
+        let lines = lines.filter(|line| !line.as_ref().is_ok_and(Line::is_blank_or_comment));
         Box::new(lines.map(|line| line.map(Entry::Position)))
     };
     Ok(Entries { is_pgn, entries })
+}
+
+fn not_text(name: &str) -> io::Error {
+    let cause = match unpack::extension(name).as_str() {
+        "bin" => "it seems to be a Polyglot book; give the openings as PGN or EPD",
+        _ => {
+            "it is not text, nor packed with gzip, zstd, bzip2, zip or tar \
+             (UTF-16 needs a byte-order mark, or --encoding utf-16)"
+        }
+    };
+    io::Error::new(io::ErrorKind::InvalidData, cause)
 }

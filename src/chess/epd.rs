@@ -3,7 +3,7 @@
 use shakmaty::{Chess, Move};
 
 use super::parse::excerpt;
-use super::pgn::read_move;
+use super::pgn::{bare_move, read_move};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Test {
@@ -30,9 +30,9 @@ impl Test {
             let words = find(opcode)
                 .unwrap_or_default()
                 .split(|c: char| c.is_whitespace() || c == ',');
-            words.filter(|word| !word.is_empty())
+            words.filter(|word| !["", "e.p.", "ep"].contains(word))
         };
-        let read = |word: &str| read_move(position, word.trim().trim_end_matches(['!', '?']));
+        let read = |word: &str| read_move(position, bare_move(word.trim()).unwrap_or(word));
         test.id = find("id").map(String::from);
         test.mate = find("dm").and_then(|moves| moves.parse().ok());
         for (opcode, moves) in [("bm", &mut test.best), ("am", &mut test.avoid)] {
@@ -117,6 +117,18 @@ mod tests {
             "0\u{a0}1\u{a0}bm\u{a0}Rh7\u{a0}Kd1",
         ] {
             assert_eq!(read(operations).unwrap().best, moves(["h1h7", "e1d1"]));
+        }
+    }
+
+    #[test]
+    fn en_passant_may_be_spelled_out() {
+        for answer in ["dxe6 e.p.", "dxe6ep", "dxe6e.p.!"] {
+            let line = format!("4k3/8/8/3Pp3/8/8/8/4K3 w - e6 bm {answer};");
+            let test = Test::read(&line, &fen(&line, Castling::Detect).unwrap()).unwrap();
+            assert!(
+                matches!(test.best[..], [Move::EnPassant { .. }]),
+                "{answer}"
+            );
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use shakmaty::{CastlingMode, Chess, KnownOutcome, Move, Position, Square};
+use shakmaty::{CastlingMode, Chess, EnPassantMode, KnownOutcome, Move, Position, Square};
+
+use super::parse;
 
 /// How the rules end a game.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub struct Frame {
     pub repetitions: u8,
     /// The square that a pawn has just skipped, if an enemy pawn stands beside it, pinned or not.
     pub en_passant: Option<Square>,
-    /// The move that led here; `None` in the first frame.
+    /// The move that led here; `None` in the first frame and after a null move.
     pub last_move: Option<Move>,
 }
 
@@ -145,6 +147,35 @@ impl Game {
         self.frames.push(frame);
     }
 
+    /// Plays a null move, unless the side to move is in check or stalemated. Only a game that is being annotated
+    /// may have one: [`Game::moves`] leaves it out, and [`Game::part`] begins after it.
+    pub fn pass(&mut self) -> bool {
+        let mut setup = self.position().to_setup(EnPassantMode::Legal);
+        setup.fullmoves = (setup.fullmoves).saturating_add(setup.turn.is_black().into());
+        (setup.turn, setup.ep_square, setup.halfmoves) = (!setup.turn, None, 0);
+        let position = parse::validate(setup, self.castling_mode()).ok();
+        let position = position.filter(|_| !self.position().is_stalemate());
+        let frame = position.map(|position| Frame::new(position, None));
+        frame.map(|frame| self.frames.push(frame)).is_some()
+    }
+
+    /// The game as it stands once nobody has claimed the fifty-move rule: the 75-move rule is next,
+    /// and after it every further 25 moves.
+    pub fn played_on(&self) -> Game {
+        let count = self.position().halfmoves();
+        if count < 100 {
+            return self.clone();
+        }
+        let count = 50 + count % 50;
+        let recent = self.part(self.plies().saturating_sub(count as usize)..=self.plies());
+        let mut setup = recent.start().to_setup(EnPassantMode::Legal);
+        setup.halfmoves = count - recent.plies() as u32;
+        match parse::validate(setup, self.castling_mode()) {
+            Ok(start) => Game::from_moves(start, recent.moves()),
+            Err(_) => self.clone(),
+        }
+    }
+
     /// How often the current position has occurred before, by the Laws of Chess.
     ///
     /// [`Frame::repetitions`], which networks were trained on, is one short if the position first
@@ -199,6 +230,8 @@ impl Game {
     /// The positions after these numbers of plies, as a game that knows of no earlier ones.
     pub fn part(&self, plies: RangeInclusive<usize>) -> Game {
         let frames = &self.frames[plies];
+        let first = frames.iter().rposition(|frame| frame.last_move.is_none());
+        let frames = &frames[first.unwrap_or(0)..];
         let moves = frames[1..].iter().filter_map(|frame| frame.last_move);
         Game::from_moves(frames[0].position.clone(), moves)
     }

@@ -3,22 +3,28 @@
 pub mod basic_mates;
 mod entries;
 pub mod epd;
+mod files;
 mod game;
 pub mod material;
 mod openings;
 pub mod parse;
 mod perft;
 pub mod pgn;
+mod queen_against_rook;
 mod sample;
+pub mod solved;
+mod table_files;
 mod tablebases;
-pub mod text;
 
 #[cfg(test)]
 mod tests;
 
-pub use entries::{Entry, entries};
+pub use entries::{Entry, entries, has_text_name};
+pub use files::{Found, read_file};
 pub use game::{Ending, Frame, Game, mix};
-pub use openings::{Opening, read_openings};
+pub use openings::Opening;
+#[cfg(test)]
+pub use openings::read_openings;
 pub use perft::perft;
 pub use sample::sample_games;
 pub use tablebases::{Ranking, Tablebases};

@@ -1,13 +1,8 @@
-//! Reads a book of openings.
-
-use std::io::{self, Read};
-use std::path::Path;
+//! The lines of an opening book.
 
 use shakmaty::{Chess, Move};
 
-use super::parse::Castling;
-use super::pgn::Fault;
-use super::{Game, entries};
+use super::Game;
 
 /// A book line. It is far smaller than a [`Game`], as books have millions.
 #[derive(Clone, Debug)]
@@ -29,19 +24,10 @@ impl Opening {
     }
 }
 
-/// Reads games or positions. An entry that is broken goes to `on_fault`, and is left out.
-pub fn read_openings(
-    input: impl Read,
-    name: &Path,
-    mut on_fault: impl FnMut(Fault),
-) -> io::Result<Vec<Opening>> {
-    let mut openings = Vec::new();
-    for entry in entries(input, name)? {
-        match entry?.game(Castling::Detect) {
-            Some(Ok((_, pgn))) => openings.push(Opening::new(&pgn.game)),
-            Some(Err(fault)) => on_fault(fault),
-            None => {}
-        }
-    }
-    Ok(openings)
+/// The games or positions of a sound text.
+#[cfg(test)]
+pub fn read_openings(text: &[u8]) -> Vec<Opening> {
+    let entries = super::entries(text, "", None).unwrap();
+    let games = entries.filter_map(|entry| entry.unwrap().game(super::parse::Castling::Detect));
+    (games.map(|game| Opening::new(&game.unwrap().1.game))).collect()
 }

@@ -16,6 +16,10 @@ use super::Game;
 /// Far past the fifty-move rule, yet small enough for a network's input and a record's byte.
 const MAX_HALFMOVES: u32 = 255;
 const MAX_FULLMOVES: u32 = 1_000_000;
+/// With more, a position could have more moves than a move list holds.
+const MAX_QUEENS: usize = 16;
+/// With fewer, rights that do not fit are likelier a board editor's leftovers.
+const DISPLACED_IN_CHESS960: usize = 3;
 
 /// What `KQkq` means when the king or the rook is not on its usual square. Rights given as the
 /// rooks' files always mean Chess960.
@@ -25,7 +29,8 @@ pub enum Castling {
     Standard,
     /// The right belongs to the outermost rook.
     Chess960,
-    /// Chess960 if both sides' rights can stem from one Chess960 start position.
+    /// Chess960 if the rights can stem from a Chess960 start position: one that both sides share,
+    /// or one for each if several pieces are off their usual squares.
     Detect,
 }
 
@@ -195,7 +200,11 @@ fn set_castling_rights(
             Castling::Standard => false,
             Castling::Chess960 => true,
             Castling::Detect => {
-                !contradicted && is_mirrored(setup) && CastlingMode::detect(setup).is_chess960()
+                let is_double = Color::ALL.iter().all(|&side| fits_a_start(setup, &[side]))
+                    && displaced_pieces(&setup.board) >= DISPLACED_IN_CHESS960;
+                !contradicted
+                    && (is_double || fits_a_start(setup, &Color::ALL))
+                    && CastlingMode::detect(setup).is_chess960()
             }
         };
     if !chess960 {
@@ -204,35 +213,37 @@ fn set_castling_rights(
     Ok(CastlingMode::from_chess960(chess960))
 }
 
-/// Whether the kings and rooks that may castle fit a start position that both sides share.
-fn is_mirrored(setup: &Setup) -> bool {
+/// The pieces on their own back rank that standard chess starts elsewhere.
+fn displaced_pieces(board: &Board) -> usize {
+    let usual = Board::new();
+    let homes = Color::ALL.map(|side| board.by_color(side) & side.backrank());
+    let squares = (homes[0] | homes[1]).into_iter();
+    (squares.filter(|&square| board.piece_at(square) != usual.piece_at(square))).count()
+}
+
+/// Whether the kings and rooks with which `sides` may castle fit one start position.
+fn fits_a_start(setup: &Setup, sides: &[Color]) -> bool {
     let files = |mask: Bitboard| (mask | mask.flip_vertical()) & Color::White.backrank();
-    let sides = Color::ALL
-        .into_iter()
-        .filter(|color| (setup.castling_rights & color.backrank()).any());
-    let kings = files(
-        sides
-            .filter_map(|color| setup.board.king_of(color))
-            .collect(),
-    );
-    let rooks = files(setup.castling_rights);
+    let (mut kings, mut rooks) = (Bitboard::EMPTY, Bitboard::EMPTY);
+    for &side in sides {
+        let rights = setup.castling_rights & side.backrank();
+        if rights.any() {
+            kings |= files(setup.board.king_of(side).into_iter().collect());
+            rooks |= files(rights);
+        }
+    }
     let Some(king) = kings.single_square() else {
-        return false;
+        return kings.is_empty();
     };
     let queenside = rooks.into_iter().filter(|&rook| rook < king).count();
     !Bitboard::CORNERS.contains(king) && queenside <= 1 && rooks.count() - queenside <= 1
 }
 
-fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
+pub(super) fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
     use PositionErrorKinds as Kinds;
-    // Composed positions may have a third knight, but more than this could overflow a move list.
     let board = &setup.board;
-    let fits = Color::ALL
-        .into_iter()
-        .map(|color| board.by_color(color))
-        .all(|pieces| {
-            pieces.count() <= 16 && (pieces & (board.pawns() | board.queens())).count() <= 9
-        });
+    let queens = Color::ALL.map(|side| (board.by_color(side) & board.queens()).count());
+    let fits = board.occupied().count() <= 32 && queens.iter().all(|&it| it <= MAX_QUEENS);
     let mut position = Chess::from_setup(setup, mode);
     if fits {
         position = position.or_else(PositionError::ignore_too_much_material);
@@ -259,7 +270,7 @@ fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
                 .into_iter()
                 .find(|&(kind, _)| error.kinds().contains(kind));
             ParseError::Position(cause.map_or(
-                "a side has more than 16 pieces, or more than 9 pawns and queens",
+                "there are more than 32 pieces, or a side has more than 16 queens",
                 |(_, text)| text,
             ))
         })

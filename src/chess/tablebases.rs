@@ -1,6 +1,6 @@
 //! Syzygy tablebases. A missing or damaged table costs its answers and one warning, and no more.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::Path;
@@ -9,8 +9,11 @@ use std::{env, io, mem};
 
 use shakmaty::{Chess, Move, Position};
 use shakmaty_syzygy::filesystem::{Filesystem, OsFilesystem};
-use shakmaty_syzygy::{AmbiguousWdl, Dtz, MaybeRounded, ProbeError, SyzygyError, Tablebase, Wdl};
+use shakmaty_syzygy::{
+    AmbiguousWdl, Dtz, MaybeRounded, Metric, ProbeError, SyzygyError, Tablebase, Wdl,
+};
 
+use super::table_files::TableFiles;
 use super::{Ending, Game};
 
 /// The result of best play under the fifty-move rule, as compared with a draw.
@@ -32,6 +35,8 @@ pub struct Ranking {
     /// Those among them that come soonest to a winning capture, pawn move or mate. It is empty if
     /// there is nothing to win, or no DTZ table to tell.
     pub quickest: Vec<Move>,
+    /// The moves that are not among `moves`, with their results, best first.
+    pub others: Vec<(Move, Ordering)>,
 }
 
 /// One move's worth to the side that plays it.
@@ -49,6 +54,7 @@ struct Warnings {
 
 pub struct Tablebases {
     tables: Tablebase<Chess>,
+    files: Arc<TableFiles>,
     wdl_files: usize,
     dtz_files: usize,
     warnings: Mutex<Warnings>,
@@ -61,7 +67,9 @@ impl Tablebases {
     }
 
     pub fn open_on(files: Arc<dyn Filesystem>, folders: &OsStr) -> Tablebases {
+        let files = Arc::new(TableFiles::new(files));
         let mut all = Tablebases {
+            files: files.clone(),
             tables: Tablebase::with_filesystem(files.clone()),
             wdl_files: 0,
             dtz_files: 0,
@@ -102,6 +110,11 @@ impl Tablebases {
         (wdl > 0).then(|| format!("{wdl} WDL and {dtz} DTZ tables of up to {pieces} pieces"))
     }
 
+    /// Grows when a table that has given answers turns out to be damaged.
+    pub fn dropped(&self) -> usize {
+        self.files.dropped()
+    }
+
     /// The warnings since the last call. None comes twice.
     pub fn take_warnings(&self) -> Vec<String> {
         mem::take(&mut self.warnings().unread)
@@ -133,6 +146,8 @@ impl Tablebases {
         let mut grade = |&m| Some((m, game.after(m, |game| self.grade(game))?));
         let mut grades: Vec<_> = moves.iter().map(&mut grade).collect::<Option<_>>()?;
         let best = grades.iter().map(|(_, grade)| grade.wdl).max()?;
+        let mut others: Vec<_> = grades.iter().map(|(m, it)| (*m, result(it.wdl))).collect();
+        others.sort_by_key(|&(_, result)| Reverse(result));
         grades.retain(|(_, grade)| grade.wdl == best);
 
         let plies: Option<Vec<_>> = grades.iter().map(|(_, grade)| grade.plies).collect();
@@ -147,15 +162,17 @@ impl Tablebases {
         // Once a position has come twice, any detour may lead to its third time.
         let reversible = game.position().halfmoves() as usize + 1;
         let mut recent = game.frames().iter().rev().take(reversible);
-        let moves = if !quickest.is_empty() && recent.any(|frame| frame.repetitions > 0) {
+        let moves: Vec<_> = if !quickest.is_empty() && recent.any(|frame| frame.repetitions > 0) {
             quickest.clone()
         } else {
             grades.iter().map(|&(m, _)| m).collect()
         };
+        others.retain(|(m, _)| !moves.contains(m));
         Some(Ranking {
             result: result(best),
             moves,
             quickest,
+            others,
         })
     }
 
@@ -205,10 +222,21 @@ impl Tablebases {
                 material,
                 error,
             }) => match *error {
+                ProbeError::Read { error } if error.kind() == io::ErrorKind::InvalidData => {
+                    format!("{} {error}", name(metric, material))
+                }
                 ProbeError::Read { error } => {
                     format!("cannot read {}: {error}", name(metric, material))
                 }
-                _ => format!("{} is damaged", name(metric, material)),
+                _ => {
+                    let extension = if metric == Metric::Wdl {
+                        "rtbw"
+                    } else {
+                        "rtbz"
+                    };
+                    self.files.drop_table(&format!("{material}.{extension}"));
+                    format!("{} is damaged", name(metric, material))
+                }
             },
         });
         None
@@ -267,6 +295,25 @@ mod tests {
         let mate = rank(&tables, "7k/8/6K1/8/8/8/8/R7 w - - 99 120");
         assert!(mate.result.is_gt() && mate.moves.len() == 1);
         assert_eq!(tables.take_warnings(), [""; 0]);
+    }
+
+    #[test]
+    fn a_half_downloaded_table_is_never_trusted() {
+        let Some(whole) = shared("data/syzygy") else {
+            return;
+        };
+        let (folder, name) = (tempfile::tempdir().unwrap(), "KRvKP.rtbw");
+        let mut bytes = std::fs::read(whole.join(name)).unwrap();
+        let half = bytes.len() / 2;
+        bytes[half..].fill(0);
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+        let tables = Tablebases::open(&env::join_paths([&whole, folder.path()]).unwrap());
+        for file in ["p7", "1p6", "2p5", "3p4"] {
+            let game = game(&format!("7k/8/8/{file}/8/8/8/K5R1 w - - 0 1"));
+            assert_eq!(tables.probe(game.position()), None);
+        }
+        let warnings = tables.take_warnings();
+        assert!(matches!(&warnings[..], [one] if one.contains("KRvKP is unfinished")));
     }
 
     #[test]

@@ -104,7 +104,7 @@ fn bad_positions_are_refused_with_their_cause() {
         ("k7/8/8/8/8/8/8/8 w", "a king is missing"),
         ("k7/8/8/8/8/8/8/RK6 w", "just moved is in check"),
         ("k7/8/8/8/8/8/8/KP6 w", "first or last rank"),
-        ("QQQQQQBk/Q5RB/Q6Q/Q6Q/Q6Q/Q6Q/Q6Q/KQQQQQQQ w - - 0 1", "more than 16 pieces"),
+        ("QQQQQQBk/Q5RB/Q6Q/Q6Q/Q6Q/Q6Q/Q6Q/KQQQQQQQ w - - 0 1", "more than 16 queens"),
         ("k7/8/8/8/K7 w", "not a FEN board"),
         ("k7/8/8/8/8/8/8/K7 x", "`x` is not a side to move"),
         ("startpos e2e4", "`e2e4` is not the word `moves`"),
@@ -146,6 +146,25 @@ fn chess960_rights_are_kept_unless_chess_is_standard() {
         repaired(start, Castling::Standard),
         start.replace("KQkq", "-")
     );
+}
+
+#[test]
+fn each_side_may_have_its_own_chess960_start() {
+    let start = game("nrkbbqrn/pppppppp/8/8/8/8/PPPPPPPP/BBRNNKRQ w KQkq - 0 1");
+    let rights = start.position().castles().castling_rights().into_iter();
+    let rights: Vec<_> = rights.map(|rook| rook.to_string()).collect();
+    assert_eq!(rights, ["c1", "g1", "b8", "g8"]);
+    assert_eq!(start.castling_mode(), CastlingMode::Chess960);
+}
+
+#[test]
+fn composed_positions_may_have_more_than_promotions_allow() {
+    for board in [
+        "6k1/5ppp/8/8/Q7/8/PPPPPPPP/3QK3",
+        "4k3/8/8/8/PPPPPPPP/PPPPPPPP/PPPPPPPP/4K3",
+    ] {
+        assert_eq!(game(board).position().board().to_string(), board);
+    }
 }
 
 #[test]

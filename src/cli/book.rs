@@ -7,8 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::note;
-use crate::chess::{Opening, read_openings};
+use crate::chess::parse::Castling;
+use crate::chess::{self, Found, Opening};
 use crate::selfplay::is_playable;
+use crate::unpack::Origin;
 
 const FAULTS_SHOWN: usize = 10;
 
@@ -25,12 +27,25 @@ pub fn read(path: Option<&Path>) -> Result<Arc<[Opening]>> {
 
 fn read_playable(path: &Path) -> Result<Vec<Opening>> {
     let (mut first_fault, mut faults) = (None, 0);
-    let mut book = read_openings(File::open(path)?, path, |fault| {
-        faults += 1;
-        if faults <= FAULTS_SHOWN {
-            note(format_args!("skipping {}, {fault}", path.display()));
+    let (name, origin) = (path.display().to_string(), Origin::File(File::open(path)?));
+    let (mut book, mut file) = (Vec::new(), String::new());
+    chess::read_file(&name, origin, None, |found| {
+        match found {
+            Found::File(name) => file = name,
+            Found::Skipped(name) => note(format_args!("skipping {name}: not PGN or EPD")),
+            Found::Entry(entry) => match entry.game(Castling::Detect) {
+                Some(Ok((_, pgn))) => book.push(Opening::new(&pgn.game)),
+                Some(Err(fault)) => {
+                    faults += 1;
+                    if faults <= FAULTS_SHOWN {
+                        note(format_args!("skipping {file}, {fault}"));
+                    }
+                    first_fault.get_or_insert(fault);
+                }
+                None => {}
+            },
         }
-        first_fault.get_or_insert(fault);
+        true
     })?;
     if book.is_empty() {
         return Err(first_fault.map_or(anyhow!("the book is empty"), Into::into));

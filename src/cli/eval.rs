@@ -1,19 +1,18 @@
 //! `ouzel eval`: the network's own opinion of positions, as JSON lines.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver};
 use std::{iter, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Serialize, Serializer};
 use shakmaty::Position;
 use shakmaty::uci::UciMove;
 
+use super::games_file::{EncodingFlag, GamesFile};
 use super::{announce, note};
 use crate::backend::{Lane, Outputs, Values};
-use crate::chess::entries;
+use crate::chess::Found;
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{Fault, PgnGame};
 use crate::eval::batch_of;
@@ -28,6 +27,8 @@ pub struct Args {
     /// or PGN, for the last position of each game
     /// [default: standard input]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    encoding: EncodingFlag,
     /// Read all positions as Chess960, and write castling as king takes rook
     #[arg(long)]
     chess960: bool,
@@ -64,15 +65,9 @@ fn as_object<S: Serializer>(policy: &[(UciMove, f32)], serializer: S) -> Result<
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let path = args.file.filter(|path| path.as_os_str() != "-");
-    let name = path
-        .as_ref()
-        .map_or("standard input".into(), |path| path.display().to_string());
-    let unreadable = || format!("cannot read {name}");
-    let input: Box<dyn Read + Send> = match &path {
-        Some(path) => Box::new(File::open(path).with_context(unreadable)?),
-        None => Box::new(io::stdin()),
-    };
+    let path = args.file.unwrap_or("-".into());
+    let input = GamesFile::open(&path)?;
+    let name = input.name.clone();
     let opened = args.choice.0.open()?;
     announce(&opened);
     let castling = if args.chess960 {
@@ -84,8 +79,15 @@ pub fn run(args: Args) -> Result<()> {
         .batch
         .map_or(opened.backend.appetite().batch, usize::from);
     let round = batch * opened.threads;
-    let lines = read_ahead(input, path.clone().unwrap_or_default(), castling, round);
-    let is_file = path.is_some_and(|path| path.is_file());
+    let lines = input.read_ahead(args.encoding, round, move |found| match found {
+        Found::Entry(entry) => entry.game(castling),
+        Found::Skipped(name) => {
+            note(format_args!("skipping {name}: not PGN or EPD"));
+            None
+        }
+        Found::File(_) => None,
+    });
+    let is_file = path.is_file();
 
     let mut lanes = Vec::new();
     let mut out = BufWriter::new(io::stdout().lock());
@@ -114,27 +116,10 @@ pub fn run(args: Args) -> Result<()> {
             writeln!(out)?;
         }
         out.flush()?;
-        failure.with_context(unreadable)?;
+        failure?;
     }
     ensure!(refused == 0, "could not read {refused} of the lines");
     Ok(())
-}
-
-/// Reads on a thread of its own, so that the caller can tell whether more lines are ready.
-fn read_ahead(
-    input: impl Read + Send + 'static,
-    name: PathBuf,
-    castling: Castling,
-    ahead: usize,
-) -> Receiver<io::Result<Question>> {
-    let (sender, receiver) = mpsc::sync_channel(ahead.min(1 << 16));
-    thread::spawn(move || match entries(input, &name) {
-        Ok(entries) => entries
-            .filter_map(|entry| entry.map(|entry| entry.game(castling)).transpose())
-            .try_for_each(|question| sender.send(question).ok()),
-        Err(error) => sender.send(Err(error)).ok(),
-    });
-    receiver
 }
 
 /// Gives each batch a thread and a lane, opening those that are lacking.

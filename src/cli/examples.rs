@@ -6,8 +6,8 @@ use clap::Command;
 #[rustfmt::skip]
 const EXAMPLES: &[(&str, &str)] = &[
     ("", "Play over UCI, or at the console"),
-    ("--weights maia-1500.pb.gz --nodes 1", "Play with another network, without search"),
-    ("--limit-strength --elo 1500", "Play as a club player"),
+    ("--weights maia-1500.pb.gz --nodes-limit 1", "Play with another network, without search"),
+    ("--elo 1500", "Play as a club player"),
     ("--multipv 3 --syzygypath tables --hash 4096", "Analyse three lines, with tablebases"),
     ("analyse games.pgn --out games.html", "Make a page to step through the games"),
     ("analyse wac.epd --movetime 100", "Score a suite of test positions"),

@@ -13,6 +13,7 @@ mod duel;
 mod eval;
 mod examples;
 mod fit;
+mod games_file;
 mod interrupt;
 mod learn;
 mod net;

@@ -1,6 +1,5 @@
 //! Training data: games with their search results, and the files that hold them.
 
-mod bounded;
 mod chunk;
 mod folder;
 pub mod native;
@@ -22,12 +21,4 @@ pub use writer::Writer;
 
 fn damaged(cause: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.into())
-}
-
-/// Why a file could not be read, in the user's terms.
-fn explain(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => "the file is cut short".into(),
-        _ => error.to_string(),
-    }
 }

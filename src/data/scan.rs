@@ -2,24 +2,17 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use flate2::bufread::MultiGzDecoder;
+use encoding_rs::Encoding;
 
-use super::bounded::{self, Expansion, Tally};
-use super::{GameRecord, Provenance, chunk, explain, native};
+use super::{GameRecord, Provenance, chunk, native};
+use crate::chess;
 use crate::chess::parse::Castling;
-use crate::chess::pgn::{self, Fault};
-use crate::chess::{self, text};
-
-/// A gzipped chunk in a gzipped tar has three wrappings.
-const MAX_WRAPPINGS: usize = 4;
-/// Enough to tell a tar, and to get past a PGN file's opening remarks.
-const START_BYTES: u64 = 4096;
-/// Files so named must be data. In a folder or an archive, others are skipped unless they are.
-const DATA_EXTENSIONS: [&str; 5] = [native::EXTENSION, "gz", "tgz", "tar", "pgn"];
+use crate::chess::pgn::Fault;
+use crate::unpack::{self, Member, Origin, explain, is_hidden};
 
 /// A file, or a game, record or line in it.
 #[derive(Clone, Debug)]
@@ -69,7 +62,10 @@ pub enum Chunks {
 /// A file that may hold data, or a folder that could not be listed.
 pub struct Source {
     path: PathBuf,
-    must_be_data: bool,
+    /// Whether the user named it, and not its folder.
+    is_named: bool,
+    /// Of PGN and EPD.
+    pub encoding: Option<&'static Encoding>,
     listing_error: Option<String>,
 }
 
@@ -89,7 +85,8 @@ fn find_sources(path: &Path, is_named: bool, found: &mut Vec<Source>) {
             .for_each(|child| find_sources(child, false, found)),
         listing => found.push(Source {
             path: path.to_owned(),
-            must_be_data: is_named || has_data_name(path),
+            is_named,
+            encoding: None,
             listing_error: listing.err().map(|error| error.to_string()),
         }),
     }
@@ -118,33 +115,37 @@ impl Source {
         &self.path
     }
 
-    /// Damage is an item like any other: only an error from `visit` stops the scan.
+    /// Damage is an item like any other: only an error from `visit` stops the scan. Returns the
+    /// names of the files that were skipped as not being data.
     pub fn scan<E>(
         &self,
         chunks: Chunks,
         mut visit: impl FnMut(Entry) -> Result<(), E>,
-    ) -> Result<(), E> {
+    ) -> Result<Vec<String>, E> {
         let mut scanner = Scanner {
+            source: self,
             chunks,
             visit: &mut visit,
-            expansion: Expansion::default(),
+            skipped: Vec::new(),
         };
-        let name = self.path.display().to_string().into();
+        let name = self.path.display().to_string();
         let opened = match &self.listing_error {
             Some(cause) => Err(io::Error::other(cause.clone())),
             None => File::open(&self.path),
         };
-        match opened.map(|file| scanner.expansion.of_file(file)) {
-            Ok(mut file) => scanner.stream(&name, &mut file, self.must_be_data, 0),
-            Err(error) => scanner.report(&name, None, Err(error)),
+        match opened {
+            Ok(file) => unpack::members(&name, Origin::File(file), |it| scanner.member(it))?,
+            Err(error) => scanner.report(&name.into(), None, Err(error))?,
         }
+        Ok(scanner.skipped)
     }
 }
 
 struct Scanner<'a, E> {
+    source: &'a Source,
     chunks: Chunks,
     visit: &'a mut dyn FnMut(Entry) -> Result<(), E>,
-    expansion: Expansion,
+    skipped: Vec<String>,
 }
 
 impl<E> Scanner<'_, E> {
@@ -162,77 +163,33 @@ impl<E> Scanner<'_, E> {
         (self.visit)(Entry { place, item })
     }
 
-    fn stream(
-        &mut self,
-        file: &Rc<str>,
-        input: &mut dyn Read,
-        must_be_data: bool,
-        wrappings: usize,
-    ) -> Result<(), E> {
-        let mut start = Vec::new();
-        if let Err(error) = input.take(START_BYTES).read_to_end(&mut start) {
-            return self.report(file, None, Err(error));
-        }
-        let mut input = BufReader::with_capacity(1 << 16, start.as_slice().chain(input));
-        let refusal = if wrappings > MAX_WRAPPINGS {
-            "archives are nested too deeply"
-        } else if start.starts_with(&[0x1f, 0x8b]) {
-            let mut unpacked = self.expansion.of_decoder(MultiGzDecoder::new(input));
-            return self.stream(file, &mut unpacked, must_be_data, wrappings + 1);
-        } else if start.starts_with(native::MAGIC) {
+    fn member(&mut self, member: Member) -> Result<(), E> {
+        let file = &member.name.into();
+        let (start, mut input) = match member.content {
+            Ok(content) => content,
+            Err(error) => return self.report(file, None, Err(error)),
+        };
+        let must_be_data = self.source.is_named && !member.is_in_archive || has_data_name(file);
+        let refusal = if start.starts_with(native::MAGIC) {
             return self.native(file, input);
-        } else if start.get(257..262) == Some(b"ustar") {
-            return self.archive(file, &mut input, wrappings + 1);
-        } else if let Some(reader) = chunk::Reader::recognise(&start, &mut input) {
-            return self.chunk(file, reader, &start);
-        } else if is_pgn(file, &start, must_be_data) || must_be_data && is_epd(file) {
-            return self.text(file, input);
+        } else if let Some(reader) = chunk::Reader::recognise(start, &mut input) {
+            return self.chunk(file, reader, start);
         } else if !must_be_data {
+            // Other text may begin as PGN does, so its content does not decide.
+            self.skipped.push(member.name.into());
             return Ok(());
         } else if start.is_empty() {
             "the file is empty"
+        } else if chess::has_text_name(file) || self.is_pgn(file, start) {
+            return self.text(file, input);
         } else {
             "not native games, a training chunk, a tar archive or PGN"
         };
         self.report(file, None, Ok(Item::Damage(refusal.into())))
     }
 
-    fn archive(&mut self, file: &Rc<str>, input: &mut dyn Read, wrappings: usize) -> Result<(), E> {
-        let member_end = Tally::default();
-        let mut archive = tar::Archive::new(bounded::archive(input, &member_end));
-        let members = match archive.entries() {
-            Ok(members) => members,
-            Err(error) => return self.report(file, None, Err(error)),
-        };
-        for member in members {
-            let mut member = match member {
-                Ok(member) => member,
-                Err(error) => return self.report(file, None, Err(error)),
-            };
-            let stored = match member.header().entry_type() {
-                tar::EntryType::GNUSparse => member.header().entry_size().unwrap_or(0),
-                _ => member.size(),
-            };
-            member_end.set(member.raw_file_position().saturating_add(stored));
-            let path = PathBuf::from(
-                String::from_utf8_lossy(&member.path_bytes()).replace(char::is_control, "?"),
-            );
-            if member.header().entry_type().is_file() && !is_hidden(&path) {
-                self.stream(
-                    &format!("{file}:{}", path.display()).into(),
-                    &mut member,
-                    has_data_name(&path),
-                    wrappings,
-                )?;
-            }
-        }
-        // Reading on finds an archive cut between two members, and a wrong checksum around it.
-        member_end.set(u64::MAX);
-        match io::copy(&mut archive.into_inner(), &mut io::sink()) {
-            Ok(0) => self.report(file, None, Err(io::ErrorKind::UnexpectedEof.into())),
-            Ok(_) => Ok(()),
-            Err(error) => self.report(file, None, Err(error)),
-        }
+    fn is_pgn(&self, file: &str, start: &[u8]) -> bool {
+        chess::entries(start, file, self.source.encoding).is_ok_and(|entries| entries.is_pgn)
     }
 
     fn native(&mut self, file: &Rc<str>, input: impl Read) -> Result<(), E> {
@@ -256,7 +213,7 @@ impl<E> Scanner<'_, E> {
     fn chunk(
         &mut self,
         file: &Rc<str>,
-        reader: chunk::Reader<impl io::BufRead>,
+        reader: chunk::Reader<impl BufRead>,
         start: &[u8],
     ) -> Result<(), E> {
         let format = format!(
@@ -288,7 +245,7 @@ impl<E> Scanner<'_, E> {
 
     /// PGN, or positions, which become games without moves.
     fn text(&mut self, file: &Rc<str>, input: impl Read) -> Result<(), E> {
-        let entries = match chess::entries(input, Path::new(&**file)) {
+        let entries = match chess::entries(input, file, self.source.encoding) {
             Ok(entries) => entries,
             Err(error) => return self.report(file, None, Err(error)),
         };
@@ -298,7 +255,7 @@ impl<E> Scanner<'_, E> {
         };
         self.report(file, None, Ok(begun))?;
         for (index, entry) in (0..).zip(entries) {
-            let (line, item) = match entry.map(|entry| entry.game(Castling::Detect)) {
+            let (line, item) = match entry.map(|entry| entry.game_with_result(Castling::Detect)) {
                 Ok(Some(Ok((line, pgn)))) => (line, Item::Game(GameRecord::from_pgn(index, &pgn))),
                 Ok(Some(Err(Fault { line, cause }))) => (line, Item::Damage(cause)),
                 Ok(None) => continue,
@@ -310,38 +267,16 @@ impl<E> Scanner<'_, E> {
     }
 }
 
-fn is_epd(file: &str) -> bool {
-    let name = file.to_lowercase();
-    name.ends_with(".epd") || name.ends_with(".fen")
-}
-
-/// Unfinished files are hidden, and so are the companions that macOS adds to archives.
-fn is_hidden(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-}
-
-fn has_data_name(path: &Path) -> bool {
-    let name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase();
-    let Some((stem, extension)) = name.rsplit_once('.') else {
-        return false;
-    };
-    // A run's folder holds networks beside its games.
-    let is_network = stem.ends_with(".pb") || stem.ends_with(".txt");
-    DATA_EXTENSIONS.contains(&extension) && !is_network
-        || stem == "training" && extension.parse::<u64>().is_ok()
-}
-
-/// Other text may begin as PGN does, so the content decides only for a file that must be data.
-fn is_pgn(file: &str, start: &[u8], must_be_data: bool) -> bool {
-    let first = text::lines(start)
-        .map_while(Result::ok)
-        .find(|line| !line.is_blank_or_comment());
-    must_be_data
-        && first
-            .is_some_and(|line| pgn::is_pgn(&line.text) || file.to_lowercase().ends_with(".pgn"))
+/// Files so named must be data. In a folder or an archive, others are skipped unless they are.
+fn has_data_name(name: &str) -> bool {
+    let extension = unpack::extension(name);
+    let stem = name.rsplit_once('.').unwrap_or_default().0.to_lowercase();
+    let is_chunk = stem.rsplit(['/', '\\', ':']).next() == Some("training")
+        && extension.parse::<u64>().is_ok();
+    match extension.as_str() {
+        native::EXTENSION | "pgn" => true,
+        // A run's folder holds networks and books beside its games.
+        "pb" | "txt" | "safetensors" | "epd" | "fen" => false,
+        _ => is_chunk || unpack::has_packed_name(name),
+    }
 }

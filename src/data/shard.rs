@@ -15,7 +15,8 @@ use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
 use super::folder::name_stem;
-use super::{Format, GameRecord, Provenance, explain, native};
+use super::{Format, GameRecord, Provenance, native};
+use crate::unpack::explain;
 use crate::whole_file::WholeFile;
 
 const TALLY: &str = ".tally";

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use super::GRACE;
 use crate::search::Summary;
 
 /// The time left is spread over this many moves. Settled choices end early, so the clock falls more
@@ -17,10 +18,13 @@ const LONGEST_HORIZON: u32 = 50;
 const STRETCH: f64 = 2.5;
 
 /// A move may wait this long for its first evaluation whatever the overhead, since a clock below a
-/// generous one would otherwise get only guesses. The clock's last such span is never spent.
+/// generous one would otherwise get only guesses. Of the clock's last such span it spends only what
+/// the increment gives back.
 const SHORT_WAIT: Duration = Duration::from_millis(20);
 /// That wait takes at most one part in this many of the rest.
 const SHORT_WAIT_SHARE: u32 = 16;
+/// lichess-bot reports this whenever under 2 s are left. Were it true, no move would be in time.
+const PLACEHOLDER_CLOCK: Duration = Duration::from_millis(1);
 
 /// The clock of the side to move.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -67,11 +71,15 @@ impl Clock {
         let most = usable.mul_f64(if moves == 1 { 0.85 } else { 0.5 });
         let share = pool.as_secs_f64() / f64::from(moves) * pace;
         let spare = self.remaining.saturating_sub(SHORT_WAIT) / SHORT_WAIT_SHARE;
+        let wait = match self.remaining <= PLACEHOLDER_CLOCK {
+            true => GRACE,
+            false => (spare.max(self.increment.min(self.remaining / 2))).min(SHORT_WAIT),
+        };
         let usual = Duration::from_secs_f64(share.min(most.as_secs_f64()));
         Budget {
             usual,
             target: usual.mul_f64(STRETCH).min(usable / 4).max(usual),
-            limit: most.max(spare.min(SHORT_WAIT)),
+            limit: most.max(wait),
         }
     }
 }
@@ -166,7 +174,7 @@ mod tests {
             let budget = clock(100, 5_000, 0).budget(OVERHEAD, pace);
             assert!(budget.target <= budget.limit && budget.limit.as_millis() <= 40);
         }
-        assert_eq!(clock(0, 20, 0).budget(OVERHEAD, 1.0).limit, Duration::ZERO);
+        assert_eq!(clock(0, 20, 0).budget(OVERHEAD, 1.0).target, Duration::ZERO);
     }
 
     #[test]
@@ -176,6 +184,11 @@ mod tests {
         assert_eq!(budget(1_500).limit.as_millis(), 20);
         assert_eq!(budget(100).limit.as_millis(), 5);
         assert_eq!(budget(20).limit, Duration::ZERO);
+        assert_eq!(
+            clock(10, 2_000, 0).budget(OVERHEAD, 1.0).limit.as_millis(),
+            5
+        );
+        assert_eq!((budget(1).target, budget(1).limit), (Duration::ZERO, GRACE));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 
 use super::mail::survive;
-use super::opener::Open;
+use super::opener::{Open, Stamp};
 use super::rig::Rig;
 use super::{Event, Options};
 use crate::eval::choice::{BackendKind, Choice, Opened};
@@ -17,6 +17,7 @@ const SMALL_HASH: usize = 64 << 20;
 #[derive(Clone, PartialEq)]
 pub struct Setup {
     pub choice: Choice,
+    weights_stamp: Option<Stamp>,
     pub hash_bytes: usize,
 }
 
@@ -24,6 +25,7 @@ impl Setup {
     pub fn of(options: &Options) -> Setup {
         Setup {
             choice: options.choice_for_play(),
+            weights_stamp: options.weights_stamp,
             hash_bytes: options.hash_bytes(),
         }
     }
@@ -73,8 +75,8 @@ pub struct Loaded {
     pub generation: u64,
     pub built: Option<Built>,
     pub events: Vec<Event>,
-    /// Why the rig holds another network than the user's.
-    pub substitution: Option<String>,
+    /// Why the user's network cannot be loaded.
+    pub refusal: Option<String>,
     /// Whether the devices have been given up.
     pub retreated: bool,
     /// What remains to be done in idle time.
@@ -94,7 +96,7 @@ impl Loaded {
             generation,
             built: None,
             events: Vec::new(),
-            substitution: None,
+            refusal: None,
             retreated: false,
             sequel: None,
         };
@@ -103,12 +105,10 @@ impl Loaded {
             _ => loaded.build(opener, setup),
         });
         if let Err(error) = outcome {
-            let loss = match loaded.job {
-                Job::Tune | Job::Upgrade => "not tuned",
-                _ => "cannot search",
-            };
-            let warning = format!("{loss}: {error:#}");
-            loaded.events.push(Event::Warning(warning));
+            loaded.events.push(match loaded.job {
+                Job::Tune | Job::Upgrade => Event::Warning(format!("not tuned: {error:#}")),
+                _ => Event::Error(format!("cannot search: {error:#}")),
+            });
         }
         loaded
     }
@@ -130,15 +130,11 @@ impl Loaded {
             // The CPU has other threads, and perhaps another network, than those of a device.
             (*setup, self.retreated) = (setup.on_cpu(), true);
         }
-        match opener.open(&setup.choice) {
-            Err(error) if setup.choice.weights.take().is_some() => {
-                let warning = format!("{error:#}; playing with a built-in network instead");
-                self.events.push(Event::Warning(warning.clone()));
-                self.substitution = Some(warning);
-                opener.open(&setup.choice)
-            }
-            opened => opened,
-        }
+        opener.open(&setup.choice).inspect_err(|error| {
+            let is_users = setup.choice.weights.is_some();
+            self.refusal =
+                is_users.then(|| format!("no move until WeightsFile is usable: {error:#}"));
+        })
     }
 
     fn build(&mut self, opener: &dyn Open, mut setup: Setup) -> Result<()> {

@@ -38,15 +38,22 @@ impl Limits {
     }
 }
 
-/// The depth to report: one more for each doubling of the visits. A tree's true depth would not
+/// Each depth takes this many times the visits of the last. The depths of 20 to 24 that GUIs ask
+/// for by default then take a laptop from a few seconds to half a minute.
+const VISITS_PER_DEPTH: f64 = 1.65;
+
+/// The depth to report, which grows with the logarithm of the visits. A tree's true depth would not
 /// do as a limit, because it can fall, or stay put for ever.
 pub fn depth_at(visits: u64) -> u32 {
-    visits.max(1).ilog2() + 1
+    let is_reached = |&depth: &u32| visits_for(depth) <= visits.min(u64::MAX - 1);
+    (2..).take_while(is_reached).last().unwrap_or(1)
 }
 
 /// The fewest visits that reach a depth.
 pub fn visits_for(depth: u32) -> u64 {
-    2u64.saturating_pow(depth.saturating_sub(1))
+    VISITS_PER_DEPTH
+        .powf(depth.saturating_sub(1).into())
+        .round() as u64
 }
 
 #[cfg(test)]
@@ -60,5 +67,6 @@ mod tests {
             assert_eq!(depth_at(visits_for(depth) - 1), depth - 1);
         }
         assert_eq!((visits_for(0), visits_for(u32::MAX)), (1, u64::MAX));
+        assert_eq!([20, 24].map(|depth| visits_for(depth) / 1000), [13, 100]);
     }
 }

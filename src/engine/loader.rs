@@ -39,7 +39,8 @@ pub struct Loader {
     wants_stand_in: bool,
     /// The number of rigs that search threads hold.
     lent: usize,
-    substitution: Option<String>,
+    /// Why the user's network cannot be loaded.
+    refusal: Option<String>,
     /// What is left to do in idle time.
     chore: Option<Job>,
     /// Stops the chore that is under way.
@@ -60,7 +61,7 @@ impl Loader {
             stand_in: None,
             wants_stand_in: false,
             lent: 0,
-            substitution: None,
+            refusal: None,
             chore: None,
             interruption: None,
         }
@@ -69,10 +70,10 @@ impl Loader {
     /// After a failure even the same options are worth another try: the file may be there now.
     pub fn configure(&mut self, options: &Options) {
         let setup = Setup::of(options);
-        if setup != self.setup || self.substitution.is_some() || self.has_failed() {
+        if setup != self.setup || self.has_failed() {
             self.setup = setup;
             self.retreated = false;
-            self.substitution = None;
+            self.refusal = None;
             self.start_over();
             self.dismiss_stand_in();
         }
@@ -184,13 +185,10 @@ impl Loader {
         }
         events.append(&mut loaded.events);
         match (&loaded.job, loaded.built.take()) {
-            (Job::StandIn, built) => {
-                self.stand_in = built.map(|built| built.rig);
-                self.substitution = self.substitution.take().or(loaded.substitution);
-            }
+            (Job::StandIn, built) => self.stand_in = built.map(|built| built.rig),
             (Job::Tune | Job::Upgrade, None) => self.chore = loaded.sequel,
             (_, None) => {
-                self.stage = Stage::Failed;
+                (self.stage, self.refusal) = (Stage::Failed, loaded.refusal);
                 self.dismiss_stand_in();
             }
             (job, Some(mut built)) => {
@@ -201,10 +199,7 @@ impl Loader {
                 (self.stage, self.rig) = (Stage::Done, Some(built.rig));
                 self.source = Some(built.source);
                 self.retreated |= loaded.retreated;
-                if !matches!(job, Job::Recover(_)) || loaded.retreated {
-                    self.substitution = loaded.substitution;
-                }
-                let may_tune = matches!(job, Job::Load) && self.substitution.is_none();
+                let may_tune = matches!(job, Job::Load);
                 self.chore =
                     (may_tune && self.opener.can_tune(&self.wanted().choice)).then_some(Job::Tune);
             }
@@ -212,9 +207,9 @@ impl Loader {
         discard(loaded.job);
     }
 
-    /// Says again that the network is not the user's, since a GUI may have hidden the first word.
-    pub fn remind(&self, events: &mut Vec<Event>) {
-        events.extend(self.substitution.clone().map(Event::Warning));
+    /// Why no move may be given: another network's, or a guess, would pass for the user's network's.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
     }
 
     /// The best rig that is loaded, and that the last search has let go of.

@@ -80,6 +80,8 @@ pub enum Event {
     Status(String),
     /// Says what went wrong, and what the engine does instead.
     Warning(String),
+    /// Says what keeps the engine from searching.
+    Error(String),
     Ready,
     Progress(Report),
     /// The side to move has no legal move.
@@ -102,7 +104,7 @@ pub struct Report {
 pub struct Answer {
     /// The chosen move comes first in its summary.
     pub report: Report,
-    /// `None` if there is no legal move or the engine resigns.
+    /// `None` if there is no legal move or no usable network, or the engine resigns.
     pub best: Option<Move>,
     /// The expected reply.
     pub ponder: Option<Move>,
@@ -172,7 +174,6 @@ impl Engine {
             Command::Go(request) => {
                 self.answer(now);
                 self.searches += 1;
-                self.loader.remind(&mut self.events);
                 let thinking = Thinking::new(*request, &self.options, now, &mut self.events);
                 self.thinking = Some(thinking);
             }
@@ -301,6 +302,9 @@ impl Engine {
             let (new_game, seed) = (mem::take(&mut self.new_game), self.rng.random());
             let task = thinking.task(new_game, seed, self.tables.loaded(), now);
             thinking.started(rig.search(task, self.searches, self.post.clone()), now);
+        } else if let Some(refusal) = self.loader.refusal() {
+            self.events.push(Event::Error(refusal.into()));
+            thinking.refuse();
         } else if self.loader.has_failed() {
             thinking.halted();
         }

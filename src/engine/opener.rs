@@ -1,8 +1,9 @@
-//! Opens networks for play, and reads each file once.
+//! Opens networks for play, and reads a file again only if it has changed.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use anyhow::Result;
 
@@ -26,20 +27,45 @@ pub trait Open: Send + Sync {
     }
 }
 
+/// A file's length and its time of change.
+pub type Stamp = (u64, SystemTime);
+
+pub fn stamp(path: &Path) -> Option<Stamp> {
+    let file = path.metadata().ok().filter(|file| file.is_file())?;
+    Some((file.len(), file.modified().ok()?))
+}
+
+struct Read {
+    wanted: (PathBuf, Heads),
+    stamp: Option<Stamp>,
+    weights: Weights,
+}
+
 /// Keeps the last network that it read, which a change of device then reuses.
 #[derive(Default)]
 pub struct Opener {
-    last: Mutex<Option<((PathBuf, Heads), Weights)>>,
+    last: Mutex<Option<Read>>,
 }
 
 impl Opener {
     pub fn read(&self, path: &Path, heads: Heads) -> Result<Weights> {
         let wanted = (path.to_owned(), heads);
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, weights)) = last.as_ref().filter(|(known, _)| *known == wanted) {
-            return Ok(weights.clone());
+        let stamp = stamp(path);
+        // A pipe has no stamp, and cannot be read twice.
+        let is_current = |it: &&Read| it.wanted == wanted && (stamp.is_none() || stamp == it.stamp);
+        if let Some(read) = last.as_ref().filter(is_current) {
+            return Ok(read.weights.clone());
         }
-        Ok(last.insert((wanted, Weights::read(path, heads)?)).1.clone())
+        let weights = Weights::read(path, heads)?;
+        Ok(last
+            .insert(Read {
+                wanted,
+                stamp,
+                weights,
+            })
+            .weights
+            .clone())
     }
 
     fn weights(&self, choice: &Choice) -> Result<Option<Weights>> {

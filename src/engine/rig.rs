@@ -1,5 +1,6 @@
 //! Everything that a search needs, and the thread that runs one.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
@@ -32,6 +33,7 @@ pub struct Rig {
     /// What the tree was grown with.
     params: SearchParams,
     tables: Option<Arc<Tablebases>>,
+    dropped_tables: usize,
 }
 
 pub struct Task {
@@ -89,6 +91,7 @@ impl Rig {
             tree: Tree::new(hash_bytes - cache_bytes)?,
             params: SearchParams::default(),
             tables: None,
+            dropped_tables: 0,
         })
     }
 
@@ -155,8 +158,10 @@ impl Rig {
             self.evaluator.clear_cache();
         }
         let address = |tables: &Option<Arc<Tablebases>>| tables.as_ref().map(Arc::as_ptr);
-        let is_stale =
-            task.params != self.params || address(&advice.leaves) != address(&self.tables);
+        let dropped = advice.leaves.as_ref().map_or(0, |tables| tables.dropped());
+        let is_stale = mem::replace(&mut self.dropped_tables, dropped) != dropped
+            || task.params != self.params
+            || address(&advice.leaves) != address(&self.tables);
         if task.new_game || task.afresh || is_stale {
             self.tree.clear();
             (self.params, self.tables) = (task.params, advice.leaves.clone());

@@ -1,6 +1,5 @@
 //! The engine's tablebases: listed off the clock, and asked about the root without risking it.
 
-use std::cmp::Ordering;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
@@ -11,8 +10,8 @@ use shakmaty::Move;
 
 use super::Event;
 use super::mail::{Message, Post};
-use crate::chess::basic_mates::{self, Quickest};
-use crate::chess::{Game, Ranking, Tablebases};
+use crate::chess::solved::{self, SolvedMove};
+use crate::chess::{Game, Ranking, Tablebases, basic_mates};
 use crate::search::{MoveSummary, Summary};
 
 /// Tables in the system's cache answer well within this, so it is granted on any clock.
@@ -70,13 +69,13 @@ impl Tables {
     }
 }
 
-/// What the tables and the basic mates do for one search.
+/// What the tables and the solved endings do for one search.
 pub struct Advice {
     pub root: Option<Ranking>,
     pub leaves: Option<Arc<Tablebases>>,
-    /// A basic mate is solved beside the search, which can do without it.
-    solving: Option<Receiver<Option<Quickest>>>,
-    mate: Option<Quickest>,
+    /// An ending is solved beside the search, which can do without it.
+    solving: Option<Receiver<Vec<SolvedMove>>>,
+    solved: Vec<SolvedMove>,
 }
 
 /// Has another thread `judge` the `moves`.
@@ -112,19 +111,21 @@ impl Advice {
         // they are what leads to a winning capture or pawn move.
         let is_aimless = |root: &Ranking| root.result.is_gt() && root.quickest.is_empty();
         let needs_a_way = root.as_ref().is_none_or(is_aimless);
+        // The tables give no distance to mate, and the basic mates do.
+        let is_worth_solving = solved::attacker(game.position())
+            .is_some_and(|side| needs_a_way || basic_mates::covers(game.position(), side));
         Advice {
             root,
             leaves: tables.filter(|_| needs_a_way),
-            solving: (needs_a_way && basic_mates::covers(game.position()))
-                .then(|| inquire(game, moves, basic_mates::quickest)),
-            mate: None,
+            solving: is_worth_solving.then(|| inquire(game, moves, solved::judge)),
+            solved: Vec::new(),
         }
     }
 
-    /// Takes up the basic mate, if it is solved within `time`.
+    /// Takes up the ending, if it is solved within `time`.
     pub fn wait(&mut self, time: Duration) {
-        if let Some(Ok(mate)) = self.solving.as_ref().map(|it| it.recv_timeout(time)) {
-            self.mate = mate;
+        if let Some(Ok(solved)) = self.solving.as_ref().map(|it| it.recv_timeout(time)) {
+            self.solved = solved;
         }
     }
 
@@ -139,24 +140,16 @@ impl Advice {
         if let Some(root) = &self.root {
             summary.table_hits += summary.moves.len() as u64;
             for line in summary.moves.iter_mut().filter(|l| l.proven.is_none()) {
-                line.proven = Some(root.result);
-                line.values.q = f32::from(root.result as i8);
-                line.values.d = f32::from(root.result == Ordering::Equal);
+                line.prove(Some(root.result));
             }
-        }
-        if let Some(mate) = self.mate.as_ref().filter(|mate| mate.is_in_time) {
-            let wins = |line: &&mut MoveSummary| mate.moves.contains(&line.mv);
-            for line in summary.moves.iter_mut().filter(wins) {
-                (line.values.q, line.values.d) = (1.0, 0.0);
-            }
-        }
-        let by_tables = self.root.as_ref().map(|root| &root.quickest);
-        if let Some(quickest) = self.mate.as_ref().map(|mate| &mate.moves).or(by_tables) {
             summary.moves.sort_by_key(|line| {
                 let mates = line.mate.is_some_and(|moves| moves > 0);
-                !mates && !quickest.contains(&line.mv)
+                !mates && !root.quickest.contains(&line.mv)
             });
+            let known = |&(m, result)| MoveSummary::known(m, result);
+            summary.excluded = root.others.iter().map(known).collect();
         }
+        summary.apply_solved(&self.solved);
         summary
     }
 }

@@ -193,7 +193,7 @@ impl Bench {
     }
 
     fn has_said(&self, words: &str) -> bool {
-        let says = |event: &Event| matches!(event, Event::Status(text) | Event::Warning(text) if text.contains(words));
+        let says = |event: &Event| matches!(event, Event::Status(text) | Event::Warning(text) | Event::Error(text) if text.contains(words));
         self.events.iter().any(says)
     }
 
@@ -437,14 +437,14 @@ fn a_forced_move_is_evaluated_and_then_played_at_once() {
 }
 
 #[test]
-fn another_network_never_plays_in_silence() {
+fn no_other_network_plays_for_a_missing_one() {
     let mut bench = Bench::new(Machine::default());
     bench.set("WeightsFile", "absent.pb");
     for _ in 0..2 {
         bench.go(&Game::default(), nodes(10));
         bench.wait(Bench::has_answered);
-        assert!(bench.has_said("absent.pb is missing; playing with a built-in network"));
-        assert!(bench.answer().best.is_some());
+        assert!(bench.has_said("until WeightsFile is usable: absent.pb is missing"));
+        assert!(bench.answer().best.is_none());
     }
     bench.set("WeightsFile", "");
     bench.go(&Game::default(), nodes(10));

@@ -97,7 +97,7 @@ impl Thinking {
             events.push(Event::GameOver { checkmate });
         }
         let mut thinking = Thinking {
-            game: game.unwrap_or_default(),
+            game: game.unwrap_or_default().played_on(),
             phase: if moves.is_empty() {
                 Phase::Halted
             } else {
@@ -188,6 +188,7 @@ impl Thinking {
         let handicap = options.handicap();
         let caps = [
             self.limits.depth.map(limits::visits_for),
+            options.nodes_limit(),
             handicap.map(|handicap| match self.is_mating_a_lone_king() {
                 true => MATING_VISITS,
                 false => handicap.visits,
@@ -247,6 +248,12 @@ impl Thinking {
 
     pub fn halted(&mut self) {
         self.phase = Phase::Halted;
+    }
+
+    /// Has the answer be no move at all.
+    pub fn refuse(&mut self) {
+        self.moves.clear();
+        (self.phase, self.summary) = (Phase::Halted, None);
     }
 
     pub fn until_deadline(&self, now: Instant) -> Option<Duration> {

@@ -85,7 +85,7 @@ fn damage(bytes: &[u8]) -> Vec<String> {
     file.write_all(bytes).unwrap();
     let (source, mut damage) = (data::sources(&[file.path().into()]).remove(0), Vec::new());
     for chunks in [Chunks::AsRecords, Chunks::AsGames] {
-        let Ok(()) = source.scan(chunks, |entry| {
+        let Ok(_) = source.scan(chunks, |entry| {
             if let Item::Damage(cause) = entry.item {
                 damage.push(cause);
             }

@@ -1,9 +1,9 @@
-//! Values for the endings in which a lone king is sure to be mated.
+//! Values for the endings in which a lone king is sure to be mated, or sure to hold its corner.
 //!
 //! To a network all these positions look equally won, which leaves the search nothing to steer by.
 //! Here the plies left grow with the room that the king has and with its distance from the other.
 
-use shakmaty::{Bitboard, Chess, Color, Position, Square, attacks};
+use shakmaty::{Bitboard, Chess, Color, File, Position, Square, attacks};
 
 use super::SearchParams;
 use crate::backend::Values;
@@ -48,7 +48,14 @@ pub fn adapt(params: SearchParams) -> SearchParams {
 /// For the side to move; `None` in other endings, and while the king can take a piece.
 #[inline]
 pub fn values(position: &Chess) -> Option<Values> {
-    let winner = winner(position)?;
+    let Some(winner) = winner(position) else {
+        let draw = Values {
+            q: 0.0,
+            d: 1.0,
+            m: 1.0,
+        };
+        return holds_corner(position).then_some(draw);
+    };
     let plies = plies_left(position, winner)?;
     let overrun = (position.halfmoves() as f32 + plies - 100.0).max(0.0);
     let certainty = (1.0 - overrun / 40.0).max(0.2);
@@ -58,6 +65,24 @@ pub fn values(position: &Chess) -> Option<Values> {
         d: 1.0 - certainty,
         m: plies,
     })
+}
+
+/// Whether a lone king is at the corner where all enemy pawns would queen, and no piece can drive
+/// it out: rook pawns alone, or with bishops of the wrong colour.
+#[inline]
+fn holds_corner(position: &Chess) -> bool {
+    let board = position.board();
+    if (board.rooks_and_queens() | board.knights()).any() {
+        return false;
+    }
+    let holds = |defender: Color, file: File| {
+        let corner = Square::from_coords(file, defender.backrank());
+        let lone = board.by_color(defender).single_square();
+        lone.is_some_and(|king| king.distance(corner) <= 1)
+            && board.pawns().is_subset(Bitboard::from_file(file))
+            && (board.bishops().into_iter()).all(|it| it.is_light() != corner.is_light())
+    };
+    (Color::ALL.into_iter()).any(|side| holds(side, File::A) || holds(side, File::H))
 }
 
 fn plies_left(position: &Chess, winner: Color) -> Option<f32> {

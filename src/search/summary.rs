@@ -1,6 +1,6 @@
 //! What a search has found so far.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
 use shakmaty::{Move, Position};
 
@@ -12,6 +12,7 @@ use super::store::lock;
 use super::{SearchParams, Tree, mate, rank};
 use crate::backend::Values;
 use crate::chess::Game;
+use crate::chess::solved::SolvedMove;
 
 /// A rival that trails the best move by this much casts a third as much doubt as an equal one.
 const DOUBTFUL_GAP: f32 = 0.04;
@@ -39,6 +40,38 @@ pub struct Summary {
     pub doubt: f32,
     /// Every move that may be played, best first. The best need not have the most visits.
     pub moves: Vec<MoveSummary>,
+    /// The moves that the tablebases kept from the search, best first.
+    pub excluded: Vec<MoveSummary>,
+}
+
+impl Summary {
+    /// Gives the moves of a solved ending their results, and puts the best first. Among equals the
+    /// search's order stands, and a mate that only the search knows comes before all.
+    pub fn apply_solved(&mut self, solved: &[SolvedMove]) {
+        let find = |m: Move| solved.iter().find(|it| it.mv == m);
+        for line in &mut self.moves {
+            match find(line.mv) {
+                Some(solved) if solved.mate.is_some() => {
+                    (line.mate, line.pv) = (solved.mate, solved.line.clone());
+                    line.values.m = line.pv.len() as f32;
+                    line.prove(solved.result);
+                }
+                Some(solved) if line.proven.is_none() => line.prove(solved.result),
+                _ => {}
+            }
+        }
+        if solved.is_empty() {
+            return;
+        }
+        self.moves.sort_by_key(|line| {
+            let mate = line.mate.filter(|&moves| moves > 0).unwrap_or(i32::MAX);
+            (mate, Reverse(find(line.mv).map(|it| it.merit)))
+        });
+        let mates = solved.iter().filter_map(|it| u32::try_from(it.mate?).ok());
+        if let Some(moves) = mates.min() {
+            self.no_mate_within = moves - 1;
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +95,40 @@ pub struct MoveSummary {
     pub mate: Option<i32>,
     /// The expected line, which starts with the move.
     pub pv: Vec<Move>,
+}
+
+impl MoveSummary {
+    /// A move that was not searched, because its result is known.
+    pub fn known(mv: Move, result: Ordering) -> MoveSummary {
+        let mut line = MoveSummary {
+            mv,
+            visits: 0,
+            in_flight: 0,
+            prior: 0.0,
+            values: Values {
+                q: 0.0,
+                d: 0.0,
+                m: 0.0,
+            },
+            utility: 0.0,
+            exploration: 0.0,
+            network_q: None,
+            proven: None,
+            mate: None,
+            pv: vec![mv],
+        };
+        line.prove(Some(result));
+        line
+    }
+
+    /// Sets the values to a result that is known from outside the search, if there is one.
+    pub fn prove(&mut self, result: Option<Ordering>) {
+        if let Some(result) = result {
+            self.proven = Some(result);
+            self.values.q = f32::from(result as i8);
+            self.values.d = f32::from(result.is_eq());
+        }
+    }
 }
 
 impl Tree {
@@ -167,6 +234,7 @@ impl Tree {
             no_mate_within: top.no_mate_within,
             doubt: if best.is_win() { 0.0 } else { doubt(&moves) },
             moves,
+            excluded: Vec::new(),
         }
     }
 

@@ -173,7 +173,7 @@ fn short_games_stop_early_and_played_out_ones_convert() {
 fn openings_and_searches_come_in_their_shares() {
     let (recipe, book) = (
         Recipe::default(),
-        read_openings(&b"4k3/pppp4/8/8/8/8/PPPP4/4K3 w - -"[..], "".as_ref(), drop).unwrap(),
+        read_openings(&b"4k3/pppp4/8/8/8/8/PPPP4/4K3 w - -"[..]),
     );
     let lessons: Vec<_> = (0..1000)
         .map(|index| Lesson::new(&recipe, &book, 3, index))

@@ -86,14 +86,18 @@ pub fn info(report: &Report, style: Style) -> String {
     let Some(summary) = &report.summary else {
         return format!("info time {} nodes 0", report.elapsed.as_millis());
     };
-    let ranked = (1..=style.lines).zip(&summary.moves);
+    let ranked = (1..=style.lines).zip(summary.moves.iter().chain(&summary.excluded));
     let lines = ranked.map(|(rank, line)| {
         let rank = (style.lines > 1).then(|| format!(" multipv {rank}"));
+        // En Croissant's parser drops all that follows a word it does not know.
+        let moves_left = (line.values.m as u32).div_ceil(2);
+        let moves_left = (style.show_moves_left).then(|| format!(" movesleft {moves_left}"));
         format!(
-            "{}{} pv {}",
+            "{}{} pv {}{}",
             figures(summary, line, report.elapsed, style),
             rank.unwrap_or_default(),
-            moves(line.pv.iter().copied(), style.castling)
+            moves(line.pv.iter().copied(), style.castling),
+            moves_left.unwrap_or_default()
         )
     });
     lines.collect::<Vec<_>>().join("\n")
@@ -120,11 +124,7 @@ fn verdict(line: &MoveSummary, style: Style) -> String {
         (_, Some(Ordering::Less)) => format!("cp -{TABLE_WIN}"),
         _ => format!("cp {}", style.scale.score(line.values)),
     };
-    let verdict = with_chances(score, per_mille(line.values), style);
-    if !style.show_moves_left {
-        return verdict;
-    }
-    format!("{verdict} movesleft {}", (line.values.m as u32).div_ceil(2))
+    with_chances(score, per_mille(line.values), style)
 }
 
 /// Referees want a score and a line with every move.

@@ -1,12 +1,10 @@
 //! Reads standard input on a thread of its own, so that a search never deafens the engine.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::sync::mpsc::Sender;
 use std::thread;
 
-use encoding_rs_io::DecodeReaderBytes;
-
-use crate::chess::text::decode_line;
+use crate::text;
 
 /// The longest game that the rules allow takes a tenth of this.
 pub const LONGEST_LINE: usize = 1 << 20;
@@ -23,7 +21,7 @@ pub enum Input {
 
 pub fn read_stdin(sender: Sender<Input>) {
     thread::spawn(move || {
-        let mut reader = decode(io::stdin().lock());
+        let mut reader = text::decode(io::stdin().lock(), None);
         while let Ok(Some(input)) = read_line(&mut reader) {
             if sender.send(input).is_err() {
                 return;
@@ -31,14 +29,6 @@ pub fn read_stdin(sender: Sender<Input>) {
         }
         let _ = sender.send(Input::End);
     });
-}
-
-/// Only UTF-16 goes through the decoder, which would sit on a first line of under three bytes.
-fn decode<'a>(mut input: impl BufRead + 'a) -> Box<dyn BufRead + 'a> {
-    match input.fill_buf() {
-        Ok([0xfe | 0xff, ..]) => Box::new(BufReader::new(DecodeReaderBytes::new(input))),
-        _ => Box::new(input),
-    }
 }
 
 fn read_line(reader: &mut impl BufRead) -> io::Result<Option<Input>> {
@@ -51,13 +41,15 @@ fn read_line(reader: &mut impl BufRead) -> io::Result<Option<Input>> {
         return Ok(None);
     }
     let is_cut = bytes.len() == LONGEST_LINE && !bytes.ends_with(b"\n");
-    let line = decode_line(bytes);
+    // Scripts joined end to end have byte-order marks in the middle.
+    let is_filler = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\x1a');
+    let line = String::from_utf8_lossy(&bytes);
     if is_cut {
         reader.skip_until(b'\n')?;
         let word = line.split_whitespace().next().unwrap_or_default();
         return Ok(Some(Input::TooLong(word.into())));
     }
-    Ok(Some(Input::Line(line.trim().into())))
+    Ok(Some(Input::Line(line.trim_matches(is_filler).into())))
 }
 
 #[cfg(test)]

@@ -2,12 +2,17 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
+
+/// A GUI may never read standard error, and a full pipe would block. The smallest holds this much.
+const MAX_WARNED_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Output {
     log: Option<File>,
+    /// Of the warnings on standard error.
+    warned_bytes: usize,
     /// Whether status lines go to the log alone.
     pub quiet: bool,
 }
@@ -53,15 +58,31 @@ impl Output {
     }
 
     /// Every line of the text becomes an `info string`, so that none can pass for a reply.
-    pub fn warning(&mut self, text: impl Display) -> io::Result<()> {
+    fn info(&mut self, text: impl Display) -> io::Result<()> {
         let text = text.to_string();
         let mut lines = text.split(['\n', '\r']).filter(|line| !line.is_empty());
         lines.try_for_each(|line| self.line(format_args!("info string {line}")))
     }
 
+    /// Goes to standard error too, which some GUIs show where they hide an `info string`.
+    pub fn warning(&mut self, text: impl Display) -> io::Result<()> {
+        let line = format!("{text}\n");
+        if !io::stdout().is_terminal() && self.warned_bytes + line.len() <= MAX_WARNED_BYTES {
+            self.warned_bytes += line.len();
+            // Nobody need be listening.
+            let _ = io::stderr().write_all(line.as_bytes());
+        }
+        self.info(text)
+    }
+
+    /// Nibbler shows its user an `info string` that begins so.
+    pub fn error(&mut self, text: impl Display) -> io::Result<()> {
+        self.warning(format_args!("ERROR: {text}"))
+    }
+
     pub fn status(&mut self, text: impl Display) -> io::Result<()> {
         if !self.quiet {
-            return self.warning(text);
+            return self.info(text);
         }
         self.record(&format!("info string {text}\n"));
         Ok(())

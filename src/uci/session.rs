@@ -283,7 +283,7 @@ impl Session {
 
     fn no_position(&mut self) -> io::Result<()> {
         self.output
-            .warning("there is no position, since the last `position` was refused")
+            .error("there is no position, since the last `position` was refused")
     }
 
     fn go(&mut self, arguments: &str, now: Instant) -> io::Result<()> {
@@ -324,6 +324,10 @@ impl Session {
             all_lines,
         };
         self.engine.send(Command::Go(Box::new(request)), now);
+        // A `stop` is for every `go` before it, also one that had to wait.
+        if (self.steps.iter()).any(|step| matches!(step, Step::Line(Line::Stop))) {
+            self.stop(now);
+        }
     }
 
     fn use_board(&mut self, action: Action) -> io::Result<()> {
@@ -344,6 +348,7 @@ impl Session {
             match event {
                 Event::Status(text) => self.output.status(text)?,
                 Event::Warning(text) => self.output.warning(text)?,
+                Event::Error(text) => self.output.error(text)?,
                 Event::Ready => {
                     self.pings -= 1;
                     self.output.line("readyok")?;

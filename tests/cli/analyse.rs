@@ -1,6 +1,7 @@
 //! `ouzel analyse`, and its page in a browser.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -32,10 +33,7 @@ fn games_are_annotated_in_order_and_broken_ones_pass_through() {
         assert!(finished.stderr.contains(report), "{finished:#?}");
     }
     let pgn = finished.success();
-    assert!(
-        pgn.contains("*\n\n[Event \"third\"]\n\n1. d4\nKe2 *\n\n[Event \"last\"]"),
-        "{pgn}"
-    );
+    assert!(pgn.contains("] } 1... Ke2 *\n\n[Event \"last\"]"), "{pgn}");
     let flat = pgn.replace('\n', " ");
     for part in [
         "[White \"Réti\"] [Black \"B\"]  1. e4 { [%eval ",
@@ -46,7 +44,7 @@ fn games_are_annotated_in_order_and_broken_ones_pass_through() {
     ] {
         assert!(flat.contains(part), "{part} in {pgn}");
     }
-    assert_eq!(pgn.matches("[%eval").count(), 17);
+    assert_eq!(pgn.matches("[%eval").count(), 18);
     // Neither the threads nor a second pass change anything.
     assert_eq!(analyse("--nodes 40 -t2", &pgn).success(), pgn);
 }
@@ -61,7 +59,7 @@ fn json_has_every_position_from_whites_side() {
     assert_eq!(positions[5]["played"]["mark"], "blunder");
     assert_eq!(positions[6]["pv"], json!([{"san": "Qxf7#", "uci": "h5f7"}]));
     assert_eq!(positions[7]["wdl"], json!([1000, 0, 0]));
-    assert_eq!(report["games"][2]["line"], 13);
+    assert_eq!(report["games"][2]["unread"], "Ke2");
     assert_eq!(report["games"].as_array().unwrap().len(), 4);
 
     let timed = parsed(analyse("--movetime 20 --format json", "startpos"));
@@ -110,9 +108,160 @@ fn mistakes_are_named_and_no_file_is_overwritten() {
     analyse("", "some\nprose").failure("has no games or positions");
 
     // What came before a line that cannot be read is kept, in a whole document.
-    let cut = analyse("--nodes 2 --format json", "1. e4 *\n\0").failure("line 2 is not text");
+    let cut = analyse("--nodes 2 --format json", b"1. e4 *\n{\xe9} *").failure("line 2; name its");
     let report: Value = serde_json::from_str(&cut.stdout).unwrap();
     assert_eq!(report["games"][0]["positions"][0]["played"]["san"], "e4");
+}
+
+#[test]
+fn a_killed_run_resumes_and_no_other_run_takes_its_output() {
+    let folder = tempfile::tempdir().unwrap();
+    let (out, journal) = (
+        folder.path().join("a.json"),
+        folder.path().join("a.json.partial"),
+    );
+    let command = |nodes: &str| {
+        let mut command = ouzel([
+            "analyse",
+            "-",
+            "--backend=cpu",
+            "-t1",
+            "-w",
+            TINY_NETWORK,
+            nodes,
+        ]);
+        command.arg("--out").arg(&out);
+        command
+    };
+    let positions = "k7/8/8/8/8/8/PP6/K7 w\n".repeat(3000);
+    // It waits for the rest of its input until it is killed.
+    let mut first = command("--nodes=1").spawn().unwrap();
+    let mut input = first.stdin.take().unwrap();
+    input.write_all(positions.as_bytes()).unwrap();
+    while fs::read_to_string(&journal).map_or(0, |text| text.lines().count()) < 3 {
+        assert!(first.try_wait().unwrap().is_none());
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    run(&mut command("--nodes=1"), &positions).failure("another run is writing it");
+    first.kill().unwrap();
+    first.wait().unwrap();
+    assert!(!out.exists());
+
+    run(&mut command("--nodes=2"), &positions).failure("other settings");
+    run(&mut command("--nodes=1"), "startpos").failure("another input");
+    // A run that fails leaves a whole document, which only it may replace.
+    let garbled = [positions.as_bytes(), b"\xe9"].concat();
+    run(&mut command("--nodes=1"), garbled).failure("not UTF-8");
+    let whole = fs::read(&out).unwrap();
+    fs::write(&out, "edited").unwrap();
+    run(&mut command("--nodes=1"), &positions).failure("already exists");
+    fs::write(&out, whole).unwrap();
+    let resumed = run(&mut command("--nodes=1"), positions + "startpos");
+    assert!(resumed.stderr.contains("done before: 3000"), "{resumed:?}");
+    let report: Value = serde_json::from_slice(&fs::read(&out).unwrap()).unwrap();
+    assert_eq!(report["games"].as_array().unwrap().len(), 3001);
+    assert!(!journal.exists());
+}
+
+#[test]
+fn games_as_people_have_them_are_analysed() {
+    let plies = |flags: &str, text: &[u8]| {
+        let report = parsed(analyse(&format!("--nodes 1 --format json {flags}"), text));
+        let [game] = &report["games"].as_array().unwrap()[..] else {
+            panic!("{report}")
+        };
+        let count = game["positions"].as_array().unwrap().len() - 1;
+        (count, game["positions"][0]["comments"][0].clone())
+    };
+    assert_eq!(
+        plies("", b"My games\n\n[Event \"a\"]\n1. e4 *"),
+        (1, json!("My games"))
+    );
+    assert_eq!(
+        plies("--encoding windows-1251", b"{\xf5\xee\xe4} 1. e4 *"),
+        (1, json!("ход"))
+    );
+    assert_eq!(plies("", b"1. e4 e5 2. Bc4 -- 3. Qh5 Z0 4. Qxf7# 1-0").0, 7);
+    let fen = "6k1/5ppp/8/8/Q7/8/PPPPPPPP/3QK3 w - - 0 1";
+    assert!(
+        run(&mut ouzel(["analyse", fen, "--backend=cpu"]), "")
+            .success()
+            .contains("#1")
+    );
+}
+
+#[test]
+fn blunders_are_marked_wherever_they_are() {
+    let flat = |flags: &str, text: &str| analyse(flags, text).success().replace('\n', " ");
+    let bishop = flat(
+        "--nodes 8",
+        "[FEN \"8/8/8/4k3/8/8/8/KBN5 w - - 0 1\"] 1. Be4 Kxe4 1/2-1/2",
+    );
+    assert!(bishop.contains("1. Be4 $4"), "{bishop}");
+    // The search's own choice, which only the next search refutes.
+    let own = flat(
+        "",
+        "[FEN \"r5k1/2r2b2/3R1Pp1/p3p3/R1P1P1B1/8/7P/6K1 b - - 1 30\"] 30... Bxc4 *",
+    );
+    assert!(own.contains("Bxc4 $4"), "{own}");
+    let repertoire = "1. e4 e5 (1... c5 2. Nf3 (2. Qh5 Nf6 3. Qxh7 {mine}) d6) *";
+    assert!(!flat("--nodes 20", repertoire).contains("$4"));
+    let marked = flat("--nodes 20 --variations", repertoire);
+    assert!(
+        marked.contains("3. Qxh7 $4") && marked.contains("mine}"),
+        "{marked}"
+    );
+}
+
+#[test]
+fn packed_files_are_read_by_every_command() {
+    let (folder, text) = (tempfile::tempdir().unwrap(), b"1. e4 e5 1-0\n");
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+    let mut zip = zip::ZipWriter::new_stream(Vec::new());
+    for name in ["README", "a.pgn"] {
+        zip.start_file(name, zip::write::SimpleFileOptions::default())
+            .unwrap();
+    }
+    for packer in [&mut gzip as &mut dyn Write, &mut bzip2, &mut zip] {
+        packer.write_all(text).unwrap();
+    }
+    let skippable_frame = b"\x50\x2a\x4d\x18\0\0\0\0".to_vec();
+    for (name, bytes) in [
+        ("a.pgn.gz", gzip.finish().unwrap()),
+        ("a.pgn.bz2", bzip2.finish().unwrap()),
+        (
+            "a.pgn.zst",
+            [skippable_frame, zstd::encode_all(&text[..], 1).unwrap()].concat(),
+        ),
+        ("a.zip", zip.finish().unwrap().into_inner()),
+    ] {
+        assert_eq!(
+            analyse("--nodes 1", &bytes)
+                .success()
+                .matches("%eval")
+                .count(),
+            2,
+            "{name}"
+        );
+        fs::write(folder.path().join(name), &bytes).unwrap();
+        let cut = run(
+            &mut ouzel(["eval", "--backend=cpu"]),
+            &bytes[..bytes.len() - 6],
+        );
+        cut.failure("cannot read standard input");
+    }
+    let ouzel = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "");
+    let converted = ouzel("data convert . --format pgn");
+    assert!(
+        converted.stderr.contains("a.zip:README: not training data"),
+        "{converted:?}"
+    );
+    assert_eq!(converted.success().matches("1. e4 e5 1-0").count(), 4);
+    let flags = "selfplay --backend cpu -v1 --games 1 --max-plies 1 --out o --openings";
+    ouzel(&format!("{flags} a.zip")).success();
+    fs::write(folder.path().join("book.bin"), [0x46, 0, 0, 1].repeat(4)).unwrap();
+    ouzel(&format!("{flags} book.bin")).failure("Polyglot");
 }
 
 #[test]
@@ -157,14 +306,14 @@ fn every_real_file_is_read_and_keeps_its_annotations() {
         }
         let out = folder.path().join(format!("{name}.pgn"));
         let mut command = ouzel(["analyse", "--backend=cpu", "--nodes=1", "-w", TINY_NETWORK]);
+        command.args(name.contains("latin1").then_some("--encoding=latin1"));
         let finished = run(command.arg(&file).arg("--out").arg(&out), "");
         for report in finished
             .stderr
             .lines()
             .filter(|line| line.ends_with("passed through"))
         {
-            let is_expected = report.contains("is not chess") || report.contains("is a null move");
-            assert!(is_expected, "{report}");
+            assert!(report.contains("is not chess"), "{report}");
         }
         finished.success();
         // python-chess copies the whole game for each variation.
@@ -235,6 +384,8 @@ fn the_page_steps_by_keys_and_clicks_and_keeps_text_as_text() {
     let special =
         "[FEN \"r3k3/1P6/8/3pP3/8/8/8/1R2K1R1 w GBa d6\"]\n1. exd6 Kd8 2. O-O Kd7 3. bxa8=N *";
     let games = GAMES.replace("Réti", MARKUP).replace("oops", MARKUP) + special + "\n<i> *";
+    let games = games
+        + "\n1. e4! e5 $6 {For $500.} (1... c5 2. Nf3 $14 (2. c3 d5)) 2. Nf3 {[%cal Gf3e5] [%csl Re5]} -- *";
     let mut command = ouzel(["analyse", "-", "--backend=cpu", "--nodes=40", "--out"]);
     run(command.arg(&page), games).success();
     let Some(said) = browse(&page, include_str!("../page_probe.js")) else {
@@ -255,6 +406,9 @@ fn the_page_steps_by_keys_and_clicks_and_keeps_text_as_text() {
         "flipped": ["700", "0"],
         "broken": "Line 6: the variant `Atomic` is not chess",
         "linesPlayLikeTheGame": true,
+        "annotated": "1.e4!e5?!For $500.(1…c52.Nf3 ⩲(2.c3d5))2.Nf3--",
+        "variation": ["c5: p", "c3: P", "d5: p", "f3: none"],
+        "drawings": 2,
     });
     assert_eq!(said, expected);
 }

@@ -85,7 +85,7 @@ fn pgn_converts_to_every_format_and_back() {
     let converted = data(folder, "convert in.pgn --format native --out native");
     assert_eq!(
         converted.stderr,
-        "skipped in.pgn, line 10: `Ke3` is illegal here\nwrote 3 games\n"
+        "skipped in.pgn, line 10: `Ke3` is illegal here\nskipped 1 broken or unfit part in all\nwrote 3 games\n"
     );
     assert_eq!(totals(&info(folder, "native")), [3, 7, 0]);
     for format in ["v6", "lczero", "lczero-v1"] {
@@ -189,4 +189,18 @@ fn public_chunks_are_sound() {
         totals(&info(&folder, "supervised-v4-4096.gz"))[1..],
         [4096, 0]
     );
+}
+
+#[test]
+fn check_doubts_results_but_not_the_start_of_a_game_at_a_chunks_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let records = records();
+    for (name, first) in [("a.gz", 1), ("b.gz", 2)] {
+        let chunk = [&records[first * V6_BYTES..], &records[..V6_BYTES]].concat();
+        fs::write(folder.path().join(name), gzip(&chunk)).unwrap();
+    }
+    data(folder.path(), "check .").success();
+    let games = "[Result \"1-0\"]\n1. e4 0-1\n[Result \"1-0\"]\n1. d4 d5 2.";
+    fs::write(folder.path().join("c.pgn"), games).unwrap();
+    data(folder.path(), "check .").failure("found 2 problems");
 }

@@ -72,5 +72,5 @@ fn each_line_is_answered_before_the_next_is_sent() {
 #[test]
 fn a_file_that_is_missing_or_not_text_is_named() {
     run(eval().arg("absent.epd"), "").failure("cannot read absent.epd");
-    run(eval().arg(TINY_NETWORK), "").failure("line 1 is not text");
+    run(eval().arg(TINY_NETWORK), "").failure("it is not text");
 }

@@ -150,7 +150,8 @@ fn supervise_turns_games_into_chunks_and_skips_bad_ones() {
         + &game("1/2-1/2", "1. e4 e5");
     fs::write(folder.path().join("games.pgn"), pgn).unwrap();
     let finished = run(ouzel(["--supervise=games.pgn"]).current_dir(&folder), "");
-    assert_eq!(finished.stderr.matches("skipped").count(), 2);
+    assert_eq!(finished.stderr.matches("skipped games.pgn").count(), 2);
+    assert!(finished.stderr.contains("skipped 2 "), "{finished:?}");
     assert_eq!(finished.success(), "Processed 2 games\n");
     assert_eq!(
         chunk_bytes(&folder.path().join("supervise-games/training.0.gz")),

@@ -6,7 +6,7 @@ use std::path::Path;
 use shakmaty::{CastlingMode, Chess, Position};
 use shakmaty_syzygy::Tablebase;
 
-use crate::dialogue::Dialogue;
+use crate::dialogue::{Dialogue, field};
 use crate::support::{legal_move, position};
 use crate::testing::shared;
 use crate::uci::{engine, engine_with};
@@ -59,10 +59,15 @@ fn the_tables_lead_straight_to_mate() {
         found.contains("35 WDL and 35 DTZ tables of up to 4 pieces"),
         "{found}"
     );
-    for ending in [QUEEN, ROOK, BISHOP_AND_KNIGHT, QUEEN_AGAINST_ROOK] {
+    for (ending, score) in [
+        (QUEEN, "score mate 9"),
+        (ROOK, "score mate 15"),
+        (BISHOP_AND_KNIGHT, "score mate 20"),
+        (QUEEN_AGAINST_ROOK, "score cp 20000"),
+    ] {
         let said = win(&mut engine, ending, 10, &folder);
         assert!(
-            said.contains("score cp 20000") && !said.contains("info string"),
+            said.contains(score) && !said.contains("info string"),
             "{said}"
         );
     }
@@ -74,6 +79,17 @@ fn the_tables_lead_straight_to_mate() {
     let before = engine.search("position fen 7k/7p/8/3r4/8/8/3Q4/K7 w - - 5 1\ngo nodes 50");
     assert_eq!((before.best(), before.field("cp")), ("d2d5", Some("20000")));
     assert!(before.count("tbhits") > 0);
+
+    // Only one of the five moves holds the draw.
+    engine.ask("setoption name MultiPV value 4\nsetoption name UCI_ShowMovesLeft value true");
+    let lines = engine
+        .search("position fen 4k3/8/8/4K3/4P3/8/8/8 b - - 0 1\ngo nodes 20")
+        .0;
+    let last = lines.iter().rev().skip(1).take(4).rev();
+    let scores: Vec<_> = last.map(|line| field(line, "cp").unwrap()).collect();
+    assert_eq!(scores, ["0", "-20000", "-20000", "-20000"]);
+    let line = &lines[lines.len() - 2];
+    assert!(line.find(" pv ") < line.find(" movesleft "), "{line}");
 }
 
 #[test]
@@ -84,8 +100,9 @@ fn the_basic_mates_need_neither_tables_nor_a_search() {
     let mut engine = engine();
     for ending in [QUEEN, ROOK, BISHOPS, BISHOP_AND_KNIGHT] {
         let said = win(&mut engine, ending, 1, &folder);
-        assert!(said.contains("score cp 12800"), "{said}");
+        assert!(said.contains("score mate 8"), "{said}");
     }
+    win(&mut engine, QUEEN_AGAINST_ROOK, 1, &folder);
 }
 
 #[test]

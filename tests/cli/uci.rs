@@ -43,7 +43,7 @@ fn each_limit_is_met_and_the_flag_caps_only_a_bare_go() {
     let mut engine = engine_with(&["--nodes=20"]);
     assert_eq!(engine.search("go").count("nodes"), 20);
     assert_eq!(engine.search("go nodes 50").count("nodes"), 50);
-    assert_eq!(engine.search("go depth 7").count("depth"), 7);
+    assert_eq!(engine.search("go depth 10").count("depth"), 10);
     let reply = engine.search("go movetime 200");
     assert!(reply.count("time") >= 200 && reply.field("wdl").is_none());
     assert_eq!(reply.field("pv"), Some(reply.best()));
@@ -70,6 +70,11 @@ fn a_missing_network_is_named_and_can_be_replaced() {
     let command = format!("setoption name weightsfile value \"{}\"", path.display());
     let mut engine = engine();
     assert!(engine.ask(&command).contains(&*path.to_string_lossy()));
+    for _ in 0..2 {
+        let reply = engine.search("go nodes 10");
+        assert!(reply.says("info string ERROR: no move until WeightsFile"));
+        assert_eq!(reply.best(), "(none)");
+    }
     fs::copy(TINY_NETWORK, &path).unwrap();
     assert!(
         engine
@@ -77,6 +82,11 @@ fn a_missing_network_is_named_and_can_be_replaced() {
             .starts_with(&format!("info string using {}", path.display()))
     );
     assert_eq!(engine.search("go nodes 10").count("nodes"), 10);
+    // The file is read again only once it has changed.
+    assert_eq!(engine.ask(&command), "");
+    fs::remove_file(&path).unwrap();
+    fs::write(&path, "no network").unwrap();
+    assert!(engine.ask(&command).contains("ERROR"));
     assert!(
         engine
             .ask("setoption name WeightsFile value <empty>")
@@ -217,6 +227,66 @@ fn analysis_outlasts_a_forced_move_or_a_mate_and_answers_pings() {
         assert_eq!((reply.best(), reply.field("score")), (best, Some(score)));
     }
     assert_eq!(engine.search("go depth 60").field("mate"), Some("1"));
+}
+
+#[test]
+fn a_clock_of_one_millisecond_still_gets_an_evaluation() {
+    let mut engine = engine();
+    engine.search("go nodes 50");
+    let position = "position startpos moves e2e4 e7e5 d1h5 b8c6 f1c4";
+    let reply = engine.search(&format!(
+        "{position}\ngo wtime 60000 btime 1 winc 2000 binc 2000"
+    ));
+    assert!(
+        !reply.says("guess") && reply.count("nodes") > 0,
+        "{reply:?}"
+    );
+}
+
+#[test]
+fn one_stop_answers_every_go_before_it() {
+    let mut engine = engine();
+    engine.send("go nodes 5000000\ngo depth 40\ngo nodes 1\nstop");
+    (0..3).for_each(|_| _ = engine.until("bestmove"));
+    assert_eq!(engine.search("ucinewgame\ngo nodes 20").count("nodes"), 20);
+}
+
+#[test]
+fn a_limit_on_nodes_or_strength_holds_on_the_clock() {
+    for flag in ["--nodes-limit=1", "--elo=1500"] {
+        let reply = engine_with(&[flag]).search("go wtime 60000 btime 60000");
+        assert_eq!(reply.count("nodes"), 1, "{flag}");
+    }
+}
+
+#[test]
+fn known_endings_are_played_and_scored_rightly() {
+    let mut engine = engine();
+    let mut search =
+        |fen: &str, limit: &str| engine.search(&format!("position fen {fen}\ngo {limit}"));
+    let rook = search("8/8/8/2k5/8/2K5/8/3R4 w - - 0 1", "mate 9");
+    assert_eq!(rook.field("mate"), Some("9"));
+    let corner = search("8/8/2b5/3b4/8/pk6/8/1K6 w - - 0 1", "nodes 100");
+    assert_eq!(corner.best(), "b1a1");
+    assert!(corner.field("cp").unwrap().parse::<i32>().unwrap().abs() < 20);
+    let crowded = search("6k1/5ppp/8/8/Q7/8/PPPPPPPP/3QK3 w - - 0 1", "nodes 10");
+    assert_eq!(crowded.field("mate"), Some("1"));
+
+    // Nobody has claimed the draw, so the queen must not be given away.
+    let fen = "K3Q3/8/8/8/8/8/2q5/1k6 w - - 100 90";
+    let mut after = crate::support::position(fen);
+    let m = crate::support::legal_move(&after, search(fen, "nodes 200").best());
+    shakmaty::Position::play_unchecked(&mut after, m);
+    assert!(shakmaty::Position::capture_moves(&after).is_empty(), "{m}");
+}
+
+#[test]
+fn warnings_reach_standard_error() {
+    let said = run(
+        &mut ouzel(["--backend=cpu"]),
+        "setoption name Colour value red",
+    );
+    assert!(said.stderr.contains("No such option: Colour"), "{said:?}");
 }
 
 #[test]

@@ -1,6 +1,13 @@
 "use strict";
 
 const SIGNS = { inaccuracy: "?!", mistake: "?", blunder: "??" };
+/** The numeric annotation glyphs that have a customary sign. */
+const GLYPHS = {
+  $1: "!", $2: "?", $3: "!!", $4: "??", $5: "!?", $6: "?!", $7: "□", $10: "=", $11: "=", $13: "∞",
+  $14: "⩲", $15: "⩱", $16: "±", $17: "∓", $18: "+−", $19: "−+", $22: "⨀", $23: "⨀", $32: "⟳", $33: "⟳",
+  $36: "↑", $37: "↑", $40: "→", $41: "→", $44: "=∞", $45: "=∞", $132: "⇆", $133: "⇆", $138: "⨁", $139: "⨁",
+  $140: "∆", $142: "⌓", $146: "N",
+};
 
 /** Children that are strings become text, never markup. */
 function build(element, attributes, children) {
@@ -26,8 +33,11 @@ function piecesOf(fen) {
   return pieces;
 }
 
-/** Plays a legal move. */
+const isNull = ({ uci }) => uci === "0000";
+
+/** Plays a legal move, or a null move. */
 function play(pieces, { uci, san }) {
+  if (isNull({ uci })) return;
   const [from, to, promotion] = [uci.slice(0, 2), uci.slice(2, 4), uci[4]];
   const piece = pieces.get(from);
   const own = (letter) => (piece < "a" ? letter.toUpperCase() : letter);
@@ -43,7 +53,7 @@ function play(pieces, { uci, san }) {
   pieces.set(to, promotion ? own(promotion) : piece);
 }
 
-function drawBoard(board, { pieces, move, candidates, flipped }) {
+function drawBoard(board, { pieces, move, candidates, drawings, flipped }) {
   const corner = (square) => {
     const [file, rank] = [square.charCodeAt(0) - 97, square[1] - 1];
     return flipped ? { x: 700 - 100 * file, y: 100 * rank } : { x: 100 * file, y: 700 - 100 * rank };
@@ -61,7 +71,7 @@ function drawBoard(board, { pieces, move, candidates, flipped }) {
     parts.push(svg("text", { x: 4, y: y + 18, class: "coordinate" }, rank));
   }
   const ends = (uci) => [corner(uci.slice(0, 2)), corner(uci.slice(2, 4))];
-  if (move) parts.push(...ends(move.uci).map((place) => tile(place, `trail ${move.mark ?? ""}`)));
+  if (move && !isNull(move)) parts.push(...ends(move.uci).map((place) => tile(place, `trail ${move.mark ?? ""}`)));
   for (const [square, piece] of pieces) {
     const kind = `piece ${piece < "a" ? "white" : "black"}`;
     parts.push(svg("use", { href: `#${piece.toLowerCase()}`, ...corner(square), class: kind, "data-square": square }));
@@ -88,6 +98,11 @@ function drawBoard(board, { pieces, move, candidates, flipped }) {
       svg("text", { y: -2, class: "visits" }, compact(visits)),
       svg("text", { y: 17 }, percent(prior))));
   });
+  for (const drawing of drawings) {
+    const [from, to] = ends(drawing.slice(1));
+    const kind = `drawn ${drawing[0]}`;
+    parts.push(drawing.length > 3 ? arrow(from, to, 14, kind) : svg("circle", { cx: from.x + 50, cy: from.y + 50, r: 45, class: kind }));
+  }
   parts.push(...arrows, ...labels);
   if (move?.mark) {
     const { x, y } = ends(move.uci)[1];

@@ -1,6 +1,6 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-/** `detour` is a place in one of the engine's lines: the ply that it leaves from, and its length. */
+/** `detour` is a place in a variation or an engine's line: the ply that it leaves from, its moves, and how many are played. */
 const state = { number: 0, ply: 0, flipped: false, detour: null };
 const game = () => data.games[state.number];
 
@@ -33,21 +33,58 @@ function button(attributes, onclick, ...children) {
   return Object.assign(html("button", attributes, ...children), { onclick });
 }
 
-function drawSheet() {
-  const { positions, result } = game();
-  const sheet = document.createDocumentFragment();
-  const withoutCommands = (text) => text.replace(/\[%[^\]]*\]|\$\d+/g, "").replace(/\{\s*\}/g, "").trim();
-  positions.forEach((position, ply) => {
-    const variations = (positions[ply - 1]?.played.variations ?? []).map((text) => `(${text})`);
-    const notes = [...(position.comments ?? []), ...variations].map(withoutCommands).filter(Boolean);
-    sheet.append(...notes.map((note) => html("span", { class: "note" }, note)));
-    if (!position.played) return;
-    const { san, mark } = position.played;
-    const number = moveNumber(position, 0, ply === 0 || notes.length > 0);
-    sheet.append(button({ class: mark ?? "", "data-ply": ply + 1 }, () => go(ply + 1),
-      number && html("small", {}, number), san + (SIGNS[mark] ?? "")));
+const glyphText = (glyph) => GLYPHS[glyph] ?? glyph;
+
+/** A move with its signs. The author's judgement comes before the engine's mark. */
+function moveText({ san, mark, glyphs = [] }) {
+  const signs = glyphs.map(glyphText);
+  const judgement = signs.find((sign) => /^[!?]/.test(sign)) ?? SIGNS[mark] ?? "";
+  return [san + judgement, ...signs.filter((sign) => sign !== judgement)].join(" ");
+}
+
+function notes(comments = []) {
+  const texts = comments.map((text) => text.replace(/\[%[^\]]*\]/g, "").trim());
+  return texts.filter(Boolean).map((text) => html("span", { class: "note" }, text));
+}
+
+/** The squares and arrows that comments draw, each as a colour's letter and one or two squares. */
+function drawings(comments = []) {
+  const commands = [...comments.join(" ").matchAll(/\[%c[as]l ([^\]]*)\]/g)];
+  return commands.flatMap(([, list]) => list.match(/[RGBY]([a-h][1-8]){1,2}/g) ?? []);
+}
+
+/** A variation that follows `before`, which are moves from the position after `ply`. */
+function drawVariation({ comments, moves, unread }, ply, before) {
+  const line = [...before, ...moves];
+  const parts = notes(comments);
+  let resumes = true;
+  moves.forEach((move, index) => {
+    const later = before.length + index;
+    const number = moveNumber(game().positions[ply], later, resumes);
+    move.button = button({ class: move.mark ?? "" }, () => go(ply, { ply, line, length: later + 1 }),
+      number && html("small", {}, number), moveText(move));
+    const after = [...notes(move.comments), ...(move.lines ?? []).map((it) => drawVariation(it, ply, line.slice(0, later)))];
+    parts.push(move.button, ...after);
+    resumes = after.length > 0;
   });
+  return html("span", { class: "variation" }, "(", ...parts, unread ?? "", ")");
+}
+
+function drawSheet() {
+  const { positions, result, unread, warning } = game();
+  const sheet = document.createDocumentFragment();
+  positions.forEach((position, ply) => {
+    const variations = (positions[ply - 1]?.played.lines ?? []).map((it) => drawVariation(it, ply - 1, []));
+    const after = [...notes(position.comments), ...variations];
+    sheet.append(...after);
+    if (!position.played) return;
+    const number = moveNumber(position, 0, ply === 0 || after.length > 0);
+    sheet.append(button({ class: position.played.mark ?? "", "data-ply": ply + 1 }, () => go(ply + 1),
+      number && html("small", {}, number), moveText(position.played)));
+  });
+  if (unread) sheet.append(html("span", { class: "note" }, unread));
   if (result !== "*") sheet.append(html("b", { class: "note" }, result));
+  if (warning) sheet.append(html("div", { class: "note" }, capital(warning)));
   byId("moves").replaceChildren(sheet);
 }
 
@@ -69,9 +106,9 @@ function drawPlayer(row, side) {
 function drawLine(row, heading, ply) {
   const position = game().positions[ply];
   const moves = (position?.pv ?? []).map(({ san }, later) => {
-    const isCurrent = state.detour?.ply === ply && state.detour.length === later + 1;
+    const isCurrent = state.detour?.line === position.pv && state.detour.length === later + 1;
     const text = moveNumber(position, later, later === 0) + san;
-    return button({ class: isCurrent ? "current" : "" }, () => go(state.ply, { ply, length: later + 1 }), text);
+    return button({ class: isCurrent ? "current" : "" }, () => go(state.ply, { ply, line: position.pv, length: later + 1 }), text);
   });
   row.replaceChildren(moves.length ? heading : "", ...moves);
 }
@@ -111,17 +148,19 @@ function draw() {
   const { positions } = game();
   const [position, played] = [positions[ply], positions[ply - 1]?.played];
   const pieces = piecesOf(positions[detour?.ply ?? ply].fen);
-  const line = detour ? positions[detour.ply].pv.slice(0, detour.length) : [];
+  const line = detour ? detour.line.slice(0, detour.length) : [];
   line.forEach((move) => play(pieces, move));
-  drawBoard(byId("board"), { pieces, flipped, move: line.at(-1) ?? played, candidates: detour ? [] : position.candidates });
+  const [last, candidates] = [line.at(-1), detour ? [] : position.candidates];
+  drawBoard(byId("board"), { pieces, flipped, move: last ?? played, candidates, drawings: drawings((last ?? position).comments) });
   byId("board").setAttribute("aria-label", position.fen);
   drawPlayer(byId(flipped ? "upper" : "lower"), "white");
   drawPlayer(byId(flipped ? "lower" : "upper"), "black");
   byId("gauge").className = flipped ? "flipped" : "";
-  position.wdl.forEach((share, at) => (byId("gauge").children[at].style.flexGrow = share));
+  const valued = last?.wdl ? last : position;
+  valued.wdl.forEach((share, at) => (byId("gauge").children[at].style.flexGrow = share));
 
-  const chances = ["White", "draw", "Black"].map((name, at) => `${name} ${Math.round(position.wdl[at] / 10)}%`);
-  byId("score").textContent = valueText(position);
+  const chances = ["White", "draw", "Black"].map((name, at) => `${name} ${Math.round(valued.wdl[at] / 10)}%`);
+  byId("score").textContent = valueText(valued);
   byId("chances").textContent = chances.join(" · ");
   Object.assign(byId("verdict"), { textContent: verdictText(position), className: played?.mark ?? "" });
   drawLine(byId("better"), "Better was ", played?.mark ? ply - 1 : -1);
@@ -132,7 +171,7 @@ function draw() {
 
   const sheet = byId("moves");
   sheet.querySelector(".current")?.classList.remove("current");
-  const current = sheet.querySelector(`[data-ply="${ply}"]`);
+  const current = last?.button ?? sheet.querySelector(`[data-ply="${ply}"]`);
   current?.classList.add("current");
   sheet.parentNode.scrollTop = (current?.offsetTop ?? 0) - sheet.parentNode.clientHeight / 2;
 }
@@ -145,11 +184,11 @@ function go(ply, detour = null) {
   history.replaceState(null, "", `#${state.number + 1}/${state.ply}`);
 }
 
-/** Moves along the engine's line if the board shows one, and else along the game. */
+/** Moves along a variation or an engine's line if the board shows one, and else along the game. */
 function step(plies) {
   const { detour, ply } = state;
   if (!detour) return go(ply + plies);
-  const length = Math.min(detour.length + plies, game().positions[detour.ply].pv.length);
+  const length = Math.min(detour.length + plies, detour.line.length);
   go(ply, length > 0 ? { ...detour, length } : null);
 }
 

@@ -1,5 +1,6 @@
 //! Reads and writes PGN.
 
+mod moves;
 mod read;
 mod tokens;
 mod write;
@@ -7,12 +8,13 @@ mod write;
 #[cfg(test)]
 pub mod tests;
 
-use shakmaty::KnownOutcome;
+use shakmaty::{Chess, KnownOutcome};
 
 use super::Game;
 
-pub use read::{Entry, Fault, entries, first_move, read_move};
-pub use write::{Annotated, numbered, sans};
+pub use moves::{bare_move, first_move, read_move};
+pub use read::{Entry, Fault, entries, read_variation};
+pub use write::{Annotated, numbered, sans, variation_words};
 
 /// A game's tags and main line.
 #[derive(Clone, Debug)]
@@ -36,10 +38,12 @@ impl PgnGame {
 /// All that a game's text holds beside its tags and its main line.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Annotations {
-    /// Comments and escaped lines before the tags, as written.
+    /// Escaped lines, as written.
     pub preamble: Vec<String>,
     /// For the start, and then for each move.
     pub notes: Vec<Notes>,
+    /// The text from a move that cannot be played to the end, without the result.
+    pub unread: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,5 +70,8 @@ impl Notes {
 /// Whether text that begins so is PGN, and not a list of positions.
 pub fn is_pgn(first_line: &str) -> bool {
     let line = first_line.trim_start();
-    line.starts_with(['[', '{', '%', ';']) || line.starts_with("1.")
+    let first = line.split_whitespace().next().and_then(bare_move);
+    line.starts_with(['[', '{', '%', ';'])
+        || line.starts_with("1.")
+        || first.is_some_and(|word| read_move(&Chess::default(), word).is_ok())
 }

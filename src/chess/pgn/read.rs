@@ -4,17 +4,19 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::{io, mem};
 
-use shakmaty::san::SanPlus;
-use shakmaty::{Chess, KnownOutcome, Move};
+use shakmaty::{Chess, KnownOutcome, Position};
 
-use super::tokens::{Token, Tokenizer, split_word};
+use super::moves::{is_null, read_move};
+use super::tokens::{Token, Tokenizer};
 use super::{Annotations, Notes, PgnGame};
 use crate::chess::Game;
 use crate::chess::parse::{self, Castling, excerpt};
-use crate::chess::text::Line;
+use crate::text::Line;
 
 /// More than the 75-move rule lets any game have.
 const MAX_PLIES: usize = 20_000;
+/// So many zero bytes between games may have been games.
+const HOLE_BYTES: usize = 16;
 const MAX_TAGS: usize = 1000;
 /// Of one game's text. A comment that is never closed must not fill the memory.
 const MAX_BYTES: usize = 16 << 20;
@@ -35,6 +37,46 @@ pub struct Entry {
     pub text: String,
     /// `None` for comments that no game follows.
     pub game: Option<Result<(PgnGame, Annotations), Fault>>,
+    pub flaws: Flaws,
+}
+
+/// What is wrong with a game that can still be annotated.
+#[derive(Default)]
+pub struct Flaws {
+    /// The first one.
+    pub null_move: Option<Fault>,
+    /// The game ends before it.
+    pub bad_move: Option<Fault>,
+    /// Why the result cannot be trusted.
+    pub result: Option<Fault>,
+}
+
+impl Entry {
+    /// The game, if all its moves are legal; `None` for mere comments.
+    pub fn legal_game(self) -> Option<Result<PgnGame, Fault>> {
+        let flaw = self.flaws.null_move.or(self.flaws.bad_move);
+        Some(self.game?.and_then(|(pgn, _)| flaw.map_or(Ok(pgn), Err)))
+    }
+}
+
+/// Plays the words of a variation at the end of `game`. The notes count plies from its start.
+pub fn read_variation(game: Game, words: &[String]) -> (Game, Annotations) {
+    let mut draft = Draft::new(0);
+    (draft.pgn.game, draft.has_movetext) = (game, true);
+    let (text, mut tokenizer) = (words.join(" "), Tokenizer::default());
+    for (token, place) in tokenizer.split(&text) {
+        if matches!(token, Token::Tag(..) | Token::Escape(_)) || !draft.take(0, token) {
+            draft.unread = text[place.start..].into();
+            break;
+        }
+    }
+    draft.notes();
+    let annotations = Annotations {
+        preamble: Vec::new(),
+        notes: draft.notes,
+        unread: draft.unread,
+    };
+    (draft.pgn.game, annotations)
 }
 
 /// The entries of a PGN file. A failure to read is the last item.
@@ -94,6 +136,11 @@ impl Parser {
         if mem::take(&mut self.tokenizer).is_inside() {
             self.take(Token::Unclosed, "", self.copied..self.copied);
         }
+        if let Some(draft) = self.draft.as_mut().filter(|draft| draft.is_cut_short()) {
+            let cause = "the moves end without the result, so the file seems cut short".into();
+            let line = self.line;
+            draft.flaws.result = Some(Fault { line, cause });
+        }
         self.finish();
     }
 
@@ -118,8 +165,6 @@ impl Parser {
                     self.copy(text, place.start);
                     self.finish();
                 }
-                let early = self.early.drain(..);
-                (self.preamble).extend(early.map(|comment| format!("{{{comment}}}")));
                 match self.draft() {
                     draft if draft.pgn.tags.len() < MAX_TAGS => draft.pgn.tags.push((name, value)),
                     draft => draft.fail(line, format!("more than {MAX_TAGS} tags")),
@@ -132,50 +177,81 @@ impl Parser {
                 self.copy(text, place.end);
                 self.finish();
             }
-            Token::Word(word) => {
-                let draft = self.draft();
+            Token::Zeros if self.draft.is_none() && place.len() < HOLE_BYTES => {
+                self.copy(text, place.start);
+                self.copied = place.end;
+            }
+            Token::Zeros => {
+                let is_between_games = self.draft.is_none();
+                let cause = format!("{} zero bytes stand where text was lost", place.len());
+                self.draft().fail(line, cause);
+                if is_between_games {
+                    self.copy(text, place.end);
+                    self.finish();
+                }
+            }
+            Token::FirstNumber => {
+                let begins_line = text[..place.start].trim().is_empty();
+                if (self.draft.as_ref()).is_some_and(|draft| draft.is_past_move_one(begins_line)) {
+                    self.copy(text, place.start);
+                    self.finish();
+                }
+            }
+            Token::Word(word, _) if word == "*" || result(word).is_some() => {
+                self.copy(text, place.start);
+                let (read, draft) = (mem::take(&mut self.text), self.draft());
+                draft.end_unread(&read);
                 draft.begin_movetext();
-                match result(word) {
-                    None if word != "*" => draft.play(line, word),
-                    result => {
-                        draft.pgn.result = draft.pgn.result.or(result);
-                        self.copy(text, place.end);
-                        self.finish();
-                    }
+                draft.set_result(line, result(word));
+                self.text = read;
+                self.copy(text, place.end);
+                self.finish();
+            }
+            Token::Word(..) => {
+                self.copy(text, place.start);
+                let (at, draft) = (self.text.len(), self.draft());
+                draft.begin_movetext();
+                if !draft.take(line, token) {
+                    draft.unread_from = Some(at);
                 }
             }
             Token::Escape(escape) => self.preamble.push(escape.into()),
-            Token::Comment(comment) => match &mut self.draft {
-                Some(draft) => draft.notes().comments.push(comment),
-                None => self.early.push(comment),
-            },
-            Token::Glyph(glyph) if let Some(draft) = &mut self.draft => {
-                draft.notes().glyphs.push(glyph.into())
+            Token::Comment(comment) if self.draft.is_none() => self.early.push(comment),
+            Token::Comment(_) | Token::Glyph(_) | Token::Variation(_) => {
+                if let Some(draft) = &mut self.draft {
+                    draft.take(line, token);
+                }
             }
-            Token::Variation(words) if let Some(draft) = &mut self.draft => {
-                draft.notes().variations.push(words)
-            }
-            Token::Glyph(_) | Token::Variation(_) => {}
         }
     }
 
     fn finish(&mut self) {
         let (early, preamble) = (mem::take(&mut self.early), mem::take(&mut self.preamble));
         let first_line = (self.draft.as_ref()).map_or(self.line, |draft| draft.first_line);
+        let (text, mut flaws) = (mem::take(&mut self.text), Flaws::default());
         let game = self.draft.take().map(|mut draft| {
+            draft.end_unread(&text);
             draft.begin_movetext();
             draft.notes();
+            // Above the tags, other programs would take a comment for a game of its own.
             draft.notes[0].comments.splice(..0, early);
-            let notes = draft.notes;
-            (draft.fault).map_or(Ok((draft.pgn, Annotations { preamble, notes })), Err)
+            flaws = draft.flaws;
+            let has_no_move = draft.pgn.game.plies() == 0;
+            let fault = (draft.fault).or(flaws.bad_move.clone().filter(|_| has_no_move));
+            let annotations = Annotations {
+                preamble,
+                notes: draft.notes,
+                unread: draft.unread,
+            };
+            fault.map_or(Ok((draft.pgn, annotations)), Err)
         });
-        let text = mem::take(&mut self.text);
         if game.is_some() || !text.trim().is_empty() {
             self.finished.push_back(Entry {
                 first_line,
                 last_line: self.line,
                 text,
                 game,
+                flaws,
             });
         }
     }
@@ -188,6 +264,10 @@ struct Draft {
     notes: Vec<Notes>,
     has_movetext: bool,
     fault: Option<Fault>,
+    flaws: Flaws,
+    /// Where in the entry's text a move could not be played, until `unread` is filled.
+    unread_from: Option<usize>,
+    unread: String,
 }
 
 impl Draft {
@@ -202,6 +282,9 @@ impl Draft {
             notes: Vec::new(),
             has_movetext: false,
             fault: None,
+            flaws: Flaws::default(),
+            unread_from: None,
+            unread: String::new(),
         }
     }
 
@@ -227,22 +310,102 @@ impl Draft {
         }
     }
 
-    fn play(&mut self, line: usize, word: &str) {
-        if self.fault.is_some() {
-            return;
-        }
-        match read_move(self.pgn.game.position(), word) {
-            Ok(_) if self.pgn.game.plies() == MAX_PLIES => {
-                self.fail(line, format!("the game is longer than {MAX_PLIES} plies"))
+    /// Whether a move number of 1 must belong to another game, as in a list of bare lines.
+    fn is_past_move_one(&self, begins_line: bool) -> bool {
+        let plies = self.pgn.game.plies() + usize::from(self.flaws.bad_move.is_some());
+        self.pgn.tag("FEN").is_none() && (plies > 1 || plies == 1 && begins_line)
+    }
+
+    /// For a game at the end of the file, where no result has followed the moves.
+    fn is_cut_short(&self) -> bool {
+        self.pgn.result.is_some() && self.pgn.game.outcome().is_none()
+    }
+
+    /// Takes the result that ends the moves, and checks it against the tag and the board.
+    fn set_result(&mut self, line: usize, written: Option<KnownOutcome>) {
+        let (tagged, position) = (self.pgn.result, self.pgn.game.position());
+        let by_rule = position.outcome().known();
+        self.pgn.result = tagged.or(written);
+        let cause = match (self.pgn.result, written, by_rule) {
+            (Some(tag), Some(written), _) if tag != written => {
+                format!("the Result tag says {tag}, but the moves end in {written}")
             }
-            Ok(m) => self.pgn.game.push(m),
-            Err(cause) => self.fail(line, format!("`{}` is {cause}", excerpt(word))),
+            (Some(result), _, Some(mate)) if result != mate && position.is_checkmate() => {
+                format!("the result is {result}, but the mate on the board makes it {mate}")
+            }
+            _ => return,
+        };
+        self.flaws.result = Some(Fault { line, cause });
+    }
+
+    fn end_unread(&mut self, text: &str) {
+        if let Some(start) = self.unread_from.take() {
+            self.unread = text[start..].trim().into();
+        }
+    }
+
+    /// Takes a move or an annotation. Returns false at the first move that cannot be played; all
+    /// after it is ignored.
+    fn take(&mut self, line: usize, token: Token) -> bool {
+        match token {
+            _ if self.fault.is_some() || self.flaws.bad_move.is_some() => {}
+            Token::Word(word, signs) => return self.play(line, word, signs),
+            Token::Comment(comment) => self.notes().comments.push(comment),
+            Token::Glyph(signs) => self.add_glyphs(signs),
+            Token::Variation(words) => self.notes().variations.push(words),
+            _ => {}
+        }
+        true
+    }
+
+    fn play(&mut self, line: usize, word: &str, signs: &str) -> bool {
+        let flaw = |cause| {
+            let cause = format!("`{}` is {cause}", excerpt(word));
+            Some(Fault { line, cause })
+        };
+        let game = &mut self.pgn.game;
+        match read_move(game.position(), word) {
+            _ if game.plies() >= MAX_PLIES => {
+                self.fail(line, format!("the game is longer than {MAX_PLIES} plies"));
+                return false;
+            }
+            Ok(m) => game.push(m),
+            Err(cause) if is_null(word) && game.pass() => {
+                self.flaws.null_move = self.flaws.null_move.take().or_else(|| flaw(cause));
+            }
+            Err(cause) => {
+                self.flaws.bad_move = flaw(cause);
+                return false;
+            }
+        }
+        // A plus is a check, unless it begins an assessment such as `+=` or `+-`.
+        let after_check = signs.trim_start_matches(['+', '#']);
+        let is_assessment = after_check.starts_with(['-', '/'])
+            || after_check.starts_with('=') && !self.pgn.game.position().is_check();
+        self.add_glyphs(match is_assessment {
+            true => &signs[(signs.len() - after_check.len()).saturating_sub(1)..],
+            false => after_check,
+        });
+        true
+    }
+
+    fn add_glyphs(&mut self, signs: &str) {
+        let assessment = signs.trim_start_matches(['!', '?']);
+        let judgement = &signs[..signs.len() - assessment.len()];
+        for glyph in [judgement, assessment] {
+            if !matches!(glyph, "" | "+" | "#") {
+                self.notes().glyphs.push(glyph.into());
+            }
         }
     }
 }
 
 fn result(word: &str) -> Option<KnownOutcome> {
-    match word.trim().replace('–', "-").as_str() {
+    match word
+        .replace(char::is_whitespace, "")
+        .replace('–', "-")
+        .as_str()
+    {
         "½-½" | "1/2" | "0.5-0.5" => Some(KnownOutcome::Draw),
         word => word.parse().ok(),
     }
@@ -264,53 +427,5 @@ fn start_position(pgn: &PgnGame) -> Result<Chess, String> {
     match pgn.tag("FEN").filter(|fen| !fen.trim().is_empty()) {
         Some(fen) => parse::fen(fen, castling).map_err(|error| format!("FEN tag: {error}")),
         None => Ok(Chess::default()),
-    }
-}
-
-/// The move with which a variation begins, if that is legal.
-pub fn first_move(position: &Chess, variation: &[String]) -> Option<Move> {
-    let mut words = variation.iter().filter(|word| !word.starts_with('{'));
-    read_move(position, words.find_map(|word| split_word(word).0)?).ok()
-}
-
-/// The letter or dash that a sign of typeset notation stands for.
-fn plain(sign: char) -> char {
-    match sign {
-        '♔' | '♚' => 'K',
-        '♕' | '♛' => 'Q',
-        '♖' | '♜' => 'R',
-        '♗' | '♝' => 'B',
-        '♘' | '♞' => 'N',
-        '–' => '-',
-        _ => sign,
-    }
-}
-
-/// Reads a move in short, long or UCI notation.
-pub fn read_move(position: &Chess, word: &str) -> Result<Move, &'static str> {
-    let word: String = word
-        .trim_end_matches(['+', '#'])
-        .chars()
-        .map(plain)
-        .collect();
-    let mut text = match word.as_str() {
-        "--" | "Z0" => return Err("a null move"),
-        "0-0" | "o-o" | "O-O" => "O-O".into(),
-        "0-0-0" | "o-o-o" | "O-O-O" => "O-O-O".into(),
-        _ => word.replace('-', ""),
-    };
-    if let [.., b'1' | b'8', b'Q' | b'R' | b'B' | b'N'] = text.as_bytes() {
-        text.insert(text.len() - 1, '=');
-    }
-    let san = SanPlus::from_ascii(text.as_bytes());
-    match san.map(|san| san.san.to_move(position)) {
-        Ok(Ok(m)) => Ok(m),
-        failure => {
-            parse::uci_move(position, &text.replace(['x', '='], "")).map_err(|_| match failure {
-                Ok(Err(shakmaty::san::SanError::AmbiguousSan)) => "ambiguous",
-                Ok(_) => "illegal here",
-                Err(_) => "not a move",
-            })
-        }
     }
 }

@@ -6,13 +6,14 @@ use shakmaty::{Outcome, Position};
 use super::*;
 use crate::chess::epd::Test;
 use crate::chess::parse::{self, Castling};
-use crate::chess::{read_openings, sample_games, text};
+use crate::chess::{read_openings, sample_games};
 use crate::testing::shared;
+use crate::text;
 
 fn read_all(input: impl Read) -> Vec<Result<PgnGame, String>> {
-    let games = entries(text::lines(input)).filter_map(|entry| entry.unwrap().game);
+    let games = entries(text::lines(input, None)).filter_map(|entry| entry.unwrap().legal_game());
     games
-        .map(|game| game.map(|(pgn, _)| pgn).map_err(|fault| fault.to_string()))
+        .map(|game| game.map_err(|fault| fault.to_string()))
         .collect()
 }
 
@@ -73,7 +74,7 @@ fn loose_notation_is_read_but_stray_text_is_not_skipped() {
     let text = "[Round 1]\n[FEN \"k7/4P3/8/8/8/8/8/K7 w\"]\n1. e8Q+ Ka8-a7 *\n1. e4 [1... e5 *";
     assert_eq!(
         outline(text),
-        ["e7e8q a8a7 *", "line 4: `[1...` is not a move"]
+        ["e7e8q a8a7 *", "line 4: `[1` is not a move"]
     );
 }
 
@@ -119,18 +120,93 @@ fn rewritten(text: &str) -> String {
         Some(Ok((pgn, annotations))) => Annotated(pgn, annotations).to_string(),
         _ => format!("<{}>", entry.text),
     };
-    let entries = entries(text::lines(text.as_bytes()));
+    let entries = entries(text::lines(text.as_bytes(), None));
     entries.map(|entry| write(entry.unwrap())).collect()
 }
 
 #[test]
 fn annotations_are_written_back_and_broken_games_keep_their_text() {
     let text = "% note\n{title}\n[B \"1\"] [A \"2\"] { start } 1.e4!? $14 {a\n b} ( 1. d4 {)} (1. c4 ) ) ;c}\n\
-                e7e5 +- 2. Nf3 * 1. e4 {x} Ke3 1-0 {first} d4 0-1\n{last}";
-    let expected = "% note\n{title}\n[B \"1\"]\n[A \"2\"]\n\n\
-                    { start } 1. e4!? $14 {a\n b} {c)} (1. d4 {)} (1. c4)) 1... e5 +- 2. Nf3 *\n\n\
-                    < 1. e4 {x} Ke3 1-0>{first} 1. d4 0-1\n\n<\n{last}\n>";
+                e7e5 +- 2. Nf3 * 1. e4 {x} Ke3  Ke2 1-0 Ke3 * {first} d4 0-1\n{last}";
+    let expected = "% note\n[B \"1\"]\n[A \"2\"]\n\n\
+                    {title} { start } 1. e4!? $14 {a\n b} {c)} (1. d4 {)} (1. c4)) 1... e5 +- 2. Nf3 *\n\n\
+                    1. e4 {x} 1... Ke3  Ke2 1-0\n\n< Ke3 *>{first} 1. d4 0-1\n\n<\n{last}\n>";
     assert_eq!(rewritten(text), expected);
+}
+
+#[test]
+fn signs_joined_to_a_move_are_kept_apart_from_it() {
+    for (written, expected) in [
+        (
+            "1. d4 d5 2. c4!± e6 3. Nf3+= Bb4+= *",
+            "1. d4 d5 2. c4! ± e6 3. Nf3 += Bb4+ = *",
+        ),
+        ("1. e4 f5 2. Qh5+- g6?!N *", "1. e4 f5 2. Qh5+ +- g6?! N *"),
+        (
+            "1. e4 e5 2. Bc4 -- 3. Qh5 Z0 4. Qxf7# 1-0",
+            "1. e4 e5 2. Bc4 -- 3. Qh5 -- 4. Qxf7# 1-0",
+        ),
+    ] {
+        assert_eq!(rewritten(written).trim(), expected);
+    }
+    for capture in ["exd6ep", "exd6 ep", "exd6e.p.", "exd6 e.p."] {
+        let text = format!("1. e4 a6 2. e5 d5 3. {capture} cxd6 *");
+        assert_eq!(rewritten(&text).trim(), "1. e4 a6 2. e5 d5 3. exd6 cxd6 *");
+    }
+}
+
+#[test]
+fn typed_games_are_not_misread() {
+    let castled = "e2e4 e7e5 g1f3 b8c6 f1c4 f8c5 e1g1 1/2-1/2";
+    for (text, expected) in [
+        (
+            "1. e4 e5\n\n1. d4\n1.c4 c5",
+            &["e2e4 e7e5 *", "d2d4 *", "c2c4 c7c5 *"][..],
+        ),
+        ("1. e4\n1. ... e5 2. d4 *", &["e2e4 e7e5 d2d4 *"]),
+        (
+            "1. e4 e5 2. Nf3 Nc6 3. Bc4 Bc5 4. 0 - 0 1/2 - 1/2",
+            &[castled],
+        ),
+        ("1. Pe4 Pe7-e5 1 - 0", &["e2e4 e7e5 1-0"]),
+        ("1. e4 1-0\n\0\n1. d4 0-1", &["e2e4 1-0", "d2d4 0-1"]),
+        (
+            "1. e4 e5\0\0 5. d4 1-0 1. d4 0-1",
+            &["line 1: 2 zero bytes stand where text was lost", "d2d4 0-1"],
+        ),
+    ] {
+        assert_eq!(outline(text), expected, "{text}");
+    }
+    assert!(
+        outline("1. e4 e5 2. Pf3 Pc6 *")[0].contains("`Pf3` is unclear: P is a knight in Dutch")
+    );
+}
+
+#[test]
+fn a_result_that_the_game_does_not_bear_out_is_doubted() {
+    let mate = "1. f3 e5 2. g4 Qh4#";
+    for (tag, moves, doubt) in [
+        ("1-0", "1. e4 e5 2.", Some("cut short")),
+        (
+            "1-0",
+            "1. e4 e5 0-1",
+            Some("tag says 1-0, but the moves end in 0-1"),
+        ),
+        ("1-0", &format!("{mate} 1-0"), Some("makes it 0-1")),
+        ("0-1", mate, None),
+        ("1-0", "1. e4 *", None),
+        ("*", "1. e4", None),
+    ] {
+        let text = format!("[Result \"{tag}\"]\n{moves}");
+        let mut entries = entries(text::lines(text.as_bytes(), None));
+        let found = entries.next().unwrap().unwrap().flaws.result;
+        assert_eq!(found.is_some(), doubt.is_some(), "{text}");
+        assert!(
+            found
+                .zip(doubt)
+                .is_none_or(|(found, doubt)| found.cause.contains(doubt))
+        );
+    }
 }
 
 #[test]
@@ -191,11 +267,10 @@ fn real_books_and_suites_read_whole() {
         ("suites/mates2000.epd", 2000),
     ];
     for (name, count) in books {
-        let file = File::open(folder.join(name)).unwrap();
-        let openings = read_openings(file, name.as_ref(), |fault| panic!("{fault}")).unwrap();
+        let openings = read_openings(&fs::read(folder.join(name)).unwrap());
         assert_eq!(openings.len(), count, "{name}");
         if name.starts_with("suites") {
-            for line in text::lines(File::open(folder.join(name)).unwrap()) {
+            for line in text::lines(File::open(folder.join(name)).unwrap(), None) {
                 let line = line.unwrap().text;
                 let position = parse::fen(&line, Castling::Detect).unwrap();
                 let Test {

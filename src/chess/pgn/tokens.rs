@@ -6,15 +6,26 @@
 use std::mem;
 use std::ops::Range;
 
+use super::moves::plain;
+
 /// Signs that end a word, and are tokens or begin one.
-const DELIMITERS: [char; 7] = ['{', '(', ')', ';', '$', '*', '['];
+const DELIMITERS: [char; 8] = ['{', '(', ')', ';', '$', '*', '[', '\0'];
+const DOTS: [char; 2] = ['.', '…'];
+/// Words that may be typed with spaces around their dashes. None begins a later one.
+const DASHED: [&str; 8] = [
+    "0-0-0", "O-O-O", "0-0", "O-O", "1/2-1/2", "½-½", "1-0", "0-1",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
     /// A name and a value.
     Tag(String, String),
-    /// A move or a result, without move number or annotation.
-    Word(&'a str),
+    /// A move or a result without its move number, and the signs joined to its end.
+    Word(&'a str, &'a str),
+    /// The number of White's first move.
+    FirstNumber,
+    /// Zero bytes, as a crash or an unfinished download leaves them.
+    Zeros,
     /// Such as `$1`, `!?` or `+-`.
     Glyph(&'a str),
     Comment(String),
@@ -83,6 +94,7 @@ impl Tokenizer {
             _ if first.is_whitespace() => return one(None, rest.trim_start()),
             // It will be written between braces.
             ';' => return one(self.end_comment(rest.replace('}', ")")), ""),
+            '\0' => return one(Some(Token::Zeros), rest.trim_start_matches('\0')),
             '{' => self.comment = Some(String::new()),
             '(' | ')' => return one(self.bracket(first), rest),
             '[' if let Some((tag, rest)) = split_tag(rest) => {
@@ -90,12 +102,18 @@ impl Tokenizer {
                 return ([is_unclosed.then_some(Token::Unclosed), Some(tag)], rest);
             }
             _ => {
-                let rest = rest
+                let rest = after_dashed(without_number(text))
+                    .unwrap_or(rest)
                     .trim_start_matches(|c: char| !c.is_whitespace() && !DELIMITERS.contains(&c));
                 let word = &text[..text.len() - rest.len()];
                 if self.depth == 0 {
-                    let (bare, glyph) = split_word(word);
-                    return ([bare.map(Token::Word), glyph.map(Token::Glyph)], rest);
+                    let is_first = (text.strip_prefix("1."))
+                        .is_some_and(|after| !after.trim_start().starts_with(DOTS));
+                    let token = match split_word(word) {
+                        (Some(bare), signs) => Some(Token::Word(bare, signs)),
+                        (None, signs) => (!signs.is_empty()).then_some(Token::Glyph(signs)),
+                    };
+                    return ([is_first.then_some(Token::FirstNumber), token], rest);
                 }
                 self.variation.push(word.into());
                 return one(None, rest);
@@ -155,26 +173,49 @@ fn split_tag(text: &str) -> Option<(Token<'static>, &str)> {
     Some((Token::Tag(name.to_owned(), value), chars.as_str()))
 }
 
-/// Drops a move number. Returns what could be a move or a result, and a glyph.
-pub(super) fn split_word(word: &str) -> (Option<&str>, Option<&str>) {
-    let after_number = word.trim_start_matches(|c: char| c.is_ascii_digit());
-    if word.starts_with('$') {
-        return (None, Some(word));
-    }
-    let dots = ['.', '…'];
-    let word = if after_number.is_empty() || after_number.starts_with(dots) {
-        after_number.trim_start_matches(dots)
+fn without_number(text: &str) -> &str {
+    let after_number = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    if after_number.starts_with(DOTS) {
+        after_number.trim_start_matches(DOTS)
     } else {
-        word
+        text
+    }
+}
+
+/// What follows one of [`DASHED`], if the text begins with it.
+fn after_dashed(text: &str) -> Option<&str> {
+    DASHED.iter().find_map(|word| {
+        let mut parts = word.split('-');
+        let first = text.strip_prefix(parts.next()?)?;
+        parts.try_fold(first, |rest, part| {
+            let after_dash = rest.trim_start().strip_prefix(['-', '–'])?;
+            after_dash.trim_start().strip_prefix(part)
+        })
+    })
+}
+
+/// Drops a move number and `e.p.`. Returns what could be a move or a result, and the signs after it.
+pub(super) fn split_word(word: &str) -> (Option<&str>, &str) {
+    let word = without_number(word);
+    // `N` marks a novelty.
+    if word.starts_with('$') || word == "N" {
+        return (None, word);
+    } else if word == "*" || word == "--" || word == "0000" {
+        return (Some(word), "");
+    } else if word.bytes().all(|byte| byte.is_ascii_digit()) {
+        return (None, "");
+    }
+    let before_judgement = &word[..word.find(['!', '?']).unwrap_or(word.len())];
+    let bare = before_judgement.trim_end_matches(|c| !plain(c).is_alphanumeric());
+    let mut signs = &word[bare.len()..];
+    let en_passant = ["e.p", "ep"].iter().find_map(|it| bare.strip_suffix(it));
+    let is_square = |rest: &&str| rest.is_empty() || rest.ends_with(['3', '6', '+']);
+    let bare = match en_passant.filter(is_square) {
+        Some(rest) => {
+            signs = signs.trim_start_matches('.');
+            rest
+        }
+        None => bare,
     };
-    let (bare, judgement) = word.split_at(word.trim_end_matches(['!', '?']).len());
-    let bare = bare.trim_end_matches("e.p.");
-    // What has neither letter nor digit is a glyph such as `+-`, and `N` marks a novelty.
-    let meaningful = bare.contains(char::is_alphanumeric) && bare != "N";
-    let (bare, glyph) = match bare {
-        _ if meaningful || bare == "*" || bare == "--" => (Some(bare), judgement),
-        "" => (None, judgement),
-        _ => (None, word),
-    };
-    (bare, Some(glyph).filter(|glyph| !glyph.is_empty()))
+    (Some(bare).filter(|bare| !bare.is_empty()), signs)
 }

@@ -7,6 +7,7 @@ use shakmaty::san::SanPlus;
 use shakmaty::{Chess, EnPassantMode, Move, Outcome, Position};
 
 use super::{Annotations, Notes, PgnGame};
+use crate::chess::Game;
 
 const COLUMNS: usize = 79;
 
@@ -47,7 +48,7 @@ impl Display for PgnGame {
             }
         }
         writeln!(out)?;
-        write_movetext(out, self, &[])
+        write_movetext(out, self, &Annotations::default())
     }
 }
 
@@ -56,8 +57,9 @@ pub struct Annotated<'a>(pub &'a PgnGame, pub &'a Annotations);
 
 impl Display for Annotated<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let Annotated(pgn, Annotations { preamble, notes }) = self;
-        preamble
+        let Annotated(pgn, annotations) = self;
+        annotations
+            .preamble
             .iter()
             .try_for_each(|text| writeln!(out, "{text}"))?;
         (pgn.tags.iter()).try_for_each(|(name, value)| write_tag(out, name, value))?;
@@ -68,7 +70,7 @@ impl Display for Annotated<'_> {
         if !pgn.tags.is_empty() {
             writeln!(out)?;
         }
-        write_movetext(out, pgn, notes)
+        write_movetext(out, pgn, annotations)
     }
 }
 
@@ -97,18 +99,43 @@ fn with_number(start: &Chess, ply: usize, resumes: bool, san: String) -> String 
     }
 }
 
-fn write_movetext(out: &mut Formatter, pgn: &PgnGame, notes: &[Notes]) -> fmt::Result {
-    let (start, none) = (pgn.game.start(), Notes::default());
-    let notes = |ply: usize| notes.get(ply).unwrap_or(&none);
+/// The moves after the first `skipped`, with their annotations, as [`Notes::variations`] has them.
+pub fn variation_words(game: &Game, skipped: usize, annotations: &Annotations) -> Vec<String> {
+    let none = Notes::default();
+    let notes = |ply: usize| annotations.notes.get(ply).unwrap_or(&none);
     let mut words = Vec::new();
-    push_notes(&mut words, notes(0));
-    let moves: Vec<_> = pgn.game.moves().collect();
-    for (ply, san) in sans(start, &moves).into_iter().enumerate() {
+    push_notes(&mut words, notes(skipped));
+    let numbered = |ply: usize, text: String| {
         let before = notes(ply);
-        let resumes = ply == 0 || !before.comments.is_empty() || !before.variations.is_empty();
-        words.push(with_number(start, ply, resumes, san));
+        let resumes =
+            ply == skipped || !before.comments.is_empty() || !before.variations.is_empty();
+        with_number(game.start(), ply, resumes, text)
+    };
+    for (ply, frames) in game.frames().windows(2).enumerate().skip(skipped) {
+        let san = match frames[1].last_move {
+            Some(m) => SanPlus::from_move(frames[0].position.clone(), m).to_string(),
+            None => "--".into(),
+        };
+        words.push(numbered(ply, san));
         push_notes(&mut words, notes(ply + 1));
     }
+    let unread = &annotations.unread;
+    if !unread.is_empty() {
+        let has_number = unread.trim_start_matches(char::is_numeric).starts_with('.');
+        // It may end in a comment that lasts to the end of its line.
+        let is_open = unread.lines().last().is_some_and(|line| line.contains(';'));
+        let text = format!("{unread}{}", if is_open { "\n" } else { "" });
+        words.push(if has_number {
+            text
+        } else {
+            numbered(game.plies(), text)
+        });
+    }
+    words
+}
+
+fn write_movetext(out: &mut Formatter, pgn: &PgnGame, annotations: &Annotations) -> fmt::Result {
+    let mut words = variation_words(&pgn.game, 0, annotations);
     words.push(Outcome::from_known(pgn.result).as_str().into());
 
     // A comment keeps its own line breaks, and gets no others.

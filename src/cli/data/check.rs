@@ -10,6 +10,9 @@ use anyhow::ensure;
 use super::{Inputs, counted, positions};
 use crate::data::{Chunks, Item, Place};
 
+/// Chunks of a fixed size end anywhere in a game. Games may well share so many first positions.
+const OPENING_RECORDS: usize = 30;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -25,8 +28,10 @@ struct Checker {
     duplicates: u64,
     /// Where each game was first seen, by its hash.
     seen: HashMap<u64, Place>,
-    /// The game whose records are being read.
-    unfinished: Option<(Place, DefaultHasher)>,
+    /// The game whose records are being read, and their number.
+    unfinished: Option<(Place, DefaultHasher, usize)>,
+    /// Whether the chunk has had another game before that one.
+    follows_a_game: bool,
     /// Not yet printed.
     findings: Vec<String>,
 }
@@ -40,7 +45,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         Ok(())
     })?;
-    checker.finish_records();
+    checker.finish_chunk();
     checker.print_findings()?;
 
     let Checker {
@@ -72,7 +77,7 @@ impl Checker {
         self.positions += positions(&item);
         match item {
             Item::File { .. } => {
-                self.finish_records();
+                self.finish_chunk();
                 self.files += 1;
             }
             // Games without moves, such as forfeits, are all alike.
@@ -92,9 +97,10 @@ impl Checker {
                 if begins_game {
                     self.finish_records();
                 }
-                let (_, hasher) = self
+                let (_, hasher, records) = self
                     .unfinished
-                    .get_or_insert_with(|| (place, DefaultHasher::new()));
+                    .get_or_insert_with(|| (place, DefaultHasher::new(), 0));
+                *records += 1;
                 hasher.write(record.position_bytes());
             }
             Item::Damage(cause) => {
@@ -105,9 +111,19 @@ impl Checker {
     }
 
     fn finish_records(&mut self) {
-        if let Some((place, hasher)) = self.unfinished.take() {
+        if let Some((place, hasher, _)) = self.unfinished.take() {
             self.add_game(place, &hasher);
+            self.follows_a_game = true;
         }
+    }
+
+    fn finish_chunk(&mut self) {
+        let is_cut = |(_, _, records): &mut (_, _, usize)| {
+            *records == 1 || self.follows_a_game && *records <= OPENING_RECORDS
+        };
+        self.games += u64::from(self.unfinished.take_if(is_cut).is_some());
+        self.finish_records();
+        self.follows_a_game = false;
     }
 
     fn add_game(&mut self, place: Place, hasher: &DefaultHasher) {

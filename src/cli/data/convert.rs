@@ -140,8 +140,10 @@ fn for_each_game(
     mut write: impl FnMut(GameRecord, Option<&Provenance>) -> anyhow::Result<()>,
 ) -> anyhow::Result<u64> {
     let (mut run, mut games) = (None, 0);
+    let mut skipped = 0;
     inputs.scan(Chunks::AsGames, |entry, counter| {
-        let skip = |cause: &str| {
+        let mut skip = |cause: &str| {
+            skipped += 1;
             counter.suspend(|| note(format_args!("skipped {}: {cause}", entry.place)))
         };
         match entry.item {
@@ -158,6 +160,12 @@ fn for_each_game(
         }
         Ok(())
     })?;
+    if skipped > 0 {
+        note(format_args!(
+            "skipped {} in all",
+            counted(skipped, "broken or unfit part")
+        ));
+    }
     ensure!(games > 0, "found no games to convert");
     Ok(games)
 }

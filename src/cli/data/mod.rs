@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use indicatif::ProgressBar;
 
-use super::progress;
+use super::games_file::EncodingFlag;
+use super::{note, progress};
 use crate::data::{self, Chunks, Entry, Format, Item};
 
 #[derive(clap::Args)]
@@ -42,19 +43,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 /// Adds the games of a file to a folder of lczero's chunks, and counts them.
 pub fn to_lczero_chunks(games: &Path, folder: &Path) -> anyhow::Result<u64> {
-    let paths = vec![games.into()];
-    convert::to_folder(&Inputs { paths }, Format::Lczero, folder)
+    let inputs = Inputs {
+        paths: vec![games.into()],
+        encoding: EncodingFlag::default(),
+    };
+    convert::to_folder(&inputs, Format::Lczero, folder)
 }
 
 #[derive(clap::Args)]
 struct Inputs {
-    /// Native files, lczero or lc0 chunks, PGN, tar archives, or folders of them
+    /// Native files, lczero or lc0 chunks, PGN, archives, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+    #[command(flatten)]
+    encoding: EncodingFlag,
 }
 
 impl Inputs {
-    /// Shows a running count, which `visit` suspends to print.
+    /// Shows a running count, which `visit` suspends to print. Names the files that are skipped.
     fn scan(
         &self,
         chunks: Chunks,
@@ -65,13 +71,24 @@ impl Inputs {
                 .with_context(|| format!("cannot read {}", path.display()))?;
         }
         let counter = progress::counter("positions");
-        let scanned = data::sources(&self.paths).iter().try_for_each(|source| {
-            source.scan(chunks, |entry| {
+        let mut skipped = 0;
+        let scanned = (data::sources(&self.paths).iter_mut()).try_for_each(|source| {
+            source.encoding = self.encoding.encoding;
+            let names = source.scan(chunks, |entry| {
                 counter.inc(positions(&entry.item));
                 visit(entry, &counter)
-            })
+            })?;
+            for name in names {
+                skipped += 1;
+                counter.suspend(|| note(format_args!("skipped {name}: not training data")));
+            }
+            Ok(())
         });
         counter.finish_and_clear();
+        if skipped > 0 {
+            let files = counted(skipped, "file");
+            note(format_args!("skipped {files} without training data"));
+        }
         scanned
     }
 }
@@ -80,7 +97,7 @@ impl Inputs {
 fn positions(item: &Item) -> u64 {
     match item {
         Item::Game(game) => game.targets().count() as u64,
-        Item::Record { .. } => 1,
+        Item::Record { record, .. } => u64::from(!record.is_placeholder()),
         Item::File { .. } | Item::Damage(_) => 0,
     }
 }

@@ -157,7 +157,8 @@ impl Args {
 
 pub fn run(args: Args) -> Result<()> {
     let settings = args.settings()?;
-    let mut pgn = args.pgn.as_deref().map(PgnFile::open).transpose()?;
+    let open = |path| PgnFile::open(path, args.seed.is_some());
+    let mut pgn = args.pgn.as_deref().map(open).transpose()?;
     let seated = args.sides.open(&settings)?;
     let create = |path| ResultsFile::create(path, &settings);
     let mut results = args.results.as_deref().map(create).transpose()?;

@@ -114,7 +114,8 @@ pub fn run(args: Args) -> Result<()> {
     let stop = interrupt::flag()?;
     let format = args.format.for_network(opened.network.format);
     let mut writer = Writer::create(&args.out, format, provenance.clone())?;
-    let mut pgn = args.pgn.as_deref().map(PgnFile::open).transpose()?;
+    let open = |path| PgnFile::open(path, args.seed.is_some());
+    let mut pgn = args.pgn.as_deref().map(open).transpose()?;
     settings.first_game = Split::reserved(&args.out, settings.seed).max(writer.next_index());
     let plan = settings.plan(opened.backend.appetite());
     note(format_args!(

@@ -24,6 +24,8 @@ const STATE_BYTES: usize = 8;
 const PROVEN_FLAG: u8 = 1 << 3;
 const PLY_LIMIT_FLAG: u8 = 1 << 4;
 const ADJUDICATED_FLAG: u8 = 1 << 5;
+/// The record is not to be trained on, and only keeps its game whole.
+const PLACEHOLDER_FLAG: u8 = 1 << 6;
 
 impl Version {
     /// The version of the record that begins so.

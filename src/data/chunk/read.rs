@@ -5,7 +5,7 @@ use std::mem;
 
 use shakmaty::{Bitboard, Board, Color, KnownOutcome};
 
-use super::{STATE_BYTES, Version, reverse_files};
+use super::{PLACEHOLDER_FLAG, STATE_BYTES, Version, reverse_files};
 use crate::data::damaged;
 use crate::encode::InputFormat;
 
@@ -34,6 +34,11 @@ impl Record {
     /// The planes and the state before the flags: all that tells of the position.
     pub fn position_bytes(&self) -> &[u8] {
         &self.bytes[self.version.planes_offset()..self.version.state_offset() + 6]
+    }
+
+    /// Whether it is marked as not to be trained on.
+    pub fn is_placeholder(&self) -> bool {
+        self.version >= Version::V6 && self.state()[6] & PLACEHOLDER_FLAG != 0
     }
 
     fn field<const N: usize>(&self, offset: usize) -> [u8; N] {

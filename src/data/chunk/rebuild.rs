@@ -9,14 +9,12 @@ use shakmaty::{
     Role, Setup, Square,
 };
 
-use super::{PLY_LIMIT_FLAG, PROVEN_FLAG, Record, Version};
+use super::{PLACEHOLDER_FLAG, PLY_LIMIT_FLAG, PROVEN_FLAG, Record, Version};
 use crate::backend::Values;
 use crate::chess::Game;
 use crate::data::{GameRecord, Label, Ply, Policy, Termination, damaged};
 use crate::encode::{Encoder, HistoryFill, InputFormat, Planes};
 
-/// lc0's rescorer sets it on records that are not to be trained on.
-const DELETED_FLAG: u8 = 1 << 6;
 /// The share of a record's policy that must fall on legal moves.
 const LEGAL_SHARE: f32 = 0.98;
 
@@ -258,7 +256,7 @@ fn label(record: &Record, format: InputFormat, game: &Game) -> Option<(Label, Op
     let named = |index: u16| Some(legal[indices.iter().position(|&other| other == index)?]);
     let root_values = values(Version::V4, [0, 2, 4]);
     let label = Label {
-        full: flags(record) & DELETED_FLAG == 0,
+        full: flags(record) & PLACEHOLDER_FLAG == 0,
         policy: Policy::Probabilities(weights),
         best: search
             .and_then(|search| named(search.best))

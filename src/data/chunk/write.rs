@@ -3,14 +3,17 @@
 use bytemuck::Zeroable;
 use shakmaty::{KnownOutcome, Position};
 
-use super::{ADJUDICATED_FLAG, PLY_LIMIT_FLAG, PROVEN_FLAG, Version, reverse_files};
+use super::{
+    ADJUDICATED_FLAG, PLACEHOLDER_FLAG, PLY_LIMIT_FLAG, PROVEN_FLAG, Version, reverse_files,
+};
 use crate::backend::Values;
 use crate::chess::Game;
-use crate::data::{GameRecord, Termination};
+use crate::data::{GameRecord, Label, Termination};
 use crate::encode::{Encoder, HistoryFill, InputFormat, Planes};
 
 /// A record for each of the game's targets, in `V2`, `V3` or `V6`. These need a result, so a game
-/// without one gives nothing.
+/// without one gives nothing. lc0's rescorer drops a game with gaps, so `V6` has a placeholder for
+/// each other ply after the first target.
 pub fn records(record: &GameRecord, version: Version) -> Vec<u8> {
     let mut out = Vec::new();
     let Some(result) = record.result else {
@@ -33,7 +36,14 @@ pub fn records(record: &GameRecord, version: Version) -> Vec<u8> {
     let after_last = last_values.map_or(1.0, |values| values.m.max(1.0));
 
     let mut game = Game::new(record.start.clone());
-    for (at, label) in record.targets() {
+    let first = record.targets().next().map_or(usize::MAX, |(at, _)| at);
+    for (at, ply) in record.plies.iter().enumerate().skip(first) {
+        let is_target = ply.label.as_ref().is_some_and(|label| label.full);
+        if !is_target && version != Version::V6 {
+            continue;
+        }
+        let unsearched = Label::imitating(ply.played);
+        let label = ply.label.as_ref().unwrap_or(&unsearched);
         record.plies[game.plies()..at]
             .iter()
             .for_each(|ply| game.push(ply.played));
@@ -78,6 +88,7 @@ pub fn records(record: &GameRecord, version: Version) -> Vec<u8> {
             Termination::PlyLimit => PLY_LIMIT_FLAG,
             Termination::Resignation | Termination::Other => ADJUDICATED_FLAG,
         };
+        let flags = flags | if is_target { 0 } else { PLACEHOLDER_FLAG };
         out.extend([flags | if label.proven { PROVEN_FLAG } else { 0 }, 0]);
         let outcome = Values {
             q: score.into(),

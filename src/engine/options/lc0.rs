@@ -1,8 +1,10 @@
 //! lc0's names for our options, and those of its options that mean nothing here.
 
+use std::ops::RangeInclusive;
+
 use super::Options;
 use crate::encode::HistoryFill;
-use crate::setting::{Kind, Setting};
+use crate::setting::{Kind, Number, Setting};
 
 type S = Setting<Options>;
 
@@ -15,7 +17,8 @@ const ALIASES: [(&str, &str, &str, &str); 3] = [
 ];
 
 /// Option, flag, and the default, which needs no warning.
-const WITHOUT_EFFECT: [(&str, &str, &str); 16] = [
+#[rustfmt::skip]
+const WITHOUT_EFFECT: &[(&str, &str, &str)] = &[
     ("NNCacheSize", "nncache", "2000000"),
     ("MinibatchSize", "minibatch-size", "0"),
     ("MaxPrefetch", "max-prefetch", "32"),
@@ -30,6 +33,43 @@ const WITHOUT_EFFECT: [(&str, &str, &str); 16] = [
     ("WDLCalibrationElo", "wdl-calibration-elo", "0"),
     ("WDLEvalObjectivity", "wdl-eval-objectivity", "1"),
     ("TimeManager", "time-manager", "legacy"),
+    ("UCI_ShowEPS", "show-eps", "false"),
+    ("StrictTiming", "strict-uci-timing", "false"),
+    ("CPuctAtRoot", "cpuct-at-root", "1.745"),
+    ("CPuctBaseAtRoot", "cpuct-base-at-root", "38739"),
+    ("CPuctFactorAtRoot", "cpuct-factor-at-root", "3.894"),
+    ("RootHasOwnCpuctParams", "root-has-own-cpuct-params", "false"),
+    ("MaxCollisionVisits", "max-collision-visits", "80000"),
+    ("MaxCollisionEvents", "max-collision-events", "917"),
+    ("OutOfOrderEval", "out-of-order-eval", "true"),
+    ("MaxOutOfOrderEvalsFactor", "max-out-of-order-evals-factor", "2.4"),
+    ("SyzygyFastPlay", "syzygy-fast-play", "false"),
+    ("PerPVCounters", "per-pv-counters", "false"),
+    ("MovesLeftConstantFactor", "moves-left-constant-factor", "0"),
+    ("MovesLeftScaledFactor", "moves-left-scaled-factor", "1.6521"),
+    ("MovesLeftQuadraticFactor", "moves-left-quadratic-factor", "-0.6521"),
+    ("MaxConcurrentSearchers", "max-concurrent-searchers", "1"),
+    ("ContemptMaxValue", "contempt-max-value", "420"),
+    ("WDLContemptAttenuation", "wdl-contempt-attenuation", "1"),
+    ("WDLMaxS", "wdl-max-s", "1.4"),
+    ("WDLDrawRateTarget", "wdl-draw-rate-target", "0"),
+    ("WDLDrawRateReference", "wdl-draw-rate-reference", "0.5"),
+    ("WDLBookExitBias", "wdl-book-exit-bias", "0.65"),
+    ("MinimumProcessingWork", "minimum-processing-work", "20"),
+    ("MinimumPickingWork", "minimum-picking-work", "1"),
+    ("MinimumRemainingPickingWork", "minimum-remaining-picking-work", "20"),
+    ("MinimumPerTaskProcessing", "minimum-per-task-processing", "8"),
+    ("IdlingMinimumWork", "idling-minimum-work", "0"),
+    ("ThreadIdlingThreshold", "thread-idling-threshold", "1"),
+    ("MaxCollisionVisitsScalingStart", "max-collision-visits-scaling-start", "28"),
+    ("MaxCollisionVisitsScalingEnd", "max-collision-visits-scaling-end", "145000"),
+    ("MaxCollisionVisitsScalingPower", "max-collision-visits-scaling-power", "1.25"),
+    ("SearchSpinBackoff", "search-spin-backoff", "false"),
+    ("GarbageCollectionDelay", "garbage-collection-delay", "10"),
+    ("SolidTreeThreshold", "solid-tree-threshold", "100"),
+    ("MinimumKLDGainPerNode", "minimum-kldgain-per-node", "0"),
+    ("KLDGainAverageInterval", "kldgain-average-interval", "100"),
+    ("SmartPruningMinimumBatches", "smart-pruning-minimum-batches", "0"),
     ("ConfigFile", "", ""),
     ("", "preload", "false"),
 ];
@@ -39,6 +79,8 @@ const HISTORY_FILLS: &[(&str, HistoryFill)] = &[
     ("fen_only", HistoryFill::FenOnly),
     ("always", HistoryFill::Always),
 ];
+
+const PACES: RangeInclusive<f64> = 0.0..=100.0;
 
 /// lc0's word for no path to a network.
 pub const AUTODISCOVER: &str = "<autodiscover>";
@@ -74,7 +116,7 @@ pub fn settings() -> Vec<S> {
         setting.expect("it is ours").renamed(name, flag).help(help)
     };
     let aliases = ALIASES.into_iter().map(alias);
-    let without_effect = WITHOUT_EFFECT.into_iter().map(without_effect);
+    let without_effect = WITHOUT_EFFECT.iter().copied().map(without_effect);
     (aliases.chain(with_effect()).chain(without_effect))
         .map(Setting::hidden)
         .collect()
@@ -86,7 +128,11 @@ fn with_effect() -> Vec<S> {
         S::number("RamLimitMb", "ramlimit-mb", 0..=1 << 20, |o| &mut o.ram_limit_megabytes)
             .help("Stands in for `Hash` unless it is 0"),
         S::new("BackendOptions", "backend-opts", Kind::Text("LIST"), |o| o.backend_options.clone(), set_backend_options)
-            .help("Each `gpu=N` in it chooses a device; the rest has no effect"),
+            .help("Its `gpu=N`, `policy_head=NAME` and `value_head=NAME` are used; the rest has no effect"),
+        S::switch("NodesAsPlayouts", "nodes-as-playouts", |o| &mut o.nodes_are_playouts)
+            .help("lc0's name for `GoNodesPlayouts`"),
+        S::new("", "slowmover", f64::kind(&PACES), |o| o.pace().to_string(), set_pace)
+            .help("lc0's flag for `SlowMover`, as a factor"),
         S::choice("HistoryFill", "history-fill", HISTORY_FILLS, |o| &mut o.search.eval.history_fill)
             .help("When to repeat the first known position in place of earlier ones"),
         S::choice("", "history-fill-new", HISTORY_FILLS, |o| &mut o.search.eval.history_fill)
@@ -98,14 +144,31 @@ fn with_effect() -> Vec<S> {
     ]
 }
 
+fn set_pace(options: &mut Options, text: &str) -> Result<(), String> {
+    options.pace_percent = ((100.0 * f64::read(text, &PACES)?).round() as u32).max(1);
+    Ok(())
+}
+
 fn set_backend_options(options: &mut Options, text: &str) -> Result<(), String> {
-    let pairs = text.split([',', '(', ')']).map(str::trim);
-    let gpus: Vec<_> = pairs.filter_map(|pair| pair.strip_prefix("gpu=")).collect();
+    let pairs = text
+        .split([',', '(', ')'])
+        .filter_map(|it| it.split_once('='));
+    let values = |key: &str| -> Vec<_> {
+        let own = pairs.clone().filter(|(name, _)| name.trim() == key);
+        (own.map(|(_, value)| value.trim().trim_matches(['"', '\'']))).collect()
+    };
+    let (mut changed, gpus) = (options.clone(), values("gpu"));
     if !gpus.is_empty() {
         let refusal = "a device's number after `gpu=`";
-        options.set("GPU", &gpus.join(",")).or(Err(refusal))?;
+        changed.set("GPU", &gpus.join(",")).or(Err(refusal))?;
     }
-    options.backend_options = text.into();
+    for (key, name) in [("policy_head", "PolicyHead"), ("value_head", "ValueHead")] {
+        for head in values(key) {
+            let refusal = || format!("a value of {name} after `{key}=`");
+            changed.set(name, head).map_err(|_| refusal())?;
+        }
+    }
+    (options.choice, options.backend_options) = (changed.choice, text.into());
     Ok(())
 }
 
@@ -134,6 +197,18 @@ fn without_effect((name, flag, default): (&'static str, &'static str, &'static s
 mod tests {
     use super::*;
     use crate::search::SearchParams;
+
+    #[test]
+    fn backend_options_choose_the_heads() {
+        let (mut options, mut expected) = (Options::default(), Options::default());
+        let heads = "policy_head=optimistic, value_head=\"q\"";
+        options.set("BackendOptions", heads).unwrap();
+        expected.set("PolicyHead", "optimistic").unwrap();
+        expected.set("ValueHead", "q").unwrap();
+        assert!(options.choice.heads == expected.choice.heads);
+        assert!(options.choice.heads != Options::default().choice.heads);
+        assert!(options.set("BackendOptions", "value_head=none").is_err());
+    }
 
     #[test]
     fn what_is_set_under_lc0s_names_takes_effect() {

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::opener::{Stamp, stamp};
 use super::strength::{Handicap, RATINGS};
 use super::variety::Variety;
 use crate::eval::choice::{BackendKind, Choice};
@@ -22,6 +23,8 @@ const BARE_VISITS: u64 = 800;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub choice: Choice,
+    /// Of the network's file, when `WeightsFile` was last set.
+    pub weights_stamp: Option<Stamp>,
     pub hash_megabytes: usize,
     overhead_milliseconds: u64,
     pace_percent: u32,
@@ -44,6 +47,7 @@ pub struct Options {
     search: SearchParams,
     /// The flags of the search's constants that the user has set.
     constants_set: BTreeSet<&'static str>,
+    nodes_limit: u64,
     nodes: Option<u64>,
     visits: Option<u64>,
     playouts: Option<u64>,
@@ -72,6 +76,7 @@ impl Default for Options {
     fn default() -> Options {
         Options {
             choice: Choice::default(),
+            weights_stamp: None,
             hash_megabytes: 512,
             overhead_milliseconds: 20,
             pace_percent: 100,
@@ -93,6 +98,7 @@ impl Default for Options {
             quiet: false,
             search: SearchParams::default(),
             constants_set: BTreeSet::new(),
+            nodes_limit: 0,
             nodes: None,
             visits: None,
             playouts: None,
@@ -147,9 +153,11 @@ fn play_settings() -> Vec<Setting<Options>> {
             .help("Show the chances of a win, a draw and a loss"),
         S::switch("UCI_ShowMovesLeft", "show-movesleft", |o| &mut o.show_moves_left)
             .help("Show how many more moves the game is expected to last"),
+        S::number("", "elo", RATINGS, |o| &mut o.rating).noting(|o, _| o.limit_strength = true)
+            .help("Play at this rating: sets both `UCI_Elo` and `UCI_LimitStrength`"),
         S::switch("UCI_LimitStrength", "limit-strength", |o| &mut o.limit_strength)
             .help("Play at the strength of `UCI_Elo`"),
-        S::number("UCI_Elo", "elo", RATINGS, |o| &mut o.rating)
+        S::number("UCI_Elo", "", RATINGS, |o| &mut o.rating)
             .help("The rating to play at under `UCI_LimitStrength`"),
         S::choice("ScoreType", "score-type", Scale::NAMES, |o| &mut o.scale)
             .help("The scale of scores; on WDL_mu, 100 is an even chance to win"),
@@ -165,6 +173,8 @@ fn play_settings() -> Vec<Setting<Options>> {
             .help("File to append all input and output to"),
         S::switch("Quiet", "quiet", |o| &mut o.quiet).short('q')
             .help("Print only results and warnings"),
+        S::number("NodesLimit", "nodes-limit", 0..=i32::MAX as u64, |o| &mut o.nodes_limit)
+            .help("Most visits of any `go`, on a clock too; 1 plays without search, and 0 is no limit"),
         S::optional("", "nodes", 0..=u64::MAX, |o| &mut o.nodes).short('v')
             .help("Visits of a `go` that names no limit: 800 unless set, and 0 for no limit"),
     ]
@@ -207,6 +217,10 @@ impl Options {
 
     pub fn handicap(&self) -> Option<Handicap> {
         self.limit_strength.then(|| Handicap::at(self.rating))
+    }
+
+    pub fn nodes_limit(&self) -> Option<u64> {
+        Some(self.nodes_limit).filter(|&visits| visits > 0)
     }
 
     pub fn overhead(&self) -> Duration {
@@ -307,6 +321,10 @@ impl Options {
             .find(|setting| !name.is_empty() && setting.about.name.eq_ignore_ascii_case(name))
             .ok_or_else(|| format!("No such option: {name}"))?;
         let name = setting.about.name;
-        (setting.set(self, value)).map_err(|reason| format!("{name} is unchanged: {reason}"))
+        (setting.set(self, value)).map_err(|reason| format!("{name} is unchanged: {reason}"))?;
+        if name == "WeightsFile" {
+            self.weights_stamp = self.choice.weights.as_deref().and_then(stamp);
+        }
+        Ok(())
     }
 }

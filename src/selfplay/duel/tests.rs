@@ -209,7 +209,7 @@ fn an_endless_match_ends_on_a_verdict_a_stop_or_a_failure() {
 
 #[test]
 fn a_book_is_used_up_before_a_line_returns_and_no_opening_comes_twice() {
-    let book = read_openings(&b"1. e4 *\n\n1. d4 *\n\n1. c4 *\n"[..], "".as_ref(), drop).unwrap();
+    let book = read_openings(&b"1. e4 *\n\n1. d4 *\n\n1. c4 *\n"[..]);
     let openings = Openings {
         book: book.into(),
         ..Openings::default()

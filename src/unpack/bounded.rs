@@ -4,9 +4,7 @@ use std::cell::Cell;
 use std::io::{self, Read};
 use std::rc::Rc;
 
-use super::damaged;
-
-/// Real chunks unpack to well under half of this many times their size.
+/// Real chunks unpack to well under half of this many times their size, and PGN to under ten.
 const MAX_EXPANSION: u64 = 500;
 const FREE_BYTES: u64 = 256 << 20;
 /// An archive's reader holds a member's name and attributes in memory, however long they are.
@@ -25,7 +23,7 @@ struct Counted<R, F> {
 impl<R: Read, F: Fn(u64) -> Option<String>> Read for Counted<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let Some(cause) = (self.check)(self.count.get()) {
-            return Err(damaged(cause));
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
         }
         let length = self.input.read(buffer)?;
         self.count.update(|count| count + length as u64);
@@ -47,6 +45,11 @@ impl Expansion {
             count: self.stored.clone(),
             check: |_| None,
         }
+    }
+
+    /// For a file that is not read from start to end.
+    pub fn add_stored(&self, bytes: u64) {
+        self.stored.update(|stored| stored + bytes);
     }
 
     pub fn of_decoder<R: Read>(&self, input: R) -> impl Read + use<R> {
