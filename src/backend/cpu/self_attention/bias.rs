@@ -75,9 +75,9 @@ impl<V: Vector> HeadBias<V> {
     pub fn get(&self, relations: &Relations, query: usize, key: usize) -> V {
         let query = query % SQUARES / V::LANES * V::LANES;
         let mut bias = V::load(&self.offsets[key % 8][(!key & 56) + query..]);
-        for (table, words) in self.tables.iter().zip(&relations.0[key / 32 % 2][key % 2]) {
+        for (table, words) in relations.0[key / 32 % 2][key % 2].iter().enumerate() {
             let words = V::load(bytemuck::cast_slice(&words[query..]));
-            bias = bias + table.select(words.shift_right(key as u32 & 30));
+            bias = bias + self.tables[table].select(words.shift_right(key as u32 & 30));
         }
         bias
     }

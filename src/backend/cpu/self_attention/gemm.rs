@@ -89,14 +89,17 @@ impl<V: Vector, const INT16: bool> Accumulators<V, INT16> {
         square_terms: Strip<V>,
     ) -> Self {
         let mut sums = [square_terms; ROWS];
-        for (sums, term) in sums.iter_mut().zip(row_terms) {
-            let term = V::splat(bytemuck::cast(term));
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let term = V::splat(bytemuck::cast(row_terms[row]));
             *sums = [
                 term.subtract_integers(sums[0]),
                 term.subtract_integers(sums[1]),
             ];
         }
-        for (a, b) in a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0) {
+        let (a, b) = (a.as_chunks::<4>().0, b.as_chunks::<4>().0);
+        let b = &b[..a.len()];
+        for (four, a) in a.iter().enumerate() {
+            let b = &b[four];
             for step in [0, 2] {
                 let strips = [b[step], b[step + 1]];
                 for (row, sums) in sums.iter_mut().enumerate() {

@@ -196,7 +196,7 @@ mod tests {
                 two[0][0].add_pair_products(two[1][0], sum)
             });
             let crossed = Accumulators::<_, true>::crossed(
-                &linear.weights,
+                &linear.weights[..linear.steps],
                 linear.cross_terms[0],
                 steps,
                 [cross_term; 2],

@@ -2,6 +2,8 @@
 //!
 //! Only keys and values are needed across the board. All else runs on one strip of squares at a
 //! time, so its activations stay in the first-level cache.
+//!
+//! Inner loops index instead of using `zip`, which is not always inlined without link-time optimisation.
 
 mod bias;
 mod feed_forward;

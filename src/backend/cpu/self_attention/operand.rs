@@ -82,7 +82,8 @@ fn squared_norms<V: Vector>(channels: &[Strip<V>]) -> Strip<V> {
     // Independent sums hide the latency of each addition.
     let mut sums = [[V::zero(); 2]; 4];
     for strips in channels.as_chunks::<4>().0 {
-        for (sum, strip) in sums.iter_mut().zip(strips) {
+        for (part, strip) in strips.iter().enumerate() {
+            let sum = &mut sums[part];
             for half in 0..2 {
                 sum[half] = strip[half].mul_add(strip[half], sum[half]);
             }

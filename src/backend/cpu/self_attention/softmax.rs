@@ -18,9 +18,9 @@ pub fn softmax<V: Vector, const INT16: bool>(
         let power = ShiftedPower::new(peaks[half]);
         let mut sums = [V::zero(); 2];
         for keys in logits.as_chunks_mut::<2>().0 {
-            for (key, sum) in keys.iter_mut().zip(&mut sums) {
+            for (parity, key) in keys.iter_mut().enumerate() {
                 key[half] = power.of::<INT16>(key[half]);
-                *sum = *sum + key[half];
+                sums[parity] = sums[parity] + key[half];
             }
         }
         scales[half] = V::splat(FULL_SCALE) / (sums[0] + sums[1]);
