@@ -9,8 +9,8 @@ matches:
   periods   40 moves in 2 s, repeating, 100 games, likewise
   sudden    10 s for the game, 100 games, likewise
 
-Without --lc0, Ouzel plays itself. On the CPU, lc0 gets its fastest backend and batch size, which
-are found first unless --lc0-flags names them.
+Without --lc0, Ouzel plays itself, with the network of --rival-weights if given. On the CPU,
+lc0 gets its fastest backend and batch size, which are found first unless --lc0-flags names them.
 """
 
 from __future__ import annotations
@@ -75,6 +75,7 @@ def play(name: str, options: argparse.Namespace) -> None:
         flags += ["--threads=1"]
     flags += shlex.split(options.ouzel_flags)
     ouzel = Player("Ouzel", options.ouzel, [match.limit], flags)
+    flags = [f"--weights={options.rival_weights or weights}", *flags[1:]]
     rival = Player("itself", options.ouzel, [match.limit], flags)
     if options.lc0:
         flags = lc0_flags(match, weights, options)
@@ -109,6 +110,7 @@ def main() -> None:
     add_common_flags(parser)
     add("--lc0", type=existing_file)
     add("--weights", type=existing_file, help="default: the device's built-in network")
+    add("--rival-weights", type=existing_file, help="the network to play against")
     add("--ouzel-flags", default="", help="added to Ouzel's flags")
     add("--lc0-flags", default="", help="added to lc0's flags")
     add("--games", type=int, help="in place of each match's own number")

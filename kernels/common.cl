@@ -10,7 +10,12 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
-// Every kernel's first argument.
+#if SLICED  // a launch may be cut into several, each with a global offset
+#undef get_group_id
+#define get_group_id(dimension) ((uint)get_global_id(dimension) / (uint)get_local_size(dimension))
+#endif
+
+// The first argument of every kernel of the forward pass.
 typedef uint4 Slice;
 #define FIRST(slice) (slice).x
 #define COUNT(slice) (slice).y

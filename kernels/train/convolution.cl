@@ -1,5 +1,5 @@
-// One 3x3 convolution from INPUTS to OUTPUTS channels on matrix units, forwards or backwards,
-// ending as `settle` does. A work-group takes WARP_BOARDS boards.
+// One 3x3 convolution from INPUTS to OUTPUTS channels on tensor cores, forwards or backwards,
+// with `convolution_epilogue`. A work-group takes WARP_BOARDS boards.
 
 #define ITEMS (32 * OUTPUTS / 16 / TILES)
 #define INPUT_PITCH (INPUTS + 8)
@@ -8,9 +8,9 @@
 #define PIECES (WARP_BOARDS * 64 * INPUTS / 8)
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void convolution(global const Octet *restrict from, global const uint4 *restrict filters, uint start,
+void convolution(global const Octet *restrict from, global const uint4 *restrict filters, uint filters_at,
                  global const float *restrict no_biases, uint mode, global Pair *result,
-                 global const Pair *restrict active, global const Pair *restrict raw, global float4 *restrict totals) {
+                 global const Pair *restrict active, global const Pair *restrict raw, global float4 *restrict board_sums) {
     local ushort map[ZEROS + 64] __attribute__((aligned(128)));
     DECLARE_WARP(ITEMS);
     const int item = get_local_id(0), first_board = get_group_id(0) * WARP_BOARDS;
@@ -28,7 +28,7 @@ void convolution(global const Octet *restrict from, global const uint4 *restrict
     for (int i = item; i < 64; i += ITEMS) map[ZEROS + i] = 0;
 
     Sums sums;
-    convolve(warp, share, sums, map, 0, ZEROS, INPUT_PITCH, INPUTS / 16, filters + start / 8, no_biases);
+    convolve(warp, share, sums, map, 0, ZEROS, INPUT_PITCH, INPUTS / 16, filters + filters_at / 8, no_biases);
     barrier(CLK_LOCAL_MEM_FENCE);
     local ushort *own = map + share.lane / 4 * OUTPUT_PITCH + share.tile * 16 + share.lane % 4 * 2;
     EACH_TILE EACH_BOARD EACH_RANK EACH_HALF
@@ -42,7 +42,7 @@ void convolution(global const Octet *restrict from, global const uint4 *restrict
     NO_UNROLL for (int first = board * 64; first < board * 64 + 64; first += RUN) {
         float2 values[RUN];
         UNROLL for (int s = 0; s < RUN; s++) values[s] = unpack(*(local uint *)(map + (first + s) * OUTPUT_PITCH + 2 * pair));
-        total += settle_run(values, (first_board * 64 + first) * (OUTPUTS / 2) + pair, OUTPUTS / 2, mode, result, active, raw);
+        total += convolution_epilogue(values, (first_board * 64 + first) * (OUTPUTS / 2) + pair, OUTPUTS / 2, mode, result, active, raw);
     }
-    totals[first_board * (OUTPUTS / 2) + item] = total;
+    board_sums[first_board * (OUTPUTS / 2) + item] = total;
 }

@@ -1,9 +1,9 @@
-// The gradient of a 3x3 convolution's filters, on matrix units: a product whose depth is all
-// squares of all boards. Work-group (x, y) sums every so-manyth board, from x, for block y of 64
+// The gradient of a 3x3 convolution's filters, on tensor cores: a product whose depth is all
+// squares of all boards. Work-group (x, y) sums every `parts`-th board, from x, for block y of 64
 // inputs by 64 outputs; each of its warps has 16 by 32 of those, at all nine taps. One product's
 // depth is two ranks that lie four apart, so six loads of the input serve all three rank offsets.
 //
-//   partial  [x][tap][input][output]
+//   partials  [x][tap][input][output]
 
 #define PITCH 72
 #define MAP (64 * PITCH)
@@ -16,8 +16,8 @@ INLINE void fetch(uint4 *pieces, global const uint4 *restrict map, uint channels
 }
 
 kernel __attribute__((reqd_work_group_size(256, 1, 1)))
-void filter_gradient(uint boards, uint inputs, uint outputs, global const uint4 *restrict from,
-                     global const uint4 *restrict d_result, global float2 *restrict partial) {
+void filter_gradient(uint boards, uint inputs, uint outputs, uint parts, global const uint4 *restrict from,
+                     global const uint4 *restrict d_result, global float2 *restrict partials, uint partials_at) {
     local ushort maps[ZEROS + 64] __attribute__((aligned(128)));
     DECLARE_WARP(256);
     const int item = get_local_id(0), lane = item % 32, matrix = lane / 8;
@@ -31,10 +31,10 @@ void filter_gradient(uint boards, uint inputs, uint outputs, global const uint4 
     fetch(pieces, from, inputs, first_input, get_group_id(0));
     fetch(pieces + 2, d_result, outputs, first_output, get_group_id(0));
     int stage = 0;
-    NO_UNROLL for (uint board = get_group_id(0); board < boards; board += get_num_groups(0)) {
+    NO_UNROLL for (uint board = get_group_id(0); board < boards; board += parts) {
         UNROLL for (int i = 0; i < 4; i++) *(local uint4 *)(maps + stage + (i * 32 + item / 8) * PITCH + item % 8 * 8) = pieces[i];
         barrier(CLK_LOCAL_MEM_FENCE);
-        const uint next = min(board + (uint)get_num_groups(0), boards - 1);
+        const uint next = min(board + parts, boards - 1);
         fetch(pieces, from, inputs, first_input, next);
         fetch(pieces + 2, d_result, outputs, first_output, next);
 
@@ -59,6 +59,6 @@ void filter_gradient(uint boards, uint inputs, uint outputs, global const uint4 
     UNROLL for (int tap = 0; tap < 9; tap++) UNROLL for (int n = 0; n < 4; n++) UNROLL for (int h = 0; h < 2; h++) {
         const uint input = first_input + own_input + h * 8 + lane / 4, output = first_output + own_output + n * 8 + lane % 4 * 2;
         if (input < inputs && output < outputs)
-            partial[(((get_group_id(0) * 9 + tap) * inputs + input) * outputs + output) / 2] = (float2)(sums[tap][n][2 * h], sums[tap][n][2 * h + 1]);
+            partials[(partials_at + ((get_group_id(0) * 9 + tap) * inputs + input) * outputs + output) / 2] = (float2)(sums[tap][n][2 * h], sums[tap][n][2 * h + 1]);
     }
 }

@@ -1,40 +1,83 @@
-// Gradient clipping, Muon and AdamW. The parameters lie in five regions, which end at:
-//   ends.s0  3x3 filters for Muon, as equal matrices [taps * inputs][outputs]
-//   ends.s1  other filters    ends.s2  dense layers' weights    ends.s3  scales and biases
-// and after those, batch norm's running statistics. A step whose gradient is not finite changes nothing.
+// Packing of parameters, the sum of partial gradients, clipping, Muon and AdamW.
+//
+// All parameters lie in one array, each from a multiple of BLOCK on. A step whose gradient is not
+// finite changes nothing.
+
+#define BLOCK 128
 
 #define MOMENTUM 0.95f
 #define FIRST_DECAY 0.9f
 #define SECOND_DECAY 0.98f
 #define STATISTICS_RATE 0.1f
 
-// Sums `terms` numbers, or their squares, into one number for each work-group.
+// How a block of parameters is updated.
+#define MUON 0
+#define ADAM 1
+#define RUNNING_MEAN 2
+typedef struct {
+    uint method;
+    float rate_share, decay, muon_scale;
+} Rule;
+
+// These two copy parameters into the orders that the kernels want.
+kernel void pack_floats(uint count, global const uint *restrict indices, global const float *restrict values, global float *restrict packed) {
+    ITEM_OR_RETURN(i);
+    packed[i] = indices[i] == NOWHERE ? 0.0f : values[indices[i]];
+}
+
+kernel void pack_singles(uint count, global const uint *restrict indices, global const float *restrict values, global Single *restrict packed) {
+    ITEM_OR_RETURN(i);
+    packed[i] = narrow_single(indices[i] == NOWHERE ? 0.0f : values[indices[i]]);
+}
+
+// Each block of items has a source: where its first part starts (x), the parts (y), and the step
+// between them (z).
+kernel void sum_partials(uint count, global const uint4 *restrict sources, global const uint *restrict indices,
+                         global const float *restrict partials, global float *restrict gradients) {
+    ITEM_OR_RETURN(i);
+    if (indices[i] == NOWHERE) return;
+    const uint4 source = sources[i / BLOCK];
+    float sum = 0.0f;
+    _Pragma("unroll 16") for (uint part = 0; part < source.y; part++) sum += partials[source.x + part * source.z + i % BLOCK];
+    gradients[indices[i]] = sum;
+}
+
+// The gradient's squared norm, in one term for each of `groups` work-groups.
 kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-void add_up(uint terms, uint square, global const float *restrict from, global float *restrict to) {
+void sum_squares(uint size, uint groups, global const Rule *restrict rules, global const float *restrict gradients, global float *restrict terms) {
     local float2 shared[GROUP];
     float total = 0.0f;
-    _Pragma("unroll 4") for (uint i = get_global_id(0); i < terms; i += get_global_size(0)) total += square ? from[i] * from[i] : from[i];
+    _Pragma("unroll 4") for (uint i = get_global_id(0); i < size; i += groups * GROUP)
+        total += rules[i / BLOCK].method == RUNNING_MEAN ? 0.0f : gradients[i] * gradients[i];
     total = sum_group(total, shared).x;
-    if (get_local_id(0) == 0) to[get_group_id(0)] = total;
+    if (get_local_id(0) == 0) terms[get_group_id(0)] = total;
 }
 
-// The factor that limits the gradient's norm to 1.
-INLINE float clipping(float squared_norm) {
-    return fmin(1.0f, 1.0f / (sqrt(squared_norm) + 1e-6f));
+// The factor that limits the gradient's norm to 1, or 0 if it is not finite.
+kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+void find_clipping(uint groups, global const float *restrict terms, global float *restrict clipping) {
+    local float2 shared[GROUP];
+    float total = 0.0f;
+    for (uint i = get_local_id(0); i < groups; i += GROUP) total += terms[i];
+    total = sum_group(total, shared).x;
+    if (get_local_id(0) == 0) *clipping = isfinite(total) ? fmin(1.0f, 1.0f / (sqrt(total) + 1e-6f)) : 0.0f;
 }
 
-kernel void nesterov(uint count, global const float *restrict squared_norm, global const float *restrict gradients,
-                     global float *restrict first, global float *restrict directions) {
+// Gathers Nesterov momentum into matrices of equal size. `indices` has their parameters.
+kernel void nesterov(uint count, global const uint *restrict indices, global const float *restrict clipping,
+                     global const float *restrict gradients, global float *restrict first, global float *restrict directions) {
     ITEM_OR_RETURN(i);
-    if (!isfinite(*squared_norm)) return;
-    const float gradient = gradients[i] * clipping(*squared_norm), momentum = mix(gradient, first[i], MOMENTUM);
-    first[i] = momentum;
+    const uint at = indices[i];
+    directions[i] = 0.0f;
+    if (at == NOWHERE || *clipping == 0.0f) return;
+    const float gradient = gradients[at] * *clipping, momentum = mix(gradient, first[at], MOMENTUM);
+    first[at] = momentum;
     directions[i] = mix(gradient, momentum, MOMENTUM);
 }
 
 // What one Newton-Schulz step multiplies each matrix by. The first also scales it to a norm of 1.
-kernel void polynomial(uint count, uint side, uint is_first, global const float *restrict grams,
-                       global const float *restrict squares, global float *restrict factors) {
+kernel void newton_schulz_factors(uint count, uint side, uint is_first, global const float *restrict grams,
+                                  global const float *restrict squares, global float *restrict factors) {
     ITEM_OR_RETURN(i);
     float scale = 1.0f;
     if (is_first) {
@@ -46,27 +89,31 @@ kernel void polynomial(uint count, uint side, uint is_first, global const float 
     factors[i] = scale * (diagonal - 4.7750f * (grams[i] * squared) + 2.0315f * (squares[i] * squared * squared));
 }
 
-// `sizes` scale Muon's directions, the first matrix's and the others', to the size of Adam's.
-kernel void update(uint count, uint4 ends, uint matrix, float2 sizes, float decay, float dense_share,
-                   global const Controls *restrict controls, global const float *restrict squared_norm,
-                   global const float *restrict gradients, global const float *restrict directions,
-                   global float *restrict values, global float *restrict first, global float *restrict second,
-                   global float *restrict average) {
+// Muon has no second moment, so the orthogonalised directions go in its place.
+kernel void scatter_directions(uint count, global const uint *restrict indices, global const float *restrict directions,
+                               global float *restrict second) {
     ITEM_OR_RETURN(i);
-    if (!isfinite(*squared_norm)) return;
+    if (indices[i] != NOWHERE) second[indices[i]] = directions[i];
+}
+
+kernel void update(uint count, global const Rule *restrict rules, global const Controls *restrict controls,
+                   global const float *restrict clipping, global const float *restrict gradients, global float *restrict values,
+                   global float *restrict first, global float *restrict second, global float *restrict average) {
+    ITEM_OR_RETURN(i);
+    if (*clipping == 0.0f) return;
+    const Rule rule = rules[i / BLOCK];
     float value = values[i];
-    if (i < ends.s0) {
-        value -= controls->rate * (directions[i] * (i < matrix ? sizes.x : sizes.y) + decay * value);
-    } else if (i < ends.s3) {
-        const float gradient = gradients[i] * clipping(*squared_norm);
-        const float mean = mix(gradient, first[i], FIRST_DECAY), square = mix(gradient * gradient, second[i - ends.s0], SECOND_DECAY);
-        first[i] = mean;
-        second[i - ends.s0] = square;
-        const float direction = mean * controls->first_correction / (sqrt(square * controls->second_correction) + 1e-8f);
-        const float rate = controls->rate * (i >= ends.s1 && i < ends.s2 ? dense_share : 1.0f);
-        value -= rate * (direction + (i < ends.s2 ? decay * value : 0.0f));
-    } else {
+    if (rule.method == RUNNING_MEAN) {
         value = mix(value, gradients[i], STATISTICS_RATE);
+    } else {
+        float direction = rule.muon_scale * second[i];
+        if (rule.method == ADAM) {
+            const float gradient = gradients[i] * *clipping;
+            first[i] = mix(gradient, first[i], FIRST_DECAY);
+            second[i] = mix(gradient * gradient, second[i], SECOND_DECAY);
+            direction = first[i] * controls->first_correction / (sqrt(second[i] * controls->second_correction) + 1e-8f);
+        }
+        value -= controls->rate * rule.rate_share * (direction + rule.decay * value);
     }
     values[i] = value;
     average[i] = mix(average[i], value, controls->averaging);

@@ -33,29 +33,29 @@ kernel void from_tiles(uint count, uint channels, global const float *restrict t
     UNROLL for (int s = 0; s < 64; s++) map[MAP_AT(i) + s * channels] = board[s];
 }
 
-// The gradient of `from_tiles`.
-kernel void unwind_tiles(uint count, uint channels, global const float *restrict d_map, global float *restrict d_tiles) {
+// The backward pass of `from_tiles`: `map` and `tiles` are gradients.
+kernel void from_tiles_backward(uint count, uint channels, global const float *restrict map, global float *restrict tiles) {
     ITEM_OR_RETURN(i);
     for (int tile = 0; tile < 4; tile++) {
         float by_rank[24];
         UNROLL for (int y = 0; y < 4; y++) {
             float row[4];
-            UNROLL for (int x = 0; x < 4; x++) row[x] = d_map[MAP_AT(i) + (tile / 2 * 32 + tile % 2 * 4 + y * 8 + x) * channels];
+            UNROLL for (int x = 0; x < 4; x++) row[x] = map[MAP_AT(i) + (tile / 2 * 32 + tile % 2 * 4 + y * 8 + x) * channels];
             scatter(row, 1, by_rank + y * 6);
         }
         UNROLL for (int x = 0; x < 6; x++) {
             float column[6];
             scatter(by_rank + x, 6, column);
-            UNROLL for (int y = 0; y < 6; y++) d_tiles[(y * 6 + x) * 4 * count + TILES_AT(i) + tile * channels] = column[y];
+            UNROLL for (int y = 0; y < 6; y++) tiles[(y * 6 + x) * 4 * count + TILES_AT(i) + tile * channels] = column[y];
         }
     }
 }
 
 // [tap][filter] to [element][filter].
-kernel void to_elements(uint count, constant float *blends, global const float *restrict filters, uint start, global float *restrict elements) {
+kernel void to_elements(uint count, constant float *blends, global const float *restrict filters, uint filters_at, global float *restrict elements) {
     ITEM_OR_RETURN(i);
     float taps[9];
-    UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = filters[start + tap * count + i];
+    UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = filters[filters_at + tap * count + i];
     for (int element = 0; element < 36; element++) {
         float sum = 0.0f;
         UNROLL for (int tap = 0; tap < 9; tap++) sum += blends[element * 9 + tap] * taps[tap];
@@ -64,7 +64,8 @@ kernel void to_elements(uint count, constant float *blends, global const float *
 }
 
 // The gradient of `to_elements`, from [element][part][filter].
-kernel void unwind_elements(uint count, constant float *blends, global const float *restrict d_elements, uint parts, global float *restrict d_filters) {
+kernel void to_elements_backward(uint count, constant float *blends, global const float *restrict d_elements, uint parts,
+                                 global float *restrict partials, uint partials_at) {
     ITEM_OR_RETURN(i);
     float taps[9] = {0.0f};
     for (int element = 0; element < 36; element++) {
@@ -72,5 +73,5 @@ kernel void unwind_elements(uint count, constant float *blends, global const flo
         for (uint part = 0; part < parts; part++) sum += d_elements[(element * parts + part) * count + i];
         UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] += blends[element * 9 + tap] * sum;
     }
-    UNROLL for (int tap = 0; tap < 9; tap++) d_filters[tap * count + i] = taps[tap];
+    UNROLL for (int tap = 0; tap < 9; tap++) partials[partials_at + tap * count + i] = taps[tap];
 }

@@ -9,7 +9,7 @@ use clap::{ArgGroup, value_parser};
 use indicatif::{HumanCount, ProgressBar};
 
 use super::{interrupt, note, progress};
-use crate::eval::choice::{BackendKind, Choice, Gpus, Weights};
+use crate::eval::choice::{BackendKind, Choice, Gpus};
 use crate::net::{self, Shape};
 use crate::setting::{Flags, Number};
 use crate::train::fit::{self, Event, Plan, Row};
@@ -41,7 +41,7 @@ pub struct Args {
     /// Minutes of training; with --steps, whichever ends first
     #[arg(long, value_name = "X", value_parser = parse_minutes)]
     minutes: Option<Duration>,
-    /// Start from a new network of this many channels and blocks, such as 64x6
+    /// Start from a new network of this shape: a hybrid one such as 64-rrerere, or lc0's such as 64x6
     #[arg(long)]
     shape: Option<Shape>,
     /// Distil this network: its outputs on the data's positions become the targets
@@ -101,17 +101,8 @@ pub fn setup(choice: &Choice, training: Training) -> Result<Setup> {
 
 /// The network of `--weights`, or else a new one.
 pub fn starting_state(choice: &Choice, shape: Option<Shape>, seed: u64) -> Result<State> {
-    state_from(choice.read_weights()?.as_ref(), shape, seed)
-}
-
-fn state_from(weights: Option<&Weights>, shape: Option<Shape>, seed: u64) -> Result<State> {
-    let Some(weights) = weights else {
-        anyhow::ensure!(
-            !shape.is_some_and(|shape| shape.has_attention_body()),
-            "attention networks cannot be trained; give a shape such as 128x10"
-        );
-        let (channels, blocks) = shape.map_or((64, 6), |shape| (shape.channels, shape.blocks));
-        return Ok(State::new(channels, blocks, seed));
+    let Some(weights) = choice.read_weights()? else {
+        return Ok(State::new(shape.unwrap_or(Shape::new(64, 6)), seed)?);
     };
     State::from_network(&weights.network, seed)
         .with_context(|| format!("cannot train {}", weights.name))
@@ -172,8 +163,7 @@ impl DataNotes {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let weights = args.choice.read_weights()?;
-    let start = state_from(weights.as_ref(), args.shape, args.seed)?;
+    let start = starting_state(&args.choice, args.shape, args.seed)?;
     let setup = setup(&args.choice, *args.training)?;
     let teacher = args.teacher.map(|path| {
         let network = net::NetFile::read(&path)?.parse_heads(args.choice.heads)?.0;
@@ -192,7 +182,6 @@ pub fn run(args: Args) -> Result<()> {
     let teacher = teacher.transpose()?;
     let plan = Plan {
         setup,
-        weights: weights.map(|weights| weights.network),
         data: args.data,
         follows: args.follow,
         out: args.out,

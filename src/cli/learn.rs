@@ -71,10 +71,12 @@ pub fn run(args: Args) -> Result<()> {
         (None, None) if args.cluster.common.slurm => slurm::submit(&args)?,
         _ => learn_here(&args)?,
     }
+    let best = learn::Folder::best_path(&args.folder);
     Ok(writeln!(
         io::stdout(),
-        "saved in {}; best.pb.gz is the network to play with",
-        args.folder.display()
+        "saved in {}; {} is the network to play with",
+        args.folder.display(),
+        best.file_name().unwrap_or_default().display()
     )?)
 }
 

@@ -25,12 +25,16 @@ enum Action {
     },
     /// Make an untrained network for `fit` or `learn`
     New {
-        /// Width of the tower
-        #[arg(long, value_name = "N")]
-        channels: usize,
-        /// Residual blocks
-        #[arg(long, value_name = "N")]
-        blocks: usize,
+        /// A hybrid network: its channels, then `r` for each convolution block and `e` for each
+        /// attention layer, such as 64-rrerere
+        #[arg(long, required_unless_present_any = ["channels", "blocks"], conflicts_with_all = ["channels", "blocks"])]
+        shape: Option<Shape>,
+        /// Width of a residual tower that lc0 can load
+        #[arg(long, value_name = "N", requires = "blocks")]
+        channels: Option<usize>,
+        /// Its residual blocks
+        #[arg(long, value_name = "N", requires = "channels")]
+        blocks: Option<usize>,
         /// Decides the weights
         #[arg(long, value_name = "N", default_value = "0")]
         seed: u64,
@@ -60,20 +64,18 @@ pub fn run(args: Args) -> Result<()> {
             Ok(())
         }
         Action::New {
+            shape,
             channels,
             blocks,
             seed,
             out,
         } => {
-            let shape = format!("{channels}x{blocks}");
-            shape
-                .parse::<Shape>()
-                .map_err(|cause| anyhow!("cannot make a {shape} network: {cause}"))?;
-            save(
-                &State::new(channels, blocks, seed).network(),
-                Bits::Sixteen,
-                &out,
-            )
+            let tower = || {
+                let text = format!("{}x{}", channels.unwrap_or(0), blocks.unwrap_or(0));
+                (text.parse()).map_err(|cause| anyhow!("cannot make a {text} network: {cause}"))
+            };
+            let state = State::new(shape.map_or_else(tower, Ok)?, seed)?;
+            save(&state.network(), Bits::Sixteen, &out)
         }
         Action::Convert { bits, file, out } => save(&net::load(file)?, bits, &out),
     }

@@ -252,14 +252,36 @@ impl Queue {
     /// # Safety
     /// The kernel's buffers must be alive, and large enough for all that it will touch.
     pub unsafe fn launch(&self, kernel: &Kernel, groups: [usize; 2], items: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { self.launch_from(kernel, [0, 0], groups, items) }
+    }
+
+    /// As [`Queue::launch`], with global ids that begin at those of work-group `first`.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn launch_from(
+        &self,
+        kernel: &Kernel,
+        first: [usize; 2],
+        groups: [usize; 2],
+        items: usize,
+    ) -> Result<()> {
         let (global, local) = ([groups[0] * items, groups[1]], [items, 1]);
+        let offset = [first[0] * items, first[1]];
+        // OpenCL 1.0 takes no offset, not even one of zero.
+        let offset = if first == [0, 0] {
+            ptr::null()
+        } else {
+            offset.as_ptr()
+        };
         let (queue, kernel, none) = (self.0.raw, kernel.handle.raw, ptr::null());
         without_event("launch a kernel", |library| {
             library.clEnqueueNDRangeKernel(
                 queue,
                 kernel,
                 2,
-                ptr::null(),
+                offset,
                 global.as_ptr(),
                 local.as_ptr(),
                 0,
@@ -329,16 +351,21 @@ impl Event {
         }
     }
 
-    /// Polls briefly and then sleeps. The queue must have been flushed.
-    pub fn wait(&self) -> Result<()> {
-        let started = Instant::now();
+    /// Polls briefly and then sleeps. The queue must have been flushed. Returns false after
+    /// `patience`, which counts only sleep, so that a suspended machine does not use it up.
+    pub fn wait(&self, patience: Duration) -> Result<bool> {
+        let (started, mut slept) = (Instant::now(), Duration::ZERO);
         while !self.is_complete()? {
             match started.elapsed() {
+                _ if slept > patience => return Ok(false),
                 elapsed if elapsed < POLL => thread::yield_now(),
-                elapsed => thread::sleep(nap(elapsed)),
+                elapsed => {
+                    thread::sleep(nap(elapsed));
+                    slept += nap(elapsed);
+                }
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The driver's own wait, which has no deadline, and spins on some GPUs.

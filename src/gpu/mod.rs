@@ -1,11 +1,14 @@
-//! The OpenCL runtime that inference and training share: devices, programs and their cache, and
-//! waiting with a deadline.
+//! The OpenCL runtime that inference and training share: devices, programs and their cache,
+//! launch lists, and waiting with a deadline.
 
 pub mod api;
 pub mod cache;
 mod device;
+pub mod launch_list;
 pub mod pace;
+pub mod replay;
 mod session;
+pub mod signature;
 pub mod source;
 
 pub use device::{Device, Limits, devices, platforms};

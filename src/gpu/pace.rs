@@ -6,11 +6,11 @@ use std::time::Duration;
 
 /// The most that a pass over one slice of a batch should take. Windows resets a GPU that does not
 /// yield for 2 s, and this leaves room for a GPU that is throttled or shared.
-const LONGEST_PASS: Duration = Duration::from_millis(200);
+pub const LONGEST_PASS: Duration = Duration::from_millis(200);
 
 /// A batch counts as lost after this long, and this many times what it should take.
 const GRACE: Duration = Duration::from_secs(10);
-const SLOWDOWN: u64 = 20;
+const SLOWDOWN: u32 = 20;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -22,7 +22,12 @@ pub fn driver_timeout() -> Duration {
     timeout.filter(|time| !time.is_zero()).unwrap_or(TIMEOUT)
 }
 
-/// The fewest nanoseconds that a board has taken; 0 before the first batch. Queueing and compiling
+/// How long to wait for work that should take `expected`.
+pub fn patience(expected: Duration) -> Duration {
+    GRACE + expected.saturating_mul(SLOWDOWN)
+}
+
+/// The fewest nanoseconds that a board or a work-group has taken; 0 before the first batch. Queueing and compiling
 /// only ever add to a batch's time, so the least is the truest.
 #[derive(Default)]
 pub struct Pace(AtomicU64);
@@ -47,11 +52,15 @@ impl Pace {
         })
     }
 
+    /// What `boards` should take, once that is known.
+    pub fn time(&self, boards: usize) -> Option<Duration> {
+        let pace = self.known()?;
+        Some(Duration::from_nanos(pace.saturating_mul(boards as u64)))
+    }
+
     /// How long to wait for a batch when the device has `boards` to do.
     pub fn patience(&self, boards: usize) -> Duration {
-        self.known().map_or_else(driver_timeout, |pace| {
-            GRACE + Duration::from_nanos(pace.saturating_mul(SLOWDOWN * boards as u64))
-        })
+        self.time(boards).map_or_else(driver_timeout, patience)
     }
 }
 

@@ -96,6 +96,13 @@ impl Session {
         self.stalled.load(Ordering::Relaxed)
     }
 
+    pub fn check_alive(&self) -> Result<(), BackendError> {
+        if self.has_stalled() {
+            return Err(BackendError("the device stopped answering".into()));
+        }
+        Ok(())
+    }
+
     pub fn give_up(&self) {
         self.stalled.store(true, Ordering::Relaxed);
     }

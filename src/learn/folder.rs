@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::Ledger;
 use crate::data::native;
-use crate::net::{self, Network};
+use crate::net::{self, Bits, Network};
 use crate::train::chart::{self, Curve, Panel};
 use crate::train::metrics::{self, MeanLosses};
 use crate::train::{State, checkpoint, schedule};
 
 const CHECKPOINT: &str = "checkpoint";
-const BEST: &str = "best.pb.gz";
-const LATEST: &str = "latest.pb.gz";
+/// The networks' names, without their extensions.
+const BEST: &str = "best";
+const LATEST: &str = "latest";
 
 /// What a checkpoint holds beside the state.
 #[derive(Default, Serialize, Deserialize)]
@@ -77,6 +78,12 @@ impl Notes {
     }
 }
 
+/// The file of the network of that `name`, whose extension depends on the run's architecture.
+pub(super) fn network_path(folder: &Path, name: &str) -> PathBuf {
+    let [hybrid, lc0] = ["safetensors", "pb.gz"].map(|it| folder.join(name).with_extension(it));
+    if hybrid.exists() { hybrid } else { lc0 }
+}
+
 pub struct Folder {
     path: PathBuf,
     /// Keeps a second process out until this one ends, however it ends.
@@ -121,7 +128,7 @@ impl Folder {
             None => {
                 let has_networks = [BEST, LATEST]
                     .iter()
-                    .any(|name| self.path.join(name).exists());
+                    .any(|name| network_path(&self.path, name).exists());
                 ensure!(
                     !has_networks,
                     "{} has a network but no checkpoint; to go on from it, give it as --weights with another folder",
@@ -137,24 +144,30 @@ impl Folder {
                 (state, notes)
             }
         };
-        if !self.path.join(BEST).exists() {
+        if !Folder::best_path(&self.path).exists() {
             self.promote(&state.averaged_network())?;
         }
         Ok((state, notes))
     }
 
+    pub fn best_path(folder: &Path) -> PathBuf {
+        network_path(folder, BEST)
+    }
+
     pub fn best(&self) -> Result<Network> {
-        Ok(net::load(self.path.join(BEST))?)
+        Ok(net::load(Folder::best_path(&self.path))?)
     }
 
     pub fn promote(&self, network: &Network) -> Result<()> {
-        checkpoint::replace(&self.path.join(BEST), &network.to_protobuf()?)
+        let path = (self.path.join(BEST)).with_extension(network.shape().file_extension());
+        checkpoint::replace(&path, &network.to_file(Bits::Sixteen)?)
     }
 
     pub fn save(&self, state: &State, notes: &Notes) -> Result<()> {
-        let latest = state.averaged_network().to_protobuf()?;
+        let latest = state.averaged_network().to_file(Bits::Sixteen)?;
         checkpoint::save(&self.path.join(CHECKPOINT), state, notes)?;
-        checkpoint::replace(&self.path.join(LATEST), &latest)?;
+        let path = (self.path.join(LATEST)).with_extension(state.shape().file_extension());
+        checkpoint::replace(&path, &latest)?;
         metrics::write_log(&self.path.join("metrics.jsonl"), &notes.generations)?;
         checkpoint::replace(
             &self.path.join("chart.svg"),

@@ -22,8 +22,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 
+pub use folder::Folder;
 pub use folder::Generation;
-use folder::{Folder, Notes};
+use folder::Notes;
 use judge::Judge;
 use relay::Relay;
 pub use settings::{Learning, Plan};

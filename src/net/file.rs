@@ -141,7 +141,7 @@ fn parse_stream(mut source: impl Read, heads: Heads) -> Result<(Network, HeadNam
     // A file that is no network is refused before the rest of it is decompressed.
     let head = read_limited(source.by_ref().take(HEAD_BYTES), explain)?;
     let is_protobuf = head.starts_with(protobuf::MAGIC);
-    let is_safetensors = safetensors::has_header(&head);
+    let is_safetensors = safetensors::has_safetensors_header(&head);
     if !is_protobuf && !is_safetensors && !text::has_version_line(&head) {
         return Err(identify_stranger(&head));
     }

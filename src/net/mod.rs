@@ -29,7 +29,7 @@ pub use heads::{HeadNames, Heads, ValueName};
 pub use hybrid::*;
 pub use model::*;
 pub use named::{HeadSize, NamedTensor};
-pub use safetensors::Bits;
+pub use safetensors::{Bits, has_safetensors_header};
 pub use shape::{PolicyKind, Shape};
 pub use tensor::Tensor;
 

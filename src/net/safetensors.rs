@@ -34,7 +34,7 @@ pub enum Bits {
 }
 
 /// A file starts with the length of its header, and then the header's JSON object.
-pub fn has_header(head: &[u8]) -> bool {
+pub fn has_safetensors_header(head: &[u8]) -> bool {
     matches!(head, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
 

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -11,11 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::metrics::{self, MeanLosses};
 use super::schedule::{self, REFINING_RATE, Schedule};
+use super::state::version1;
 use super::{
     Corpus, CorpusPlan, Feed, Menu, Samples, Setup, State, Teacher, Trainer, calibrate, chart,
     checkpoint,
 };
-use crate::net::Network;
+use crate::net::Bits;
 use crate::whole_file::WholeFile;
 
 const NEW_NETWORK_RATE: f32 = 0.01;
@@ -28,8 +28,6 @@ const STEPS_PER_HELD_OUT_BATCH: u64 = 500;
 
 pub struct Plan {
     pub setup: Setup,
-    /// What the starting state was made from, unless it is new.
-    pub weights: Option<Arc<Network>>,
     pub data: Vec<PathBuf>,
     /// Whether to take up the files that appear in `data` during the run.
     pub follows: bool,
@@ -85,7 +83,10 @@ pub fn companion(out: &Path, extension: &str) -> PathBuf {
         Some(found) if found == known => path.with_extension(""),
         _ => path,
     };
-    without(without(out.into(), "gz"), "pb").with_added_extension(extension)
+    let stem = ["gz", "pb", "safetensors"]
+        .into_iter()
+        .fold(out.into(), without);
+    stem.with_added_extension(extension)
 }
 
 /// Trains `start`, or resumes the run that began with it. Returns false if `stop` cut it short.
@@ -154,7 +155,7 @@ pub fn run(
             )
         })?
         .averaged_network();
-    checkpoint::replace(&plan.out, &network.to_protobuf()?)?;
+    checkpoint::replace(&plan.out, &network.to_file(Bits::Sixteen)?)?;
     let is_finished = run.progress() >= 1.0;
     if is_finished {
         fs::remove_file(companion(&plan.out, "checkpoint"))?;
@@ -162,26 +163,14 @@ pub fn run(
     Ok(is_finished)
 }
 
-fn checksum(state: &State) -> Result<u32> {
-    let mut bytes = Vec::new();
-    state.write(&mut bytes)?;
-    Ok(crc32fast::hash(&bytes))
-}
-
-/// Stored runs may have taken the rounding errors in a file's unused planes for weights.
-fn began_with_full_history(notes: &Notes, weights: Option<&Network>, seed: u64) -> bool {
-    let state = weights.and_then(|network| State::with_full_history(network, seed).ok());
-    state.and_then(|state| checksum(&state).ok()) == Some(notes.origin)
-}
-
 /// Finds the state to go on from, and refuses an output that would destroy something.
 fn begin(start: State, plan: &Plan) -> Result<(State, Notes)> {
-    let origin = checksum(&start)?;
+    start.shape().check_file_name(&plan.out)?;
+    let origin = start.checksum();
     let path = companion(&plan.out, "checkpoint");
     match checkpoint::load::<Notes>(&path)? {
         Some((state, notes))
-            if notes.origin == origin
-                || began_with_full_history(&notes, plan.weights.as_deref(), plan.seed) =>
+            if notes.origin == origin || Some(notes.origin) == version1::checksum(&start) =>
         {
             Ok((state, notes))
         }
@@ -340,22 +329,6 @@ impl Run<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_run_is_known_by_its_network_however_much_history_it_read() {
-        let [network, other] = [1, 2].map(|seed| State::new(4, 1, seed).network());
-        let full = State::with_full_history(&network, 0).unwrap();
-        let notes = Notes {
-            origin: checksum(&full).unwrap(),
-            seconds: 0.0,
-            rows: Vec::new(),
-        };
-        let short = State::from_network(&network, 0).unwrap();
-        assert_ne!(checksum(&short).unwrap(), notes.origin);
-        assert!(began_with_full_history(&notes, Some(&network), 0));
-        assert!(!began_with_full_history(&notes, Some(&other), 0));
-        assert!(!began_with_full_history(&notes, None, 0));
-    }
 
     #[test]
     fn the_notes_of_version_1_checkpoints_stay_readable() {

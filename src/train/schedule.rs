@@ -36,14 +36,12 @@ pub fn averaging(steps: u64) -> f32 {
         .recip()
 }
 
-/// False for a new network, whose blocks all pass their input on unchanged.
+/// False for a new network, whose layers all pass their input on unchanged.
 pub fn is_trained(network: &Network) -> bool {
-    let mut weights = network
-        .tower()
-        .blocks
-        .iter()
-        .flat_map(|block| &block.second.weights);
-    weights.any(|&weight| weight != 0.0)
+    network.named_tensors().iter().any(|tensor| {
+        let ends_branch = [".conv2.weight", ".contract.weight"].map(|it| tensor.name.ends_with(it));
+        ends_branch.contains(&true) && tensor.values.iter().any(|&weight| weight != 0.0)
+    })
 }
 
 #[cfg(test)]

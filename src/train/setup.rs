@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Feed, Menu, Recipe, State, Trainer, ValueMix};
+use super::{Feed, Menu, Recipe, State, Trainer, ValueMix, trial};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::Device;
 use crate::backend::{Backend, Precision};
@@ -113,12 +113,15 @@ impl Setup {
         Ok(self.fleet.iter().try_for_each(|it| it.ensure_trusted(0))?)
     }
 
+    /// A trainer whose kernels have run in a child process, now or at an earlier start.
     pub fn trainer(&self, state: State) -> Result<Trainer> {
+        let (device, batch) = (&self.device, self.batch());
+        let precision = trial::safe_precision(device, &state, batch, self.precision)?;
         Ok(Trainer::new(
-            &self.device,
+            device,
             state,
-            self.batch(),
-            self.precision,
+            batch,
+            precision,
             self.training.recipe,
         )?)
     }

@@ -118,6 +118,12 @@ fn a_replayed_position_is_encoded_as_in_its_whole_game() {
 
 #[test]
 fn a_mirrored_sample_is_the_mirrored_game_with_the_same_policy() {
+    assert_mirrors(InputFormat::Classical, 6);
+    // It fills in missing history in only one way.
+    assert_mirrors(InputFormat::Tactical, 4);
+}
+
+fn assert_mirrors(format: InputFormat, kinds_of_sample: usize) {
     // Promotions of every kind, and a last move that is trained on.
     let games = [
         "r1b4k/1P4P1/8/8/8/8/8/4K3 b - - 3 9 moves h8h7 b7a8r",
@@ -145,19 +151,19 @@ fn a_mirrored_sample_is_the_mirrored_game_with_the_same_policy() {
             (&bare, HistoryFill::No),
             (&bare, HistoryFill::Always),
         ] {
-            expected.insert(describe(
-                &encoded(game, InputFormat::Classical, fill),
-                0,
-                &policy,
-            ));
+            expected.insert(describe(&encoded(game, format, fill), 0, &policy));
         }
     }
-    let mut feed = Feed::new(&menu(&last_ply_of(games[0].clone()), 400), 1, 0).unwrap();
+    let menu = Menu {
+        format,
+        ..menu(&last_ply_of(games[0].clone()), 400)
+    };
+    let mut feed = Feed::new(&menu, 1, 0).unwrap();
     let samples = feed.take().unwrap();
     let found: HashSet<_> = (0..400)
         .map(|at| describe(&samples.positions, at, &samples.policy))
         .collect();
-    assert!(found == expected && found.len() == 6);
+    assert!(found == expected && found.len() == kinds_of_sample);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::faulty::driver;
 use crate::support::{TINY_NETWORK, ouzel, run};
 use crate::testing::skip;
 
@@ -127,6 +128,56 @@ fn a_teacher_replaces_the_games_targets() {
             "{taught}\n{known}"
         );
     }
+}
+
+#[test]
+fn a_hybrid_network_is_made_trained_shrunk_and_played() {
+    let Some(folder) = workplace() else { return };
+    let command = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "");
+    let train = |line: &str| {
+        let flags: Vec<_> = line.split(' ').chain(["-t1", "--batch", "32"]).collect();
+        run(&mut fit(&folder, &flags), "")
+    };
+    command("net new --shape 8-re new.pb.gz").failure("name a .safetensors file");
+    command("net new --shape 8-re new.safetensors").success();
+    train("-w new.safetensors --steps 1 --out wrong.pb.gz").failure("name a .safetensors file");
+    train("-w new.safetensors --steps 100 --rate 0.03 --out teacher.safetensors").success();
+    assert_eq!(rows(&folder.path().join("teacher.jsonl")).len(), 10);
+    train("--shape 8-re --teacher teacher.safetensors --steps 100 --rate 0.03 --out taught")
+        .success();
+    command("net convert --bits 8 taught small").success();
+    assert!(command("net info small").success().contains("8-re-1h"));
+
+    let answer = evaluate(
+        &folder.path().join("small"),
+        "startpos moves f2f3 e7e5 g2g4",
+    );
+    assert!(
+        answer["policy"]["d8h4"].as_f64() > Some(0.8) && answer["q"].as_f64() > Some(0.5),
+        "{answer}"
+    );
+    let chess960 = "bqnb1rkr/pp3ppp/3ppn2/2p5/5P2/P2P4/NPP1P1PP/BQ1B1RKR w HFhf -";
+    fs::write(folder.path().join("960.epd"), chess960).unwrap();
+    let played = command(
+        "match small new.safetensors --backend cpu --games 2 --visits 2 --openings 960.epd --max-plies 20",
+    );
+    assert!(played.success().contains("Elo"));
+}
+
+#[test]
+fn a_driver_that_crashes_or_stalls_ends_the_run_with_the_cause() {
+    let Some(mut driver) = driver("crash-run=MOVE_GROUP") else {
+        return;
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let command = || fit_new(&folder, &["--steps", "100000"]);
+    run(command().envs(driver.env()), "").failure("cannot train on Faulty 210: the driver crashed");
+
+    // A read from the device counts as a batch, and the first step has three for each launch.
+    driver.settings = "stall=1000".into();
+    let failed = run(command().envs(driver.env()), "");
+    failed.failure("the device stopped answering");
+    assert!(folder.path().join("new.checkpoint").exists());
 }
 
 #[test]

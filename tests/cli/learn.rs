@@ -155,3 +155,17 @@ fn a_run_keeps_others_out_and_is_saved_on_an_interrupt() {
     let resumed = run(&mut learn(&folder, &["--generations=0"]), "");
     assert!(resumed.stderr.contains("resuming"), "{resumed:#?}");
 }
+
+#[test]
+fn a_hybrid_run_keeps_its_networks_as_safetensors() {
+    let Some(folder) = workplace() else { return };
+    for (generations, shape) in [("1", "8-re"), ("2", "8x1")] {
+        let mut command = ouzel("learn run -t1 --batch 32 --max-plies 2 --gate-games 2".split(' '));
+        command.args(["--generations", generations, "--shape", shape]);
+        let printed = run(command.current_dir(&folder), "").success();
+        assert!(printed.contains("best.safetensors is the"), "{printed}");
+    }
+    let path = |name| folder.path().join("run").join(name);
+    assert!(evaluate(&path("latest.safetensors"), "startpos")["q"].is_number());
+    assert!(!path("latest.pb.gz").exists() && rows(&path("metrics.jsonl")).len() == 2);
+}

@@ -126,17 +126,10 @@ impl OpenClLane {
                 if slept > shared.pipelines[flight.pipeline].pace.patience(boards) {
                     shared.loaded.session.give_up();
                 }
-                self.check_alive()?;
+                self.shared.loaded.session.check_alive()?;
             }
             thread::sleep(nap(elapsed));
             slept += nap(elapsed);
-        }
-        Ok(())
-    }
-
-    fn check_alive(&self) -> Result<(), BackendError> {
-        if self.has_stalled() {
-            return Err(BackendError("the device stopped answering".into()));
         }
         Ok(())
     }
@@ -148,7 +141,7 @@ impl Lane for OpenClLane {
         if batch.is_empty() {
             return Ok(());
         }
-        self.check_alive()?;
+        self.shared.loaded.session.check_alive()?;
         let size = Size::of(batch);
         let mut room = self.take_room(size)?;
         write_input(batch, &self.shared.loaded.move_offsets, room.input.host());

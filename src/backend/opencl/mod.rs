@@ -30,7 +30,6 @@ use lane::OpenClLane;
 use loaded::{Loaded, Pipeline};
 pub use opening::{Precautions, Rejection};
 use tuning::Schedule;
-pub use weights::padded;
 
 pub use crate::gpu::cache::{Binaries, cache_folder, file_stem, write_cached};
 pub use crate::gpu::pace::driver_timeout;

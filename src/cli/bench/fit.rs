@@ -62,7 +62,7 @@ pub fn run(Args { common, batch }: Args) -> Result<()> {
             .into_iter()
             .for_each(|episode| window.push(episode, u64::MAX));
     }
-    let (batch, shape) = (setup.batch(), state.network().shape().to_string());
+    let (batch, shape) = (setup.batch(), state.shape().to_string());
     let menu = Menu {
         windows: vec![(window, batch)],
         format: state.format(),

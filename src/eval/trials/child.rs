@@ -15,6 +15,7 @@ use crate::backend::opencl::{self, Device, Limits};
 use crate::backend::{BackendError, Probe};
 use crate::eval::sample_batch;
 use crate::net::Network;
+use crate::train::Trial;
 
 /// The one argument that makes the program a child.
 pub const FLAG: &str = "--driver-trials";
@@ -48,14 +49,39 @@ pub fn is_enabled() -> bool {
 pub enum Order {
     List,
     Try(Box<Trials>),
+    Train(DeviceName, Box<Trial>),
 }
 
+/// How a child finds the parent's device.
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Trials {
+pub struct DeviceName {
     index: usize,
     name: String,
     /// As the user's settings have left them.
     limits: Limits,
+}
+
+impl DeviceName {
+    pub fn of(device: &Device) -> DeviceName {
+        DeviceName {
+            index: device.index,
+            name: device.name.clone(),
+            limits: device.limits.clone(),
+        }
+    }
+
+    fn find(self, devices: Vec<Device>) -> Result<Device, BackendError> {
+        let is_meant = |device: &Device| device.index == self.index && device.name == self.name;
+        let device = devices.into_iter().find(is_meant);
+        let mut device = device.ok_or_else(|| BackendError(format!("{} is gone", self.name)))?;
+        device.limits = self.limits;
+        Ok(device)
+    }
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Trials {
+    device: DeviceName,
     #[serde(with = "shared")]
     network: Arc<Network>,
     candidates: Vec<String>,
@@ -103,9 +129,7 @@ impl Order {
         task: Task,
     ) -> Order {
         Order::Try(Box::new(Trials {
-            index: device.index,
-            name: device.name.clone(),
-            limits: device.limits.clone(),
+            device: DeviceName::of(device),
             network: network.clone(),
             candidates: candidates.iter().map(Variant::to_string).collect(),
             task,
@@ -118,13 +142,19 @@ impl Order {
         mut report: impl FnMut(Report) -> ControlFlow<()>,
     ) -> Result<(), BackendError> {
         let devices = opencl::devices();
-        let Order::Try(trials) = self else {
-            return Ok(());
+        let trials = match self {
+            Order::List => return Ok(()),
+            Order::Try(trials) => trials,
+            Order::Train(device, trial) => {
+                let device = device.find(devices?)?;
+                let outcome = trial.run(&device, || _ = report(Report::Alive));
+                if device.session()?.has_stalled() {
+                    let _ = report(Report::Stalled);
+                }
+                return outcome.map_err(|error| BackendError(error.to_string()));
+            }
         };
-        let is_meant = |device: &Device| device.index == trials.index && device.name == trials.name;
-        let device = devices?.into_iter().find(is_meant);
-        let mut device = device.ok_or_else(|| BackendError(format!("{} is gone", trials.name)))?;
-        device.limits = trials.limits;
+        let device = trials.device.find(devices?)?;
         let candidates = trials.candidates.iter().map(|name| name.parse());
         let candidates: Vec<Variant> =
             candidates.collect::<Result<_, _>>().map_err(BackendError)?;

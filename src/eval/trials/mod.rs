@@ -3,6 +3,7 @@
 
 mod child;
 mod supervisor;
+mod training;
 mod tuning;
 
 use std::sync::atomic::AtomicBool;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use child::enable_child_processes;
 use child::{Order, Report, Task};
 use supervisor::{Ending, supervise};
+pub use training::try_training;
 pub use tuning::{Progress, Tuned, Tuning, tune, wants_tuning};
 
 use crate::backend::opencl::tuning::Ledger;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use crate::data::Shard;
+use crate::learn::folder::network_path;
 use crate::train::checkpoint;
 
 /// It follows each checkpoint, and never runs ahead of one.
@@ -53,7 +54,12 @@ impl Bulletin {
 
     /// The file of the network that self-play is to use.
     pub fn network(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("networks/{:06}.pb.gz", self.generations))
+        network_path(folder, &self.network_name())
+    }
+
+    /// The same without its extension, within the run's folder.
+    pub fn network_name(&self) -> String {
+        format!("networks/{:06}", self.generations)
     }
 }
 

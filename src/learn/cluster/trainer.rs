@@ -15,6 +15,7 @@ use crate::data::{Format, Provenance, Shard, Writer};
 use crate::learn::judge::{self, CHECKPOINT_INTERVAL, Judge};
 use crate::learn::student::{Asker, Snapshot, Student, ask};
 use crate::learn::{Event, Folder, POLL, Plan, Shared, open_extra, player};
+use crate::net::Bits;
 use crate::train::{State, checkpoint};
 
 /// After so long without games the job gives its GPU back. The submitter may be dead.
@@ -242,7 +243,8 @@ impl Trainer<'_> {
         };
         let new = bulletin.shards(&plan.folder);
         let new: Vec<_> = new.filter(|shard| shard.0 >= self.next_announced).collect();
-        let network = bulletin.network(&plan.folder);
+        let network = (plan.folder.join(bulletin.network_name()))
+            .with_extension(state.shape().file_extension());
         let parents = [bulletin::shards(&plan.folder), network.with_file_name("")];
         for folder in parents.iter().chain(new.iter().map(|new| &new.1.folder)) {
             fs::create_dir_all(folder)
@@ -253,7 +255,7 @@ impl Trainer<'_> {
                 true => self.folder.best()?,
                 false => state.averaged_network(),
             };
-            checkpoint::replace(&network, &weights.to_protobuf()?)?;
+            checkpoint::replace(&network, &weights.to_file(Bits::Sixteen)?)?;
         }
         bulletin.write(&plan.folder)?;
         for (number, shard) in new {

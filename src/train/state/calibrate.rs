@@ -1,16 +1,23 @@
 //! Readies an imported network for training without changing what it computes.
 
-use super::convert::{line, places};
-use super::{Draw, EPSILON, State};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+use super::{EPSILON, State, draw, norm_line};
+use crate::train::graph::Mlp;
 
 impl State {
     /// Gives batch norm the statistics of real data, and the scales and offsets that undo them.
     /// `measured` is laid out as the parameters are.
     pub(in crate::train) fn adopt_statistics(&mut self, measured: &[f32]) {
-        for unit in self.layout.units() {
-            for channel in 0..unit.filters.outputs {
-                let (slope, intercept) = line(&self.values, unit, channel);
-                let [scale, offset, mean, variance] = places(unit, channel);
+        for parameter in &self.registry.parameters {
+            let layer = parameter.name.strip_suffix(".norm.weight");
+            let Some(norm) = layer.and_then(|layer| self.norm(layer)) else {
+                continue;
+            };
+            for channel in 0..parameter.dimensions[0] {
+                let (slope, intercept) = norm_line(&self.values, norm, channel);
+                let [scale, offset, mean, variance] = norm.map(|start| start + channel);
                 self.values[scale] = slope * (measured[variance] + EPSILON).sqrt();
                 self.values[offset] = intercept + slope * measured[mean];
                 self.values[mean] = measured[mean];
@@ -20,14 +27,23 @@ impl State {
     }
 
     /// A hidden unit that never fires gets no gradient. This draws its inputs' weights anew and
-    /// zeroes its outputs'. `fired` has each perceptron's units.
-    pub(in crate::train) fn revive(&mut self, fired: &[Vec<bool>]) {
-        let mut draw = Draw::new(&mut self.values, self.steps);
-        for (perceptron, fired) in self.layout.perceptrons().zip(fired) {
-            let next = &perceptron.output.weights;
+    /// zeroes its outputs'.
+    pub(in crate::train) fn revive<'a>(
+        &mut self,
+        fired: impl Iterator<Item = (&'a Mlp, &'a Vec<bool>)>,
+    ) {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(self.steps);
+        for (Mlp(name), fired) in fired {
+            let [weights, biases, next] = ["hidden.weight", "hidden.bias", "output.weight"]
+                .map(|part| self.parameter(&format!("{name}.{part}")));
             for unit in (0..fired.len()).filter(|&unit| !fired[unit]) {
-                draw.dense_unit(&perceptron.hidden, unit);
-                (0..next.outputs).for_each(|output| draw.values[next.at(0, unit, output)] = 0.0);
+                for parameter in [&weights, &biases] {
+                    let first = parameter.start + unit * parameter.fan_in();
+                    let own = &mut self.values[first..][..parameter.fan_in()];
+                    draw(parameter, own, &mut rng);
+                }
+                let outputs = self.values[next.range()].chunks_mut(fired.len());
+                outputs.for_each(|weights| weights[unit] = 0.0);
             }
         }
     }

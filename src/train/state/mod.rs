@@ -1,19 +1,18 @@
-//! All that training changes: weights with batch norm unfolded, their average, and the
-//! optimiser's moments.
+//! All that training changes: named parameters with batch norm unfolded, their moving average, and
+//! the optimiser's moments.
 
 mod calibrate;
 mod convert;
-pub(super) mod layout;
-mod stored;
+pub(super) mod version1;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use super::TrainError;
+use super::graph::{Config, Graph, Init, Parameter, Registry, Role};
+use super::{Architecture, TrainError};
 use crate::encode::InputFormat;
 use crate::net::Shape;
-use layout::{Affine, Dimensions, Layout, Matrix, Region, Unit};
 
 /// Batch norm's guard against a variance of zero.
 const EPSILON: f32 = 1e-5;
@@ -21,69 +20,64 @@ const EPSILON: f32 = 1e-5;
 /// Training predicts the plies left divided by this.
 pub const PLIES_SCALE: f32 = 50.0;
 
-/// The heads of a new network: planes, and hidden units.
-const HEAD_PLANES: [usize; 2] = [32, 8];
-const HEAD_UNITS: usize = 128;
-
-#[derive(Clone, Debug)]
+/// Its four arrays are laid out as the registry says.
+#[derive(Clone, Debug, PartialEq)]
 pub struct State {
-    pub(super) dimensions: Dimensions,
-    pub(super) layout: Layout,
+    pub(super) architecture: Architecture,
+    pub(super) registry: Registry,
     pub(super) values: Vec<f32>,
+    /// The exponential moving average of the values.
     pub(super) average: Vec<f32>,
-    /// Muon's momentum and Adam's first moment.
+    /// Muon's momentum and Adam's m.
     pub(super) first: Vec<f32>,
-    /// Adam's second moment, from the end of Muon's region.
+    /// Adam's v.
     pub(super) second: Vec<f32>,
     pub(super) steps: u64,
     pub(super) calibrated: bool,
 }
 
+impl Architecture {
+    pub(super) fn registry(&self) -> Registry {
+        let mut graph = Graph::new(Config::default());
+        self.record(&mut graph);
+        graph.registry
+    }
+}
+
 impl State {
-    /// An untrained network that looks at two positions. Its blocks start as the identity.
-    pub fn new(channels: usize, blocks: usize, seed: u64) -> State {
-        let dimensions = Dimensions {
-            format: InputFormat::Classical,
-            history: 2,
-            channels,
-            blocks,
-            squeezed: Shape::new(channels, blocks).se,
-            head_planes: HEAD_PLANES,
-            head_units: [HEAD_UNITS; 2],
-        };
-        State::untrained(dimensions, seed)
+    /// An untrained network, whose layers start as the identity.
+    pub fn new(shape: Shape, seed: u64) -> Result<State, TrainError> {
+        if shape.has_attention_body() {
+            return Err(unusable(
+                "lc0's transformers cannot be trained; give a shape such as 128x10 or 64-rrerere",
+            ));
+        }
+        Ok(State::untrained(Architecture::new(shape), seed))
     }
 
-    fn zeroed(dimensions: Dimensions) -> State {
-        let layout = Layout::new(&dimensions);
-        let (size, optimised) = (layout.size(), layout.region(Region::Vectors).end);
+    pub(super) fn zeroed(architecture: Architecture) -> State {
+        let registry = architecture.registry();
+        let zeros = || vec![0.0; registry.size];
         State {
-            values: vec![0.0; size],
-            average: vec![0.0; size],
-            first: vec![0.0; optimised],
-            second: vec![0.0; optimised - layout.region(Region::Muon).end],
+            values: zeros(),
+            average: zeros(),
+            first: zeros(),
+            second: zeros(),
             steps: 0,
             calibrated: true,
-            dimensions,
-            layout,
+            architecture,
+            registry,
         }
     }
 
-    fn untrained(dimensions: Dimensions, seed: u64) -> State {
-        let mut state = State::zeroed(dimensions);
-        let State { layout, values, .. } = &mut state;
-        let mut draw = Draw::new(values, seed);
-        for unit in layout.units() {
-            draw.unit(unit);
-        }
-        draw.filters(&layout.policy.weights, 0.1);
-        for block in &layout.blocks {
-            draw.values[block.second.norm..][..block.second.filters.columns].fill(0.0);
-            draw.dense(&block.se.hidden);
-        }
-        for head in &layout.heads {
-            draw.dense(&head.dense.hidden);
-            draw.dense(&head.dense.output);
+    pub(super) fn untrained(architecture: Architecture, seed: u64) -> State {
+        let mut state = State::zeroed(architecture);
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        // The order decides what network a seed gives, which a resumed run relies on.
+        let mut parameters: Vec<_> = state.registry.parameters.iter().collect();
+        parameters.sort_by_key(|parameter| parameter.role.rank());
+        for parameter in parameters {
+            draw(parameter, &mut state.values[parameter.range()], &mut rng);
         }
         state.average = state.values.clone();
         state
@@ -94,7 +88,12 @@ impl State {
     }
 
     pub fn format(&self) -> InputFormat {
-        self.dimensions.format
+        self.architecture.input
+    }
+
+    pub fn shape(&self) -> Shape {
+        let shape = self.architecture.checked_shape();
+        shape.expect("a state's architecture is sound")
     }
 
     /// False from [`State::from_network`] until a trainer has calibrated it.
@@ -102,64 +101,54 @@ impl State {
         self.calibrated
     }
 
-    /// Training sees the clock times this, which makes it about as large as the other inputs.
-    pub(super) fn clock_scale(&self) -> f32 {
-        use InputFormat::{Canonical, CastlingPlane, Classical, LegacyV2};
-        match self.format() {
-            LegacyV2 | Classical | CastlingPlane | Canonical => 1.0 / 99.0,
-            _ => 1.0,
+    /// Tells one starting point of a run from another.
+    pub fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&serde_json::to_vec(&self.architecture).expect("it is plain data"));
+        (self.values.iter()).for_each(|value| hasher.update(&value.to_le_bytes()));
+        hasher.finalize()
+    }
+
+    fn parameter(&self, name: &str) -> Parameter {
+        let found = self.registry.find(name).cloned();
+        found.unwrap_or_else(|| panic!("there is no parameter {name}"))
+    }
+
+    /// Where the scales, offsets, means and variances of a layer's batch norm start, if it has one.
+    fn norm(&self, layer: &str) -> Option<[usize; 4]> {
+        let start = |part| Some(self.registry.find(&format!("{layer}.norm.{part}"))?.start);
+        let [weight, bias, mean, var] = ["weight", "bias", "running_mean", "running_var"];
+        Some([start(weight)?, start(bias)?, start(mean)?, start(var)?])
+    }
+}
+
+impl Role {
+    fn rank(self) -> usize {
+        match self {
+            Role::Muon => 0,
+            Role::Filters => 1,
+            Role::Dense => 2,
+            Role::Vector(_) => 3,
+            Role::Statistic => 4,
         }
     }
 }
 
-/// The deviation that keeps a rectified layer's output as large as its input.
-fn he_deviation(matrix: &Matrix) -> f32 {
-    (2.0 / (matrix.inputs * matrix.taps) as f32).sqrt()
+/// Gives some or all of a parameter's `values` their start.
+fn draw(parameter: &Parameter, values: &mut [f32], rng: &mut Xoshiro256PlusPlus) {
+    let deviation = match parameter.init {
+        Init::Constant(value) => return values.fill(value),
+        Init::Normal(deviation) => deviation,
+        Init::He(gain) => gain * parameter.he_deviation(),
+    };
+    values.fill_with(|| deviation * rng.sample::<f32, _>(StandardNormal));
 }
 
-/// Fills layers with their starting values.
-struct Draw<'a> {
-    values: &'a mut [f32],
-    rng: Xoshiro256PlusPlus,
-}
-
-impl<'a> Draw<'a> {
-    fn new(values: &'a mut [f32], seed: u64) -> Draw<'a> {
-        Draw {
-            values,
-            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
-        }
-    }
-
-    fn filter(&mut self, matrix: &Matrix, output: usize, deviation: f32) {
-        for at in matrix.filter(output) {
-            self.values[at] = deviation * self.rng.sample::<f32, _>(StandardNormal);
-        }
-    }
-
-    fn filters(&mut self, matrix: &Matrix, gain: f32) {
-        (0..matrix.outputs)
-            .for_each(|output| self.filter(matrix, output, gain * he_deviation(matrix)));
-    }
-
-    fn unit(&mut self, unit: &Unit) {
-        let Matrix {
-            outputs, columns, ..
-        } = unit.filters;
-        self.filters(&unit.filters, 1.0);
-        self.values[unit.norm..][..outputs].fill(1.0);
-        self.values[unit.statistics + columns..][..columns].fill(1.0);
-    }
-
-    fn dense(&mut self, layer: &Affine) {
-        (0..layer.weights.outputs).for_each(|output| self.dense_unit(layer, output));
-    }
-
-    /// Small weights, and a bias that lets the unit fire.
-    fn dense_unit(&mut self, layer: &Affine, output: usize) {
-        self.filter(&layer.weights, output, 0.4 * he_deviation(&layer.weights));
-        self.values[layer.biases + layer.weights.column(output)] = 0.1;
-    }
+/// The slope and intercept of a channel's batch norm, with its running statistics.
+fn norm_line(values: &[f32], norm: [usize; 4], channel: usize) -> (f32, f32) {
+    let [scale, offset, mean, variance] = norm.map(|start| values[start + channel]);
+    let slope = scale / (variance + EPSILON).sqrt();
+    (slope, offset - slope * mean)
 }
 
 fn unusable(reason: impl Into<String>) -> TrainError {

@@ -1,0 +1,43 @@
+//! Tries training's kernels in a child, once for each device, driver and network.
+
+use std::sync::atomic::AtomicBool;
+
+use super::child::{DeviceName, Order};
+use super::supervisor::{Ending, supervise};
+use crate::gpu::cache::{KERNELS_DIGEST, cache_folder, file_stem, write_cached};
+use crate::gpu::pace::driver_timeout;
+use crate::gpu::{BackendError, Device};
+use crate::train::Trial;
+
+/// A stage of the trial builds about twenty programs, or takes a whole step on a slow device.
+const TIMEOUTS: u32 = 5;
+
+/// Fails if the driver crashes or hangs. Any other failure is left for the trainer to report.
+pub fn try_training(device: &Device, trial: Trial) -> Result<(), BackendError> {
+    let subject = serde_json::to_vec(&(&trial, KERNELS_DIGEST)).expect("it is plain data");
+    let name = format!(
+        "{}-training-{:08x}.json",
+        file_stem(device),
+        crc32fast::hash(&subject)
+    );
+    let record = cache_folder().map(|folder| folder.join("trials").join(name));
+    if record.as_ref().is_some_and(|path| path.exists()) {
+        return Ok(());
+    }
+    let order = Order::Train(DeviceName::of(device), Box::new(trial));
+    match supervise(
+        &order,
+        TIMEOUTS * driver_timeout(),
+        &AtomicBool::new(false),
+        drop,
+    ) {
+        Some(Ending::Died(death)) => Err(BackendError(death.to_string())),
+        Some(Ending::Killed(cause)) => Err(cause),
+        Some(Ending::Finished) => {
+            // Without a cache the trial is only repeated.
+            let _ = record.map(|path| write_cached(&path, &subject));
+            Ok(())
+        }
+        None | Some(Ending::Stopped | Ending::Failed(_)) => Ok(()),
+    }
+}

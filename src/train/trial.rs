@@ -1,0 +1,74 @@
+//! Takes a trainer's first step in a child process, where a driver's crash or hang does no harm.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Architecture, Recipe, Samples, State, Target, TrainError, Trainer};
+use crate::backend::Precision;
+use crate::eval::{sample_batch, trials};
+use crate::gpu::Device;
+
+/// Enough different positions for batch norm to have statistics.
+const POSITIONS: usize = 16;
+
+/// All that decides a trainer's kernels.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trial {
+    architecture: Architecture,
+    batch: usize,
+    tensor_cores: bool,
+}
+
+impl Trial {
+    /// The child's part. It calls `alive` between the slow stages.
+    pub fn run(self, device: &Device, mut alive: impl FnMut()) -> Result<(), TrainError> {
+        let positions = sample_batch(self.architecture.input, POSITIONS).repeated(self.batch);
+        let target = Target {
+            wdl: [0.0, 1.0, 0.0],
+            plies_left: 0.0,
+        };
+        let samples = Samples {
+            policy: vec![0.0; positions.moves().len()],
+            targets: vec![target; self.batch],
+            positions,
+        };
+        let precision = if self.tensor_cores {
+            Precision::Auto
+        } else {
+            Precision::Fp32
+        };
+        let state = State::untrained(self.architecture, 0);
+        let mut trainer = Trainer::new(device, state, self.batch, precision, Recipe::default())?;
+        alive();
+        trainer.step(&samples, 0.0, 0.0)?;
+        trainer.state().map(drop)
+    }
+}
+
+/// The precision to train in: `precision` if its kernels survive a trial. If those for tensor cores
+/// do not, `auto` falls back to fp32.
+pub fn safe_precision(
+    device: &Device,
+    state: &State,
+    batch: usize,
+    precision: Precision,
+) -> Result<Precision, TrainError> {
+    let attempt = |tensor_cores| {
+        let trial = Trial {
+            architecture: state.architecture.clone(),
+            batch,
+            tensor_cores,
+        };
+        trials::try_training(device, trial)
+    };
+    let tensor_cores = Trainer::would_use_tensor_cores(device, state, precision);
+    let mut outcome = attempt(tensor_cores).map(|()| precision);
+    if outcome.is_err() && tensor_cores && precision == Precision::Auto {
+        outcome = attempt(false).map(|()| Precision::Fp32);
+    }
+    outcome.map_err(|cause| {
+        let name = &device.name;
+        TrainError::Unusable(format!(
+            "cannot train on {name}: {cause}; update the driver, or choose another device with --gpu"
+        ))
+    })
+}
