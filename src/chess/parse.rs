@@ -239,7 +239,8 @@ fn fits_a_start(setup: &Setup, sides: &[Color]) -> bool {
     !Bitboard::CORNERS.contains(king) && queenside <= 1 && rooks.count() - queenside <= 1
 }
 
-pub(super) fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
+/// Repairs what can be repaired of a position.
+pub fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
     use PositionErrorKinds as Kinds;
     let board = &setup.board;
     let queens = Color::ALL.map(|side| (board.by_color(side) & board.queens()).count());

@@ -130,6 +130,11 @@ impl Output {
             None => Box::new(io::stdout()),
             Some(path) if path.exists() && !path.is_file() => Box::new(File::create(path)?),
             Some(path) => {
+                // A link, such as /dev/stdout, must not be replaced by the file.
+                let path = match path.is_symlink() {
+                    true => &path.canonicalize()?,
+                    false => path,
+                };
                 return Journal::open(path, args.describe(format, opened)).map(Output::File);
             }
         };

@@ -559,6 +559,17 @@ fn chunks_leave_out_openings_and_fast_searches() {
 }
 
 #[test]
+fn a_fast_search_within_a_game_is_a_placeholder_in_v6() {
+    let mut record = golden_game("lc0-v6-maia-1900", "1-0");
+    let whole = chunk::records(&record, Version::V6);
+    record.plies[5].label.as_mut().unwrap().full = false;
+    let marked = chunk::records(&record, Version::V6);
+    let changes = (0..whole.len()).map(|at| (at, whole[at] ^ marked[at]));
+    let changes: Vec<_> = changes.filter(|&(_, bits)| bits != 0).collect();
+    assert_eq!(changes, [(5 * 8356 + 8278, 64)]);
+}
+
+#[test]
 fn every_version_of_a_record_is_read() {
     let [v2, v3, v6] = ["lczero-net-v1", "lczero-net-v2", "lc0-v6-maia-1900"]
         .map(|name| unzipped(&golden(&format!("{name}.gz"))));

@@ -61,6 +61,9 @@ fn bench_flags_a_slowdown_against_saved_figures() {
         command.args(["--seconds=0.05", "--shape", shape, flag]);
         run(command.arg(&file), "")
     };
+    std::fs::write(&file, "mine").unwrap();
+    bench("--save", "8x1").failure("holds no saved figures");
+    std::fs::remove_file(&file).unwrap();
     assert!(bench("--save", "8x1").success().contains("in self-play"));
     let saved: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
     let rewrite = |rate: f64| {

@@ -41,6 +41,14 @@ type Benchmark<'a> = Box<dyn FnMut(Duration) -> Result<f64> + 'a>;
 
 pub fn run(args: Args) -> Result<()> {
     let earlier = args.compare.as_deref().map(Record::read).transpose()?;
+    if let Some(path) = &args.save {
+        let is_taken = path.metadata().is_ok_and(|file| file.len() > 0);
+        ensure!(
+            !is_taken || Record::read(path).is_ok(),
+            "{} already exists, and holds no saved figures",
+            path.display()
+        );
+    }
     let opened = args.common.open()?;
     let mut record = Record {
         version: VERSION,

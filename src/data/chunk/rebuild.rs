@@ -5,13 +5,13 @@ use std::{io, iter};
 
 use bytemuck::Zeroable;
 use shakmaty::{
-    Bitboard, Board, CastlingMode, Chess, Color, File, KnownOutcome, Move, Position, PositionError,
-    Role, Setup, Square,
+    Bitboard, Board, CastlingMode, Chess, Color, File, KnownOutcome, Move, Position, Role, Setup,
+    Square,
 };
 
 use super::{PLACEHOLDER_FLAG, PLY_LIMIT_FLAG, PROVEN_FLAG, Record, Version};
 use crate::backend::Values;
-use crate::chess::Game;
+use crate::chess::{Game, parse};
 use crate::data::{GameRecord, Label, Ply, Policy, Termination, damaged};
 use crate::encode::{Encoder, HistoryFill, InputFormat, Planes};
 
@@ -211,10 +211,8 @@ fn position(record: &Record, format: InputFormat, board: Board) -> Option<Chess>
         ..Setup::default()
     };
     let mode = CastlingMode::detect(&setup);
-    setup
-        .position(mode)
-        .or_else(PositionError::ignore_impossible_check)
-        .ok()
+    let position = parse::validate(setup, mode).ok();
+    position.filter(|position| position.castles().castling_rights() == castling_rights)
 }
 
 /// The label, and the move played if the record names it.
