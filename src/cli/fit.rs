@@ -15,7 +15,7 @@ use crate::setting::{Flags, Number};
 use crate::train::fit::{self, Event, Plan, Row};
 use crate::train::{Corpus, Setup, State, Teacher, Training};
 
-/// Damaged files beyond so many are only counted.
+/// Skipped files and games beyond so many are only counted.
 const DAMAGE_SHOWN: u64 = 10;
 /// The bar counts thousandths of the run.
 const BAR_STEPS: f64 = 1000.0;
@@ -26,7 +26,7 @@ const BAR_STEPS: f64 = 1000.0;
 #[command(mut_arg("weights", |flag| flag.help("Network to start from")))]
 #[command(mut_arg("backend", |flag| flag.help("Where the teacher runs; training always needs an OpenCL device")))]
 pub struct Args {
-    /// Native games, lczero and lc0 chunks, tar archives, PGN, or folders of them
+    /// Native games, lczero and lc0 chunks, archives, PGN, or folders of them
     #[arg(long, value_name = "PATH", num_args = 1.., required = true)]
     data: Vec<PathBuf>,
     /// Read each file once, and take up those that appear in the folders during the run
@@ -130,7 +130,7 @@ impl DataNotes {
         self.damaged += 1;
         if self.damaged <= DAMAGE_SHOWN {
             self.counter
-                .suspend(|| note(format_args!("skipping damaged data: {cause}")));
+                .suspend(|| note(format_args!("skipping {cause}")));
         }
     }
 
@@ -153,9 +153,9 @@ impl DataNotes {
 
     pub fn finish(&self) {
         self.counter.finish_and_clear();
-        if self.damaged > DAMAGE_SHOWN {
+        if self.damaged > 0 {
             note(format_args!(
-                "{} files have damage; `ouzel data check` lists it",
+                "files, games and records skipped: {}; `ouzel data check` lists them",
                 self.damaged
             ));
         }

@@ -71,12 +71,11 @@ pub fn run(args: Args) -> Result<()> {
         (None, None) if args.cluster.common.slurm => slurm::submit(&args)?,
         _ => learn_here(&args)?,
     }
-    let best = learn::Folder::best_path(&args.folder);
+    let advice = learn::Folder::advice(&args.folder)?;
     Ok(writeln!(
         io::stdout(),
-        "saved in {}; {} is the network to play with",
-        args.folder.display(),
-        best.file_name().unwrap_or_default().display()
+        "saved in {}; {advice}",
+        args.folder.display()
     )?)
 }
 

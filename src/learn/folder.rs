@@ -1,14 +1,16 @@
 //! A run's folder: all that it needs to go on, and its record.
 
-use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::cmp::Reverse;
+use std::fs::{self, File};
+use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Ledger;
-use crate::data::native;
+use crate::data::{name_prefix, native};
+use crate::lock;
 use crate::net::{self, Bits, Network};
 use crate::train::chart::{self, Curve, Panel};
 use crate::train::metrics::{self, MeanLosses};
@@ -18,6 +20,10 @@ const CHECKPOINT: &str = "checkpoint";
 /// The networks' names, without their extensions.
 const BEST: &str = "best";
 const LATEST: &str = "latest";
+const LOG: &str = "metrics.jsonl";
+const CHART: &str = "chart.svg";
+/// Who has played the run's games, by their provenance.
+pub(super) const PLAYER: &str = "ouzel learn";
 
 /// What a checkpoint holds beside the state.
 #[derive(Default, Serialize, Deserialize)]
@@ -98,15 +104,15 @@ impl Folder {
 
     /// `None` while another process has it.
     pub fn try_open(path: &Path) -> Result<Option<Folder>> {
-        let lock =
-            fs::create_dir_all(path.join("games")).and_then(|()| File::create(path.join(".lock")));
-        let lock = lock.with_context(|| format!("cannot write to {}", path.display()))?;
-        // Some network drives have no locks, and are used without.
-        let is_taken = matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
-        Ok((!is_taken).then(|| Folder {
-            path: path.into(),
-            _lock: lock,
-        }))
+        match fs::create_dir_all(path.join("games")).and_then(|()| lock::open(&path.join(".lock")))
+        {
+            Ok(_lock) => Ok(Some(Folder {
+                path: path.into(),
+                _lock,
+            })),
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot write to {}", path.display())),
+        }
     }
 
     /// The notes of a folder that another process may have.
@@ -134,6 +140,10 @@ impl Folder {
                     "{} has a network but no checkpoint; to go on from it, give it as --weights with another folder",
                     self.path.display()
                 );
+                if let Some(name) = [LOG, CHART].iter().find(|it| self.path.join(it).exists()) {
+                    let path = self.path.display();
+                    bail!("a new run would replace {name} in {path}; choose another folder");
+                }
                 let state = start()?;
                 let notes = Notes {
                     seed,
@@ -150,8 +160,28 @@ impl Folder {
         Ok((state, notes))
     }
 
-    pub fn best_path(folder: &Path) -> PathBuf {
+    fn best_path(folder: &Path) -> PathBuf {
         network_path(folder, BEST)
+    }
+
+    /// Which network to play with, in a sentence for the user.
+    pub fn advice(folder: &Path) -> Result<String> {
+        let name = |name| {
+            let path = network_path(folder, name);
+            path.file_name().unwrap_or_default().display().to_string()
+        };
+        let (best, latest) = (name(BEST), name(LATEST));
+        let notes = Folder::peek(folder)?.unwrap_or_default();
+        let has_promoted = notes.generations.iter().any(|it| it.promoted);
+        Ok(match (has_promoted, notes.refines) {
+            (true, _) => format!("{best} is the network to play with"),
+            (false, true) => format!(
+                "nothing has been promoted, so {best} is still the start; {latest} has the training"
+            ),
+            (false, false) => format!(
+                "{latest} has the training so far; nothing has been promoted, so {best} is still random"
+            ),
+        })
     }
 
     pub fn best(&self) -> Result<Network> {
@@ -168,15 +198,13 @@ impl Folder {
         checkpoint::save(&self.path.join(CHECKPOINT), state, notes)?;
         let path = (self.path.join(LATEST)).with_extension(state.shape().file_extension());
         checkpoint::replace(&path, &latest)?;
-        metrics::write_log(&self.path.join("metrics.jsonl"), &notes.generations)?;
-        checkpoint::replace(
-            &self.path.join("chart.svg"),
-            draw(&notes.generations).as_bytes(),
-        )
+        metrics::write_log(&self.path.join(LOG), &notes.generations)?;
+        checkpoint::replace(&self.path.join(CHART), draw(&notes.generations).as_bytes())
     }
 
-    /// The files of games, newest first. Their names count up within one seed.
-    pub fn newest_games(&self) -> Result<Vec<PathBuf>> {
+    /// The files of games: those of the run's `seed`, newest first, and then any others. Their names
+    /// count up within one seed.
+    pub fn newest_games(&self, seed: u64) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         let listing = fs::read_dir(self.games())
             .with_context(|| format!("cannot list {}", self.games().display()))?;
@@ -189,17 +217,18 @@ impl Folder {
                 files.push(path);
             }
         }
-        files.sort_by(|a, b| b.cmp(a));
+        files.sort_by_cached_key(|path| Reverse((has_seed(path, seed), path.clone())));
         Ok(files)
     }
 
-    /// Deletes the oldest games beyond so many bytes.
-    pub fn prune(&self, kept_bytes: u64) -> Result<()> {
+    /// Deletes the run's oldest games beyond so many bytes. Other games stay, and do not count.
+    pub fn prune(&self, seed: u64, kept_bytes: u64) -> Result<()> {
         let mut total = 0;
-        for path in self.newest_games()? {
+        for path in (self.newest_games(seed)?.iter()).filter(|path| has_seed(path, seed)) {
             total += path.metadata().map_or(0, |file| file.len());
             if total > kept_bytes
-                && let Err(error) = fs::remove_file(&path)
+                && is_from_learning(path)
+                && let Err(error) = fs::remove_file(path)
                 && error.kind() != ErrorKind::NotFound
             {
                 bail!("cannot delete {}: {error}", path.display());
@@ -207,6 +236,24 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+fn has_seed(games: &Path, seed: u64) -> bool {
+    let name = games.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(name_prefix(seed).as_bytes())
+}
+
+/// `selfplay` may have been given the same seed. On a cluster, a run's players are named by the
+/// numbered files of its networks.
+fn is_from_learning(games: &Path) -> bool {
+    let header = File::open(games).and_then(|file| native::Reader::new(BufReader::new(file)));
+    header.is_ok_and(|(provenance, _)| {
+        let network = Path::new(&provenance.player);
+        let stem = network.file_prefix().unwrap_or_default().to_string_lossy();
+        let is_numbered = network.parent().is_some_and(|it| it.ends_with("networks"))
+            && stem.parse::<u64>().is_ok();
+        provenance.player == PLAYER || is_numbered
+    })
 }
 
 fn draw(generations: &[Generation]) -> String {
@@ -234,6 +281,43 @@ fn draw(generations: &[Generation]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::chess::pgn::tests::game;
+    use crate::data::{Format, GameRecord, Provenance, Writer};
+
+    #[test]
+    fn pruning_takes_the_runs_oldest_games_and_no_others() {
+        let path = tempfile::tempdir().unwrap();
+        let folder = Folder::open(path.path()).unwrap();
+        let files = [
+            (5, 4, PLAYER),
+            (5, 3, PLAYER),
+            (5, 2, "run/networks/000001.pb.gz"),
+            (5, 1, "my.pb.gz"),
+            (9, 1, PLAYER),
+            (2, 1, PLAYER),
+        ];
+        for (seed, index, player) in files {
+            let provenance = Provenance {
+                player: player.into(),
+                seed,
+                ..Provenance::default()
+            };
+            let mut writer = Writer::create(&folder.games(), Format::Native, provenance).unwrap();
+            writer
+                .write(GameRecord::from_pgn(index, &game("1. e4 1-0")))
+                .unwrap();
+            writer.finish().unwrap();
+        }
+        let before = folder.newest_games(5).unwrap();
+        folder
+            .prune(5, before[0].metadata().unwrap().len())
+            .unwrap();
+        let kept: Vec<_> = before.iter().map(|path| path.exists()).collect();
+        assert_eq!(kept, [true, false, false, true, true, true]);
+        assert!(before[0].ends_with("game_0000000000000005_00000004.ouzel"));
+    }
+
     #[test]
     fn the_notes_of_version_1_checkpoints_stay_readable() {
         let stored = r#"{"seed":6,"refines":false,"seconds":17.0,"games":322,"positions":9375,
@@ -242,7 +326,7 @@ mod tests {
             "draw_share":0.9,"rate":0.001,"losses":{"policy":1.5,"value":0.5,"moves_left":0.25},
             "dead_units":0.03,"wins":1,"draws":1,"defeats":0,"gain":191.0,"margin":454.0,"elo":191.0,
             "promoted":true}]}"#;
-        let notes: super::Notes = serde_json::from_str(stored).unwrap();
+        let notes: Notes = serde_json::from_str(stored).unwrap();
         assert_eq!((notes.next_game, notes.best_elo()), (327, 191.0));
     }
 }

@@ -317,7 +317,9 @@ impl<'a> Judge<'a> {
 
     pub fn prune(&self) -> Result<()> {
         let megabytes = self.shared.plan.learning.keep_megabytes;
-        megabytes.map_or(Ok(()), |megabytes| self.folder.prune(megabytes * 1_000_000))
+        megabytes.map_or(Ok(()), |megabytes| {
+            self.folder.prune(self.shared.seed, megabytes * 1_000_000)
+        })
     }
 }
 

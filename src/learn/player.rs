@@ -8,6 +8,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use shakmaty::KnownOutcome;
 
+use super::folder::PLAYER;
 use super::{Folder, Learning, POLL, Relay, Shared};
 use crate::chess::{Opening, mix};
 use crate::data::{self, Format, GameRecord, Provenance, Writer};
@@ -23,7 +24,7 @@ const RANDOM_OPENINGS: usize = 50_000;
 pub fn play(shared: &Shared, relay: &Relay, folder: &Folder) -> Result<()> {
     let plan = shared.plan;
     let provenance = Provenance {
-        player: "ouzel learn".into(),
+        player: PLAYER.into(),
         network_sha256: None,
         seed: shared.seed,
         settings: plan.play_flags.clone(),
@@ -115,7 +116,7 @@ pub fn recall(
         .plan
         .window(shared.refines, shared.positions.load(Relaxed));
     let mut finds = corpus::read(
-        data::sources(&folder.newest_games()?).into(),
+        data::sources(&folder.newest_games(shared.seed)?).into(),
         shared.value_mix(),
         setup.threads,
     );

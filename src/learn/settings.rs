@@ -81,7 +81,7 @@ impl Settings for Learning {
             Setting::optional("", "gate-games", 2..=100_000, |l: &mut Self| &mut l.gate_games)
                 .help("Games in a gating match, which follows 16 times as many of self-play [default: by the speed]"),
             Setting::optional("", "keep-megabytes", 0..=1_000_000_000, |l: &mut Self| &mut l.keep_megabytes)
-                .help("Delete the folder's oldest games beyond this size [default: keep all]"),
+                .help("Delete the run's oldest games beyond this size [default: keep all]"),
         ]
     }
 }

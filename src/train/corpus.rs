@@ -59,19 +59,12 @@ fn read_source(
     value_mix: ValueMix,
     sender: &SyncSender<Vec<Find>>,
 ) -> Result<(), ()> {
-    let (mut has_complained, mut bundle) = (false, Vec::new());
-    source.scan(Chunks::AsGames, |entry| {
+    let mut bundle = Vec::new();
+    let skipped = source.scan(Chunks::AsGames, |entry| {
         let find = match entry.item {
-            Item::File { .. } => {
-                has_complained = false;
-                None
-            }
             Item::Game(game) => Episode::new(&game, value_mix).map(Find::Game),
-            Item::Damage(cause) if !has_complained => {
-                has_complained = true;
-                Some(Find::Damage(format!("{}: {cause}", entry.place)))
-            }
-            Item::Damage(_) | Item::Record { .. } => None,
+            Item::Damage(cause) => Some(Find::Damage(format!("{}: {cause}", entry.place))),
+            Item::File { .. } | Item::Record { .. } => None,
         };
         bundle.extend(find);
         if bundle.len() < BUNDLE {
@@ -79,6 +72,8 @@ fn read_source(
         }
         sender.send(std::mem::take(&mut bundle)).map_err(drop)
     })?;
+    let complaint = |name| Find::Damage(format!("{name}: not training data"));
+    bundle.extend(skipped.into_iter().map(complaint));
     sender.send(bundle).map_err(drop)
 }
 

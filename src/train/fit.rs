@@ -1,14 +1,15 @@
 //! One run of training on stored games, from a start or a checkpoint to a network file.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::metrics::{self, MeanLosses};
+use super::outputs::{self, Identity, OutputLock, companion};
 use super::schedule::{self, REFINING_RATE, Schedule};
 use super::state::version1;
 use super::{
@@ -16,7 +17,6 @@ use super::{
     checkpoint,
 };
 use crate::net::Bits;
-use crate::whole_file::WholeFile;
 
 const NEW_NETWORK_RATE: f32 = 0.01;
 /// A row of metrics follows each such share of the run, and each checkpoint.
@@ -40,6 +40,15 @@ pub struct Plan {
     pub checkpoint_interval: Duration,
 }
 
+impl Plan {
+    /// The share of the run that is done.
+    fn progress(&self, steps: u64, seconds: f64) -> f64 {
+        let by_steps = self.steps.map(|most| steps as f64 / most as f64);
+        let by_time = self.time.map(|time| seconds / time.as_secs_f64());
+        by_steps.into_iter().chain(by_time).fold(0.0, f64::max)
+    }
+}
+
 /// The means since the row before.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Row {
@@ -57,6 +66,10 @@ pub struct Row {
 struct Notes {
     /// A checksum of the state that the run began with.
     origin: u32,
+    /// Checkpoints of version 1 have none.
+    identity: Option<Identity>,
+    /// A checksum of the network that the run wrote when it was last stopped.
+    output: Option<u32>,
     seconds: f64,
     rows: Vec<Row>,
 }
@@ -77,18 +90,6 @@ pub enum Event<'a> {
     Row(&'a Row),
 }
 
-/// A file beside the network, such as `new.svg` for `new.pb.gz`.
-pub fn companion(out: &Path, extension: &str) -> PathBuf {
-    let without = |path: PathBuf, known: &str| match path.extension() {
-        Some(found) if found == known => path.with_extension(""),
-        _ => path,
-    };
-    let stem = ["gz", "pb", "safetensors"]
-        .into_iter()
-        .fold(out.into(), without);
-    stem.with_added_extension(extension)
-}
-
 /// Trains `start`, or resumes the run that began with it. Returns false if `stop` cut it short.
 pub fn run(
     start: State,
@@ -102,6 +103,8 @@ pub fn run(
     } else {
         NEW_NETWORK_RATE
     };
+    start.shape().check_file_name(&plan.out)?;
+    let _lock = OutputLock::take(&plan.out)?;
     let (state, notes) = begin(start, plan)?;
     let (format, step) = (state.format(), state.steps());
     if step > 0 {
@@ -155,6 +158,7 @@ pub fn run(
             )
         })?
         .averaged_network();
+    outputs::check_network(&plan.out, &[run.notes.output])?;
     checkpoint::replace(&plan.out, &network.to_file(Bits::Sixteen)?)?;
     let is_finished = run.progress() >= 1.0;
     if is_finished {
@@ -165,37 +169,41 @@ pub fn run(
 
 /// Finds the state to go on from, and refuses an output that would destroy something.
 fn begin(start: State, plan: &Plan) -> Result<(State, Notes)> {
-    start.shape().check_file_name(&plan.out)?;
-    let origin = start.checksum();
+    let (origin, identity) = (start.checksum(), Identity::of(plan));
     let path = companion(&plan.out, "checkpoint");
-    match checkpoint::load::<Notes>(&path)? {
-        Some((state, notes))
-            if notes.origin == origin || Some(notes.origin) == version1::checksum(&start) =>
-        {
-            Ok((state, notes))
-        }
-        Some(_) => bail!(
-            "{} is from a run with another starting network or seed; remove it or choose another --out",
-            path.display()
+    let Some((state, mut notes)) = checkpoint::load::<Notes>(&path)? else {
+        outputs::check_free(&plan.out)?;
+        let notes = Notes {
+            origin,
+            identity: Some(identity),
+            output: None,
+            seconds: 0.0,
+            rows: Vec::new(),
+        };
+        return Ok((start, notes));
+    };
+    let refusal = |run: &str| {
+        let path = path.display();
+        format!("{path} is from a run with {run}; resume that, remove it, or choose another --out")
+    };
+    ensure!(
+        notes.origin == origin || Some(notes.origin) == version1::checksum(&start),
+        refusal("another starting network or seed")
+    );
+    match &notes.identity {
+        // It has no work to lose.
+        _ if state.steps() == 0 => {}
+        Some(earlier) => ensure!(identity.continues(earlier), refusal(&earlier.to_string())),
+        None => ensure!(
+            plan.progress(state.steps(), notes.seconds) < 1.0,
+            refusal("more --steps or --minutes")
         ),
-        None if plan.out.exists() => bail!(
-            "{} already exists; remove it or choose another --out",
-            plan.out.display()
-        ),
-        None => {
-            let folder = plan.out.parent().unwrap_or(&plan.out);
-            let probe = fs::create_dir_all(folder).and_then(|()| WholeFile::create_in(folder));
-            probe.with_context(|| format!("cannot write {}", plan.out.display()))?;
-            Ok((
-                start,
-                Notes {
-                    origin,
-                    seconds: 0.0,
-                    rows: Vec::new(),
-                },
-            ))
-        }
     }
+    // A run that was stopped has written the network of its checkpoint.
+    let last = crc32fast::hash(&state.averaged_network().to_file(Bits::Sixteen)?);
+    notes.output = outputs::check_network(&plan.out, &[notes.output, Some(last)])?;
+    notes.identity = Some(identity);
+    Ok((state, notes))
 }
 
 /// The same samples serve for the whole run, so that its rows can be compared.
@@ -232,12 +240,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn progress(&self) -> f64 {
-        let by_steps = self.plan.steps.map(|steps| self.step as f64 / steps as f64);
-        let by_time = self
-            .plan
-            .time
-            .map(|time| self.notes.seconds / time.as_secs_f64());
-        by_steps.into_iter().chain(by_time).fold(0.0, f64::max)
+        self.plan.progress(self.step, self.notes.seconds)
     }
 
     fn train(

@@ -14,6 +14,7 @@ mod feed;
 pub mod fit;
 mod graph;
 pub mod metrics;
+mod outputs;
 mod recipe;
 mod sampler;
 mod samples;

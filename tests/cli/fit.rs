@@ -71,7 +71,7 @@ fn a_network_learns_a_game_and_keeps_it_when_training_goes_on() {
         "",
     );
     assert!(
-        finished.stderr.contains("skipping damaged data: broken.gz"),
+        finished.stderr.contains("skipping broken.gz"),
         "{finished:#?}"
     );
     assert!(finished.success().contains("step 100: policy"));
@@ -220,6 +220,42 @@ fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
         fs::read(broken.path().join("new.pb.gz")).unwrap()
             == fs::read(whole.path().join("new.pb.gz")).unwrap()
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_run_takes_no_file_and_no_checkpoint_that_is_not_its_own() {
+    let Some(folder) = workplace() else { return };
+    let path = |name| folder.path().join(name);
+    let long = ["--steps", "1000000", "--checkpoint-minutes", "0.001"];
+    fs::write(path("new.svg"), "mine").unwrap();
+    run(&mut fit_new(&folder, &long), "").failure("new.svg already exists");
+    fs::remove_file(path("new.svg")).unwrap();
+
+    let stop_after = |logged: usize| {
+        let child = fit_new(&folder, &long).spawn().unwrap();
+        let stopped = crate::support::interrupt_when(child, || {
+            let is_training = rows(&path("new.jsonl")).len() > logged;
+            if is_training {
+                run(&mut fit_new(&folder, &long), "").failure("another run is writing it");
+            }
+            is_training
+        });
+        stopped.success();
+    };
+    stop_after(0);
+    run(&mut fit_new(&folder, &["--steps", "1"]), "").failure("--data game.pgn --steps 1000000");
+    let mut other_data = ouzel(["fit", "--data", ".", "--out", "new.pb.gz"]);
+    other_data
+        .args(TINY_TRAINING)
+        .args(long)
+        .current_dir(&folder);
+    run(&mut other_data, "").failure("is from a run with --data game.pgn");
+    stop_after(rows(&path("new.jsonl")).len());
+
+    fs::write(path("new.pb.gz"), "mine").unwrap();
+    run(&mut fit_new(&folder, &long), "").failure("this run did not write it");
+    assert!(path("new.checkpoint").exists() && fs::read(path("new.pb.gz")).unwrap() == b"mine");
 }
 
 #[test]

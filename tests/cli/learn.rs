@@ -36,7 +36,12 @@ fn a_network_learns_to_mate_by_self_play_and_the_run_resumes() {
         let answer = evaluate(&path("latest.pb.gz"), "6k1/5ppp/8/8/8/8/2R5/5K2 w - -");
         [&answer["policy"]["c2c8"], &answer["q"]].map(|number| number.as_f64().unwrap())
     };
-    run(&mut learn(&folder, &["--generations=0"]), "").success();
+    fs::create_dir(path("")).unwrap();
+    fs::write(path("chart.svg"), "mine").unwrap();
+    run(&mut learn(&folder, &[]), "").failure("would replace chart.svg");
+    fs::remove_file(path("chart.svg")).unwrap();
+    let begun = run(&mut learn(&folder, &["--generations=0"]), "").success();
+    assert!(begun.contains("best.pb.gz is still random"), "{begun}");
     let [mate, value] = on_an_unseen_position();
     assert!(mate < 0.2 && value.abs() < 0.5, "{mate} {value}");
 

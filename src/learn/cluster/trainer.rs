@@ -273,7 +273,11 @@ impl Trainer<'_> {
         let (shared, plan) = (self.shared, self.shared.plan);
         let capacity = plan.window(shared.refines, shared.positions.load(Relaxed));
         let (mut episodes, mut positions) = (Vec::new(), 0);
-        for files in self.folder.newest_games()?.chunks(plan.setup.threads) {
+        for files in self
+            .folder
+            .newest_games(self.shared.seed)?
+            .chunks(plan.setup.threads)
+        {
             if positions >= capacity {
                 break;
             }
