@@ -100,7 +100,9 @@ class Model:
         qkv = self.linear(f"{name}.qkv", norm(tokens))
         q, k, v = qkv.unflatten(2, (3, len(offsets), -1)).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(q, k, v, bias)
-        tokens = tokens + self.linear(f"{name}.output", mixed.transpose(1, 2).flatten(2))
+        tokens = tokens + self.linear(
+            f"{name}.output", mixed.transpose(1, 2).flatten(2)
+        )
         hidden = self.linear(f"{name}.expand", norm(tokens)).relu().square()
         tokens = tokens + self.linear(f"{name}.contract", hidden)
         return tokens.mT.reshape(x.shape)
@@ -200,7 +202,9 @@ def train(tensors: dict[str, Tensor], case: dict[str, Any]) -> list[list[float]]
 def evaluate(tensors: dict[str, Tensor], case: dict[str, Any]) -> list[list[float]]:
     model = Model({name: tensor.float() for name, tensor in tensors.items()})
     outputs = (model(*inputs([sample])) for sample in case["batches"][0])
-    return [torch.cat((logits[0], wdl[0], left)).tolist() for logits, wdl, left in outputs]
+    return [
+        torch.cat((logits[0], wdl[0], left)).tolist() for logits, wdl, left in outputs
+    ]
 
 
 def main() -> None:
