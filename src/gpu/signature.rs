@@ -18,7 +18,7 @@ pub fn parameters<'a>(text: &'a str, kernel: &str) -> Option<Vec<(&'a str, Type)
         let (kind, name) = declaration.trim().rsplit_once([' ', '*'])?;
         let kind = match kind {
             _ if declaration.contains('*') => Type::Buffer,
-            "uint" => Type::Uint,
+            "uint" | "int" => Type::Uint,
             "uint4" | "Slice" => Type::Uint4,
             "float" => Type::Float,
             _ => return None,

@@ -4,6 +4,7 @@ use super::fused;
 use super::plan::{Work, activation};
 use super::source::Source;
 use super::variant::{Gemm, Numbers, Resident, Tower, Variant};
+use crate::gpu::signature::{self, Type};
 use crate::net::Network;
 
 pub struct Launch {
@@ -38,6 +39,13 @@ impl Launch {
             units_each: boards,
             ..Launch::free(source, kernel, 1)
         }
+    }
+
+    /// As the kernel's source declares them.
+    pub fn parameter_types(&self) -> Option<Vec<Type>> {
+        let text = self.source.text();
+        let parameters = signature::parameters(&text, self.kernel)?;
+        Some(parameters.into_iter().map(|(_, kind)| kind).collect())
     }
 
     pub fn of(work: &Work, variant: Variant, network: &Network) -> Launch {

@@ -99,7 +99,16 @@ impl Loaded {
     pub fn pipeline(&self, variant: Variant) -> Result<Pipeline, BackendError> {
         let plan = self.plan(variant)?;
         let launch = |step: &Step| Launch::of(&step.work, variant, &self.network);
-        let launches = plan.steps.iter().map(launch).collect();
+        let launches: Vec<_> = plan.steps.iter().map(launch).collect();
+        // Every test that runs kernels passes here.
+        for (step, launch) in plan.steps.iter().zip(&launches) {
+            debug_assert_eq!(
+                launch.parameter_types(),
+                Some(step.argument_types()),
+                "{}",
+                launch.kernel
+            );
+        }
         Ok(Pipeline {
             variant,
             plan,

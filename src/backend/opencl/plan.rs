@@ -11,6 +11,7 @@ use super::api::{Buffer, Context};
 use super::attention::Job;
 use super::source::{Function, Source};
 use crate::backend::BackendError;
+use crate::gpu::signature::Type;
 use crate::net::Network;
 
 /// A kernel's argument. The first of each kernel, the slice of the batch, is left out.
@@ -49,6 +50,20 @@ pub enum Work {
 pub struct Step {
     pub work: Work,
     pub args: Vec<Arg>,
+}
+
+impl Step {
+    /// Of the slice, and then of `args`.
+    pub fn argument_types(&self) -> Vec<Type> {
+        let kind = |arg: &Arg| match arg {
+            Arg::Number(_) => Type::Uint,
+            _ => Type::Buffer,
+        };
+        [Type::Uint4]
+            .into_iter()
+            .chain(self.args.iter().map(kind))
+            .collect()
+    }
 }
 
 #[derive(Default)]
