@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::Ledger;
 use crate::data::{name_prefix, native};
 use crate::lock;
-use crate::net::{self, Bits, Network};
+use crate::net::{self, Bits, EXTENSIONS, Network, Shape};
 use crate::train::chart::{self, Curve, Panel};
 use crate::train::metrics::{self, MeanLosses};
 use crate::train::{State, checkpoint, schedule};
@@ -84,10 +84,9 @@ impl Notes {
     }
 }
 
-/// The file of the network of that `name`, whose extension depends on the run's architecture.
-pub(super) fn network_path(folder: &Path, name: &str) -> PathBuf {
-    let [hybrid, lc0] = ["safetensors", "pb.gz"].map(|it| folder.join(name).with_extension(it));
-    if hybrid.exists() { hybrid } else { lc0 }
+/// The file of the network of that `name`, in a run that trains this `shape`.
+fn file_name(name: &str, shape: Shape) -> String {
+    format!("{name}.{}", shape.file_extension())
 }
 
 pub struct Folder {
@@ -132,9 +131,11 @@ impl Folder {
         let (state, notes) = match checkpoint::load(&self.path.join(CHECKPOINT))? {
             Some(resumed) => resumed,
             None => {
-                let has_networks = [BEST, LATEST]
-                    .iter()
-                    .any(|name| network_path(&self.path, name).exists());
+                let has_networks = [BEST, LATEST].iter().any(|name| {
+                    let exists =
+                        |extension| self.path.join(name).with_extension(extension).exists();
+                    EXTENSIONS.into_iter().any(exists)
+                });
                 ensure!(
                     !has_networks,
                     "{} has a network but no checkpoint; to go on from it, give it as --weights with another folder",
@@ -154,24 +155,18 @@ impl Folder {
                 (state, notes)
             }
         };
-        if !Folder::best_path(&self.path).exists() {
+        if !self.path.join(file_name(BEST, state.shape())).exists() {
             self.promote(&state.averaged_network())?;
         }
         Ok((state, notes))
     }
 
-    fn best_path(folder: &Path) -> PathBuf {
-        network_path(folder, BEST)
-    }
-
     /// Which network to play with, in a sentence for the user.
     pub fn advice(folder: &Path) -> Result<String> {
-        let name = |name| {
-            let path = network_path(folder, name);
-            path.file_name().unwrap_or_default().display().to_string()
+        let Some((state, notes)) = checkpoint::load::<Notes>(&folder.join(CHECKPOINT))? else {
+            return Ok("it has no network yet".into());
         };
-        let (best, latest) = (name(BEST), name(LATEST));
-        let notes = Folder::peek(folder)?.unwrap_or_default();
+        let [best, latest] = [BEST, LATEST].map(|name| file_name(name, state.shape()));
         let has_promoted = notes.generations.iter().any(|it| it.promoted);
         Ok(match (has_promoted, notes.refines) {
             (true, _) => format!("{best} is the network to play with"),
@@ -184,19 +179,27 @@ impl Folder {
         })
     }
 
-    pub fn best(&self) -> Result<Network> {
-        Ok(net::load(Folder::best_path(&self.path))?)
+    /// Of a run that trains this `shape`.
+    pub fn best(&self, shape: Shape) -> Result<Network> {
+        let path = self.path.join(file_name(BEST, shape));
+        let network = net::load(&path)?;
+        ensure!(
+            network.format == shape.format,
+            "{} reads other input planes than the run's network; move it away",
+            path.display()
+        );
+        Ok(network)
     }
 
     pub fn promote(&self, network: &Network) -> Result<()> {
-        let path = (self.path.join(BEST)).with_extension(network.shape().file_extension());
+        let path = self.path.join(file_name(BEST, network.shape()));
         checkpoint::replace(&path, &network.to_file(Bits::Sixteen)?)
     }
 
     pub fn save(&self, state: &State, notes: &Notes) -> Result<()> {
         let latest = state.averaged_network().to_file(Bits::Sixteen)?;
         checkpoint::save(&self.path.join(CHECKPOINT), state, notes)?;
-        let path = (self.path.join(LATEST)).with_extension(state.shape().file_extension());
+        let path = self.path.join(file_name(LATEST, state.shape()));
         checkpoint::replace(&path, &latest)?;
         metrics::write_log(&self.path.join(LOG), &notes.generations)?;
         checkpoint::replace(&self.path.join(CHART), draw(&notes.generations).as_bytes())

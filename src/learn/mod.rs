@@ -164,7 +164,7 @@ pub fn run(
         })?;
     }
 
-    let best = plan.setup.open(folder.best()?)?;
+    let best = plan.setup.open(folder.best(state.shape())?)?;
     *shared.fallback() = notes.is_astray().then(|| best.clone());
     let first = if notes.is_astray() {
         best.clone()
@@ -172,7 +172,7 @@ pub fn run(
         plan.setup.open(state.averaged_network())?
     };
     let relay = Relay::new(first, state.format(), plan)?;
-    let student = Student::new(shared, state, extra)?;
+    let student = Student::new(shared, state, extra, interrupt)?;
     report(Event::Started {
         trainer: student.describe(),
         player: best.describe(),

@@ -57,11 +57,16 @@ pub struct Student<'a> {
 }
 
 impl<'a> Student<'a> {
-    pub fn new(shared: &'a Shared, state: State, extra: Option<Corpus>) -> Result<Student<'a>> {
+    pub fn new(
+        shared: &'a Shared,
+        state: State,
+        extra: Option<Corpus>,
+        interrupt: &AtomicBool,
+    ) -> Result<Student<'a>> {
         Ok(Student {
             shared,
             format: state.format(),
-            trainer: shared.plan.setup.trainer(state)?,
+            trainer: shared.plan.setup.trainer(state, interrupt)?,
             extra,
             feed: None,
             losses: MeanLosses::default(),

@@ -4,9 +4,9 @@ use super::error::Problem;
 use super::{Conv, Dense};
 
 /// The most channels, or units of a dense layer.
-pub(super) const MAX_WIDTH: usize = 4096;
+pub const MAX_WIDTH: usize = 4096;
 /// The most residual blocks or encoder layers.
-pub(super) const MAX_BLOCKS: usize = 256;
+pub const MAX_BLOCKS: usize = 256;
 pub(super) const MAX_HEADS: usize = 256;
 
 const BATCH_NORM_EPSILON: f32 = 1e-5;

@@ -27,11 +27,13 @@ pub use attention::*;
 pub use file::{Bundled, NetFile, load};
 pub use heads::{HeadNames, Heads, ValueName};
 pub use hybrid::*;
+pub use layers::{MAX_BLOCKS, MAX_WIDTH};
 pub use model::*;
 pub use named::{HeadSize, NamedTensor};
 pub use safetensors::{Bits, has_safetensors_header};
 pub use shape::{PolicyKind, Shape};
 pub use tensor::Tensor;
+pub use write::EXTENSIONS;
 
 /// The squares of a board.
 pub const SQUARES: usize = 64;

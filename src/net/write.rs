@@ -26,7 +26,9 @@ pub enum WriteError {
     LegacyInput,
     #[error("a network with encoder layers is not rewritten; it is in lc0's format already")]
     Encoders,
-    #[error("lc0's format cannot hold a hybrid network; name a .safetensors file")]
+    #[error(
+        "a hybrid network is written neither in lc0's format nor gzipped; name a .safetensors file"
+    )]
     Hybrid,
     #[error(
         "only hybrid networks are stored as safetensors or in 8 bits; name a .pb.gz file of 16 bits"
@@ -36,14 +38,13 @@ pub enum WriteError {
     NotFinite,
 }
 
+/// How the names of the files that are written end: a hybrid network's, and any other's.
+pub const EXTENSIONS: [&str; 2] = ["safetensors", "pb.gz"];
+
 impl Shape {
     /// How the names of such networks' files end.
     pub fn file_extension(&self) -> &'static str {
-        if self.is_hybrid() {
-            "safetensors"
-        } else {
-            "pb.gz"
-        }
+        EXTENSIONS[usize::from(!self.is_hybrid())]
     }
 
     /// Refuses a name that promises the other format.

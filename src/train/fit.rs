@@ -110,7 +110,7 @@ pub fn run(
     if step > 0 {
         report(Event::Resumed { step })?;
     }
-    let mut trainer = plan.setup.trainer(state)?;
+    let mut trainer = plan.setup.trainer(state, stop)?;
     report(Event::Started {
         trainer: trainer.describe(),
     })?;

@@ -1,6 +1,7 @@
 //! What every training run is told, and how it gets a trainer ready.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 
@@ -114,9 +115,9 @@ impl Setup {
     }
 
     /// A trainer whose kernels have run in a child process, now or at an earlier start.
-    pub fn trainer(&self, state: State) -> Result<Trainer> {
+    pub fn trainer(&self, state: State, stop: &AtomicBool) -> Result<Trainer> {
         let (device, batch) = (&self.device, self.batch());
-        let precision = trial::safe_precision(device, &state, batch, self.precision)?;
+        let precision = trial::safe_precision(device, &state, batch, self.precision, stop)?;
         Ok(Trainer::new(
             device,
             state,

@@ -1,5 +1,7 @@
 //! Takes a trainer's first step in a child process, where a driver's crash or hang does no harm.
 
+use std::sync::atomic::AtomicBool;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Architecture, Recipe, Samples, State, Target, TrainError, Trainer};
@@ -51,24 +53,31 @@ pub fn safe_precision(
     state: &State,
     batch: usize,
     precision: Precision,
+    stop: &AtomicBool,
 ) -> Result<Precision, TrainError> {
     let attempt = |tensor_cores| {
         let trial = Trial {
             architecture: state.architecture.clone(),
-            batch,
+            // On a CPU a healthy step of a full batch may outlast any deadline.
+            batch: if device.is_cpu {
+                batch.min(POSITIONS)
+            } else {
+                batch
+            },
             tensor_cores,
         };
-        trials::try_training(device, trial)
+        trials::try_training(device, trial, stop)
     };
     let tensor_cores = Trainer::would_use_tensor_cores(device, state, precision);
-    let mut outcome = attempt(tensor_cores).map(|()| precision);
-    if outcome.is_err() && tensor_cores && precision == Precision::Auto {
-        outcome = attempt(false).map(|()| Precision::Fp32);
+    let Some(fault) = attempt(tensor_cores)? else {
+        return Ok(precision);
+    };
+    if tensor_cores && precision == Precision::Auto && attempt(false)?.is_none() {
+        return Ok(Precision::Fp32);
     }
-    outcome.map_err(|cause| {
-        let name = &device.name;
-        TrainError::Unusable(format!(
-            "cannot train on {name}: {cause}; update the driver, or choose another device with --gpu"
-        ))
-    })
+    Err(TrainError::Unusable(format!(
+        "cannot train on {}: {fault}; update the driver, choose another device with --gpu, or give a \
+        slow one a smaller --batch",
+        device.name
+    )))
 }

@@ -173,6 +173,14 @@ fn a_driver_that_crashes_or_stalls_ends_the_run_with_the_cause() {
     let command = || fit_new(&folder, &["--steps", "100000"]);
     run(command().envs(driver.env()), "").failure("cannot train on Faulty 210: the driver crashed");
 
+    #[cfg(unix)]
+    {
+        driver.settings = "hang-run=MOVE_GROUP".into();
+        let child = command().envs(driver.env()).spawn().unwrap();
+        let stopped = crate::support::interrupt_when(child, || driver.log().contains("hang"));
+        stopped.failure("stopped while trying the kernels");
+    }
+
     // A read from the device counts as a batch, and the first step has three for each launch.
     driver.settings = "stall=1000".into();
     let failed = run(command().envs(driver.env()), "");

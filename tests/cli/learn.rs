@@ -6,7 +6,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::fit::{TINY_TRAINING, evaluate, rows, workplace};
-use crate::support::{ouzel, run};
+use crate::support::{TINY_NETWORK, ouzel, run};
 
 /// Games start one move from a back-rank mate, with the rook and the king in various places.
 pub fn learn(folder: &TempDir, flags: &[&str]) -> Command {
@@ -168,9 +168,12 @@ fn a_hybrid_run_keeps_its_networks_as_safetensors() {
         let mut command = ouzel("learn run -t1 --batch 32 --max-plies 2 --gate-games 2".split(' '));
         command.args(["--generations", generations, "--shape", shape]);
         let printed = run(command.current_dir(&folder), "").success();
-        assert!(printed.contains("best.safetensors is the"), "{printed}");
+        assert!(printed.contains("best.safetensors is"), "{printed}");
     }
     let path = |name| folder.path().join("run").join(name);
+    fs::copy(TINY_NETWORK, path("best.safetensors")).unwrap();
+    let mut again = ouzel("learn run --generations 3".split(' '));
+    run(again.current_dir(&folder), "").failure("reads other input planes");
     assert!(evaluate(&path("latest.safetensors"), "startpos")["q"].is_number());
     assert!(!path("latest.pb.gz").exists() && rows(&path("metrics.jsonl")).len() == 2);
 }

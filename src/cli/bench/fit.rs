@@ -71,7 +71,7 @@ pub fn run(Args { common, batch }: Args) -> Result<()> {
     };
     let mut feed = Feed::new(&menu, setup.sampling_threads(), 0)?;
     let sampled = rate(common.seconds / 4, || feed.take().map(drop))?;
-    let mut trainer = setup.trainer(state)?;
+    let mut trainer = setup.trainer(state, &false.into())?;
     calibrate(&mut trainer, &menu)?;
     let steps = rate(common.seconds, || {
         Ok(trainer.step(feed.take()?, RATE, AVERAGING).map(drop)?)

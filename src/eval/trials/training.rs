@@ -12,8 +12,13 @@ use crate::train::Trial;
 /// A stage of the trial builds about twenty programs, or takes a whole step on a slow device.
 const TIMEOUTS: u32 = 5;
 
-/// Fails if the driver crashes or hangs. Any other failure is left for the trainer to report.
-pub fn try_training(device: &Device, trial: Trial) -> Result<(), BackendError> {
+/// Says how the driver crashed or hung, if it did. It fails if the trial is stopped or killed, and
+/// leaves any other failure for the trainer to report.
+pub fn try_training(
+    device: &Device,
+    trial: Trial,
+    stop: &AtomicBool,
+) -> Result<Option<String>, BackendError> {
     let subject = serde_json::to_vec(&(&trial, KERNELS_DIGEST)).expect("it is plain data");
     let name = format!(
         "{}-training-{:08x}.json",
@@ -22,22 +27,18 @@ pub fn try_training(device: &Device, trial: Trial) -> Result<(), BackendError> {
     );
     let record = cache_folder().map(|folder| folder.join("trials").join(name));
     if record.as_ref().is_some_and(|path| path.exists()) {
-        return Ok(());
+        return Ok(None);
     }
     let order = Order::Train(DeviceName::of(device), Box::new(trial));
-    match supervise(
-        &order,
-        TIMEOUTS * driver_timeout(),
-        &AtomicBool::new(false),
-        drop,
-    ) {
-        Some(Ending::Died(death)) => Err(BackendError(death.to_string())),
+    match supervise(&order, TIMEOUTS * driver_timeout(), stop, drop) {
+        Some(Ending::Died(death)) => Ok(Some(death.to_string())),
         Some(Ending::Killed(cause)) => Err(cause),
+        Some(Ending::Stopped) => Err(BackendError("stopped while trying the kernels".into())),
         Some(Ending::Finished) => {
             // Without a cache the trial is only repeated.
             let _ = record.map(|path| write_cached(&path, &subject));
-            Ok(())
+            Ok(None)
         }
-        None | Some(Ending::Stopped | Ending::Failed(_)) => Ok(()),
+        None | Some(Ending::Failed(_)) => Ok(None),
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use crate::data::Shard;
-use crate::learn::folder::network_path;
+use crate::net::EXTENSIONS;
 use crate::train::checkpoint;
 
 /// It follows each checkpoint, and never runs ahead of one.
@@ -54,7 +54,9 @@ impl Bulletin {
 
     /// The file of the network that self-play is to use.
     pub fn network(&self, folder: &Path) -> PathBuf {
-        network_path(folder, &self.network_name())
+        let [hybrid, other] =
+            EXTENSIONS.map(|it| folder.join(self.network_name()).with_extension(it));
+        if hybrid.exists() { hybrid } else { other }
     }
 
     /// The same without its extension, within the run's folder.

@@ -57,7 +57,7 @@ pub fn train(
     let writer = Writer::create(&folder.games(), Format::Native, provenance)?;
     shared.next_game.fetch_max(writer.next_index(), Relaxed);
 
-    let best = plan.setup.open(folder.best()?)?;
+    let best = plan.setup.open(folder.best(state.shape())?)?;
     let player = best.describe();
     let (announcer, announced) = mpsc::channel();
     let mut trainer = Trainer {
@@ -74,7 +74,7 @@ pub fn train(
     // The players start while the window is read.
     trainer.publish(&state)?;
     trainer.recall(&mut report)?;
-    let student = Student::new(shared, state, extra)?;
+    let student = Student::new(shared, state, extra, interrupt)?;
     report(Event::Started {
         trainer: student.describe(),
         player,
@@ -252,7 +252,7 @@ impl Trainer<'_> {
         }
         if !network.exists() {
             let weights = match notes.is_astray() {
-                true => self.folder.best()?,
+                true => self.folder.best(state.shape())?,
                 false => state.averaged_network(),
             };
             checkpoint::replace(&network, &weights.to_file(Bits::Sixteen)?)?;
