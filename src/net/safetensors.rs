@@ -247,6 +247,8 @@ mod tests {
             assert_eq!(shape.to_string(), written);
             assert_eq!(Network::random(shape, 0).shape(), shape);
         }
+        let deep = |letter: &str| format!("1024-{}", letter.repeat(40)).parse::<Shape>();
+        assert!(deep("e").is_ok() && deep("r").unwrap_err().contains("400 million"));
         for text in ["64-", "64-re-5h", "0-r", "64-re-4", "-64"] {
             assert!(text.parse::<Shape>().is_err(), "{text}");
         }

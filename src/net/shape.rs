@@ -110,7 +110,11 @@ impl Shape {
                 `e` for an attention layer"
             ));
         }
-        let tower = Shape::parse_tower(&format!("{channels}x{}", letters.len()))?;
+        let tower = Shape::parse_tower(&format!("{channels}x1"))?;
+        let squares = letters
+            .bytes()
+            .map(|letter| if letter == b'e' { 8 } else { 18 });
+        check_weights(channels, squares.sum())?;
         let heads = match heads {
             Some(heads) => parse_heads(heads, channels)?,
             None => usual_heads(channels),
@@ -126,6 +130,7 @@ impl Shape {
             },
             policy: PolicyKind::FromTo,
             format: InputFormat::Tactical,
+            blocks: letters.len(),
             ..tower
         })
     }
@@ -140,14 +145,20 @@ impl Shape {
                 "expected 1 to {MAX_CHANNELS} channels and 1 to {MAX_BLOCKS} blocks"
             ));
         }
-        if channels * channels * blocks > MAX_TOWER_WEIGHTS / 18 {
-            let millions = MAX_TOWER_WEIGHTS / 1_000_000;
-            return Err(format!(
-                "that is over the limit of {millions} million weights"
-            ));
-        }
+        check_weights(channels, 18 * blocks)?;
         Ok(Shape::new(channels, blocks))
     }
+}
+
+/// For a tower that has `squares` times `channels` squared weights.
+fn check_weights(channels: usize, squares: usize) -> Result<(), String> {
+    if channels * channels * squares > MAX_TOWER_WEIGHTS {
+        let millions = MAX_TOWER_WEIGHTS / 1_000_000;
+        return Err(format!(
+            "that is over the limit of {millions} million weights"
+        ));
+    }
+    Ok(())
 }
 
 fn parse_heads(text: &str, channels: usize) -> Result<usize, String> {
@@ -190,7 +201,10 @@ impl FromStr for Shape {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Shape, String> {
-        if text.contains('-') && !text.contains(['x', 'X']) {
+        if text
+            .trim_start_matches(|c: char| c.is_ascii_digit())
+            .starts_with('-')
+        {
             return Shape::parse_hybrid(text);
         }
         let headed = text.strip_suffix(['h', 'H']);

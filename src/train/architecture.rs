@@ -4,14 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::{Conv, Graph, Init, Linear, Loss, Role, Value};
 use crate::encode::InputFormat;
-use crate::net::{EXPANSION, Function, HeadSize, POLICY_PLANES, Shape};
+use crate::net::{EXPANSION, Function, HeadSize, MAX_BLOCKS, MAX_WIDTH, POLICY_PLANES, Shape};
 
 /// lc0's input has room for this many positions, of this many planes each.
 pub const MAX_HISTORY: usize = 8;
 pub const POSITION_PLANES: usize = 13;
-
-/// No width or count of a network is larger.
-const MAX_DIMENSION: usize = 4096;
 
 /// All that decides a network's tensors. Checkpoints store it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,8 +56,9 @@ impl Architecture {
             .scalar_heads
             .iter()
             .flat_map(|it| [it.planes, it.hidden]);
-        let mut sizes = heads.chain([self.channels, self.layers.len(), self.se]);
-        let is_sound = sizes.all(|size| (1..=MAX_DIMENSION).contains(&size))
+        let mut sizes = heads.chain([self.channels, self.se]);
+        let is_sound = sizes.all(|size| (1..=MAX_WIDTH).contains(&size))
+            && (1..=MAX_BLOCKS).contains(&self.layers.len())
             && (1..=MAX_HISTORY).contains(&self.history)
             && self.layers.bytes().all(|letter| letter == b'r')
             && self.input != InputFormat::LegacyV1;
