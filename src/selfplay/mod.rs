@@ -17,5 +17,5 @@ pub use openings::{Openings, is_playable, play_at_random};
 pub use run::{Event, play};
 pub use settings::{FastMoves, MAX_VISITS, Resignation, RootPolicy, Settings};
 pub use shard::ShardRun;
-pub use split::{Split, Terms, share};
+pub use split::{BUILT_IN, Split, Terms, share};
 pub use statistics::{Statistics, Work};

@@ -12,6 +12,9 @@ use crate::data::{Shard, name_prefix};
 use crate::whole_file::WholeFile;
 
 const PAPERS: &str = "shards";
+const BUILT_IN_NETWORK: &str = "built-in network";
+/// What the term `weights` says in place of a file's digest.
+pub const BUILT_IN: &str = "built-in";
 
 /// Flags and their values.
 pub type Terms = BTreeMap<String, String>;
@@ -53,14 +56,19 @@ impl Split {
         }
         terms
             .extend([("games", games), ("shards", shards)].map(|(k, v)| (k.into(), v.to_string())));
+        // A file may stand in for the built-in network that began the run, which another version
+        // of the program may lack.
+        let built_in = read_terms(&split.network_file()).remove(BUILT_IN_NETWORK);
+        if built_in.is_some() && built_in.as_ref() == terms.get("weights") {
+            terms.insert("weights".into(), BUILT_IN.into());
+        }
         split.agree(&split.terms_file(), &terms)?;
         Ok(split)
     }
 
     /// How many of a seed's first games belong to shards, played or not.
     pub fn reserved(folder: &Path, seed: u64) -> u64 {
-        let text = fs::read(terms_file(folder, seed)).unwrap_or_default();
-        let terms: Terms = serde_json::from_slice(&text).unwrap_or_default();
+        let terms = read_terms(&terms_file(folder, seed));
         (terms.get("games").and_then(|games| games.parse().ok())).unwrap_or(0)
     }
 
@@ -75,8 +83,12 @@ impl Split {
 
     /// Which built-in network plays depends on the device, and so may differ between machines.
     pub fn agree_on_built_in(&self, sha256: &str) -> Result<()> {
-        let terms = Terms::from([("built-in network".into(), sha256.into())]);
-        self.agree(&self.terms_file().with_extension("network.json"), &terms)
+        let terms = Terms::from([(BUILT_IN_NETWORK.into(), sha256.into())]);
+        self.agree(&self.network_file(), &terms)
+    }
+
+    fn network_file(&self) -> PathBuf {
+        self.terms_file().with_extension("network.json")
     }
 
     /// `number` counts from 0.
@@ -116,6 +128,11 @@ impl Split {
     }
 }
 
+/// Empty if there are none.
+fn read_terms(path: &Path) -> Terms {
+    serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
+}
+
 fn terms_file(folder: &Path, seed: u64) -> PathBuf {
     folder.join(PAPERS).join(format!("{seed:016x}.json"))
 }
@@ -139,4 +156,22 @@ where
     }
     let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_stands_in_for_the_built_in_network_with_its_digest() {
+        let folder = tempfile::tempdir().unwrap();
+        let join = |weights: &str| {
+            let terms = Terms::from([("weights".into(), weights.into())]);
+            Split::join(folder.path(), Some(1), 4, 2, terms)
+        };
+        join(BUILT_IN).unwrap().agree_on_built_in("abc").unwrap();
+        assert!(join("abc").is_ok());
+        let refusal = join("def").err().unwrap().to_string();
+        assert!(refusal.contains("weights built-in, not def"), "{refusal}");
+    }
 }

@@ -14,7 +14,7 @@ use crate::cli::{announce, interrupt, note, progress};
 use crate::data::{Format, Shard, ShardWriter};
 use crate::eval::choice::Opened;
 use crate::net::NetFile;
-use crate::selfplay::{Settings, ShardRun, Split, Terms};
+use crate::selfplay::{BUILT_IN, Settings, ShardRun, Split, Terms};
 use crate::setting::Settings as _;
 
 /// `I/N`, with the number counted from 0.
@@ -58,7 +58,7 @@ pub(super) fn join(args: &Args, shards: u64) -> Result<Split> {
             file.parse_heads(args.choice.heads)?;
             hex(file.sha256())
         }
-        None => "built-in".into(),
+        None => BUILT_IN.into(),
     };
     let choices = args.choice.describe().into_iter();
     terms.extend(choices.filter(|(flag, _)| flag.ends_with("-head")));
