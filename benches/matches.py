@@ -25,6 +25,9 @@ import versus
 from referee import ADJUDICATION, Player, Referee, RefereeError, add_common_flags
 from versus import ROOT, existing_file
 
+BUILT_IN = ("small.safetensors", "large.safetensors")
+# lc0 cannot read the built-in networks.
+RESIDUAL = ("64x6.pb.gz", "128x10.pb.gz")
 # lc0's default of 200 would leave it no time at all in these games.
 OVERHEAD = 20
 # lc0 plays best at fixed nodes in small batches, and would otherwise stop short of its nodes.
@@ -66,8 +69,9 @@ def lc0_flags(match: Match, weights: Path, options: argparse.Namespace) -> list[
 
 def play(name: str, options: argparse.Namespace) -> None:
     match = MATCHES[name]
-    built_in = "128x10.pb.gz" if match.on_gpu else "64x6.pb.gz"
-    weights = options.weights or ROOT / "weights" / built_in
+    on_cpu, on_gpu = RESIDUAL if options.lc0 else BUILT_IN
+    default = on_gpu if match.on_gpu else on_cpu
+    weights = options.weights or ROOT / "weights" / default
     flags = [f"--weights={weights}", f"--move-overhead={OVERHEAD}"]
     if not match.on_gpu:
         flags += ["--backend=cpu", "--threads=1"]
@@ -109,7 +113,7 @@ def main() -> None:
     add("matches", nargs="+", choices=MATCHES, metavar="MATCH")
     add_common_flags(parser)
     add("--lc0", type=existing_file)
-    add("--weights", type=existing_file, help="default: the device's built-in network")
+    add("--weights", type=existing_file, help="default: one from weights/")
     add("--rival-weights", type=existing_file, help="the network to play against")
     add("--ouzel-flags", default="", help="added to Ouzel's flags")
     add("--lc0-flags", default="", help="added to lc0's flags")

@@ -5,7 +5,7 @@ Each row first finds lc0's fastest backend and batch size. It then runs the two 
 pinned to the same cores, and prints the medians of their rates and of the rounds' ratios.
 
 rows:
-  net-64x6, net-128x10  the built-in networks alone, on one core               --lc0
+  net-64x6, net-128x10  two residual networks alone, on one core               --lc0
   attention             an attention network alone, on one core                --lc0 --attention-net
   search                a search over UCI, on one core                         --lc0 --search-net
   threads               Ouzel on two cores against Ouzel on one                --search-net

@@ -24,7 +24,7 @@ const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
 pub struct Args {
     #[command(flatten)]
     pub choice: Flags<Choice>,
-    /// Tune on a random network of this shape, such as 128x10
+    /// Tune on a random network of this shape, such as 128x10 or 64-rrerere
     #[arg(long, conflicts_with = "weights")]
     pub shape: Option<Shape>,
     /// Try many more candidates

@@ -6,12 +6,12 @@ use crate::net::Bundled;
 
 /// The evaluations a second from which the large network plays.
 ///
-/// At equal visits it is about 160 Elo stronger, and it gets about a fifth of the visits. Ten times
+/// At equal visits it is about 130 Elo stronger, and it gets about a fifth of the visits. Ten times
 /// the visits give 470 Elo from 100, 190 from 1,000 and 140 from 10,000. So five times the visits
-/// are worth 160 Elo from about 1,000, where the two are level on a move of a second. The threshold
+/// are worth 130 Elo from about 2,000, where the two are level on a move of a second. The threshold
 /// is twice that, because a search falls short of its backend's rate, and because the large network
 /// loses far more below that point than it gains above it.
-const LARGE_RATE: f64 = 2_000.0;
+const LARGE_RATE: f64 = 4_000.0;
 
 /// On a CPU the large network costs at least this many evaluations of the small one.
 const LEAST_COST_ON_CPU: f64 = 4.0;
@@ -37,10 +37,10 @@ mod tests {
         let cases = [
             ("one core", false, [5e3, 1e3], Small, &[Small][..]),
             ("PoCL", false, [600.0, 100.0], Small, &[Small]),
-            ("two cores", false, [1e4, 1_999.0], Small, &[Small, Large]),
+            ("five cores", false, [2e4, 3_999.0], Small, &[Small, Large]),
             ("16 cores", false, [8e4, 16e3], Large, &[Small, Large]),
             ("a weak GPU", true, [3e3, 600.0], Small, &[Large]),
-            ("a middling GPU", true, [5e3, 2e3], Large, &[Large]),
+            ("a middling GPU", true, [1e4, 4e3], Large, &[Large]),
             (
                 "a GPU that fails on the large",
                 true,

@@ -35,10 +35,13 @@ pub enum Bundled {
 impl Bundled {
     pub fn file(self) -> NetFile {
         let (name, bytes): (_, &[u8]) = match self {
-            Bundled::Small => ("built-in 64x6", include_bytes!("../../weights/64x6.pb.gz")),
+            Bundled::Small => (
+                "built-in small network",
+                include_bytes!("../../weights/small.safetensors"),
+            ),
             Bundled::Large => (
-                "built-in 128x10",
-                include_bytes!("../../weights/128x10.pb.gz"),
+                "built-in large network",
+                include_bytes!("../../weights/large.safetensors"),
             ),
         };
         NetFile::new(name, bytes)

@@ -59,12 +59,19 @@ fn assert_refused(bytes: impl Into<Vec<u8>>, cause: &str) {
 }
 
 #[test]
-fn the_bundled_networks_have_the_benchmark_shapes_and_their_listed_digests() {
-    for (bundled, shape) in [(Bundled::Small, "64x6"), (Bundled::Large, "128x10")] {
-        assert_eq!(bundled.load().shape(), shape.parse().unwrap());
+fn the_bundled_networks_have_their_listed_shapes_and_digests_and_fit_a_crate() {
+    let page = include_str!("../../weights/README.md");
+    for bundled in [Bundled::Small, Bundled::Large] {
+        assert!(page.contains(&bundled.load().shape().to_string()));
         let digest = bundled.file().sha256().map(|byte| format!("{byte:02x}"));
-        assert!(include_str!("../../weights/README.md").contains(&digest.concat()));
+        assert!(page.contains(&digest.concat()));
     }
+    let size = |name| {
+        std::fs::metadata(format!("weights/{name}.safetensors"))
+            .unwrap()
+            .len()
+    };
+    assert!(size("small") + size("large") < 9_500_000);
 }
 
 #[test]

@@ -198,9 +198,9 @@ fn blunders_are_marked_wherever_they_are() {
         "[FEN \"8/8/8/4k3/8/8/8/KBN5 w - - 0 1\"] 1. Be4 Kxe4 1/2-1/2",
     );
     assert!(bishop.contains("1. Be4 $4"), "{bishop}");
-    // The search's own choice, which only the next search refutes.
+    // With this network it is the search's own choice, which only the next search refutes.
     let own = flat(
-        "",
+        "--weights weights/64x6.pb.gz",
         "[FEN \"r5k1/2r2b2/3R1Pp1/p3p3/R1P1P1B1/8/7P/6K1 b - - 1 30\"] 30... Bxc4 *",
     );
     assert!(own.contains("Bxc4 $4"), "{own}");

@@ -12,9 +12,9 @@ const SIXTEEN_BITS: Tolerance = [1e-2, 0.5, 2e-2, 0.1];
 
 #[test]
 fn the_manual_shows_what_info_prints() {
-    let info = run(&mut ouzel(["net", "info", "weights/64x6.pb.gz"]), "").success();
+    let info = run(&mut ouzel(["net", "info", "weights/small.safetensors"]), "").success();
     let manual = fs::read_to_string("docs/networks.md").unwrap();
-    assert!(info.contains("64x6 (channels x blocks), SE width 16"));
+    assert!(info.contains("tactical (64 planes)"));
     assert!(manual.replace('\r', "").contains(&info), "{info}");
 }
 

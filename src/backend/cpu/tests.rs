@@ -135,10 +135,20 @@ fn attention_networks_match() {
     assert_matches_reference(&Network::random(Shape::attention(70, 1, 2), 1), 1);
 }
 
+/// A residual one and a hybrid one.
+fn trained_networks() -> [Network; 2] {
+    [
+        crate::net::load("weights/64x6.pb.gz").unwrap(),
+        Bundled::Small.load(),
+    ]
+}
+
 #[test]
 fn a_trained_network_matches() {
-    // Its worst value in a thousand positions is off by 0.0025 on integers.
-    assert_matches_within(&Bundled::Small.load(), 2, 300.0);
+    // The residual one's worst value in a thousand positions is off by 0.0025 on integers.
+    for network in trained_networks() {
+        assert_matches_within(&network, 2, 300.0);
+    }
 }
 
 #[test]
@@ -147,11 +157,14 @@ fn integers_round_a_trained_network_little_on_average() {
         let count = errors.len() as f32;
         (errors.map(|error| error * error).sum::<f32>() / count).sqrt()
     }
-    let network = Bundled::Small.load();
-    let batch = sample_batch(network.format, 200);
-    for build in builders() {
+    let networks = trained_networks();
+    for (network, build) in networks
+        .iter()
+        .flat_map(|it| builders().into_iter().map(move |build| (it, build)))
+    {
+        let batch = sample_batch(network.format, 200);
         let [exact, rounded] = [Precision::Fp32, Precision::Auto]
-            .map(|precision| run(&mut *build(&network, precision).lane().unwrap(), &batch));
+            .map(|precision| run(&mut *build(network, precision).lane().unwrap(), &batch));
         let values = exact.values.iter().zip(&rounded.values);
         let logits = exact.logits.iter().zip(&rounded.logits);
         let value_error = root_mean_square(values.map(|(a, b)| a.q - b.q));

@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<()> {
 struct Common {
     #[command(flatten)]
     choice: Flags<Choice>,
-    /// Use a random network of this many channels and blocks, such as 128x10
+    /// Use a random network of this shape, such as 128x10 or 64-rrerere
     #[arg(long, conflicts_with = "weights")]
     shape: Option<Shape>,
     /// How long each measurement runs
