@@ -31,16 +31,14 @@ const ENDS: [&str; 10] = [
     "TIMEOUT",
 ];
 
-/// A job that waits for one of these reasons asks for what it can never get.
-const HOPELESS: [&str; 10] = [
+/// A job that waits for one of these reasons asks for what it can never get. `InvalidAccount` and
+/// `PartitionNodeLimit` are not among them, since Slurm also gives those for a while only.
+const HOPELESS: [&str; 7] = [
     "AccountNotAllowed",
     "BadConstraints",
     "DependencyNeverSatisfied",
-    "InvalidAccount",
-    "InvalidQOS",
     "MaxMemPerLimit",
     "PartitionConfig",
-    "PartitionNodeLimit",
     "PartitionTimeLimit",
     "QOSNotAllowed",
 ];
