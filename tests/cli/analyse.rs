@@ -406,7 +406,7 @@ fn the_page_steps_by_keys_and_clicks_and_keeps_text_as_text() {
         "flipped": ["700", "0"],
         "broken": "Line 6: the variant `Atomic` is not chess",
         "linesPlayLikeTheGame": true,
-        "annotated": "1.e4!e5?!For $500.(1…c52.Nf3 ⩲(2.c3d5))2.Nf3--",
+        "annotated": "1.e4!e5?!For $500.(1…c52.Nf3 +=(2.c3d5))2.Nf3--",
         "variation": ["c5: p", "c3: P", "d5: p", "f3: none"],
         "drawings": 2,
     });
