@@ -438,3 +438,30 @@ fn python_chess_plays_whole_games_between_maia_and_bad_gyal() {
         2
     );
 }
+
+#[test]
+fn lc0s_rarer_flags_do_not_end_the_start() {
+    let flags = [
+        "--slowmover=1.2",
+        "--cpuct-at-root=2",
+        "--no-out-of-order-eval",
+    ];
+    let handshake = run(&mut ouzel(flags), "uci").success();
+    assert!(handshake.contains("SlowMover type spin default 120"));
+    assert!(handshake.contains("CPuctAtRoot is accepted, but has no effect"));
+}
+
+/// python-chess takes a number for a changed string option, and then sends no `ponderhit`.
+#[test]
+fn the_manuals_settings_for_lichess_bot_quote_their_string_options() {
+    let handshake = run(&mut ouzel([""; 0]), "uci").success();
+    let page = fs::read_to_string("docs/gui.md").unwrap();
+    let (_, settings) = page.split_once("uci_options:").unwrap();
+    for line in settings.split("```").next().unwrap().trim().lines() {
+        let (name, value) = line.trim().split_once(": ").unwrap();
+        let (_, kind) = handshake
+            .split_once(&format!("option name {name} type "))
+            .unwrap();
+        assert_eq!(value.starts_with('"'), kind.starts_with("string"), "{name}");
+    }
+}
