@@ -66,6 +66,8 @@ pub(super) enum Problem {
         name: &'static str,
         present: String,
     },
+    #[error("it is for lc0 {0}.{1} or later; use an older network or a newer Ouzel")]
+    TooNew(u64, u64),
     #[error("{0} is not supported; use another network")]
     Architecture(&'static str),
     #[error("{what} {code} is not supported; use an older network or a newer Ouzel")]

@@ -19,8 +19,12 @@ pub struct Net {
 /// The oldest lc0 that can run the network. Its major number is 0.
 #[derive(Clone, Message)]
 pub struct EngineVersion {
+    #[prost(uint64, tag = "1")]
+    pub major: u64,
     #[prost(uint64, tag = "2")]
     pub minor: u64,
+    #[prost(uint64, tag = "3")]
+    pub patch: u64,
 }
 
 /// A message whose presence alone matters. It takes no memory, however often it is repeated.

@@ -101,6 +101,7 @@ fn oldest_lc0(shape: &Shape) -> EngineVersion {
     let is_recent = shape.activation == Activation::Mish || shape.policy == PolicyKind::Attention;
     EngineVersion {
         minor: if is_recent { 29 } else { 26 },
+        ..EngineVersion::default()
     }
 }
 

@@ -109,3 +109,21 @@ fn a_new_network_follows_its_seed_and_overwrites_nothing() {
             .contains("8x2")
     );
 }
+
+#[test]
+fn a_network_for_a_later_lc0_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut network = Vec::new();
+    let packed = std::fs::File::open(crate::support::TINY_NETWORK).unwrap();
+    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut network).unwrap();
+    let info = |major, minor, patch| {
+        // Field 3, `min_version`, whose last value counts.
+        let version = [0x1a, 6, 0x08, major, 0x10, minor, 0x18, patch];
+        std::fs::write(&file, [&network[..], &version].concat()).unwrap();
+        run(ouzel(["net", "info"]).arg(file.path()), "")
+    };
+    info(0, 33, 1).success();
+    info(97, 98, 99).success();
+    info(0, 34, 0).failure("for lc0 0.34 or later");
+    info(1, 2, 0).failure("for lc0 1.2 or later");
+}

@@ -20,10 +20,22 @@ use crate::encode::InputFormat;
 /// Field 1, which holds the number `0x1c0`.
 pub(super) const MAGIC: &[u8] = b"\x0d\xc0\x01\x00\x00";
 
+/// The latest version of lc0 whose networks are known. A later one may have fields that would be
+/// passed over here, and so play wrongly.
+const KNOWN_LC0: (u64, u64) = (0, 33);
+/// lc0 takes this for any version.
+const ANY_LC0: (u64, u64, u64) = (97, 98, 99);
+
 pub(super) fn parse(bytes: Vec<u8>, heads: Heads) -> Result<(Network, HeadNames), Problem> {
     let net: Net = decode(bytes.into())?;
     if net.onnx_model.is_some() {
         return Err(Problem::Onnx);
+    }
+    if let Some(needed) = net.min_version
+        && (needed.major, needed.minor) > KNOWN_LC0
+        && (needed.major, needed.minor, needed.patch) != ANY_LC0
+    {
+        return Err(Problem::TooNew(needed.major, needed.minor));
     }
     let format = net.format.unwrap_or_default();
     if format.weights_encoding > 1 {
