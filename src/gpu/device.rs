@@ -139,6 +139,17 @@ impl Device {
         self.platform.starts_with("Portable Computing Language")
     }
 
+    /// Whether its driver may abort when one kernel runs on two queues at once. Old versions of PoCL
+    /// then count the users of the wrong build of the kernel, and assert `found->ref_count > 0`.
+    pub fn needs_one_queue(&self) -> bool {
+        let major = self
+            .driver
+            .split('.')
+            .next()
+            .and_then(|it| it.parse::<u32>().ok());
+        self.is_pocl() && major.is_some_and(|major| major < 7)
+    }
+
     /// Whether its driver is known to survive several builds at once. Not all do.
     pub fn builds_side_by_side(&self) -> bool {
         self.limits.capability.is_some() || self.is_pocl()

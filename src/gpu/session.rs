@@ -8,7 +8,7 @@ use std::thread;
 
 use super::BackendError;
 use super::Device;
-use super::api::{Context, Program};
+use super::api::{Context, Program, Queue};
 use super::cache::Binaries;
 use super::source::{Source, retarget};
 
@@ -16,6 +16,8 @@ type Built = Result<Arc<Program>, BackendError>;
 
 pub struct Session {
     pub context: Context,
+    /// For a driver that cannot run kernels on several queues at once.
+    only_queue: Option<Arc<Queue>>,
     programs: Mutex<HashMap<Source, Arc<OnceLock<Built>>>>,
     /// Held during a build, where builds must take turns.
     compiler: Option<Mutex<()>>,
@@ -29,8 +31,13 @@ pub struct Session {
 
 impl Session {
     pub fn new(device: &Device) -> Result<Session, BackendError> {
+        let context = Context::new(device.id)?;
+        let only_queue = device
+            .needs_one_queue()
+            .then(|| context.queue().map(Arc::new));
         Ok(Session {
-            context: Context::new(device.id)?,
+            only_queue: only_queue.transpose()?,
+            context,
             programs: Mutex::default(),
             compiler: (!device.builds_side_by_side()).then(Mutex::default),
             binaries: Binaries::of(device),
@@ -39,6 +46,11 @@ impl Session {
             distrusts_binaries: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
         })
+    }
+
+    /// A queue for a lane: a new one, where the driver allows that.
+    pub fn queue(&self) -> Result<Arc<Queue>, BackendError> {
+        (self.only_queue.clone()).map_or_else(|| self.context.queue().map(Arc::new), Ok)
     }
 
     /// Builds each program once.

@@ -104,3 +104,18 @@ fn players_draw_varied_settings_for_each_pair_and_the_results_name_them() {
     }
     run(&mut command(folder.path(), flags), "").failure("cannot create r.csv");
 }
+
+/// PoCL 3.1 aborted in one such run of three when lanes had queues of their own.
+#[test]
+fn threads_can_share_an_opencl_device() {
+    let Some(folder) = crate::fit::workplace() else {
+        return;
+    };
+    for seed in 0..6 {
+        let flags =
+            format!("--backend opencl --games 40 --visits 30 --max-plies 4 -t4 --seed {seed}");
+        let played = run(&mut command(folder.path(), &flags), "");
+        assert!(played.stderr.contains("on OpenCL"), "{played:?}");
+        played.success();
+    }
+}

@@ -1,4 +1,4 @@
-//! Carries batches to the device and back, on a queue of its own.
+//! Carries batches to the device and back, on a queue of its own where the driver allows.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -39,7 +39,7 @@ pub struct OpenClLane {
 
 impl OpenClLane {
     pub fn new(shared: Arc<Shared>) -> Result<OpenClLane, BackendError> {
-        let queue = Arc::new(shared.loaded.session.context.queue()?);
+        let queue = shared.loaded.session.queue()?;
         Ok(OpenClLane {
             shared,
             queue,
