@@ -41,6 +41,19 @@ enum Action {
         /// The file to write, which must not exist
         out: PathBuf,
     },
+    /// Make a hybrid network deeper or wider, with the same outputs, to be trained on
+    Grow {
+        /// The network to read
+        file: PathBuf,
+        /// The larger shape, such as 96-rrereeee-6h
+        #[arg(long)]
+        shape: Shape,
+        /// Decides the new weights
+        #[arg(long, value_name = "N", default_value = "0")]
+        seed: u64,
+        /// The file to write, which must not exist
+        out: PathBuf,
+    },
     /// Rewrite an lczero v2 or lc0 network as a gzipped lc0 protobuf, or a hybrid one in 8 or 16 bits
     Convert {
         /// Bits of each weight; 8 halves a hybrid network's file
@@ -76,6 +89,16 @@ pub fn run(args: Args) -> Result<()> {
             };
             let state = State::new(shape.map_or_else(tower, Ok)?, seed)?;
             save(&state.network(), Bits::Sixteen, &out)
+        }
+        Action::Grow {
+            file,
+            shape,
+            seed,
+            out,
+        } => {
+            let grown = net::load(&file)?.grown_into(&State::new(shape, seed)?.network());
+            let grown = grown.with_context(|| format!("cannot grow {}", file.display()))?;
+            save(&grown, Bits::Sixteen, &out)
         }
         Action::Convert { bits, file, out } => save(&net::load(file)?, bits, &out),
     }

@@ -3,6 +3,7 @@
 mod attention;
 mod error;
 mod file;
+mod grow;
 mod heads;
 mod hybrid;
 mod layers;

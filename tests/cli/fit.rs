@@ -131,7 +131,7 @@ fn a_teacher_replaces_the_games_targets() {
 }
 
 #[test]
-fn a_hybrid_network_is_made_trained_shrunk_and_played() {
+fn a_hybrid_network_is_made_trained_grown_quantised_and_played() {
     let Some(folder) = workplace() else { return };
     let command = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "");
     let train = |line: &str| {
@@ -145,8 +145,9 @@ fn a_hybrid_network_is_made_trained_shrunk_and_played() {
     assert_eq!(rows(&folder.path().join("teacher.jsonl")).len(), 10);
     train("--shape 8-re --teacher teacher.safetensors --steps 100 --rate 0.03 --out taught")
         .success();
-    command("net convert --bits 8 taught small").success();
-    assert!(command("net info small").success().contains("8-re-1h"));
+    command("net grow taught --shape 16-ree-2h grown").success();
+    command("net convert --bits 8 grown small").success();
+    assert!(command("net info small").success().contains("16-ree-2h"));
 
     let answer = evaluate(
         &folder.path().join("small"),
