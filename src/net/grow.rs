@@ -142,7 +142,11 @@ mod tests {
             assert_eq!(larger.shape().to_string(), shape);
             for at in 0..batch.len() {
                 for (got, want) in outputs(&larger, at).into_iter().zip(outputs(&network, at)) {
-                    assert!((got - want).abs() < 1e-3, "{shape}: {got} for {want}");
+                    // A wider RMS norm gives its epsilon slightly more weight.
+                    assert!(
+                        (got - want).abs() < 1e-3 * (1.0 + want.abs()),
+                        "{shape}: {got} for {want}"
+                    );
                 }
             }
         }

@@ -128,24 +128,6 @@ fn layers_of_zeros_match() {
 }
 
 #[test]
-fn results_do_not_depend_on_the_batch() {
-    let all = sample_batch(InputFormat::Tactical, 20);
-    for backend in backends(&random("12-ere-2h")) {
-        let mut lane = backend.lane().unwrap();
-        let whole = run(&mut *lane, &all);
-        for size in [1, 0, 3, 17] {
-            let (first, mut part) = (all.len() - size, Batch::default());
-            for at in first..all.len() {
-                add(&mut part, all.planes()[at], &all.moves()[all.span(at)]);
-            }
-            let outputs = run(&mut *lane, &part);
-            assert_eq!(outputs.values, whole.values[first..]);
-            assert_eq!(outputs.logits, whole.logits[all.span(first - 1).end..]);
-        }
-    }
-}
-
-#[test]
 fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
     let good = sample_batch(InputFormat::Tactical, 3);
     let mut bad = Batch::default();

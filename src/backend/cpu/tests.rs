@@ -176,10 +176,14 @@ fn integers_round_a_trained_network_little_on_average() {
 
 #[test]
 fn results_do_not_depend_on_the_batch() {
-    let networks =
-        [Shape::new(20, 1), Shape::attention(8, 1, 2)].map(|shape| Network::random(shape, 4));
-    let all = sample_batch(InputFormat::Classical, 70);
-    for backend in networks.iter().flat_map(backends) {
+    for shape in ["20x1", "8x1x2h", "12-ere-2h"] {
+        assert_independent_of_the_batch(&Network::random(shape.parse().unwrap(), 4));
+    }
+}
+
+fn assert_independent_of_the_batch(network: &Network) {
+    let all = sample_batch(network.format, 70);
+    for backend in backends(network) {
         let mut lane = backend.lane().unwrap();
         let whole = run(&mut *lane, &all);
         for size in [1, 0, 2, 3, 5, 8, 17, 33] {
