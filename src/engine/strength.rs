@@ -3,16 +3,15 @@
 use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
-const RUNGS: [(u32, u64, f32); 9] = [
-    (540, 1, 1.5),
-    (940, 1, 1.0),
-    (1280, 1, 0.7),
-    (1610, 1, 0.45),
-    (1880, 1, 0.2),
-    (2170, 12, 0.2),
-    (2360, 40, 0.2),
-    (2650, 320, 0.2),
-    (2780, 800, 0.2),
+const RUNGS: [(u32, u64, f32); 8] = [
+    (370, 1, 1.5),
+    (920, 1, 1.0),
+    (1360, 1, 0.7),
+    (1850, 1, 0.45),
+    (2010, 1, 0.2),
+    (2310, 12, 0.2),
+    (2470, 40, 0.2),
+    (2650, 117, 0.2),
 ];
 
 /// Users have stored settings from this range, so it must never shrink, whatever the rungs.
@@ -25,9 +24,10 @@ pub struct Handicap {
 }
 
 impl Handicap {
-    /// `rating` is within [`RATINGS`]. Below the first rung, the line to the second goes on.
+    /// `rating` is within [`RATINGS`]. Above the last rung, the line from the one before goes on.
     pub fn at(rating: u32) -> Handicap {
-        let above = RUNGS.partition_point(|rung| rung.0 < rating).max(1);
+        let above = RUNGS.partition_point(|rung| rung.0 < rating);
+        let above = above.clamp(1, RUNGS.len() - 1);
         let (low, high) = (RUNGS[above - 1], RUNGS[above]);
         let share = (rating as f32 - low.0 as f32) / (high.0 - low.0) as f32;
         // Strength follows the logarithm of both.
