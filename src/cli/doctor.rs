@@ -8,11 +8,12 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::{devices, hex};
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::{Device, cache_folder};
 use crate::backend::{Backend, Outputs, Precision, Probe};
 use crate::eval::choice::{Choice, Gpus, Weights, cores};
 use crate::eval::guard::Accelerator;
 use crate::eval::{sample_batch, speed};
+use crate::gpu::Device;
+use crate::gpu::cache::cache_folder;
 use crate::net::Network;
 use crate::setting::Flags;
 

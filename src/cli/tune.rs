@@ -9,10 +9,10 @@ use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
 use super::{note, progress};
-use crate::backend::opencl::cache_folder;
 use crate::backend::opencl::tuning::{self, Effort, Entry, Ledger, Trial};
 use crate::eval::choice::{BackendKind, Choice};
 use crate::eval::trials::{self, Progress, Tuned, Tuning};
+use crate::gpu::cache::cache_folder;
 use crate::net::{Network, Shape};
 use crate::setting::Flags;
 use crate::small_file::read_text;

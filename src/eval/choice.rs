@@ -13,7 +13,7 @@ pub use super::open::Opened;
 use super::pinning::Cores;
 pub use super::weights::Weights;
 use crate::backend::Precision;
-use crate::backend::opencl::Device;
+use crate::gpu::Device;
 use crate::net::{Bundled, Heads};
 use crate::setting::{Kind, Setting, Settings};
 

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::choice::{BackendKind, Choice};
 use super::trials;
-use crate::backend::opencl::{self, Device};
+use crate::gpu::{self, Device};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gpus {
@@ -79,7 +79,7 @@ impl Choice {
     /// device is passed over, as long as another does.
     pub(super) fn candidates(&self, warnings: Option<&mut Vec<String>>) -> Result<Vec<Device>> {
         trials::survey()?;
-        let mut devices = opencl::devices()?;
+        let mut devices = gpu::devices()?;
         if let Gpus::Listed(indices) = &self.gpu {
             let exists = |index: &usize| devices.iter().any(|device| device.index == *index);
             if let Some(index) = indices.iter().find(|index| !exists(index)) {

@@ -14,7 +14,9 @@ use super::pinning::{Cores, pinned};
 use super::speed::{self, Memo};
 use crate::backend::Backend;
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::{Device, cache_folder, tuning};
+use crate::backend::opencl::tuning;
+use crate::gpu::Device;
+use crate::gpu::cache::cache_folder;
 use crate::net::{Bundled, Network};
 
 /// A network that is ready to run.

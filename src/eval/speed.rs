@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::sample_batch;
-use crate::backend::opencl::{cache_folder, write_cached};
 use crate::backend::{Backend, BackendError, Outputs};
 use crate::encode::InputFormat;
+use crate::gpu::cache::{cache_folder, write_cached};
 use crate::small_file::read_text;
 
 const POSITIONS: usize = 16;

@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::{Feed, Menu, Recipe, State, Trainer, ValueMix, trial};
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::Device;
 use crate::backend::{Backend, Precision};
 use crate::eval::guard::{Fleet, Guard};
 use crate::eval::pinning::{Cores, pinned};
+use crate::gpu::Device;
 use crate::net::Network;
 use crate::setting::{Setting, Settings};
 

@@ -31,9 +31,8 @@ use loaded::{Loaded, Pipeline};
 pub use opening::{Precautions, Rejection};
 use tuning::Schedule;
 
-pub use crate::gpu::cache::{Binaries, cache_folder, file_stem, write_cached};
-pub use crate::gpu::pace::driver_timeout;
-pub use crate::gpu::{Device, Limits, Session, api, devices, platforms};
+use crate::gpu::cache::cache_folder;
+use crate::gpu::{Device, Limits, Session, api};
 use crate::gpu::{cache, pace};
 
 use super::{Appetite, Backend, BackendError, Lane, Precision};

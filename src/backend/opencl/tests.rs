@@ -6,7 +6,7 @@ use super::loaded::Loaded;
 use super::source::PLAIN_WARP;
 use super::tuning::Schedule;
 use super::variant::Variant;
-use super::{Device, OpenClBackend, devices};
+use super::{Device, OpenClBackend};
 use crate::backend::{Backend, Outputs, Precision, Values};
 use crate::encode::InputFormat;
 use crate::eval::sample_batch;
@@ -15,7 +15,10 @@ use crate::testing::skip;
 
 /// The best device: the GPU, where there is one.
 pub fn device() -> Option<Device> {
-    let device = devices().into_iter().flatten().max_by_key(Device::rank);
+    let device = crate::gpu::devices()
+        .into_iter()
+        .flatten()
+        .max_by_key(Device::rank);
     if device.is_none() {
         skip("an OpenCL driver");
     }

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 use indicatif::BinaryBytes;
 
-use crate::backend::opencl::{self, Device};
 use crate::eval::trials;
+use crate::gpu::{self, Device};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<()> {
 pub fn list(out: &mut impl Write) -> io::Result<(Vec<Device>, usize)> {
     let (mut all, survey) = (Vec::new(), trials::survey());
     let mut failures = usize::from(survey.is_err());
-    let platforms = match survey.and_then(|()| opencl::platforms()) {
+    let platforms = match survey.and_then(|()| gpu::platforms()) {
         Ok(platforms) => platforms,
         Err(error) => {
             writeln!(out, "Ouzel runs on the CPU: {error}")?;

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::duty::Duty;
 use super::lock;
-use crate::backend::opencl::Device;
 use crate::backend::{Backend, BackendError, Health, Precision, Probe};
 use crate::eval::trials;
+use crate::gpu::Device;
 use crate::net::Network;
 
 /// A device is given up at this many faults, each soon after the one before.

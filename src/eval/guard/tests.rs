@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::backend::opencl::Device;
 use crate::backend::opencl::tests::{device, unchecked};
 use crate::backend::{Batch, Outputs};
 use crate::eval::sample_batch;
+use crate::gpu::Device;
 use crate::net::{PolicyHead, Shape};
 
 /// What a mock knows of a batch.

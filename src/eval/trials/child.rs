@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::tuning::{Effort, Timings, Tuner};
 use crate::backend::opencl::variant::Variant;
-use crate::backend::opencl::{self, Device, Limits};
 use crate::backend::{BackendError, Probe};
 use crate::eval::sample_batch;
+use crate::gpu::{self, Device, Limits};
 use crate::net::Network;
 use crate::train::Trial;
 
@@ -141,7 +141,7 @@ impl Order {
         self,
         mut report: impl FnMut(Report) -> ControlFlow<()>,
     ) -> Result<(), BackendError> {
-        let devices = opencl::devices();
+        let devices = gpu::devices();
         let trials = match self {
             Order::List => return Ok(()),
             Order::Try(trials) => trials,

@@ -18,10 +18,11 @@ pub use tuning::{Progress, Tuned, Tuning, tune, wants_tuning};
 
 use crate::backend::opencl::tuning::Ledger;
 use crate::backend::opencl::variant::Variant;
-use crate::backend::opencl::{
-    Binaries, Device, OpenClBackend, Precautions, Rejection, driver_timeout,
-};
+use crate::backend::opencl::{OpenClBackend, Precautions, Rejection};
 use crate::backend::{BackendError, Precision, Probe};
+use crate::gpu::Device;
+use crate::gpu::cache::Binaries;
+use crate::gpu::pace::driver_timeout;
 use crate::net::Network;
 
 /// A driver that takes longer to list its devices is stuck.

@@ -10,7 +10,7 @@ use std::{env, fmt};
 
 use super::child::{self, FLAG, Order, PREFIX, Report};
 use crate::backend::BackendError;
-use crate::backend::opencl::Device;
+use crate::gpu::Device;
 use crate::spawn;
 
 /// How often a wait looks at the stop flag.

@@ -11,8 +11,10 @@ use std::time::Duration;
 use super::child::{self, Order, Report, Task};
 use super::supervisor::{Ending, supervise};
 use crate::backend::opencl::tuning::{self, Effort, Entry, Ledger, Trial};
-use crate::backend::opencl::{Device, cache_folder, driver_timeout, file_stem};
 use crate::backend::{BackendError, Precision};
+use crate::gpu::Device;
+use crate::gpu::cache::{cache_folder, file_stem};
+use crate::gpu::pace::driver_timeout;
 use crate::net::Network;
 use crate::whole_file::WholeFile;
 
