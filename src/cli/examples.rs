@@ -22,6 +22,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("net info net.pb.gz", "Describe a network"),
     ("net new --shape 64-rrerere new.safetensors", "Make a hybrid network with random weights"),
     ("net new --channels 64 --blocks 6 new.pb.gz", "Make one that lc0 loads"),
+    ("net grow net.safetensors --shape 96-rrereeee-6h larger.safetensors", "Make a hybrid network larger"),
     ("net convert weights.txt.gz net.pb.gz", "Turn lczero's text into lc0's format"),
     ("devices", "List what OpenCL offers here"),
     ("devices --bench", "Time each device too"),
