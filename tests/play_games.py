@@ -19,7 +19,7 @@ BOT_OPTIONS: chess.engine.ConfigMapping = {
 
 
 class Complaints(logging.Handler):
-    """python-chess only logs the lines that it cannot make sense of."""
+    """python-chess only logs standard error, and the lines that it cannot understand."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -67,7 +67,9 @@ def main() -> None:
         assert verdict["score"].relative == chess.engine.Mate(0), verdict
         for player in players:
             player.quit()
-    assert not handler.lines, handler.lines
+    # The bot's stock folder of tablebases is absent, which each engine says once.
+    warning = "stderr >> cannot read tablebases in ./syzygy/"
+    assert [warning in line for line in handler.lines] == [True, True], handler.lines
 
 
 if __name__ == "__main__":
