@@ -5,26 +5,11 @@
 //! The modules are layers: each imports only those declared before it. `docs/architecture.md`
 //! describes them and the seams between them.
 
-mod memory;
-
-mod whole_file;
-
-mod lock;
-
-mod text;
-
-mod unpack;
-
-mod small_file;
-
-mod spawn;
-
-mod signals;
-
-mod setting;
-
+mod util;
 #[cfg(test)]
-mod testing;
+use util::testing; // TRANSITION
+#[allow(unused_imports)] // TRANSITION
+use util::{lock, memory, setting, signals, small_file, spawn, text, unpack, whole_file}; // TRANSITION
 
 #[cfg(test)]
 mod fuzz;
@@ -35,12 +20,17 @@ mod encode;
 
 mod net;
 
-mod backend;
 mod gpu;
+
+mod backend;
 
 mod eval;
 
+mod devices;
+
 mod search;
+
+mod schedule;
 
 mod data;
 
@@ -66,5 +56,5 @@ mod cli;
 
 pub use cli::run;
 #[doc(hidden)]
-pub use eval::trials::enable_child_processes;
+pub use devices::trials::enable_child_processes;
 pub use library::{Analyser, Error, Evaluation, Limit, Line, Score};

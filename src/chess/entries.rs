@@ -6,8 +6,8 @@ use encoding_rs::Encoding;
 
 use super::parse::{self, Castling};
 use super::pgn::{self, Fault, PgnGame};
-use crate::text::{self, Line};
-use crate::unpack;
+use crate::util::text::{self, Line};
+use crate::util::unpack;
 
 /// So many lines of prose may stand above the first game.
 const MAX_TITLE_LINES: usize = 20;

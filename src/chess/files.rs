@@ -5,7 +5,7 @@ use std::io;
 use encoding_rs::Encoding;
 
 use super::{Entry, entries, has_text_name};
-use crate::unpack::{self, Origin};
+use crate::util::unpack::{self, Origin};
 
 pub enum Found {
     /// The entries that follow are from the file, or the member of an archive, of this name.

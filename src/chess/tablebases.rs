@@ -260,7 +260,7 @@ mod tests {
 
     use super::*;
     use crate::chess::parse::{self, Castling};
-    use crate::testing::shared;
+    use crate::util::testing::shared;
 
     fn game(line: &str) -> Game {
         parse::game(line, Castling::Standard).unwrap()

@@ -6,7 +6,7 @@ use shakmaty::{CastlingMode, EnPassantMode, Position};
 
 use super::parse::{self, Castling};
 use super::*;
-use crate::testing::shared;
+use crate::util::testing::shared;
 
 fn game(line: &str) -> Game {
     parse::game(line, Castling::Detect).unwrap()

@@ -9,13 +9,14 @@ use anyhow::{Result, anyhow, ensure};
 use super::{devices, hex};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Outputs, Precision, Probe};
-use crate::eval::choice::{Choice, Gpus, Weights, cores};
-use crate::eval::guard::Accelerator;
-use crate::eval::{sample_batch, speed};
+use crate::devices::config::{Choice, Gpus, Weights, cores};
+use crate::devices::guard::Accelerator;
+use crate::devices::speed;
+use crate::eval::sample_batch;
 use crate::gpu::Device;
 use crate::gpu::cache::cache_folder;
 use crate::net::Network;
-use crate::setting::Flags;
+use crate::util::setting::Flags;
 
 /// A prime, so that the repeated positions fall differently in every tile.
 const POSITIONS: usize = 37;

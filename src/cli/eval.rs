@@ -15,11 +15,11 @@ use crate::backend::{Lane, Outputs, Values};
 use crate::chess::Found;
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{Fault, PgnGame};
+use crate::devices::config::{Choice, Opened};
+use crate::devices::guard::checked;
 use crate::eval::batch_of;
-use crate::eval::choice::{Choice, Opened};
-use crate::eval::guard::checked;
 use crate::net::Network;
-use crate::setting::Flags;
+use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {

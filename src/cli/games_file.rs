@@ -11,7 +11,7 @@ use encoding_rs::Encoding;
 
 use crate::chess::parse::{self, Castling};
 use crate::chess::{self, Found};
-use crate::unpack::Origin;
+use crate::util::unpack::Origin;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct EncodingFlag {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
-use crate::signals;
+use crate::util::signals;
 
 /// A flag that Ctrl-C or a request to terminate sets. A process can have only one.
 pub fn flag() -> Result<Arc<AtomicBool>> {

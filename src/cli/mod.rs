@@ -31,7 +31,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::eval::choice::Opened;
+use crate::devices::config::Opened;
 
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]

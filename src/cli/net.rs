@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use crate::encode::InputFormat;
 use crate::net::{self, Activation, Bits, HeadNames, Heads, NetFile, Network, PolicyHead, Shape};
 use crate::train::State;
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 #[derive(clap::Args)]
 pub struct Args {

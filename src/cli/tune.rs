@@ -9,13 +9,13 @@ use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
 use super::{note, progress};
-use crate::backend::opencl::tuning::{self, Effort, Entry, Ledger, Trial};
-use crate::eval::choice::{BackendKind, Choice};
-use crate::eval::trials::{self, Progress, Tuned, Tuning};
+use crate::devices::config::{BackendKind, Choice};
+use crate::devices::tuning::{self, Effort, Entry, Ledger, Trial};
+use crate::devices::tuning::{Progress, Tuned, Tuning};
 use crate::gpu::cache::cache_folder;
 use crate::net::{Network, Shape};
-use crate::setting::Flags;
-use crate::small_file::read_text;
+use crate::util::setting::Flags;
+use crate::util::small_file::read_text;
 
 const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
 
@@ -95,7 +95,7 @@ fn tune_with_progress(job: &Tuning, verbose: bool) -> Result<Tuned> {
     let (device, shape) = (&job.device.name, job.network.shape());
     let mut bar = ProgressBar::hidden();
     // Ctrl-C may simply end the process, since each candidate's result is stored as it comes.
-    let tuned = trials::tune(job, &AtomicBool::new(false), |news| match news {
+    let tuned = tuning::tune(job, &AtomicBool::new(false), |news| match news {
         Progress::Waiting => note(format_args!("waiting for another tuning of {device}")),
         Progress::Began { candidates, known } => {
             note(format_args!(

@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 use super::chunk::{self, Version};
 use super::{GameRecord, Provenance, native};
 use crate::encode::InputFormat;
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

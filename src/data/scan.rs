@@ -12,7 +12,7 @@ use super::{GameRecord, Provenance, chunk, native};
 use crate::chess;
 use crate::chess::parse::Castling;
 use crate::chess::pgn::Fault;
-use crate::unpack::{self, Member, Origin, explain, is_hidden};
+use crate::util::unpack::{self, Member, Origin, explain, is_hidden};
 
 /// A file, or a game, record or line in it.
 #[derive(Clone, Debug)]

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::name_stem;
 use super::{Format, GameRecord, Provenance, native};
-use crate::unpack::explain;
-use crate::whole_file::WholeFile;
+use crate::util::unpack::explain;
+use crate::util::whole_file::WholeFile;
 
 const TALLY: &str = ".tally";
 /// The extension of a file that was set aside.

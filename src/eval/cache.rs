@@ -10,7 +10,7 @@ use shakmaty::Position;
 use super::{Candidate, EvalParams};
 use crate::backend::Values;
 use crate::chess::{Game, mix};
-use crate::memory::{self, LINE_WORDS, OutOfMemory, prefetch};
+use crate::util::memory::{self, LINE_WORDS, OutOfMemory, prefetch};
 
 /// Positions with more moves than fit in three cache lines are rare, and are not kept.
 const MAX_MOVES: usize = 54;

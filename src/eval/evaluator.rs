@@ -12,8 +12,8 @@ use super::policy::Softmax;
 use crate::backend::{Backend, BackendError, Batch, Lane, Outputs, Values};
 use crate::chess::Game;
 use crate::encode::{Encoder, HistoryFill, InputFormat};
-use crate::memory::OutOfMemory;
-use crate::setting::{Setting, Settings};
+use crate::util::memory::OutOfMemory;
+use crate::util::setting::{Setting, Settings};
 
 const PREFETCH_GROUP: usize = 8;
 

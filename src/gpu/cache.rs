@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::BackendError;
 use super::Device;
-use crate::small_file;
-use crate::whole_file::WholeFile;
+use crate::util::small_file;
+use crate::util::whole_file::WholeFile;
 
 /// Changes with the source of any kernel.
 pub const KERNELS_DIGEST: &str = env!("KERNELS_DIGEST");

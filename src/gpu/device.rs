@@ -189,7 +189,7 @@ pub fn platforms() -> Result<Vec<Platform>, BackendError> {
     // PoCL shows no devices to a thread that asks while another is starting it up.
     static DISCOVERY: Mutex<()> = Mutex::new(());
     let _alone = DISCOVERY.lock();
-    crate::spawn::driver_lists();
+    crate::util::spawn::driver_lists();
     let found = match platform::get_platforms() {
         Ok(found) if !found.is_empty() => found,
         Ok(_) | Err(ClError(PLATFORM_NOT_FOUND | DLOPEN_RUNTIME_LOAD_FAILED)) => {

@@ -14,7 +14,7 @@ use crate::backend::Values;
 use crate::chess::{Game, Opening, mix};
 use crate::data::{GameRecord, Label, Ply, Policy, Termination};
 use crate::selfplay::play_at_random;
-use crate::setting::{Kind, Number, Setting, Settings};
+use crate::util::setting::{Kind, Number, Setting, Settings};
 
 const RANDOM_PLIES_AFTER_BOOK: RangeInclusive<u32> = 0..=2;
 const RANDOM_PLIES_WITHOUT_BOOK: RangeInclusive<u32> = 2..=6;

@@ -14,7 +14,7 @@ use super::lesson::Search;
 use super::process::Process;
 use super::reply::{Identity, Reply};
 use crate::chess::{Game, parse};
-use crate::spawn;
+use crate::util::spawn;
 
 const MULTI_PV: &str = "MultiPV";
 const CHESS960: &str = "UCI_Chess960";

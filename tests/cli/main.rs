@@ -7,7 +7,7 @@ mod dialogue;
 mod faults;
 mod faulty;
 mod support;
-#[path = "../../src/testing.rs"]
+#[path = "../../src/util/testing.rs"]
 mod testing;
 
 mod analyse;

@@ -2,7 +2,7 @@
 
 use super::matrix::{QUAD, Quads};
 use super::simd::{Multiplier, Vector};
-use crate::memory::prefetch;
+use crate::util::memory::prefetch;
 
 const CACHE_LINE: usize = 64;
 

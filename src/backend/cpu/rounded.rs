@@ -7,7 +7,7 @@
 use super::kernel::{Arithmetic, multiply_panel};
 use super::matrix::{QUAD, Quads};
 use super::simd::{Vector, floats_mut, vectors_for, zeros};
-use crate::memory::prefetch;
+use crate::util::memory::prefetch;
 
 /// Both leave room for rounding: the first below 2¹⁵, and their product below 2³¹.
 const QUAD_LENGTH: f32 = 32_700.0;

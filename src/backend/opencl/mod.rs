@@ -1,6 +1,7 @@
 //! Runs networks on an OpenCL device, with the kernels that the tuner found fastest.
 
 mod attention;
+pub mod dispatch;
 mod fused;
 #[cfg(test)]
 mod hybrid_tests;
@@ -9,7 +10,6 @@ mod lane;
 mod launch;
 pub mod layout;
 mod loaded;
-pub mod measure;
 mod opening;
 #[cfg(test)]
 mod other_drivers;
@@ -19,21 +19,26 @@ mod runner;
 pub mod source;
 #[cfg(test)]
 pub mod tests;
-pub mod tuning;
 pub mod variant;
 mod weights;
+
+/// TRANSITION
+pub mod tuning {
+    pub use super::dispatch::covering;
+    pub use crate::devices::tuning::gemms;
+}
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+use dispatch::Schedule;
 use lane::OpenClLane;
-use loaded::{Loaded, Pipeline};
-pub use opening::{Precautions, Rejection};
-use tuning::Schedule;
+pub use loaded::Loaded;
+use loaded::Pipeline;
+pub use opening::Rejection;
 
-use crate::gpu::cache::cache_folder;
+use crate::gpu::pace;
 use crate::gpu::{Device, Limits, Session, api};
-use crate::gpu::{cache, pace};
 
 use super::{Appetite, Backend, BackendError, Lane, Precision};
 
@@ -52,7 +57,7 @@ struct Shared {
 
 impl Shared {
     fn pipeline_for(&self, boards: usize) -> usize {
-        tuning::covering(&self.by_batch, boards)
+        dispatch::covering(&self.by_batch, boards)
     }
 }
 
@@ -64,7 +69,7 @@ pub struct OpenClBackend {
 
 impl OpenClBackend {
     /// Builds the schedule's kernels, without running them.
-    fn with_schedule(
+    pub fn with_schedule(
         loaded: &Arc<Loaded>,
         schedule: &Schedule,
     ) -> Result<OpenClBackend, Rejection> {

@@ -9,7 +9,7 @@ use std::{env, fs};
 use super::loaded::Loaded;
 use super::tests::{compare, device};
 use crate::net::{Activation, Network, PolicyKind, Shape};
-use crate::testing::skip;
+use crate::util::testing::skip;
 
 /// Where Debian installs them.
 const OCLGRIND: &str = "/usr/lib/oclgrind/liboclgrind-rt.so";

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use super::dispatch::Schedule;
 use super::loaded::Loaded;
 use super::source::PLAIN_WARP;
-use super::tuning::Schedule;
 use super::variant::Variant;
 use super::{Device, OpenClBackend};
 use crate::backend::{Backend, Outputs, Precision, Values};
 use crate::encode::InputFormat;
 use crate::eval::sample_batch;
 use crate::net::{Activation, Network, PolicyKind, Shape, reference};
-use crate::testing::skip;
+use crate::util::testing::skip;
 
 /// The best device: the GPU, where there is one.
 pub fn device() -> Option<Device> {

@@ -13,9 +13,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::announce;
-use crate::eval::choice::{Choice, Opened};
+use crate::devices::config::{Choice, Opened};
 use crate::net::{Network, Shape};
-use crate::setting::Flags;
+use crate::util::setting::Flags;
 
 /// Makes every run time the same positions and the same random weights.
 const SEED: u64 = 1;

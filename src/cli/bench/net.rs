@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::{Common, SEED};
 use crate::backend::{BackendError, Batch, Lane, Outputs};
 use crate::chess::{Game, sample_games};
+use crate::devices::config::Opened;
 use crate::eval::batch_of;
-use crate::eval::choice::Opened;
 
 /// The distinct positions that the batches go through.
 pub const POSITIONS: usize = 4096;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::small_file::read_text;
+use crate::util::small_file::read_text;
 
 pub const VERSION: u32 = 1;
 /// Two runs differ by more than their own samples suggest, so a smaller loss is never flagged.

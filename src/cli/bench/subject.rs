@@ -11,11 +11,11 @@ use shakmaty::Position;
 use super::{Common, SEED};
 use crate::backend::Backend;
 use crate::chess::{Game, sample_games};
+use crate::devices::config::{Choice, Opened};
+use crate::devices::pinning::pinned;
 use crate::encode::InputFormat;
-use crate::eval::choice::{Choice, Opened};
-use crate::eval::pinning::pinned;
 use crate::eval::{Evaluator, FreeBackend, Usage};
-use crate::memory;
+use crate::util::memory;
 
 #[derive(clap::Args)]
 pub struct SubjectArgs {

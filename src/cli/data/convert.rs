@@ -10,7 +10,7 @@ use clap::builder::PossibleValue;
 use super::{Inputs, counted};
 use crate::cli::note;
 use crate::data::{Chunks, Format, GameRecord, Item, Provenance, Writer};
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 #[derive(clap::Args)]
 pub struct Args {

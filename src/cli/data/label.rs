@@ -13,9 +13,9 @@ use indicatif::HumanCount;
 use crate::cli::fit::parse_minutes;
 use crate::cli::{book, interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
-use crate::eval::choice::Choice;
-use crate::setting::{Flags, Number, Settings as _};
+use crate::devices::config::Choice;
 use crate::teacher::{self, Event, Program, Recipe, Session, Settings, Statistics};
+use crate::util::setting::{Flags, Number, Settings as _};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::backend::BackendError;
-use crate::backend::opencl::measure::{Gauge, Quantity};
+use crate::devices::microbench::{Gauge, Quantity};
 use crate::gpu::Device;
 
 const TIME: Duration = Duration::from_millis(200);

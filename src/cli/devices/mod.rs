@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use indicatif::BinaryBytes;
 
-use crate::eval::trials;
+use crate::devices::trials;
 use crate::gpu::{self, Device};
 
 #[derive(clap::Args)]

@@ -278,7 +278,7 @@ mod tests {
     use super::*;
     use crate::chess::parse::{self, Castling};
     use crate::data::{Chunks, Item, sources};
-    use crate::testing::shared;
+    use crate::util::testing::shared;
 
     /// The games of some chunks, and how many records they have.
     fn rebuild(path: std::path::PathBuf) -> (Vec<GameRecord>, usize) {

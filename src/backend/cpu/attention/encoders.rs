@@ -7,8 +7,8 @@ use super::product::{Scalars, multiply};
 use super::rounding::{Rounded, round_row};
 use super::strips::{Strip, Tokens};
 use crate::backend::cpu::simd::{Vector, floats, floats_mut, vectors_for};
-use crate::memory::prefetch;
 use crate::net::{Encoders, FeedForward, SQUARES, Smolgen};
+use crate::util::memory::prefetch;
 
 pub struct Stack<V> {
     encoders: Encoders,

@@ -10,8 +10,8 @@ use super::product::{Scalars, multiply};
 use super::rounding::{Rounded, round_row};
 use super::strips::Tokens;
 use crate::backend::cpu::simd::{Vector, floats_mut, vectors_for, zeros};
-use crate::memory::prefetch;
 use crate::net::{Function, Layer};
+use crate::util::memory::prefetch;
 
 /// The outputs and inputs of a block of weights, which stays in the second-level cache while the
 /// inputs of one strip stay in the first.

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::api::{Buffer, Kernel, Mirror, Queue};
-use super::source::{Function, Source};
-use super::variant::Gemm;
-use super::{Device, Session, tuning};
+use super::tuning;
 use crate::backend::BackendError;
+use crate::backend::opencl::dispatch::covering;
+use crate::backend::opencl::source::{Function, Source};
+use crate::backend::opencl::variant::Gemm;
+use crate::gpu::api::{Buffer, Kernel, Mirror, Queue};
+use crate::gpu::{Device, Session};
 use crate::net::Shape;
 
 /// The sides of the square matrices that are tried, until a product takes [`LONG_PRODUCT`]. The
@@ -86,7 +88,7 @@ impl Gauge {
         let session = device.session()?;
         let queue = Arc::new(session.context.queue()?);
         let room = (device.limits.buffer).min(device.limits.global_memory / 8);
-        let gemm = tuning::covering(&tuning::gemms(device, &Shape::new(128, 10)), usize::MAX);
+        let gemm = covering(&tuning::gemms(device, &Shape::new(128, 10)), usize::MAX);
         let mut product = Product::new(&session, gemm, SIDES[0])?;
         for side in SIDES.into_iter().skip(1) {
             // A kernel's first launch may compile it.

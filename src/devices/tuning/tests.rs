@@ -4,11 +4,11 @@ use std::sync::Arc;
 use super::*;
 use crate::backend::Probe;
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::Limits;
-use crate::backend::opencl::api::DeviceId;
 use crate::backend::opencl::tests::device;
 use crate::eval::sample_batch;
 use crate::fuzz::{fuzz, mutate_text};
+use crate::gpu::Limits;
+use crate::gpu::api::DeviceId;
 use crate::net::Network;
 
 const FUSED: &str = "fused boards=1 tiles=1 warp_boards=1";
@@ -213,7 +213,7 @@ fn a_schedule_takes_the_fastest_that_the_precision_allows() {
         entry(64, PORTABLE, 900),
         entry(128, FUSED, 200),
     ];
-    let pick = |precision| Schedule::fastest(entries.clone(), precision, "").unwrap();
+    let pick = |precision| fastest(entries.clone(), precision, "").unwrap();
     assert_eq!(
         pick(Precision::Auto).entries,
         [entries[2], entries[0], entries[4]]
@@ -300,7 +300,7 @@ fn fuzzed_tunings_are_refused_or_make_schedules() {
             return false;
         };
         entries.retain(|entry| entry.kernels.fits(&device.limits, &shape));
-        let schedule = Schedule::fastest(entries, Precision::Auto, "");
+        let schedule = fastest(entries, Precision::Auto, "");
         schedule.is_some_and(|schedule| schedule.full_batch() <= MAX_BATCH)
     };
     fuzz("tuning", 2000, |random| mutate_text(random, &text), parse);

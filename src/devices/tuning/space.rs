@@ -1,8 +1,8 @@
 //! The candidates that the tuner tries.
 
 use super::Effort;
-use crate::backend::opencl::Device;
 use crate::backend::opencl::variant::{Attention, Gemm, Numbers, Resident, Tower, Variant};
+use crate::gpu::Device;
 
 const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -> Gemm {
     Gemm {

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::sample_batch;
 use crate::backend::{Backend, BackendError, Outputs};
 use crate::encode::InputFormat;
+use crate::eval::sample_batch;
 use crate::gpu::cache::{cache_folder, write_cached};
-use crate::small_file::read_text;
+use crate::util::small_file::read_text;
 
 const POSITIONS: usize = 16;
 /// The time for each size of batch. No larger batch follows one that takes longer.

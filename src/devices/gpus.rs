@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
 
-use super::choice::{BackendKind, Choice};
+use super::config::{BackendKind, Choice};
 use super::trials;
 use crate::gpu::{self, Device};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Guard, lock};
 use crate::backend::opencl::tests::device;
 use crate::backend::{Backend, Batch, Lane, Outputs};
-use crate::eval::choice::{Choice, Weights};
+use crate::devices::config::{Choice, Weights};
 use crate::eval::sample_batch;
 use crate::net::Bundled;
 

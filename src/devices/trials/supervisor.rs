@@ -11,7 +11,7 @@ use std::{env, fmt};
 use super::child::{self, FLAG, Order, PREFIX, Report};
 use crate::backend::BackendError;
 use crate::gpu::Device;
-use crate::spawn;
+use crate::util::spawn;
 
 /// How often a wait looks at the stop flag.
 const GLANCE: Duration = Duration::from_millis(5);

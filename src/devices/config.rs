@@ -15,7 +15,7 @@ pub use super::weights::Weights;
 use crate::backend::Precision;
 use crate::gpu::Device;
 use crate::net::{Bundled, Heads};
-use crate::setting::{Kind, Setting, Settings};
+use crate::util::setting::{Kind, Setting, Settings};
 
 /// Enough for a GPU, unless it is fast and its network small.
 const GPU_THREADS: usize = 8;

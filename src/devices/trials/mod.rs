@@ -1,25 +1,25 @@
 //! Lets a child process take the risks of a driver: listing its devices, and building, running and
 //! timing kernels for the first time. Each call blocks, and heeds `stop` at once.
 
-mod child;
-mod supervisor;
+pub(super) mod child;
+pub(super) mod supervisor;
 mod training;
-mod tuning;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::tuning::select::{self, Precautions};
+pub use super::tuning::{Tuning, tune, wants_tuning}; // TRANSITION
 pub use child::enable_child_processes;
 use child::{Order, Report, Task};
 use supervisor::{Ending, supervise};
 pub use training::try_training;
-pub use tuning::{Progress, Tuned, Tuning, tune, wants_tuning};
 
-use crate::backend::opencl::tuning::Ledger;
 use crate::backend::opencl::variant::Variant;
-use crate::backend::opencl::{OpenClBackend, Precautions, Rejection};
+use crate::backend::opencl::{OpenClBackend, Rejection};
 use crate::backend::{BackendError, Precision, Probe};
+use crate::devices::tuning::Ledger;
 use crate::gpu::Device;
 use crate::gpu::cache::Binaries;
 use crate::gpu::pace::driver_timeout;
@@ -68,7 +68,7 @@ pub fn open(
         broken: vetting.ledger.broken(),
         vet: &mut |variants| vetting.vet(variants),
     };
-    let opened = OpenClBackend::new(device, network.clone(), precision, precautions, warnings);
+    let opened = select::open(device, network.clone(), precision, precautions, warnings);
     warnings.extend(vetting.ledger.unsaved.map(|error| error.to_string()));
     opened
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::text;
+use crate::util::text;
 
 const MAX_TEXT_BYTES: u64 = 64 << 20;
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Entry, Schedule, Sources, lczero, space};
-use crate::backend::opencl::loaded::Loaded;
+use crate::backend::opencl::Loaded;
+use crate::backend::opencl::OpenClBackend;
 use crate::backend::opencl::variant::{Family, Variant};
-use crate::backend::opencl::{Device, OpenClBackend};
 use crate::backend::{Backend, BackendError, Outputs, Precision, Probe};
+use crate::gpu::Device;
 use crate::net::{Network, Shape};
 
 const BATCHES: [usize; 8] = [1, 16, 64, 128, 256, 512, 1024, 2048];
@@ -60,7 +61,7 @@ pub fn winners(device: &Device, trials: &[Trial]) -> Result<Vec<Entry>, BackendE
             .iter()
             .filter(|trial| trial.kernels.family() == family);
         let entries = members.flat_map(|trial| &trial.outcome).flatten();
-        Schedule::fastest(entries.copied().collect(), Precision::Auto, "tuning")
+        super::fastest(entries.copied().collect(), Precision::Auto, "tuning")
     });
     let entries: Vec<_> = fastest.flat_map(|schedule| schedule.entries).collect();
     if entries.is_empty() {

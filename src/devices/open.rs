@@ -8,13 +8,13 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 
 use super::bundled;
-use super::choice::{BackendKind, Choice, Gpus, Weights, cores};
+use super::config::{BackendKind, Choice, Gpus, Weights, cores};
 use super::guard::{Alarm, Fleet, Guard};
 use super::pinning::{Cores, pinned};
 use super::speed::{self, Memo};
 use crate::backend::Backend;
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::tuning;
+use crate::devices::tuning;
 use crate::gpu::Device;
 use crate::gpu::cache::cache_folder;
 use crate::net::{Bundled, Network};

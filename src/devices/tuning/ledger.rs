@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, Trial};
 use crate::backend::BackendError;
-use crate::backend::opencl::cache::{KERNELS_DIGEST, cache_folder, file_stem, write_cached};
+use crate::backend::opencl::Rejection;
 use crate::backend::opencl::variant::Variant;
-use crate::backend::opencl::{Device, Rejection};
+use crate::gpu::Device;
+use crate::gpu::cache::{KERNELS_DIGEST, cache_folder, file_stem, write_cached};
 use crate::net::Network;
-use crate::small_file;
+use crate::util::small_file;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 

@@ -2,6 +2,8 @@
 
 mod lczero;
 mod ledger;
+mod run;
+pub mod select;
 mod space;
 mod store;
 mod tuner;
@@ -10,113 +12,42 @@ pub use ledger::{Ledger, Timings};
 pub use store::{is_tuned, save};
 pub use tuner::{Effort, Trial, Tuner, candidates, winners};
 
-use super::variant::{Family, Gemm, Variant};
-use super::{Device, cache_folder};
 use crate::backend::Precision;
+pub use crate::backend::opencl::dispatch::{Entry, MAX_BATCH, Schedule};
+use crate::backend::opencl::variant::{Family, Gemm, Variant};
+use crate::gpu::Device;
+use crate::gpu::cache::cache_folder;
 use crate::net::Shape;
+pub use run::{Progress, Tuned, Tuning, tune, wants_tuning};
 use store::Profile;
 
 /// Each serves the devices whose names contain one of its own.
 const PROFILES: [&str; 2] = [
-    include_str!("../../../../tuning/h100.toml"),
-    include_str!("../../../../tuning/pocl.toml"),
+    include_str!("../../../tuning/h100.toml"),
+    include_str!("../../../tuning/pocl.toml"),
 ];
-const DEFAULTS: &str = include_str!("../../../../tuning/defaults.toml");
+const DEFAULTS: &str = include_str!("../../../tuning/defaults.toml");
 
-const MAX_BATCH: usize = 1 << 14;
-
-/// A batch runs at about the full rate if it reaches this share of the best.
-const FULL_RATE: f64 = 0.8;
-
-/// Kernels for batches up to a size.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
-pub struct Entry {
-    pub batch: usize,
-    #[serde(deserialize_with = "store::parse")]
-    pub kernels: Variant,
-    /// One batch's time, transfers included, where it was measured.
-    pub microseconds: Option<u64>,
-}
-
-impl Entry {
-    fn is_sane(&self) -> bool {
-        (1..=MAX_BATCH).contains(&self.batch)
+/// Takes each batch size's fastest entry, or without timings its first.
+fn fastest(
+    mut entries: Vec<Entry>,
+    precision: Precision,
+    origin: &'static str,
+) -> Option<Schedule> {
+    let allowed = |entry: &Entry| entry.kernels.precision() == precision;
+    // Half precision is a wish: a device without such kernels still plays.
+    if precision == Precision::Fp32 || entries.iter().any(allowed) {
+        entries.retain(allowed);
     }
-
-    /// Positions a microsecond.
-    fn rate(&self) -> Option<f64> {
-        self.microseconds
-            .map(|time| self.batch as f64 / time.max(1) as f64)
-    }
-}
-
-/// An entry for each batch size, in rising order; never empty.
-#[derive(Debug, PartialEq)]
-pub(super) struct Schedule {
-    pub entries: Vec<Entry>,
-    pub origin: &'static str,
-}
-
-impl Schedule {
-    pub fn only(kernels: Variant) -> Schedule {
-        Schedule {
-            entries: vec![Entry {
-                batch: 1,
-                kernels,
-                microseconds: None,
-            }],
-            origin: "trial",
-        }
-    }
-
-    /// Each once, in the order of first use.
-    pub fn variants(&self) -> Vec<Variant> {
-        let mut variants = Vec::new();
-        for entry in &self.entries {
-            if !variants.contains(&entry.kernels) {
-                variants.push(entry.kernels);
-            }
-        }
-        variants
-    }
-
-    /// Takes each batch size's fastest entry, or without timings its first.
-    fn fastest(
-        mut entries: Vec<Entry>,
-        precision: Precision,
-        origin: &'static str,
-    ) -> Option<Schedule> {
-        let allowed = |entry: &Entry| entry.kernels.precision() == precision;
-        // Half precision is a wish: a device without such kernels still plays.
-        if precision == Precision::Fp32 || entries.iter().any(allowed) {
-            entries.retain(allowed);
-        }
-        entries.sort_by_key(|entry| (entry.batch, entry.microseconds));
-        entries.dedup_by_key(|entry| entry.batch);
-        // A size at which only a slower family was measured, or fits, is left to its neighbours.
-        let mut best = 0.0;
-        entries.retain(|entry| {
-            best = entry.rate().unwrap_or(0.0).max(best);
-            entry.rate().is_none_or(|rate| rate >= best / 2.0)
-        });
-        (!entries.is_empty()).then_some(Schedule { entries, origin })
-    }
-
-    /// Positions a microsecond at the best batch size; 0 without timings.
-    pub fn best_rate(&self) -> f64 {
-        let rates = self.entries.iter().filter_map(Entry::rate);
-        rates.fold(0.0, f64::max)
-    }
-
-    /// The smallest batch that runs at about the full rate; without timings, the largest.
-    pub fn full_batch(&self) -> usize {
-        let best = self.best_rate();
-        let full = self
-            .entries
-            .iter()
-            .find(|entry| entry.rate() >= Some(FULL_RATE * best));
-        full.unwrap_or(&self.entries[self.entries.len() - 1]).batch
-    }
+    entries.sort_by_key(|entry| (entry.batch, entry.microseconds));
+    entries.dedup_by_key(|entry| entry.batch);
+    // A size at which only a slower family was measured, or fits, is left to its neighbours.
+    let mut best = 0.0;
+    entries.retain(|entry| {
+        best = entry.rate().unwrap_or(0.0).max(best);
+        entry.rate().is_none_or(|rate| rate >= best / 2.0)
+    });
+    (!entries.is_empty()).then_some(Schedule { entries, origin })
 }
 
 fn built_in(text: &str) -> Profile {
@@ -174,7 +105,7 @@ impl Sources {
         let schedule = |(entries, origin): (&Vec<Entry>, _)| {
             let mut entries = entries.clone();
             entries.retain(|entry| !avoided.contains(&entry.kernels));
-            Schedule::fastest(entries, precision, origin)
+            fastest(entries, precision, origin)
         };
         let mut sources = [
             (&self.stored, "stored tuning"),
@@ -192,12 +123,6 @@ impl Sources {
         }
         sources.into_iter().filter_map(schedule).collect()
     }
-}
-
-/// What serves `boards`, of a list by rising batch size: the first that is as large, else the last.
-pub fn covering<T: Copy>(by_batch: &[(usize, T)], boards: usize) -> T {
-    let index = by_batch.partition_point(|&(batch, _)| batch < boards);
-    by_batch[index.min(by_batch.len() - 1)].1
 }
 
 /// The best known GEMM for each batch size, in rising order; never empty.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::duty::Duty;
 use super::lock;
 use crate::backend::{Backend, BackendError, Health, Precision, Probe};
-use crate::eval::trials;
+use crate::devices::trials;
 use crate::gpu::Device;
 use crate::net::Network;
 

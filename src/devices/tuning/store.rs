@@ -6,14 +6,14 @@ use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::{Entry, MAX_BATCH};
 use crate::backend::BackendError;
-use crate::backend::opencl::Device;
-use crate::backend::opencl::cache::{self, KERNELS_DIGEST};
+use crate::gpu::Device;
+use crate::gpu::cache::{self, KERNELS_DIGEST};
 use crate::net::Shape;
-use crate::small_file::read_text;
+use crate::util::small_file::read_text;
 
 const VERSION: u32 = 1;
 
@@ -26,12 +26,6 @@ pub struct Profile {
     /// Of the kernels that were timed. A file without one is never out of date.
     source: Option<String>,
     shapes: BTreeMap<String, Vec<Entry>>,
-}
-
-pub fn parse<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<T, D::Error> {
-    String::deserialize(from)?
-        .parse()
-        .map_err(serde::de::Error::custom)
 }
 
 impl Profile {

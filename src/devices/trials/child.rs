@@ -9,9 +9,9 @@ use std::{env, thread};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::tuning::{Effort, Timings, Tuner};
 use crate::backend::opencl::variant::Variant;
 use crate::backend::{BackendError, Probe};
+use crate::devices::tuning::{Effort, Timings, Tuner};
 use crate::eval::sample_batch;
 use crate::gpu::{self, Device, Limits};
 use crate::net::Network;

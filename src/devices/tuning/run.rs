@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use super::child::{self, Order, Report, Task};
-use super::supervisor::{Ending, supervise};
-use crate::backend::opencl::tuning::{self, Effort, Entry, Ledger, Trial};
 use crate::backend::{BackendError, Precision};
+use crate::devices::trials::child::{self, Order, Report, Task};
+use crate::devices::trials::supervisor::{Ending, supervise};
+use crate::devices::tuning::{self, Effort, Entry, Ledger, Trial};
 use crate::gpu::Device;
 use crate::gpu::cache::{cache_folder, file_stem};
 use crate::gpu::pace::driver_timeout;
 use crate::net::Network;
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 const LOCK_GLANCE: Duration = Duration::from_millis(20);
 

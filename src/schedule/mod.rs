@@ -1,0 +1,1 @@
+//! Threads and batches for searches.

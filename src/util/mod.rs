@@ -1,0 +1,13 @@
+//! Plumbing that knows nothing of chess: files, memory, child processes, signals and settings.
+
+pub mod lock;
+pub mod memory;
+pub mod setting;
+pub mod signals;
+pub mod small_file;
+pub mod spawn;
+#[cfg(test)]
+pub mod testing;
+pub mod text;
+pub mod unpack;
+pub mod whole_file;
