@@ -8,11 +8,20 @@ const LEAST_CHANCE: f64 = 0.001;
 /// floor, 100 stands there for an expected score of 73%.
 const LEAST_DRAW_WIDTH: f64 = 2.0;
 
-/// The scales for `score cp`, under lc0's names.
+/// [`Scale::Pawns`] is `PAWNS_FACTOR` times the log-odds of the expected score to the power of
+/// `PAWNS_EXPONENT`. `benches/review.py scale` fits both to Stockfish 15.1's scores.
+const PAWNS_FACTOR: f64 = 190.0;
+const PAWNS_EXPONENT: f64 = 0.8;
+/// The centipawns of a result that is known, where the log-odds are infinite.
+const KNOWN_WIN: f64 = 10_000.0;
+
+/// The scales for `score cp`. All but the first are lc0's, under its names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scale {
-    /// 100 is an even chance to win.
+    /// Reads as Stockfish's scores do, with the built-in networks.
     #[default]
+    Pawns,
+    /// 100 is an even chance to win.
     Mu,
     Centipawn,
     Centipawn2019,
@@ -23,6 +32,7 @@ pub enum Scale {
 
 impl Scale {
     pub const NAMES: &[(&str, Scale)] = &[
+        ("pawns", Scale::Pawns),
         ("WDL_mu", Scale::Mu),
         ("centipawn", Scale::Centipawn),
         ("centipawn_2019", Scale::Centipawn2019),
@@ -34,6 +44,7 @@ impl Scale {
     pub fn score(self, values: Values) -> i32 {
         let q = f64::from(values.q.clamp(-1.0, 1.0));
         let score = match self {
+            Scale::Pawns => pawns(q),
             Scale::Mu => mu(q, values.d.into()),
             Scale::Centipawn => 90.0 * (1.563_754_189_7 * q).tan(),
             Scale::Centipawn2019 => 295.0 * q / (1.0 - 0.976_953_126 * q.powi(14)),
@@ -43,6 +54,12 @@ impl Scale {
         };
         score.round() as i32
     }
+}
+
+fn pawns(q: f64) -> f64 {
+    let log_odds = 2.0 * q.abs().atanh();
+    let centipawns = PAWNS_FACTOR * log_odds.powf(PAWNS_EXPONENT);
+    centipawns.min(KNOWN_WIN).copysign(q)
 }
 
 /// The centre of the logistic curve that has a win's chance above 100 and a loss's below -100.
@@ -91,6 +108,20 @@ mod tests {
         }
         assert_eq!(Scale::Mu.score(values(0.51, 0.46)), 10);
         assert_eq!(Scale::Mu.score(values(0.0, 0.0)), 0);
+    }
+
+    #[test]
+    fn odds_of_a_piece_read_as_stockfish_has_them() {
+        // The small network's chances without White's queen, rook and knight, and Stockfish's score.
+        for (win, loss, stockfish) in [
+            (0.001, 0.993, -681),
+            (0.006, 0.967, -556),
+            (0.015, 0.927, -485),
+        ] {
+            let ratio = Scale::default().score(values(win, loss)) as f32 / stockfish as f32;
+            assert!((0.75..1.25).contains(&ratio), "{ratio} of {stockfish}");
+        }
+        assert_eq!(Scale::default().score(values(0.3, 0.3)), 0);
     }
 
     #[test]
