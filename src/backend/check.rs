@@ -26,17 +26,17 @@ impl Tolerance {
 
 /// Positions with a trusted backend's outputs for them.
 #[derive(Clone, Debug)]
-pub struct Probe {
+pub struct KnownAnswers {
     positions: Batch,
     expected: Outputs,
 }
 
-impl Probe {
+impl KnownAnswers {
     /// `positions` must not be empty.
-    pub fn new(positions: Batch, trusted: &dyn Backend) -> Result<Probe, BackendError> {
+    pub fn new(positions: Batch, trusted: &dyn Backend) -> Result<KnownAnswers, BackendError> {
         let mut expected = Outputs::default();
-        trusted.lane()?.run(&positions, &mut expected)?;
-        Ok(Probe {
+        trusted.stream()?.run(&positions, &mut expected)?;
+        Ok(KnownAnswers {
             positions,
             expected,
         })
@@ -51,7 +51,7 @@ impl Probe {
         self.positions.repeated(size)
     }
 
-    /// Checks the outputs for a [`Probe::batch`], and names the first that is off by more than
+    /// Checks the outputs for a [`KnownAnswers::batch`], and names the first that is off by more than
     /// rounding explains.
     pub fn check(&self, outputs: &Outputs, precision: Precision) -> Result<(), String> {
         let tolerance = Tolerance::strict(precision);
@@ -87,7 +87,7 @@ impl Probe {
         Ok(())
     }
 
-    /// How far the outputs for a [`Probe::batch`] are off at most: in values, and in logits.
+    /// How far the outputs for a [`KnownAnswers::batch`] are off at most: in values, and in logits.
     pub fn largest_errors(&self, outputs: &Outputs) -> [f32; 2] {
         let mut errors = [0.0f32; 2];
         for (known, (values, logits)) in self.answers(outputs) {
@@ -102,7 +102,7 @@ impl Probe {
         errors
     }
 
-    /// Each answer to a [`Probe::batch`], with the position that it belongs to.
+    /// Each answer to a [`KnownAnswers::batch`], with the position that it belongs to.
     fn answers<'a>(
         &'a self,
         outputs: &'a Outputs,
@@ -114,5 +114,17 @@ impl Probe {
             (own, logits) = logits.split_at(self.positions.span(known).len());
             (known, (values, own))
         })
+    }
+}
+
+/// Repeats `work` until a good self-check follows it with no fault in between.
+pub fn repeat_until_verified<T>(backend: &dyn Backend, mut work: impl FnMut() -> T) -> T {
+    loop {
+        let faults = backend.health().faults;
+        let result = work();
+        backend.verify();
+        if backend.health().faults == faults {
+            return result;
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod check;
 pub mod cpu;
+#[cfg(feature = "opencl")]
 pub mod opencl;
 pub mod winograd;
 
@@ -11,9 +12,9 @@ mod golden_tests;
 
 use std::time::Instant;
 
-pub use crate::gpu::BackendError;
+pub use crate::util::error::BackendError;
 pub use batch::{Batch, Outputs, Values};
-pub use check::{Probe, Tolerance};
+pub use check::{KnownAnswers, Tolerance, repeat_until_verified};
 
 /// The arithmetic that a backend may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,25 +27,62 @@ pub enum Precision {
 
 /// How to keep a backend busy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Appetite {
+pub struct BatchHints {
     /// The smallest batch that runs at about the backend's full rate.
     pub batch: usize,
-    /// The lanes that a thread should keep in flight: 1 if the thread does the work itself.
+    /// The streams that each thread should keep in flight.
+    pub streams: usize,
+    /// Whether a device does the work, and not the thread that collects a batch.
+    pub on_device: bool,
+}
+
+impl BatchHints {
+    pub const fn on_cpu(batch: usize) -> BatchHints {
+        BatchHints {
+            batch,
+            streams: 1,
+            on_device: false,
+        }
+    }
+
+    /// With two streams, a thread prepares one batch while the device runs the other.
+    pub const fn on_device(batch: usize) -> BatchHints {
+        BatchHints {
+            batch,
+            streams: 2,
+            on_device: true,
+        }
+    }
+}
+
+pub use Stream as Lane; // TRANSITION
+#[derive(Clone, Copy, Debug, PartialEq, Eq)] // TRANSITION
+pub struct Appetite {
+    pub batch: usize,
     pub lanes: usize,
+}
+// TRANSITION
+impl From<Appetite> for BatchHints {
+    fn from(Appetite { batch, lanes }: Appetite) -> BatchHints {
+        BatchHints {
+            batch,
+            streams: lanes,
+            on_device: lanes > 1,
+        }
+    }
 }
 
 /// How far a backend's answers can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Health {
-    /// A fault withdraws the answers since the last good check, and makes every open lane fail.
-    /// Lanes opened after it work again.
+    /// The device faults so far. Each withdraws the answers since the last good self-check.
     pub faults: u64,
-    /// Answers given since then still await a check. `None` if this backend needs no checks.
+    /// Answers given since then still await a self-check. `None` if this backend needs none.
     pub unchecked_since: Option<Instant>,
 }
 
 impl Health {
-    /// Of the answers of two backends together.
+    #[allow(dead_code)] // TRANSITION
     pub fn and(self, other: Health) -> Health {
         let times = [self.unchecked_since, other.unchecked_since];
         Health {
@@ -53,7 +91,7 @@ impl Health {
         }
     }
 
-    /// Whether a good check has followed `time`.
+    /// Whether a good self-check has followed `time`.
     pub fn vouches_for(&self, time: Instant) -> bool {
         self.unchecked_since.is_none_or(|since| time <= since)
     }
@@ -64,7 +102,23 @@ pub trait Backend: Send + Sync {
     /// Names the device and the kernels, for the user.
     fn describe(&self) -> String;
 
-    fn appetite(&self) -> Appetite;
+    fn hints(&self) -> BatchHints {
+        self.appetite().into() // TRANSITION
+    }
+
+    #[allow(dead_code)] // TRANSITION
+    fn appetite(&self) -> Appetite {
+        let BatchHints { batch, streams, .. } = self.hints();
+        Appetite {
+            batch,
+            lanes: streams,
+        }
+    }
+
+    #[allow(dead_code)] // TRANSITION
+    fn lane(&self) -> Result<Box<dyn Stream>, BackendError> {
+        self.stream()
+    }
 
     /// Positions a second, by the tuning in use; 0 if that has no timings. Unlike a measurement at
     /// the start, it does not depend on what else the machine is doing.
@@ -72,8 +126,10 @@ pub trait Backend: Send + Sync {
         0.0
     }
 
-    /// Opens a lane. Lanes share the weights, and run at the same time from any threads.
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError>;
+    /// Opens a stream. Streams share the weights, and run at the same time from any threads.
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
+        self.lane() // TRANSITION
+    }
 
     /// The narrowest arithmetic in use.
     fn precision(&self) -> Precision {
@@ -85,14 +141,15 @@ pub trait Backend: Send + Sync {
         Health::default()
     }
 
-    /// Checks every device now, and recovers from any fault. [`Backend::health`] has the outcome.
+    /// Checks every device now, and recovers from any fault, after which the open streams work
+    /// again. [`Backend::health`] has the outcome.
     fn verify(&self) {}
 }
 
 /// Carries one batch at a time. A batch may have any size, zero included.
-pub trait Lane: Send {
-    /// Starts a batch without waiting for it. A lane that computes on the caller's thread leaves
-    /// the work to [`Lane::collect`].
+pub trait Stream: Send {
+    /// Starts a batch without waiting for it. A stream that computes on the caller's thread leaves
+    /// the work to [`Stream::collect`].
     fn submit(&mut self, batch: &Batch) -> Result<(), BackendError>;
 
     /// Waits for the batch last submitted, which must be passed again unchanged.

@@ -8,14 +8,14 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::{devices, hex};
 use crate::backend::cpu::CpuBackend;
-use crate::backend::{Backend, Outputs, Precision, Probe};
-use crate::devices::config::{Choice, Gpus, Weights, cores};
-use crate::devices::guard::Accelerator;
-use crate::devices::speed;
+use crate::backend::{Backend, KnownAnswers, Outputs, Precision};
+use crate::devices::benchmark;
+use crate::devices::checked::Accelerator;
+use crate::devices::{BackendConfig, Gpus, Weights, cores};
 use crate::eval::sample_batch;
 use crate::gpu::Device;
-use crate::gpu::cache::cache_folder;
 use crate::net::Network;
+use crate::util::cache::cache_folder;
 use crate::util::setting::Flags;
 
 /// A prime, so that the repeated positions fall differently in every tile.
@@ -43,13 +43,13 @@ const VARIABLES: [&str; 7] = [
 }))]
 pub struct Args {
     #[command(flatten)]
-    choice: Flags<Choice>,
+    choice: Flags<BackendConfig>,
 }
 
 /// A network with the CPU's answers.
 struct Patient {
     network: Arc<Network>,
-    probe: Probe,
+    known: KnownAnswers,
 }
 
 pub fn run(Args { choice }: Args) -> Result<()> {
@@ -64,10 +64,7 @@ pub fn run(Args { choice }: Args) -> Result<()> {
     devices.iter_mut().for_each(|device| choice.limit(device));
 
     // The CPU and each device get the network that they would play with.
-    let on_cpu = match &given {
-        Some(weights) => weights.clone(),
-        None => Weights::bundled(choice.bundled_on_cpu()?)?,
-    };
+    let on_cpu = choice.weights_on_cpu(given.as_ref())?;
     let mut groups = vec![(on_cpu, Vec::new())];
     for device in &devices {
         let weights = choice.weights_on(slice::from_ref(device), given.as_ref())?;
@@ -129,12 +126,12 @@ fn examine_cpu(out: &mut impl Write, weights: Weights) -> Result<Patient> {
         weights.name
     )?;
     let cpu = CpuBackend::new(network.clone());
-    let rate = speed::measure(&cpu, format)?;
+    let rate = benchmark::measure(&cpu, format)?;
     let name = cpu.describe();
     writeln!(out, "  {name}: {rate:.0} evaluations/s on one thread")?;
     let positions = ((rate * CPU_SECONDS) as usize).clamp(1, POSITIONS);
-    let probe = Probe::new(sample_batch(format, positions), &cpu)?;
-    Ok(Patient { network, probe })
+    let known = KnownAnswers::new(sample_batch(format, positions), &cpu)?;
+    Ok(Patient { network, known })
 }
 
 /// Tries single precision, and then the fastest kernels if they are others. Returns whether all
@@ -143,7 +140,7 @@ fn examine_device(out: &mut impl Write, device: &Device, patient: &Patient) -> R
     let mut is_sound = true;
     for precision in [Precision::Fp32, Precision::Auto] {
         let mut warnings = Vec::new();
-        let loaded = device.load(&patient.network, precision, &patient.probe, &mut warnings);
+        let loaded = device.load(&patient.network, precision, &patient.known, &mut warnings);
         let has_loaded = loaded.is_ok();
         let findings = match loaded {
             Ok(backend)
@@ -172,16 +169,16 @@ fn examine_device(out: &mut impl Write, device: &Device, patient: &Patient) -> R
     Ok(is_sound)
 }
 
-fn compare(backend: &dyn Backend, Patient { network, probe }: &Patient) -> Result<String> {
-    let rate = speed::measure(backend, network.format)?;
-    let (mut lane, mut outputs) = (backend.lane()?, Outputs::default());
-    let (mut value, mut logit, full) = (0.0f32, 0.0f32, backend.appetite().batch);
+fn compare(backend: &dyn Backend, Patient { network, known }: &Patient) -> Result<String> {
+    let rate = benchmark::measure(backend, network.format)?;
+    let (mut stream, mut outputs) = (backend.stream()?, Outputs::default());
+    let (mut value, mut logit, full) = (0.0f32, 0.0f32, backend.hints().batch);
     for size in [1, POSITIONS, full, 2 * full + 1] {
         let size = size.min(1 + (rate * BATCH_SECONDS) as usize);
-        lane.run(&probe.batch(size), &mut outputs)?;
-        let errors = probe.largest_errors(&outputs);
+        stream.run(&known.batch(size), &mut outputs)?;
+        let errors = known.largest_errors(&outputs);
         (value, logit) = (value.max(errors[0]), logit.max(errors[1]));
-        (probe.check(&outputs, backend.precision()))
+        (known.check(&outputs, backend.precision()))
             .map_err(|cause| anyhow!("{}\nin a batch of {size} {cause}", backend.describe()))?;
     }
     Ok(format!(

@@ -11,12 +11,11 @@ use shakmaty::uci::UciMove;
 
 use super::games_file::{EncodingFlag, GamesFile};
 use super::{announce, note};
-use crate::backend::{Lane, Outputs, Values};
+use crate::backend::{Outputs, Stream, Values, repeat_until_verified};
 use crate::chess::Found;
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{Fault, PgnGame};
-use crate::devices::config::{Choice, Opened};
-use crate::devices::guard::checked;
+use crate::devices::{BackendConfig, OpenNetwork};
 use crate::eval::batch_of;
 use crate::net::Network;
 use crate::util::setting::Flags;
@@ -36,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     batch: Option<u16>,
     #[command(flatten)]
-    choice: Flags<Choice>,
+    choice: Flags<BackendConfig>,
 }
 
 /// A game and the number of its line.
@@ -75,9 +74,7 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         Castling::Detect
     };
-    let batch = args
-        .batch
-        .map_or(opened.backend.appetite().batch, usize::from);
+    let batch = args.batch.map_or(opened.backend.hints().batch, usize::from);
     let round = batch * opened.threads;
     let lines = input.read_ahead(args.encoding, round, move |found| match found {
         Found::Entry(entry) => entry.game(castling),
@@ -89,7 +86,7 @@ pub fn run(args: Args) -> Result<()> {
     });
     let is_file = path.is_file();
 
-    let mut lanes = Vec::new();
+    let mut streams = Vec::new();
     let mut out = BufWriter::new(io::stdout().lock());
     let mut refused = 0;
     while let Ok(first) = lines.recv() {
@@ -101,11 +98,8 @@ pub fn run(args: Args) -> Result<()> {
         let mut questions = Vec::new();
         let mut group = iter::once(first).chain(ready).take(round);
         let failure = group.try_for_each(|line| line.map(|line| questions.push(line)));
-        let answers = checked(&*opened.backend, |is_retry| {
-            if is_retry {
-                lanes.clear();
-            }
-            answer_side_by_side(&questions, batch, &opened, &mut lanes)
+        let answers = repeat_until_verified(&*opened.backend, || {
+            answer_side_by_side(&questions, batch, &opened, &mut streams)
         });
         for answer in answers?.into_iter().flatten() {
             if let Answer::Refusal { line, error } = &answer {
@@ -122,20 +116,20 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Gives each batch a thread and a lane, opening those that are lacking.
+/// Gives each batch a thread and a stream, opening those that are lacking.
 fn answer_side_by_side(
     questions: &[Question],
     batch: usize,
-    opened: &Opened,
-    lanes: &mut Vec<Box<dyn Lane>>,
+    opened: &OpenNetwork,
+    streams: &mut Vec<Box<dyn Stream>>,
 ) -> Result<Vec<Vec<Answer>>> {
-    while lanes.len() < questions.len().div_ceil(batch) {
-        lanes.push(opened.backend.lane()?);
+    while streams.len() < questions.len().div_ceil(batch) {
+        streams.push(opened.backend.stream()?);
     }
     let network = &*opened.network;
     thread::scope(|scope| {
-        let threads: Vec<_> = (questions.chunks(batch).zip(lanes))
-            .map(|(lines, lane)| scope.spawn(move || answer(lines, network, &mut **lane)))
+        let threads: Vec<_> = (questions.chunks(batch).zip(streams))
+            .map(|(lines, stream)| scope.spawn(move || answer(lines, network, &mut **stream)))
             .collect();
         (threads.into_iter())
             .map(|thread| thread.join().expect("evaluation does not panic"))
@@ -143,11 +137,15 @@ fn answer_side_by_side(
     })
 }
 
-fn answer(questions: &[Question], network: &Network, lane: &mut dyn Lane) -> Result<Vec<Answer>> {
+fn answer(
+    questions: &[Question],
+    network: &Network,
+    stream: &mut dyn Stream,
+) -> Result<Vec<Answer>> {
     let games = questions.iter().flatten().map(|(_, pgn)| &pgn.game);
     let batch = batch_of(network.format, games);
     let mut outputs = Outputs::default();
-    lane.run(&batch, &mut outputs)?;
+    stream.run(&batch, &mut outputs)?;
 
     let mut evaluated = 0..batch.len();
     let answers = questions.iter().map(|question| {

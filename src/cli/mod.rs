@@ -31,7 +31,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::devices::config::Opened;
+use crate::devices::OpenNetwork;
 
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]
@@ -163,7 +163,7 @@ fn hex(digest: [u8; 32]) -> String {
 }
 
 /// Says which network runs where, and from now on what goes wrong with its devices.
-fn announce(opened: &Opened) {
+fn announce(opened: &OpenNetwork) {
     opened.warning.iter().chain([&opened.note]).for_each(note);
     opened.alarm.listen(|line| note(line));
 }

@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
 use super::{note, progress};
-use crate::devices::config::{BackendKind, Choice};
-use crate::devices::tuning::{self, Effort, Entry, Ledger, Trial};
-use crate::devices::tuning::{Progress, Tuned, Tuning};
-use crate::gpu::cache::cache_folder;
+use crate::devices::tuning::{self, CandidateResult, DispatchEntry, Effort, TrialLog};
+use crate::devices::tuning::{TuningJob, TuningProgress, TuningResult};
+use crate::devices::{BackendConfig, BackendKind};
 use crate::net::{Network, Shape};
+use crate::util::cache::cache_folder;
 use crate::util::setting::Flags;
 use crate::util::small_file::read_text;
 
@@ -23,7 +23,7 @@ const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
 #[command(mut_arg("backend", |arg| arg.hide(true)), mut_arg("threads", |arg| arg.hide(true)))]
 pub struct Args {
     #[command(flatten)]
-    pub choice: Flags<Choice>,
+    pub choice: Flags<BackendConfig>,
     /// Tune on a random network of this shape, such as 128x10 or 64-rrerere
     #[arg(long, conflicts_with = "weights")]
     pub shape: Option<Shape>,
@@ -54,7 +54,7 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
     if choice.backend == BackendKind::Cpu {
         bail!("the CPU backend needs no tuning");
     }
-    let device = Choice {
+    let device = BackendConfig {
         backend: BackendKind::OpenCl,
         ..choice.0.clone()
     }
@@ -69,8 +69,8 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
         }
     };
     let shape = network.shape();
-    let folder = cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;
-    if keep_stored && tuning::is_tuned(&folder, &device, &shape) {
+    cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;
+    if keep_stored && tuning::is_tuned(&device, &shape) {
         return Ok(writeln!(
             out,
             "{shape} is already tuned on {}",
@@ -78,51 +78,55 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
         )?);
     }
     if afresh {
-        Ledger::open(&device, &network).forget_all();
+        TrialLog::open(&device, &network).forget_all();
     }
-    let job = Tuning {
+    let job = TuningJob {
         effort: if full { Effort::Full } else { Effort::Quick },
         lczero_tuning: read_text(LCZERO_TUNING.as_ref()).unwrap_or_default(),
-        ..Tuning::quick(&device, network, choice.precision)
+        ..TuningJob::quick(&device, network, choice.precision)
     };
-    let Tuned { entries, saved } = tune_with_progress(&job, verbose)?;
+    let TuningResult { entries, saved } = tune_with_progress(&job, verbose)?;
     // The table is shown even if saving failed.
     write_table(&mut out, &entries)?;
     Ok(writeln!(out, "saved to {}", saved?.display())?)
 }
 
-fn tune_with_progress(job: &Tuning, verbose: bool) -> Result<Tuned> {
+fn tune_with_progress(job: &TuningJob, verbose: bool) -> Result<TuningResult> {
     let (device, shape) = (&job.device.name, job.network.shape());
     let mut bar = ProgressBar::hidden();
     // Ctrl-C may simply end the process, since each candidate's result is stored as it comes.
-    let tuned = tuning::tune(job, &AtomicBool::new(false), |news| match news {
-        Progress::Waiting => note(format_args!("waiting for another tuning of {device}")),
-        Progress::Began { candidates, known } => {
-            note(format_args!(
-                "tuning {shape} on {device} with {candidates} candidates"
-            ));
-            if known > 0 {
-                note(format_args!("{known} of them were tried before"));
-            }
-            bar = progress::bar(candidates as u64, "candidates");
-        }
-        Progress::Tried(Trial { kernels, outcome }) => {
-            match outcome {
-                Ok(entries) if verbose => {
-                    bar.suspend(|| note(format_args!("{kernels}: {}", times(entries))))
+    let tuned = tuning::tune(
+        job,
+        &AtomicBool::new(false),
+        |progress_event| match progress_event {
+            TuningProgress::Waiting => note(format_args!("waiting for another tuning of {device}")),
+            TuningProgress::Began { candidates, known } => {
+                note(format_args!(
+                    "tuning {shape} on {device} with {candidates} candidates"
+                ));
+                if known > 0 {
+                    note(format_args!("{known} of them were tried before"));
                 }
-                Ok(_) => {}
-                Err(error) => bar.suspend(|| note(format_args!("rejected {kernels}: {error}"))),
+                bar = progress::bar(candidates as u64, "candidates");
             }
-            bar.set_message(kernels.to_string());
-            bar.inc(1);
-        }
-    });
+            TuningProgress::Tried(CandidateResult { kernels, outcome }) => {
+                match outcome {
+                    Ok(entries) if verbose => {
+                        bar.suspend(|| note(format_args!("{kernels}: {}", times(entries))))
+                    }
+                    Ok(_) => {}
+                    Err(error) => bar.suspend(|| note(format_args!("rejected {kernels}: {error}"))),
+                }
+                bar.set_message(kernels.to_string());
+                bar.inc(1);
+            }
+        },
+    );
     bar.finish_and_clear();
     tuned?.context("the tuning was stopped")
 }
 
-fn write_table(out: &mut impl Write, entries: &[Entry]) -> io::Result<()> {
+fn write_table(out: &mut impl Write, entries: &[DispatchEntry]) -> io::Result<()> {
     writeln!(out, "batch microseconds evaluations/s  kernels")?;
     for entry in entries {
         let (batch, time) = (entry.batch, entry.microseconds.unwrap_or_default().max(1));
@@ -132,8 +136,9 @@ fn write_table(out: &mut impl Write, entries: &[Entry]) -> io::Result<()> {
     Ok(())
 }
 
-fn times(entries: &[Entry]) -> String {
-    let time =
-        |entry: &Entry| format!("{}:{}", entry.batch, entry.microseconds.unwrap_or_default());
+fn times(entries: &[DispatchEntry]) -> String {
+    let time = |entry: &DispatchEntry| {
+        format!("{}:{}", entry.batch, entry.microseconds.unwrap_or_default())
+    };
     entries.iter().map(time).collect::<Vec<_>>().join(" ")
 }

@@ -1,19 +1,19 @@
 //! Which network runs on which device.
 
+use std::fmt::{self, Display};
 use std::num::NonZero;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::Result;
 
-pub use super::gpus::Gpus;
-use super::guard::{Accelerator, Fleet};
-pub use super::open::Opened;
-use super::pinning::Cores;
-pub use super::weights::Weights;
+pub use super::Weights;
+use super::pinning::CoreSet;
+#[allow(unused_imports)]
+pub use super::{BackendConfig as Choice, OpenNetwork as Opened}; // TRANSITION
 use crate::backend::Precision;
-use crate::gpu::Device;
 use crate::net::{Bundled, Heads};
 use crate::util::setting::{Kind, Setting, Settings};
 
@@ -34,18 +34,62 @@ pub enum BackendKind {
     OpenCl,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gpus {
+    /// The fastest.
+    Auto,
+    /// Every GPU, or where there is none, every other device.
+    All,
+    /// Indices into the list of devices: at least one, and none twice.
+    Listed(Vec<usize>),
+}
+
+impl FromStr for Gpus {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Gpus, String> {
+        let mut gpus = Gpus::Auto;
+        let words = text.split([',', ' ']).filter(|word| !word.is_empty());
+        for word in words.map(str::to_ascii_lowercase) {
+            match (&*word, word.parse(), &mut gpus) {
+                ("auto", ..) => gpus = Gpus::Auto,
+                ("all", ..) | (_, Ok(_), Gpus::All) => gpus = Gpus::All,
+                (_, Ok(index), Gpus::Auto) => gpus = Gpus::Listed(vec![index]),
+                (_, Ok(index), Gpus::Listed(all)) => {
+                    all.extend((!all.contains(&index)).then_some(index));
+                }
+                (_, Err(_), _) => return Err("auto, all or devices' numbers".into()),
+            }
+        }
+        Ok(gpus)
+    }
+}
+
+impl Display for Gpus {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Gpus::Auto => write!(formatter, "auto"),
+            Gpus::All => write!(formatter, "all"),
+            Gpus::Listed(indices) => {
+                let words: Vec<_> = indices.iter().map(usize::to_string).collect();
+                write!(formatter, "{}", words.join(","))
+            }
+        }
+    }
+}
+
 /// The user's wishes for the network and the device.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Choice {
-    /// `None` stands for a bundled network.
+pub struct BackendConfig {
+    /// `None` stands for a built-in network.
     pub weights: Option<PathBuf>,
     /// `None` stands for the one that suits the backend's measured rate.
     pub bundled: Option<Bundled>,
-    /// Applies to files, not to the bundled networks.
+    /// Applies to files, not to the built-in networks.
     pub heads: Heads,
     pub backend: BackendKind,
     pub precision: Precision,
-    pub matrix_units: bool,
+    pub tensor_cores: bool,
     pub gpu: Gpus,
     /// The most of its time that a device may work.
     pub duty_percent: u32,
@@ -54,15 +98,15 @@ pub struct Choice {
     pub pin_threads: bool,
 }
 
-impl Default for Choice {
-    fn default() -> Choice {
-        Choice {
+impl Default for BackendConfig {
+    fn default() -> BackendConfig {
+        BackendConfig {
             weights: None,
             bundled: None,
             heads: Heads::default(),
             backend: BackendKind::Auto,
             precision: Precision::Auto,
-            matrix_units: true,
+            tensor_cores: true,
             gpu: Gpus::Auto,
             duty_percent: 100,
             threads: 0,
@@ -71,10 +115,10 @@ impl Default for Choice {
     }
 }
 
-impl Settings for Choice {
+impl Settings for BackendConfig {
     #[rustfmt::skip]
-    fn settings() -> Vec<Setting<Choice>> {
-        type S = Setting<Choice>;
+    fn settings() -> Vec<Setting<BackendConfig>> {
+        type S = Setting<BackendConfig>;
         const BACKENDS: &[(&str, BackendKind)] = &[
             ("auto", BackendKind::Auto),
             ("cpu", BackendKind::Cpu),
@@ -105,8 +149,8 @@ impl Settings for Choice {
                 .help("Where the network runs; auto takes the fastest of the GPUs and the CPU"),
             S::choice("Precision", "precision", PRECISIONS, |c| &mut c.precision)
                 .help("Arithmetic; auto takes the fastest, and on a CPU fp16 stands for 16-bit integers"),
-            S::switch("MatrixUnits", "matrix-units", |c| &mut c.matrix_units)
-                .help("Use NVIDIA's matrix units; off leaves the kernels that any device runs"),
+            S::switch("MatrixUnits", "matrix-units", |c| &mut c.tensor_cores)
+                .help("Use NVIDIA's tensor cores; off leaves the kernels that any device runs"),
             S::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu).repeatable()
                 .help("OpenCL devices, by their numbers in `ouzel devices` with commas between, or all"),
             S::number("GPUDuty", "gpu-duty", 10..=100, |c| &mut c.duty_percent)
@@ -119,7 +163,7 @@ impl Settings for Choice {
     }
 }
 
-impl Choice {
+impl BackendConfig {
     pub fn read_weights(&self) -> Result<Option<Weights>> {
         let read = |path| Weights::read(path, self.heads);
         self.weights.as_deref().map(read).transpose()
@@ -137,13 +181,35 @@ impl Choice {
     }
 
     /// The cores to pin threads to, if that is wanted.
-    pub fn pinning(&self) -> Option<Arc<Cores>> {
-        self.pin_threads.then(Cores::new)
+    pub fn pinning(&self) -> Option<Arc<CoreSet>> {
+        self.pin_threads.then(CoreSet::new)
     }
 
-    pub fn fleet(&self, devices: Vec<Device>) -> Arc<Fleet> {
-        let share = |device| Arc::new(device) as Arc<dyn Accelerator>;
-        let devices = devices.into_iter().map(share).collect();
-        Fleet::new(devices, self.precision, self.duty_percent)
+    /// Whether [`BackendConfig::tune_for_play`] is worth calling. The tuner would not keep to a duty cycle.
+    pub fn can_tune(&self) -> bool {
+        self.backend != BackendKind::Cpu && self.duty_percent == 100
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_read_as_people_write_them() {
+        for (text, meaning) in [
+            ("", "auto"),
+            ("AUTO", "auto"),
+            ("1", "1"),
+            ("1, 0 1", "1,0"),
+            ("0,All,2", "all"),
+            ("auto,3", "3"),
+            ("3,auto", "auto"),
+        ] {
+            assert_eq!(text.parse::<Gpus>().unwrap().to_string(), meaning);
+        }
+        for text in ["-1", "0;1", "all,most"] {
+            assert!(text.parse::<Gpus>().is_err());
+        }
     }
 }

@@ -86,7 +86,7 @@ impl Product {
 impl Gauge {
     pub fn new(device: &Device) -> Result<Gauge, BackendError> {
         let session = device.session()?;
-        let queue = Arc::new(session.context.queue()?);
+        let queue = session.queue()?;
         let room = (device.limits.buffer).min(device.limits.global_memory / 8);
         let gemm = covering(&tuning::gemms(device, &Shape::new(128, 10)), usize::MAX);
         let mut product = Product::new(&session, gemm, SIDES[0])?;

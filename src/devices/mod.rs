@@ -1,13 +1,27 @@
 //! Chooses, probes, tunes and checks devices, and falls back to the CPU.
+//!
+//! A [`BackendConfig`] holds the user's wishes, and opening it gives an [`OpenNetwork`].
 
+#![allow(dead_code)] // TRANSITION
+
+pub mod benchmark;
 mod bundled;
-pub mod config;
-mod gpus;
-pub mod guard;
+pub mod checked;
+pub mod config; // TRANSITION: private
+#[allow(unused_imports)]
+pub use crate::eval::guard; // TRANSITION
+#[cfg(feature = "opencl")]
 pub mod microbench;
 mod open;
 pub mod pinning;
-pub mod speed;
+#[cfg(feature = "opencl")]
+mod select;
+#[cfg(feature = "opencl")]
 pub mod trials;
+#[cfg(feature = "opencl")]
 pub mod tuning;
 mod weights;
+
+pub use config::{BackendConfig, BackendKind, Gpus, cores};
+pub use open::OpenNetwork;
+pub use weights::Weights;

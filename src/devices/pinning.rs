@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use core_affinity::CoreId;
 
-use crate::backend::{Appetite, Backend, BackendError, Batch, Health, Lane, Outputs, Precision};
+use crate::backend::{
+    Backend, BackendError, Batch, BatchHints, Health, Outputs, Precision, Stream,
+};
 
 /// The cores that the process may use, each with the number of threads that are pinned to it.
-pub struct Cores {
+pub struct CoreSet {
     cores: Vec<(CoreId, Arc<AtomicUsize>)>,
     /// Held while a thread chooses.
     choosing: Mutex<()>,
@@ -28,14 +30,14 @@ thread_local! {
     static LEASE: OnceCell<Option<Lease>> = const { OnceCell::new() };
 }
 
-impl Cores {
-    pub fn new() -> Arc<Cores> {
+impl CoreSet {
+    pub fn new() -> Arc<CoreSet> {
         let mut ids = core_affinity::get_core_ids().unwrap_or_default();
         if cfg!(windows) {
             // Windows numbers the two threads of a physical core side by side.
             ids.sort_by_key(|core| core.id % 2);
         }
-        Arc::new(Cores {
+        Arc::new(CoreSet {
             cores: ids.into_iter().map(|id| (id, Arc::default())).collect(),
             choosing: Mutex::new(()),
         })
@@ -53,7 +55,7 @@ impl Cores {
 }
 
 /// With `cores`, a backend that pins every thread at its first batch.
-pub fn pinned(backend: Arc<dyn Backend>, cores: Option<&Arc<Cores>>) -> Arc<dyn Backend> {
+pub fn pinned(backend: Arc<dyn Backend>, cores: Option<&Arc<CoreSet>>) -> Arc<dyn Backend> {
     match cores.cloned() {
         Some(cores) => Arc::new(Pinned { backend, cores }),
         None => backend,
@@ -62,7 +64,7 @@ pub fn pinned(backend: Arc<dyn Backend>, cores: Option<&Arc<Cores>>) -> Arc<dyn 
 
 struct Pinned {
     backend: Arc<dyn Backend>,
-    cores: Arc<Cores>,
+    cores: Arc<CoreSet>,
 }
 
 impl Backend for Pinned {
@@ -70,17 +72,17 @@ impl Backend for Pinned {
         self.backend.describe()
     }
 
-    fn appetite(&self) -> Appetite {
-        self.backend.appetite()
+    fn hints(&self) -> BatchHints {
+        self.backend.hints()
     }
 
     fn tuned_rate(&self) -> f64 {
         self.backend.tuned_rate()
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
-        Ok(Box::new(PinnedLane {
-            lane: self.backend.lane()?,
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
+        Ok(Box::new(PinnedStream {
+            stream: self.backend.stream()?,
             cores: self.cores.clone(),
         }))
     }
@@ -98,19 +100,19 @@ impl Backend for Pinned {
     }
 }
 
-struct PinnedLane {
-    lane: Box<dyn Lane>,
-    cores: Arc<Cores>,
+struct PinnedStream {
+    stream: Box<dyn Stream>,
+    cores: Arc<CoreSet>,
 }
 
-impl Lane for PinnedLane {
+impl Stream for PinnedStream {
     fn submit(&mut self, batch: &Batch) -> Result<(), BackendError> {
         LEASE.with(|lease| _ = lease.get_or_init(|| self.cores.claim()));
-        self.lane.submit(batch)
+        self.stream.submit(batch)
     }
 
     fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
-        self.lane.collect(batch, outputs)
+        self.stream.collect(batch, outputs)
     }
 }
 
@@ -125,11 +127,11 @@ mod tests {
     #[test]
     fn threads_get_a_core_each_and_give_it_back() {
         let allowed = core_affinity::get_core_ids().unwrap();
-        let backend = pinned(Arc::new(FreeBackend), Some(&Cores::new()));
+        let backend = pinned(Arc::new(FreeBackend), Some(&CoreSet::new()));
         let cores_of = |threads: usize| {
             let all_pinned = Barrier::new(threads);
             let work = || {
-                backend.lane().unwrap().submit(&Batch::default()).unwrap();
+                backend.stream().unwrap().submit(&Batch::default()).unwrap();
                 all_pinned.wait();
                 core_affinity::get_core_ids().unwrap()
             };

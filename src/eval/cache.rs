@@ -21,14 +21,15 @@ const SLOT_WORDS: usize = 3 * LINE_WORDS;
 pub struct Key {
     hash: u64,
     /// A false match would put illegal moves in the tree, so the hash is not trusted alone.
-    witness: u64,
+    verifier: u64,
 }
 
 impl Key {
-    pub fn new(game: &Game, params: &EvalParams) -> Key {
+    pub fn new(game: &Game, params: &EvalParams, epoch: u64) -> Key {
         let position = game.position();
-        let settings =
-            u64::from(params.policy_temperature.to_bits()) << 8 | params.history_fill as u64;
+        let settings = epoch << 40
+            | u64::from(params.policy_temperature.to_bits()) << 8
+            | params.history_fill as u64;
         let start = mix(settings, position.halfmoves().into());
         let recent = game
             .frames()
@@ -40,7 +41,7 @@ impl Key {
         });
         Key {
             hash,
-            witness: position.board().occupied().0 ^ hash,
+            verifier: position.board().occupied().0 ^ hash,
         }
     }
 }
@@ -50,8 +51,8 @@ impl Key {
 #[repr(C)]
 struct Entry {
     /// The key's hash mixed with the other words, which exposes a slot caught half written.
-    seal: u64,
-    witness: u64,
+    checksum: u64,
+    verifier: u64,
     values: [f32; 3],
     moves: [Candidate; MAX_MOVES],
     padding: [u8; 2],
@@ -65,10 +66,10 @@ impl Entry {
         &mut bytemuck::cast_mut::<_, [u64; SLOT_WORDS]>(self)[..bytes.div_ceil(8)]
     }
 
-    fn seal(&mut self, key: Key, epoch: u64, moves: usize) -> u64 {
-        let sealed = self.words(moves)[1..].iter();
-        sealed.fold(key.hash ^ epoch, |seal, &word| {
-            seal.rotate_left(7).wrapping_add(word)
+    fn checksum(&mut self, key: Key, generation: u64, moves: usize) -> u64 {
+        let summed = self.words(moves)[1..].iter();
+        summed.fold(key.hash ^ generation, |checksum, &word| {
+            checksum.rotate_left(7).wrapping_add(word)
         })
     }
 }
@@ -79,8 +80,8 @@ pub struct Cache {
     /// The first word that starts a cache line.
     start: usize,
     slots: usize,
-    /// Part of every seal.
-    epoch: AtomicU64,
+    /// Part of every checksum.
+    generation: AtomicU64,
 }
 
 impl Cache {
@@ -94,7 +95,7 @@ impl Cache {
             words,
             start,
             slots,
-            epoch: AtomicU64::new(0),
+            generation: AtomicU64::new(0),
         })
     }
 
@@ -113,18 +114,20 @@ impl Cache {
     /// On a hit, fills `moves`, which must be as long as the position's list of legal moves.
     pub fn get(&self, key: Key, moves: &mut [Candidate]) -> Option<Values> {
         let slot = self.slot(key);
-        if slot[1].load(Relaxed) != key.witness || moves.len() > MAX_MOVES {
+        if slot[1].load(Relaxed) != key.verifier || moves.len() > MAX_MOVES {
             return None;
         }
         let mut entry = Entry::zeroed();
         for (word, shared) in entry.words(moves.len()).iter_mut().zip(slot) {
             *word = shared.load(Relaxed);
         }
-        (entry.seal(key, self.epoch.load(Relaxed), moves.len()) == entry.seal).then(|| {
-            moves.copy_from_slice(&entry.moves[..moves.len()]);
-            let [q, d, m] = entry.values;
-            Values { q, d, m }
-        })
+        (entry.checksum(key, self.generation.load(Relaxed), moves.len()) == entry.checksum).then(
+            || {
+                moves.copy_from_slice(&entry.moves[..moves.len()]);
+                let [q, d, m] = entry.values;
+                Values { q, d, m }
+            },
+        )
     }
 
     pub fn put(&self, key: Key, values: Values, moves: &[Candidate]) {
@@ -132,18 +135,18 @@ impl Cache {
             return;
         }
         let mut entry = Entry::zeroed();
-        entry.witness = key.witness;
+        entry.verifier = key.verifier;
         entry.values = [values.q, values.d, values.m];
         entry.moves[..moves.len()].copy_from_slice(moves);
-        entry.seal = entry.seal(key, self.epoch.load(Relaxed), moves.len());
+        entry.checksum = entry.checksum(key, self.generation.load(Relaxed), moves.len());
         for (&word, shared) in entry.words(moves.len()).iter().zip(self.slot(key)) {
             shared.store(word, Relaxed);
         }
     }
 
-    /// Breaks every seal, which takes no time from a running clock.
+    /// Invalidates every checksum, which takes no time from a running clock.
     pub fn clear(&self) {
-        self.epoch.fetch_add(1, Relaxed);
+        self.generation.fetch_add(1, Relaxed);
     }
 }
 
@@ -157,7 +160,7 @@ mod tests {
             cache_history,
             ..EvalParams::default()
         };
-        Key::new(&parse::game(line, Castling::Standard).unwrap(), &params)
+        Key::new(&parse::game(line, Castling::Standard).unwrap(), &params, 0)
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::ops::{AddAssign, Range};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use shakmaty::Move;
@@ -9,7 +10,9 @@ use shakmaty::Move;
 use super::Candidate;
 use super::cache::{Cache, Key};
 use super::policy::Softmax;
-use crate::backend::{Backend, BackendError, Batch, Lane, Outputs, Values};
+use crate::backend::{
+    Backend, BackendError, Batch, BatchHints, Outputs, Stream, Values, repeat_until_verified,
+};
 use crate::chess::Game;
 use crate::encode::{Encoder, HistoryFill, InputFormat};
 use crate::util::memory::OutOfMemory;
@@ -65,12 +68,19 @@ impl Settings for EvalParams {
 }
 
 /// A network on a device, with its cache.
+///
+/// Its *epoch* goes up whenever a device fails, which withdraws the answers of the epoch before.
+/// The cache forgets them by itself, and whoever else has kept some, as a tree has, must drop them.
+/// From the fault until [`Evaluator::recover`] has returned, every queue's batches fail.
 pub struct Evaluator {
     backend: Arc<dyn Backend>,
     format: InputFormat,
     cache: Arc<Cache>,
+    /// The last epoch that [`Evaluator::recover`] has returned.
+    recovered: AtomicU64,
 }
 
+#[allow(dead_code)] // TRANSITION
 impl Evaluator {
     /// What the cache takes for each position that it holds.
     pub const CACHE_ENTRY_BYTES: usize = Cache::SLOT_BYTES;
@@ -84,6 +94,7 @@ impl Evaluator {
             backend,
             format,
             cache: Arc::new(Cache::new(cache_bytes)?),
+            recovered: AtomicU64::new(0),
         })
     }
 
@@ -100,13 +111,56 @@ impl Evaluator {
         &*self.backend
     }
 
+    /// They change when the CPU takes over from the devices.
+    pub fn hints(&self) -> BatchHints {
+        self.backend.hints()
+    }
+
+    /// Never waits for a device.
+    pub fn epoch(&self) -> u64 {
+        self.backend.health().faults
+    }
+
+    /// Returns the epoch in which work can go on. After a fault it first waits for the devices to
+    /// be reopened or replaced by the CPU; otherwise it costs nothing.
+    pub fn recover(&self) -> u64 {
+        if self.recovered.load(Ordering::Acquire) == self.epoch() {
+            return self.recovered.load(Ordering::Acquire);
+        }
+        let epoch = repeat_until_verified(self.backend(), || self.epoch());
+        self.recovered.fetch_max(epoch, Ordering::AcqRel);
+        epoch
+    }
+
+    /// Whether the answers that `epoch` gave until `time` are final: a good self-check has followed
+    /// them. Self-checks ride along with the batches, at least once a second.
+    pub fn has_verified(&self, epoch: u64, time: Instant) -> bool {
+        let health = self.backend.health();
+        health.faults == epoch && health.vouches_for(time)
+    }
+
+    /// Runs a self-check now, for results that cannot wait for the next one.
+    pub fn verify(&self) {
+        self.backend.verify();
+    }
+
+    /// Repeats `work` until a good self-check follows it with no fault in between.
+    pub fn repeat_until_verified<T>(&self, mut work: impl FnMut() -> T) -> T {
+        repeat_until_verified(self.backend(), || {
+            self.recover();
+            work()
+        })
+    }
+
     pub fn clear_cache(&self) {
         self.cache.clear();
     }
 
     pub fn queue(&self) -> Result<Queue, EvalError> {
         Ok(Queue {
-            lane: self.backend.lane()?,
+            stream: self.backend.stream()?,
+            backend: Arc::clone(&self.backend),
+            epoch: self.epoch(),
             cache: Arc::clone(&self.cache),
             format: self.format,
             params: EvalParams::default(),
@@ -164,7 +218,7 @@ pub struct Ticket(u32);
 
 /// The network's view of a position.
 #[derive(Clone, Copy, Debug)]
-pub struct Evaluation<'a> {
+pub struct NetworkOutput<'a> {
     /// For the side to move.
     pub values: Values,
     /// Every legal move, likeliest first.
@@ -178,7 +232,10 @@ struct Answer {
 
 /// Carries one batch at a time: clear, push, submit, collect, get.
 pub struct Queue {
-    lane: Box<dyn Lane>,
+    stream: Box<dyn Stream>,
+    backend: Arc<dyn Backend>,
+    /// As of the last [`Queue::clear`]. It is part of every key, so no other epoch finds its entries.
+    epoch: u64,
     cache: Arc<Cache>,
     format: InputFormat,
     params: EvalParams,
@@ -197,6 +254,7 @@ pub struct Queue {
 impl Queue {
     pub fn clear(&mut self, params: &EvalParams) {
         self.params = *params;
+        self.epoch = self.backend.health().faults;
         self.answers.clear();
         self.candidates.clear();
         self.misses.clear();
@@ -216,7 +274,7 @@ impl Queue {
 
     /// A position's key, for [`Queue::push`]. The cache's entry loads in the meantime.
     pub fn key(&self, game: &Game) -> Key {
-        let key = Key::new(game, &self.params);
+        let key = Key::new(game, &self.params, self.epoch);
         self.cache.prefetch(key);
         key
     }
@@ -254,7 +312,7 @@ impl Queue {
     pub fn submit(&mut self) -> Result<(), EvalError> {
         if !self.batch.is_empty() {
             let start = Instant::now();
-            self.lane.submit(&self.batch)?;
+            self.stream.submit(&self.batch)?;
             self.usage.submitting += start.elapsed();
         }
         Ok(())
@@ -266,7 +324,7 @@ impl Queue {
             return Ok(());
         }
         let start = Instant::now();
-        self.lane.collect(&self.batch, &mut self.outputs)?;
+        self.stream.collect(&self.batch, &mut self.outputs)?;
         self.usage.collecting += start.elapsed();
         self.usage.batches += 1;
         self.usage.evaluations += self.batch.len() as u64;
@@ -292,9 +350,9 @@ impl Queue {
     }
 
     /// A position's result, once collected or if it never waited.
-    pub fn get(&self, ticket: Ticket) -> Evaluation<'_> {
+    pub fn get(&self, ticket: Ticket) -> NetworkOutput<'_> {
         let answer = &self.answers[ticket.0 as usize];
-        Evaluation {
+        NetworkOutput {
             values: answer.values,
             candidates: &self.candidates[answer.candidates.clone()],
         }
@@ -357,7 +415,7 @@ mod tests {
             |outputs| outputs.values[0].m = f32::INFINITY,
         ];
         for fault in faults {
-            let mut queue = tampered(FreeBackend.appetite(), fault).queue().unwrap();
+            let mut queue = tampered(FreeBackend.hints(), fault).queue().unwrap();
             for _ in 0..2 {
                 let result = evaluate(&mut queue, &sample_games(3, 3), &EvalParams::default());
                 assert!(matches!(result, Err(EvalError::NotFinite)));

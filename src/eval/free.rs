@@ -1,6 +1,6 @@
 //! A stand-in for a network that costs almost nothing and gives the same answers everywhere.
 
-use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Values};
+use crate::backend::{Backend, BackendError, Batch, BatchHints, Outputs, Stream, Values};
 use crate::chess::mix;
 use crate::encode::InputFormat;
 
@@ -17,19 +17,16 @@ impl Backend for FreeBackend {
         "no network".into()
     }
 
-    fn appetite(&self) -> Appetite {
-        Appetite {
-            batch: 128,
-            lanes: 1,
-        }
+    fn hints(&self) -> BatchHints {
+        BatchHints::on_cpu(128)
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
         Ok(Box::new(FreeBackend))
     }
 }
 
-impl Lane for FreeBackend {
+impl Stream for FreeBackend {
     fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
         Ok(())
     }

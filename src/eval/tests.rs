@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::{Evaluator, FreeBackend};
-use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs};
+use crate::backend::{Backend, BackendError, Batch, BatchHints, Outputs, Stream};
 
-/// The free evaluator with another appetite, whose outputs pass through `tamper`.
+/// The free evaluator with other batch hints, whose outputs pass through `tamper`.
 pub fn tampered(
-    appetite: Appetite,
+    hints: impl Into<BatchHints>, // TRANSITION
     tamper: impl Fn(&mut Outputs) + Send + Sync + 'static,
 ) -> Evaluator {
     let backend = Tampered {
-        appetite,
+        hints: hints.into(),
         tamper: Arc::new(tamper),
         busy: false,
     };
@@ -20,7 +20,7 @@ pub fn tampered(
 
 #[derive(Clone)]
 struct Tampered {
-    appetite: Appetite,
+    hints: BatchHints,
     tamper: Arc<dyn Fn(&mut Outputs) + Send + Sync>,
     busy: bool,
 }
@@ -30,16 +30,16 @@ impl Backend for Tampered {
         FreeBackend.describe()
     }
 
-    fn appetite(&self) -> Appetite {
-        self.appetite
+    fn hints(&self) -> BatchHints {
+        self.hints
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Lane for Tampered {
+impl Stream for Tampered {
     fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
         assert!(
             !std::mem::replace(&mut self.busy, true),

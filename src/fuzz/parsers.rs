@@ -29,8 +29,8 @@ fn loads_and_runs(bytes: &[u8]) -> bool {
         return false;
     };
     let batch = sample_batch(network.format, 1);
-    let mut lane = CpuBackend::new(Arc::new(network)).lane().unwrap();
-    lane.run(&batch, &mut Outputs::default()).unwrap();
+    let mut stream = CpuBackend::new(Arc::new(network)).stream().unwrap();
+    stream.run(&batch, &mut Outputs::default()).unwrap();
     true
 }
 

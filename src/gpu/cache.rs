@@ -1,30 +1,20 @@
-//! The user's cache folder, and the compiled programs in it.
+//! Compiled programs in the cache folder.
 
 use std::cmp::Reverse;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::fs;
+use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 
-use super::BackendError;
 use super::Device;
+use crate::util::cache::{cache_folder, write_cached};
 use crate::util::small_file;
-use crate::util::whole_file::WholeFile;
 
 /// Changes with the source of any kernel.
 pub const KERNELS_DIGEST: &str = env!("KERNELS_DIGEST");
 
 /// Beyond this, the oldest programs go.
 const MAX_PROGRAMS_BYTES: u64 = 256 << 20;
-
-/// `OUZEL_CACHE`, else the system's cache folder for this user, if there is one.
-pub fn cache_folder() -> Option<PathBuf> {
-    match env::var_os("OUZEL_CACHE") {
-        Some(folder) if !folder.is_empty() => Some(folder.into()),
-        _ if cfg!(test) => Some("target/tmp/cache".into()),
-        _ => Some(dirs::cache_dir()?.join("ouzel")),
-    }
-}
 
 /// How the names of the files of one device and driver begin.
 pub fn file_stem(device: &Device) -> String {
@@ -36,18 +26,6 @@ pub fn file_stem(device: &Device) -> String {
     name.truncate(60);
     let identity = crc32fast::hash(format!("{}\n{}", device.name, device.driver).as_bytes());
     format!("{}-{identity:08x}", name.to_lowercase())
-}
-
-/// Replaces a file of the cache in one step, so that any number of processes may do so at once.
-pub fn write_cached(path: &Path, bytes: &[u8]) -> Result<(), BackendError> {
-    fs::create_dir_all(path.parent().unwrap_or(path))
-        .and_then(|()| WholeFile::replace(path, bytes))
-        .map_err(|error| {
-            BackendError(format!(
-                "could not write {}: {error}; OUZEL_CACHE names another folder",
-                path.display()
-            ))
-        })
 }
 
 /// One device's compiled programs. Drivers crash on a damaged one, so each file starts with a

@@ -135,6 +135,10 @@ impl Device {
             .clone()
     }
 
+    pub fn is_nvidia(&self) -> bool {
+        self.limits.capability.is_some()
+    }
+
     pub fn is_pocl(&self) -> bool {
         self.platform.starts_with("Portable Computing Language")
     }
@@ -152,7 +156,7 @@ impl Device {
 
     /// Whether its driver is known to survive several builds at once. Not all do.
     pub fn builds_side_by_side(&self) -> bool {
-        self.limits.capability.is_some() || self.is_pocl()
+        self.is_nvidia() || self.is_pocl()
     }
 
     /// The same device, which will get a new context: the way on after the old one is lost.

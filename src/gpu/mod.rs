@@ -11,10 +11,6 @@ mod session;
 pub mod signature;
 pub mod source;
 
+pub use crate::util::error::BackendError;
 pub use device::{Device, Limits, devices, platforms};
 pub use session::Session;
-
-/// A device's failure, worded for the user.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BackendError(pub String);

@@ -121,7 +121,7 @@ impl Replay {
 }
 
 /// A queue that knows how long its work should take.
-pub struct Stream {
+pub struct TimedQueue {
     pub session: Arc<Session>,
     pub queue: Arc<Queue>,
     /// A CPU has no watchdog, and its times say little, so there nothing is cut or timed.
@@ -136,11 +136,11 @@ pub struct Stream {
     marker: Mirror,
 }
 
-impl Stream {
-    pub fn new(device: &Device) -> Result<Stream> {
+impl TimedQueue {
+    pub fn new(device: &Device) -> Result<TimedQueue> {
         let session = device.session()?;
-        let queue = Arc::new(session.context.queue()?);
-        Ok(Stream {
+        let queue = session.queue()?;
+        Ok(TimedQueue {
             marker: Mirror::new(&session.context, &queue, 4)?,
             session,
             queue,
@@ -259,3 +259,6 @@ impl<T> Drop for LeakIfStalled<T> {
         }
     }
 }
+
+#[allow(unused_imports)]
+pub use TimedQueue as Stream; // TRANSITION

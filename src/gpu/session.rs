@@ -48,7 +48,7 @@ impl Session {
         })
     }
 
-    /// A queue for a lane: a new one, where the driver allows that.
+    /// A queue for a stream: a new one, where the driver allows that.
     pub fn queue(&self) -> Result<Arc<Queue>, BackendError> {
         (self.only_queue.clone()).map_or_else(|| self.context.queue().map(Arc::new), Ok)
     }

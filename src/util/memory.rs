@@ -51,6 +51,12 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Frees something on another thread: a large tree takes time that belongs to the game, and a
+/// failed driver may never return from a release.
+pub fn drop_in_background(value: impl Send + 'static) {
+    std::thread::spawn(move || drop(value));
+}
+
 /// The most memory that the process has held, in bytes, where the system tells.
 pub fn peak_resident() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;

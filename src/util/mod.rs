@@ -1,5 +1,7 @@
 //! Plumbing that knows nothing of chess: files, memory, child processes, signals and settings.
 
+pub mod cache;
+pub mod error;
 pub mod lock;
 pub mod memory;
 pub mod setting;

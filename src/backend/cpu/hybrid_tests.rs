@@ -138,11 +138,11 @@ fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
         add(&mut bad, spoilt, &(0..64).collect::<Vec<_>>());
     }
     for backend in backends(&random("9-ere-3h")) {
-        let mut lane = backend.lane().unwrap();
-        let before = run(&mut *lane, &good);
-        let spoilt = run(&mut *lane, &bad);
+        let mut stream = backend.stream().unwrap();
+        let before = run(&mut *stream, &good);
+        let spoilt = run(&mut *stream, &bad);
         assert!(spoilt.values[0].q.is_nan() && spoilt.logits[0].is_nan());
-        let after = run(&mut *lane, &good);
+        let after = run(&mut *stream, &good);
         assert_eq!((before.values, before.logits), (after.values, after.logits));
     }
 }

@@ -1,4 +1,4 @@
-//! Runs networks on the CPU, in single precision or 16-bit integers. A lane computes on its caller's thread.
+//! Runs networks on the CPU, in single precision or 16-bit integers. A stream computes on its caller's thread.
 //!
 //! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels, or in
 //! attention layers squares. A position's results do not depend on the rest of its batch.
@@ -10,13 +10,13 @@ mod from_to;
 mod hybrid_tests;
 mod input;
 mod kernel;
-mod lane;
 mod matrix;
 mod policy_head;
 mod rounded;
 mod scalar_head;
 mod self_attention;
 mod simd;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod tower;
@@ -24,7 +24,7 @@ mod winograd;
 
 use std::sync::Arc;
 
-use super::{Appetite, Backend, BackendError, Lane, Precision};
+use super::{Backend, BackendError, BatchHints, Precision, Stream};
 use crate::net::Network;
 use simd::{Portable, Vector};
 
@@ -52,19 +52,19 @@ impl Backend for CpuBackend {
         self.0.precision()
     }
 
-    fn appetite(&self) -> Appetite {
-        self.0.appetite()
+    fn hints(&self) -> BatchHints {
+        self.0.hints()
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
-        self.0.lane()
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
+        self.0.stream()
     }
 }
 
 type Builder = fn(&Network, Precision) -> CpuBackend;
 
 fn build<V: Vector>(network: &Network, precision: Precision) -> CpuBackend {
-    CpuBackend(Box::new(Arc::new(lane::Packed::<V>::new(
+    CpuBackend(Box::new(Arc::new(stream::Packed::<V>::new(
         network, precision,
     ))))
 }

@@ -1,4 +1,4 @@
-//! Compares every instruction set of this CPU, and the 16-lane logic, with the reference.
+//! Compares every instruction set of this CPU, and the 16-stream logic, with the reference.
 
 use super::simd::floats;
 use super::*;
@@ -7,7 +7,7 @@ use crate::encode::{InputFormat, Planes};
 use crate::eval::sample_batch;
 use crate::net::{Activation, Bundled, PolicyKind, Shape, reference, samples};
 
-/// Has the lanes, the layouts and the micro-kernel of AVX-512.
+/// Has the streams, the layouts and the micro-kernel of AVX-512.
 type SixteenLanes = Portable<16, false>;
 
 pub fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
@@ -26,9 +26,9 @@ pub fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
     });
 }
 
-pub fn run(lane: &mut dyn Lane, batch: &Batch) -> Outputs {
+pub fn run(stream: &mut dyn Stream, batch: &Batch) -> Outputs {
     let mut outputs = Outputs::default();
-    lane.run(batch, &mut outputs).unwrap();
+    stream.run(batch, &mut outputs).unwrap();
     outputs
 }
 
@@ -57,7 +57,7 @@ pub fn assert_batch_matches(network: &Network, batch: &Batch, integer_slack: f32
         |at| reference::forward(network, &batch.planes()[at], &batch.moves()[batch.span(at)]);
     let expected: Vec<_> = (0..batch.len()).map(expect).collect();
     for backend in backends(network) {
-        let outputs = run(&mut *backend.lane().unwrap(), batch);
+        let outputs = run(&mut *backend.stream().unwrap(), batch);
         assert_eq!(outputs.values.len(), batch.len());
         assert_eq!(outputs.logits.len(), batch.moves().len());
         let slack = match backend.precision() {
@@ -164,7 +164,7 @@ fn integers_round_a_trained_network_little_on_average() {
     {
         let batch = sample_batch(network.format, 200);
         let [exact, rounded] = [Precision::Fp32, Precision::Auto]
-            .map(|precision| run(&mut *build(network, precision).lane().unwrap(), &batch));
+            .map(|precision| run(&mut *build(network, precision).stream().unwrap(), &batch));
         let values = exact.values.iter().zip(&rounded.values);
         let logits = exact.logits.iter().zip(&rounded.logits);
         let value_error = root_mean_square(values.map(|(a, b)| a.q - b.q));
@@ -184,14 +184,14 @@ fn results_do_not_depend_on_the_batch() {
 fn assert_independent_of_the_batch(network: &Network) {
     let all = sample_batch(network.format, 70);
     for backend in backends(network) {
-        let mut lane = backend.lane().unwrap();
-        let whole = run(&mut *lane, &all);
+        let mut stream = backend.stream().unwrap();
+        let whole = run(&mut *stream, &all);
         for size in [1, 0, 2, 3, 5, 8, 17, 33] {
             let (first, mut part) = (all.len() - size, Batch::default());
             for at in first..all.len() {
                 add(&mut part, all.planes()[at], &all.moves()[all.span(at)]);
             }
-            let outputs = run(&mut *lane, &part);
+            let outputs = run(&mut *stream, &part);
             assert_eq!(outputs.values, whole.values[first..]);
             assert_eq!(outputs.logits, whole.logits[all.span(first - 1).end..]);
         }
@@ -219,11 +219,11 @@ fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
             );
         }
         for backend in backends(&network) {
-            let mut lane = backend.lane().unwrap();
-            let before = run(&mut *lane, &good);
-            let spoilt = run(&mut *lane, &bad);
+            let mut stream = backend.stream().unwrap();
+            let before = run(&mut *stream, &good);
+            let spoilt = run(&mut *stream, &bad);
             assert!(spoilt.values[0].q.is_nan() && spoilt.logits[0].is_nan());
-            let after = run(&mut *lane, &good);
+            let after = run(&mut *stream, &good);
             assert_eq!((before.values, before.logits), (after.values, after.logits));
         }
     }

@@ -14,7 +14,7 @@ const FULL_RATE: f64 = 0.8;
 
 /// Kernels for batches up to a size.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
-pub struct Entry {
+pub struct DispatchEntry {
     pub batch: usize,
     #[serde(deserialize_with = "parse")]
     pub kernels: Variant,
@@ -22,7 +22,7 @@ pub struct Entry {
     pub microseconds: Option<u64>,
 }
 
-impl Entry {
+impl DispatchEntry {
     pub fn is_sane(&self) -> bool {
         (1..=MAX_BATCH).contains(&self.batch)
     }
@@ -36,15 +36,15 @@ impl Entry {
 
 /// An entry for each batch size, in rising order; never empty.
 #[derive(Debug, PartialEq)]
-pub struct Schedule {
-    pub entries: Vec<Entry>,
+pub struct DispatchTable {
+    pub entries: Vec<DispatchEntry>,
     pub origin: &'static str,
 }
 
-impl Schedule {
-    pub fn only(kernels: Variant) -> Schedule {
-        Schedule {
-            entries: vec![Entry {
+impl DispatchTable {
+    pub fn only(kernels: Variant) -> DispatchTable {
+        DispatchTable {
+            entries: vec![DispatchEntry {
                 batch: 1,
                 kernels,
                 microseconds: None,
@@ -66,7 +66,7 @@ impl Schedule {
 
     /// Positions a microsecond at the best batch size; 0 without timings.
     pub fn best_rate(&self) -> f64 {
-        let rates = self.entries.iter().filter_map(Entry::rate);
+        let rates = self.entries.iter().filter_map(DispatchEntry::rate);
         rates.fold(0.0, f64::max)
     }
 

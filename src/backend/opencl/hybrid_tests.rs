@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::loaded::Loaded;
+use super::loaded::DeviceNetwork;
 use super::source::PLAIN_WARP;
 use super::tests::{compare, device, load_fused};
 use crate::net::{Body, HybridLayer, Network, PolicyHead};
@@ -13,7 +13,7 @@ fn random(shape: &str) -> Network {
     Network::random(shape.parse().unwrap(), 7)
 }
 
-fn has_warpgroups(loaded: &Loaded) -> bool {
+fn has_warpgroups(loaded: &DeviceNetwork) -> bool {
     loaded.warp == PLAIN_WARP || loaded.device.limits.capability == Some((9, 0))
 }
 
@@ -53,7 +53,7 @@ fn with_large_activations(mut network: Network) -> Network {
 #[test]
 fn the_portable_kernels_run_any_order_width_and_heads() {
     let Some(device) = device() else { return };
-    let load = |shape| Arc::new(Loaded::new(&device, Arc::new(random(shape))).unwrap());
+    let load = |shape| Arc::new(DeviceNetwork::new(&device, Arc::new(random(shape))).unwrap());
     let odd = load("21-erreer-3h");
     compare(&odd, PORTABLE, &[1, 0, 5]);
     compare(&odd, &format!("{PORTABLE} half=storage"), &[3]);

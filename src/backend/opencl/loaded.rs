@@ -15,7 +15,7 @@ use crate::net::{Body, Network};
 
 type Once<T> = OnceLock<Result<Arc<T>, BackendError>>;
 
-pub struct Loaded {
+pub struct DeviceNetwork {
     pub device: Device,
     pub network: Arc<Network>,
     pub session: Arc<Session>,
@@ -40,9 +40,9 @@ pub struct Pipeline {
     pub pace: Pace,
 }
 
-impl Loaded {
-    pub fn new(device: &Device, network: Arc<Network>) -> Result<Loaded, BackendError> {
-        Ok(Loaded {
+impl DeviceNetwork {
+    pub fn new(device: &Device, network: Arc<Network>) -> Result<DeviceNetwork, BackendError> {
+        Ok(DeviceNetwork {
             device: device.clone(),
             session: device.session()?,
             move_offsets: move_offsets(&network.shape()),
@@ -117,7 +117,7 @@ impl Loaded {
         })
     }
 
-    /// Compiles the pipelines' programs side by side. A failure is reported when a lane needs that program.
+    /// Compiles the pipelines' programs side by side. A failure is reported when a stream needs that program.
     pub fn prepare<'a>(&self, pipelines: impl IntoIterator<Item = &'a Pipeline>) {
         let launches = pipelines
             .into_iter()

@@ -6,7 +6,6 @@ mod fused;
 #[cfg(test)]
 mod hybrid_tests;
 mod hybrid_weights;
-mod lane;
 mod launch;
 pub mod layout;
 mod loaded;
@@ -17,6 +16,7 @@ mod plan;
 mod portable;
 mod runner;
 pub mod source;
+mod stream;
 #[cfg(test)]
 pub mod tests;
 pub mod variant;
@@ -31,25 +31,25 @@ pub mod tuning {
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
-use dispatch::Schedule;
-use lane::OpenClLane;
-pub use loaded::Loaded;
+use dispatch::DispatchTable;
+pub use loaded::DeviceNetwork;
 use loaded::Pipeline;
 pub use opening::Rejection;
+use stream::OpenClStream;
 
 use crate::gpu::pace;
 use crate::gpu::{Device, Limits, Session, api};
 
-use super::{Appetite, Backend, BackendError, Lane, Precision};
+use super::{Backend, BackendError, BatchHints, Precision, Stream};
 
-/// What a backend's lanes have in common.
+/// What a backend's streams have in common.
 struct Shared {
-    loaded: Arc<Loaded>,
+    loaded: Arc<DeviceNetwork>,
     pipelines: Vec<Arc<Pipeline>>,
     /// Batch sizes in rising order, each with the pipeline to use up to it.
     by_batch: Vec<(usize, usize)>,
-    appetite: Appetite,
-    /// The boards that all lanes have on the device.
+    hints: BatchHints,
+    /// The boards that all streams have on the device.
     in_flight: AtomicUsize,
     /// Held by the one thread that waits by polling.
     poller: Mutex<()>,
@@ -68,28 +68,28 @@ pub struct OpenClBackend {
 }
 
 impl OpenClBackend {
-    /// Builds the schedule's kernels, without running them.
-    pub fn with_schedule(
-        loaded: &Arc<Loaded>,
-        schedule: &Schedule,
+    /// Builds the table's kernels, without running them.
+    pub fn with_table(
+        loaded: &Arc<DeviceNetwork>,
+        table: &DispatchTable,
     ) -> Result<OpenClBackend, Rejection> {
         let pipeline = |variant| match loaded.pipeline(variant) {
             Ok(pipeline) => Ok(Arc::new(pipeline)),
             Err(cause) => Err((variant, cause)),
         };
-        let pipelines = schedule.variants().into_iter().map(pipeline);
+        let pipelines = table.variants().into_iter().map(pipeline);
         let pipelines: Vec<_> = pipelines.collect::<Result<_, _>>()?;
         loaded.prepare(pipelines.iter().map(Arc::as_ref));
-        Ok(OpenClBackend::assemble(loaded, schedule, pipelines))
+        Ok(OpenClBackend::assemble(loaded, table, pipelines))
     }
 
-    /// `pipelines` must hold each of the schedule's variants.
+    /// `pipelines` must hold each of the table's variants.
     fn assemble(
-        loaded: &Arc<Loaded>,
-        schedule: &Schedule,
+        loaded: &Arc<DeviceNetwork>,
+        table: &DispatchTable,
         pipelines: Vec<Arc<Pipeline>>,
     ) -> OpenClBackend {
-        let by_batch = schedule.entries.iter().map(|entry| {
+        let by_batch = table.entries.iter().map(|entry| {
             let index = pipelines
                 .iter()
                 .position(|pipeline| pipeline.variant == entry.kernels);
@@ -99,17 +99,14 @@ impl OpenClBackend {
             loaded: loaded.clone(),
             by_batch: by_batch.collect(),
             pipelines,
-            appetite: Appetite {
-                batch: schedule.full_batch(),
-                lanes: 2,
-            },
+            hints: BatchHints::on_device(table.full_batch()),
             in_flight: AtomicUsize::new(0),
             poller: Mutex::new(()),
         };
         OpenClBackend {
             shared: Arc::new(shared),
-            origin: schedule.origin,
-            tuned_rate: 1e6 * schedule.best_rate(),
+            origin: table.origin,
+            tuned_rate: 1e6 * table.best_rate(),
         }
     }
 }
@@ -131,8 +128,8 @@ impl Backend for OpenClBackend {
         )
     }
 
-    fn appetite(&self) -> Appetite {
-        self.shared.appetite
+    fn hints(&self) -> BatchHints {
+        self.shared.hints
     }
 
     fn tuned_rate(&self) -> f64 {
@@ -144,7 +141,7 @@ impl Backend for OpenClBackend {
         (all.find(|&precision| precision == Precision::Fp16)).unwrap_or(Precision::Fp32)
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
-        Ok(Box::new(OpenClLane::new(self.shared.clone())?))
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
+        Ok(Box::new(OpenClStream::new(self.shared.clone())?))
     }
 }

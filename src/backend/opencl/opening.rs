@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::OpenClBackend;
-use super::dispatch::Schedule;
-use super::loaded::{Loaded, Pipeline};
+use super::dispatch::DispatchTable;
+use super::loaded::{DeviceNetwork, Pipeline};
 use super::variant::Variant;
-use crate::backend::{Backend, BackendError, Batch, Outputs, Probe};
+use crate::backend::{Backend, BackendError, Batch, KnownAnswers, Outputs};
 
 /// Enough to fill no tile evenly.
 const CHECKED_POSITIONS: usize = 5;
@@ -16,37 +16,41 @@ pub type Rejection = (Variant, BackendError);
 
 impl OpenClBackend {
     /// Runs each pipeline: drivers finish compiling, and refuse a kernel, only at its launch.
-    pub fn proven(
-        loaded: &Arc<Loaded>,
-        schedule: &Schedule,
-        probe: Option<&Probe>,
+    pub fn smoke_tested(
+        loaded: &Arc<DeviceNetwork>,
+        table: &DispatchTable,
+        known: Option<&KnownAnswers>,
     ) -> Result<OpenClBackend, Rejection> {
-        let backend = OpenClBackend::with_schedule(loaded, schedule)?;
+        let backend = OpenClBackend::with_table(loaded, table)?;
         for pipeline in &backend.shared.pipelines {
             backend
-                .try_out(pipeline, probe)
+                .smoke_test(pipeline, known)
                 .map_err(|cause| (pipeline.variant, cause))?;
         }
         Ok(backend)
     }
 
     /// Also finds the pipeline's pace, before a large batch could wake a watchdog.
-    fn try_out(&self, pipeline: &Arc<Pipeline>, probe: Option<&Probe>) -> Result<(), BackendError> {
-        let mut schedule = Schedule::only(pipeline.variant);
-        if probe.is_some() {
+    fn smoke_test(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        known: Option<&KnownAnswers>,
+    ) -> Result<(), BackendError> {
+        let mut table = DispatchTable::only(pipeline.variant);
+        if known.is_some() {
             // A lack of memory may show only at a launch, so the buffers get their full size.
-            schedule.entries[0].batch = self.appetite().batch;
+            table.entries[0].batch = self.hints().batch;
         }
-        let alone = OpenClBackend::assemble(&self.shared.loaded, &schedule, vec![pipeline.clone()]);
-        let (mut lane, mut batch, mut outputs) =
-            (alone.lane()?, Batch::default(), Outputs::default());
+        let alone = OpenClBackend::assemble(&self.shared.loaded, &table, vec![pipeline.clone()]);
+        let (mut stream, mut batch, mut outputs) =
+            (alone.stream()?, Batch::default(), Outputs::default());
         batch.push_with(|_, moves| moves.push(0));
-        lane.run(&batch, &mut outputs)?;
-        let Some(probe) = probe else {
-            return lane.run(&batch, &mut outputs);
+        stream.run(&batch, &mut outputs)?;
+        let Some(known) = known else {
+            return stream.run(&batch, &mut outputs);
         };
-        lane.run(&probe.batch(CHECKED_POSITIONS), &mut outputs)?;
-        probe
+        stream.run(&known.batch(CHECKED_POSITIONS), &mut outputs)?;
+        known
             .check(&outputs, pipeline.variant.precision())
             .map_err(BackendError)
     }

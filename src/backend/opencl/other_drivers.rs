@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
-use super::loaded::Loaded;
+use super::loaded::DeviceNetwork;
 use super::tests::{compare, device};
 use crate::net::{Activation, Network, PolicyKind, Shape};
 use crate::util::testing::skip;
@@ -46,7 +46,7 @@ fn portable_kernels() {
     let device = device().unwrap();
     println!("on {}", device.platform);
     let load = |policy, activation| {
-        Arc::new(Loaded::new(&device, tiny_network(policy, activation)).unwrap())
+        Arc::new(DeviceNetwork::new(&device, tiny_network(policy, activation)).unwrap())
     };
     let loaded = load(PolicyKind::Convolution, Activation::Relu);
     for variant in [
@@ -66,7 +66,7 @@ fn portable_kernels() {
         "portable tile=4x16 item=4x16 vector=8 stage=0",
         &[1],
     );
-    let loaded = Arc::new(Loaded::new(&device, tiny_hybrid()).unwrap());
+    let loaded = Arc::new(DeviceNetwork::new(&device, tiny_hybrid()).unwrap());
     compare(
         &loaded,
         "portable tile=16x32 item=4x4 vector=4 stage=16",

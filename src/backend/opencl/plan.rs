@@ -1,5 +1,5 @@
 //! A forward pass as a list of launches, with its weights on the device. A plan serves every
-//! variant of its family and every lane.
+//! variant of its family and every stream.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::net::Network;
 pub enum Arg {
     Number(usize),
     Weights(Arc<Buffer>),
-    /// One of each lane's own buffers.
+    /// One of each stream's own buffers.
     Scratch(usize),
     Input,
     Output,

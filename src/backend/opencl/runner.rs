@@ -1,10 +1,10 @@
-//! One lane's kernel objects and scratch buffers.
+//! One stream's kernel objects and scratch buffers.
 
 use std::sync::Arc;
 
 use super::api::{Buffer, Kernel, Queue};
 use super::launch::Launch;
-use super::loaded::{Loaded, Pipeline};
+use super::loaded::{DeviceNetwork, Pipeline};
 use super::plan::{Arg, Plan, Step};
 use super::{Limits, Shared};
 use crate::backend::BackendError;
@@ -12,7 +12,7 @@ use crate::backend::BackendError;
 /// The size of a work-group whose items are independent.
 const GROUP: usize = 64;
 
-/// A lane's scratch buffers take at most this part of the device's memory, and this many bytes.
+/// A stream's scratch buffers take at most this part of the device's memory, and this many bytes.
 const MEMORY_SHARE: u64 = 32;
 const MEMORY_CAP: u64 = 512 << 20;
 
@@ -40,7 +40,7 @@ fn slice_limit(plan: &Plan, limits: &Limits) -> usize {
     1 << (limits.buffer / largest).min(budget / all).max(1).ilog2()
 }
 
-fn create_kernel(loaded: &Loaded, launch: &Launch) -> Result<Kernel, BackendError> {
+fn create_kernel(loaded: &DeviceNetwork, launch: &Launch) -> Result<Kernel, BackendError> {
     let kernel = loaded
         .session
         .program(&launch.source)?

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::dispatch::Schedule;
-use super::loaded::Loaded;
+use super::dispatch::DispatchTable;
+use super::loaded::DeviceNetwork;
 use super::source::PLAIN_WARP;
 use super::variant::Variant;
 use super::{Device, OpenClBackend};
@@ -27,15 +27,15 @@ pub fn device() -> Option<Device> {
 
 /// A backend on one variant, whatever it computes.
 pub fn unchecked(device: &Device, network: Arc<Network>, variant: &str) -> OpenClBackend {
-    let loaded = Arc::new(Loaded::new(device, network).unwrap());
-    OpenClBackend::with_schedule(&loaded, &Schedule::only(variant.parse().unwrap())).unwrap()
+    let loaded = Arc::new(DeviceNetwork::new(device, network).unwrap());
+    OpenClBackend::with_table(&loaded, &DispatchTable::only(variant.parse().unwrap())).unwrap()
 }
 
 /// Runs `variant` on batches of each size, and compares every number with the reference.
-pub(super) fn compare(loaded: &Arc<Loaded>, variant: &str, sizes: &[usize]) {
+pub(super) fn compare(loaded: &Arc<DeviceNetwork>, variant: &str, sizes: &[usize]) {
     let variant: Variant = variant.parse().unwrap();
-    let backend = OpenClBackend::with_schedule(loaded, &Schedule::only(variant)).unwrap();
-    let (mut lane, mut outputs) = (backend.lane().unwrap(), Outputs::default());
+    let backend = OpenClBackend::with_table(loaded, &DispatchTable::only(variant)).unwrap();
+    let (mut stream, mut outputs) = (backend.stream().unwrap(), Outputs::default());
     let tolerance = if variant.precision() == Precision::Fp32 {
         1e-4
     } else {
@@ -43,7 +43,7 @@ pub(super) fn compare(loaded: &Arc<Loaded>, variant: &str, sizes: &[usize]) {
     };
     for &size in sizes {
         let batch = sample_batch(loaded.network.format, size);
-        lane.run(&batch, &mut outputs).unwrap();
+        stream.run(&batch, &mut outputs).unwrap();
         assert_eq!(
             (outputs.values.len(), outputs.logits.len()),
             (size, batch.moves().len())
@@ -71,13 +71,13 @@ pub(super) fn compare(loaded: &Arc<Loaded>, variant: &str, sizes: &[usize]) {
     }
 }
 
-fn load(device: &Device, shape: Shape) -> Loaded {
-    Loaded::new(device, Arc::new(Network::random(shape, 7))).unwrap()
+fn load(device: &Device, shape: Shape) -> DeviceNetwork {
+    DeviceNetwork::new(device, Arc::new(Network::random(shape, 7))).unwrap()
 }
 
 /// Uses matrix units where the device has them, and their plain twin elsewhere.
-pub(super) fn load_fused(device: &Device, network: Network) -> Arc<Loaded> {
-    let mut loaded = Loaded::new(device, Arc::new(network)).unwrap();
+pub(super) fn load_fused(device: &Device, network: Network) -> Arc<DeviceNetwork> {
+    let mut loaded = DeviceNetwork::new(device, Arc::new(network)).unwrap();
     if !device.limits.matrix_units {
         loaded.warp = PLAIN_WARP;
     }
@@ -129,7 +129,7 @@ fn the_resident_tower_matches_the_reference() {
         7,
     );
     network.tower_mut().blocks[1].se = None;
-    let loaded = Arc::new(Loaded::new(&device, Arc::new(network)).unwrap());
+    let loaded = Arc::new(DeviceNetwork::new(&device, Arc::new(network)).unwrap());
     compare(&loaded, "resident boards=1", &[2]);
     for suffix in suffixes_for_halves(&device) {
         compare(&loaded, &format!("resident boards=2{suffix}"), &[3]);

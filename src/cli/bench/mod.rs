@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::announce;
-use crate::devices::config::{Choice, Opened};
+use crate::devices::{BackendConfig, OpenNetwork};
 use crate::net::{Network, Shape};
 use crate::util::setting::Flags;
 
@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
 #[derive(clap::Args)]
 struct Common {
     #[command(flatten)]
-    choice: Flags<Choice>,
+    choice: Flags<BackendConfig>,
     /// Use a random network of this shape, such as 128x10 or 64-rrerere
     #[arg(long, conflicts_with = "weights")]
     shape: Option<Shape>,
@@ -73,7 +73,7 @@ struct Common {
 }
 
 impl Common {
-    fn open(&self) -> Result<Opened> {
+    fn open(&self) -> Result<OpenNetwork> {
         let opened = match self.shape {
             Some(shape) => self.choice.0.open_on(
                 Network::random(shape, SEED),

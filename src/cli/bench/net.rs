@@ -8,9 +8,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Common, SEED};
-use crate::backend::{BackendError, Batch, Lane, Outputs};
+use crate::backend::{BackendError, Batch, Outputs, Stream};
 use crate::chess::{Game, sample_games};
-use crate::devices::config::Opened;
+use crate::devices::OpenNetwork;
 use crate::eval::batch_of;
 
 /// The distinct positions that the batches go through.
@@ -49,10 +49,10 @@ pub struct Row {
 
 pub fn run(args: Args) -> Result<()> {
     let opened = args.common.open()?;
-    let appetite = opened.backend.appetite();
+    let hints = opened.backend.hints();
     let mut sizes: Vec<usize> = args.batch.into_iter().map(usize::from).collect();
     if sizes.is_empty() {
-        sizes = vec![1, appetite.batch, 4 * appetite.batch];
+        sizes = vec![1, hints.batch, 4 * hints.batch];
         sizes.dedup();
     }
     let mut report = Report {
@@ -60,14 +60,14 @@ pub fn run(args: Args) -> Result<()> {
         shape: opened.network.shape().to_string(),
         backend: opened.backend.describe(),
         threads: opened.threads,
-        lanes_per_thread: appetite.lanes,
+        lanes_per_thread: hints.streams,
         results: Vec::new(),
     };
     let out = &mut io::stdout();
     if !args.common.json {
         writeln!(
             out,
-            "{}; threads: {}; lanes a thread: {}",
+            "{}; threads: {}; streams a thread: {}",
             report.shape, report.threads, report.lanes_per_thread
         )?;
         writeln!(
@@ -99,33 +99,33 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Enough batches to hold all the games, and at least two.
-pub fn batches(opened: &Opened, games: &[Game], size: usize) -> Vec<Batch> {
+pub fn batches(opened: &OpenNetwork, games: &[Game], size: usize) -> Vec<Batch> {
     let mut endless = games.iter().cycle();
     let batch = |_| batch_of(opened.network.format, endless.by_ref().take(size));
     (0..games.len().div_ceil(size).max(2)).map(batch).collect()
 }
 
 pub fn measure(
-    opened: &Opened,
+    opened: &OpenNetwork,
     batches: &[Batch],
     duration: Duration,
 ) -> Result<Row, BackendError> {
-    // A lane's first batch may allocate buffers or tune kernels.
+    // A stream's first batch may allocate buffers or tune kernels.
     let warm_lane = |_| {
-        let mut lane = opened.backend.lane()?;
-        lane.run(&batches[0], &mut Outputs::default())?;
-        Ok(lane)
+        let mut stream = opened.backend.stream()?;
+        stream.run(&batches[0], &mut Outputs::default())?;
+        Ok(stream)
     };
-    let per_thread = opened.backend.appetite().lanes;
-    let mut lanes: Vec<_> = (0..opened.threads * per_thread)
+    let per_thread = opened.backend.hints().streams;
+    let mut streams: Vec<_> = (0..opened.threads * per_thread)
         .map(warm_lane)
         .collect::<Result<_, BackendError>>()?;
 
     let start = Instant::now();
     let finished = thread::scope(|scope| {
-        let threads: Vec<_> = lanes
+        let threads: Vec<_> = streams
             .chunks_mut(per_thread)
-            .map(|lanes| scope.spawn(move || keep_busy(lanes, batches, start + duration)))
+            .map(|streams| scope.spawn(move || keep_busy(streams, batches, start + duration)))
             .collect();
         threads
             .into_iter()
@@ -134,7 +134,7 @@ pub fn measure(
     })?;
     let seconds = start.elapsed().as_secs_f64();
     let evaluations = finished * batches[0].len();
-    let latency = median_latency(&mut *lanes[0], batches, duration.mul_f64(LATENCY_SHARE))?;
+    let latency = median_latency(&mut *streams[0], batches, duration.mul_f64(LATENCY_SHARE))?;
     Ok(Row {
         batch: batches[0].len(),
         evaluations,
@@ -144,24 +144,24 @@ pub fn measure(
     })
 }
 
-/// Keeps a batch in flight on every lane until `end`, and counts the batches.
+/// Keeps a batch in flight on every stream until `end`, and counts the batches.
 fn keep_busy(
-    lanes: &mut [Box<dyn Lane>],
+    streams: &mut [Box<dyn Stream>],
     batches: &[Batch],
     end: Instant,
 ) -> Result<usize, BackendError> {
     let batch = |number: usize| &batches[number % batches.len()];
-    for (number, lane) in lanes.iter_mut().enumerate() {
-        lane.submit(batch(number))?;
+    for (number, stream) in streams.iter_mut().enumerate() {
+        stream.submit(batch(number))?;
     }
-    let (mut submitted, mut collected) = (lanes.len(), 0);
+    let (mut submitted, mut collected) = (streams.len(), 0);
     let mut outputs = Outputs::default();
     while collected < submitted {
-        let lane = &mut lanes[collected % lanes.len()];
-        lane.collect(batch(collected), &mut outputs)?;
+        let stream = &mut streams[collected % streams.len()];
+        stream.collect(batch(collected), &mut outputs)?;
         collected += 1;
         if Instant::now() < end {
-            lane.submit(batch(submitted))?;
+            stream.submit(batch(submitted))?;
             submitted += 1;
         }
     }
@@ -169,7 +169,7 @@ fn keep_busy(
 }
 
 fn median_latency(
-    lane: &mut dyn Lane,
+    stream: &mut dyn Stream,
     batches: &[Batch],
     duration: Duration,
 ) -> Result<Duration, BackendError> {
@@ -177,7 +177,7 @@ fn median_latency(
     let (mut times, mut outputs) = (Vec::new(), Outputs::default());
     while times.is_empty() || Instant::now() < end {
         let start = Instant::now();
-        lane.run(&batches[times.len() % batches.len()], &mut outputs)?;
+        stream.run(&batches[times.len() % batches.len()], &mut outputs)?;
         times.push(start.elapsed());
     }
     times.sort_unstable();

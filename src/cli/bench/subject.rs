@@ -11,8 +11,8 @@ use shakmaty::Position;
 use super::{Common, SEED};
 use crate::backend::Backend;
 use crate::chess::{Game, sample_games};
-use crate::devices::config::{Choice, Opened};
 use crate::devices::pinning::pinned;
+use crate::devices::{BackendConfig, OpenNetwork};
 use crate::encode::InputFormat;
 use crate::eval::{Evaluator, FreeBackend, Usage};
 use crate::util::memory;
@@ -45,7 +45,7 @@ impl SubjectArgs {
 }
 
 impl Subject {
-    pub fn of(opened: Opened) -> Subject {
+    pub fn of(opened: OpenNetwork) -> Subject {
         Subject {
             network: opened.name,
             backend: opened.backend,
@@ -54,7 +54,7 @@ impl Subject {
         }
     }
 
-    pub fn free(choice: &Choice) -> Subject {
+    pub fn free(choice: &BackendConfig) -> Subject {
         Subject {
             network: "free".into(),
             backend: pinned(Arc::new(FreeBackend), choice.pinning().as_ref()),
@@ -117,7 +117,7 @@ impl Speed {
             network: subject.network.clone(),
             backend: subject.backend.describe(),
             threads,
-            lanes_per_thread: subject.backend.appetite().lanes,
+            lanes_per_thread: subject.backend.hints().streams,
             seconds,
             visits,
             visits_per_second: visits as f64 / seconds,
@@ -152,7 +152,7 @@ impl Speed {
             ("cache hits", percent(self.cache_hit_share)),
             ("mean batch", format!("{:.1}", self.mean_batch)),
             ("threads", self.threads.to_string()),
-            ("lanes a thread", self.lanes_per_thread.to_string()),
+            ("streams a thread", self.lanes_per_thread.to_string()),
             ("time starting batches", percent(self.submitting_share)),
             ("time awaiting the network", percent(self.collecting_share)),
             ("peak memory (MB)", megabytes.unwrap_or("unknown".into())),

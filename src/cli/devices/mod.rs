@@ -28,9 +28,9 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Describes every platform. Returns the devices, and the number of drivers that failed.
 pub fn list(out: &mut impl Write) -> io::Result<(Vec<Device>, usize)> {
-    let (mut all, survey) = (Vec::new(), trials::survey());
-    let mut failures = usize::from(survey.is_err());
-    let platforms = match survey.and_then(|()| gpu::platforms()) {
+    let (mut all, list_devices_safely) = (Vec::new(), trials::list_devices_safely());
+    let mut failures = usize::from(list_devices_safely.is_err());
+    let platforms = match list_devices_safely.and_then(|()| gpu::platforms()) {
         Ok(platforms) => platforms,
         Err(error) => {
             writeln!(out, "Ouzel runs on the CPU: {error}")?;

@@ -1,4 +1,4 @@
-//! The child's side: it reads one order on standard input, and reports on standard output.
+//! The child's side: it reads one request on standard input, and reports on standard output.
 
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::variant::Variant;
-use crate::backend::{BackendError, Probe};
+use crate::backend::{BackendError, KnownAnswers};
 use crate::devices::tuning::{Effort, Timings, Tuner};
 use crate::eval::sample_batch;
 use crate::gpu::{self, Device, Limits};
@@ -20,7 +20,7 @@ use crate::train::Trial;
 /// The one argument that makes the program a child.
 pub const FLAG: &str = "--driver-trials";
 
-/// Tells a report from a driver's chatter.
+/// Tells a report from a driver's noise.
 pub const PREFIX: &str = "@ouzel ";
 
 /// Primes, so that the repeated positions fall differently in every tile. The CPU takes long over
@@ -46,9 +46,9 @@ pub fn is_enabled() -> bool {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub enum Order {
+pub enum ChildRequest {
     List,
-    Try(Box<Trials>),
+    Try(Box<KernelTrials>),
     Train(DeviceName, Box<Trial>),
 }
 
@@ -80,12 +80,12 @@ impl DeviceName {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub struct Trials {
+pub struct KernelTrials {
     device: DeviceName,
     #[serde(with = "shared")]
     network: Arc<Network>,
     candidates: Vec<String>,
-    task: Task,
+    kind: TrialKind,
 }
 
 /// A large network is not copied to be sent.
@@ -104,15 +104,15 @@ mod shared {
 }
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub enum Task {
+pub enum TrialKind {
     /// Only to see that the process survives.
     Run,
     Time(Effort),
 }
 
-/// Each restarts the deadline. Candidates go by their place in the order.
+/// Each restarts the deadline. Candidates go by their place in the commands.
 #[derive(Deserialize, Serialize)]
-pub enum Report {
+pub enum ChildMessage {
     Alive,
     Trying(usize),
     Tried(usize, Timings),
@@ -121,35 +121,35 @@ pub enum Report {
     Ended(Result<(), String>),
 }
 
-impl Order {
+impl ChildRequest {
     pub fn trials(
         device: &Device,
         network: &Arc<Network>,
         candidates: &[Variant],
-        task: Task,
-    ) -> Order {
-        Order::Try(Box::new(Trials {
+        kind: TrialKind,
+    ) -> ChildRequest {
+        ChildRequest::Try(Box::new(KernelTrials {
             device: DeviceName::of(device),
             network: network.clone(),
             candidates: candidates.iter().map(Variant::to_string).collect(),
-            task,
+            kind,
         }))
     }
 
     /// Goes on to the next candidate as long as `report` lets it.
-    pub fn carry_out(
+    pub fn execute(
         self,
-        mut report: impl FnMut(Report) -> ControlFlow<()>,
+        mut report: impl FnMut(ChildMessage) -> ControlFlow<()>,
     ) -> Result<(), BackendError> {
         let devices = gpu::devices();
         let trials = match self {
-            Order::List => return Ok(()),
-            Order::Try(trials) => trials,
-            Order::Train(device, trial) => {
+            ChildRequest::List => return Ok(()),
+            ChildRequest::Try(trials) => trials,
+            ChildRequest::Train(device, trial) => {
                 let device = device.find(devices?)?;
-                let outcome = trial.run(&device, || _ = report(Report::Alive));
+                let outcome = trial.run(&device, || _ = report(ChildMessage::Alive));
                 if device.session()?.has_stalled() {
-                    let _ = report(Report::Stalled);
+                    let _ = report(ChildMessage::Stalled);
                 }
                 return outcome.map_err(|error| BackendError(error.to_string()));
             }
@@ -160,27 +160,27 @@ impl Order {
             candidates.collect::<Result<_, _>>().map_err(BackendError)?;
         let network = trials.network;
         let mut tuner = Tuner::new(&device, network.clone())?;
-        let _ = report(Report::Alive);
-        let timing = match trials.task {
-            Task::Run => None,
-            Task::Time(effort) => Some((probe(network.clone())?, effort)),
+        let _ = report(ChildMessage::Alive);
+        let timing = match trials.kind {
+            TrialKind::Run => None,
+            TrialKind::Time(effort) => Some((known(network.clone())?, effort)),
         };
         for (index, &kernels) in candidates.iter().enumerate() {
-            if report(Report::Trying(index)).is_break() {
+            if report(ChildMessage::Trying(index)).is_break() {
                 break;
             }
             let timings = match &timing {
-                Some((probe, effort)) => {
-                    tuner.measure(kernels, probe, *effort, || _ = report(Report::Alive))
+                Some((known, effort)) => {
+                    tuner.measure(kernels, known, *effort, || _ = report(ChildMessage::Alive))
                 }
                 None => tuner.run(kernels).map(|()| Vec::new()),
             };
             if tuner.has_stalled() {
-                let _ = report(Report::Stalled);
+                let _ = report(ChildMessage::Stalled);
                 break;
             }
             let is_lost = timings.is_err() && !tuner.is_alive();
-            let _ = report(Report::Tried(index, timings.map_err(|error| error.0)));
+            let _ = report(ChildMessage::Tried(index, timings.map_err(|error| error.0)));
             if is_lost {
                 tuner = Tuner::new(&device.reopened(), network.clone())?;
             }
@@ -189,12 +189,12 @@ impl Order {
     }
 }
 
-fn probe(network: Arc<Network>) -> Result<Probe, BackendError> {
+fn known(network: Arc<Network>) -> Result<KnownAnswers, BackendError> {
     let positions = match network.parameters() {
         ..LARGE_NETWORK => PROBE_POSITIONS,
         _ => FEW_PROBE_POSITIONS,
     };
-    Probe::new(
+    KnownAnswers::new(
         sample_batch(network.format, positions),
         &CpuBackend::new(network),
     )
@@ -202,35 +202,35 @@ fn probe(network: Arc<Network>) -> Result<Probe, BackendError> {
 
 fn serve() -> ! {
     system::crash_silently();
-    let order = read_order().unwrap_or_else(|| system::exit_at_once());
+    let request = read_request().unwrap_or_else(|| system::exit_at_once());
     // The input ends when the parent does, however that happens.
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         system::exit_at_once()
     });
-    let send = |report: Report| {
+    let send = |report: ChildMessage| {
         let report = serde_json::to_string(&report).expect("it holds only text and numbers");
         // A driver may have left a line unfinished.
         let _ = io::stdout().write_all(format!("\n{PREFIX}{report}\n").as_bytes());
         ControlFlow::Continue(())
     };
-    let _ = send(Report::Ended(
-        order.carry_out(send).map_err(|error| error.0),
+    let _ = send(ChildMessage::Ended(
+        request.execute(send).map_err(|error| error.0),
     ));
     system::exit_at_once()
 }
 
-/// The order follows its length.
-pub fn write_order(order: &Order, to: impl Write) -> postcard::Result<()> {
-    let length = postcard::experimental::serialized_size(order)? as u64;
-    postcard::to_io(&(length.to_le_bytes(), order), io::BufWriter::new(to)).map(drop)
+/// The request follows its length.
+pub fn write_request(request: &ChildRequest, to: impl Write) -> postcard::Result<()> {
+    let length = postcard::experimental::serialized_size(request)? as u64;
+    postcard::to_io(&(length.to_le_bytes(), request), io::BufWriter::new(to)).map(drop)
 }
 
-fn read_order() -> Option<Order> {
+fn read_request() -> Option<ChildRequest> {
     let (mut length, mut bytes) = ([0; 8], Vec::new());
     io::stdin().read_exact(&mut length).ok()?;
-    let mut order = io::stdin().take(u64::from_le_bytes(length));
-    order.read_to_end(&mut bytes).ok()?;
+    let mut request = io::stdin().take(u64::from_le_bytes(length));
+    request.read_to_end(&mut bytes).ok()?;
     postcard::from_bytes(&bytes).ok()
 }
 

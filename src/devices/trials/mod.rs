@@ -1,5 +1,5 @@
 //! Lets a child process take the risks of a driver: listing its devices, and building, running and
-//! timing kernels for the first time. Each call blocks, and heeds `stop` at once.
+//! timing kernels for the first time.
 
 pub(super) mod child;
 pub(super) mod supervisor;
@@ -7,19 +7,21 @@ mod training;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::Duration;
 
-use super::tuning::select::{self, Precautions};
-pub use super::tuning::{Tuning, tune, wants_tuning}; // TRANSITION
 pub use child::enable_child_processes;
-use child::{Order, Report, Task};
-use supervisor::{Ending, supervise};
+use child::{ChildMessage, ChildRequest, TrialKind};
+use supervisor::{ChildOutcome, supervise};
 pub use training::try_training;
 
+use super::checked::Accelerator;
+use super::cores;
+use super::tuning::TrialLog;
+use super::tuning::kernels::{self, Precautions};
+use crate::backend::opencl::Rejection;
 use crate::backend::opencl::variant::Variant;
-use crate::backend::opencl::{OpenClBackend, Rejection};
-use crate::backend::{BackendError, Precision, Probe};
-use crate::devices::tuning::Ledger;
+use crate::backend::{Backend, BackendError, KnownAnswers, Precision};
 use crate::gpu::Device;
 use crate::gpu::cache::Binaries;
 use crate::gpu::pace::driver_timeout;
@@ -30,13 +32,18 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Fails if a driver crashes or hangs while it lists its devices. A process loads its drivers
 /// once, so the first answer stands.
-pub fn survey() -> Result<(), BackendError> {
+pub fn list_devices_safely() -> Result<(), BackendError> {
     static ANSWER: OnceLock<Result<(), BackendError>> = OnceLock::new();
     let ask = || {
         let timeout = driver_timeout().min(LISTING_TIMEOUT);
-        match supervise(&Order::List, timeout, &AtomicBool::new(false), |_| ()) {
-            Some(Ending::Died(death)) => Err(BackendError(format!(
-                "{death} while listing the OpenCL devices"
+        match supervise(
+            &ChildRequest::List,
+            timeout,
+            &AtomicBool::new(false),
+            |_| (),
+        ) {
+            Some(ChildOutcome::Crashed(crash)) => Err(BackendError(format!(
+                "{crash} while listing the OpenCL devices"
             ))),
             _ => Ok(()),
         }
@@ -44,76 +51,125 @@ pub fn survey() -> Result<(), BackendError> {
     ANSWER.get_or_init(ask).clone()
 }
 
-/// Opens a backend with kernels that have run in a child, now or at an earlier start,
-/// and that agree with `probe`.
-pub fn open(
-    device: &Device,
-    network: Arc<Network>,
-    precision: Precision,
-    probe: &Probe,
-    stop: &AtomicBool,
-    warnings: &mut Vec<String>,
-) -> Result<OpenClBackend, BackendError> {
-    let mut ledger = Ledger::open(device, &network);
-    let _mark = ledger.begin_opening();
-    let mut vetting = Vetting {
-        device,
-        network: &network,
-        stop,
-        suspect_binaries: Binaries::of(device),
-        ledger,
-    };
-    let precautions = Precautions {
-        probe,
-        broken: vetting.ledger.broken(),
-        vet: &mut |variants| vetting.vet(variants),
-    };
-    let opened = select::open(device, network.clone(), precision, precautions, warnings);
-    warnings.extend(vetting.ledger.unsaved.map(|error| error.to_string()));
-    opened
+impl Accelerator for Device {
+    fn name(&self) -> String {
+        format!("device {} ({})", self.index, self.name)
+    }
+
+    /// Uses only kernels that have run in a child, now or at an earlier start.
+    fn load(
+        &self,
+        network: &Arc<Network>,
+        precision: Precision,
+        known: &KnownAnswers,
+        warnings: &mut Vec<String>,
+    ) -> Result<Arc<dyn Backend>, BackendError> {
+        let mut log = TrialLog::open(self, network);
+        let _marker = log.begin_opening();
+        let mut screening = Screening {
+            device: self,
+            network,
+            suspect_binaries: Binaries::of(self),
+            log,
+        };
+        let precautions = Precautions {
+            known,
+            broken: screening.log.broken(),
+            screen: &mut |variants| screening.screen(variants),
+        };
+        let opened = kernels::open(self, network.clone(), precision, precautions, warnings);
+        warnings.extend(screening.log.unsaved.map(|error| error.to_string()));
+        Ok(Arc::new(opened?))
+    }
+
+    fn reopened(&self) -> Arc<dyn Accelerator> {
+        Arc::new(Device::reopened(self))
+    }
 }
 
-struct Vetting<'a> {
+/// Keeps kernels that crash or hang the driver away from this process.
+struct Screening<'a> {
     device: &'a Device,
     network: &'a Arc<Network>,
-    stop: &'a AtomicBool,
-    /// They take the blame for the first crash.
+    /// The cached programs, which take the blame for the first crash.
     suspect_binaries: Option<Binaries>,
-    ledger: Ledger,
+    log: TrialLog,
 }
 
-impl Vetting<'_> {
-    fn vet(&mut self, variants: &[Variant]) -> Result<Option<Rejection>, BackendError> {
+/// What came of one child's variants.
+struct ChildRun {
+    survived: Vec<Variant>,
+    last_begun: Option<Variant>,
+    outcome: Option<ChildOutcome>,
+}
+
+impl Screening<'_> {
+    /// Tries the variants that the log does not know, and names one that broke the driver.
+    fn screen(&mut self, variants: &[Variant]) -> Result<Option<Rejection>, BackendError> {
         loop {
             let mut unknown = variants.to_vec();
-            unknown.retain(|&kernels| !self.ledger.is_harmless(kernels));
-            if unknown.is_empty() {
-                return Ok(None);
+            unknown.retain(|&kernels| !self.log.is_harmless(kernels));
+            let mut first_crash = None;
+            for run in self.run_children(&unknown) {
+                for kernels in run.survived {
+                    self.log.note_harmless(kernels);
+                }
+                match run.outcome {
+                    Some(ChildOutcome::Killed(cause)) => return Err(cause),
+                    Some(ChildOutcome::Crashed(crash)) => {
+                        first_crash.get_or_insert((run.last_begun, crash));
+                    }
+                    // A child that cannot reach the device is no reason to do without it.
+                    _ => {}
+                }
             }
-            let order = Order::trials(self.device, self.network, &unknown, Task::Run);
-            let mut suspect = None;
-            let ending = supervise(&order, driver_timeout(), self.stop, |report| match report {
-                Report::Trying(index) => suspect = Some(unknown[index]),
-                Report::Tried(index, _) => self.ledger.note_harmless(unknown[index]),
-                _ => {}
-            });
-            let death = match ending {
-                // A child that cannot reach the device is no reason to do without it.
-                None | Some(Ending::Finished | Ending::Failed(_)) => return Ok(None),
-                Some(Ending::Stopped) => return Err(BackendError("it was stopped".into())),
-                Some(Ending::Killed(cause)) => return Err(cause),
-                Some(Ending::Died(death)) => death,
+            let Some((suspect, crash)) = first_crash else {
+                return Ok(None);
             };
-            let kernels = suspect.ok_or_else(|| death.while_opening(self.device))?;
-            if death.hung
-                || !self
-                    .suspect_binaries
-                    .take()
-                    .is_some_and(|all| all.discard())
-            {
-                self.ledger.note_broken(kernels, death.to_string());
-                return Ok(Some((kernels, BackendError(death.to_string()))));
+            let kernels = suspect.ok_or_else(|| crash.while_opening(self.device))?;
+            let mut discard_binaries =
+                || self.suspect_binaries.take().is_some_and(|it| it.discard());
+            if crash.hung || !discard_binaries() {
+                self.log.note_broken(kernels, crash.to_string());
+                return Ok(Some((kernels, BackendError(crash.to_string()))));
             }
         }
+    }
+
+    /// The children do the compiling, and leave the programs in the cache. NVIDIA's compiler takes
+    /// seconds over a fused tower, so there each variant gets a child and a core of its own.
+    fn run_children(&self, variants: &[Variant]) -> Vec<ChildRun> {
+        let (device, network) = (self.device, self.network);
+        let run = |variants: &[Variant]| {
+            let request = ChildRequest::trials(device, network, variants, TrialKind::Run);
+            let mut survived = Vec::new();
+            let mut last_begun = None;
+            let never = AtomicBool::new(false);
+            let outcome = supervise(
+                &request,
+                driver_timeout(),
+                &never,
+                |message| match message {
+                    ChildMessage::Trying(index) => last_begun = Some(variants[index]),
+                    ChildMessage::Tried(index, _) => survived.push(variants[index]),
+                    _ => {}
+                },
+            );
+            ChildRun {
+                survived,
+                last_begun,
+                outcome,
+            }
+        };
+        let children = if device.is_nvidia() { cores() } else { 1 };
+        thread::scope(|scope| {
+            let shares = variants.chunks(variants.len().div_ceil(children).max(1));
+            let threads: Vec<_> = shares
+                .map(|share| scope.spawn(move || run(share)))
+                .collect();
+            let runs = threads.into_iter().map(|thread| thread.join());
+            runs.map(|run| run.expect("supervising does not panic"))
+                .collect()
+        })
     }
 }

@@ -8,104 +8,106 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{env, fmt};
 
-use super::child::{self, FLAG, Order, PREFIX, Report};
+use super::child::{self, ChildMessage, ChildRequest, FLAG, PREFIX};
 use crate::backend::BackendError;
 use crate::gpu::Device;
 use crate::util::spawn;
 
 /// How often a wait looks at the stop flag.
-const GLANCE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A report may hold a compiler's log.
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const MAX_QUOTED_CHARS: usize = 200;
 
-pub enum Ending {
+pub enum ChildOutcome {
     Finished,
     Stopped,
     /// It came to no harm, but could not do the work.
     Failed(BackendError),
     /// From outside, so no candidate is to blame.
     Killed(BackendError),
-    Died(Death),
+    Crashed(CrashReport),
 }
 
-pub struct Death {
+pub struct CrashReport {
     pub hung: bool,
     detail: String,
 }
 
-impl Ending {
-    fn hang(detail: String) -> Ending {
-        Ending::Died(Death { hung: true, detail })
+impl ChildOutcome {
+    fn hang(detail: String) -> ChildOutcome {
+        ChildOutcome::Crashed(CrashReport { hung: true, detail })
     }
 
-    pub fn stalled() -> Ending {
-        Ending::hang("a batch never came back".into())
+    pub fn stalled() -> ChildOutcome {
+        ChildOutcome::hang("a batch never came back".into())
     }
 }
 
-impl Death {
+impl CrashReport {
     /// For one that came before any candidate.
     pub fn while_opening(&self, device: &Device) -> BackendError {
         BackendError(format!("{self} while opening {}", device.name))
     }
 }
 
-impl fmt::Display for Death {
+impl fmt::Display for CrashReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let how = if self.hung { "hung" } else { "crashed" };
         write!(f, "the driver {how} ({})", self.detail)
     }
 }
 
-/// Has a child carry out the order, with at most `timeout` between its reports. `None` if no child
+/// Has a child carry out the request, with at most `timeout` between its reports. `None` if no child
 /// may or can be started.
 pub fn supervise(
-    order: &Order,
+    request: &ChildRequest,
     timeout: Duration,
     stop: &AtomicBool,
-    mut on_report: impl FnMut(Report),
-) -> Option<Ending> {
+    mut on_report: impl FnMut(ChildMessage),
+) -> Option<ChildOutcome> {
     if !child::is_enabled() {
         return None;
     }
-    let mut worker = Worker::start(order).ok()?;
-    // Counted in glances, so that a suspended machine does not pass for a hung driver.
-    let (mut silence, mut last_words) = (Duration::ZERO, String::new());
+    let mut process = ChildProcess::start(request).ok()?;
+    // Counted in polls, so that a suspended machine does not pass for a hung driver.
+    let (mut silence, mut last_line) = (Duration::ZERO, String::new());
     Some(loop {
         if stop.load(Ordering::Relaxed) {
-            break Ending::Stopped;
+            break ChildOutcome::Stopped;
         }
-        match worker.lines.recv_timeout(GLANCE) {
-            Ok(Ok(Report::Ended(Ok(())))) => break Ending::Finished,
-            Ok(Ok(Report::Ended(Err(cause)))) => break Ending::Failed(BackendError(cause)),
-            Ok(Ok(Report::Stalled)) => break Ending::stalled(),
+        match process.lines.recv_timeout(POLL_INTERVAL) {
+            Ok(Ok(ChildMessage::Ended(Ok(())))) => break ChildOutcome::Finished,
+            Ok(Ok(ChildMessage::Ended(Err(cause)))) => {
+                break ChildOutcome::Failed(BackendError(cause));
+            }
+            Ok(Ok(ChildMessage::Stalled)) => break ChildOutcome::stalled(),
             Ok(Ok(report)) => {
                 on_report(report);
-                (silence, last_words) = (Duration::ZERO, String::new());
+                (silence, last_line) = (Duration::ZERO, String::new());
             }
-            Ok(Err(chatter)) => last_words = chatter,
-            Err(RecvTimeoutError::Timeout) if silence < timeout => silence += GLANCE,
+            Ok(Err(noise)) => last_line = noise,
+            Err(RecvTimeoutError::Timeout) if silence < timeout => silence += POLL_INTERVAL,
             Err(RecvTimeoutError::Timeout) => {
-                break Ending::hang(format!("for {} s", timeout.as_secs_f64()));
+                break ChildOutcome::hang(format!("for {} s", timeout.as_secs_f64()));
             }
-            Err(RecvTimeoutError::Disconnected) => break worker.autopsy(&last_words),
+            Err(RecvTimeoutError::Disconnected) => break process.crash_report(&last_line),
         }
     })
 }
 
-struct Worker {
+struct ChildProcess {
     /// `None` once it has been waited for.
     child: Option<Child>,
     /// Holds the child's input open, at whose end it exits.
     _input: JoinHandle<ChildStdin>,
     /// Reports, and between them whatever else it writes.
-    lines: Receiver<Result<Report, String>>,
+    lines: Receiver<Result<ChildMessage, String>>,
 }
 
-impl Worker {
-    fn start(order: &Order) -> io::Result<Worker> {
-        let order = order.clone();
+impl ChildProcess {
+    fn start(request: &ChildRequest) -> io::Result<ChildProcess> {
+        let request = request.clone();
         let (output, sink) = io::pipe()?;
         let mut command = spawn::command(env::current_exe()?);
         command.arg(FLAG).stdin(Stdio::piped());
@@ -116,10 +118,10 @@ impl Worker {
         thread::Builder::new().spawn(move || listen(output, &sender))?;
         let send = move || {
             // If this fails, the end of the output tells more about it.
-            let _ = child::write_order(&order, &mut input);
+            let _ = child::write_request(&request, &mut input);
             input
         };
-        Ok(Worker {
+        Ok(ChildProcess {
             _input: thread::Builder::new().spawn(send)?,
             child: Some(child),
             lines,
@@ -127,23 +129,25 @@ impl Worker {
     }
 
     /// For a child whose output has ended early.
-    fn autopsy(&mut self, last_words: &str) -> Ending {
+    fn crash_report(&mut self, last_line: &str) -> ChildOutcome {
         let status = self.child.take().and_then(|mut child| child.wait().ok());
         let mut detail = status.map_or("no status".into(), |status| status.to_string());
         if status.is_some_and(was_killed) {
-            return Ending::Killed(BackendError(format!("the trials were ended by {detail}")));
+            return ChildOutcome::Killed(BackendError(format!(
+                "the trials were ended by {detail}"
+            )));
         }
-        if !last_words.is_empty() {
-            detail += &format!(", after saying {last_words:?}");
+        if !last_line.is_empty() {
+            detail += &format!(", after saying {last_line:?}");
         }
-        Ending::Died(Death {
+        ChildOutcome::Crashed(CrashReport {
             hung: false,
             detail,
         })
     }
 }
 
-impl Drop for Worker {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         if let Some(mut child) = self.child.take() {
             let _ = child.kill();
@@ -161,12 +165,12 @@ fn was_killed(status: ExitStatus) -> bool {
         std::os::unix::process::ExitStatusExt::signal(&status),
         Some(1 | 2 | 9 | 15)
     );
-    // What the Task Manager leaves.
+    // What the TrialKind Manager leaves.
     #[cfg(not(unix))]
     return status.code() == Some(1);
 }
 
-fn listen(output: impl Read, lines: &Sender<Result<Report, String>>) {
+fn listen(output: impl Read, lines: &Sender<Result<ChildMessage, String>>) {
     let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
     while let Ok(1..) = (&mut output)
         .take(MAX_LINE_BYTES)
@@ -174,8 +178,8 @@ fn listen(output: impl Read, lines: &Sender<Result<Report, String>>) {
     {
         let line = String::from_utf8_lossy(&bytes);
         let report = line.strip_prefix(PREFIX).map(serde_json::from_str);
-        let chatter = || line.trim().chars().take(MAX_QUOTED_CHARS).collect();
-        let heard = report.and_then(Result::ok).ok_or_else(chatter);
+        let noise = || line.trim().chars().take(MAX_QUOTED_CHARS).collect();
+        let heard = report.and_then(Result::ok).ok_or_else(noise);
         if !line.trim().is_empty() && lines.send(heard).is_err() {
             return;
         }

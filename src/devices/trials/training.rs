@@ -2,12 +2,13 @@
 
 use std::sync::atomic::AtomicBool;
 
-use super::child::{DeviceName, Order};
-use super::supervisor::{Ending, supervise};
-use crate::gpu::cache::{KERNELS_DIGEST, cache_folder, file_stem, write_cached};
+use super::child::{ChildRequest, DeviceName};
+use super::supervisor::{ChildOutcome, supervise};
+use crate::gpu::cache::{KERNELS_DIGEST, file_stem};
 use crate::gpu::pace::driver_timeout;
 use crate::gpu::{BackendError, Device};
 use crate::train::Trial;
+use crate::util::cache::{cache_folder, write_cached};
 
 /// A stage of the trial builds about twenty programs, or takes a whole step on a slow device.
 const TIMEOUTS: u32 = 5;
@@ -29,16 +30,16 @@ pub fn try_training(
     if record.as_ref().is_some_and(|path| path.exists()) {
         return Ok(None);
     }
-    let order = Order::Train(DeviceName::of(device), Box::new(trial));
-    match supervise(&order, TIMEOUTS * driver_timeout(), stop, drop) {
-        Some(Ending::Died(death)) => Ok(Some(death.to_string())),
-        Some(Ending::Killed(cause)) => Err(cause),
-        Some(Ending::Stopped) => Err(BackendError("stopped while trying the kernels".into())),
-        Some(Ending::Finished) => {
+    let request = ChildRequest::Train(DeviceName::of(device), Box::new(trial));
+    match supervise(&request, TIMEOUTS * driver_timeout(), stop, drop) {
+        Some(ChildOutcome::Crashed(crash)) => Ok(Some(crash.to_string())),
+        Some(ChildOutcome::Killed(cause)) => Err(cause),
+        Some(ChildOutcome::Stopped) => Err(BackendError("stopped while trying the kernels".into())),
+        Some(ChildOutcome::Finished) => {
             // Without a cache the trial is only repeated.
             let _ = record.map(|path| write_cached(&path, &subject));
             Ok(None)
         }
-        None | Some(Ending::Failed(_)) => Ok(None),
+        None | Some(ChildOutcome::Failed(_)) => Ok(None),
     }
 }

@@ -1,25 +1,25 @@
 //! Which kernels to run: measured by the tuner, stored by the user, or built in.
 
+pub mod kernels;
 mod lczero;
-mod ledger;
 mod run;
-pub mod select;
 mod space;
 mod store;
+mod trial_log;
 mod tuner;
 
-pub use ledger::{Ledger, Timings};
-pub use store::{is_tuned, save};
-pub use tuner::{Effort, Trial, Tuner, candidates, winners};
+use store::save;
+pub use trial_log::{Timings, TrialLog};
+pub use tuner::{CandidateResult, Effort, Tuner, candidates, winners};
 
 use crate::backend::Precision;
-pub use crate::backend::opencl::dispatch::{Entry, MAX_BATCH, Schedule};
+pub use crate::backend::opencl::dispatch::{DispatchEntry, DispatchTable, MAX_BATCH};
 use crate::backend::opencl::variant::{Family, Gemm, Variant};
 use crate::gpu::Device;
-use crate::gpu::cache::cache_folder;
 use crate::net::Shape;
-pub use run::{Progress, Tuned, Tuning, tune, wants_tuning};
-use store::Profile;
+use crate::util::cache::cache_folder;
+pub use run::{TuningJob, TuningProgress, TuningResult, tune, wants_tuning};
+use store::TuningFile;
 
 /// Each serves the devices whose names contain one of its own.
 const PROFILES: [&str; 2] = [
@@ -30,11 +30,11 @@ const DEFAULTS: &str = include_str!("../../../tuning/defaults.toml");
 
 /// Takes each batch size's fastest entry, or without timings its first.
 fn fastest(
-    mut entries: Vec<Entry>,
+    mut entries: Vec<DispatchEntry>,
     precision: Precision,
     origin: &'static str,
-) -> Option<Schedule> {
-    let allowed = |entry: &Entry| entry.kernels.precision() == precision;
+) -> Option<DispatchTable> {
+    let allowed = |entry: &DispatchEntry| entry.kernels.precision() == precision;
     // Half precision is a wish: a device without such kernels still plays.
     if precision == Precision::Fp32 || entries.iter().any(allowed) {
         entries.retain(allowed);
@@ -47,26 +47,31 @@ fn fastest(
         best = entry.rate().unwrap_or(0.0).max(best);
         entry.rate().is_none_or(|rate| rate >= best / 2.0)
     });
-    (!entries.is_empty()).then_some(Schedule { entries, origin })
+    (!entries.is_empty()).then_some(DispatchTable { entries, origin })
 }
 
-fn built_in(text: &str) -> Profile {
+fn built_in(text: &str) -> TuningFile {
     text.parse().expect("a test parses the built-in profiles")
+}
+
+/// Whether the cache folder has a tuning of the present kernels.
+pub fn is_tuned(device: &Device, shape: &Shape) -> bool {
+    cache_folder().is_some_and(|folder| store::is_tuned(&folder, device, shape))
 }
 
 pub fn has_profile(device: &Device) -> bool {
     PROFILES.iter().any(|text| built_in(text).serves(device))
 }
 
-/// The entries from which a device's schedules are made. All of them fit it.
-pub(super) struct Sources {
-    stored: Vec<Entry>,
-    profile: Vec<Entry>,
-    defaults: Vec<Entry>,
+/// The entries from which a device's tables are made. All of them fit it.
+pub(super) struct TuningSources {
+    stored: Vec<DispatchEntry>,
+    profile: Vec<DispatchEntry>,
+    defaults: Vec<DispatchEntry>,
 }
 
-impl Sources {
-    pub fn read(device: &Device, shape: &Shape, warnings: &mut Vec<String>) -> Sources {
+impl TuningSources {
+    pub fn read(device: &Device, shape: &Shape, warnings: &mut Vec<String>) -> TuningSources {
         let stored =
             cache_folder().map_or(Ok(Vec::new()), |folder| store::load(&folder, device, shape));
         let stored = stored.unwrap_or_else(|error| {
@@ -93,16 +98,16 @@ impl Sources {
             entries.retain(|entry| entry.kernels.fits(&device.limits, shape));
             entries
         });
-        Sources {
+        TuningSources {
             stored,
             profile,
             defaults,
         }
     }
 
-    /// The schedules that do without `avoided`, best first.
-    pub fn schedules(&self, precision: Precision, avoided: &[Variant]) -> Vec<Schedule> {
-        let schedule = |(entries, origin): (&Vec<Entry>, _)| {
+    /// The tables that do without `avoided`, best first.
+    pub fn tables(&self, precision: Precision, avoided: &[Variant]) -> Vec<DispatchTable> {
+        let table = |(entries, origin): (&Vec<DispatchEntry>, _)| {
             let mut entries = entries.clone();
             entries.retain(|entry| !avoided.contains(&entry.kernels));
             fastest(entries, precision, origin)
@@ -113,31 +118,32 @@ impl Sources {
             (&self.defaults, "untuned defaults"),
         ];
         // A tuning that was kept off the matrix units must not keep later runs off them.
-        let is_matrix = |entry: &Entry| entry.kernels.family() == Family::Matrix;
+        let is_matrix = |entry: &DispatchEntry| entry.kernels.family() == Family::Matrix;
         if precision != Precision::Fp32
             && !self.stored.is_empty()
             && !self.stored.iter().any(is_matrix)
         {
-            let is_left = |entry: &Entry| is_matrix(entry) && !avoided.contains(&entry.kernels);
+            let is_left =
+                |entry: &DispatchEntry| is_matrix(entry) && !avoided.contains(&entry.kernels);
             sources.sort_by_key(|(entries, _)| !entries.iter().any(is_left));
         }
-        sources.into_iter().filter_map(schedule).collect()
+        sources.into_iter().filter_map(table).collect()
     }
 }
 
 /// The best known GEMM for each batch size, in rising order; never empty.
 pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, Gemm)> {
-    let mut sources = Sources::read(device, shape, &mut Vec::new());
+    let mut sources = TuningSources::read(device, shape, &mut Vec::new());
     for entries in [&mut sources.stored, &mut sources.profile] {
         entries.retain(|entry| entry.kernels.family() == Family::Single);
     }
-    let schedules = sources.schedules(Precision::Fp32, &[]);
-    let gemm = |entry: &Entry| match entry.kernels {
+    let tables = sources.tables(Precision::Fp32, &[]);
+    let gemm = |entry: &DispatchEntry| match entry.kernels {
         Variant::Portable(gemm) => Some((entry.batch, gemm)),
         _ => None,
     };
-    let gemms = |schedule: &Schedule| schedule.entries.iter().filter_map(gemm).collect::<Vec<_>>();
-    let mut all = schedules.iter().map(gemms);
+    let gemms = |table: &DispatchTable| table.entries.iter().filter_map(gemm).collect::<Vec<_>>();
+    let mut all = tables.iter().map(gemms);
     all.find(|gemms| !gemms.is_empty())
         .expect("the last default fits any device")
 }

@@ -9,18 +9,19 @@ use std::thread;
 use std::time::Duration;
 
 use crate::backend::{BackendError, Precision};
-use crate::devices::trials::child::{self, Order, Report, Task};
-use crate::devices::trials::supervisor::{Ending, supervise};
-use crate::devices::tuning::{self, Effort, Entry, Ledger, Trial};
+use crate::devices::trials::child::{self, ChildMessage, ChildRequest, TrialKind};
+use crate::devices::trials::supervisor::{ChildOutcome, supervise};
+use crate::devices::tuning::{self, CandidateResult, DispatchEntry, Effort, TrialLog};
 use crate::gpu::Device;
-use crate::gpu::cache::{cache_folder, file_stem};
+use crate::gpu::cache::file_stem;
 use crate::gpu::pace::driver_timeout;
 use crate::net::Network;
+use crate::util::cache::cache_folder;
 use crate::util::whole_file::WholeFile;
 
-const LOCK_GLANCE: Duration = Duration::from_millis(20);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Tuning {
+pub struct TuningJob {
     pub device: Device,
     pub network: Arc<Network>,
     pub precision: Precision,
@@ -29,9 +30,9 @@ pub struct Tuning {
     pub lczero_tuning: String,
 }
 
-impl Tuning {
-    pub fn quick(device: &Device, network: Arc<Network>, precision: Precision) -> Tuning {
-        Tuning {
+impl TuningJob {
+    pub fn quick(device: &Device, network: Arc<Network>, precision: Precision) -> TuningJob {
+        TuningJob {
             device: device.clone(),
             network,
             precision,
@@ -41,25 +42,25 @@ impl Tuning {
     }
 }
 
-pub enum Progress<'a> {
+pub enum TuningProgress<'a> {
     /// Another process is tuning this device, and would spoil the timings.
     Waiting,
     /// `known` of the candidates were tried before.
     Began { candidates: usize, known: usize },
     /// Comes for the known candidates too.
-    Tried(&'a Trial),
+    Tried(&'a CandidateResult),
 }
 
-pub struct Tuned {
+pub struct TuningResult {
     /// The fastest of each family at each batch size.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<DispatchEntry>,
     pub saved: Result<PathBuf, BackendError>,
 }
 
 /// Whether a tuning is lacking, and could be made in a child and stored.
 pub fn wants_tuning(device: &Device, network: &Network) -> bool {
     let is_lacking = |folder: PathBuf| {
-        !tuning::is_tuned(&folder, device, &network.shape())
+        !tuning::is_tuned(device, &network.shape())
             && fs::create_dir_all(&folder).is_ok()
             && WholeFile::create_in(&folder).is_ok()
     };
@@ -69,16 +70,17 @@ pub fn wants_tuning(device: &Device, network: &Network) -> bool {
 /// Tries the candidates that an earlier call has left, and stores the fastest. `None` if it was
 /// stopped. Where there can be no child the trials run here, and stop only between candidates.
 pub fn tune(
-    job: &Tuning,
+    job: &TuningJob,
     stop: &AtomicBool,
-    mut progress: impl FnMut(Progress),
-) -> Result<Option<Tuned>, BackendError> {
+    mut progress: impl FnMut(TuningProgress),
+) -> Result<Option<TuningResult>, BackendError> {
     let (device, shape) = (&job.device, job.network.shape());
-    let ControlFlow::Continue(_turn) = take_turn(device, stop, || progress(Progress::Waiting))
+    let ControlFlow::Continue(_turn) =
+        take_turn(device, stop, || progress(TuningProgress::Waiting))
     else {
         return Ok(None);
     };
-    let mut ledger = Ledger::open(device, &job.network);
+    let mut log = TrialLog::open(device, &job.network);
     let candidates = tuning::candidates(
         device,
         &shape,
@@ -88,74 +90,79 @@ pub fn tune(
     );
     let mut trials: Vec<_> = candidates
         .iter()
-        .flat_map(|&kernels| ledger.trial(kernels))
+        .flat_map(|&kernels| log.trial(kernels))
         .collect();
-    progress(Progress::Began {
+    progress(TuningProgress::Began {
         candidates: candidates.len(),
         known: trials.len(),
     });
     trials
         .iter()
-        .for_each(|trial| progress(Progress::Tried(trial)));
+        .for_each(|trial| progress(TuningProgress::Tried(trial)));
 
     while trials.len() < candidates.len() {
         let mut left = candidates.clone();
         left.retain(|&kernels| trials.iter().all(|trial| trial.kernels != kernels));
-        let order = Order::trials(device, &job.network, &left, Task::Time(job.effort));
-        let mut conclude = |ledger: &Ledger, index: usize| {
-            let trial = ledger.trial(left[index]).expect("it has just been noted");
-            progress(Progress::Tried(trials.push_mut(trial)));
+        let request =
+            ChildRequest::trials(device, &job.network, &left, TrialKind::Time(job.effort));
+        let mut conclude = |log: &TrialLog, index: usize| {
+            let trial = log.trial(left[index]).expect("it has just been noted");
+            progress(TuningProgress::Tried(trials.push_mut(trial)));
         };
         let mut suspect = None;
-        let ending = run(order, stop, |report| match report {
-            Report::Trying(index) => suspect = Some(index),
-            Report::Tried(index, timings) => {
-                ledger.note_timings(left[index], timings);
-                conclude(&ledger, index);
+        let outcome = run(request, stop, |report| match report {
+            ChildMessage::Trying(index) => suspect = Some(index),
+            ChildMessage::Tried(index, timings) => {
+                log.note_timings(left[index], timings);
+                conclude(&log, index);
                 suspect = None;
             }
             _ => {}
         });
-        match ending {
-            Ending::Finished => {}
-            Ending::Stopped => return Ok(None),
-            Ending::Failed(cause) | Ending::Killed(cause) => return Err(cause),
-            Ending::Died(death) => {
-                let index = suspect.ok_or_else(|| death.while_opening(device))?;
-                ledger.note_broken(left[index], death.to_string());
-                conclude(&ledger, index);
+        match outcome {
+            ChildOutcome::Finished => {}
+            ChildOutcome::Stopped => return Ok(None),
+            ChildOutcome::Failed(cause) | ChildOutcome::Killed(cause) => return Err(cause),
+            ChildOutcome::Crashed(crash) => {
+                let index = suspect.ok_or_else(|| crash.while_opening(device))?;
+                log.note_broken(left[index], crash.to_string());
+                conclude(&log, index);
             }
         }
     }
 
-    let tuned = tuning::winners(device, &trials).map(|entries| Tuned {
+    let tuned = tuning::winners(device, &trials).map(|entries| TuningResult {
         saved: cache_folder()
             .ok_or_else(|| BackendError("there is no cache folder; set OUZEL_CACHE to one".into()))
             .and_then(|folder| tuning::save(&folder, device, &shape, &entries)),
         entries,
     });
-    ledger.end_tuning();
+    log.end_tuning();
     tuned.map(Some)
 }
 
 /// In a child if there can be one.
-fn run(order: Order, stop: &AtomicBool, mut on_report: impl FnMut(Report)) -> Ending {
-    if let Some(ending) = supervise(&order, driver_timeout(), stop, &mut on_report) {
-        return ending;
+fn run(
+    request: ChildRequest,
+    stop: &AtomicBool,
+    mut on_report: impl FnMut(ChildMessage),
+) -> ChildOutcome {
+    if let Some(outcome) = supervise(&request, driver_timeout(), stop, &mut on_report) {
+        return outcome;
     }
-    let mut ending = Ending::Finished;
-    let outcome = order.carry_out(|report| {
+    let mut outcome = ChildOutcome::Finished;
+    let result = request.execute(|report| {
         match report {
-            Report::Stalled => ending = Ending::stalled(),
-            Report::Trying(_) if stop.load(Ordering::Relaxed) => {
-                ending = Ending::Stopped;
+            ChildMessage::Stalled => outcome = ChildOutcome::stalled(),
+            ChildMessage::Trying(_) if stop.load(Ordering::Relaxed) => {
+                outcome = ChildOutcome::Stopped;
                 return ControlFlow::Break(());
             }
             report => on_report(report),
         }
         ControlFlow::Continue(())
     });
-    outcome.map_or_else(Ending::Failed, |()| ending)
+    result.map_or_else(ChildOutcome::Failed, |()| outcome)
 }
 
 /// Waits until no other process tunes the device. Without a file to lock, it just goes on.
@@ -177,7 +184,7 @@ fn take_turn(
         if let Some(waiting) = waiting.take() {
             waiting();
         }
-        thread::sleep(LOCK_GLANCE);
+        thread::sleep(LOCK_POLL_INTERVAL);
     }
     ControlFlow::Break(())
 }

@@ -8,33 +8,34 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::{Entry, MAX_BATCH};
+use super::{DispatchEntry, MAX_BATCH};
 use crate::backend::BackendError;
 use crate::gpu::Device;
 use crate::gpu::cache::{self, KERNELS_DIGEST};
 use crate::net::Shape;
+use crate::util::cache::write_cached;
 use crate::util::small_file::read_text;
 
 const VERSION: u32 = 1;
 
 #[derive(Debug, Deserialize, PartialEq)]
-pub struct Profile {
+pub struct TuningFile {
     version: u32,
     /// Names of devices; in a built-in profile, parts of them.
     devices: Vec<String>,
     driver: String,
     /// Of the kernels that were timed. A file without one is never out of date.
     source: Option<String>,
-    shapes: BTreeMap<String, Vec<Entry>>,
+    shapes: BTreeMap<String, Vec<DispatchEntry>>,
 }
 
-impl Profile {
+impl TuningFile {
     pub fn serves(&self, device: &Device) -> bool {
         self.devices.iter().any(|name| device.name.contains(name))
     }
 
     /// The entries of the shape of the same kind whose width is closest.
-    pub fn nearest(self, shape: &Shape) -> Vec<Entry> {
+    pub fn nearest(self, shape: &Shape) -> Vec<DispatchEntry> {
         let kind = |shape: &Shape| (shape.has_attention_body(), shape.is_hybrid());
         let distance = |name: &str| match name.parse::<Shape>() {
             Ok(other) => (
@@ -52,11 +53,12 @@ impl Profile {
     }
 }
 
-impl FromStr for Profile {
+impl FromStr for TuningFile {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Profile, String> {
-        let profile: Profile = toml::from_str(text).map_err(|error| error.message().to_string())?;
+    fn from_str(text: &str) -> Result<TuningFile, String> {
+        let profile: TuningFile =
+            toml::from_str(text).map_err(|error| error.message().to_string())?;
         if profile.version != VERSION {
             return Err(format!("version {} is not {VERSION}", profile.version));
         }
@@ -69,7 +71,7 @@ impl FromStr for Profile {
 }
 
 /// An entry a line, which a serialiser would spread over five.
-impl Display for Profile {
+impl Display for TuningFile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "version = {}", self.version)?;
         writeln!(f, "devices = {}", toml::Value::from(self.devices.clone()))?;
@@ -83,7 +85,7 @@ impl Display for Profile {
         )?;
         for (shape, entries) in &self.shapes {
             writeln!(f, "{shape} = [")?;
-            for Entry {
+            for DispatchEntry {
                 batch,
                 kernels,
                 microseconds,
@@ -109,7 +111,7 @@ fn path(folder: &Path, device: &Device, shape: &Shape) -> PathBuf {
 /// What a file holds for the shape, and the digest of the kernels that were timed.
 #[derive(Default)]
 struct Stored {
-    entries: Vec<Entry>,
+    entries: Vec<DispatchEntry>,
     source: Option<String>,
 }
 
@@ -124,9 +126,9 @@ fn read(folder: &Path, device: &Device, shape: &Shape) -> Result<Stored, Backend
         }
         other => other.map_err(|error| damaged(&error))?,
     };
-    let mut profile: Profile = text.parse().map_err(|error| damaged(&error))?;
+    let mut profile: TuningFile = text.parse().map_err(|error| damaged(&error))?;
     let (source, entries) = (profile.source.take(), profile.nearest(shape));
-    let fits = |entry: &Entry| entry.kernels.fits(&device.limits, shape);
+    let fits = |entry: &DispatchEntry| entry.kernels.fits(&device.limits, shape);
     if !entries.iter().any(fits) {
         return Err(damaged(&"none of its kernels can run on this device"));
     }
@@ -134,7 +136,11 @@ fn read(folder: &Path, device: &Device, shape: &Shape) -> Result<Stored, Backend
 }
 
 /// The stored entries; none if this device, driver and shape were never tuned.
-pub fn load(folder: &Path, device: &Device, shape: &Shape) -> Result<Vec<Entry>, BackendError> {
+pub fn load(
+    folder: &Path,
+    device: &Device,
+    shape: &Shape,
+) -> Result<Vec<DispatchEntry>, BackendError> {
     Ok(read(folder, device, shape)?.entries)
 }
 
@@ -149,7 +155,7 @@ pub fn save(
     folder: &Path,
     device: &Device,
     shape: &Shape,
-    entries: &[Entry],
+    entries: &[DispatchEntry],
 ) -> Result<PathBuf, BackendError> {
     let mut all = load(folder, device, shape).unwrap_or_default();
     all.retain(|old| {
@@ -158,7 +164,7 @@ pub fn save(
             .all(|new| new.kernels.family() != old.kernels.family())
     });
     all.extend(entries);
-    let profile = Profile {
+    let profile = TuningFile {
         version: VERSION,
         devices: vec![device.name.clone()],
         driver: device.driver.clone(),
@@ -166,6 +172,6 @@ pub fn save(
         shapes: BTreeMap::from([(shape.to_string(), all)]),
     };
     let path = path(folder, device, shape);
-    cache::write_cached(&path, profile.to_string().as_bytes())?;
+    write_cached(&path, profile.to_string().as_bytes())?;
     Ok(path)
 }

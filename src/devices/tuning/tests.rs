@@ -1,8 +1,9 @@
 use std::fs;
 use std::sync::Arc;
 
+use super::store::is_tuned;
 use super::*;
-use crate::backend::Probe;
+use crate::backend::KnownAnswers;
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::tests::device;
 use crate::eval::sample_batch;
@@ -50,17 +51,17 @@ fn described(
     }
 }
 
-fn entry(batch: usize, kernels: &str, microseconds: u64) -> Entry {
-    Entry {
+fn entry(batch: usize, kernels: &str, microseconds: u64) -> DispatchEntry {
+    DispatchEntry {
         batch,
         kernels: kernels.parse().unwrap(),
         microseconds: Some(microseconds),
     }
 }
 
-fn first_schedule(device: &Device, channels: usize, precision: Precision) -> Schedule {
-    Sources::read(device, &Shape::new(channels, 10), &mut Vec::new())
-        .schedules(precision, &[])
+fn first_table(device: &Device, channels: usize, precision: Precision) -> DispatchTable {
+    TuningSources::read(device, &Shape::new(channels, 10), &mut Vec::new())
+        .tables(precision, &[])
         .remove(0)
 }
 
@@ -72,21 +73,21 @@ fn built_in_profiles_serve_their_devices() {
             (Precision::Auto, Precision::Fp16),
             (Precision::Fp32, Precision::Fp32),
         ] {
-            let schedule = first_schedule(&h100, channels, wish);
-            assert_eq!(schedule.origin, "built-in profile");
+            let table = first_table(&h100, channels, wish);
+            assert_eq!(table.origin, "built-in profile");
             assert!(
-                schedule
+                table
                     .entries
                     .iter()
                     .all(|entry| entry.kernels.precision() == given)
             );
         }
     }
-    let rates = [64, 128].map(|width| first_schedule(&h100, width, Precision::Auto).best_rate());
+    let rates = [64, 128].map(|width| first_table(&h100, width, Precision::Auto).best_rate());
     assert!(rates[0] > rates[1] && rates[1] > 1.0, "{rates:?}");
     let pocl = described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None);
     assert_eq!(
-        first_schedule(&pocl, 64, Precision::Fp16).origin,
+        first_table(&pocl, 64, Precision::Fp16).origin,
         "built-in profile"
     );
 }
@@ -94,18 +95,18 @@ fn built_in_profiles_serve_their_devices() {
 #[test]
 fn a_hybrid_network_takes_the_rows_of_its_own_kind() {
     let h100 = described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0)));
-    let schedule = |shape: &str| {
-        let sources = Sources::read(&h100, &shape.parse().unwrap(), &mut Vec::new());
-        sources.schedules(Precision::Auto, &[]).remove(0)
+    let table = |shape: &str| {
+        let sources = TuningSources::read(&h100, &shape.parse().unwrap(), &mut Vec::new());
+        sources.tables(Precision::Auto, &[]).remove(0)
     };
     // The first two of each row have the same width and depth.
     for [hybrid, residual, measured] in [
         ["64-rrrrre-4h", "64x6", "64-rrerere-4h"],
         ["128-rrrrrrrrre-4h", "128x10", "128-rrerereereee-4h"],
     ] {
-        assert_eq!(schedule(hybrid), schedule(measured));
-        assert_ne!(schedule(hybrid), schedule(residual));
-        assert_eq!(schedule(hybrid).origin, "built-in profile");
+        assert_eq!(table(hybrid), table(measured));
+        assert_ne!(table(hybrid), table(residual));
+        assert_eq!(table(hybrid).origin, "built-in profile");
     }
 }
 
@@ -113,8 +114,8 @@ fn a_hybrid_network_takes_the_rows_of_its_own_kind() {
 fn defaults_stay_within_what_a_device_reports() {
     let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
     let precisions = |channels| -> Vec<_> {
-        let schedule = first_schedule(&ampere, channels, Precision::Auto);
-        schedule
+        let table = first_table(&ampere, channels, Precision::Auto);
+        table
             .entries
             .iter()
             .map(|entry| entry.kernels.precision())
@@ -123,7 +124,7 @@ fn defaults_stay_within_what_a_device_reports() {
     assert_eq!(precisions(128), [Precision::Fp16; 2]);
     assert_eq!(precisions(256), [Precision::Fp32; 2]);
     for items in [512, 64, 1] {
-        for entry in first_schedule(
+        for entry in first_table(
             &described("Old", items, 16 << 10, None),
             128,
             Precision::Auto,
@@ -153,10 +154,10 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
     ] {
         let shape: Shape = shape.parse().unwrap();
         for device in &devices {
-            let sources = Sources::read(device, &shape, &mut Vec::new());
-            let schedules = sources.schedules(Precision::Auto, &[]);
+            let sources = TuningSources::read(device, &shape, &mut Vec::new());
+            let tables = sources.tables(Precision::Auto, &[]);
             let mut all = candidates(device, &shape, Precision::Auto, Effort::Full, "");
-            all.extend(schedules.iter().flat_map(Schedule::variants));
+            all.extend(tables.iter().flat_map(DispatchTable::variants));
             let is_fused = |variant: &Variant| matches!(variant, Variant::Fused(_));
             let is_portable = |variant: &Variant| matches!(variant, Variant::Portable(_));
             assert!(
@@ -170,7 +171,7 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
                 "{shape} on {}",
                 device.name
             );
-            let first = schedules[0].variants();
+            let first = tables[0].variants();
             assert_eq!(
                 first.iter().all(is_fused),
                 expected,
@@ -184,15 +185,15 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
 #[test]
 fn a_tuning_without_matrix_units_does_not_rule_them_out() {
     let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
-    let mut sources = Sources::read(&ampere, &Shape::new(128, 10), &mut Vec::new());
+    let mut sources = TuningSources::read(&ampere, &Shape::new(128, 10), &mut Vec::new());
     sources.stored = vec![entry(1, PORTABLE, 90)];
-    let origin = |sources: &Sources, precision, avoided: &[Variant]| {
-        sources.schedules(precision, avoided)[0].origin
+    let origin = |sources: &TuningSources, precision, avoided: &[Variant]| {
+        sources.tables(precision, avoided)[0].origin
     };
     assert_eq!(origin(&sources, Precision::Fp32, &[]), "stored tuning");
     for precision in [Precision::Auto, Precision::Fp16] {
-        let schedule = sources.schedules(precision, &[]).remove(0);
-        assert_eq!(schedule.entries[0].kernels.family(), Family::Matrix);
+        let table = sources.tables(precision, &[]).remove(0);
+        assert_eq!(table.entries[0].kernels.family(), Family::Matrix);
     }
     let defaults: Vec<_> = sources.defaults.iter().map(|entry| entry.kernels).collect();
     let fused: Vec<_> = (defaults.into_iter())
@@ -300,8 +301,8 @@ fn fuzzed_tunings_are_refused_or_make_schedules() {
             return false;
         };
         entries.retain(|entry| entry.kernels.fits(&device.limits, &shape));
-        let schedule = fastest(entries, Precision::Auto, "");
-        schedule.is_some_and(|schedule| schedule.full_batch() <= MAX_BATCH)
+        let table = fastest(entries, Precision::Auto, "");
+        table.is_some_and(|table| table.full_batch() <= MAX_BATCH)
     };
     fuzz("tuning", 2000, |random| mutate_text(random, &text), parse);
 }
@@ -310,17 +311,17 @@ fn fuzzed_tunings_are_refused_or_make_schedules() {
 fn fuzzed_ledgers_and_lczero_tunings_do_no_harm() {
     let device = described("GeForce 210", 512, 16 << 10, None);
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
-    let (path, kernels) = (folder.path().join("ledger"), PORTABLE.parse().unwrap());
-    let mut ledger = Ledger::at(Some(path.clone()), Arc::default());
-    ledger.note_broken(FUSED.parse().unwrap(), "it hung".into());
-    ledger.note_timings(kernels, Ok(vec![(1, 90), (16, 200)]));
+    let (path, kernels) = (folder.path().join("log"), PORTABLE.parse().unwrap());
+    let mut log = TrialLog::at(Some(path.clone()), Arc::default());
+    log.note_broken(FUSED.parse().unwrap(), "it hung".into());
+    log.note_timings(kernels, Ok(vec![(1, 90), (16, 200)]));
     let text = fs::read_to_string(&path).unwrap();
     let parse = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
-        let trial = Ledger::at(Some(path.clone()), Arc::default()).trial(kernels);
+        let trial = TrialLog::at(Some(path.clone()), Arc::default()).trial(kernels);
         winners(&device, trial.as_slice()).is_ok()
     };
-    fuzz("ledger", 500, |random| mutate_text(random, &text), parse);
+    fuzz("log", 500, |random| mutate_text(random, &text), parse);
 
     let parse = |bytes: &[u8]| {
         let found = lczero::candidates(
@@ -345,26 +346,26 @@ fn findings_that_cannot_be_stored_last_for_the_process() {
         PORTABLE.parse().unwrap(),
     );
     let memory = Arc::default();
-    let open = || Ledger::at(Some(file.path().join("ledger")), Arc::clone(&memory));
-    let mut ledger = open();
-    ledger.note_harmless(kernels);
-    assert!(ledger.unsaved.is_some() && open().is_harmless(kernels));
+    let open = || TrialLog::at(Some(file.path().join("log")), Arc::clone(&memory));
+    let mut log = open();
+    log.note_harmless(kernels);
+    assert!(log.unsaved.is_some() && open().is_harmless(kernels));
 }
 
 #[test]
 fn kernels_are_tried_again_after_a_process_died_with_them() {
     let (folder, kernels) = (tempfile::tempdir().unwrap(), PORTABLE.parse().unwrap());
-    let path = folder.path().join("ledger");
-    let mut ledger = Ledger::at(Some(path.clone()), Arc::default());
-    ledger.note_harmless(kernels);
-    let side_by_side = [ledger.begin_opening(), ledger.begin_opening()];
-    assert!(ledger.is_harmless(kernels));
+    let path = folder.path().join("log");
+    let mut log = TrialLog::at(Some(path.clone()), Arc::default());
+    log.note_harmless(kernels);
+    let side_by_side = [log.begin_opening(), log.begin_opening()];
+    assert!(log.is_harmless(kernels));
     drop(side_by_side);
-    drop(ledger.begin_opening());
-    assert!(ledger.is_harmless(kernels));
+    drop(log.begin_opening());
+    assert!(log.is_harmless(kernels));
     fs::write(path.with_extension("opening"), "").unwrap();
-    drop(ledger.begin_opening());
-    assert!(!ledger.is_harmless(kernels));
+    drop(log.begin_opening());
+    assert!(!log.is_harmless(kernels));
 }
 
 #[test]
@@ -392,13 +393,14 @@ fn impossible_parameters_do_not_fit() {
 fn the_tuner_rejects_candidates_that_disagree_with_the_cpu() {
     let Some(device) = device() else { return };
     let [network, other] = [1, 2].map(|seed| Arc::new(Network::random(Shape::new(16, 1), seed)));
-    let probe = Probe::new(sample_batch(network.format, 5), &CpuBackend::new(other)).unwrap();
+    let known =
+        KnownAnswers::new(sample_batch(network.format, 5), &CpuBackend::new(other)).unwrap();
     let kernels = "portable tile=4x16 item=4x16 vector=8 stage=0"
         .parse()
         .unwrap();
     let tuner = Tuner::new(&device, network).unwrap();
     let error = tuner
-        .measure(kernels, &probe, Effort::Quick, || ())
+        .measure(kernels, &known, Effort::Quick, || ())
         .unwrap_err();
     assert!(error.to_string().contains("where the CPU gives"), "{error}");
 }

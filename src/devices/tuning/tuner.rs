@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Entry, Schedule, Sources, lczero, space};
-use crate::backend::opencl::Loaded;
+use super::{DispatchEntry, DispatchTable, TuningSources, lczero, space};
+use crate::backend::opencl::DeviceNetwork;
 use crate::backend::opencl::OpenClBackend;
 use crate::backend::opencl::variant::{Family, Variant};
-use crate::backend::{Backend, BackendError, Outputs, Precision, Probe};
+use crate::backend::{Backend, BackendError, KnownAnswers, Outputs, Precision};
 use crate::gpu::Device;
 use crate::net::{Network, Shape};
 
@@ -24,10 +24,10 @@ pub enum Effort {
 }
 
 /// What became of one candidate.
-pub struct Trial {
+pub struct CandidateResult {
     pub kernels: Variant,
     /// Its time at each batch size, or why it was rejected.
-    pub outcome: Result<Vec<Entry>, BackendError>,
+    pub outcome: Result<Vec<DispatchEntry>, BackendError>,
 }
 
 /// What a tuning tries. `lczero_tuning` is the text of that engine's tuning file, or empty.
@@ -39,8 +39,8 @@ pub fn candidates(
     lczero_tuning: &str,
 ) -> Vec<Variant> {
     // With what runs today and the defaults among them, a tuning never makes things slower.
-    let current = Sources::read(device, shape, &mut Vec::new()).schedules(precision, &[]);
-    let mut candidates: Vec<_> = current.iter().flat_map(Schedule::variants).collect();
+    let current = TuningSources::read(device, shape, &mut Vec::new()).tables(precision, &[]);
+    let mut candidates: Vec<_> = current.iter().flat_map(DispatchTable::variants).collect();
     let inherited = lczero::candidates(lczero_tuning, &device.name, shape.channels);
     candidates.extend(inherited.into_iter().map(Variant::Portable));
     candidates.extend(space::candidates(device, effort));
@@ -55,7 +55,10 @@ pub fn candidates(
 }
 
 /// The fastest entry of each family at each batch size.
-pub fn winners(device: &Device, trials: &[Trial]) -> Result<Vec<Entry>, BackendError> {
+pub fn winners(
+    device: &Device,
+    trials: &[CandidateResult],
+) -> Result<Vec<DispatchEntry>, BackendError> {
     let fastest = Family::ALL.into_iter().filter_map(|family| {
         let members = trials
             .iter()
@@ -63,7 +66,7 @@ pub fn winners(device: &Device, trials: &[Trial]) -> Result<Vec<Entry>, BackendE
         let entries = members.flat_map(|trial| &trial.outcome).flatten();
         super::fastest(entries.copied().collect(), Precision::Auto, "tuning")
     });
-    let entries: Vec<_> = fastest.flat_map(|schedule| schedule.entries).collect();
+    let entries: Vec<_> = fastest.flat_map(|table| table.entries).collect();
     if entries.is_empty() {
         let failure = trials
             .iter()
@@ -80,11 +83,11 @@ pub fn winners(device: &Device, trials: &[Trial]) -> Result<Vec<Entry>, BackendE
 }
 
 /// Runs candidates in this process.
-pub struct Tuner(Arc<Loaded>);
+pub struct Tuner(Arc<DeviceNetwork>);
 
 impl Tuner {
     pub fn new(device: &Device, network: Arc<Network>) -> Result<Tuner, BackendError> {
-        Ok(Tuner(Arc::new(Loaded::new(device, network)?)))
+        Ok(Tuner(Arc::new(DeviceNetwork::new(device, network)?)))
     }
 
     pub fn has_stalled(&self) -> bool {
@@ -100,7 +103,7 @@ impl Tuner {
 
     /// Does what opening a backend would.
     pub fn run(&self, kernels: Variant) -> Result<(), BackendError> {
-        let opened = OpenClBackend::proven(&self.0, &Schedule::only(kernels), None);
+        let opened = OpenClBackend::smoke_tested(&self.0, &DispatchTable::only(kernels), None);
         opened.map(drop).map_err(|(_, cause)| cause)
     }
 
@@ -108,21 +111,21 @@ impl Tuner {
     pub fn measure(
         &self,
         kernels: Variant,
-        probe: &Probe,
+        known: &KnownAnswers,
         effort: Effort,
         mut alive: impl FnMut(),
     ) -> Result<Vec<(usize, u64)>, BackendError> {
-        let backend = OpenClBackend::with_schedule(&self.0, &Schedule::only(kernels));
-        let mut lane = backend.map_err(|(_, cause)| cause)?.lane()?;
+        let backend = OpenClBackend::with_table(&self.0, &DispatchTable::only(kernels));
+        let mut stream = backend.map_err(|(_, cause)| cause)?.stream()?;
         let budget = Duration::from_millis(if effort == Effort::Quick { 3 } else { 10 });
         let (mut times, mut outputs) = (Vec::new(), Outputs::default());
         for size in BATCHES {
-            let batch = probe.batch(size);
+            let batch = known.batch(size);
             let mut checked_run = || {
                 let started = Instant::now();
-                lane.run(&batch, &mut outputs)?;
+                stream.run(&batch, &mut outputs)?;
                 let time = started.elapsed();
-                probe
+                known
                     .check(&outputs, kernels.precision())
                     .map_err(BackendError)?;
                 Ok::<_, BackendError>(time)

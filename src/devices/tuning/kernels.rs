@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use super::Sources;
+use super::TuningSources;
 use crate::backend::opencl::variant::Variant;
-use crate::backend::opencl::{Loaded, OpenClBackend, Rejection};
-use crate::backend::{BackendError, Precision, Probe};
+use crate::backend::opencl::{DeviceNetwork, OpenClBackend, Rejection};
+use crate::backend::{BackendError, KnownAnswers, Precision};
 use crate::gpu::Device;
 use crate::net::Network;
 
 /// Is asked about kernels before this process touches them, and names one that it must not.
-type Vet<'a> = dyn FnMut(&[Variant]) -> Result<Option<Rejection>, BackendError> + 'a;
+type Screen<'a> = dyn FnMut(&[Variant]) -> Result<Option<Rejection>, BackendError> + 'a;
 
 /// What must hold of kernels before they play.
 pub struct Precautions<'a> {
     /// Their answers must agree with this.
-    pub probe: &'a Probe,
+    pub known: &'a KnownAnswers,
     /// Those that are known to break the driver.
     pub broken: Vec<Rejection>,
-    pub vet: &'a mut Vet<'a>,
+    pub screen: &'a mut Screen<'a>,
 }
 
 /// Uses the user's tuning, else a built-in profile, else safe defaults. What went wrong with
@@ -30,28 +30,34 @@ pub fn open(
     precautions: Precautions,
     warnings: &mut Vec<String>,
 ) -> Result<OpenClBackend, BackendError> {
-    let Precautions { probe, broken, vet } = precautions;
-    let sources = Sources::read(device, &network.shape(), warnings);
-    let (known, mut rejected, mut loaded) = (broken.len(), broken, None);
+    let Precautions {
+        known,
+        broken,
+        screen,
+    } = precautions;
+    let sources = TuningSources::read(device, &network.shape(), warnings);
+    let old_rejections = broken.len();
+    let mut rejected = broken;
+    let mut loaded = None;
     loop {
         let avoided: Vec<_> = rejected.iter().map(|(kernels, _)| *kernels).collect();
-        let Some(schedule) = sources.schedules(precision, &avoided).into_iter().next() else {
+        let Some(table) = sources.tables(precision, &avoided).into_iter().next() else {
             return Err(BackendError(match rejected.last() {
                 Some((_, cause)) => format!("no kernels work on {}: {cause}", device.name),
                 None => format!("no kernels fit {}", device.name),
             }));
         };
-        if let Some(rejection) = vet(&schedule.variants())? {
+        if let Some(rejection) = screen(&table.variants())? {
             rejected.push(rejection);
             continue;
         }
         let loaded = match &loaded {
             Some(loaded) => loaded,
-            None => &*loaded.insert(Arc::new(Loaded::new(device, network.clone())?)),
+            None => &*loaded.insert(Arc::new(DeviceNetwork::new(device, network.clone())?)),
         };
-        match OpenClBackend::proven(loaded, &schedule, Some(probe)) {
+        match OpenClBackend::smoke_tested(loaded, &table, Some(known)) {
             Ok(backend) => {
-                warnings.extend(rejected[known..].iter().map(|(kernels, cause)| {
+                warnings.extend(rejected[old_rejections..].iter().map(|(kernels, cause)| {
                     format!("passing over `{kernels}` on {}: {cause}", device.name)
                 }));
                 return Ok(backend);

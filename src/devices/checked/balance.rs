@@ -1,22 +1,22 @@
-//! Shares batches among devices by their speed.
+//! Shares batches among devices by their speed, with a weighted deficit round robin.
 //!
 //! The shares start from measured rates. From then on they follow the threads' waiting: a device
 //! that is waited for longer than its part of the work explains has too much of it.
 
 use std::time::Duration;
 
-/// The shares are corrected after this many batches for each device.
+/// Batches for each device between two corrections of the shares.
 const WINDOW: usize = 8;
 /// The power of an imbalance that one correction makes good. More would overshoot.
 const GAIN: f64 = 0.01;
-/// A device with a small share is seldom heard of, so each word of it counts for more.
+/// A device with a small share is seldom timed, so each of its timings counts for more.
 const RARITY_GAIN: f64 = 0.002;
 const LARGEST_GAIN: f64 = 0.5;
 /// Even the slowest device gets some work, or it could never show that it has become faster.
 const LEAST_SHARE: f64 = 1e-4;
 
 #[derive(Default)]
-struct Account {
+struct DeviceShare {
     share: f64,
     /// The positions that it is due, less those that it got.
     credit: f64,
@@ -25,64 +25,64 @@ struct Account {
     waited: f64,
 }
 
-pub struct Balance {
-    accounts: Vec<Account>,
+pub struct LoadBalancer {
+    devices: Vec<DeviceShare>,
     batches: usize,
 }
 
-impl Balance {
-    pub fn new(rates: &[f64]) -> Balance {
-        let account = |&share| Account {
+impl LoadBalancer {
+    pub fn new(rates: &[f64]) -> LoadBalancer {
+        let entry = |&share| DeviceShare {
             share,
-            ..Account::default()
+            ..DeviceShare::default()
         };
-        let mut balance = Balance {
-            accounts: rates.iter().map(account).collect(),
+        let mut balancer = LoadBalancer {
+            devices: rates.iter().map(entry).collect(),
             batches: 0,
         };
-        balance.normalise();
-        balance
+        balancer.normalise();
+        balancer
     }
 
     /// The device for the next batch.
     pub fn assign(&mut self, positions: usize) -> usize {
-        for account in &mut self.accounts {
-            account.credit += account.share * positions as f64;
+        for entry in &mut self.devices {
+            entry.credit += entry.share * positions as f64;
         }
-        let accounts = self.accounts.iter_mut().enumerate();
-        let (device, account) = accounts
+        let devices = self.devices.iter_mut().enumerate();
+        let (device, entry) = devices
             .max_by(|(_, a), (_, b)| a.credit.total_cmp(&b.credit))
             .expect("there is a device");
-        account.credit -= positions as f64;
+        entry.credit -= positions as f64;
         device
     }
 
     /// Notes how long a batch has held its thread up.
     pub fn record(&mut self, device: usize, positions: usize, waited: Duration) {
-        self.accounts[device].positions += positions as f64;
-        self.accounts[device].waited += waited.as_secs_f64();
+        self.devices[device].positions += positions as f64;
+        self.devices[device].waited += waited.as_secs_f64();
         self.batches += 1;
-        if self.batches < WINDOW * self.accounts.len() {
+        if self.batches < WINDOW * self.devices.len() {
             return;
         }
-        let sum = |part: fn(&Account) -> f64| self.accounts.iter().map(part).sum::<f64>();
-        let mean_wait = sum(|account| account.waited) / sum(|account| account.positions);
-        for account in &mut self.accounts {
-            if account.positions > 0.0 && mean_wait > 0.0 {
-                let excess = account.waited / account.positions / mean_wait;
-                let gain = (GAIN + RARITY_GAIN / account.share).min(LARGEST_GAIN);
-                account.share /= excess.max(0.5).powf(gain);
+        let sum = |part: fn(&DeviceShare) -> f64| self.devices.iter().map(part).sum::<f64>();
+        let mean_wait = sum(|entry| entry.waited) / sum(|entry| entry.positions);
+        for entry in &mut self.devices {
+            if entry.positions > 0.0 && mean_wait > 0.0 {
+                let excess = entry.waited / entry.positions / mean_wait;
+                let gain = (GAIN + RARITY_GAIN / entry.share).min(LARGEST_GAIN);
+                entry.share /= excess.max(0.5).powf(gain);
             }
-            (account.positions, account.waited) = (0.0, 0.0);
+            (entry.positions, entry.waited) = (0.0, 0.0);
         }
         self.batches = 0;
         self.normalise();
     }
 
     fn normalise(&mut self) {
-        let total: f64 = self.accounts.iter().map(|account| account.share).sum();
-        for account in &mut self.accounts {
-            account.share = (account.share / total).max(LEAST_SHARE);
+        let total: f64 = self.devices.iter().map(|entry| entry.share).sum();
+        for entry in &mut self.devices {
+            entry.share = (entry.share / total).max(LEAST_SHARE);
         }
     }
 }
@@ -96,29 +96,29 @@ mod tests {
     const BATCH: usize = 100;
 
     /// Positions a second in the second half of a run in simulated time, with threads that each
-    /// collect their lanes in turn.
+    /// collect their streams in turn.
     fn throughput(rates: &[f64], believed: &[f64], threads: usize) -> f64 {
-        let (mut balance, batches) = (Balance::new(believed), 8000);
+        let (mut balancer, batches) = (LoadBalancer::new(believed), 8000);
         let mut free_at = vec![0.0f64; rates.len()];
         let mut threads = vec![(0.0f64, VecDeque::<(usize, f64)>::new()); threads];
         let mut times = Vec::new();
         for _ in 0..batches {
-            let wakes = |(now, lanes): &(f64, VecDeque<(usize, f64)>)| match lanes.front() {
-                Some(&(_, done)) if lanes.len() > rates.len() => now.max(done),
+            let wakes = |(now, streams): &(f64, VecDeque<(usize, f64)>)| match streams.front() {
+                Some(&(_, done)) if streams.len() > rates.len() => now.max(done),
                 _ => *now,
             };
-            let (now, lanes) = (threads.iter_mut())
+            let (now, streams) = (threads.iter_mut())
                 .min_by(|a, b| wakes(a).total_cmp(&wakes(b)))
                 .unwrap();
-            if lanes.len() > rates.len() {
-                let (device, done) = lanes.pop_front().unwrap();
+            if streams.len() > rates.len() {
+                let (device, done) = streams.pop_front().unwrap();
                 let waited = (done - *now).max(0.0);
-                balance.record(device, BATCH, Duration::from_secs_f64(waited));
+                balancer.record(device, BATCH, Duration::from_secs_f64(waited));
                 *now += waited;
             }
-            let device = balance.assign(BATCH);
+            let device = balancer.assign(BATCH);
             free_at[device] = free_at[device].max(*now) + BATCH as f64 / rates[device];
-            lanes.push_back((device, free_at[device]));
+            streams.push_back((device, free_at[device]));
             times.push(*now);
         }
         (batches / 2 * BATCH) as f64 / (times[batches - 1] - times[batches / 2 - 1])
@@ -126,14 +126,14 @@ mod tests {
 
     #[test]
     fn devices_add_up_even_if_their_rates_were_misjudged() {
-        let fleets: [&[f64]; 5] = [
+        let pools: [&[f64]; 5] = [
             &[1e3, 1e3],
             &[3e3, 1e3],
             &[1e3, 1e4],
             &[1e5, 1e3],
             &[1e3, 2e3, 3e3, 4e3],
         ];
-        for rates in fleets {
+        for rates in pools {
             let mut believed = rates.to_vec();
             believed[1] *= 2.0;
             for believed in [rates, &believed] {

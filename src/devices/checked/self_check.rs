@@ -1,8 +1,8 @@
-//! Known positions: how they are had, and when and where they are slipped into a batch.
+//! Self-checks: positions with known answers, inserted into live batches now and then.
 
 use std::time::{Duration, Instant};
 
-use crate::backend::{Backend, BackendError, Batch, Outputs, Probe, Tolerance};
+use crate::backend::{Backend, BackendError, Batch, KnownAnswers, Outputs, Tolerance};
 use crate::chess::mix;
 use crate::encode::InputFormat;
 use crate::eval::sample_batch;
@@ -17,22 +17,22 @@ const LONGEST_GAP: Duration = Duration::from_millis(800);
 /// It comes sooner once this time and these batches have passed, and then costs under 1%.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 const FEWEST_BATCHES: u64 = 256;
-/// A check takes a second slot if so many positions have passed since the last.
+/// A check takes a second slot once this number of positions has passed since the last.
 const POSITIONS_FOR_TWO: u64 = 200;
 
 /// As many known answers as are cheap to get: for a large network, one.
-pub fn known_answers(format: InputFormat, cpu: &dyn Backend) -> Result<Probe, BackendError> {
+pub fn known_answers(format: InputFormat, cpu: &dyn Backend) -> Result<KnownAnswers, BackendError> {
     let (positions, start) = (sample_batch(format, KNOWN_POSITIONS), Instant::now());
-    let first = Probe::new(positions.repeated(1), cpu)?;
+    let first = KnownAnswers::new(positions.repeated(1), cpu)?;
     match BUDGET.div_duration_f64(start.elapsed()) as usize {
         0 | 1 => Ok(first),
-        count => Probe::new(positions.repeated(count.min(KNOWN_POSITIONS)), cpu),
+        count => KnownAnswers::new(positions.repeated(count.min(KNOWN_POSITIONS)), cpu),
     }
 }
 
 /// Decides which of one device's batches are checked.
 #[derive(Default)]
-pub struct Schedule {
+pub struct CheckTimer {
     last: Option<Instant>,
     /// Since the last check, as is the next.
     batches: u64,
@@ -41,9 +41,9 @@ pub struct Schedule {
     pub checks: u64,
 }
 
-impl Schedule {
+impl CheckTimer {
     /// Counts a batch, and returns its check if one is due.
-    pub fn next(&mut self, positions: usize, now: Instant) -> Option<Check> {
+    pub fn next(&mut self, positions: usize, now: Instant) -> Option<SelfCheck> {
         self.batches += 1;
         self.positions += positions as u64;
         let gap = match self.batches {
@@ -62,24 +62,24 @@ impl Schedule {
         } else {
             vec![positions]
         };
-        let check = Check::new(slots, self.checks);
-        *self = Schedule {
+        let check = SelfCheck::new(slots, self.checks);
+        *self = CheckTimer {
             last: Some(now),
             checks: self.checks + 1,
-            ..Schedule::default()
+            ..CheckTimer::default()
         };
         Some(check)
     }
 
     /// A check that makes up a whole batch.
-    pub fn alone(&mut self) -> Check {
+    pub fn unscheduled(&mut self) -> SelfCheck {
         self.checks += 1;
-        Check::new(vec![0], self.checks)
+        SelfCheck::new(vec![0], self.checks)
     }
 }
 
 /// A batch with known positions among its own.
-pub struct Check {
+pub struct SelfCheck {
     /// In rising order.
     slots: Vec<usize>,
     /// Picks the known positions.
@@ -87,9 +87,9 @@ pub struct Check {
     pub batch: Batch,
 }
 
-impl Check {
-    fn new(slots: Vec<usize>, number: u64) -> Check {
-        Check {
+impl SelfCheck {
+    fn new(slots: Vec<usize>, number: u64) -> SelfCheck {
+        SelfCheck {
             slots,
             number,
             batch: Batch::default(),
@@ -97,34 +97,34 @@ impl Check {
     }
 
     /// The known position in the `nth` of the slots.
-    fn known(&self, nth: usize, probe: &Probe) -> usize {
-        (self.number as usize + nth) % probe.positions().len()
+    fn known(&self, nth: usize, known: &KnownAnswers) -> usize {
+        (self.number as usize + nth) % known.positions().len()
     }
 
-    /// Builds the batch. Only a few batches a second are copied so.
-    pub fn fill(&mut self, live: &Batch, probe: &Probe) {
-        let mut slipped = 0;
+    /// Builds the batch. Only a few batches a second are copied in this way.
+    pub fn fill(&mut self, live: &Batch, known: &KnownAnswers) {
+        let mut inserted = 0;
         for slot in 0..live.len() + self.slots.len() {
-            if self.slots.get(slipped) == Some(&slot) {
-                let known = self.known(slipped, probe);
-                self.batch.push_from(probe.positions(), known);
-                slipped += 1;
+            if self.slots.get(inserted) == Some(&slot) {
+                let position = self.known(inserted, known);
+                self.batch.push_from(known.positions(), position);
+                inserted += 1;
             } else {
-                self.batch.push_from(live, slot - slipped);
+                self.batch.push_from(live, slot - inserted);
             }
         }
     }
 
     /// Compares the known positions' answers, and leaves in `outputs` those of the others.
-    pub fn judge(
+    pub fn compare(
         &self,
         outputs: &mut Outputs,
-        probe: &Probe,
+        known: &KnownAnswers,
         tolerance: Tolerance,
     ) -> Result<(), String> {
         for (nth, &slot) in self.slots.iter().enumerate().rev() {
             let answer = outputs.of(&self.batch, slot);
-            probe.compare(self.known(nth, probe), answer, tolerance)?;
+            known.compare(self.known(nth, known), answer, tolerance)?;
             outputs.values.remove(slot);
             outputs.logits.drain(self.batch.span(slot));
         }
@@ -142,12 +142,12 @@ mod tests {
     fn checks_come_every_second_in_varying_slots_and_cost_under_two_percent() {
         // Positions a second, and in a batch.
         for (rate, size) in [(7e6, 300), (2e5, 16), (2e4, 1), (2e3, 64), (70.0, 8)] {
-            let (mut schedule, start) = (Schedule::default(), Instant::now());
+            let (mut timer, start) = (CheckTimer::default(), Instant::now());
             let batches = (20.0 * rate) as usize / size;
             let (mut slots, mut last) = (Vec::new(), 0.0);
             for batch in 0..batches {
                 let seconds = (batch * size) as f64 / rate;
-                match schedule.next(size, start + Duration::from_secs_f64(seconds)) {
+                match timer.next(size, start + Duration::from_secs_f64(seconds)) {
                     Some(check) => (last, _) = (seconds, slots.extend(check.slots)),
                     None => assert!(batch > 0 && seconds - last < 1.0),
                 }

@@ -1,4 +1,4 @@
-//! A network packed for one instruction set, and the lanes that run it.
+//! A network packed for one instruction set, and the streams that run it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,7 +8,9 @@ use super::policy_head::{PackedPolicyHead, PolicyScratch};
 use super::scalar_head::{PackedScalarHead, ScalarScratch};
 use super::simd::{Multiplier, Vector, floats, vectors_for, zeros};
 use super::tower::{Features, Tower};
-use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs, Precision, Values};
+use crate::backend::{
+    Backend, BackendError, Batch, BatchHints, Outputs, Precision, Stream, Values,
+};
 use crate::net::{Body, Network};
 
 /// The most positions that go through the network together. More share the cost of fetching the
@@ -76,7 +78,7 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
         }
     }
 
-    fn appetite(&self) -> Appetite {
+    fn hints(&self) -> BatchHints {
         // The faster the arithmetic, the more of it is needed to hide the wait for the weights;
         // and `matrixmultiply` repacks them for every group.
         let batch = match V::MULTIPLIER {
@@ -84,10 +86,10 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
             Multiplier::Narrow => GROUP / 2,
             Multiplier::Wide | Multiplier::Blas => GROUP,
         };
-        Appetite { batch, lanes: 1 }
+        BatchHints::on_cpu(batch)
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
         Ok(Box::new(CpuLane {
             network: Arc::clone(self),
             features: Features::new(self.widths[0], self.widths[1]),
@@ -136,15 +138,15 @@ impl<V: Vector> CpuLane<V> {
         if let Some(head) = &network.moves_left {
             head.run(features, &mut self.moves_left_scratch, moves_left);
         }
-        let lanes = floats(values).chunks(V::LANES);
-        let pairs = lanes.zip(floats(moves_left).iter().step_by(V::LANES));
+        let streams = floats(values).chunks(V::LANES);
+        let pairs = streams.zip(floats(moves_left).iter().step_by(V::LANES));
         outputs.values.extend(pairs.map(|(value, &moves_left)| {
             Values::from_heads(&value[..network.value_outputs], moves_left)
         }));
     }
 }
 
-impl<V: Vector> Lane for CpuLane<V> {
+impl<V: Vector> Stream for CpuLane<V> {
     fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::Shared;
 use super::api::{Event, Mirror, POLL, Queue, nap};
 use super::layout::{MOVES_LEFT_SLOT, Size, VALUES, write_input};
 use super::runner::Runner;
-use crate::backend::{BackendError, Batch, Lane, Outputs, Values};
+use crate::backend::{BackendError, Batch, Outputs, Stream, Values};
 
 /// Everything whose size follows the largest batch so far.
 struct Room {
@@ -28,7 +28,7 @@ struct Flight {
     launched: Instant,
 }
 
-pub struct OpenClLane {
+pub struct OpenClStream {
     shared: Arc<Shared>,
     queue: Arc<Queue>,
     room: Option<Room>,
@@ -37,10 +37,10 @@ pub struct OpenClLane {
     is_brisk: bool,
 }
 
-impl OpenClLane {
-    pub fn new(shared: Arc<Shared>) -> Result<OpenClLane, BackendError> {
+impl OpenClStream {
+    pub fn new(shared: Arc<Shared>) -> Result<OpenClStream, BackendError> {
         let queue = shared.loaded.session.queue()?;
-        Ok(OpenClLane {
+        Ok(OpenClStream {
             shared,
             queue,
             room: None,
@@ -49,7 +49,7 @@ impl OpenClLane {
         })
     }
 
-    /// Takes the room out of the lane, enlarged if need be. It goes back only after a success, so
+    /// Takes the room out of the stream, enlarged if need be. It goes back only after a success, so
     /// a failed batch's transfers are waited for and its buffers never touched again.
     fn take_room(&mut self, needed: Size) -> Result<Room, BackendError> {
         let had = match self.room.take() {
@@ -63,7 +63,7 @@ impl OpenClLane {
             .boards
             .next_power_of_two()
             .max(had.boards)
-            .max(self.shared.appetite.batch);
+            .max(self.shared.hints.batch);
         let size = Size {
             boards,
             moves: (2 * needed.moves).max(had.moves).max(64 * boards),
@@ -135,7 +135,7 @@ impl OpenClLane {
     }
 }
 
-impl Lane for OpenClLane {
+impl Stream for OpenClStream {
     fn submit(&mut self, batch: &Batch) -> Result<(), BackendError> {
         self.land()?;
         if batch.is_empty() {
@@ -148,7 +148,7 @@ impl Lane for OpenClLane {
         let begun = Instant::now();
         // SAFETY: the host's side is next touched after `land`, or never if a call fails.
         unsafe { room.input.send(size.input_bytes()) }?;
-        // Other lanes' batches run beside this one, so the kernels that suit their sum are best.
+        // Other streams' batches run beside this one, so the kernels that suit their sum are best.
         let load = self.shared.in_flight.load(Ordering::Relaxed) + size.boards;
         let pipeline = self.shared.pipeline_for(load);
         // SAFETY: the input holds a batch of this size, and the output has room for its results.
@@ -198,7 +198,7 @@ impl Lane for OpenClLane {
     }
 }
 
-impl Drop for OpenClLane {
+impl Drop for OpenClStream {
     fn drop(&mut self) {
         // Nobody is left to hear of a failure.
         let _ = self.land();

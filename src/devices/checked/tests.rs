@@ -1,18 +1,25 @@
-//! The guard on mock devices, which compute as the CPU does and then misbehave to order.
+//! The checked backend on mock devices, which compute as the CPU does and then misbehave to order.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use super::self_check::CheckTimer;
 use super::*;
+use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::tests::{device, unchecked};
-use crate::backend::{Batch, Outputs};
-use crate::eval::sample_batch;
+use crate::backend::{Batch, KnownAnswers, Outputs, repeat_until_verified};
+use crate::chess::{Game, sample_games};
+use crate::eval::{EvalParams, Evaluator, sample_batch};
 use crate::gpu::Device;
 use crate::net::{PolicyHead, Shape};
+use shakmaty::Position;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::thread;
 
 /// What a mock knows of a batch.
 #[derive(Clone, Copy)]
-pub struct Circumstances {
+pub struct BatchContext {
     /// Counts a device's batches from 0, through all its contexts.
     pub batch: u64,
     /// Counts its contexts from 0.
@@ -20,11 +27,11 @@ pub struct Circumstances {
     pub precision: Precision,
 }
 
-type Mischief = dyn Fn(Circumstances, &mut Outputs) -> Result<(), &'static str> + Send + Sync;
+type Injector = dyn Fn(BatchContext, &mut Outputs) -> Result<(), &'static str> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Mock {
-    mischief: Arc<Mischief>,
+    inject: Arc<Injector>,
     batches: Arc<AtomicU64>,
     /// How many more networks it will load.
     loads: Arc<AtomicU64>,
@@ -35,13 +42,10 @@ pub struct Mock {
 
 impl Mock {
     pub fn new(
-        mischief: impl Fn(Circumstances, &mut Outputs) -> Result<(), &'static str>
-        + Send
-        + Sync
-        + 'static,
+        inject: impl Fn(BatchContext, &mut Outputs) -> Result<(), &'static str> + Send + Sync + 'static,
     ) -> Mock {
         Mock {
-            mischief: Arc::new(mischief),
+            inject: Arc::new(inject),
             batches: Arc::default(),
             loads: Arc::new(u64::MAX.into()),
             context: 0,
@@ -64,7 +68,7 @@ impl Accelerator for Mock {
         &self,
         network: &Arc<Network>,
         precision: Precision,
-        _: &Probe,
+        _: &KnownAnswers,
         _: &mut Vec<String>,
     ) -> Result<Arc<dyn Backend>, BackendError> {
         (self
@@ -94,12 +98,15 @@ impl Backend for Mock {
         format!("mock {} in {:?}", self.context, self.precision)
     }
 
-    fn appetite(&self) -> Appetite {
-        Appetite { batch: 8, lanes: 2 }
+    fn hints(&self) -> BatchHints {
+        BatchHints::on_device(8)
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
-        Ok(Box::new((self.clone(), self.cpu.as_ref().unwrap().lane()?)))
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
+        Ok(Box::new((
+            self.clone(),
+            self.cpu.as_ref().unwrap().stream()?,
+        )))
     }
 
     fn precision(&self) -> Precision {
@@ -107,7 +114,7 @@ impl Backend for Mock {
     }
 }
 
-impl Lane for (Mock, Box<dyn Lane>) {
+impl Stream for (Mock, Box<dyn Stream>) {
     fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
         Ok(())
     }
@@ -115,12 +122,12 @@ impl Lane for (Mock, Box<dyn Lane>) {
     fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
         let (mock, cpu) = self;
         cpu.run(batch, outputs)?;
-        let circumstances = Circumstances {
+        let context = BatchContext {
             batch: mock.batches.fetch_add(1, SeqCst),
             context: mock.context,
             precision: mock.precision,
         };
-        (mock.mischief)(circumstances, outputs).map_err(|cause| BackendError(cause.into()))
+        (mock.inject)(context, outputs).map_err(|cause| BackendError(cause.into()))
     }
 }
 
@@ -128,17 +135,16 @@ pub fn network() -> Arc<Network> {
     Arc::new(Network::random(Shape::new(8, 1), 0))
 }
 
-/// A guard over `mocks`, and the lines that it has said.
-pub fn guarded(mocks: &[Mock], precision: Precision) -> (Guard, Arc<Mutex<Vec<String>>>) {
+/// A backend over `mocks`, and the lines that it has said.
+pub fn guarded(mocks: &[Mock], precision: Precision) -> (CheckedBackend, Arc<Mutex<Vec<String>>>) {
     let devices = mocks.iter().map(|mock| Arc::new(mock.clone()) as _);
-    let fleet = Fleet::new(devices.collect(), precision, 100);
+    let pool = DevicePool::new(devices.collect(), precision, 100);
     let lines = Arc::new(Mutex::new(Vec::new()));
     let heard = lines.clone();
-    fleet
-        .alarm
+    pool.alarm
         .listen(move |line| lock(&heard).push(line.into()));
     (
-        Guard::new(&fleet, network(), &mut Vec::new()).unwrap(),
+        CheckedBackend::new(&pool, network(), &mut Vec::new()).unwrap(),
         lines,
     )
 }
@@ -153,17 +159,17 @@ pub fn corrupt(outputs: &mut Outputs) {
 
 fn right_answers(size: usize) -> (Batch, Outputs) {
     let (batch, mut outputs) = (sample_batch(network().format, size), Outputs::default());
-    let mut lane = CpuBackend::new(network()).lane().unwrap();
-    lane.run(&batch, &mut outputs).unwrap();
+    let mut stream = CpuBackend::new(network()).stream().unwrap();
+    stream.run(&batch, &mut outputs).unwrap();
     (batch, outputs)
 }
 
-/// Runs batches on one lane until it fails, and counts those that were not exactly right.
-fn run(guard: &Guard, batches: usize) -> (usize, Result<(), BackendError>) {
+/// Runs batches on one stream until it fails, and counts those that were not exactly right.
+fn run(backend: &CheckedBackend, batches: usize) -> (usize, Result<(), BackendError>) {
     let ((batch, right), mut outputs) = (right_answers(3), Outputs::default());
-    let (mut lane, mut wrong) = (guard.lane().unwrap(), 0);
+    let (mut stream, mut wrong) = (backend.stream().unwrap(), 0);
     let outcome = (0..batches).try_for_each(|_| {
-        lane.run(&batch, &mut outputs)?;
+        stream.run(&batch, &mut outputs)?;
         wrong += usize::from(outputs.logits != right.logits || outputs.values != right.values);
         Ok(())
     });
@@ -172,21 +178,24 @@ fn run(guard: &Guard, batches: usize) -> (usize, Result<(), BackendError>) {
 
 #[test]
 fn checks_leave_no_trace_in_the_answers() {
-    let (guard, lines) = guarded(&[Mock::healthy()], Precision::Auto);
-    let (start, mut lane, mut outputs) =
-        (Instant::now(), guard.lane().unwrap(), Outputs::default());
-    assert!(!guard.health().vouches_for(start));
+    let (backend, lines) = guarded(&[Mock::healthy()], Precision::Auto);
+    let (start, mut stream, mut outputs) = (
+        Instant::now(),
+        backend.stream().unwrap(),
+        Outputs::default(),
+    );
+    assert!(!backend.health().vouches_for(start));
     for size in [5, 0, 1, 2, 3, 4, 9] {
-        *lock(&guard.team().posts[0].schedule) = Schedule::default();
+        *lock(&backend.replicas().all[0].timer) = CheckTimer::default();
         let (batch, right) = right_answers(size);
-        lane.run(&batch, &mut outputs).unwrap();
+        stream.run(&batch, &mut outputs).unwrap();
         assert_eq!(
             (&outputs.logits, &outputs.values),
             (&right.logits, &right.values)
         );
     }
-    assert!(guard.health().vouches_for(start) && !guard.health().vouches_for(Instant::now()));
-    assert!(guard.health().faults == 0 && lock(&lines).is_empty());
+    assert!(backend.health().vouches_for(start) && !backend.health().vouches_for(Instant::now()));
+    assert!(backend.health().faults == 0 && lock(&lines).is_empty());
 }
 
 #[test]
@@ -200,9 +209,9 @@ fn rounding_errors_pass() {
                 .for_each(|values| values.q -= error);
             Ok(())
         });
-        let (guard, _) = guarded(&[noisy], precision);
-        (0..10).for_each(|_| guard.verify());
-        assert_eq!(guard.health().faults, 0);
+        let (backend, _) = guarded(&[noisy], precision);
+        (0..10).for_each(|_| backend.verify());
+        assert_eq!(backend.health().faults, 0);
     }
 }
 
@@ -223,8 +232,8 @@ fn wrong_answers_are_caught_from_the_start_from_batch_500_and_in_the_last_slot()
             }
             Ok(())
         });
-        let (guard, lines) = guarded(&[mock], Precision::Fp32);
-        let (wrong, outcome) = run(&guard, usize::MAX);
+        let (backend, lines) = guarded(&[mock], Precision::Fp32);
+        let (wrong, outcome) = run(&backend, usize::MAX);
         assert!(
             outcome
                 .unwrap_err()
@@ -232,38 +241,42 @@ fn wrong_answers_are_caught_from_the_start_from_batch_500_and_in_the_last_slot()
                 .starts_with("the mock failed: it gave a")
         );
         assert!(first == 500 || wrong == 0);
-        assert_eq!(guard.health().faults, 1);
-        assert!(guard.fleet.ensure_trusted(0).is_ok());
+        assert_eq!(backend.health().faults, 1);
+        assert!(backend.pool.ensure_trusted(0).is_ok());
 
-        guard.verify();
-        let refusal = guard.fleet.ensure_trusted(0).unwrap_err().0;
+        backend.verify();
+        let refusal = backend.pool.ensure_trusted(0).unwrap_err().0;
         assert!(refusal.starts_with("the mock has been given up"));
-        assert!(guard.describe().starts_with("CPU"));
+        assert!(backend.describe().starts_with("CPU"));
         assert!(lock(&lines).last().unwrap().contains("going on with CPU"));
-        assert!(matches!(run(&guard, 5), (0, Ok(()))));
+        assert!(matches!(run(&backend, 5), (0, Ok(()))));
     }
 }
 
 #[test]
-fn a_lost_device_fails_every_lane_and_gets_a_new_context() {
+fn a_lost_device_fails_every_stream_until_it_has_a_new_context() {
     let mock = Mock::new(|at, _| match at {
-        Circumstances {
+        BatchContext {
             context: 0,
             batch: 3..,
             ..
         } => Err("gone\nwith a long log"),
         _ => Ok(()),
     });
-    let (guard, lines) = guarded(&[mock], Precision::Auto);
-    let other_network = Guard::new(&guard.fleet, network(), &mut Vec::new()).unwrap();
-    let mut bystanders = [guard.lane().unwrap(), other_network.lane().unwrap()];
-    assert!(run(&guard, 10).1.is_err());
-    for lane in &mut bystanders {
-        let error = lane.submit(&right_answers(1).0).unwrap_err();
+    let (backend, lines) = guarded(&[mock], Precision::Auto);
+    let other_network = CheckedBackend::new(&backend.pool, network(), &mut Vec::new()).unwrap();
+    let mut bystanders = [backend.stream().unwrap(), other_network.stream().unwrap()];
+    assert!(run(&backend, 10).1.is_err());
+    for stream in &mut bystanders {
+        let error = stream.submit(&right_answers(1).0).unwrap_err();
         assert_eq!(error.0, "the mock failed: gone");
     }
-    for guard in [&guard, &other_network] {
-        assert!(matches!(run(guard, 5), (0, Ok(()))));
+    for backend in [&backend, &other_network] {
+        assert!(matches!(run(backend, 5), (0, Ok(()))));
+    }
+    for stream in &mut bystanders {
+        let (batch, mut outputs) = right_answers(1);
+        stream.run(&batch, &mut outputs).unwrap();
     }
     let line = "the mock failed: gone; dropped the work since the last good check; \
                 going on with mock 1 in Fp16";
@@ -281,19 +294,19 @@ fn a_rare_overflow_is_redone_and_a_frequent_one_ends_half_precision() {
             }
             Ok(())
         });
-        let (guard, _) = guarded(&[mock], Precision::Auto);
-        let (wrong, outcome) = run(&guard, 150);
+        let (backend, _) = guarded(&[mock], Precision::Auto);
+        let (wrong, outcome) = run(&backend, 150);
         assert_eq!(outcome.is_err(), faults == 1);
-        assert_eq!((wrong, guard.health().faults), (0, faults));
-        assert_eq!(guard.precision() == Precision::Fp32, faults == 1);
-        assert!(matches!(run(&guard, 5), (0, Ok(()))));
+        assert_eq!((wrong, backend.health().faults), (0, faults));
+        assert_eq!(backend.precision() == Precision::Fp32, faults == 1);
+        assert!(matches!(run(&backend, 5), (0, Ok(()))));
     }
 }
 
 /// A real device that keeps halves in memory unless it is told not to.
-struct Halving(Device);
+struct HalfStorageDevice(Device);
 
-impl Accelerator for Halving {
+impl Accelerator for HalfStorageDevice {
     fn name(&self) -> String {
         self.0.name()
     }
@@ -302,7 +315,7 @@ impl Accelerator for Halving {
         &self,
         network: &Arc<Network>,
         precision: Precision,
-        _: &Probe,
+        _: &KnownAnswers,
         _: &mut Vec<String>,
     ) -> Result<Arc<dyn Backend>, BackendError> {
         let mut variant = "portable tile=4x16 item=4x16 vector=8 stage=0".to_owned();
@@ -313,7 +326,7 @@ impl Accelerator for Halving {
     }
 
     fn reopened(&self) -> Arc<dyn Accelerator> {
-        Arc::new(Halving(self.0.reopened()))
+        Arc::new(HalfStorageDevice(self.0.reopened()))
     }
 }
 
@@ -338,22 +351,22 @@ fn activations_beyond_half_precision_are_redone_in_single_and_disturb_no_neighbo
         (network.tower_mut().input.weights.iter_mut()).for_each(|weight| *weight *= scale);
         let network = Arc::new(network);
         let positions = sample_batch(network.format, 20);
-        let probe = Probe::new(positions, &CpuBackend::new(network.clone())).unwrap();
+        let known = KnownAnswers::new(positions, &CpuBackend::new(network.clone())).unwrap();
 
-        let fleet = Fleet::new(
-            vec![Halving(device.clone()).reopened()],
+        let pool = DevicePool::new(
+            vec![HalfStorageDevice(device.clone()).reopened()],
             Precision::Fp16,
             100,
         );
-        let guard = Guard::new(&fleet, network, &mut Vec::new()).unwrap();
+        let backend = CheckedBackend::new(&pool, network, &mut Vec::new()).unwrap();
         let mut outputs = Outputs::default();
-        checked(&guard, |_| {
-            guard.lane()?.run(probe.positions(), &mut outputs)
+        repeat_until_verified(&backend, || {
+            backend.stream()?.run(known.positions(), &mut outputs)
         })
         .unwrap();
-        probe.check(&outputs, guard.precision()).unwrap();
-        assert!(guard.describe().starts_with("OpenCL"));
-        (guard.precision(), guard.health().faults)
+        known.check(&outputs, backend.precision()).unwrap();
+        assert!(backend.describe().starts_with("OpenCL"));
+        (backend.precision(), backend.health().faults)
     };
     thread::scope(|scope| {
         scope.spawn(|| assert_eq!(run(1.0), (Precision::Fp16, 0)));
@@ -365,11 +378,11 @@ fn activations_beyond_half_precision_are_redone_in_single_and_disturb_no_neighbo
 fn a_network_that_overflows_everywhere_is_no_fault_of_the_device() {
     let mut broken = Network::random(Shape::new(8, 1), 0);
     broken.value.output.biases[0] = f32::NAN;
-    let fleet = Fleet::new(vec![Arc::new(Mock::healthy())], Precision::Fp32, 100);
-    let guard = Guard::new(&fleet, Arc::new(broken), &mut Vec::new()).unwrap();
-    let (mut lane, mut outputs) = (guard.lane().unwrap(), Outputs::default());
-    lane.run(&right_answers(2).0, &mut outputs).unwrap();
-    assert!(!outputs.is_finite() && guard.health().faults == 0);
+    let pool = DevicePool::new(vec![Arc::new(Mock::healthy())], Precision::Fp32, 100);
+    let backend = CheckedBackend::new(&pool, Arc::new(broken), &mut Vec::new()).unwrap();
+    let (mut stream, mut outputs) = (backend.stream().unwrap(), Outputs::default());
+    stream.run(&right_answers(2).0, &mut outputs).unwrap();
+    assert!(!outputs.is_finite() && backend.health().faults == 0);
 }
 
 #[test]
@@ -381,17 +394,17 @@ fn the_other_device_carries_on_when_one_fails() {
         Mock::new(move |_, _| (pause(), breaks.get()).1.map_or(Ok(()), |()| Err("gone"))),
         Mock::new(move |_, _| (pause(), Ok(())).1),
     ];
-    let (guard, _) = guarded(&mocks, Precision::Fp32);
+    let (backend, _) = guarded(&mocks, Precision::Fp32);
     let counts = || mocks.each_ref().map(|mock| mock.batches.load(SeqCst));
     let before = counts();
-    assert!(matches!(run(&guard, 200), (0, Ok(()))));
+    assert!(matches!(run(&backend, 200), (0, Ok(()))));
     assert!(counts()[0] > before[0] && counts()[1] > before[1]);
 
     is_broken.set(()).unwrap();
-    assert!(run(&guard, usize::MAX).1.is_err());
-    assert!(matches!(run(&guard, 20), (0, Ok(()))));
-    assert_eq!(guard.describe(), "mock 0 in Fp32");
-    assert_eq!(guard.appetite().lanes, 2);
+    assert!(run(&backend, usize::MAX).1.is_err());
+    assert!(matches!(run(&backend, 20), (0, Ok(()))));
+    assert_eq!(backend.describe(), "mock 0 in Fp32");
+    assert_eq!(backend.hints().streams, 2);
 }
 
 #[test]
@@ -401,13 +414,13 @@ fn a_device_that_fails_between_networks_is_given_up_for_all_of_them() {
         let mock = Mock::healthy();
         let (first, lines) = guarded(std::slice::from_ref(&mock), Precision::Fp32);
         mock.loads.store(0, SeqCst);
-        assert!(Guard::new(&first.fleet, network(), &mut Vec::new()).is_err());
+        assert!(CheckedBackend::new(&first.pool, network(), &mut Vec::new()).is_err());
         assert_eq!(first.health().faults, 0);
 
-        let second = Guard::next(&first.fleet, network()).unwrap();
+        let second = CheckedBackend::next(&first.pool, network()).unwrap();
         mock.loads.store(spare_loads, SeqCst);
         assert_eq!(first.describe().starts_with("mock 1"), spare_loads == 1);
-        let third = || Guard::next(&first.fleet, network()).unwrap();
+        let third = || CheckedBackend::next(&first.pool, network()).unwrap();
         assert!(second.describe().starts_with("CPU") && first.describe().starts_with("CPU"));
         assert!(matches!(run(&third(), 3), (0, Ok(()))));
         assert_eq!(lock(&lines).len() as u64, 1 + spare_loads);
@@ -422,13 +435,47 @@ fn work_is_repeated_until_a_check_follows_it() {
         }
         Ok(())
     });
-    let (guard, _) = guarded(&[mock], Precision::Fp32);
-    let mut tries = Vec::new();
-    let (wrong, outcome) = checked(&guard, |is_retry| {
-        tries.push(is_retry);
-        run(&guard, 4)
+    let (backend, _) = guarded(&[mock], Precision::Fp32);
+    let mut tries = 0;
+    let (wrong, outcome) = repeat_until_verified(&backend, || {
+        tries += 1;
+        run(&backend, 4)
     });
-    assert!(wrong == 0 && outcome.is_ok() && tries == [false, true]);
+    assert!(wrong == 0 && outcome.is_ok() && tries == 2);
+}
+
+#[test]
+fn a_new_epoch_empties_the_cache_and_old_queues_work_again() {
+    // The first batch after the first self-check is wrong, and the device is then lost.
+    let mock = Mock::new(|at, outputs| match (at.context, at.batch) {
+        (0, 1) => {
+            outputs.values[0].m += 1.0;
+            Ok(())
+        }
+        (0, 2..) => Err("gone"),
+        _ => Ok(()),
+    });
+    let backend = Arc::new(guarded(&[mock], Precision::Fp32).0);
+    let evaluator = Evaluator::new(backend, network().format, 1 << 20).unwrap();
+    let mut queue = evaluator.queue().unwrap();
+    let games = sample_games(1, 3);
+    let mut evaluate = |game: &Game| {
+        queue.clear(&EvalParams::default());
+        let ticket = queue.push(queue.key(game), game, &game.position().legal_moves());
+        queue.submit().and_then(|()| queue.collect()).ok()?;
+        Some(queue.get(ticket).values)
+    };
+    assert_eq!(evaluator.recover(), 0);
+    evaluate(&games[0]).unwrap();
+    let wrong = evaluate(&games[1]).unwrap();
+    let then = Instant::now();
+    assert_eq!(evaluate(&games[1]), Some(wrong));
+    assert_eq!(evaluate(&games[2]), None);
+    assert_eq!(evaluate(&games[1]), None);
+
+    assert_eq!(evaluator.recover(), 1);
+    assert!(!evaluator.has_verified(0, then) && evaluator.has_verified(1, then));
+    assert!(evaluate(&games[1]).unwrap().m < wrong.m - 0.9);
 }
 
 #[test]
@@ -441,16 +488,16 @@ fn a_capped_device_rests() {
         *lock(&total) += start.elapsed();
         Ok(())
     });
-    let fleet = Fleet::new(vec![Arc::new(mock)], Precision::Fp32, 25);
-    let guard = Guard::new(&fleet, network(), &mut Vec::new()).unwrap();
+    let pool = DevicePool::new(vec![Arc::new(mock)], Precision::Fp32, 25);
+    let backend = CheckedBackend::new(&pool, network(), &mut Vec::new()).unwrap();
     let start = Instant::now();
     thread::scope(|scope| {
         for _ in 0..3 {
-            scope.spawn(|| assert!(matches!(run(&guard, 20), (0, Ok(())))));
+            scope.spawn(|| assert!(matches!(run(&backend, 20), (0, Ok(())))));
         }
     });
     // The last batch's rest is still owed, and a sleep can only last too long.
     let worked = *lock(&busy);
-    assert!(matches!(run(&guard, 1), (0, Ok(()))));
+    assert!(matches!(run(&backend, 1), (0, Ok(()))));
     assert!(start.elapsed() + Duration::from_millis(16) >= 4 * worked);
 }

@@ -6,33 +6,33 @@ use std::time::{Duration, Instant};
 use crate::backend::{Backend, BackendError, Outputs};
 use crate::encode::InputFormat;
 use crate::eval::sample_batch;
-use crate::gpu::cache::{cache_folder, write_cached};
+use crate::util::cache::{cache_folder, write_cached};
 use crate::util::small_file::read_text;
 
 const POSITIONS: usize = 16;
 /// The time for each size of batch. No larger batch follows one that takes longer.
 const BUDGET: Duration = Duration::from_millis(20);
-/// Beside a batch this long, a lane's allocations do not matter.
+/// Beside a batch this long, a stream's allocations do not matter.
 const LONG_BATCH: Duration = Duration::from_millis(250);
 /// A rate is measured again after this time, in case the machine was busy or has changed.
-const SHELF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// A new measurement that is within this share of the old one leaves it standing, so that noise
 /// does not change the choice of a device or a network.
 const NOISE: f64 = 0.2;
 
-/// Positions a second on one lane. It takes the best batch, which other programs disturb least.
+/// Positions a second on one stream. It takes the best batch, which other programs disturb least.
 pub fn measure(backend: &dyn Backend, format: InputFormat) -> Result<f64, BackendError> {
-    let (positions, largest) = (sample_batch(format, POSITIONS), backend.appetite().batch);
-    let (mut lane, mut outputs) = (backend.lane()?, Outputs::default());
+    let (positions, largest) = (sample_batch(format, POSITIONS), backend.hints().batch);
+    let (mut stream, mut outputs) = (backend.stream()?, Outputs::default());
     let (mut size, mut rate) = (1, 0.0);
     loop {
         let (batch, start) = (positions.repeated(size), Instant::now());
         let (mut fastest, mut runs) = (Duration::MAX, 0);
-        // A driver may finish compiling at a lane's first batch, however long that takes.
+        // A driver may finish compiling at a stream's first batch, however long that takes.
         let fewest = if size == 1 { 2 } else { 1 };
         while runs < fewest || start.elapsed() < if runs < 3 { LONG_BATCH } else { BUDGET } {
             let run = Instant::now();
-            lane.run(&batch, &mut outputs)?;
+            stream.run(&batch, &mut outputs)?;
             (fastest, runs) = (fastest.min(run.elapsed()), runs + 1);
         }
         rate = f64::max(rate, size as f64 / fastest.as_secs_f64().max(1e-9));
@@ -44,23 +44,22 @@ pub fn measure(backend: &dyn Backend, format: InputFormat) -> Result<f64, Backen
 }
 
 /// A rate's place in the cache folder. Without a usable one, each start measures again.
-pub struct Memo(Option<PathBuf>);
+pub struct CachedBenchmark(Option<PathBuf>);
 
-impl Memo {
+impl CachedBenchmark {
     /// `subject` holds all that the rate depends on.
-    pub fn new(subject: &str) -> Memo {
+    pub fn new(subject: &str) -> CachedBenchmark {
         let name = format!("{:08x}", crc32fast::hash(subject.as_bytes()));
-        Memo(cache_folder().map(|folder| folder.join("speeds").join(name)))
+        CachedBenchmark(cache_folder().map(|folder| folder.join("speeds").join(name)))
     }
 
-    pub fn recall(&self) -> Option<f64> {
+    pub fn rate(&self) -> Option<f64> {
         let age = self.0.as_ref()?.metadata().ok()?.modified().ok()?.elapsed();
-        self.stored()
-            .filter(|_| age.unwrap_or_default() < SHELF_LIFE)
+        self.stored().filter(|_| age.unwrap_or_default() < MAX_AGE)
     }
 
     /// Takes a new measurement, and returns the rate that counts from now on.
-    pub fn keep(&self, measured: f64) -> f64 {
+    pub fn update(&self, measured: f64) -> f64 {
         let stands = |old: &f64| (measured / old - 1.0).abs() < NOISE;
         let rate = self.stored().filter(stands).unwrap_or(measured);
         if let Some(path) = &self.0 {
@@ -82,7 +81,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use super::*;
-    use crate::backend::{Appetite, Batch, Lane};
+    use crate::backend::{Batch, BatchHints, Stream};
     use crate::eval::FreeBackend;
 
     /// Counts its batches, and stalls on the first.
@@ -94,16 +93,16 @@ mod tests {
             "a slow starter".into()
         }
 
-        fn appetite(&self) -> Appetite {
-            Appetite { batch: 1, lanes: 1 }
+        fn hints(&self) -> BatchHints {
+            BatchHints::on_cpu(1)
         }
 
-        fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+        fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
             Ok(Box::new(self.clone()))
         }
     }
 
-    impl Lane for SlowStarter {
+    impl Stream for SlowStarter {
         fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
             if self.0.fetch_add(1, Relaxed) == 0 {
                 std::thread::sleep(LONG_BATCH);
@@ -119,11 +118,11 @@ mod tests {
     #[test]
     fn a_rate_stands_until_a_measurement_differs_by_more_than_noise() {
         let folder = tempfile::tempdir().unwrap();
-        let memo = Memo(Some(folder.path().join("rate")));
-        assert_eq!(memo.recall(), None);
+        let cached = CachedBenchmark(Some(folder.path().join("rate")));
+        assert_eq!(cached.rate(), None);
         for (measured, kept) in [(2100.0, 2100.0), (1900.0, 2100.0), (1500.0, 1500.0)] {
-            assert_eq!(memo.keep(measured), kept);
-            assert_eq!(memo.recall(), Some(kept));
+            assert_eq!(cached.update(measured), kept);
+            assert_eq!(cached.rate(), Some(kept));
         }
     }
 

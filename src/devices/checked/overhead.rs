@@ -1,13 +1,13 @@
-//! A benchmark of the guard against the bare backend within it, on the best device:
-//! `cargo test --release --lib guard::cost -- --ignored --nocapture`.
+//! A benchmark of the checked backend against the bare one within it, on the best device:
+//! `cargo test --release --lib checked::overhead -- --ignored --nocapture`.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Guard, lock};
+use super::{CheckedBackend, lock};
 use crate::backend::opencl::tests::device;
-use crate::backend::{Backend, Batch, Lane, Outputs};
-use crate::devices::config::{Choice, Weights};
+use crate::backend::{Backend, Batch, Outputs, Stream};
+use crate::devices::{BackendConfig, Weights};
 use crate::eval::sample_batch;
 use crate::net::Bundled;
 
@@ -16,20 +16,22 @@ use crate::net::Bundled;
 const TURN: Duration = Duration::from_millis(100);
 const ROUNDS: usize = 16;
 
-/// Keeps every thread's lanes busy for a turn. Returns the positions and the seconds.
-fn turn(threads: &mut [Vec<Box<dyn Lane>>], batch: &Batch) -> (f64, f64) {
+/// Keeps every thread's streams busy for a turn. Returns the positions and the seconds.
+fn turn(threads: &mut [Vec<Box<dyn Stream>>], batch: &Batch) -> (f64, f64) {
     let start = Instant::now();
-    let work = |lanes: &mut Vec<Box<dyn Lane>>| {
+    let work = |streams: &mut Vec<Box<dyn Stream>>| {
         let (mut outputs, mut positions) = (Outputs::default(), 0);
         while positions == 0 || start.elapsed() < TURN {
-            (lanes.iter_mut()).for_each(|lane| lane.submit(batch).unwrap());
-            (lanes.iter_mut()).for_each(|lane| lane.collect(batch, &mut outputs).unwrap());
-            positions += lanes.len() * batch.len();
+            (streams.iter_mut()).for_each(|stream| stream.submit(batch).unwrap());
+            (streams.iter_mut()).for_each(|stream| stream.collect(batch, &mut outputs).unwrap());
+            positions += streams.len() * batch.len();
         }
         positions
     };
     let positions: usize = thread::scope(|scope| {
-        let threads = threads.iter_mut().map(|lanes| scope.spawn(|| work(lanes)));
+        let threads = threads
+            .iter_mut()
+            .map(|streams| scope.spawn(|| work(streams)));
         let threads: Vec<_> = threads.collect();
         threads.into_iter().map(|it| it.join().unwrap()).sum()
     });
@@ -40,30 +42,26 @@ fn turn(threads: &mut [Vec<Box<dyn Lane>>], batch: &Batch) -> (f64, f64) {
 #[ignore = "a benchmark"]
 fn what_the_checks_cost() {
     let Some(device) = device() else { return };
-    let (choice, is_gpu) = (Choice::default(), device.is_gpu);
+    let (choice, is_gpu) = (BackendConfig::default(), device.is_gpu);
     let network = Weights::bundled(Bundled::Small).unwrap().network;
-    let guard = Guard::new(
-        &choice.fleet(vec![device]),
-        network.clone(),
-        &mut Vec::new(),
-    )
-    .unwrap();
-    let (team, appetite) = (guard.team(), guard.appetite());
-    let checks = || lock(&team.posts[0].schedule).checks;
-    let mut sides = [&*team.posts[0].backend, &guard].map(|backend| {
-        let lanes = |_| {
-            (0..appetite.lanes)
-                .map(|_| backend.lane().unwrap())
+    let backend =
+        CheckedBackend::new(&choice.pool(vec![device]), network.clone(), &mut Vec::new()).unwrap();
+    let (replicas, hints) = (backend.replicas(), backend.hints());
+    let checks = || lock(&replicas.all[0].timer).checks;
+    let mut sides = [&*replicas.all[0].backend, &backend].map(|backend| {
+        let streams = |_| {
+            (0..hints.streams)
+                .map(|_| backend.stream().unwrap())
                 .collect()
         };
         (0..choice.threads_on(is_gpu))
-            .map(lanes)
+            .map(streams)
             .collect::<Vec<Vec<_>>>()
     });
-    println!("{}", guard.describe());
-    for size in [appetite.batch.div_ceil(8), appetite.batch] {
+    println!("{}", backend.describe());
+    for size in [hints.batch.div_ceil(8), hints.batch] {
         let batch = sample_batch(network.format, size);
-        // A lane's first batch allocates.
+        // A stream's first batch allocates.
         sides.iter_mut().for_each(|side| _ = turn(side, &batch));
         let (earlier_checks, mut guarded, mut costs) = (checks(), (0.0, 0.0), Vec::new());
         for round in 0..ROUNDS {
@@ -85,5 +83,5 @@ fn what_the_checks_cost() {
             100.0 * (2 * (checks() - earlier_checks)) as f64 / guarded.0,
         );
     }
-    assert_eq!(guard.health().faults, 0);
+    assert_eq!(backend.health().faults, 0);
 }

@@ -5,40 +5,40 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::lock;
-use crate::backend::{BackendError, Batch, Lane, Outputs};
+use crate::backend::{BackendError, Batch, Outputs, Stream};
 
-/// So much rest can be had in advance, which makes up for sleeps that last too long.
+/// The most idle time that can be taken in advance, which makes up for sleeps that last too long.
 const CREDIT: Duration = Duration::from_millis(16);
 
 /// One device's cap, for all its networks.
-pub struct Duty {
+pub struct DutyCycle {
     percent: u32,
     /// When the device has rested enough. Whoever has a batch on the device holds the lock.
     rested: Mutex<Instant>,
 }
 
-impl Duty {
+impl DutyCycle {
     /// `None` if that is no cap.
-    pub fn new(percent: u32) -> Option<Duty> {
-        (percent < 100).then(|| Duty {
+    pub fn new(percent: u32) -> Option<DutyCycle> {
+        (percent < 100).then(|| DutyCycle {
             percent,
             rested: Mutex::new(Instant::now()),
         })
     }
 
-    pub fn cap(self: &Arc<Duty>, lane: Box<dyn Lane>) -> Box<dyn Lane> {
+    pub fn cap(self: &Arc<DutyCycle>, stream: Box<dyn Stream>) -> Box<dyn Stream> {
         let duty = self.clone();
-        Box::new(CappedLane { lane, duty })
+        Box::new(CappedStream { stream, duty })
     }
 }
 
-/// Runs one batch at a time on the device: only so is the time that it worked known.
-struct CappedLane {
-    lane: Box<dyn Lane>,
-    duty: Arc<Duty>,
+/// Runs one batch at a time on the device: only then is the time that it worked known.
+struct CappedStream {
+    stream: Box<dyn Stream>,
+    duty: Arc<DutyCycle>,
 }
 
-impl Lane for CappedLane {
+impl Stream for CappedStream {
     fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
         Ok(())
     }
@@ -47,7 +47,7 @@ impl Lane for CappedLane {
         let mut rested = lock(&self.duty.rested);
         thread::sleep(rested.saturating_duration_since(Instant::now()));
         let start = Instant::now();
-        self.lane.run(batch, outputs)?;
+        self.stream.run(batch, outputs)?;
         let earliest = start.checked_sub(CREDIT).unwrap_or(start);
         *rested = earliest.max(*rested) + start.elapsed() * 100 / self.duty.percent;
         Ok(())
