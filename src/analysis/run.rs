@@ -13,8 +13,8 @@ use super::table::{Agenda, Job, SearchTable};
 use super::{Finding, Subject};
 use crate::backend::Appetite;
 use crate::eval::Evaluator;
+use crate::schedule::{BatchEvent, BatchScheduler, Work, Workload, tree_bytes};
 use crate::search::SearchParams;
-use crate::selfplay::{self, Hall, Judge, MAX_VISITS, Report, Work};
 
 /// A helping has so many searches for each table. Tables stand idle for a moment after each.
 const SEARCHES_PER_TABLE: usize = 32;
@@ -56,19 +56,17 @@ pub struct Analyst {
 }
 
 impl Analyst {
-    /// Self-play whose searches need as much of the machine.
-    fn like_self_play(&self, searches: usize) -> selfplay::Settings {
-        selfplay::Settings {
-            games: searches as u64,
-            visits: self.effort.visits().min(MAX_VISITS.into()) as u32,
-            search: self.search,
-            threads: self.threads,
-            ..selfplay::Settings::default()
-        }
+    fn workload(&self, searches: usize) -> Workload {
+        Workload::new(
+            searches as u64,
+            self.effort.visits(),
+            &self.search,
+            self.threads,
+        )
     }
 
     pub fn cache_bytes(&self, appetite: Appetite) -> usize {
-        self.like_self_play(usize::MAX).cache_bytes(appetite)
+        self.workload(usize::MAX).cache_bytes(appetite)
     }
 
     /// Goes on until the subjects end or `stop` is set. One that cannot be read ends them, after
@@ -81,7 +79,7 @@ impl Analyst {
         mut on_event: impl FnMut(Event) -> Result<()>,
     ) -> Result<Work> {
         let appetite = evaluator.backend().appetite();
-        let tables = self.like_self_play(usize::MAX).plan(appetite).games;
+        let tables = self.workload(usize::MAX).plan(appetite).slots;
         let (mut total, mut ended) = (Work::default(), None);
         while ended.is_none() && !stop.load(Relaxed) {
             let (mut helping, mut positions, mut bytes) = (Vec::new(), 0, 0);
@@ -152,13 +150,13 @@ impl Analyst {
             let (before, count) = (total, jobs.len() as f64);
             let subjects = waiting.len();
             total += self.search_all(jobs, evaluator, stop, |report| match report {
-                Report::News((number, finding)) => {
+                BatchEvent::Output((number, finding)) => {
                     let (subject, place) = places[number];
                     let handed_over = subjects - waiting.len();
                     waiting[subject - handed_over].add(place, finding);
                     hand_over(&mut waiting, on_event)
                 }
-                Report::Progress(mut work) => {
+                BatchEvent::Progress(mut work) => {
                     reached = reached.max(work.positions as f64 / count).min(1.0);
                     let lines = last_line.saturating_sub(first_line) as f64;
                     work += before;
@@ -173,30 +171,26 @@ impl Analyst {
         jobs: Vec<Job>,
         evaluator: &Evaluator,
         stop: &AtomicBool,
-        mut on_report: impl FnMut(Report<(usize, Finding)>) -> Result<()>,
+        mut on_report: impl FnMut(BatchEvent<(usize, Finding)>) -> Result<()>,
     ) -> Result<Work> {
-        let like = self.like_self_play(jobs.len());
-        let plan = like.plan(evaluator.backend().appetite());
+        let workload = self.workload(jobs.len());
+        let plan = workload.plan(evaluator.backend().appetite());
         let agenda = &Agenda {
             jobs,
             effort: self.effort,
             search: self.search,
-            tables: plan.games,
-            tree_bytes: like.tree_bytes().min(TREES_BYTES / plan.games),
+            tables: plan.slots,
+            tree_bytes: tree_bytes(workload.visits).min(TREES_BYTES / plan.slots),
         };
-        let hall = Hall::<SearchTable> {
-            settings: agenda,
-            judges: &[Judge {
-                evaluator,
-                params: self.search.eval,
-                batch: plan.batch,
-            }],
-            games: agenda.jobs.len() as u64,
-            tables: plan.games,
-            threads: plan.threads,
+        let scheduler = BatchScheduler {
+            evaluators: &[evaluator],
+            workload,
             stop,
         };
-        hall.run(|report| on_report(report).map(ControlFlow::Continue))
+        scheduler.run(
+            || SearchTable::new(agenda),
+            |report| on_report(report).map(ControlFlow::Continue),
+        )
     }
 }
 

@@ -1,16 +1,15 @@
-//! One search at a time, advanced round by round.
+//! One search at a time, for the batch scheduler.
 
-use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use shakmaty::{Move, Position};
 
 use super::{Effort, Finding};
-use crate::chess::{Game, solved};
-use crate::eval::{EvalParams, Queue};
+use crate::chess::Game;
+use crate::eval::EvalParams;
 use crate::memory::OutOfMemory;
-use crate::search::{Round, SearchParams, Tree};
-use crate::selfplay::{MAX_ROUND, Room, Table};
+use crate::schedule::Slot;
+use crate::search::{Query, SearchParams, Searcher};
 
 /// A position to search: the one after so many plies of a game.
 pub struct Job<'a> {
@@ -51,101 +50,76 @@ pub fn history(game: &Game, ply: usize) -> Game {
 }
 
 pub struct SearchTable<'a> {
-    tree: Tree,
-    round: Round,
+    agenda: &'a Agenda<'a>,
+    searcher: Searcher,
     number: usize,
-    deadline: Option<Instant>,
     /// What the first search of an alternative has found, while the second runs.
     alternative: Option<Finding>,
-    agenda: PhantomData<Agenda<'a>>,
 }
 
-impl<'a> Table for SearchTable<'a> {
-    type Settings = Agenda<'a>;
-    /// With the job's number.
-    type News = (usize, Finding);
-
-    fn new(agenda: &Agenda) -> Result<Self, OutOfMemory> {
+impl<'a> SearchTable<'a> {
+    pub fn new(agenda: &'a Agenda) -> Result<Self, OutOfMemory> {
         Ok(SearchTable {
-            tree: Tree::new(agenda.tree_bytes)?,
-            round: Round::default(),
+            agenda,
+            searcher: Searcher::new(agenda.tree_bytes)?,
             number: 0,
-            deadline: None,
             alternative: None,
-            agenda: PhantomData,
         })
     }
 
-    fn start_game(&mut self, number: u64, room: &mut Room<Self>) {
+    fn start_search(&mut self, game: &Game, excluded: Option<Move>) {
+        let agenda = self.agenda;
+        let moves = game.position().legal_moves().into_iter();
+        let query = Query {
+            root_moves: moves.filter(|&m| Some(m) != excluded).collect(),
+            deadline: match agenda.effort {
+                Effort::Time(time) => Some(Instant::now() + agenda.time_for(self.number, time)),
+                Effort::Visits(_) => None,
+            },
+            ..Query::new(agenda.search, agenda.effort.visits())
+        };
+        self.searcher.start(game, query);
+    }
+}
+
+impl Slot for SearchTable<'_> {
+    /// With the job's number.
+    type Output = (usize, Finding);
+
+    fn begin(&mut self, number: u64) {
         self.number = number as usize;
-        let job = &room.settings.jobs[self.number];
-        // Nothing may be left of the last search, or results would depend on who did which.
-        self.tree.set_position(&history(job.game, job.ply));
-        self.tree.clear();
         self.alternative = None;
-        if job.seeks_alternative {
-            self.tree.restrict(&self.moves_but(job.played()));
-        }
-        self.start_search(room);
+        let job = &self.agenda.jobs[self.number];
+        self.start_search(
+            &history(job.game, job.ply),
+            job.played().filter(|_| job.seeks_alternative),
+        );
     }
 
-    fn enqueue(&mut self, queue: &mut Queue) {
-        self.tree.enqueue(&mut self.round, queue);
+    fn searcher(&mut self) -> &mut Searcher {
+        &mut self.searcher
     }
 
-    fn advance(&mut self, queue: &Queue, room: &mut Room<Self>) -> bool {
-        let before = self.tree.visits();
-        self.tree.apply(&mut self.round, queue);
-        room.work.visits += self.tree.visits() - before;
-        let is_late = self.deadline.is_some_and(|end| Instant::now() >= end);
-        if !is_late && self.tree.visits() < room.settings.effort.visits() {
-            self.gather(room);
-            return true;
-        }
-        room.work.positions += 1;
-        let job = &room.settings.jobs[self.number];
-        let played = job.played().filter(|_| self.alternative.is_none());
-        let mut summary = self.tree.summary(1);
-        if solved::attacker(self.tree.game().position()).is_some() {
-            summary = self.tree.summary(usize::MAX);
-            let moves = self.moves_but(played.filter(|_| job.seeks_alternative));
-            summary.apply_solved(&solved::judge(self.tree.game(), &moves));
-        }
-        let mut finding = Finding::new(&summary, played);
+    fn advance(&mut self, outputs: &mut Vec<Self::Output>) -> bool {
+        let job = &self.agenda.jobs[self.number];
+        let summary = self.searcher.result(1);
+        let mut finding = Finding::new(
+            &summary,
+            job.played().filter(|_| self.alternative.is_none()),
+        );
         if let Some(first) = self.alternative.take() {
             finding = first.deepen(finding);
         } else if job.seeks_alternative {
-            self.tree.play(summary.moves[0].mv);
-            let Some(ending) = self.tree.ending() else {
+            let mut game = self.searcher.game().clone();
+            game.push(summary.moves[0].mv);
+            let Some(ending) = game.ending(&game.position().legal_moves()) else {
                 self.alternative = Some(finding);
-                self.start_search(room);
+                self.start_search(&game, None);
                 return true;
             };
             finding = finding.deepen(Finding::at_end(ending));
         }
-        room.news.push((self.number, finding));
+        outputs.push((self.number, finding));
         false
-    }
-}
-
-impl SearchTable<'_> {
-    fn moves_but(&self, excluded: Option<Move>) -> Vec<Move> {
-        let moves = self.tree.game().position().legal_moves().into_iter();
-        moves.filter(|&m| Some(m) != excluded).collect()
-    }
-
-    fn start_search(&mut self, room: &mut Room<Self>) {
-        let agenda = room.settings;
-        self.deadline = match agenda.effort {
-            Effort::Time(time) => Some(Instant::now() + agenda.time_for(self.number, time)),
-            Effort::Visits(_) => None,
-        };
-        self.gather(room);
-    }
-
-    fn gather(&mut self, room: &mut Room<Self>) {
-        let Agenda { search, effort, .. } = room.settings;
-        let (round, selector) = (&mut self.round, &mut room.selector);
-        (self.tree).gather(round, selector, search, MAX_ROUND, effort.visits());
     }
 }

@@ -2,20 +2,19 @@
 
 mod analyse;
 mod bench;
-mod book;
 mod cluster;
 mod completions;
 mod config;
 mod data;
 mod devices;
 mod doctor;
-mod duel;
 mod eval;
 mod examples;
 mod fit;
 mod games_file;
 mod interrupt;
 mod learn;
+mod matches;
 mod net;
 mod pgn_file;
 mod play;
@@ -51,7 +50,7 @@ enum Command {
     /// Play games against itself and save them as training data
     Selfplay(Box<selfplay::Args>),
     /// Play two networks, or two sets of search settings, against each other
-    Match(Box<duel::Args>),
+    Match(Box<matches::Args>),
     /// Train a network on stored games
     Fit(Box<fit::Args>),
     /// Learn by self-play: play, train, test and promote, in one folder
@@ -102,7 +101,7 @@ impl Cli {
         match command {
             Command::Analyse(args) => analyse::run(*args),
             Command::Selfplay(args) => selfplay::run(*args),
-            Command::Match(args) => duel::run(*args),
+            Command::Match(args) => matches::run(*args),
             Command::Fit(args) => fit::run(*args),
             Command::Learn(args) => learn::run(*args),
             Command::Net(args) => net::run(args),

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use super::GRACE;
-use crate::search::Summary;
+use crate::search::{Summary, is_settled};
 
 /// The time left is spread over this many moves. Settled choices end early, so the clock falls more
 /// slowly than this suggests.
@@ -100,20 +100,14 @@ pub fn difficulty(summary: &Summary, first_q: f32) -> f64 {
     f64::from(spread * rivalry * fall)
 }
 
-/// Whether the best move's `lead` in visits is safe for the time `left`, at the rate shown by
-/// `new_visits` in the time `spent`. A move that trails is taken to get at most one in `factor` of
-/// the visits to come.
-pub fn is_settled(
-    lead: u64,
-    new_visits: u64,
-    spent: Duration,
-    left: Duration,
-    factor: f32,
-) -> bool {
+/// lc0's smart pruning: whether the best move keeps the most visits for the time `left`, at the
+/// rate that the search has shown in the time `spent`. A move that trails is taken to get at most
+/// one in `factor` of the visits to come.
+pub fn can_stop_early(summary: &Summary, spent: Duration, left: Duration, factor: f32) -> bool {
     // The first moments say little about the rate, and a reused tree deserves a second look.
-    let rate_is_known = new_visits >= 32 && spent * 8 >= left;
-    let to_come = new_visits as f64 * left.div_duration_f64(spent);
-    rate_is_known && lead as f64 * f64::from(factor) > to_come
+    let rate_is_known = summary.new_visits >= 32 && spent * 8 >= left;
+    let to_come = summary.new_visits as f64 * left.div_duration_f64(spent);
+    rate_is_known && is_settled(&summary.moves, to_come / f64::from(factor), 1.0)
 }
 
 #[cfg(test)]
@@ -189,14 +183,5 @@ mod tests {
             5
         );
         assert_eq!((budget(1).target, budget(1).limit), (Duration::ZERO, GRACE));
-    }
-
-    #[test]
-    fn a_lead_is_settled_once_it_cannot_be_caught() {
-        let second = Duration::from_secs(1);
-        assert!(is_settled(800, 1_000, second, second, 1.33));
-        assert!(!is_settled(700, 1_000, second, second, 1.33));
-        assert!(!is_settled(1_000_000, 1_000, second, second, 0.0));
-        assert!(!is_settled(1_000_000, 100, second / 100, second, 1.33));
     }
 }

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
-use super::mail::survive;
 use super::opener::{Open, Stamp};
 use super::rig::Rig;
 use super::{Event, Options};
 use crate::eval::choice::{BackendKind, Choice, Opened};
+use crate::schedule::catch_panic;
 
 /// What is left to try when the wanted `Hash` cannot be had.
 const SMALL_HASH: usize = 64 << 20;
@@ -100,7 +100,7 @@ impl Loaded {
             retreated: false,
             sequel: None,
         };
-        let outcome = survive(|| match loaded.job {
+        let outcome = catch_panic(|| match loaded.job {
             Job::Tune => loaded.tune(opener, &setup, stop),
             _ => loaded.build(opener, setup),
         });

@@ -1,11 +1,10 @@
 //! How the loading and searching threads report to the engine.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::job::Loaded;
 use super::rig::Rig;
@@ -48,9 +47,4 @@ impl Post {
             (self.wake)();
         }
     }
-}
-
-/// Turns a panic into an error, so that the engine never waits for mail from a dead thread.
-pub fn survive<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("internal error")))
 }

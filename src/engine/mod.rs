@@ -20,7 +20,6 @@ mod tests;
 mod thinking;
 mod variety;
 mod watch;
-pub mod workers;
 
 use std::mem;
 use std::sync::Arc;

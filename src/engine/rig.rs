@@ -1,7 +1,5 @@
 //! Everything that a search needs, and the thread that runs one.
 
-use std::mem;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,15 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
-use shakmaty::{Move, Position};
 
-use super::mail::{Message, Post, survive};
-use super::tables::Advice;
-use super::workers::Workers;
-use crate::chess::{Game, Tablebases};
+use super::mail::{Message, Post};
+use crate::chess::Game;
 use crate::eval::Evaluator;
 use crate::eval::choice::Opened;
-use crate::search::{Noise, Probe, SearchParams, Summary, Tree};
+use crate::schedule::{SearchThreads, catch_panic};
+use crate::search::{Noise, Query, Searcher, Summary};
 
 /// The evaluation cache gets one part in this many of `Hash`, and the tree the rest.
 const CACHE_SHARE: usize = 4;
@@ -28,35 +24,16 @@ pub struct Rig {
     /// Whether it only fills in until the wanted device is ready.
     pub stand_in: bool,
     evaluator: Evaluator,
-    workers: Workers,
-    tree: Tree,
-    /// What the tree was grown with.
-    params: SearchParams,
-    tables: Option<Arc<Tablebases>>,
-    dropped_tables: usize,
+    threads: SearchThreads,
+    searcher: Searcher,
 }
 
 pub struct Task {
     pub game: Game,
-    /// The root moves to consider.
-    pub moves: Vec<Move>,
-    pub params: SearchParams,
+    pub query: Query,
     pub noise: Option<Noise>,
     pub seed: u64,
-    /// A limit on the root's visits, reused ones included.
-    pub visits: u64,
-    /// A limit on new visits.
-    pub playouts: u64,
-    /// Look for a mate in this many moves.
-    pub mate: Option<u32>,
     pub new_game: bool,
-    /// Whether to do without earlier visits.
-    pub afresh: bool,
-    pub tables: Option<Arc<Tablebases>>,
-    /// How long to wait for the tables at the root; `None` is for ever.
-    pub patience: Option<Duration>,
-    /// How many of the best moves are sure of their visits.
-    pub searched_lines: usize,
     /// How many of the best moves get a line of play.
     pub lines: usize,
 }
@@ -86,12 +63,9 @@ impl Rig {
         Ok(Rig {
             generation,
             stand_in,
-            workers: Workers::new(&evaluator, opened.threads)?,
+            threads: SearchThreads::new(&evaluator, opened.threads)?,
             evaluator,
-            tree: Tree::new(hash_bytes - cache_bytes)?,
-            params: SearchParams::default(),
-            tables: None,
-            dropped_tables: 0,
+            searcher: Searcher::new(hash_bytes - cache_bytes)?,
         })
     }
 
@@ -101,9 +75,9 @@ impl Rig {
         let leash = Leash(end.clone());
         thread::spawn(move || {
             let publish = |summary| post.send(Message::Summary { search, summary });
-            let result = survive(|| {
+            let result = catch_panic(|| {
                 let ends_within = |time| ended.recv_timeout(time).is_ok();
-                self.run(&task, &end, ends_within, publish)
+                self.run(task, &end, ends_within, publish)
             });
             post.send(Message::Returned {
                 search,
@@ -116,70 +90,33 @@ impl Rig {
 
     fn run(
         &mut self,
-        task: &Task,
+        task: Task,
         end: &Sender<()>,
         ends_within: impl Fn(Duration) -> bool,
         publish: impl Fn(Summary),
     ) -> Result<()> {
-        let mut advice = Advice::ask(task.tables.clone(), &task.game, &task.moves, task.patience);
-        self.prepare(task, &advice);
-        let lines = match advice.reorders() {
-            true => task.moves.len(),
-            false => task.lines,
-        };
-        let visits = (self.tree.visits().saturating_add(task.playouts)).min(task.visits);
+        if task.new_game {
+            self.evaluator.clear_cache();
+        }
+        self.searcher.start(&task.game, task.query);
+        if let Some(noise) = task.noise {
+            let mut rng = Xoshiro256PlusPlus::seed_from_u64(task.seed);
+            self.searcher.add_noise(noise, &mut rng);
+        }
         let started = Instant::now();
         // Often enough that the engine's last summary lacks only a few percent of the visits.
         let pause =
             || (started.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(20));
-        self.workers.run(
-            &mut self.tree,
-            &task.params,
-            visits,
-            |_| end.send(()).expect("the receiver outlives the search"),
-            |running| {
+        self.threads.run(
+            &mut self.searcher,
+            || end.send(()).expect("the receiver outlives the search"),
+            |searcher| {
                 while !ends_within(pause()) {
-                    advice.wait(Duration::ZERO);
-                    publish(advice.apply(running.summary(lines)));
+                    publish(searcher.result(task.lines));
                 }
             },
         )?;
-        // A search that is limited by its visits must not depend on a race with the solver.
-        advice.wait(match self.tree.visits() >= visits {
-            true => task.patience.unwrap_or(Duration::MAX),
-            false => Duration::ZERO,
-        });
-        publish(advice.apply(self.tree.summary(lines)));
+        publish(self.searcher.result(task.lines));
         Ok(())
-    }
-
-    fn prepare(&mut self, task: &Task, advice: &Advice) {
-        if task.new_game {
-            self.evaluator.clear_cache();
-        }
-        let address = |tables: &Option<Arc<Tablebases>>| tables.as_ref().map(Arc::as_ptr);
-        let dropped = advice.leaves.as_ref().map_or(0, |tables| tables.dropped());
-        let is_stale = mem::replace(&mut self.dropped_tables, dropped) != dropped
-            || task.params != self.params
-            || address(&advice.leaves) != address(&self.tables);
-        if task.new_game || task.afresh || is_stale {
-            self.tree.clear();
-            (self.params, self.tables) = (task.params, advice.leaves.clone());
-            let probe = |tables: Arc<Tablebases>| -> Probe { Arc::new(move |at| tables.probe(at)) };
-            self.tree.set_probe(self.tables.clone().map(probe));
-        }
-        self.tree.set_position(&task.game);
-        let moves = advice.root.as_ref().map_or(&task.moves, |root| &root.moves);
-        if moves.len() < task.game.position().legal_moves().len() {
-            self.tree.restrict(moves);
-        }
-        self.tree.set_lines(task.searched_lines);
-        if let Some(moves) = task.mate {
-            self.tree.seek_mate(moves);
-        }
-        if let Some(noise) = task.noise {
-            let mut rng = Xoshiro256PlusPlus::seed_from_u64(task.seed);
-            self.tree.set_noise(noise, &mut rng);
-        }
     }
 }

@@ -1,6 +1,5 @@
 //! One search as the engine sees it: when it reports, when it ends and what it answers.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,7 @@ use super::limits::{self, Limits};
 use super::rig::{Leash, Task};
 use super::{Answer, Event, GRACE, Options, Report, Request};
 use crate::chess::{Game, Tablebases};
-use crate::search::{MoveSummary, Summary, lone_king};
+use crate::search::{Query, Summary, lone_king};
 
 /// Reports come when the best move or the depth changes, but within these gaps.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
@@ -196,21 +195,26 @@ impl Thinking {
         ];
         // Any move may be drawn at random, and it needs its line.
         let all_lines = self.all_lines || self.temperature() > 0.0;
+        let patience = self
+            .deadlines
+            .map(|at| at.patience.saturating_duration_since(now));
+        let visits = caps.into_iter().flatten().fold(visits, u64::min);
         Task {
             game: self.game.clone(),
-            moves: self.moves.clone(),
-            params: options.search_params(),
+            query: Query {
+                new_visits: playouts,
+                mate: self.limits.mate,
+                root_moves: self.moves.clone(),
+                // Nibbler asks for 500 lines to see the statistics of one unbiased search.
+                multi_pv: if options.move_stats { 1 } else { options.lines },
+                reuse_tree: !new_game && handicap.is_none(),
+                tablebases: tables.filter(|_| handicap.is_none()),
+                probe_timeout: Some(patience.unwrap_or(Duration::MAX)),
+                ..Query::new(options.search_params(), visits)
+            },
             noise: options.root_noise(),
             seed,
-            visits: caps.into_iter().flatten().fold(visits, u64::min),
-            playouts,
-            mate: self.limits.mate,
             new_game,
-            afresh: handicap.is_some(),
-            tables: tables.filter(|_| handicap.is_none()),
-            patience: (self.deadlines).map(|at| at.patience.saturating_duration_since(now)),
-            // Nibbler asks for 500 lines to see the statistics of one unbiased search.
-            searched_lines: if options.move_stats { 1 } else { options.lines },
             lines: if all_lines {
                 self.moves.len()
             } else {
@@ -282,25 +286,18 @@ impl Thinking {
             return true;
         }
         if let Some(moves) = self.limits.mate {
-            let cannot_win = |line: &MoveSummary| line.proven.is_some_and(Ordering::is_le);
-            let is_hopeless = summary.moves.iter().all(cannot_win);
-            let is_ruled_out = is_hopeless || summary.no_mate_within >= moves;
-            return is_ruled_out || mate.is_some_and(|found| found <= moves);
+            return summary.decides_mate_within(moves);
         }
         // Only time saved on a clock is of use later.
         let (Some((start, usual)), Some(at)) = (self.on_clock, self.deadlines) else {
             return mate.is_some() && self.limits.depth.is_some();
         };
-        let Some(rival) = summary.moves[1..].iter().map(|line| line.visits).max() else {
+        if summary.moves.len() == 1 {
             return true;
-        };
+        }
         let end = start + usual.mul_f64(clock::difficulty(summary, self.first_q));
         let left = end.min(at.target).saturating_duration_since(now);
-        let (lead, factor) = (
-            best.visits.saturating_sub(rival),
-            self.options.pruning_factor,
-        );
-        let is_settled = clock::is_settled(lead, summary.new_visits, spent, left, factor);
+        let is_settled = clock::can_stop_early(summary, spent, left, self.options.pruning_factor);
         left.is_zero() || mate == Some(1) || is_settled && !self.options.randomize
     }
 

@@ -148,7 +148,7 @@ impl Plan {
         };
         settings.parallel = settings
             .plan(backend.appetite())
-            .games
+            .slots
             .min(self.learning.parallel);
         settings
     }

@@ -1,24 +1,24 @@
-//! Carries a round's results up the tree.
+//! Carries a minibatch's results up the tree.
 
 use super::backup::Backup;
 use super::gather::LOOKAHEAD;
+use super::minibatch::{Outcome, Step};
 use super::node::{Edge, Estimate, NO_NODE, Node};
 use super::proof::Proof;
-use super::round::{Outcome, Step};
 use super::store::Level;
-use super::{Round, Tree};
+use super::{Minibatch, Tree};
 use crate::eval::Queue;
 
 impl Tree {
-    /// Stores a round's leaves, whose results `queue` must have, and backs its visits up. This
-    /// empties the round.
-    pub fn apply(&self, round: &mut Round, queue: &Queue) {
-        let Round {
+    /// Stores a minibatch's leaves, whose results `queue` must have, and backs its visits up. This
+    /// empties the minibatch.
+    pub fn apply(&self, minibatch: &mut Minibatch, queue: &Queue) {
+        let Minibatch {
             steps,
             leaves,
             params,
             ..
-        } = round;
+        } = minibatch;
         let backup = Backup {
             params,
             lore: &self.lore,
@@ -83,11 +83,11 @@ impl Tree {
                 (top.root.estimate, top.root.proof) = (step.estimate, step.proof);
             }
         }
-        top.pending -= round.visits;
-        top.effort.visits += u64::from(round.visits);
-        top.effort.table_hits += u64::from(round.table_hits);
+        top.pending -= minibatch.visits;
+        top.effort.visits += u64::from(minibatch.visits);
+        top.effort.table_hits += u64::from(minibatch.table_hits);
         top.effort.deepest = top.effort.deepest.max(deepest);
-        round.clear();
+        minibatch.clear();
     }
 
     /// Puts a leaf below its edge.
@@ -101,7 +101,7 @@ impl Tree {
         backup: &Backup,
     ) {
         match outcome {
-            Outcome::Unknown => unreachable!("the round was not enqueued"),
+            Outcome::Unknown => unreachable!("the minibatch was not enqueued"),
             Outcome::Proven(proof) => (edge.estimate, edge.proof) = (Estimate::exact(proof), proof),
             Outcome::Repeated(plies) => {
                 (edge.estimate, edge.proof) = (Estimate::exact(Proof::DRAW), Proof::DRAW);
@@ -127,7 +127,7 @@ impl Tree {
         }
     }
 
-    /// Stores the root's evaluation. No other round is in flight.
+    /// Stores the root's evaluation. No other minibatch is in flight.
     fn plant(&self, step: &mut Step, outcome: Outcome, queue: &Queue) {
         let Outcome::Queued { ticket, traits, .. } = outcome else {
             unreachable!("a root with moves is always evaluated");
@@ -145,12 +145,12 @@ impl Tree {
         (top.root.child, top.root.estimate) = (root.child, step.estimate);
     }
 
-    /// Takes back a round whose results will not come. This empties the round.
-    pub fn cancel(&self, round: &mut Round) {
+    /// Takes back a minibatch whose results will not come. This empties the minibatch.
+    pub fn cancel(&self, minibatch: &mut Minibatch) {
         let mut climber = self.store.climber();
         let mut from_root = 0;
-        for step in round.steps.iter().rev() {
-            let Some(parent) = round.steps.get(step.parent as usize) else {
+        for step in minibatch.steps.iter().rev() {
+            let Some(parent) = minibatch.steps.get(step.parent as usize) else {
                 from_root += step.visits;
                 continue;
             };
@@ -161,7 +161,7 @@ impl Tree {
         drop(climber);
         let mut top = self.top();
         top.root.in_flight -= from_root;
-        top.pending -= round.visits;
-        round.clear();
+        top.pending -= minibatch.visits;
+        minibatch.clear();
     }
 }

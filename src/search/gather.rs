@@ -1,13 +1,13 @@
-//! Sends a round's visits down the tree.
+//! Sends a minibatch's visits down the tree.
 
 use super::arena::Address;
 use super::backup::draw_at;
+use super::minibatch::{NO_STEP, Step};
 use super::node::{Edge, NO_NODE};
-use super::round::{NO_STEP, Step};
 use super::select::{Outlook, Sharer};
 use super::store::lock;
 use super::tree::Top;
-use super::{Round, SearchParams, Tree, rank};
+use super::{Minibatch, SearchParams, Tree, rank};
 
 /// How many steps ahead their edges are asked for.
 pub(super) const LOOKAHEAD: usize = 6;
@@ -51,18 +51,18 @@ impl Tree {
         }
     }
 
-    /// Fills an empty round with up to `wanted` visits, as far as there is [`Tree::room`].
+    /// Fills an empty minibatch with up to `wanted` visits, as far as there is [`Tree::room`].
     pub fn gather(
         &self,
-        round: &mut Round,
+        minibatch: &mut Minibatch,
         selector: &mut Selector,
         params: &SearchParams,
         wanted: u32,
         max_visits: u64,
     ) {
-        round.params = self.adopt(params);
+        minibatch.params = self.adopt(params);
         for _ in 0..if self.has_moves() { MAX_DESCENTS } else { 0 } {
-            let (before, start) = (round.visits, round.steps.len());
+            let (before, start) = (minibatch.visits, minibatch.steps.len());
             let mut top = self.top();
             let visits = top.room(params, max_visits).min(wanted - before);
             if visits <= before / 4 {
@@ -70,37 +70,37 @@ impl Tree {
             }
             // Other threads must reckon with all of them until it is known how many collide.
             top.pending += visits;
-            round.take(NO_STEP, 0, 0, &mut top.root, visits);
+            minibatch.take(NO_STEP, 0, 0, &mut top.root, visits);
             drop(top);
-            self.descend(round, selector, start);
-            let gained = round.visits - before;
+            self.descend(minibatch, selector, start);
+            let gained = minibatch.visits - before;
             self.top().pending -= visits - gained;
             if gained < visits / 4 {
                 break;
             }
         }
-        self.tidy(round.leaves.len());
+        self.tidy(minibatch.leaves.len());
     }
 
-    /// Fills an empty round with visits to moves of the caller's choice, each given by its index
+    /// Fills an empty minibatch with visits to moves of the caller's choice, each given by its index
     /// among the root's edges.
     pub(super) fn gather_among(
-        &mut self,
-        round: &mut Round,
+        &self,
+        minibatch: &mut Minibatch,
         selector: &mut Selector,
         params: &SearchParams,
         shares: &[(usize, u32)],
     ) {
-        round.params = self.adopt(params);
+        minibatch.params = self.adopt(params);
         let visits = shares.iter().map(|&(_, visits)| visits).sum();
-        round.take(NO_STEP, 0, 0, &mut self.top().root, visits);
-        let root = self.store.node(round.steps[0].node);
+        minibatch.take(NO_STEP, 0, 0, &mut self.top().root, visits);
+        let root = self.store.node(minibatch.steps[0].node);
         for &(index, visits) in shares {
-            self.follow(round, 0, self.store.place(&root, index), index, visits);
+            self.follow(minibatch, 0, self.store.place(&root, index), index, visits);
         }
-        self.descend(round, selector, 1);
-        self.top().pending += round.visits;
-        self.tidy(round.leaves.len());
+        self.descend(minibatch, selector, 1);
+        self.top().pending += minibatch.visits;
+        self.tidy(minibatch.leaves.len());
     }
 
     /// Keeps room for so many new nodes. One thread at a time sees to it.
@@ -117,16 +117,16 @@ impl Tree {
 
     /// Follows the steps from `start` on to their ends. Going level by level takes few locks, and
     /// lets the memory fetch many nodes at once.
-    fn descend(&self, round: &mut Round, selector: &mut Selector, start: usize) {
+    fn descend(&self, minibatch: &mut Minibatch, selector: &mut Selector, start: usize) {
         let Selector { sharer, edges } = selector;
-        let (store, params) = (&self.store, round.params);
+        let (store, params) = (&self.store, minibatch.params);
         let draw = self.draw_worth(&params);
         let mut climber = store.climber();
         for current in start.. {
-            let Some(&step) = round.steps.get(current) else {
+            let Some(&step) = minibatch.steps.get(current) else {
                 break;
             };
-            if let Some(later) = round.steps.get(current + LOOKAHEAD) {
+            if let Some(later) = minibatch.steps.get(current + LOOKAHEAD) {
                 store.prefetch_edges(later.node);
             }
             if step.node == NO_NODE {
@@ -137,7 +137,7 @@ impl Tree {
             if step.visits == 1 && node.opened == 0 {
                 node = store.open(level, step.node, 1);
                 if node.opened > 0 {
-                    self.follow(round, current, store.place(&node, 0), 0, 1);
+                    self.follow(minibatch, current, store.place(&node, 0), 0, 1);
                 }
                 continue;
             }
@@ -147,7 +147,7 @@ impl Tree {
             let outlook = Outlook::new(&params, step.estimate, edges, draw, step.depth == 0);
             let mut visits = step.visits;
             if step.depth == 0 && self.lines > 1 {
-                visits -= self.feed_lines(round, current, &outlook, edges);
+                visits -= self.feed_lines(minibatch, current, &outlook, edges);
                 if visits == 0 {
                     continue;
                 }
@@ -162,7 +162,7 @@ impl Tree {
                 let (index, visits) = sharer.take(choice);
                 // Visits to a move for whose edge there was no room count as collisions.
                 if index < node.opened.into() {
-                    self.follow(round, current, store.place(&node, index), index, visits);
+                    self.follow(minibatch, current, store.place(&node, index), index, visits);
                 }
             }
         }
@@ -170,10 +170,17 @@ impl Tree {
 
     /// Sends some of a step's visits along one of its node's edges.
     #[inline]
-    fn follow(&self, round: &mut Round, step: usize, place: Address, index: usize, visits: u32) {
-        let depth = round.steps[step].depth + 1;
+    fn follow(
+        &self,
+        minibatch: &mut Minibatch,
+        step: usize,
+        place: Address,
+        index: usize,
+        visits: u32,
+    ) {
+        let depth = minibatch.steps[step].depth + 1;
         self.store.change(place, |edge| {
-            round.take(step as u32, depth, index, edge, visits);
+            minibatch.take(step as u32, depth, index, edge, visits);
             self.store.prefetch_node(edge.child);
         });
     }
@@ -183,13 +190,13 @@ impl Tree {
     /// `edges`, so that the rest of the visits go to whichever might replace them.
     fn feed_lines(
         &self,
-        round: &mut Round,
+        minibatch: &mut Minibatch,
         current: usize,
         outlook: &Outlook,
         edges: &mut [Edge],
     ) -> u32 {
-        let Step { node, visits, .. } = round.steps[current];
-        let order = rank::order(&round.params, outlook, edges, self.lines);
+        let Step { node, visits, .. } = minibatch.steps[current];
+        let order = rank::order(&minibatch.params, outlook, edges, self.lines);
         let (lines, others) = order.split_at(self.lines.min(order.len()));
         let begun = |edge: &Edge| edge.visits + u64::from(edge.in_flight);
         let sum = |moves: &[usize]| moves.iter().map(|&it| begun(&edges[it])).sum::<u64>();
@@ -199,11 +206,17 @@ impl Tree {
         let (root, mut given) = (self.store.node(node), 0);
         for &index in lines {
             let edge = &mut edges[index];
-            let room = (round.params.allowance(edge.visits)).saturating_sub(edge.in_flight);
+            let room = (minibatch.params.allowance(edge.visits)).saturating_sub(edge.in_flight);
             let lacking = (all / (2 * lines.len() as u64)).saturating_sub(begun(edge));
             let share = lacking.min(room.min(visits - given).into()) as u32;
             if share > 0 && edge.proof.is_open() {
-                self.follow(round, current, self.store.place(&root, index), index, share);
+                self.follow(
+                    minibatch,
+                    current,
+                    self.store.place(&root, index),
+                    index,
+                    share,
+                );
                 edge.in_flight += share;
                 given += share;
             }

@@ -1,4 +1,4 @@
-//! Gumbel search at the root: sample moves without replacement, then halve them round by round.
+//! Gumbel search at the root: sample moves without replacement, then halve them phase by phase.
 //!
 //! It follows "Policy improvement by planning with Gumbel" (Danihelka and others, 2022). Below the
 //! root the visits are shared by PUCT as usual.
@@ -8,7 +8,7 @@ use shakmaty::Move;
 
 use super::node::Edge;
 use super::proof::Proof;
-use super::{Round, SearchParams, Selector, Tree};
+use super::{Minibatch, SearchParams, Selector, Tree};
 
 /// A value is worth `(VISIT_OFFSET + most visits) * VALUE_SCALE` in logits, over the values' range.
 const VISIT_OFFSET: f32 = 50.0;
@@ -32,11 +32,14 @@ struct Contender {
     gumbel: f32,
 }
 
-/// The state of one search, in a tree that has only its root when the search starts.
+/// The state of one search, which starts on an empty tree.
 #[derive(Default)]
 pub struct Gumbel {
+    /// A Gumbel(0, 1) variate for each move of the root, until the root is evaluated.
+    variates: Vec<f32>,
     /// Best first, as of the last halving.
     contenders: Vec<Contender>,
+    candidates: usize,
     scale: Option<f32>,
     max_visits: u64,
     /// The visits for each phase.
@@ -50,7 +53,7 @@ pub struct Gumbel {
 }
 
 impl Gumbel {
-    /// Samples the moves for a search until the root has `max_visits`.
+    /// Draws the noise for a search that goes on until the root has `max_visits`.
     pub fn start(
         &mut self,
         tree: &Tree,
@@ -58,20 +61,31 @@ impl Gumbel {
         max_visits: u64,
         rng: &mut impl Rng,
     ) {
+        self.candidates = params.candidates;
         self.scale = params.scale;
-        let budget = max_visits.saturating_sub(tree.visits());
-        self.contenders.clear();
-        tree.read_root(&mut self.edges);
-        self.contenders
-            .extend((0..self.edges.len()).map(|index| Contender {
-                index,
-                gumbel: -(-rng.random::<f32>().max(f32::MIN_POSITIVE).ln()).ln(),
-            }));
-        self.rank(tree);
-        self.contenders
-            .truncate(params.candidates.min(budget as usize).max(1));
-        let phases = self.contenders.len().next_power_of_two().ilog2().max(1);
         self.max_visits = max_visits;
+        self.contenders.clear();
+        self.variates.clear();
+        let draw = |_| -(-rng.random::<f32>().max(f32::MIN_POSITIVE).ln()).ln();
+        self.variates.extend(tree.moves.iter().map(draw));
+    }
+
+    /// Reads the root, which must be evaluated. The first call samples the contenders, by the
+    /// Gumbel-top-k trick.
+    fn read_root(&mut self, tree: &Tree) {
+        tree.read_root(&mut self.edges);
+        if self.variates.is_empty() {
+            return;
+        }
+        let allowed = (0..self.edges.len()).filter(|&index| self.edges[index].barred == 0);
+        let drawn = allowed.zip(self.variates.drain(..));
+        self.contenders
+            .extend(drawn.map(|(index, gumbel)| Contender { index, gumbel }));
+        self.rank(tree);
+        let budget = self.max_visits.saturating_sub(tree.visits());
+        self.contenders
+            .truncate(self.candidates.min(budget as usize).max(1));
+        let phases = self.contenders.len().next_power_of_two().ilog2().max(1);
         self.phase_visits = budget / u64::from(phases);
         self.target = self.visits_each();
     }
@@ -80,15 +94,15 @@ impl Gumbel {
         (self.phase_visits / self.contenders.len() as u64).max(1)
     }
 
-    /// Fills an empty round with the next visits. No other round may be in flight.
+    /// Fills an empty minibatch with the next visits. No other minibatch may be in flight.
     pub fn gather(
         &mut self,
-        tree: &mut Tree,
-        round: &mut Round,
+        tree: &Tree,
+        minibatch: &mut Minibatch,
         selector: &mut Selector,
         params: &SearchParams,
     ) {
-        tree.read_root(&mut self.edges);
+        self.read_root(tree);
         if self
             .contenders
             .iter()
@@ -110,12 +124,12 @@ impl Gumbel {
             (contender.index, share as u32)
         });
         let shares: Vec<_> = shares.filter(|&(_, share)| share > 0).collect();
-        tree.gather_among(round, selector, params, &shares);
+        tree.gather_among(minibatch, selector, params, &shares);
     }
 
     /// The move to play, and the improved policy to learn.
     pub fn finish(&mut self, tree: &Tree) -> (Move, Vec<(Move, f32)>) {
-        tree.read_root(&mut self.edges);
+        self.read_root(tree);
         self.rank(tree);
         let edges = &self.edges;
         let to_move = |edge: &Edge| edge.candidate.to_move(tree.game().position());
@@ -129,7 +143,11 @@ impl Gumbel {
         if policy[chosen].1 == 0.0 {
             chosen = (self.scores.iter().position(|&score| score == top)).unwrap_or(chosen);
         }
-        (policy[chosen].0, policy)
+        let played = policy[chosen].0;
+        if tree.moves.len() < policy.len() {
+            policy.retain(|(m, _)| tree.moves.contains(m));
+        }
+        (played, policy)
     }
 
     /// Brings the scores up to date and sorts the contenders.
@@ -161,7 +179,7 @@ impl Gumbel {
             .max()
             .unwrap_or_default();
         let is_ruled_out = |proof: Proof| proof < best && (best.is_win() || proof.is_loss());
-        let score = |edge: &Edge| match is_ruled_out(edge.proof) {
+        let score = |edge: &Edge| match edge.barred != 0 || is_ruled_out(edge.proof) {
             true => f32::NEG_INFINITY,
             false => edge.candidate.prior().ln() + scale * (completed(edge) - low),
         };

@@ -4,7 +4,9 @@ use shakmaty::{Bitboard, ByRole, Chess, Move, Position, attacks};
 
 use crate::chess::{Ending, Game, mix};
 
-const TABLE_SLOTS: usize = 1 << 16;
+/// The solver's hash table has a slot for this many bytes of the tree, within `TABLE_SLOTS`.
+const TREE_BYTES_PER_SLOT: usize = 256;
+const TABLE_SLOTS: std::ops::RangeInclusive<usize> = 1 << 10..=1 << 16;
 /// The longest mate that the full search looks for, in moves.
 pub const LONGEST_MATE: u32 = 16;
 
@@ -191,9 +193,11 @@ fn squares(m: Move) -> usize {
 }
 
 impl Solver {
-    pub fn new() -> Solver {
+    pub fn new(tree_bytes: usize) -> Solver {
+        let slots =
+            (tree_bytes / TREE_BYTES_PER_SLOT).clamp(*TABLE_SLOTS.start(), *TABLE_SLOTS.end());
         Solver {
-            slots: vec![Slot::default(); TABLE_SLOTS].into(),
+            slots: vec![Slot::default(); 1 << slots.ilog2()].into(),
             epoch: 0,
             merits: Box::new([[0; 64 * 64]; 2]),
             work: 0,
@@ -253,7 +257,7 @@ impl Solver {
         // The count matters only where the fifty-move rule is within reach.
         let clock = (game.position().halfmoves()).max(99 - 2 * LONGEST_MATE);
         let key = mix(game.current().key, self.epoch << 8 | u64::from(clock));
-        let place = game.current().key as usize % TABLE_SLOTS;
+        let place = game.current().key as usize & (self.slots.len() - 1);
         let mut slot = self.slots[place];
         if slot.key != key {
             slot = Slot {

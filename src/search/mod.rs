@@ -1,26 +1,30 @@
-//! Monte Carlo tree search with PUCT and proofs, in rounds of many visits.
+//! Monte Carlo tree search with PUCT selection, proven results and batched evaluation.
 //!
-//! A driver repeats three steps: [`Tree::gather`] a [`Round`], [`Tree::enqueue`] its leaves with
-//! the evaluator, and [`Tree::apply`] the results. Several threads may have rounds in flight in
-//! one tree, and the rounds of many trees may share one batch.
+//! [`Searcher`] is one search of one position. A loop in `schedule` repeats three steps on it:
+//! gather a [`Minibatch`] of visits, enqueue its leaves with the evaluator, and apply the results.
+//! Several threads may have minibatches in flight in one tree, and the minibatches of many trees
+//! may share one batch of the network.
 
 mod apply;
 mod arena;
 mod backup;
 mod gather;
 mod gumbel;
-mod hunt;
 pub mod lone_king;
 mod lore;
 mod mate;
+mod mate_search;
+mod minibatch;
 mod node;
 mod params;
 mod proof;
 mod prune;
 mod rank;
-mod round;
+mod root_probe;
+mod searcher;
 mod select;
 mod shelf;
+mod stopping;
 mod store;
 mod summary;
 #[cfg(test)]
@@ -29,10 +33,14 @@ mod tree;
 mod variety;
 
 pub use gather::Selector;
-pub use gumbel::{Gumbel, GumbelParams};
-pub use hunt::MateHunt;
+pub use gumbel::GumbelParams;
+pub use minibatch::Minibatch;
 pub use params::SearchParams;
-pub use round::{Probe, Round};
+pub use root_probe::open_tablebases;
+pub use searcher::{Query, Searcher};
+pub use stopping::is_settled;
 pub use summary::{MoveSummary, Summary};
-pub use tree::Tree;
 pub use variety::{Noise, Temperature};
+
+use minibatch::LeafProbe;
+use tree::Tree;

@@ -30,6 +30,8 @@ pub struct SearchParams {
     pub leaf_mate: u32,
     /// Whether to judge the endings against a lone king without the network.
     pub lone_king: bool,
+    /// Whether the root gets the exact mate solver and the solved endings.
+    pub solvers: bool,
     pub eval: EvalParams,
 }
 
@@ -48,6 +50,7 @@ impl Default for SearchParams {
             choice_share: 0.15,
             leaf_mate: 2,
             lone_king: true,
+            solvers: true,
             eval: EvalParams {
                 policy_temperature: 1.5,
                 ..EvalParams::default()
@@ -83,6 +86,7 @@ impl SearchParams {
             twofold_draws: true,
             leaf_mate: 1,
             lone_king: false,
+            solvers: false,
             eval: EvalParams::default(),
         }
     }
@@ -90,6 +94,13 @@ impl SearchParams {
     /// The visits that may be in flight below a move or a root that has `visits` already.
     pub fn allowance(&self, visits: u64) -> u32 {
         2 + (self.batch_growth * visits as f32).min(1e9) as u32
+    }
+
+    /// How many minibatches, one after another, make a search of `visits`.
+    pub fn minibatches(&self, visits: u32) -> usize {
+        let grow = |&done: &u64| Some(done + u64::from(self.allowance(done)));
+        let totals = std::iter::successors(Some(1), grow);
+        1 + totals.take_while(|&done| done < visits.into()).count()
     }
 
     /// What multiplies a child's prior over its visits, at a node that has `visits`.

@@ -10,7 +10,7 @@
 //! Most nodes are leaves and have no edges. No block is long, so the holes that pruning leaves
 //! serve them all.
 //!
-//! A node and its edges belong to the lock of their depth. A round passes through the depths one
+//! A node and its edges belong to the lock of their depth. A minibatch passes through the depths one
 //! after another, so it takes few locks, and threads at different depths work at the same time.
 //! The words are atomic only so that they can be shared; it is the locks that order them. Whatever
 //! changes often is aligned, which keeps it off the cache lines that every thread reads.

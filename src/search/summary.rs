@@ -1,6 +1,6 @@
 //! What a search has found so far.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 
 use shakmaty::{Move, Position};
 
@@ -12,7 +12,6 @@ use super::store::lock;
 use super::{SearchParams, Tree, mate, rank};
 use crate::backend::Values;
 use crate::chess::Game;
-use crate::chess::solved::SolvedMove;
 
 /// A rival that trails the best move by this much casts a third as much doubt as an equal one.
 const DOUBTFUL_GAP: f32 = 0.04;
@@ -42,36 +41,6 @@ pub struct Summary {
     pub moves: Vec<MoveSummary>,
     /// The moves that the tablebases kept from the search, best first.
     pub excluded: Vec<MoveSummary>,
-}
-
-impl Summary {
-    /// Gives the moves of a solved ending their results, and puts the best first. Among equals the
-    /// search's order stands, and a mate that only the search knows comes before all.
-    pub fn apply_solved(&mut self, solved: &[SolvedMove]) {
-        let find = |m: Move| solved.iter().find(|it| it.mv == m);
-        for line in &mut self.moves {
-            match find(line.mv) {
-                Some(solved) if solved.mate.is_some() => {
-                    (line.mate, line.pv) = (solved.mate, solved.line.clone());
-                    line.values.m = line.pv.len() as f32;
-                    line.prove(solved.result);
-                }
-                Some(solved) if line.proven.is_none() => line.prove(solved.result),
-                _ => {}
-            }
-        }
-        if solved.is_empty() {
-            return;
-        }
-        self.moves.sort_by_key(|line| {
-            let mate = line.mate.filter(|&moves| moves > 0).unwrap_or(i32::MAX);
-            (mate, Reverse(find(line.mv).map(|it| it.merit)))
-        });
-        let mates = solved.iter().filter_map(|it| u32::try_from(it.mate?).ok());
-        if let Some(moves) = mates.min() {
-            self.no_mate_within = moves - 1;
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -132,17 +101,9 @@ impl MoveSummary {
 }
 
 impl Tree {
-    /// The root as it stands, with whole lines for the best `pv_lines` moves.
+    /// The root as it stands, with whole lines for the best `pv_lines` moves. With 0 it is cheaper,
+    /// and every `pv` is empty.
     pub fn summary(&self, pv_lines: usize) -> Summary {
-        self.summarise(Some(pv_lines))
-    }
-
-    /// As [`Tree::summary`], but cheaper: every `pv` is empty.
-    pub fn bare_summary(&self) -> Summary {
-        self.summarise(None)
-    }
-
-    fn summarise(&self, pv_lines: Option<usize>) -> Summary {
         let _nothing_is_freed = lock(&self.pruner);
         let top = self.top().clone();
         let (position, params) = (self.game().position(), &self.adapt(&top));
@@ -177,14 +138,12 @@ impl Tree {
             true => Estimate::exact(best.before()).after(),
             false => top.root.estimate.after(),
         };
-        let mut game = pv_lines
-            .is_some_and(|lines| lines > 0)
-            .then(|| self.game().clone());
+        let mut game = (pv_lines > 0).then(|| self.game().clone());
         let describe = |(place, &index): (usize, &usize)| {
             let edge = &edges[index];
-            let pv = match (pv_lines, &mut game) {
-                (None, _) => Vec::new(),
-                (Some(lines), Some(game)) if place < lines => match solved {
+            let pv = match &mut game {
+                None => Vec::new(),
+                Some(game) if place < pv_lines => match solved {
                     Some(solved) if solved == index => top.mate.clone(),
                     _ => self.line(params, game, moves[index], *edge),
                 },
@@ -192,7 +151,7 @@ impl Tree {
             };
             // A shorter mate may have been found below while the line was read.
             let proof = match edge.proof.plies_to_mate() {
-                Some(plies) if Some(place) < pv_lines && plies % 2 == pv.len() % 2 => {
+                Some(plies) if place < pv_lines && plies % 2 == pv.len() % 2 => {
                     Proof::mate(pv.len())
                 }
                 _ => edge.proof,

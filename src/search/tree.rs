@@ -11,8 +11,8 @@ use super::node::{Edge, NO_NODE};
 use super::proof::Proof;
 use super::prune::Pruner;
 use super::store::{Level, Store, lock};
-use super::{Noise, Probe, Round, SearchParams, lone_king, mate};
-use crate::chess::{Ending, Game};
+use super::{LeafProbe, Minibatch, Noise, SearchParams, lone_king, mate};
+use crate::chess::Game;
 use crate::eval::Queue;
 use crate::memory::OutOfMemory;
 
@@ -42,12 +42,12 @@ pub(super) struct Top {
     pub mate: Vec<Move>,
     /// In moves.
     pub no_mate_within: u32,
-    /// Those of the last round, by which the moves are ranked.
+    /// Those of the last minibatch, by which the moves are ranked.
     pub params: SearchParams,
 }
 
 /// A search tree within a bound of bytes. Threads may gather, apply and read it together; its
-/// position may change only while no round is in flight.
+/// position may change only while no minibatch is in flight.
 pub struct Tree {
     game: Game,
     pub(super) store: Store,
@@ -64,7 +64,7 @@ pub struct Tree {
     pub(super) lines: usize,
     /// The moves within which the user wants a mate.
     pub(super) sought_mate: Option<u32>,
-    probe: Option<Probe>,
+    probe: Option<LeafProbe>,
     noise_weight: f32,
     /// A share for each move that the root may play, or nothing.
     noise: Vec<f32>,
@@ -121,16 +121,11 @@ impl Tree {
         !self.moves.is_empty()
     }
 
-    /// How the rules end the game at the root, if they do.
-    pub fn ending(&self) -> Option<Ending> {
-        self.game.ending(&self.moves)
-    }
-
     pub fn is_evaluated(&self) -> bool {
         self.top().root.child != NO_NODE
     }
 
-    /// Whether no round is in flight.
+    /// Whether no minibatch is in flight.
     pub fn is_idle(&self) -> bool {
         self.top().root.in_flight == 0
     }
@@ -153,11 +148,12 @@ impl Tree {
         let mut top = self.top();
         top.root = Edge::zeroed();
         top.effort = Effort::default();
+        top.mate.clear();
     }
 
-    /// Moves the root. What is known of the new position is found again, and the rest is kept
-    /// while memory allows.
-    pub fn set_position(&mut self, game: &Game) {
+    /// Moves the root to the position that `change` makes of the tree's game. What is known of the
+    /// new position is found again, and the rest is kept while memory allows.
+    pub fn move_root(&mut self, change: impl FnOnce(&mut Game)) {
         let is_partial = self.unrestricted.is_some();
         self.lift_restriction();
         let old = self.top().clone();
@@ -168,17 +164,10 @@ impl Tree {
         }
         pruner.shelf.put_mate(&self.game, &old.mate);
         pruner.change_root();
-        let root = pruner.shelf.take(&self.store, game);
+        change(&mut self.game);
+        let root = pruner.shelf.take(&self.store, &self.game);
         drop(pruner);
         self.top().root = root.unwrap_or(Edge::zeroed());
-        self.game.clone_from(game);
-        self.enter_position();
-    }
-
-    /// Plays a legal move, and starts afresh in the position after it.
-    pub fn play(&mut self, m: Move) {
-        self.game.push(m);
-        self.clear();
         self.enter_position();
     }
 
@@ -218,7 +207,7 @@ impl Tree {
     }
 
     /// Repeats an attempt to allocate, with pruning in between, until it succeeds. An empty tree
-    /// has room for any root. No round may be in flight.
+    /// has room for any root. No minibatch may be in flight.
     pub(super) fn with_room(&self, root: Edge, mut attempt: impl FnMut(&mut Level) -> bool) {
         while !attempt(self.store.climber().at(0)) {
             lock(&self.pruner).make_room(&self.store, &root);
@@ -310,11 +299,11 @@ impl Tree {
     }
 
     /// What the tree has learnt from earlier tables stays until it is cleared.
-    pub fn set_probe(&mut self, probe: Option<Probe>) {
+    pub fn set_probe(&mut self, probe: Option<LeafProbe>) {
         self.probe = probe;
     }
 
-    /// Takes on the parameters of a round, and returns them as they apply here.
+    /// Takes on the parameters of a minibatch, and returns them as they apply here.
     pub(super) fn adopt(&self, params: &SearchParams) -> SearchParams {
         let mut top = self.top();
         top.params = *params;
@@ -345,13 +334,13 @@ impl Tree {
         edges.extend(self.store.edges(&self.store.node(self.top().root.child)));
     }
 
-    /// Finds the result of each of a round's leaves, or adds its position to `queue`.
-    pub fn enqueue(&mut self, round: &mut Round, queue: &mut Queue) {
-        round.enqueue(&mut self.game, queue, self.probe.as_ref());
+    /// Finds the result of each of a minibatch's leaves, or adds its position to `queue`.
+    pub fn enqueue(&mut self, minibatch: &mut Minibatch, queue: &mut Queue) {
+        minibatch.enqueue(&mut self.game, queue, self.probe.as_ref());
     }
 
     /// As [`Tree::enqueue`], on a thread's own copy of the root's game.
-    pub fn enqueue_on(&self, game: &mut Game, round: &mut Round, queue: &mut Queue) {
-        round.enqueue(game, queue, self.probe.as_ref());
+    pub fn enqueue_on(&self, game: &mut Game, minibatch: &mut Minibatch, queue: &mut Queue) {
+        minibatch.enqueue(game, queue, self.probe.as_ref());
     }
 }

@@ -1,21 +1,42 @@
-//! Many games at once, in shared batches.
+//! Self-play and matches: many games at once, in shared batches.
 
-pub mod duel;
-mod hall;
+mod book;
+mod config;
+mod game;
+mod label;
+pub mod matches;
 mod openings;
+mod recipe;
 mod run;
-mod settings;
 mod shard;
-mod split;
-mod statistics;
-mod table;
+mod sharded_run;
 #[cfg(test)]
 mod tests;
 
-pub use hall::{Hall, Judge, MAX_ROUND, Report, Room, Table};
+pub use book::read_book;
+pub use config::{FastMoves, Resignation, RootPolicy, SelfPlayConfig};
 pub use openings::{Openings, is_playable, play_at_random};
-pub use run::{Event, play};
-pub use settings::{FastMoves, MAX_VISITS, Resignation, RootPolicy, Settings};
+pub use recipe::Recipe;
+pub use run::{SelfPlayEvent, SelfPlayStats, play};
 pub use shard::ShardRun;
-pub use split::{BUILT_IN, Split, Terms, share};
-pub use statistics::{Statistics, Work};
+pub use sharded_run::{Manifest, ShardedRun, share};
+
+use crate::data::Provenance;
+use crate::devices::config::Opened;
+
+/// What the files of a run say of where their games come from.
+pub fn provenance(opened: &Opened, seed: u64, flags: Manifest) -> Provenance {
+    Provenance {
+        player: opened.name.clone(),
+        network_sha256: Some(hex(opened.sha256)),
+        seed,
+        settings: flags,
+    }
+}
+
+fn hex(digest: [u8; 32]) -> String {
+    digest.map(|byte| format!("{byte:02x}")).concat()
+}
+
+pub use crate::schedule::Work; // TRANSITION
+pub use {SelfPlayConfig as Settings, SelfPlayEvent as Event, matches as duel}; // TRANSITION

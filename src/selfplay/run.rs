@@ -1,60 +1,116 @@
-//! A run of self-play, from its settings to its events.
+//! A run of self-play, from its configuration to its events.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicBool;
 
-use shakmaty::Move;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use shakmaty::{ByColor, KnownOutcome, Move};
 
-use super::hall::{Hall, Judge, Report};
-use super::table::{News, SelfPlayTable};
-use super::{Settings, Statistics};
-use crate::data::GameRecord;
+use super::SelfPlayConfig;
+use super::game::{FinishedGame, GameDriver, GameOutput, GameSetup};
+use super::matches::Player;
+use crate::chess::mix;
+use crate::data::{GameRecord, Termination};
 use crate::eval::Evaluator;
+use crate::schedule::{BatchEvent, BatchScheduler, Work};
 use crate::search::Summary;
 
-pub enum Event {
-    /// Sent only if [`Settings::report_moves`] is set.
+pub enum SelfPlayEvent {
+    /// Sent only if [`SelfPlayConfig::report_moves`] is set.
     Move {
         summary: Summary,
         played: Move,
     },
     Game(GameRecord),
     /// Comes up to ten times a second, as long as batches finish.
-    Progress(Statistics),
+    Progress(SelfPlayStats),
+}
+
+/// All but `work` counts finished games only.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SelfPlayStats {
+    pub work: Work,
+    pub games: u64,
+    /// Positions that had a full search, and so a training target.
+    pub targets: u64,
+    pub wins: ByColor<u64>,
+    pub draws: u64,
+    pub resignations: u64,
+    /// Games played out although a side wanted to resign.
+    pub spared: u64,
+    /// Those of them that the side did not lose.
+    pub false_resignations: u64,
+    /// Those of the false ones that the limit on plies drew, perhaps short of a mate.
+    pub cut_off: u64,
+}
+
+impl SelfPlayStats {
+    fn count(&mut self, FinishedGame { record, spared }: &FinishedGame) {
+        let winner = record.result.and_then(KnownOutcome::winner);
+        self.games += 1;
+        self.targets += record.targets().count() as u64;
+        match winner {
+            Some(winner) => self.wins[winner] += 1,
+            None => self.draws += 1,
+        }
+        self.resignations += u64::from(record.termination == Termination::Resignation);
+        if let Some(side) = *spared {
+            self.spared += 1;
+            self.false_resignations += u64::from(winner != Some(!side));
+            self.cut_off += u64::from(record.termination == Termination::PlyLimit);
+        }
+    }
 }
 
 /// Plays games until all are finished or `stop` is set, and passes events to `on_event` on the
 /// calling thread. Every finished game is passed on, even if the evaluator fails.
 pub fn play(
     evaluator: &Evaluator,
-    settings: &Settings,
+    config: &SelfPlayConfig,
     stop: &AtomicBool,
-    mut on_event: impl FnMut(Event) -> anyhow::Result<()>,
-) -> anyhow::Result<Statistics> {
-    let plan = settings.plan(evaluator.backend().appetite());
-    let hall = Hall::<SelfPlayTable> {
-        settings,
-        judges: &[Judge {
-            evaluator,
-            params: settings.search.eval,
-            batch: plan.batch,
-        }],
-        games: settings.games,
-        tables: plan.games,
-        threads: plan.threads,
+    mut on_event: impl FnMut(SelfPlayEvent) -> anyhow::Result<()>,
+) -> anyhow::Result<SelfPlayStats> {
+    let player = Player {
+        visits: config.visits,
+        search: config.search,
+        reuse_tree: false,
+    };
+    let setup = |number| {
+        let index = config.index(number);
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(config.seed, 0).wrapping_add(index));
+        GameSetup {
+            index,
+            opening: config.openings.draw(&mut rng),
+            players: [player; 2],
+            white: 0,
+            rng,
+        }
+    };
+    let driver = GameDriver {
+        config,
+        is_match: false,
+        setup: &setup,
+    };
+    let scheduler = BatchScheduler {
+        evaluators: &[evaluator],
+        workload: config.workload(),
         stop,
     };
-    let mut statistics = Statistics::default();
-    let work = hall.run(|report| {
-        on_event(match report {
-            Report::News(News::Move(summary, played)) => Event::Move { summary, played },
-            Report::News(News::Game(finished)) => {
-                statistics.count(&finished);
-                Event::Game(finished.record)
+    let mut stats = SelfPlayStats::default();
+    let pass_on = |event| {
+        on_event(match event {
+            BatchEvent::Output(GameOutput::Move(summary, played)) => {
+                SelfPlayEvent::Move { summary, played }
             }
-            Report::Progress(work) => Event::Progress(Statistics { work, ..statistics }),
+            BatchEvent::Output(GameOutput::Game(finished)) => {
+                stats.count(&finished);
+                SelfPlayEvent::Game(finished.record)
+            }
+            BatchEvent::Progress(work) => SelfPlayEvent::Progress(SelfPlayStats { work, ..stats }),
         })?;
         Ok(ControlFlow::Continue(()))
-    })?;
-    Ok(Statistics { work, ..statistics })
+    };
+    let work = scheduler.run(|| driver.slot(), pass_on)?;
+    Ok(SelfPlayStats { work, ..stats })
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::{Event, Settings, Statistics, play};
+use super::{Manifest, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, play, provenance};
 use crate::data::{Format, GameRecord, Provenance, ShardWriter};
-use crate::eval::Evaluator;
+use crate::devices::config::Opened;
 
 /// Files follow each other after an eighth of the time so far, within these bounds: a short task
 /// loses little to a kill, and a thousand long ones do not flood the file system.
@@ -21,10 +21,11 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// One process's work on a shard.
 pub struct ShardRun<'a> {
-    pub evaluator: &'a Evaluator,
+    pub opened: &'a Opened,
     /// Which games are played is up to the shard.
-    pub settings: &'a Settings,
-    pub provenance: &'a Provenance,
+    pub config: &'a SelfPlayConfig,
+    /// For the record in each file.
+    pub flags: Manifest,
     pub format: Format,
     pub stop: &'a AtomicBool,
 }
@@ -34,24 +35,27 @@ impl ShardRun<'_> {
     pub fn play(
         &self,
         writer: &mut ShardWriter,
-        mut on_progress: impl FnMut(&Statistics),
-    ) -> Result<Statistics> {
+        mut on_progress: impl FnMut(&SelfPlayStats),
+    ) -> Result<SelfPlayStats> {
         let (gaps, rest) = writer.missing();
-        let settings = Settings {
+        let config = SelfPlayConfig {
             games: gaps.len() as u64 + (rest.end - rest.start),
             first_game: rest.start,
             gaps: gaps.into(),
-            ..self.settings.clone()
+            ..self.config.clone()
         };
-        let (folder, is_over) = (writer.shard().folder.clone(), &AtomicBool::new(false));
+        let evaluator = config.evaluator(self.opened)?;
+        let provenance = &provenance(self.opened, config.seed, self.flags.clone());
+        let folder = writer.shard().folder.clone();
+        let is_over = &AtomicBool::new(false);
         let (played, saved) = thread::scope(|scope| {
             let (sender, games) = mpsc::sync_channel(BACKLOG);
-            let saver = scope.spawn(move || self.save_all(writer, games, is_over));
-            let played = play(self.evaluator, &settings, is_over, move |event| {
+            let saver = scope.spawn(move || self.save_all(writer, games, provenance, is_over));
+            let played = play(&evaluator, &config, is_over, move |event| {
                 match event {
-                    Event::Game(record) => sender.send(record)?,
-                    Event::Progress(statistics) => on_progress(&statistics),
-                    Event::Move { .. } => {}
+                    SelfPlayEvent::Game(record) => sender.send(record)?,
+                    SelfPlayEvent::Progress(statistics) => on_progress(&statistics),
+                    SelfPlayEvent::Move { .. } => {}
                 }
                 Ok(())
             });
@@ -66,20 +70,23 @@ impl ShardRun<'_> {
         &self,
         writer: &mut ShardWriter,
         games: Receiver<GameRecord>,
+        provenance: &Provenance,
         is_over: &AtomicBool,
     ) -> io::Result<()> {
-        let ([shortest, longest], start) = (SAVING_INTERVALS, Instant::now());
+        let [shortest, longest] = SAVING_INTERVALS;
+        let format = self.format.for_network(self.opened.network.format);
+        let start = Instant::now();
         let mut due = start + shortest;
         loop {
             match games.recv_timeout(POLL) {
-                Ok(record) => writer.hold(&record, self.format)?,
+                Ok(record) => writer.hold(&record, format)?,
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return writer.save(self.provenance),
+                Err(RecvTimeoutError::Disconnected) => return writer.save(provenance),
             }
             // Slurm's kill may come before the batches in flight are back.
             let is_stopping = self.stop.load(Relaxed) && !is_over.swap(true, Relaxed);
             if is_stopping || Instant::now() >= due {
-                writer.save(self.provenance)?;
+                writer.save(provenance)?;
                 is_over.fetch_or(writer.is_finished(), Relaxed);
                 due = Instant::now() + (start.elapsed() / 8).clamp(shortest, longest);
             }

@@ -8,12 +8,13 @@ use shakmaty::{Color, KnownOutcome, Position};
 
 use super::*;
 use crate::backend::{Appetite, Precision};
-use crate::chess::Game;
+use crate::chess::{Game, read_openings};
 use crate::data::{GameRecord, Label, Policy, Termination};
 use crate::eval::Evaluator;
 use crate::eval::guard::tests::{Mock, corrupt, guarded, network};
 use crate::eval::tests::tampered;
-use crate::search::{GumbelParams, Temperature};
+use crate::search::{GumbelParams, Temperature, open_tablebases};
+use crate::util::testing::shared;
 
 const DEVICE: Appetite = Appetite {
     batch: 16,
@@ -24,19 +25,19 @@ const GUMBEL: RootPolicy = RootPolicy::Gumbel(GumbelParams {
     scale: None,
 });
 
-fn quick(games: u64, visits: u32) -> Settings {
-    Settings {
+fn quick(games: u64, visits: u32) -> SelfPlayConfig {
+    SelfPlayConfig {
         games,
         visits,
         max_plies: 60,
-        ..Settings::default()
+        ..SelfPlayConfig::default()
     }
 }
 
-fn records_on(evaluator: &Evaluator, settings: &Settings) -> (Vec<GameRecord>, Statistics) {
+fn records_on(evaluator: &Evaluator, config: &SelfPlayConfig) -> (Vec<GameRecord>, SelfPlayStats) {
     let mut records = Vec::new();
-    let statistics = play(evaluator, settings, &AtomicBool::new(false), |event| {
-        if let Event::Game(record) = event {
+    let statistics = play(evaluator, config, &AtomicBool::new(false), |event| {
+        if let SelfPlayEvent::Game(record) = event {
             records.push(record);
         }
         Ok(())
@@ -45,8 +46,8 @@ fn records_on(evaluator: &Evaluator, settings: &Settings) -> (Vec<GameRecord>, S
     (records, statistics.unwrap())
 }
 
-fn records(settings: &Settings) -> Vec<GameRecord> {
-    records_on(&Evaluator::free(1 << 20).unwrap(), settings).0
+fn records(config: &SelfPlayConfig) -> Vec<GameRecord> {
+    records_on(&Evaluator::free(1 << 20).unwrap(), config).0
 }
 
 fn labels(records: &[GameRecord]) -> impl Iterator<Item = &Label> {
@@ -58,25 +59,22 @@ fn labels(records: &[GameRecord]) -> impl Iterator<Item = &Label> {
 
 #[test]
 fn seed_and_index_decide_a_game_whatever_the_threads_batches_and_cache() {
-    for root in [Settings::default().root, GUMBEL] {
-        let settings = Settings {
+    for root in [SelfPlayConfig::default().root, GUMBEL] {
+        let config = SelfPlayConfig {
             root,
             ..quick(24, 24)
         };
-        let alone = records(&settings);
-        let spread = Settings {
+        let alone = records(&config);
+        let spread = SelfPlayConfig {
             games: 20,
             first_game: 4,
             threads: 3,
             parallel: 17,
-            ..settings.clone()
+            ..config.clone()
         };
         assert_eq!(records_on(&tampered(DEVICE, |_| ()), &spread).0, alone[4..]);
 
-        let other_seed = records(&Settings {
-            seed: 1,
-            ..settings
-        });
+        let other_seed = records(&SelfPlayConfig { seed: 1, ..config });
         let moves = |record: &GameRecord| record.game().moves().collect::<Vec<_>>();
         assert_eq!(
             alone
@@ -98,12 +96,12 @@ fn targets_are_distributions_over_legal_moves_at_any_budget_and_temperature() {
     };
     for root in [puct(0.0), puct(0.01), puct(100.0), GUMBEL] {
         for visits in [1, 2, 3, 33] {
-            let settings = Settings {
+            let config = SelfPlayConfig {
                 root,
                 max_plies: 450,
                 ..quick(4, visits)
             };
-            for record in records(&settings) {
+            for record in records(&config) {
                 let mut game = Game::default();
                 for ply in &record.plies {
                     let (legal, label) =
@@ -136,7 +134,7 @@ fn targets_are_distributions_over_legal_moves_at_any_budget_and_temperature() {
 
 #[test]
 fn gumbel_halves_its_candidates_and_prefers_the_better_moves() {
-    let settings = Settings {
+    let config = SelfPlayConfig {
         root: GUMBEL,
         max_plies: 1,
         report_moves: true,
@@ -145,10 +143,10 @@ fn gumbel_halves_its_candidates_and_prefers_the_better_moves() {
     let mut visits = Vec::new();
     play(
         &Evaluator::free(0).unwrap(),
-        &settings,
+        &config,
         &AtomicBool::new(false),
         |event| {
-            if let Event::Move { summary, played } = event {
+            if let SelfPlayEvent::Move { summary, played } = event {
                 assert!(summary.moves[..2].iter().any(|line| line.mv == played));
                 visits = summary.moves.iter().map(|line| line.visits).collect();
             }
@@ -161,7 +159,7 @@ fn gumbel_halves_its_candidates_and_prefers_the_better_moves() {
         [15, 15, 7, 7, 3, 3, 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0]
     );
 
-    let records = records(&Settings {
+    let records = records(&SelfPlayConfig {
         root: GUMBEL,
         ..quick(4, 32)
     });
@@ -179,13 +177,13 @@ fn fast_moves_are_short_and_marked() {
     });
     let (records, statistics) = records_on(
         &Evaluator::free(0).unwrap(),
-        &Settings {
+        &SelfPlayConfig {
             fast_moves,
             ..quick(10, 20)
         },
     );
     assert!(labels(&records).all(|label| label.visits == if label.full { 20 } else { 4 }));
-    let Statistics { work, targets, .. } = statistics;
+    let SelfPlayStats { work, targets, .. } = statistics;
     assert!((0.18..0.32).contains(&(targets as f32 / work.positions as f32)));
     assert_eq!(work.visits, 4 * work.positions + 16 * targets);
 }
@@ -193,7 +191,7 @@ fn fast_moves_are_short_and_marked() {
 #[test]
 fn only_a_side_that_leads_moves_at_random_and_never_in_a_game_that_is_played_out() {
     let run = |random_share, playthrough| {
-        records(&Settings {
+        records(&SelfPlayConfig {
             root: GUMBEL,
             random_share,
             resignation: Some(Resignation {
@@ -234,7 +232,7 @@ fn played_out_games_show_which_resignations_were_wrong() {
         });
         records_on(
             &Evaluator::free(0).unwrap(),
-            &Settings {
+            &SelfPlayConfig {
                 resignation,
                 max_plies: 200,
                 ..quick(30, 16)
@@ -261,22 +259,71 @@ fn played_out_games_show_which_resignations_were_wrong() {
 }
 
 #[test]
+fn a_game_that_reaches_the_tablebases_ends_with_their_result() {
+    let Some(folder) = shared("data/syzygy") else {
+        return;
+    };
+    let tables = open_tablebases(Some(&folder)).unwrap().unwrap();
+    // The last two start within the tables, won and drawn.
+    let book = "4k3/p1p5/8/8/8/8/1P1P4/4K2R w - -\n8/8/8/4k3/8/8/P7/KR6 w - - 3 9\n7k/8/8/8/8/8/r7/1R2K3 w - - 3 9";
+    for root in [SelfPlayConfig::default().root, GUMBEL] {
+        let records = records(&SelfPlayConfig {
+            root,
+            openings: Openings {
+                book: read_openings(book.as_bytes()).into(),
+                ..Openings::default()
+            },
+            tablebases: Some(tables.clone()),
+            max_plies: 450,
+            ..quick(24, 16)
+        });
+        let mut winners = HashSet::new();
+        for record in records {
+            let game = record.game();
+            let known = game.frames()[1..]
+                .iter()
+                .filter_map(|it| tables.probe(&it.position));
+            let is_adjudicated = record.termination == Termination::Other;
+            assert!(known.count() <= 1 && (is_adjudicated || game.outcome().is_some()));
+            let winner = record.result.unwrap().winner();
+            let result_for = |side| {
+                winner
+                    .map_or(0, |it| if it == side { 1 } else { -1 })
+                    .cmp(&0)
+            };
+            if is_adjudicated {
+                assert_eq!(
+                    tables.probe(game.position()),
+                    Some(result_for(game.position().turn()))
+                );
+                winners.insert(winner);
+            }
+            let opening = Game::new(record.start.clone());
+            if let Some(exact) = tables.rank(&opening, &record.start.legal_moves()) {
+                assert_eq!(exact.result, result_for(Color::White));
+            }
+        }
+        assert!(winners.len() > 1, "{winners:?}");
+    }
+}
+
+#[test]
 fn a_stop_or_a_failure_ends_an_endless_run_and_keeps_the_finished_games() {
-    let settings = Settings {
+    let config = SelfPlayConfig {
         threads: 2,
         ..quick(u64::MAX, 8)
     };
     let stop = AtomicBool::new(false);
     let mut games = 0;
-    let stopped = play(&tampered(DEVICE, |_| ()), &settings, &stop, |event| {
-        games += u64::from(matches!(event, Event::Game(_)));
+    let stopped = play(&tampered(DEVICE, |_| ()), &config, &stop, |event| {
+        games += u64::from(matches!(event, SelfPlayEvent::Game(_)));
         stop.store(games >= 5, Ordering::Relaxed);
         Ok(())
     });
     assert_eq!(stopped.unwrap().games, games);
 
     let go_on = AtomicBool::new(false);
-    let refused = play(&tampered(DEVICE, |_| ()), &settings, &go_on, |_| {
+    let refused = play(&tampered(DEVICE, |_| ()), &config, &go_on, |_| {
         anyhow::bail!("disk full")
     });
     assert_eq!(refused.unwrap_err().to_string(), "disk full");
@@ -288,8 +335,8 @@ fn a_stop_or_a_failure_ends_an_endless_run_and_keeps_the_finished_games() {
         }
     });
     games = 0;
-    let failed = play(&failing, &settings, &go_on, |event| {
-        games += u64::from(matches!(event, Event::Game(_)));
+    let failed = play(&failing, &config, &go_on, |event| {
+        games += u64::from(matches!(event, SelfPlayEvent::Game(_)));
         Ok(())
     });
     assert!(failed.unwrap_err().to_string().contains("not finite") && games > 0);
@@ -297,7 +344,7 @@ fn a_stop_or_a_failure_ends_an_endless_run_and_keeps_the_finished_games() {
 
 #[test]
 fn no_game_is_lost_repeated_or_changed_by_a_faulty_device() {
-    let settings = Settings {
+    let config = SelfPlayConfig {
         threads: 2,
         parallel: 4,
         max_plies: 12,
@@ -306,7 +353,7 @@ fn no_game_is_lost_repeated_or_changed_by_a_faulty_device() {
     let play_on = |mock: Mock| {
         let (guard, lines) = guarded(&[mock], Precision::Fp32);
         let evaluator = Evaluator::new(Arc::new(guard), network().format, 1 << 20).unwrap();
-        let records = records_on(&evaluator, &settings).0;
+        let records = records_on(&evaluator, &config).0;
         let lines = lines.lock().unwrap().clone();
         (records, lines)
     };

@@ -16,7 +16,8 @@ use super::output::Output;
 use crate::data::{Format, Provenance, Writer};
 use crate::engine::{Open, Options, Report};
 use crate::eval::Evaluator;
-use crate::selfplay::{self, Event, MAX_VISITS, Resignation, RootPolicy, Settings};
+use crate::schedule::MAX_VISITS;
+use crate::selfplay::{self, Resignation, RootPolicy, SelfPlayConfig, SelfPlayEvent};
 use crate::signals;
 
 /// What a shell reports for a program that Ctrl-C has ended.
@@ -67,7 +68,7 @@ impl Trainer {
         opener: &dyn Open,
         output: &mut Output,
     ) -> Result<()> {
-        let mut settings = settings(options, games)?;
+        let mut config = config(options, games)?;
         let opened = opener.open(&options.choice)?;
         opened
             .warning
@@ -76,22 +77,21 @@ impl Trainer {
         output.diagnostic(&opened.note);
         // Nobody need be listening.
         (opened.alarm).listen(|line| _ = writeln!(io::stderr(), "{line}"));
-        let cache_bytes = settings.cache_bytes(opened.backend.appetite());
-        let evaluator = Evaluator::new(opened.backend, opened.network.format, cache_bytes)?;
+        let evaluator = config.evaluator(&opened)?;
 
         let folder = format!("data-{suffix}");
         let is_new = !Path::new(&folder).exists();
         let format = Format::Lczero.for_network(opened.network.format);
         // These records have no room for their provenance.
         let mut writer = Writer::create(folder.as_ref(), format, Provenance::default())?;
-        settings.first_game = writer.next_index();
+        config.first_game = writer.next_index();
         if is_new {
             output.line(format_args!("Created dirs {folder}"))?;
         }
 
         let interrupt = self.interrupt()?;
         interrupt.training.store(true, SeqCst);
-        let played = play(&evaluator, &settings, &interrupt.stop, &mut writer, output);
+        let played = play(&evaluator, &config, &interrupt.stop, &mut writer, output);
         let saved = writer.finish();
         interrupt.training.store(false, SeqCst);
         saved?;
@@ -99,16 +99,16 @@ impl Trainer {
     }
 }
 
-fn settings(options: &Options, games: u64) -> Result<Settings> {
+fn config(options: &Options, games: u64) -> Result<SelfPlayConfig> {
     let (visits, playouts) = options.bare_limits();
     let visits = u32::try_from(visits.min(playouts))
         .ok()
         .filter(|&visits| visits <= MAX_VISITS);
-    Ok(Settings {
+    Ok(SelfPlayConfig {
         games,
         seed: options.seed_or_random(),
         visits: visits.with_context(|| format!("train needs --nodes from 1 to {MAX_VISITS}"))?,
-        search: options.search_params_over(Settings::default_search()),
+        search: options.search_params_over(SelfPlayConfig::default_search()),
         root: RootPolicy::Puct {
             noise: options.root_noise(),
             temperature: options.temperature(),
@@ -121,22 +121,22 @@ fn settings(options: &Options, games: u64) -> Result<Settings> {
         threads: options.choice.threads_on(false),
         // The moves of games in flight together would be a jumble.
         report_moves: games == 1,
-        ..Settings::default()
+        ..SelfPlayConfig::default()
     })
 }
 
 fn play(
     evaluator: &Evaluator,
-    settings: &Settings,
+    config: &SelfPlayConfig,
     stop: &AtomicBool,
     writer: &mut Writer,
     output: &mut Output,
 ) -> Result<()> {
     let style = Style::new(&Options::default(), CastlingMode::Standard);
     let mut last_move = Instant::now();
-    selfplay::play(evaluator, settings, stop, |event| {
+    selfplay::play(evaluator, config, stop, |event| {
         match event {
-            Event::Move {
+            SelfPlayEvent::Move {
                 mut summary,
                 played,
                 ..
@@ -153,14 +153,14 @@ fn play(
                     played.to_uci(style.castling)
                 ))?;
             }
-            Event::Game(record) => {
+            SelfPlayEvent::Game(record) => {
                 let text = console::move_text(&record.game());
                 let winner = record.result.and_then(KnownOutcome::winner);
                 let score = winner.map_or(0, |winner| winner.fold_wb(1, -1));
                 writer.write(record)?;
                 output.line(format_args!("PGN\n{text}\nEND\nScore: {score}"))?;
             }
-            Event::Progress(_) => {}
+            SelfPlayEvent::Progress(_) => {}
         }
         Ok(())
     })?;

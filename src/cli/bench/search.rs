@@ -7,8 +7,9 @@ use clap::value_parser;
 use serde::Serialize;
 
 use super::subject::{Speed, SubjectArgs, level_games, percent, ratio};
-use crate::engine::workers::{Profile, Workers};
-use crate::search::{SearchParams, Tree};
+use crate::chess::Game;
+use crate::schedule::{SearchThreads, ThreadTimes};
+use crate::search::{Query, SearchParams, Searcher};
 use crate::setting::Flags;
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct SearchSpeed {
     #[serde(flatten)]
     speed: Speed,
     positions: usize,
@@ -45,43 +46,41 @@ pub fn run(args: Args) -> Result<()> {
     let (subject, common) = (args.subject.open()?, &args.subject.common);
     let tree_bytes = usize::from(args.hash) << 20;
     let evaluator = subject.evaluator(tree_bytes.min(64 << 20))?;
-    let mut workers = Workers::new(&evaluator, subject.threads)?;
+    let mut threads = SearchThreads::new(&evaluator, subject.threads)?;
     if let Some(batch) = args.batch {
-        workers.set_batch(batch.into());
+        threads.set_batch(batch.into());
     }
-    let mut tree = Tree::new(tree_bytes)?;
-    // A lane's first batch may allocate buffers.
-    workers.run_to_halt(&mut tree, &args.params, u64::MAX, Some(common.seconds / 20))?;
+    let mut searcher = Searcher::new(tree_bytes)?;
+    // A stream's first batch may allocate buffers.
+    searcher.start(&Game::default(), Query::new(*args.params, u64::MAX));
+    threads.run_for(&mut searcher, common.seconds / 20)?;
 
-    let (mut time, mut profile) = (Duration::ZERO, Profile::default());
+    let mut time = Duration::ZERO;
+    let mut times = ThreadTimes::default();
     let (mut positions, mut visits, mut bytes) = (0, 0, 0);
     for game in level_games().iter().cycle() {
         let Some(left) = common.seconds.checked_sub(time) else {
             break;
         };
-        tree.clear();
-        tree.set_position(game);
+        searcher.start(
+            game,
+            Query::new(*args.params, args.nodes.unwrap_or(u64::MAX)),
+        );
         evaluator.clear_cache();
         let start = Instant::now();
-        let limit = left.min(common.seconds / args.positions);
-        workers.run_to_halt(
-            &mut tree,
-            &args.params,
-            args.nodes.unwrap_or(u64::MAX),
-            Some(limit),
-        )?;
+        threads.run_for(&mut searcher, left.min(common.seconds / args.positions))?;
         time += start.elapsed();
-        profile += workers.profile();
+        times += threads.times();
         positions += 1;
-        visits += tree.visits();
-        bytes += tree.bytes() as u64;
+        visits += searcher.visits();
+        bytes += searcher.bytes() as u64;
     }
 
-    let report = Report {
-        speed: Speed::new(&subject, subject.threads, time, visits, profile.usage),
+    let report = SearchSpeed {
+        speed: Speed::new(&subject, subject.threads, time, visits, times.usage),
         positions,
         bytes_per_visit: ratio(bytes, visits),
-        locked_share: profile.in_tree.div_duration_f64(time) / subject.threads as f64,
+        locked_share: times.in_tree.div_duration_f64(time) / subject.threads as f64,
     };
     let rows = [
         ("time in the tree", percent(report.locked_share)),

@@ -10,7 +10,8 @@ use super::SEED;
 use super::subject::{Speed, Subject, SubjectArgs, level_games};
 use crate::chess::Opening;
 use crate::cli::selfplay::Play;
-use crate::selfplay::{self, Event, Settings, Work};
+use crate::schedule::Work;
+use crate::selfplay::{self, SelfPlayConfig, SelfPlayEvent};
 
 /// The part of `--seconds` that is played first and not counted.
 const WARM_UP_SHARE: f64 = 0.25;
@@ -35,16 +36,16 @@ struct Report {
 
 pub fn run(args: Args) -> Result<()> {
     let common = &args.subject.common;
-    let mut settings = args.play.settings(&common.choice)?;
-    vary(&mut settings);
+    let mut config = args.play.config(&common.choice)?;
+    vary(&mut config);
     let subject = args.subject.open()?;
-    let (work, time) = measure(&subject, &settings, common.seconds)?;
-    let plan = settings.plan(subject.backend.appetite());
+    let (work, time) = measure(&subject, &config, common.seconds)?;
+    let plan = config.plan(subject.backend.appetite());
     let report = Report {
         speed: Speed::new(&subject, plan.threads, time, work.visits, work.usage),
-        visits_per_move: settings.visits,
+        visits_per_move: config.visits,
         positions_per_second: work.positions as f64 / time.as_secs_f64(),
-        games_in_flight: plan.games,
+        games_in_flight: plan.slots,
         batch: plan.batch,
     };
     let rows = [
@@ -57,24 +58,28 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Makes the games differ from each other, and be the same in every run.
-pub fn vary(settings: &mut Settings) {
-    settings.seed = SEED;
-    if settings.openings.book.is_empty() && !settings.openings.chess960 {
+pub fn vary(config: &mut SelfPlayConfig) {
+    config.seed = SEED;
+    if config.openings.book.is_empty() && !config.openings.chess960 {
         // Games that all began at the start would share most of their first searches.
-        settings.openings.book = level_games().iter().map(Opening::new).collect();
+        config.openings.book = level_games().iter().map(Opening::new).collect();
     }
 }
 
 /// The work of at least `time` in an endless run, and the time that it took.
-pub fn measure(subject: &Subject, settings: &Settings, time: Duration) -> Result<(Work, Duration)> {
+pub fn measure(
+    subject: &Subject,
+    config: &SelfPlayConfig,
+    time: Duration,
+) -> Result<(Work, Duration)> {
     let appetite = subject.backend.appetite();
-    let evaluator = subject.evaluator(settings.cache_bytes(appetite))?;
+    let evaluator = subject.evaluator(config.cache_bytes(appetite))?;
 
     let stop = AtomicBool::new(false);
     let start = Instant::now();
     let (mut first, mut last) = (None::<(Instant, Work)>, None);
-    selfplay::play(&evaluator, settings, &stop, |event| {
-        let Event::Progress(statistics) = event else {
+    selfplay::play(&evaluator, config, &stop, |event| {
+        let SelfPlayEvent::Progress(statistics) = event else {
             return Ok(());
         };
         let now = (Instant::now(), statistics.work);

@@ -11,10 +11,10 @@ use super::subject::{Subject, level_games, percent};
 use super::{Common, SEED, net, selfplay};
 use crate::chess::{Game, sample_games};
 use crate::cli::note;
-use crate::engine::workers::Workers;
 use crate::eval::choice::Opened;
-use crate::search::{SearchParams, Tree};
-use crate::selfplay::Settings;
+use crate::schedule::SearchThreads;
+use crate::search::{Query, SearchParams, Searcher};
+use crate::selfplay::SelfPlayConfig;
 use crate::whole_file::WholeFile;
 
 /// The benchmarks take turns so many times, so that a busy moment spoils no figure whole.
@@ -101,15 +101,15 @@ fn measure(opened: &Opened, common: &Common) -> Result<Vec<Figure>> {
         let batches = net::batches(opened, &games, size);
         Box::new(move |time| Ok(net::measure(opened, &batches, time)?.evaluations_per_second))
     };
-    let mut settings = Settings {
+    let mut config = SelfPlayConfig {
         games: u64::MAX,
         visits: SELF_PLAY_VISITS,
         threads: common.choice.threads_on(false),
-        ..Settings::default()
+        ..SelfPlayConfig::default()
     };
-    selfplay::vary(&mut settings);
+    selfplay::vary(&mut config);
     let self_play = |time| {
-        let (work, time) = selfplay::measure(&subject, &settings, time)?;
+        let (work, time) = selfplay::measure(&subject, &config, time)?;
         Ok(work.visits as f64 / time.as_secs_f64())
     };
     let mut benchmarks = [
@@ -137,15 +137,15 @@ fn measure(opened: &Opened, common: &Common) -> Result<Vec<Figure>> {
 /// Always the same position, so that the samples differ by noise alone.
 fn search<'a>(subject: &Subject, game: &'a Game) -> Result<Benchmark<'a>> {
     let evaluator = subject.evaluator(CACHE_BYTES)?;
-    let mut workers = Workers::new(&evaluator, subject.threads)?;
-    let (mut tree, mut is_warm) = (Tree::new(TREE_BYTES)?, false);
+    let mut threads = SearchThreads::new(&evaluator, subject.threads)?;
+    let mut searcher = Searcher::new(TREE_BYTES)?;
+    let mut is_warm = false;
     let mut sample = move |time| {
-        tree.clear();
-        tree.set_position(game);
+        searcher.start(game, Query::new(SearchParams::default(), u64::MAX));
         evaluator.clear_cache();
         let start = Instant::now();
-        workers.run_to_halt(&mut tree, &SearchParams::default(), u64::MAX, Some(time))?;
-        Ok(tree.visits() as f64 / start.elapsed().as_secs_f64())
+        threads.run_for(&mut searcher, time)?;
+        Ok(searcher.visits() as f64 / start.elapsed().as_secs_f64())
     };
     Ok(Box::new(move |time| {
         // The first run pays for the memory that it touches.

@@ -11,7 +11,7 @@ use clap::value_parser;
 use indicatif::HumanCount;
 
 use crate::cli::fit::parse_minutes;
-use crate::cli::{book, interrupt, note, progress};
+use crate::cli::{interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
 use crate::devices::config::Choice;
 use crate::teacher::{self, Event, Program, Recipe, Session, Settings, Statistics};
@@ -80,7 +80,7 @@ impl Args {
                 timeout: Duration::from_secs_f64(self.timeout),
             },
             recipe: self.recipe.0.clone(),
-            book: book::read(self.openings.as_deref())?,
+            book: crate::selfplay::read_book(self.openings.as_deref(), note)?,
             games: self.games.unwrap_or(u64::MAX),
             time: self.minutes.unwrap_or(Duration::MAX),
             first_game: 0,

@@ -1,6 +1,5 @@
 //! `ouzel selfplay`: plays games and saves them as training data.
 
-mod recipe;
 mod shard;
 mod slurm;
 
@@ -13,15 +12,15 @@ use anyhow::Result;
 use clap::value_parser;
 use indicatif::{HumanCount, ProgressBar};
 
-pub use self::recipe::Recipe;
 pub use self::shard::play as play_shard;
 use super::cluster::SlurmArgs;
 use super::pgn_file::PgnFile;
-use super::{announce, hex, interrupt, note, progress};
-use crate::data::{Format, Provenance, Writer};
-use crate::eval::Evaluator;
-use crate::eval::choice::{Choice, Opened};
-use crate::selfplay::{self, Event, Settings, Split, Statistics, Terms};
+use super::{announce, interrupt, note, progress};
+use crate::chess::Tablebases;
+use crate::data::{Format, Writer};
+use crate::eval::choice::Choice;
+pub use crate::selfplay::Recipe; // TRANSITION
+use crate::selfplay::{self, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, ShardedRun, provenance};
 use crate::setting::Flags;
 
 #[derive(clap::Args)]
@@ -66,34 +65,16 @@ pub struct Play {
 }
 
 impl Play {
-    /// The settings of an endless run on the threads of `choice`.
-    pub fn settings(&self, choice: &Choice) -> Result<Settings> {
-        Ok(Settings {
+    /// The config of an endless run on the threads of `choice`.
+    pub fn config(&self, choice: &Choice) -> Result<SelfPlayConfig> {
+        Ok(SelfPlayConfig {
             games: u64::MAX,
             // Even beside a GPU, it is the cores that limit self-play.
             threads: choice.threads_on(false),
             parallel: self.parallel.unwrap_or(0).into(),
             batch: self.batch.unwrap_or(0).into(),
-            ..self.recipe.to_settings()?
+            ..self.recipe.to_config(note)?
         })
-    }
-}
-
-pub fn evaluator(opened: &Opened, settings: &Settings) -> Result<Evaluator> {
-    let cache_bytes = settings.cache_bytes(opened.backend.appetite());
-    Ok(Evaluator::new(
-        opened.backend.clone(),
-        opened.network.format,
-        cache_bytes,
-    )?)
-}
-
-fn provenance(opened: &Opened, seed: u64, flags: Terms) -> Provenance {
-    Provenance {
-        player: opened.name.clone(),
-        network_sha256: Some(hex(opened.sha256)),
-        seed,
-        settings: flags,
     }
 }
 
@@ -104,30 +85,30 @@ pub fn run(args: Args) -> Result<()> {
     if args.cluster.slurm {
         return slurm::run(&args);
     }
-    let mut settings = args.play.settings(&args.choice)?;
-    settings.games = args.games.unwrap_or(u64::MAX);
-    settings.seed = args.seed.unwrap_or_else(rand::random);
+    let mut config = args.play.config(&args.choice)?;
+    config.games = args.games.unwrap_or(u64::MAX);
+    config.seed = args.seed.unwrap_or_else(rand::random);
     let opened = args.choice.open()?;
     announce(&opened);
-    let provenance = provenance(&opened, settings.seed, args.play.recipe.in_effect());
-    let evaluator = evaluator(&opened, &settings)?;
+    let provenance = provenance(&opened, config.seed, args.play.recipe.in_effect());
+    let evaluator = config.evaluator(&opened)?;
     let stop = interrupt::flag()?;
     let format = args.format.for_network(opened.network.format);
     let mut writer = Writer::create(&args.out, format, provenance.clone())?;
     let open = |path| PgnFile::open(path, args.seed.is_some());
     let mut pgn = args.pgn.as_deref().map(open).transpose()?;
-    settings.first_game = Split::reserved(&args.out, settings.seed).max(writer.next_index());
-    let plan = settings.plan(opened.backend.appetite());
+    config.first_game = ShardedRun::reserved(&args.out, config.seed).max(writer.next_index());
+    let plan = config.plan(opened.backend.appetite());
     note(format_args!(
         "seed: {}; games in flight: {}; threads: {}",
-        settings.seed, plan.games, plan.threads
+        config.seed, plan.slots, plan.threads
     ));
 
     let bar = progress::towards(args.games, "games");
     let start = Instant::now();
-    let played = selfplay::play(&evaluator, &settings, &stop, |event| {
+    let played = selfplay::play(&evaluator, &config, &stop, |event| {
         match event {
-            Event::Game(record) => {
+            SelfPlayEvent::Game(record) => {
                 // The game is saved first, whatever becomes of its text.
                 let text = pgn
                     .is_some()
@@ -137,38 +118,47 @@ pub fn run(args: Args) -> Result<()> {
                     pgn.add(&text)?;
                 }
             }
-            Event::Progress(statistics) => {
+            SelfPlayEvent::Progress(statistics) => {
                 show(&bar, &statistics, start);
             }
-            Event::Move { .. } => {}
+            SelfPlayEvent::Move { .. } => {}
         }
         Ok(())
     });
     bar.finish_and_clear();
     let saved = writer.finish();
+    note_warnings(config.tablebases.as_deref());
     let statistics = played?;
     saved?;
     if stop.load(Ordering::Relaxed) {
         note("stopped; the unfinished games were dropped");
     }
-    Ok(report(&statistics, &settings, &args.out, start)?)
+    Ok(report(&statistics, &config, &args.out, start)?)
 }
 
-fn show(bar: &ProgressBar, statistics: &Statistics, start: Instant) {
+/// Tells of the tables that a run has found missing or damaged.
+pub fn note_warnings(tablebases: Option<&Tablebases>) {
+    tablebases
+        .into_iter()
+        .flat_map(Tablebases::take_warnings)
+        .for_each(note);
+}
+
+fn show(bar: &ProgressBar, statistics: &SelfPlayStats, start: Instant) {
     bar.set_position(statistics.games);
     let (results, rates) = (results(statistics), rates(statistics, start));
     bar.set_message(format!("{results}  {rates}"));
 }
 
 /// White's wins, the draws and Black's wins.
-fn results(statistics: &Statistics) -> String {
+fn results(statistics: &SelfPlayStats) -> String {
     format!(
         "+{} ={} -{}",
         statistics.wins.white, statistics.draws, statistics.wins.black
     )
 }
 
-fn rates(statistics: &Statistics, start: Instant) -> String {
+fn rates(statistics: &SelfPlayStats, start: Instant) -> String {
     let (work, seconds) = (statistics.work, start.elapsed().as_secs_f64());
     let rate = |count: u64| HumanCount((count as f64 / seconds) as u64);
     format!(
@@ -180,13 +170,13 @@ fn rates(statistics: &Statistics, start: Instant) -> String {
 }
 
 fn report(
-    statistics: &Statistics,
-    settings: &Settings,
+    statistics: &SelfPlayStats,
+    config: &SelfPlayConfig,
     folder: &Path,
     start: Instant,
 ) -> io::Result<()> {
     let out = &mut io::stdout();
-    let Statistics {
+    let SelfPlayStats {
         games,
         targets,
         resignations,
@@ -198,7 +188,7 @@ fn report(
     writeln!(out, "saved in: {}", folder.display())?;
     writeln!(out, "games: {games} ({} for White)", results(statistics))?;
     writeln!(out, "training positions: {targets}")?;
-    if settings.resignation.is_some() {
+    if config.resignation.is_some() {
         writeln!(out, "resignations: {resignations}")?;
         writeln!(
             out,

@@ -8,14 +8,12 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::{Args, evaluator, hex, provenance, report, show};
+use super::{Args, note_warnings, report, show};
 use crate::cli::cluster::{self, MAX_SHARDS};
 use crate::cli::{announce, interrupt, note, progress};
 use crate::data::{Format, Shard, ShardWriter};
 use crate::eval::choice::Opened;
-use crate::net::NetFile;
-use crate::selfplay::{BUILT_IN, Settings, ShardRun, Split, Terms};
-use crate::setting::Settings as _;
+use crate::selfplay::{Manifest, SelfPlayConfig, ShardRun, ShardedRun};
 
 /// `I/N`, with the number counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,43 +43,27 @@ pub(super) fn format_name(format: Format) -> String {
     value.map_or(String::new(), |value| value.get_name().into())
 }
 
-/// Files count by their content, since machines may know them by different paths.
-pub(super) fn join(args: &Args, shards: u64) -> Result<Split> {
+pub(super) fn join(args: &Args, shards: u64) -> Result<ShardedRun> {
     let games = (args.games).context("shards need --games, which counts those of all")?;
-    let mut terms = args.play.recipe.in_effect();
-    if let Some(book) = terms.get_mut("openings") {
-        *book = format!("{:08x}", crc32fast::hash(&fs::read(&book)?));
-    }
-    let weights = match &args.choice.weights {
-        Some(path) => {
-            let file = NetFile::read(path)?;
-            file.parse_heads(args.choice.heads)?;
-            hex(file.sha256())
-        }
-        None => BUILT_IN.into(),
-    };
-    let choices = args.choice.describe().into_iter();
-    terms.extend(choices.filter(|(flag, _)| flag.ends_with("-head")));
-    terms.insert("weights".into(), weights);
-    terms.insert("format".into(), format_name(args.format));
-    Split::join(&args.out, args.seed, games, shards, terms)
+    let manifest = ShardedRun::manifest(&args.play.recipe, &args.choice, format_name(args.format))?;
+    ShardedRun::join(&args.out, args.seed, games, shards, manifest)
 }
 
 pub fn run(args: &Args, Part { number, shards }: Part) -> Result<()> {
     let stop = interrupt::flag()?;
     let choice = cluster::confined(&args.choice);
-    let mut settings = args.play.settings(&choice)?;
-    let split = join(args, shards)?;
-    settings.seed = split.seed;
-    let shard = split.shard(number);
+    let mut config = args.play.config(&choice)?;
+    let run = join(args, shards)?;
+    config.seed = run.seed;
+    let shard = run.shard(number);
     fs::create_dir_all(&shard.folder)
         .with_context(|| format!("cannot save games in {}", shard.folder.display()))?;
     let open = || {
         let opened = choice.open()?;
         if choice.weights.is_none() {
-            split.agree_on_built_in(&hex(opened.sha256))?;
+            run.agree_on_built_in(opened.sha256)?;
         }
-        Ok((opened, settings))
+        Ok((opened, config))
     };
     play(
         shard,
@@ -96,9 +78,9 @@ pub fn run(args: &Args, Part { number, shards }: Part) -> Result<()> {
 pub fn play(
     shard: Shard,
     format: Format,
-    flags: Terms,
+    flags: Manifest,
     stop: &AtomicBool,
-    open: impl FnOnce() -> Result<(Opened, Settings)>,
+    open: impl FnOnce() -> Result<(Opened, SelfPlayConfig)>,
 ) -> Result<()> {
     let (folder, size) = (shard.folder.clone(), shard.size());
     let mut writer = ShardWriter::open(shard, format)
@@ -110,30 +92,31 @@ pub fn play(
         let line = format!("the shard is finished already: {size} games in {folder}");
         return Ok(writeln!(io::stdout(), "{line}")?);
     }
-    let (opened, settings) = open()?;
+    let (opened, config) = open()?;
     announce(&opened);
     note(format_args!(
         "seed: {}; games saved: {earlier} of {size}; threads: {}",
-        settings.seed, settings.threads
+        config.seed, config.threads
     ));
-    let settings = Settings {
+    let config = SelfPlayConfig {
         games: size - earlier,
-        ..settings
+        ..config
     };
     let run = ShardRun {
-        evaluator: &evaluator(&opened, &settings)?,
-        provenance: &provenance(&opened, settings.seed, flags),
-        format: format.for_network(opened.network.format),
-        settings: &settings,
+        opened: &opened,
+        flags,
+        format,
+        config: &config,
         stop,
     };
-    let (bar, start) = (progress::bar(settings.games, "games"), Instant::now());
+    let (bar, start) = (progress::bar(config.games, "games"), Instant::now());
     let played = run.play(&mut writer, |statistics| show(&bar, statistics, start));
     bar.finish_and_clear();
     writer.damage.drain(..).for_each(note);
+    note_warnings(config.tablebases.as_deref());
     let statistics = played?;
     ensure!(writer.is_finished(), stopped(writer.saved(), size));
-    Ok(report(&statistics, &settings, &folder, start)?)
+    Ok(report(&statistics, &config, &folder, start)?)
 }
 
 pub(super) fn stopped(saved: u64, games: u64) -> String {

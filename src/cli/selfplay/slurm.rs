@@ -1,5 +1,6 @@
 //! `ouzel selfplay --slurm`: keeps a task in the queue for each shard that lacks games.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -12,37 +13,38 @@ use super::shard::{format_name, join, stopped};
 use crate::cli::cluster::{self, Words};
 use crate::cli::{interrupt, note, progress};
 use crate::cluster::{Crew, Dispatcher, Ending, Headcount, Need, Script};
-use crate::selfplay::Split;
+use crate::selfplay::ShardedRun;
 
 pub fn run(args: &Args) -> Result<()> {
     let stop = interrupt::flag()?;
     // A mistake is better found here than in a log.
-    args.play.recipe.to_settings()?;
-    let split = join(args, args.cluster.shards())?;
-    let script = task_script(args, &split)?;
+    args.play.recipe.to_config(note)?;
+    let run = join(args, args.cluster.shards())?;
+    let script = task_script(args, &run)?;
     let mut crew = Crew::of_arrays("shard", script, args.cluster.sbatch_arg.clone());
-    let logs = split.papers().join("logs");
-    let mut unfinished = (0..split.shards).collect();
-    let mut survey = || survey(&split, &mut unfinished);
-
-    let ((earlier, _), start) = (survey(), Instant::now());
+    let logs = run.metadata_folder().join("logs");
+    let mut unfinished: BTreeMap<_, _> = (0..run.shards).map(|number| (number, 0)).collect();
+    let earlier = run.survey(&mut unfinished);
+    let start = Instant::now();
     let hourly = |saved: u64| {
         let hours = start.elapsed().as_secs_f64() / 3600.0;
         HumanCount((saved.saturating_sub(earlier) as f64 / hours) as u64)
     };
     note(format_args!(
         "seed: {}; games saved: {earlier} of {}; logs: {}",
-        split.seed,
-        split.games,
+        run.seed,
+        run.games,
         logs.display()
     ));
-    let bar = progress::bar(split.games, "games").with_position(earlier);
+    let bar = progress::bar(run.games, "games").with_position(earlier);
     bar.reset_eta();
     let (mut headcount, mut speed) = (Headcount::default(), None);
     let work = |dispatcher: &mut Dispatcher| {
         while !stop.load(Relaxed) {
             let queue = dispatcher.look()?;
-            let (saved, needs) = survey();
+            let saved = run.survey(&mut unfinished);
+            let need = |(&number, &progress)| Need { number, progress };
+            let needs: Vec<_> = unfinished.iter().map(need).collect();
             if needs.is_empty() {
                 speed = Some(hourly(saved));
                 return Ok(Ending::Done);
@@ -59,14 +61,14 @@ pub fn run(args: &Args) -> Result<()> {
         }
         Ok(Ending::Stopped)
     };
-    let overseen = match earlier < split.games {
-        true => Dispatcher::new(&split.terms_file(), &logs).and_then(|new| new.oversee(work)),
+    let overseen = match earlier < run.games {
+        true => Dispatcher::new(&run.manifest_file(), &logs).and_then(|new| new.oversee(work)),
         false => Ok(()),
     };
     bar.finish_and_clear();
     overseen?;
-    let (saved, _) = survey();
-    ensure!(saved == split.games, stopped(saved, split.games));
+    let saved = run.survey(&mut unfinished);
+    ensure!(saved == run.games, stopped(saved, run.games));
     let out = &mut io::stdout();
     writeln!(out, "saved in: {}", args.out.display())?;
     writeln!(out, "games: {saved}, of which {} are new", saved - earlier)?;
@@ -76,28 +78,15 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The games saved, and the shards that lack some. A shard that is seen finished is not read again.
-fn survey(split: &Split, unfinished: &mut Vec<u64>) -> (u64, Vec<Need>) {
-    let (mut saved, mut needs) = (split.games, Vec::new());
-    for &number in unfinished.iter() {
-        let shard = split.shard(number);
-        let progress = shard.saved();
-        saved -= shard.size() - progress;
-        needs.extend((progress < shard.size()).then_some(Need { number, progress }));
-    }
-    *unfinished = needs.iter().map(|need| need.number).collect();
-    (saved, needs)
-}
-
-fn task_script(args: &Args, split: &Split) -> Result<Script> {
+fn task_script(args: &Args, run: &ShardedRun) -> Result<Script> {
     let mut words = Words::new("selfplay");
     words.flag("out", &args.out);
     words.flag("format", format_name(args.format));
     words.optional("games", args.games);
-    words.optional("seed", Some(split.seed));
+    words.optional("seed", Some(run.seed));
     words.optional("parallel", args.play.parallel);
     words.optional("batch", args.play.batch);
     words.settings(&*args.choice);
     words.settings(&*args.play.recipe);
-    Ok(Script::new(&words.0)?.numbered("--shard=", &format!("/{}", split.shards)))
+    Ok(Script::new(&words.0)?.numbered("--shard=", &format!("/{}", run.shards)))
 }

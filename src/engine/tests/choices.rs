@@ -69,6 +69,16 @@ fn time_goes_to_the_unsettled_choices() {
 }
 
 #[test]
+fn a_search_stops_early_once_its_lead_cannot_be_caught() {
+    let stops = |share, spent, factor| {
+        let [spent, left] = [spent, 1_000].map(Duration::from_millis);
+        clock::can_stop_early(&contest(share, 0.0, 0.0), spent, left, factor)
+    };
+    assert!(stops(90, 1_000, 1.33) && !stops(85, 1_000, 1.33));
+    assert!(!stops(100, 1_000, 0.0) && !stops(100, 100, 1_000.0));
+}
+
+#[test]
 fn the_hardest_choice_before_the_control_leaves_the_overhead() {
     let mut limits = clock(1_000, 0);
     limits.clock.as_mut().unwrap().moves_to_go = NonZeroU32::new(1);

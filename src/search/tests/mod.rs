@@ -12,6 +12,8 @@ use shakmaty::{CastlingMode, Chess, Move, Position};
 
 use super::arena::Address;
 use super::backup::Backup;
+use super::gumbel::Gumbel;
+use super::mate_search::MateSearch;
 use super::node::{Edge, Estimate, NO_NODE};
 use super::proof::Proof;
 use super::*;
@@ -20,6 +22,10 @@ use crate::chess::{Ending, Game, mix, sample_games};
 use crate::eval::{Evaluator, Queue};
 
 impl Tree {
+    fn set_position(&mut self, game: &Game) {
+        self.move_root(|own| own.clone_from(game));
+    }
+
     /// Checks the whole tree against the rules, and every proof against the moves below it.
     pub fn assert_sound(&self) {
         let top = self.top().clone();
@@ -65,16 +71,22 @@ impl Tree {
     }
 }
 
+impl Searcher {
+    pub fn assert_sound(&self) {
+        self.tree.assert_sound();
+    }
+}
+
 fn game(line: &str) -> Game {
     parse::game(line, Castling::Standard).unwrap()
 }
 
-fn evaluate(tree: &mut Tree, round: &mut Round, queue: &mut Queue, params: &SearchParams) {
+fn evaluate(tree: &mut Tree, minibatch: &mut Minibatch, queue: &mut Queue, params: &SearchParams) {
     queue.clear(&params.eval);
-    tree.enqueue(round, queue);
+    tree.enqueue(minibatch, queue);
     queue.submit().unwrap();
     queue.collect().unwrap();
-    tree.apply(round, queue);
+    tree.apply(minibatch, queue);
 }
 
 fn search_with(tree: &mut Tree, visits: u64, params: &SearchParams) -> Summary {
@@ -83,10 +95,10 @@ fn search_with(tree: &mut Tree, visits: u64, params: &SearchParams) -> Summary {
 }
 
 fn search_on(queue: &mut Queue, tree: &mut Tree, visits: u64, params: &SearchParams) -> Summary {
-    let (mut round, mut selector) = (Round::default(), Selector::new());
+    let (mut minibatch, mut selector) = (Minibatch::default(), Selector::new());
     while tree.room(params, visits) > 0 {
-        tree.gather(&mut round, &mut selector, params, 64, visits);
-        evaluate(tree, &mut round, queue, params);
+        tree.gather(&mut minibatch, &mut selector, params, 64, visits);
+        evaluate(tree, &mut minibatch, queue, params);
     }
     tree.summary(1)
 }
@@ -384,12 +396,13 @@ fn before_mates(count: usize) -> Vec<Game> {
     let mut tree = Tree::new(1 << 16).unwrap();
     while positions.len() < count {
         tree.set_position(&Game::default());
-        while tree.ending().is_none() {
+        while tree.game().outcome().is_none() {
             let m = match tree.game().plies() % 2 {
                 0 => search(&mut tree, 20).moves[0].mv,
                 _ => *tree.moves.choose(&mut rng).unwrap(),
             };
-            tree.play(m);
+            tree.clear();
+            tree.move_root(|game| game.push(m));
         }
         let mut game = tree.game().clone();
         for _ in 0..5 {
@@ -400,10 +413,10 @@ fn before_mates(count: usize) -> Vec<Game> {
     positions
 }
 
-fn hunt(tree: &Tree, stints: usize) -> Summary {
-    let (mut hunt, mut game) = (MateHunt::new(), tree.game().clone());
-    hunt.start();
-    (0..stints).for_each(|_| hunt.work(tree, &mut game, 1.0));
+fn solve(tree: &Tree, slices: usize) -> Summary {
+    let mut search = MateSearch::new(1 << 24);
+    search.start(tree);
+    (0..slices).for_each(|_| search.run(tree, 1.0));
     tree.summary(1)
 }
 
@@ -413,7 +426,7 @@ fn the_solver_agrees_with_trying_everything() {
     for mut game in before_mates(100) {
         let mut tree = tree_at(&game);
         tree.seek_mate(2);
-        let (summary, expected) = (hunt(&tree, 10), plain_mate(&mut game, 2));
+        let (summary, expected) = (solve(&tree, 10), plain_mate(&mut game, 2));
         assert_eq!(summary.moves[0].mate, expected.map(|moves| moves as i32));
         match expected {
             Some(_) => assert_mating_line(&game, &summary.moves[0]),
@@ -472,7 +485,7 @@ fn a_mate_in_three_is_found_and_remembered_along_its_line() {
     let mut game = game("1kr2b2/1p3p2/p5pp/r7/3Nn1PN/3BPP1P/bP6/K2R2R1 b - - 4 29");
     let mut tree = tree_at(&game);
     tree.seek_mate(3);
-    let best = hunt(&tree, 100).moves.remove(0);
+    let best = solve(&tree, 100).moves.remove(0);
     assert_eq!((&*text(&best), best.mate), ("c8c1", Some(3)));
     assert_mating_line(&game, &best);
     best.pv[..2].iter().for_each(|&m| game.push(m));
@@ -508,11 +521,11 @@ fn a_restricted_search_does_not_change_the_value_of_the_move_before() {
     let best = search(&mut tree, 1000).moves.remove(0);
     game.push(best.mv);
     tree.set_position(&game);
-    let worst = tree.bare_summary().moves.pop().unwrap();
+    let worst = tree.summary(0).moves.pop().unwrap();
     tree.restrict(&[worst.mv]);
     search(&mut tree, 1000);
     tree.set_position(&Game::default());
-    assert_eq!(tree.bare_summary().moves[0].values, best.values);
+    assert_eq!(tree.summary(0).moves[0].values, best.values);
 }
 
 #[test]
@@ -520,7 +533,7 @@ fn the_solver_respects_the_draw_rules() {
     let mate_at = |clock: u32| {
         let mut tree = tree_at(&game(&format!("7k/8/5K2/8/8/8/8/R7 w - - {clock} 120")));
         tree.seek_mate(3);
-        hunt(&tree, 20).moves[0].mate
+        solve(&tree, 20).moves[0].mate
     };
     assert_eq!([97, 98].map(mate_at), [Some(2), None]);
 }
@@ -602,7 +615,7 @@ fn gumbel_search(tree: &mut Tree, scale: Option<f32>) -> (Move, Vec<(Move, f32)>
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(tree.game().current().key);
     let (params, mut gumbel) = (SearchParams::default(), Gumbel::default());
     let mut queue = Evaluator::free(0).unwrap().queue().unwrap();
-    let (mut round, mut selector) = (Round::default(), Selector::new());
+    let (mut minibatch, mut selector) = (Minibatch::default(), Selector::new());
     search(tree, 1);
     gumbel.start(
         tree,
@@ -614,8 +627,8 @@ fn gumbel_search(tree: &mut Tree, scale: Option<f32>) -> (Move, Vec<(Move, f32)>
         &mut rng,
     );
     while tree.visits() < 32 {
-        gumbel.gather(tree, &mut round, &mut selector, &params);
-        evaluate(tree, &mut round, &mut queue, &params);
+        gumbel.gather(tree, &mut minibatch, &mut selector, &params);
+        evaluate(tree, &mut minibatch, &mut queue, &params);
     }
     gumbel.finish(tree)
 }
@@ -624,7 +637,7 @@ fn gumbel_search(tree: &mut Tree, scale: Option<f32>) -> (Move, Vec<(Move, f32)>
 fn a_gumbel_scale_adds_that_many_logits_for_a_unit_of_value() {
     let mut tree = tree_at(&Game::default());
     let (_, policy) = gumbel_search(&mut tree, Some(7.0));
-    let mut visited = tree.bare_summary().moves;
+    let mut visited = tree.summary(0).moves;
     visited.retain(|line| line.visits > 0);
     let offset = |line: &MoveSummary| {
         let (_, weight) = policy.iter().find(|&&(m, _)| m == line.mv).unwrap();
@@ -649,7 +662,7 @@ fn gumbel_targets_leave_out_what_proofs_rule_out() {
     for game in before_mates(50) {
         let mut tree = tree_at(&game);
         let (played, policy) = gumbel_search(&mut tree, None);
-        let moves = tree.bare_summary().moves;
+        let moves = tree.summary(0).moves;
         assert!((policy.iter().map(|&(_, weight)| weight).sum::<f32>() - 1.0).abs() < 1e-4);
         let is_lost = |line: &&MoveSummary| line.proven == Some(Ordering::Less);
         for lost in moves

@@ -5,25 +5,38 @@ use std::ops::ControlFlow;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
-use shakmaty::KnownOutcome;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use shakmaty::{Color, KnownOutcome};
 
 use super::pairings::Pairings;
-use super::table::{Duel, DuelTable};
-use super::{Hypothesis, Score, Settings, Sprt, half_points};
+use super::{Hypothesis, MatchConfig, Score, Sprt};
 use crate::data::GameRecord;
 use crate::eval::Evaluator;
-use crate::selfplay::Work;
-use crate::selfplay::hall::{Hall, Judge, Report};
+use crate::schedule::{BatchEvent, BatchScheduler, Work};
+use crate::selfplay::game::{GameDriver, GameOutput, GameSetup};
 
-pub enum Event {
-    /// Its moves have no labels, and [`white_player`](super::white_player) of its index had White.
+/// The player that has White in a game. Games `2n` and `2n + 1` are a pair.
+pub fn white_player(game: u64) -> usize {
+    (game % 2) as usize
+}
+
+/// What the first player gets from a game: 0, 1 or 2.
+pub fn half_points(game: u64, result: Option<KnownOutcome>) -> usize {
+    let first = Color::from_white(white_player(game) == 0);
+    let winner = result.and_then(KnownOutcome::winner);
+    winner.map_or(1, |winner| 2 * usize::from(winner == first))
+}
+
+pub enum MatchEvent {
+    /// Its moves have no labels, and [`white_player`] of its index had White.
     Game(GameRecord),
     /// Comes up to ten times a second, as long as batches finish.
-    Progress(Statistics),
+    Progress(MatchStats),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Statistics {
+pub struct MatchStats {
     /// Of all the whole pairs; or once the test has decided, of those that it saw.
     pub score: Score,
     /// The test's log-likelihood ratio.
@@ -38,56 +51,53 @@ pub struct Statistics {
 /// `on_event` on the calling thread. The players may have one and the same evaluator.
 pub fn play(
     evaluators: [&Evaluator; 2],
-    settings: &Settings,
+    config: &MatchConfig,
     stop: &AtomicBool,
-    mut on_event: impl FnMut(Event) -> anyhow::Result<()>,
-) -> anyhow::Result<Statistics> {
-    let judge = |(evaluator, player): (_, super::Player)| Judge {
-        evaluator,
-        params: player.search.eval,
-        batch: evaluator.backend().appetite().batch,
+    mut on_event: impl FnMut(MatchEvent) -> anyhow::Result<()>,
+) -> anyhow::Result<MatchStats> {
+    let pairings = Mutex::new(Pairings::new(config.openings.clone(), config.seed));
+    let setup = |game: u64| GameSetup {
+        index: game,
+        opening: pairings
+            .lock()
+            .expect("no holder of the lock panics")
+            .opening((game / 2) as usize),
+        players: config.players_of(game / 2),
+        white: white_player(game),
+        rng: Xoshiro256PlusPlus::seed_from_u64(game),
     };
-    let mut judges: Vec<_> = evaluators
-        .into_iter()
-        .zip(settings.players)
-        .map(judge)
-        .collect();
-    judges.dedup_by(|a, b| std::ptr::eq(a.evaluator, b.evaluator));
-    let mut appetite = evaluators[0].backend().appetite();
-    // Where a thread has one lane, each judge adds another that games must fill.
-    appetite.batch *= judges.len().div_ceil(appetite.lanes);
-    let load = settings.like_self_play();
-    let plan = load.plan(appetite);
-    let hall = Hall::<DuelTable> {
-        settings: &Duel {
-            settings: settings.clone(),
-            pairings: Mutex::new(Pairings::new(settings.openings.clone(), settings.seed)),
-        },
-        judges: &judges,
-        games: load.games,
-        tables: plan.games,
-        threads: plan.threads,
+    let driver = GameDriver {
+        config: &config.games(),
+        is_match: true,
+        setup: &setup,
+    };
+    let is_shared = std::ptr::eq(evaluators[0], evaluators[1]);
+    let scheduler = BatchScheduler {
+        evaluators: &evaluators[usize::from(is_shared)..],
+        workload: driver.config.workload(),
         stop,
     };
 
     let mut scorer = Scorer::default();
-    let work = hall.run(|report| {
-        on_event(match report {
-            Report::News(record) => {
-                scorer.count(record.index, record.result, settings.sprt);
-                Event::Game(record)
+    let pass_on = |event| {
+        match event {
+            BatchEvent::Output(GameOutput::Game(game)) => {
+                scorer.count(game.record.index, game.record.result, config.sprt);
+                on_event(MatchEvent::Game(game.record))?;
             }
-            Report::Progress(work) => Event::Progress(Statistics {
+            BatchEvent::Output(GameOutput::Move(..)) => {}
+            BatchEvent::Progress(work) => on_event(MatchEvent::Progress(MatchStats {
                 work,
                 ..scorer.statistics
-            }),
-        })?;
+            }))?,
+        }
         Ok(match scorer.statistics.accepted {
             Some(_) => ControlFlow::Break(()),
             None => ControlFlow::Continue(()),
         })
-    })?;
-    Ok(Statistics {
+    };
+    let work = scheduler.run(|| driver.slot(), pass_on)?;
+    Ok(MatchStats {
         work,
         ..scorer.statistics
     })
@@ -95,7 +105,7 @@ pub fn play(
 
 #[derive(Default)]
 pub(super) struct Scorer {
-    pub statistics: Statistics,
+    pub statistics: MatchStats,
     /// The first player's half points from each game that is not yet in `in_order`.
     waiting: HashMap<u64, usize>,
     /// The pairs up to the first unfinished one. The test sees only these, because short games

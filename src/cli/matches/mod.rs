@@ -11,14 +11,16 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::value_parser;
 
-use self::report::Report;
+use self::report::MatchReport;
 use self::results::ResultsFile;
 use self::sides::Sides;
 use super::pgn_file::PgnFile;
-use super::{book, interrupt, note, progress};
+use super::selfplay::note_warnings;
+use super::{interrupt, note, progress};
 use crate::data::{GameRecord, Provenance};
-use crate::selfplay::Openings;
-use crate::selfplay::duel::{self, Event, Sprt, Varied, white_player};
+use crate::search::open_tablebases;
+use crate::selfplay::matches::{self, MatchConfig, MatchEvent, Sprt, Varied, white_player};
+use crate::selfplay::{Openings, read_book};
 use crate::setting::{Flags, Number, Setting, Settings};
 
 #[derive(clap::Args)]
@@ -65,17 +67,19 @@ struct Rules {
     random_plies: Option<u32>,
     max_plies: u32,
     resign_below: f32,
+    tablebases: Option<PathBuf>,
 }
 
 impl Default for Rules {
     fn default() -> Rules {
-        let defaults = duel::Settings::default();
+        let defaults = MatchConfig::default();
         Rules {
             sprt_error: 0.05,
             openings: None,
             random_plies: None,
             max_plies: defaults.max_plies,
             resign_below: defaults.resign_below,
+            tablebases: None,
         }
     }
 }
@@ -101,6 +105,9 @@ impl Settings for Rules {
                 &mut r.resign_below
             })
             .help("End a game when both players put one's expected score below this; 0 never does"),
+            Setting::paths("", "syzygypath", |r: &mut Self| &mut r.tablebases).help(
+                "Folders of Syzygy tablebases; a game that reaches them ends with their result",
+            ),
         ]
     }
 }
@@ -120,15 +127,15 @@ fn elo_bounds(text: &str) -> Result<[f64; 2], String> {
 }
 
 impl Args {
-    fn settings(&self) -> Result<duel::Settings> {
-        let (rules, defaults) = (&self.rules, duel::Settings::default());
-        let book = book::read(rules.openings.as_deref())?;
+    fn settings(&self) -> Result<MatchConfig> {
+        let (rules, defaults) = (&self.rules, MatchConfig::default());
+        let book = read_book(rules.openings.as_deref(), note)?;
         let random_plies = if book.is_empty() {
-            duel::Settings::RANDOM_PLIES
+            MatchConfig::RANDOM_PLIES
         } else {
             0
         };
-        Ok(duel::Settings {
+        Ok(MatchConfig {
             pairs: match (self.games, self.sprt) {
                 (Some(games), _) => games.div_ceil(2),
                 (None, Some(_)) => u64::MAX,
@@ -144,6 +151,7 @@ impl Args {
             },
             max_plies: rules.max_plies,
             resign_below: rules.resign_below,
+            tablebases: open_tablebases(rules.tablebases.as_deref())?,
             sprt: self.sprt.map(|[elo0, elo1]| Sprt {
                 elo0,
                 elo1,
@@ -174,11 +182,12 @@ pub fn run(args: Args) -> Result<()> {
     let stop = interrupt::flag()?;
     let bar = progress::towards(settings.pairs.checked_mul(2), "games");
     let start = Instant::now();
-    let report = |statistics| Report::new(&seated.names, &settings, statistics, start.elapsed());
+    let report =
+        |statistics| MatchReport::new(&seated.names, &settings, statistics, start.elapsed());
     let mut unsaved = Ok(());
-    let played = duel::play(seated.evaluators(), &settings, &stop, |event| {
+    let played = matches::play(seated.evaluators(), &settings, &stop, |event| {
         match event {
-            Event::Game(record) if unsaved.is_ok() => {
+            MatchEvent::Game(record) if unsaved.is_ok() => {
                 let add_game = |pgn: &mut PgnFile| pgn.add(&to_pgn(&record, &seated.names));
                 let add_result = |results: &mut ResultsFile| results.add(&record, &settings);
                 // The score so far is still worth a report.
@@ -186,8 +195,8 @@ pub fn run(args: Args) -> Result<()> {
                     .and_then(|()| results.iter_mut().try_for_each(add_result));
                 stop.fetch_or(unsaved.is_err(), Ordering::Relaxed);
             }
-            Event::Game(_) => {}
-            Event::Progress(statistics) => {
+            MatchEvent::Game(_) => {}
+            MatchEvent::Progress(statistics) => {
                 bar.set_position(statistics.games);
                 bar.set_message(report(statistics).brief());
             }
@@ -195,6 +204,7 @@ pub fn run(args: Args) -> Result<()> {
         Ok(())
     });
     bar.finish_and_clear();
+    note_warnings(settings.tablebases.as_deref());
     let statistics = played?;
     if stop.load(Ordering::Relaxed) {
         note("stopped; only the finished pairs count");

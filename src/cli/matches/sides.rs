@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use crate::cli::{announce, note};
 use crate::eval::Evaluator;
 use crate::eval::choice::Choice;
-use crate::selfplay::duel::{self, Player};
+use crate::selfplay::matches::{MatchConfig, Player};
 use crate::setting::{Flags, Settings};
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ impl Sides {
         self.choice.threads_on(false)
     }
 
-    pub fn open(&self, settings: &duel::Settings) -> Result<Seated> {
+    pub fn open(&self, settings: &MatchConfig) -> Result<Seated> {
         let paths = [&self.first_network, &self.second_network];
         let mut paths =
             Vec::from(paths.map(|path| path.as_deref().or(self.choice.weights.as_deref())));

@@ -1,5 +1,5 @@
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -14,7 +14,8 @@ use crate::chess::read_openings;
 use crate::data::{GameRecord, Termination};
 use crate::eval::Evaluator;
 use crate::eval::tests::tampered;
-use crate::search::{Round, Selector, Tree};
+use crate::schedule::tree_bytes;
+use crate::search::{Minibatch, Query, Searcher, Selector};
 use crate::selfplay::Openings;
 
 const LIKE_A_GPU: Appetite = Appetite {
@@ -41,20 +42,23 @@ fn perverse() -> Evaluator {
     })
 }
 
-fn settings(pairs: u64, visits: [u32; 2]) -> Settings {
-    Settings {
+fn settings(pairs: u64, visits: [u32; 2]) -> MatchConfig {
+    MatchConfig {
         pairs,
         players: visits.map(Player::new),
         max_plies: 120,
-        ..Settings::default()
+        ..MatchConfig::default()
     }
 }
 
 /// The statistics, and the games in order.
-fn duel(evaluators: [&Evaluator; 2], settings: &Settings) -> (Statistics, Vec<GameRecord>) {
+fn play_match(
+    evaluators: [&Evaluator; 2],
+    settings: &MatchConfig,
+) -> (MatchStats, Vec<GameRecord>) {
     let mut games = Vec::new();
     let statistics = play(evaluators, settings, &AtomicBool::new(false), |event| {
-        if let Event::Game(record) = event {
+        if let MatchEvent::Game(record) = event {
             games.push(record);
         }
         Ok(())
@@ -74,57 +78,97 @@ fn score_of(pairs: [u64; 5]) -> Score {
 #[test]
 fn equal_players_play_each_game_twice_and_tie() {
     let evaluator = free();
-    let settings = Settings {
+    let settings = MatchConfig {
         resign_below: 0.2,
         ..settings(8, [12, 12])
     };
-    let (statistics, games) = duel([&evaluator; 2], &settings);
+    let (statistics, games) = play_match([&evaluator; 2], &settings);
     assert_eq!(statistics.score.pairs, [0, 0, 8, 0, 0]);
     assert!(statistics.score.wins > 0 && statistics.score.elo().value == 0.0);
     assert!(games.chunks(2).all(|pair| pair[0].plies == pair[1].plies));
 }
 
+/// Checks every move of a match against a search by its player alone. Returns the visits of the
+/// match, and those of these searches.
+fn replay(config: &MatchConfig, evaluators: [&Evaluator; 2], stop_when_settled: bool) -> [u64; 2] {
+    let (statistics, games) = play_match(evaluators, config);
+    assert_eq!(games.len(), 6);
+    let mut visits = 0;
+    for record in games {
+        let mut searchers = [0, 1].map(|_| Searcher::new(tree_bytes(70)).unwrap());
+        for ply in MatchConfig::RANDOM_PLIES as usize..record.plies.len() {
+            let game = record.game().part(0..=ply);
+            let seat = white_player(record.index) ^ usize::from(game.position().turn().is_black());
+            let player = config.players[seat];
+            let searcher = &mut searchers[seat];
+            let query = Query {
+                reuse_tree: player.reuse_tree,
+                stop_when_settled,
+                ..Query::new(player.search, player.visits.into())
+            };
+            searcher.start(&game, query);
+            let full_batch = evaluators[seat].backend().appetite().batch as u32;
+            let mut queue = evaluators[seat].queue().unwrap();
+            let mut minibatch = Minibatch::default();
+            while !searcher.is_done() {
+                queue.clear(&player.search.eval);
+                searcher.gather(&mut minibatch, &mut Selector::new(), 256);
+                searcher.enqueue(&mut minibatch, &mut queue);
+                searcher.solve_mates(&minibatch, full_batch);
+                queue.submit().and_then(|()| queue.collect()).unwrap();
+                searcher.apply(&mut minibatch, &queue);
+            }
+            let summary = searcher.result(0);
+            assert_eq!(summary.moves[0].mv, record.plies[ply].played);
+            visits += summary.new_visits;
+        }
+    }
+    [statistics.work.visits, visits]
+}
+
 #[test]
-fn every_move_is_that_of_its_players_whole_search_alone() {
+fn every_move_is_that_of_its_players_search_alone() {
     let (first, second) = (free(), perverse());
-    let mut settings = Settings {
+    let mut config = MatchConfig {
         max_plies: 30,
         threads: 2,
         ..settings(3, [70, 25])
     };
-    settings.players[1].search.cpuct = 0.7;
-    settings.players[1].search.choice_share = 1.0;
-    settings.players[1].search.eval.policy_temperature = 0.8;
+    config.players[1].search.cpuct = 0.7;
+    config.players[1].search.choice_share = 1.0;
+    config.players[1].search.eval.policy_temperature = 0.8;
+    let mut without_reuse = config.clone();
+    without_reuse
+        .players
+        .iter_mut()
+        .for_each(|it| it.reuse_tree = false);
     for evaluators in [[&first, &second], [&first, &first]] {
-        let (statistics, games) = duel(evaluators, &settings);
-        assert_eq!(games.len(), 6);
-        let mut budget = 0;
-        for record in games {
-            let mut game = record.game();
-            for ply in (Settings::RANDOM_PLIES as usize..game.plies()).rev() {
-                game.truncate(ply);
-                let player =
-                    white_player(record.index) ^ usize::from(game.position().turn().is_black());
-                let Player { visits, search } = settings.players[player];
-                let (mut tree, mut round) = (Tree::new(1 << 17).unwrap(), Round::default());
-                let (mut queue, mut selector) =
-                    (evaluators[player].queue().unwrap(), Selector::new());
-                tree.set_position(&game);
-                while tree.visits() < visits.into() {
-                    queue.clear(&search.eval);
-                    tree.gather(&mut round, &mut selector, &search, 256, visits.into());
-                    tree.enqueue(&mut round, &mut queue);
-                    queue.submit().and_then(|()| queue.collect()).unwrap();
-                    tree.apply(&mut round, &queue);
-                }
-                assert_eq!(tree.bare_summary().moves[0].mv, record.plies[ply].played);
-                budget += tree.visits();
-            }
+        let [reusing, alone] = replay(&config, evaluators, true);
+        assert_eq!(reusing, alone);
+        // Stopping early saves visits and changes no move. Reuse saves more.
+        let [settled, whole] = replay(&without_reuse, evaluators, false);
+        assert!(reusing < settled && settled < whole);
+    }
+}
+
+#[test]
+fn a_player_has_the_engines_mate_solver_and_solved_endings() {
+    let mate_in_three = "1kr2b2/1p3p2/p5pp/r7/3Nn1PN/3BPP1P/bP6/K2R2R1 b - -";
+    for (epd, visits, plies) in [
+        (mate_in_three, 800, 5),
+        ("8/8/8/4k3/8/8/8/KR6 w - -", 2, 29),
+    ] {
+        let config = MatchConfig {
+            openings: Openings {
+                book: read_openings(epd.as_bytes()).into(),
+                ..Openings::default()
+            },
+            ..settings(1, [visits; 2])
+        };
+        for record in play_match([&perverse(); 2], &config).1 {
+            assert!(record.game().position().is_checkmate(), "{epd}");
+            assert_eq!(record.plies.len(), plies, "{epd}");
         }
-        assert!(
-            statistics.work.visits < budget,
-            "settled searches stop early"
-        );
     }
 }
 
@@ -132,11 +176,11 @@ fn every_move_is_that_of_its_players_whole_search_alone() {
 fn the_better_player_wins_from_either_seat_on_any_threads() {
     let (good, bad) = (free(), perverse());
     let settings = settings(10, [40, 40]);
-    let score = duel([&good, &bad], &settings).0.score;
+    let score = play_match([&good, &bad], &settings).0.score;
     assert!(score.elo().value > score.elo().margin, "{score:?}");
-    let swapped = duel(
+    let swapped = play_match(
         [&bad, &good],
-        &Settings {
+        &MatchConfig {
             threads: 3,
             parallel: 7,
             ..settings
@@ -157,13 +201,13 @@ fn a_side_resigns_only_if_its_opponent_agrees() {
     });
     let (sighted, settings) = (
         free(),
-        Settings {
+        MatchConfig {
             resign_below: 0.3,
             ..settings(6, [1, 1])
         },
     );
     let resigned = |opponent| {
-        let games = duel([&sighted, opponent], &settings).1;
+        let games = play_match([&sighted, opponent], &settings).1;
         // Even the blind player knows a mate by checks.
         let is_quiet = |record: &&GameRecord| !record.game().position().is_check();
         (games.iter().filter(is_quiet)).any(|game| game.termination == Termination::Resignation)
@@ -174,26 +218,26 @@ fn a_side_resigns_only_if_its_opponent_agrees() {
 #[test]
 fn an_endless_match_ends_on_a_verdict_a_stop_or_a_failure() {
     let (good, bad) = (free(), perverse());
-    let endless = Settings {
+    let endless = MatchConfig {
         threads: 2,
         ..settings(u64::MAX, [20, 20])
     };
-    let tested = Settings {
+    let tested = MatchConfig {
         sprt: Some(SPRT),
         ..endless.clone()
     };
     assert_eq!(
-        duel([&good, &bad], &tested).0.accepted,
+        play_match([&good, &bad], &tested).0.accepted,
         Some(Hypothesis::H1)
     );
     assert_eq!(
-        duel([&bad, &good], &tested).0.accepted,
+        play_match([&bad, &good], &tested).0.accepted,
         Some(Hypothesis::H0)
     );
 
     let stop = AtomicBool::new(false);
     let stopped = play([&good, &bad], &endless, &stop, |event| {
-        stop.fetch_or(matches!(event, Event::Game(_)), Ordering::Relaxed);
+        stop.fetch_or(matches!(event, MatchEvent::Game(_)), Ordering::Relaxed);
         Ok(())
     });
     assert!(stopped.unwrap().games > 0);
@@ -205,6 +249,28 @@ fn an_endless_match_ends_on_a_verdict_a_stop_or_a_failure() {
         Ok(())
     });
     assert!(failed.unwrap_err().to_string().contains("not finite"));
+}
+
+#[test]
+fn a_panic_in_one_worker_ends_a_match_under_sprt_with_an_error() {
+    let batches = AtomicU32::new(0);
+    let buggy = tampered(LIKE_A_GPU, move |_| {
+        assert_ne!(batches.fetch_add(1, Ordering::Relaxed), 50)
+    });
+    let config = MatchConfig {
+        threads: 2,
+        sprt: Some(SPRT),
+        ..settings(u64::MAX, [20, 20])
+    };
+    let failed = play([&free(), &buggy], &config, &AtomicBool::new(false), |_| {
+        Ok(())
+    });
+    assert!(
+        failed
+            .unwrap_err()
+            .to_string()
+            .starts_with("internal error")
+    );
 }
 
 #[test]

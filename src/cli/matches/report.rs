@@ -7,11 +7,11 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use crate::selfplay::duel::{Hypothesis, Settings, Statistics};
+use crate::selfplay::matches::{Hypothesis, MatchConfig, MatchStats};
 
 /// Results are the first player's.
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct MatchReport<'a> {
     first: &'a str,
     second: &'a str,
     seed: u64,
@@ -40,21 +40,21 @@ struct Test {
     accepted: Option<Hypothesis>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> MatchReport<'a> {
     pub fn new(
         [first, second]: &'a [String; 2],
-        settings: &Settings,
-        Statistics {
+        settings: &MatchConfig,
+        MatchStats {
             score,
             llr,
             accepted,
             work,
             ..
-        }: Statistics,
+        }: MatchStats,
         elapsed: Duration,
-    ) -> Report<'a> {
+    ) -> MatchReport<'a> {
         let (seconds, known) = (elapsed.as_secs_f64(), score.games() > 0);
-        Report {
+        MatchReport {
             first,
             second,
             seed: settings.seed,

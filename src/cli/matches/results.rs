@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::data::GameRecord;
-use crate::selfplay::duel::{Player, Settings, half_points};
+use crate::selfplay::matches::{MatchConfig, Player, half_points};
 use crate::setting::Setting;
 
 pub struct ResultsFile {
@@ -18,7 +18,7 @@ pub struct ResultsFile {
 
 impl ResultsFile {
     /// An existing file would have other columns, so it is neither added to nor replaced.
-    pub fn create(path: &Path, settings: &Settings) -> Result<ResultsFile> {
+    pub fn create(path: &Path, settings: &MatchConfig) -> Result<ResultsFile> {
         let varied = settings.varied.iter();
         let mut results = ResultsFile {
             path: path.into(),
@@ -38,7 +38,7 @@ impl ResultsFile {
         Ok(results)
     }
 
-    pub fn add(&mut self, record: &GameRecord, settings: &Settings) -> Result<()> {
+    pub fn add(&mut self, record: &GameRecord, settings: &MatchConfig) -> Result<()> {
         let pair = record.index / 2;
         let points = half_points(record.index, record.result) as f32 / 2.0;
         let mut line = format!("{},{points}", pair + 1);

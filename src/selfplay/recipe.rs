@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use crate::cli::book;
-use crate::search::{GumbelParams, Noise, SearchParams, Temperature};
-use crate::selfplay::{self, FastMoves, MAX_VISITS, Openings, Resignation, RootPolicy};
+use super::{FastMoves, Openings, Resignation, RootPolicy, SelfPlayConfig, read_book};
+use crate::schedule::MAX_VISITS;
+use crate::search::{GumbelParams, Noise, SearchParams, Temperature, open_tablebases};
 use crate::setting::{Setting, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,12 +32,13 @@ pub struct Recipe {
     random_plies: u32,
     chess960: bool,
     max_plies: u32,
+    tablebases: Option<PathBuf>,
     search: SearchParams,
 }
 
 impl Default for Recipe {
     fn default() -> Recipe {
-        let defaults = selfplay::Settings::default();
+        let defaults = SelfPlayConfig::default();
         Recipe {
             visits: defaults.visits,
             root: Root::Puct,
@@ -63,6 +64,7 @@ impl Default for Recipe {
             random_plies: 0,
             chess960: false,
             max_plies: defaults.max_plies,
+            tablebases: None,
             search: defaults.search,
         }
     }
@@ -121,6 +123,8 @@ impl Settings for Recipe {
                 .help("Start from random Chess960 positions"),
             whole("max-plies", 1..=10_000, |r| &mut r.max_plies)
                 .help("Searched plies after which a game is drawn"),
+            Setting::paths("", "syzygypath", |r: &mut Self| &mut r.tablebases)
+                .help("Folders of Syzygy tablebases; a game that reaches them ends with their result"),
         ];
         let search = SearchParams::settings().into_iter();
         settings.extend(search.map(|setting| setting.within(|r: &mut Self| &mut r.search)));
@@ -129,6 +133,11 @@ impl Settings for Recipe {
 }
 
 impl Recipe {
+    // TRANSITION
+    pub fn to_settings(&self) -> Result<SelfPlayConfig> {
+        self.to_config(|line| eprintln!("{line}"))
+    }
+
     /// The flags that have a bearing on the games. Every file repeats them, so the rest is left out.
     pub fn in_effect(&self) -> BTreeMap<String, String> {
         let is_puct = self.root == Root::Puct;
@@ -151,8 +160,8 @@ impl Recipe {
         flags
     }
 
-    /// Checks that the flags agree, and reads the book.
-    pub fn to_settings(&self) -> Result<selfplay::Settings> {
+    /// Checks that the flags agree, and reads the book. `note` hears of what is skipped there.
+    pub fn to_config(&self, note: impl FnMut(String)) -> Result<SelfPlayConfig> {
         let fast_moves = (self.fast.share > 0.0).then_some(self.fast);
         if fast_moves.is_some() && self.fast.visits >= self.visits {
             bail!(
@@ -180,7 +189,7 @@ impl Recipe {
                 ),
             },
         };
-        Ok(selfplay::Settings {
+        Ok(SelfPlayConfig {
             visits: self.visits,
             fast_moves,
             search: self.search,
@@ -188,12 +197,13 @@ impl Recipe {
             random_share: self.random_share,
             resignation: (self.resignation.win_rate > 0.0).then_some(self.resignation),
             openings: Openings {
-                book: book::read(self.openings.as_deref())?,
+                book: read_book(self.openings.as_deref(), note)?,
                 chess960: self.chess960,
                 random_plies: self.random_plies,
             },
             max_plies: self.max_plies,
-            ..selfplay::Settings::default()
+            tablebases: open_tablebases(self.tablebases.as_deref())?,
+            ..SelfPlayConfig::default()
         })
     }
 }

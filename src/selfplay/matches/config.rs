@@ -1,22 +1,27 @@
 //! What decides a match's games.
 
+use std::sync::Arc;
+
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
 use super::{Sprt, Varied};
 use crate::backend::Appetite;
-use crate::chess::mix;
+use crate::chess::{Tablebases, mix};
 use crate::eval::EvalParams;
-use crate::search::SearchParams;
-use crate::selfplay::{self, MAX_VISITS, Openings};
-use crate::setting::{self, Setting};
+use crate::schedule::MAX_VISITS;
+use crate::search::{SearchParams, Temperature};
+use crate::selfplay::{Openings, Resignation, RootPolicy, SelfPlayConfig};
+use crate::setting::{Setting, Settings};
 
 /// How one side searches.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Player {
-    /// For a move, the root's own evaluation included.
+    /// For a move, the root's own evaluation and any reused visits included.
     pub visits: u32,
     pub search: SearchParams,
+    /// Whether a search goes on from the player's own last one.
+    pub reuse_tree: bool,
 }
 
 impl Player {
@@ -24,23 +29,22 @@ impl Player {
     pub fn new(visits: u32) -> Player {
         let mut search = SearchParams::default();
         search.eval.cache_history = EvalParams::FULL_HISTORY;
-        Player { visits, search }
+        Player {
+            visits,
+            search,
+            reuse_tree: true,
+        }
     }
 
     /// The setting that has this flag.
     pub fn setting(flag: &str) -> Result<Setting<Player>, String> {
-        let mut settings = <Player as setting::Settings>::settings();
-        let place = settings
-            .iter()
-            .position(|setting| setting.about.flag == flag);
-        let flags = || {
-            settings
-                .iter()
-                .map(|setting| setting.about.flag)
-                .collect::<Vec<_>>()
-        };
-        let place = place.ok_or_else(|| format!("expected one of {}", flags().join(", ")))?;
-        Ok(settings.swap_remove(place))
+        let named = Player::settings()
+            .into_iter()
+            .find(|it| it.about.flag == flag);
+        named.ok_or_else(|| {
+            let flags: Vec<_> = Player::settings().iter().map(|it| it.about.flag).collect();
+            format!("expected one of {}", flags.join(", "))
+        })
     }
 }
 
@@ -50,19 +54,23 @@ impl Default for Player {
     }
 }
 
-impl setting::Settings for Player {
+impl Settings for Player {
     fn settings() -> Vec<Setting<Player>> {
         let visits = Setting::number("", "visits", 1..=MAX_VISITS, |p: &mut Self| &mut p.visits)
             .short('v')
             .help("Visits for each move, the root's own evaluation included");
+        let reuse = Setting::switch("", "reuse-tree", |p: &mut Self| &mut p.reuse_tree)
+            .help("Keep each player's tree from move to move");
+        let solvers = Setting::switch("", "solvers", |p: &mut Self| &mut p.search.solvers)
+            .help("Use the exact mate solver and the built-in solved endings");
         let search = SearchParams::settings().into_iter();
         let search = search.map(|setting| setting.within(|p: &mut Self| &mut p.search));
-        [visits].into_iter().chain(search).collect()
+        [visits, reuse, solvers].into_iter().chain(search).collect()
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Settings {
+#[derive(Clone)]
+pub struct MatchConfig {
     /// Of two games each.
     pub pairs: u64,
     /// Decides the openings.
@@ -71,10 +79,12 @@ pub struct Settings {
     /// Settings that each player draws anew for each pair.
     pub varied: Vec<Varied>,
     pub openings: Openings,
-    /// A game is drawn after so many searched plies.
+    /// The searched plies after which a game is drawn.
     pub max_plies: u32,
     /// A side has lost once both players put its expected score below this; 0 for never.
     pub resign_below: f32,
+    /// Both players use them, and a game that reaches them ends with their result.
+    pub tablebases: Option<Arc<Tablebases>>,
     /// Ends the match as soon as it decides.
     pub sprt: Option<Sprt>,
 
@@ -84,7 +94,7 @@ pub struct Settings {
     pub parallel: usize,
 }
 
-impl Settings {
+impl MatchConfig {
     /// What opens a game when there is no book.
     pub const RANDOM_PLIES: u32 = 6;
 
@@ -92,44 +102,58 @@ impl Settings {
     pub fn players_of(&self, pair: u64) -> [Player; 2] {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(self.seed, pair));
         self.players.map(|mut player| {
-            (self.varied.iter()).for_each(|varied| varied.draw(&mut player, &mut rng));
+            self.varied
+                .iter()
+                .for_each(|varied| varied.draw(&mut player, &mut rng));
             player
         })
     }
 
-    /// For each evaluator, whose backend has this appetite.
-    pub fn cache_bytes(&self, appetite: Appetite) -> usize {
-        self.like_self_play().cache_bytes(appetite)
+    /// For each evaluator, whose backend gives these `hints`.
+    pub fn cache_bytes(&self, hints: Appetite) -> usize {
+        self.games().cache_bytes(hints)
     }
 
-    /// Self-play that needs as much of the machine as the player with more visits.
-    pub(super) fn like_self_play(&self) -> selfplay::Settings {
+    /// The rules of the games, with the needs of the player that has more visits.
+    pub(super) fn games(&self) -> SelfPlayConfig {
         let [first, second] = self.players;
         let player = std::cmp::max_by_key(first, second, |player| player.visits);
-        selfplay::Settings {
+        SelfPlayConfig {
             games: self.pairs.saturating_mul(2),
             visits: player.visits,
             search: player.search,
+            root: RootPolicy::Puct {
+                noise: None,
+                temperature: Temperature::Constant(0.0),
+            },
+            resignation: (self.resign_below > 0.0).then_some(Resignation {
+                win_rate: self.resign_below,
+                earliest_ply: 0,
+                playthrough: 0.0,
+            }),
+            max_plies: self.max_plies,
+            tablebases: self.tablebases.clone(),
             threads: self.threads,
             parallel: self.parallel,
-            ..selfplay::Settings::default()
+            ..SelfPlayConfig::default()
         }
     }
 }
 
-impl Default for Settings {
-    fn default() -> Settings {
-        Settings {
+impl Default for MatchConfig {
+    fn default() -> MatchConfig {
+        MatchConfig {
             pairs: 50,
             seed: 0,
             players: Default::default(),
             varied: Vec::new(),
             openings: Openings {
-                random_plies: Settings::RANDOM_PLIES,
+                random_plies: MatchConfig::RANDOM_PLIES,
                 ..Openings::default()
             },
-            max_plies: selfplay::Settings::default().max_plies,
+            max_plies: SelfPlayConfig::default().max_plies,
             resign_below: 0.0,
+            tablebases: None,
             sprt: None,
             threads: 1,
             parallel: 0,

@@ -1,6 +1,6 @@
-//! One round of visits: the paths that they took, and what lies at the ends of those.
+//! One minibatch of visits: the paths that they took, and what lies at the ends of those.
 //!
-//! Gathering and applying a round need the tree but no positions. Queueing it, which does the
+//! Gathering and applying a minibatch need the tree but no positions. Queueing it, which does the
 //! chess, needs positions but not the tree.
 
 use std::cmp::Ordering;
@@ -20,9 +20,9 @@ use crate::eval::{Candidate, Queue, Ticket};
 pub(super) const NO_STEP: u32 = u32::MAX;
 
 /// Looks a position up in the tablebases: won, drawn or lost for the side to move.
-pub type Probe = Arc<dyn Fn(&Chess) -> Option<Ordering> + Send + Sync>;
+pub type LeafProbe = Arc<dyn Fn(&Chess) -> Option<Ordering> + Send + Sync>;
 
-/// An edge that some of a round's visits took. A step comes after its parent, and beside the
+/// An edge that some of a minibatch's visits took. A step comes after its parent, and beside the
 /// others from there.
 #[derive(Clone, Copy)]
 pub(super) struct Step {
@@ -61,7 +61,7 @@ pub(super) enum Outcome {
 
 /// The visits that one thread has in flight in one tree.
 #[derive(Default)]
-pub struct Round {
+pub struct Minibatch {
     pub(super) steps: Vec<Step>,
     /// The steps that end at a position without a node, in order.
     pub(super) leaves: Vec<(u32, Outcome)>,
@@ -71,7 +71,7 @@ pub struct Round {
     pub(super) params: SearchParams,
 }
 
-impl Round {
+impl Minibatch {
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
@@ -125,7 +125,12 @@ impl Round {
 
     /// Plays through to each leaf, from the root position in `game`, and finds its result or adds
     /// it to `queue`. It leaves `game` as it was.
-    pub(super) fn enqueue(&mut self, game: &mut Game, queue: &mut Queue, probe: Option<&Probe>) {
+    pub(super) fn enqueue(
+        &mut self,
+        game: &mut Game,
+        queue: &mut Queue,
+        probe: Option<&LeafProbe>,
+    ) {
         queue.set_params(&self.params.eval);
         let root_plies = game.plies();
         let mut next = self.link_paths();
@@ -156,7 +161,7 @@ impl Round {
         &mut self,
         game: &mut Game,
         queue: &mut Queue,
-        probe: Option<&Probe>,
+        probe: Option<&LeafProbe>,
         depth: u32,
     ) -> Outcome {
         let cache_key = queue.key(game);
