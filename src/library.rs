@@ -11,9 +11,9 @@ use shakmaty::{Move, Position};
 use crate::backend::Values;
 use crate::chess::Game;
 use crate::chess::parse::{self, Castling};
+use crate::devices::checked::checked;
+use crate::devices::{BackendConfig, OpenNetwork};
 use crate::engine::{Command, Engine, Event, Limits, Open, Options, Request};
-use crate::eval::choice::{Choice, Opened};
-use crate::eval::guard::checked;
 use crate::eval::score::per_mille;
 use crate::eval::{EvalError, EvalParams, Evaluator, Queue};
 use crate::search::Summary;
@@ -105,10 +105,10 @@ pub struct Analyser {
 }
 
 /// Has the engine search on the device that is open already.
-struct Shared(Opened);
+struct Shared(OpenNetwork);
 
 impl Open for Shared {
-    fn open(&self, _: &Choice) -> anyhow::Result<Opened> {
+    fn open(&self, _: &BackendConfig) -> anyhow::Result<OpenNetwork> {
         Ok(self.0.clone())
     }
 }
@@ -131,7 +131,7 @@ impl Analyser {
         Analyser::on(opened, options).map_err(Error::of)
     }
 
-    fn on(opened: Opened, options: Options) -> Result<Analyser, EvalError> {
+    fn on(opened: OpenNetwork, options: Options) -> Result<Analyser, EvalError> {
         let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, 0)?;
         let (wake, woken) = mpsc::channel();
         let engine = Engine::new(options.clone(), Arc::new(Shared(opened)), move || {
@@ -270,7 +270,7 @@ impl Analyser {
 mod tests {
     use super::*;
     use crate::backend::Precision;
-    use crate::eval::guard::tests::{Mock, corrupt, guarded, network};
+    use crate::devices::checked::tests::{Mock, corrupt, guarded, network};
 
     fn analyser(option: (&str, &str)) -> Result<Analyser, Error> {
         Analyser::new(&[("Backend", "cpu"), ("Threads", "1"), ("Hash", "8"), option])

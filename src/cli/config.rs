@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 
 use crate::chess::parse::excerpt;
 use crate::engine::{AUTODISCOVER, Options};
-use crate::setting::{Kind, Setting, Settings};
-use crate::text;
+use crate::util::setting::{Kind, Setting, Settings};
+use crate::util::text;
 
 /// The file beside the binary. One named after it lets copies of the binary differ.
 pub fn find() -> Option<PathBuf> {

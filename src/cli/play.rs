@@ -10,8 +10,8 @@ use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 
 use super::{config, data, note, tune};
 use crate::engine::{Opener, Options};
-use crate::setting::{Flags, Kind, Settings};
 use crate::uci::{self, Startup};
+use crate::util::setting::{Flags, Kind, Settings};
 
 /// lczero's long flags. It took any prefix that only one of them has.
 const LCZERO_FLAGS: [&str; 24] = [

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::opener::{Open, Stamp};
 use super::rig::Rig;
 use super::{Event, Options};
-use crate::eval::choice::{BackendKind, Choice, Opened};
+use crate::devices::{BackendConfig, BackendKind, OpenNetwork};
 use crate::schedule::catch_panic;
 
 /// What is left to try when the wanted `Hash` cannot be had.
@@ -16,7 +16,7 @@ const SMALL_HASH: usize = 64 << 20;
 /// The options that a rig is built from.
 #[derive(Clone, PartialEq)]
 pub struct Setup {
-    pub choice: Choice,
+    pub choice: BackendConfig,
     weights_stamp: Option<Stamp>,
     pub hash_bytes: usize,
 }
@@ -41,7 +41,7 @@ pub enum Job {
     Load,
     StandIn,
     /// Gets devices that have had a fault working again, or else takes the CPU.
-    Recover(Box<Opened>),
+    Recover(Box<OpenNetwork>),
     /// Builds no rig.
     Tune,
     /// Loads again, after a tuning.
@@ -50,7 +50,7 @@ pub enum Job {
 
 /// What a rig runs on.
 pub struct Source {
-    opened: Opened,
+    opened: OpenNetwork,
     /// Its faults before the rig was built.
     faults: u64,
     /// Whether it computes elsewhere than on the search's threads.
@@ -59,7 +59,7 @@ pub struct Source {
 
 impl Source {
     /// The network, if a device has had a fault under the rig.
-    pub fn if_faulty(&self) -> Option<Opened> {
+    pub fn if_faulty(&self) -> Option<OpenNetwork> {
         (self.opened.backend.health().faults > self.faults).then(|| self.opened.clone())
     }
 }
@@ -121,7 +121,7 @@ impl Loaded {
         Ok(())
     }
 
-    fn open(&mut self, opener: &dyn Open, setup: &mut Setup) -> Result<Opened> {
+    fn open(&mut self, opener: &dyn Open, setup: &mut Setup) -> Result<OpenNetwork> {
         if let Job::Recover(opened) = &self.job {
             opened.backend.verify();
             if opened.backend.health().unchecked_since.is_some() {
@@ -140,10 +140,10 @@ impl Loaded {
     fn build(&mut self, opener: &dyn Open, mut setup: Setup) -> Result<()> {
         let opened = self.open(opener, &mut setup)?;
         let (generation, stand_in) = (self.generation, matches!(self.job, Job::StandIn));
-        let build = |opened: &Opened, hash| {
+        let build = |opened: &OpenNetwork, hash| {
             let source = Source {
                 faults: opened.backend.health().faults,
-                is_device: opened.backend.appetite().lanes > 1,
+                is_device: opened.backend.hints().on_device,
                 opened: opened.clone(),
             };
             let rig = Box::new(Rig::new(opened, hash, generation, stand_in)?);

@@ -11,8 +11,8 @@ use super::mail::{Message, Post};
 use super::opener::Open;
 use super::rig::Rig;
 use super::{Event, Options};
-use crate::eval::choice::BackendKind;
-use crate::eval::guard::discard;
+use crate::devices::BackendKind;
+use crate::util::memory::drop_in_background;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -85,14 +85,14 @@ impl Loader {
         self.chore = None;
         self.interrupt_chore();
         if let Some(source) = self.source.take() {
-            discard((source, self.rig.take()));
+            drop_in_background((source, self.rig.take()));
         }
     }
 
     fn dismiss_stand_in(&mut self) {
         self.wants_stand_in = false;
         if let Some(rig) = self.stand_in.take() {
-            discard(rig);
+            drop_in_background(rig);
         }
     }
 
@@ -181,7 +181,7 @@ impl Loader {
         let is_surplus = !self.wants_stand_in || self.stand_in.is_some();
         if loaded.generation != self.generation || matches!(loaded.job, Job::StandIn) && is_surplus
         {
-            return discard(loaded);
+            return drop_in_background(loaded);
         }
         events.append(&mut loaded.events);
         match (&loaded.job, loaded.built.take()) {
@@ -204,7 +204,7 @@ impl Loader {
                     (may_tune && self.opener.can_tune(&self.wanted().choice)).then_some(Job::Tune);
             }
         }
-        discard(loaded.job);
+        drop_in_background(loaded.job);
     }
 
     /// Why no move may be given: another network's, or a guess, would pass for the user's network's.
@@ -229,7 +229,7 @@ impl Loader {
             (true, true) if self.wants_stand_in && self.stand_in.is_none() => {
                 self.stand_in = Some(rig);
             }
-            _ => discard(rig),
+            _ => drop_in_background(rig),
         }
     }
 
@@ -238,7 +238,7 @@ impl Loader {
     pub fn retreat(&mut self, rig: Box<Rig>, error: &Error, events: &mut Vec<Event>) {
         self.lent -= 1;
         let is_wanted = rig.generation == self.generation && !rig.stand_in;
-        discard(rig);
+        drop_in_background(rig);
         if !is_wanted {
             return;
         }

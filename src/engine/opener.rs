@@ -7,22 +7,22 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use crate::eval::choice::{BackendKind, Choice, Opened, Weights};
-use crate::eval::trials::{self, Tuning};
+use crate::devices::trials::{self, Tuning};
+use crate::devices::{BackendConfig, BackendKind, OpenNetwork, Weights};
 use crate::net::Heads;
 
 /// Where the engine gets its networks and devices. Opening may take many seconds.
 pub trait Open: Send + Sync {
-    fn open(&self, choice: &Choice) -> Result<Opened>;
+    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork>;
 
     /// Whether [`Open::tune`] is worth calling. It must answer at once.
-    fn can_tune(&self, _: &Choice) -> bool {
+    fn can_tune(&self, _: &BackendConfig) -> bool {
         false
     }
 
     /// Tunes the devices that lack a tuning, and returns whether any has gained one. It returns
     /// promptly when `stop` is set, and a later call goes on from there.
-    fn tune(&self, _: &Choice, _stop: &AtomicBool) -> Result<bool> {
+    fn tune(&self, _: &BackendConfig, _stop: &AtomicBool) -> Result<bool> {
         Ok(false)
     }
 }
@@ -68,23 +68,23 @@ impl Opener {
             .clone())
     }
 
-    fn weights(&self, choice: &Choice) -> Result<Option<Weights>> {
+    fn weights(&self, choice: &BackendConfig) -> Result<Option<Weights>> {
         let read = |path| self.read(path, choice.heads);
         choice.weights.as_deref().map(read).transpose()
     }
 }
 
 impl Open for Opener {
-    fn open(&self, choice: &Choice) -> Result<Opened> {
+    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
         choice.open_for_play(self.weights(choice)?.as_ref())
     }
 
-    fn can_tune(&self, choice: &Choice) -> bool {
+    fn can_tune(&self, choice: &BackendConfig) -> bool {
         // The tuner would not keep to a cap.
         choice.backend != BackendKind::Cpu && choice.duty_percent == 100
     }
 
-    fn tune(&self, choice: &Choice, stop: &AtomicBool) -> Result<bool> {
+    fn tune(&self, choice: &BackendConfig, stop: &AtomicBool) -> Result<bool> {
         // That there is no device has been said before.
         let Ok((devices, weights)) = choice.devices_for_play(self.weights(choice)?.as_ref()) else {
             return Ok(false);

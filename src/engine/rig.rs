@@ -10,8 +10,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::mail::{Message, Post};
 use crate::chess::Game;
+use crate::devices::OpenNetwork;
 use crate::eval::Evaluator;
-use crate::eval::choice::Opened;
 use crate::schedule::{SearchThreads, catch_panic};
 use crate::search::{Noise, Query, Searcher, Summary};
 
@@ -57,7 +57,12 @@ impl Drop for Leash {
 }
 
 impl Rig {
-    pub fn new(opened: &Opened, hash_bytes: usize, generation: u64, stand_in: bool) -> Result<Rig> {
+    pub fn new(
+        opened: &OpenNetwork,
+        hash_bytes: usize,
+        generation: u64,
+        stand_in: bool,
+    ) -> Result<Rig> {
         let cache_bytes = hash_bytes / CACHE_SHARE;
         let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)?;
         Ok(Rig {

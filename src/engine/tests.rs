@@ -11,10 +11,10 @@ use anyhow::{Result, bail};
 use shakmaty::{ByColor, Position};
 
 use super::*;
-use crate::backend::{Appetite, Backend, BackendError, Batch, Lane, Outputs};
+use crate::backend::{Backend, BackendError, Batch, BatchHints, Outputs, Stream};
 use crate::chess::parse::{self, Castling};
+use crate::devices::{BackendConfig, BackendKind, OpenNetwork};
 use crate::eval::FreeBackend;
-use crate::eval::choice::{BackendKind, Choice, Opened};
 use crate::net::{Network, Shape};
 
 /// Milliseconds that never pass.
@@ -45,7 +45,7 @@ struct Device {
 }
 
 impl Open for Arc<Machine> {
-    fn open(&self, choice: &Choice) -> Result<Opened> {
+    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
         if let Some(path) = &choice.weights {
             bail!("{} is missing", path.display());
         }
@@ -59,7 +59,7 @@ impl Open for Arc<Machine> {
             machine: self.clone(),
             on_gpu,
         });
-        Ok(Opened {
+        Ok(OpenNetwork {
             network: Arc::new(Network::random(Shape::new(8, 1), 0)),
             name: String::new(),
             sha256: [0; 32],
@@ -77,19 +77,16 @@ impl Backend for Device {
         if self.on_gpu { "GPU" } else { "CPU" }.into()
     }
 
-    fn appetite(&self) -> Appetite {
-        Appetite {
-            batch: 16,
-            lanes: 1,
-        }
+    fn hints(&self) -> BatchHints {
+        BatchHints::on_cpu(16)
     }
 
-    fn lane(&self) -> Result<Box<dyn Lane>, BackendError> {
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Lane for Device {
+impl Stream for Device {
     fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
         Ok(())
     }
@@ -102,7 +99,7 @@ impl Lane for Device {
         machine.sleep_until(machine.milliseconds.load(SeqCst) + machine.batch_takes);
         // Time stands still here, so a search needs another brake.
         thread::sleep(Duration::from_micros(100));
-        FreeBackend.lane()?.run(batch, outputs)
+        FreeBackend.stream()?.run(batch, outputs)
     }
 }
 

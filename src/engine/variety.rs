@@ -4,7 +4,7 @@ use rand::Rng;
 use shakmaty::Move;
 
 use crate::search::Summary;
-use crate::setting::{Setting, Settings};
+use crate::util::setting::{Setting, Settings};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Variety {

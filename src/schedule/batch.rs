@@ -16,7 +16,6 @@ use anyhow::{Error, Result};
 
 use super::worker::Worker;
 use super::{BatchPlan, Workload, catch_panic};
-use crate::backend::Health;
 use crate::eval::{EvalError, Evaluator, Usage};
 use crate::search::Searcher;
 use crate::util::memory::OutOfMemory;
@@ -170,11 +169,8 @@ impl BatchScheduler<'_> {
             is_done: false,
         };
         loop {
-            let faults = self.health().faults;
-            if faults > 0 {
-                self.evaluators.iter().for_each(|it| it.clear_cache());
-            }
-            let (plan, batch) = self.plan();
+            let epochs: Vec<_> = self.evaluators.iter().map(|it| it.recover()).collect();
+            let (plan, batch) = self.plan(&epochs);
             let failure = thread::scope(|scope| {
                 // Leaving this closure early drops the receiver, which ends the threads.
                 let (sender, messages) = mpsc::sync_channel(BACKLOG);
@@ -194,17 +190,13 @@ impl BatchScheduler<'_> {
                         .spawn_scoped(scope, work)?;
                 }
                 drop(sender);
-                self.receive(&messages, faults, jobs, &mut reporter)
+                self.receive(&messages, &epochs, jobs, &mut reporter)
             })?;
-            let has_faulted = self.health().faults != faults;
+            let has_faulted = self.has_faulted(&epochs);
             if let Some(error) = failure.filter(|error| !(has_faulted && error.is::<EvalError>())) {
                 return Err(error);
             }
-            if !has_faulted {
-                return Ok(reporter.total);
-            }
-            self.verify();
-            if reporter.is_done || self.stop.load(Relaxed) {
+            if !has_faulted || reporter.is_done || self.stop.load(Relaxed) {
                 return Ok(reporter.total);
             }
             jobs.reopen();
@@ -212,17 +204,16 @@ impl BatchScheduler<'_> {
     }
 
     /// With the size of a batch, or 0 for what suits each backend.
-    fn plan(&self) -> (BatchPlan, usize) {
-        let mut hints = self.evaluators[0].backend().appetite();
+    fn plan(&self, epochs: &[u64]) -> (BatchPlan, usize) {
+        let mut hints = self.evaluators[0].hints();
         let mut workload = self.workload;
-        let health = self.health();
-        if health.faults > 0 && health.unchecked_since.is_none() {
+        if epochs[0] > 0 && !hints.on_device {
             // The CPU has taken over, and would need hours for as many jobs as suit a device.
             workload.parallel = workload.parallel.min(workload.threads * hints.batch);
             workload.batch = workload.batch.min(hints.batch);
         }
         // Where a thread has one stream, each evaluator adds another that jobs must fill.
-        hints.batch *= self.evaluators.len().div_ceil(hints.lanes);
+        hints.batch *= self.evaluators.len().div_ceil(hints.streams);
         (workload.plan(hints), workload.batch)
     }
 
@@ -230,7 +221,7 @@ impl BatchScheduler<'_> {
     fn receive<T>(
         &self,
         messages: &Receiver<WorkerMessage<T>>,
-        faults: u64,
+        epochs: &[u64],
         jobs: &JobQueue,
         reporter: &mut Reporter<T>,
     ) -> Result<Option<Error>> {
@@ -248,11 +239,13 @@ impl BatchScheduler<'_> {
                 Err(_) => {}
             }
             while let Some(&Outputs { sent, .. }) = buffered.front() {
-                let health = self.health();
-                if health.faults != faults {
+                let is_verified = self
+                    .each(epochs)
+                    .all(|(it, epoch)| it.has_verified(epoch, sent));
+                if self.has_faulted(epochs) {
                     buffered.clear();
                     jobs.close();
-                } else if let Some(checked) = buffered.pop_front_if(|_| health.vouches_for(sent)) {
+                } else if let Some(checked) = buffered.pop_front_if(|_| is_verified) {
                     for output in checked.outputs {
                         reporter.pass_on(BatchEvent::Output(output))?;
                     }
@@ -260,7 +253,7 @@ impl BatchScheduler<'_> {
                         jobs.numbers().open.remove(&job);
                     }
                 } else if is_over || sent.elapsed() >= LONGEST_HOLD {
-                    self.verify();
+                    self.evaluators.iter().for_each(|it| it.verify());
                 } else {
                     break;
                 }
@@ -278,12 +271,11 @@ impl BatchScheduler<'_> {
         }
     }
 
-    fn health(&self) -> Health {
-        let each = self.evaluators.iter().map(|it| it.backend().health());
-        each.fold(Health::default(), Health::and)
+    fn each(&self, epochs: &[u64]) -> impl Iterator<Item = (&Evaluator, u64)> {
+        self.evaluators.iter().copied().zip(epochs.iter().copied())
     }
 
-    fn verify(&self) {
-        self.evaluators.iter().for_each(|it| it.backend().verify());
+    fn has_faulted(&self, epochs: &[u64]) -> bool {
+        self.each(epochs).any(|(it, epoch)| it.epoch() != epoch)
     }
 }

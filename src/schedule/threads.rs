@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 
 use super::catch_panic;
-use crate::backend::Appetite;
+use crate::backend::BatchHints;
 use crate::eval::{EvalError, Evaluator, Queue, Usage};
 use crate::search::{Minibatch, Searcher, Selector};
 
@@ -50,18 +50,18 @@ struct SearchThread {
 
 pub struct SearchThreads {
     threads: Vec<SearchThread>,
-    hints: Appetite,
+    hints: BatchHints,
     times: ThreadTimes,
 }
 
 impl SearchThreads {
     pub fn new(evaluator: &Evaluator, threads: usize) -> Result<SearchThreads, EvalError> {
-        let mut hints = evaluator.backend().appetite();
+        let mut hints = evaluator.hints();
         hints.batch = hints.batch.min(MAX_MINIBATCH);
         let queue = |_| Ok((evaluator.queue()?, Minibatch::default()));
         let thread = |index| {
             Ok(SearchThread {
-                in_flight: (0..hints.lanes)
+                in_flight: (0..hints.streams)
                     .map(queue)
                     .collect::<Result<_, EvalError>>()?,
                 selector: Box::new(Selector::new()),
@@ -98,7 +98,7 @@ impl SearchThreads {
         on_end: impl Fn() + Sync,
         supervise: impl FnOnce(&Searcher),
     ) -> Result<()> {
-        let is_device = self.hints.lanes > 1;
+        let is_device = self.hints.on_device;
         if is_device && !searcher.has_visit_limit() {
             searcher.scale_batch_growth(DEVICE_BATCH_GROWTH);
         }
@@ -112,7 +112,7 @@ impl SearchThreads {
             state: Mutex::default(),
             room_made: Condvar::new(),
             on_end: &on_end,
-            streams: (self.threads.len() * self.hints.lanes) as u32,
+            streams: (self.threads.len() * self.hints.streams) as u32,
             smallest: smallest.min(self.hints.batch) as u32,
             largest: self.hints.batch as u32,
         };
@@ -227,7 +227,7 @@ impl SharedSearch<'_> {
     /// what suits the backend. `None` if waiting for another's results would give a better batch.
     fn size(&self) -> Option<u32> {
         let searcher = self.searcher;
-        let share = searcher.params().allowance(searcher.visits()) / self.streams;
+        let share = searcher.params().max_in_flight(searcher.visits()) / self.streams;
         let size = share.clamp(self.smallest, self.largest);
         let room = searcher.room();
         (searcher.is_idle() || 2 * room > size).then_some(size)
@@ -281,6 +281,8 @@ impl SearchThread {
             }
         }
         search.lock().times += times;
+        // Those that waited for this thread to evaluate the root can end too.
+        search.room_made.notify_all();
     }
 }
 
@@ -296,10 +298,7 @@ mod tests {
     use crate::eval::tests::tampered;
     use crate::search::{Query, SearchParams};
 
-    const DEVICE: Appetite = Appetite {
-        batch: 200,
-        lanes: 2,
-    };
+    const DEVICE: BatchHints = BatchHints::on_device(200);
 
     fn threads(count: usize) -> SearchThreads {
         SearchThreads::new(&tampered(DEVICE, |_| ()), count).unwrap()

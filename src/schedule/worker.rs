@@ -114,8 +114,8 @@ impl<'a, S: Slot> Worker<'a, S> {
         let evaluators = self.scheduler.evaluators;
         let mut batches = Vec::new();
         for (index, evaluator) in evaluators.iter().enumerate() {
-            let hints = evaluator.backend().appetite();
-            let siblings = hints.lanes.div_ceil(evaluators.len());
+            let hints = evaluator.hints();
+            let siblings = hints.streams.div_ceil(evaluators.len());
             for _ in 0..siblings {
                 batches.push(SharedBatch {
                     queue: evaluator.queue()?,

@@ -1,6 +1,6 @@
 //! How many searches run at once, on how many threads, and in how much memory.
 
-use crate::backend::Appetite;
+use crate::backend::BatchHints;
 use crate::eval::Evaluator;
 use crate::search::SearchParams;
 
@@ -61,17 +61,17 @@ impl Workload {
         }
     }
 
-    pub fn plan(&self, hints: Appetite) -> BatchPlan {
+    pub fn plan(&self, hints: BatchHints) -> BatchPlan {
         let or = |chosen: usize, usual: usize| if chosen > 0 { chosen } else { usual };
         let batch = or(self.batch, hints.batch);
         let positions_per_slot = (EVALUATED_SHARE * self.minibatch).max(1.0);
         let slots_for =
-            |batch: usize| ((batch * hints.lanes) as f32 / positions_per_slot).ceil() as usize;
+            |batch: usize| ((batch * hints.streams) as f32 / positions_per_slot).ceil() as usize;
         let mut threads = self.threads.max(1);
         let needed = threads * slots_for(batch).max(MIN_SLOTS_PER_THREAD);
         let slots = or(self.parallel, needed.min(MAX_SLOTS));
         let slots = self.jobs.clamp(1, slots as u64) as usize;
-        if hints.lanes > 1 {
+        if hints.on_device {
             threads = threads.min(slots.div_ceil(slots_for(batch.min(SMALL_DEVICE_BATCH))));
         }
         BatchPlan {
@@ -82,7 +82,7 @@ impl Workload {
     }
 
     /// A cache that keeps each slot's last search until its next, which meets much of it again.
-    pub fn cache_bytes(&self, hints: Appetite) -> usize {
+    pub fn cache_bytes(&self, hints: BatchHints) -> usize {
         let positions = 2 * self.plan(hints).slots * self.visits as usize;
         (positions * Evaluator::CACHE_ENTRY_BYTES).clamp(*CACHE_BYTES.start(), *CACHE_BYTES.end())
     }

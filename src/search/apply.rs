@@ -1,12 +1,13 @@
-//! Carries a minibatch's results up the tree.
+//! Expansion and backup: carries a minibatch's results up the tree, deepest first.
 
 use super::backup::Backup;
 use super::gather::LOOKAHEAD;
-use super::minibatch::{Outcome, Step};
-use super::node::{Edge, Estimate, NO_NODE, Node};
+use super::minibatch::{LeafResult, PathStep};
+use super::node::{Edge, Estimate, Node, NodeId};
+use super::pool::DepthGuard;
 use super::proof::Proof;
-use super::store::Level;
-use super::{Minibatch, Tree};
+use super::transpositions::PositionKeys;
+use super::{Minibatch, SearchParams, Tree};
 use crate::eval::Queue;
 
 impl Tree {
@@ -21,47 +22,49 @@ impl Tree {
         } = minibatch;
         let backup = Backup {
             params,
-            lore: &self.lore,
+            tree: self,
             draw: self.draw_worth(params),
         };
-        if let [(0, outcome)] = leaves[..] {
+        if let [(0, result)] = leaves[..] {
             leaves.clear();
-            self.plant(&mut steps[0], outcome, queue);
+            self.expand_root(&mut steps[0], result, queue);
         }
-        let store = &self.store;
-        let mut climber = store.climber();
+        let pool = &self.pool;
+        let mut cursor = pool.cursor();
         let mut deepest = 0;
         // Other threads may have had these edges since they were gathered. Finding them takes two
         // loads, so each is asked for in its turn.
-        let owner =
-            |steps: &[Step], index: usize| Some(steps.get(steps.get(index)?.parent as usize)?.node);
+        let owner = |steps: &[PathStep], index: usize| {
+            Some(steps.get(steps.get(index)?.parent as usize)?.node)
+        };
         for index in (0..steps.len()).rev() {
             if let Some(node) = owner(steps, index.wrapping_sub(4 * LOOKAHEAD)) {
-                store.prefetch_node(node);
+                pool.prefetch_node(node);
             }
             if let Some(node) = owner(steps, index.wrapping_sub(2 * LOOKAHEAD)) {
-                store.prefetch_edges(node);
-                self.lore.prefetch(params, store.node(node).traits);
+                pool.prefetch_edges(node);
+                self.prefetch_tables(params, pool.node(node).keys);
             }
-            if let Some((_, Outcome::Queued { traits, .. })) = leaves.iter().nth_back(LOOKAHEAD) {
-                self.lore.prefetch(params, *traits);
+            if let Some((_, LeafResult::Queued { keys, .. })) = leaves.iter().nth_back(LOOKAHEAD) {
+                self.prefetch_tables(params, *keys);
             }
             let mut step = steps[index];
-            let Some(&Step { node, depth, .. }) = steps.get(step.parent as usize) else {
+            let Some(&PathStep { node, depth, .. }) = steps.get(step.parent as usize) else {
                 continue;
             };
-            let level = climber.at(depth);
-            let header = store.node(node);
-            store.change(store.place(&header, step.index.into()), |edge| {
-                if let Some((_, outcome)) = leaves.pop_if(|(leaf, _)| *leaf as usize == index) {
-                    self.settle(level, edge, outcome, queue, &backup);
-                    step.gained = 1;
-                } else if step.gained > 0 && (edge.proof.is_open() || !step.proof.is_open()) {
-                    (edge.estimate, edge.proof) = (step.estimate, step.proof);
-                }
-                edge.in_flight -= step.visits;
-                edge.visits += u64::from(step.gained);
-            });
+            let mut guard = cursor.at(depth);
+            let header = pool.node(node);
+            let id = pool.edge_id(&header, step.index.into());
+            let mut edge = pool.edge(id);
+            if let Some((_, result)) = leaves.pop_if(|(leaf, _)| *leaf as usize == index) {
+                expand_leaf(&mut guard, &mut edge, result, queue, &backup);
+                step.gained = 1;
+            } else if step.gained > 0 && (edge.proof.is_unproven() || !step.proof.is_unproven()) {
+                (edge.estimate, edge.proof) = (step.estimate, step.proof);
+            }
+            edge.in_flight -= step.visits;
+            edge.visits += u64::from(step.gained);
+            guard.set_edge(id, edge);
             if step.gained > 0 {
                 deepest = deepest.max(step.depth);
             }
@@ -70,98 +73,109 @@ impl Tree {
             parent.gained += step.gained;
             if is_last && parent.gained > 0 {
                 (parent.estimate, parent.proof) =
-                    backup.node(&header, store.edges(&header), depth, parent.gained);
+                    backup.node(&header, pool.edges(&header), depth, parent.gained);
             }
         }
-        drop(climber);
+        drop(cursor);
 
-        let mut top = self.top();
+        let mut state = self.root_state();
         for step in steps.iter().rev().filter(|step| step.depth == 0) {
-            top.root.in_flight -= step.visits;
-            top.root.visits += u64::from(step.gained);
+            state.root.in_flight -= step.visits;
+            state.root.visits += u64::from(step.gained);
             if step.gained > 0 {
-                (top.root.estimate, top.root.proof) = (step.estimate, step.proof);
+                (state.root.estimate, state.root.proof) = (step.estimate, step.proof);
             }
         }
-        top.pending -= minibatch.visits;
-        top.effort.visits += u64::from(minibatch.visits);
-        top.effort.table_hits += u64::from(minibatch.table_hits);
-        top.effort.deepest = top.effort.deepest.max(deepest);
+        state.pending -= minibatch.visits;
+        state.counters.visits += u64::from(minibatch.visits);
+        state.counters.table_hits += u64::from(minibatch.table_hits);
+        state.counters.deepest = state.counters.deepest.max(deepest);
         minibatch.clear();
     }
 
-    /// Puts a leaf below its edge.
     #[inline]
-    fn settle(
-        &self,
-        level: &mut Level,
-        edge: &mut Edge,
-        outcome: Outcome,
-        queue: &Queue,
-        backup: &Backup,
-    ) {
-        match outcome {
-            Outcome::Unknown => unreachable!("the minibatch was not enqueued"),
-            Outcome::Proven(proof) => (edge.estimate, edge.proof) = (Estimate::exact(proof), proof),
-            Outcome::Repeated(plies) => {
-                (edge.estimate, edge.proof) = (Estimate::exact(Proof::DRAW), Proof::DRAW);
-                edge.cycle = plies;
-            }
-            Outcome::Queued {
-                ticket,
-                traits,
-                known,
-            } => {
-                let evaluation = queue.get(ticket);
-                let node = if edge.visits == 0 {
-                    let node = Node::new(known.unwrap_or(evaluation.values), 1.0, traits);
-                    edge.estimate = backup.leaf(&node);
-                    node
-                } else {
-                    // What the pruned branch had found is worth more than one evaluation.
-                    let weight = (edge.visits + 1) as f32;
-                    Node::new(edge.estimate.after(), weight, traits)
-                };
-                edge.child = self.store.add_node(level, node, evaluation.candidates);
-            }
+    fn prefetch_tables(&self, params: &SearchParams, keys: PositionKeys) {
+        if params.transpositions {
+            self.transpositions.prefetch(keys);
+        }
+        if params.corrects_bias() {
+            self.corrections.prefetch(keys);
         }
     }
 
     /// Stores the root's evaluation. No other minibatch is in flight.
-    fn plant(&self, step: &mut Step, outcome: Outcome, queue: &Queue) {
-        let Outcome::Queued { ticket, traits, .. } = outcome else {
+    fn expand_root(&self, step: &mut PathStep, result: LeafResult, queue: &Queue) {
+        let LeafResult::Queued { ticket, keys, .. } = result else {
             unreachable!("a root with moves is always evaluated");
         };
         let evaluation = queue.get(ticket);
-        let node = Node::new(evaluation.values, 1.0, traits);
+        let node = Node::new(evaluation.values, 1.0, keys);
         let mut root = Edge::new(Default::default());
-        self.with_room(root, |level| {
-            root.child = self.store.add_node(level, node, evaluation.candidates);
-            root.child != NO_NODE
+        self.with_room(root, |mut guard| {
+            root.child = guard.add_node(node, evaluation.candidates);
+            root.child != NodeId::NONE
         });
-        self.open_root(root);
+        self.attach_root(root);
         (step.estimate, step.gained) = (Estimate::before(evaluation.values), 1);
-        let mut top = self.top();
-        (top.root.child, top.root.estimate) = (root.child, step.estimate);
+        let mut state = self.root_state();
+        (state.root.child, state.root.estimate) = (root.child, step.estimate);
     }
 
     /// Takes back a minibatch whose results will not come. This empties the minibatch.
     pub fn cancel(&self, minibatch: &mut Minibatch) {
-        let mut climber = self.store.climber();
+        let mut cursor = self.pool.cursor();
         let mut from_root = 0;
         for step in minibatch.steps.iter().rev() {
             let Some(parent) = minibatch.steps.get(step.parent as usize) else {
                 from_root += step.visits;
                 continue;
             };
-            climber.at(parent.depth);
-            let place = (self.store).place(&self.store.node(parent.node), step.index.into());
-            (self.store).change(place, |edge| edge.in_flight -= step.visits);
+            let mut guard = cursor.at(parent.depth);
+            let id = self
+                .pool
+                .edge_id(&self.pool.node(parent.node), step.index.into());
+            guard.change(id, |edge| edge.in_flight -= step.visits);
         }
-        drop(climber);
-        let mut top = self.top();
-        top.root.in_flight -= from_root;
-        top.pending -= minibatch.visits;
+        drop(cursor);
+        let mut state = self.root_state();
+        state.root.in_flight -= from_root;
+        state.pending -= minibatch.visits;
         minibatch.clear();
+    }
+}
+
+/// Puts a leaf below its edge.
+#[inline]
+fn expand_leaf(
+    guard: &mut DepthGuard,
+    edge: &mut Edge,
+    result: LeafResult,
+    queue: &Queue,
+    backup: &Backup,
+) {
+    match result {
+        LeafResult::Unknown => unreachable!("the minibatch was not enqueued"),
+        LeafResult::Proven(proof) => (edge.estimate, edge.proof) = (Estimate::exact(proof), proof),
+        LeafResult::Repeated(plies) => {
+            (edge.estimate, edge.proof) = (Estimate::exact(Proof::DRAW), Proof::DRAW);
+            edge.cycle = plies;
+        }
+        LeafResult::Queued {
+            ticket,
+            keys,
+            known,
+        } => {
+            let evaluation = queue.get(ticket);
+            let node = if edge.visits == 0 {
+                let node = Node::new(known.unwrap_or(evaluation.values), 1.0, keys);
+                edge.estimate = backup.leaf(&node);
+                node
+            } else {
+                // What the pruned branch had found is worth more than one evaluation.
+                let weight = (edge.visits + 1) as f32;
+                Node::new(edge.estimate.after(), weight, keys)
+            };
+            edge.child = guard.add_node(node, evaluation.candidates);
+        }
     }
 }

@@ -1,17 +1,14 @@
-//! Keeps track of which words of a bounded region are free.
+//! The allocator under the node pool: keeps track of which words of a bounded region are free.
 //!
-//! Blocks are cut from a hole one after another. The holes come from memory never used before,
-//! and once that has run out, from a sweep over a bitmap of freed words, in which neighbours
-//! merge by themselves. Nothing ever moves, so no step takes time in proportion to the tree.
+//! Blocks are bump-allocated from holes. The holes come from memory never used before, and once
+//! that has run out, from a next-fit sweep over a bitmap of freed words, in which neighbours
+//! coalesce by themselves. Nothing ever moves, so no step takes time in proportion to the tree.
 
 use std::ops::Range;
 
-use crate::memory::{self, OutOfMemory};
+use crate::util::memory::{self, OutOfMemory};
 
-/// The index of a block's first word. No block starts at 0.
-pub type Address = u32;
-
-/// The words that a [`Supply`] takes at a time.
+/// The words that a [`FreeList`] takes at a time.
 const CHUNK: usize = 512;
 /// Freeing this many words, or a thirty-second of a small arena, makes another sweep worth while.
 const SWEEP_WORDS: usize = 1 << 18;
@@ -19,27 +16,27 @@ const SWEEP_WORDS: usize = 1 << 18;
 /// Long blocks are cut from holes of their own, so that they do not pass over the holes that
 /// short ones could fill.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum SizeClass {
     Short,
     Long,
 }
 
 /// Holes that have been taken from the arena, to be cut up without its lock.
 #[derive(Default)]
-pub struct Supply {
+pub struct FreeList {
     holes: Vec<Range<usize>>,
     /// The hole being cut. What is left of those before it goes back to the arena.
     current: usize,
 }
 
-impl Supply {
+impl FreeList {
     #[inline]
-    pub fn cut(&mut self, words: usize) -> Option<Address> {
+    pub fn cut(&mut self, words: usize) -> Option<usize> {
         loop {
             let hole = self.holes.get_mut(self.current)?;
             if hole.len() >= words {
                 hole.start += words;
-                return Some((hole.start - words) as Address);
+                return Some(hole.start - words);
             }
             self.current += 1;
         }
@@ -52,20 +49,20 @@ impl Supply {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Cursor {
+struct Sweep {
     /// Where the sweep goes on; `None` once it has reached the end.
-    sweep: Option<usize>,
+    next: Option<usize>,
     /// [`Arena::freed`] when the sweep began.
     freed: usize,
 }
 
 pub struct Arena {
-    /// A bit for each word that is free and in no supply.
+    /// A bit for each word that is free and in no free list.
     bitmap: Box<[u64]>,
     words: Range<usize>,
     /// The first word that was never handed out.
     untouched: usize,
-    cursors: [Cursor; 2],
+    sweeps: [Sweep; 2],
     /// All the words freed so far.
     freed: usize,
     used: usize,
@@ -77,7 +74,7 @@ impl Arena {
             bitmap: memory::zeroed(words.end.div_ceil(64))?,
             untouched: words.start,
             words,
-            cursors: Default::default(),
+            sweeps: Default::default(),
             freed: 0,
             used: 0,
         })
@@ -86,8 +83,9 @@ impl Arena {
     pub fn clear(&mut self) {
         self.bitmap[..self.untouched.div_ceil(64)].fill(0);
         self.untouched = self.words.start;
-        self.cursors = Default::default();
-        (self.freed, self.used) = (0, 0);
+        self.sweeps = Default::default();
+        self.freed = 0;
+        self.used = 0;
     }
 
     /// The words that have been in use since the arena was cleared.
@@ -95,52 +93,52 @@ impl Arena {
         self.untouched
     }
 
-    /// The words in blocks and supplies.
+    /// The words in blocks and free lists.
     pub fn used(&self) -> usize {
         self.used
     }
 
     /// Starts loading what [`Arena::free`] will change.
-    pub fn prefetch(&self, address: Address) {
-        memory::prefetch(&self.bitmap[address as usize / 64]);
+    pub fn prefetch(&self, address: usize) {
+        memory::prefetch(&self.bitmap[address / 64]);
     }
 
-    pub fn free(&mut self, address: Address, words: usize) {
-        self.mark(address as usize..address as usize + words, true);
+    pub fn free(&mut self, address: usize, words: usize) {
+        self.mark(address..address + words, true);
         self.freed += words;
         self.used -= words;
     }
 
-    /// Exchanges a supply's scraps for holes of `words` at least, if there are any.
-    pub fn refill(&mut self, supply: &mut Supply, kind: Kind, words: usize) {
-        for scrap in supply.holes.drain(..) {
+    /// Exchanges what is left of a free list for holes of `words` at least, if there are any.
+    pub fn refill(&mut self, free_list: &mut FreeList, class: SizeClass, words: usize) {
+        for scrap in free_list.holes.drain(..) {
             self.used -= scrap.len();
             self.mark(scrap, true);
         }
-        supply.current = 0;
+        free_list.current = 0;
         let mut taken = 0;
         while taken < CHUNK {
             let fresh = self.untouched..self.words.end.min(self.untouched + CHUNK);
             let hole = if fresh.len() >= words {
                 self.untouched = fresh.end;
                 fresh
-            } else if let Some(hole) = self.sweep(kind, words) {
+            } else if let Some(hole) = self.sweep(class, words) {
                 self.mark(hole.clone(), false);
                 hole
             } else {
                 break;
             };
             taken += hole.len();
-            supply.holes.push(hole);
+            free_list.holes.push(hole);
         }
         self.used += taken;
     }
 
-    fn sweep(&mut self, kind: Kind, words: usize) -> Option<Range<usize>> {
+    fn sweep(&mut self, class: SizeClass, words: usize) -> Option<Range<usize>> {
         let worth_a_sweep = SWEEP_WORDS.min(self.words.end / 32);
         loop {
-            let cursor = &mut self.cursors[kind as usize];
-            let from = match cursor.sweep {
+            let cursor = &mut self.sweeps[class as usize];
+            let from = match cursor.next {
                 Some(from) => from,
                 None if self.freed - cursor.freed >= worth_a_sweep => {
                     cursor.freed = self.freed;
@@ -150,7 +148,7 @@ impl Arena {
             };
             let start = self.find(true, from..self.untouched);
             let end = self.find(false, start..self.untouched.min(start + CHUNK));
-            self.cursors[kind as usize].sweep = (end < self.untouched).then_some(end);
+            self.sweeps[class as usize].next = (end < self.untouched).then_some(end);
             if end - start >= words {
                 return Some(start..end);
             }
@@ -159,7 +157,9 @@ impl Arena {
 
     /// Lets the next sweeps start however little has been freed.
     pub fn rewind(&mut self) {
-        (self.cursors.iter_mut()).for_each(|cursor| cursor.sweep = Some(0));
+        self.sweeps
+            .iter_mut()
+            .for_each(|cursor| cursor.next = Some(0));
     }
 
     /// The first word of `range` that is free, or that is not; otherwise the range's end.
@@ -199,20 +199,21 @@ mod tests {
     fn blocks_never_overlap_and_freed_space_serves_other_sizes() {
         const WORDS: usize = 1 << 17;
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        let (mut arena, mut supply) = (Arena::new(1..WORDS).unwrap(), Supply::default());
+        let mut arena = Arena::new(1..WORDS).unwrap();
+        let mut free_list = FreeList::default();
         let mut taken = vec![false; WORDS];
-        let mut blocks: Vec<(Address, usize)> = Vec::new();
+        let mut blocks: Vec<(usize, usize)> = Vec::new();
         for round in 0..40 {
             let longest = [8, 40, 20, 60][round % 4];
             loop {
                 let words = rng.random_range(3..longest);
-                let Some(address) = supply.cut(words).or_else(|| {
-                    arena.refill(&mut supply, Kind::Short, words);
-                    supply.cut(words)
+                let Some(address) = free_list.cut(words).or_else(|| {
+                    arena.refill(&mut free_list, SizeClass::Short, words);
+                    free_list.cut(words)
                 }) else {
                     break;
                 };
-                let block = &mut taken[address as usize..][..words];
+                let block = &mut taken[address..][..words];
                 assert!(!block.contains(&true));
                 block.fill(true);
                 blocks.push((address, words));
@@ -224,7 +225,7 @@ mod tests {
                 let kept = rng.random_bool(0.1);
                 if !kept {
                     arena.free(address, words);
-                    taken[address as usize..][..words].fill(false);
+                    taken[address..][..words].fill(false);
                 }
                 kept
             });

@@ -1,20 +1,34 @@
-//! A position's worth, worked out afresh from its moves whenever one of them has changed.
+//! Value backup.
 //!
-//! No sum is carried from visit to visit, so no error builds up however many there are.
+//! Textbook MCTS adds each visit's result to a running mean on every edge of its path. Here, as in
+//! KataGo, a node's value is instead recomputed from its children whenever one of them has changed:
+//!
+//! ```text
+//! Q(node) = (w(own) * U(node) + sum of w(child) * Q(child)) / sum of all weights
+//! w       = visits * exp(backup_sharpness * utility)
+//! ```
+//!
+//! `U` is the network's own value, which counts as `own_value_weight` visits. With a weight of 1 and
+//! a sharpness of 0 this equals the running mean. The recursive form has three advantages. The
+//! weights may favour the better moves, so that the visits spent on refuting bad ones do not drag
+//! the value down. A child's value may jump, by a proof, the transposition table or the correction
+//! history, and its parent follows in full at the next backup. And no rounding error builds up.
+//!
+//! Proofs rise as in the MCTS-Solver of Winands and others: a node is won if any move wins, and
+//! otherwise proven once all its moves are.
 
 use std::f32::consts::LOG2_E;
 
-use super::SearchParams;
-use super::lore::Lore;
 use super::node::{Edge, Estimate, Node};
 use super::proof::Proof;
-use super::select::Taste;
+use super::select::Utility;
+use super::{SearchParams, Tree};
 use crate::backend::Values;
 use crate::eval::exp2;
 
 pub struct Backup<'a> {
     pub params: &'a SearchParams,
-    pub lore: &'a Lore,
+    pub tree: &'a Tree,
     /// What a draw is worth to the side to move at the root.
     pub draw: f32,
 }
@@ -26,12 +40,12 @@ pub fn draw_at(depth: u32, draw: f32) -> f32 {
 }
 
 impl Backup<'_> {
-    /// A node's own values, with the network's known bias taken out.
+    /// A node's own values, with the correction history's share added.
     #[inline]
     fn own(&self, node: &Node) -> Values {
         let mut values = node.values();
         if self.is_corrected(node) {
-            let [by_pawns, by_moves] = self.lore.biases(node);
+            let [by_pawns, by_moves] = self.tree.corrections.biases(node.keys);
             let bias =
                 self.params.pawn_correction * by_pawns + self.params.move_correction * by_moves;
             values.q = (values.q + bias).clamp(-1.0, 1.0);
@@ -49,8 +63,12 @@ impl Backup<'_> {
     /// The values of a node below the root, or better ones from another order of moves.
     #[inline]
     fn shared(&self, node: &Node, visits: f32, values: Values) -> Values {
-        let exchange = || self.lore.exchange(node, visits, values);
-        (self.params.transpositions.then(exchange).flatten()).unwrap_or(values)
+        let exchange = || self.tree.transpositions.exchange(node.keys, visits, values);
+        self.params
+            .transpositions
+            .then(exchange)
+            .flatten()
+            .unwrap_or(values)
     }
 
     /// Of the move to a node below the root that has just been evaluated.
@@ -70,18 +88,19 @@ impl Backup<'_> {
     ) -> (Estimate, Proof) {
         let draw = draw_at(depth, self.draw);
         let own = self.own(node);
-        let taste = Taste::new(self.params, own, draw);
+        let utility = Utility::new(self.params, own, draw);
         let sharpness = self.params.backup_sharpness * LOG2_E;
+        // Of the weights, and of q, its square, d and m by their weights.
         let mut sums = [0.0f32; 5];
         let mut add = |visits: f32, estimate: Estimate| {
-            let Estimate { q, spread, d, m } = estimate;
-            let weight = visits * exp2(sharpness * (taste.of(estimate) - 2.0));
-            let terms = [1.0, q, spread + q * q, d, m];
+            let Estimate { q, variance, d, m } = estimate;
+            let weight = visits * exp2(sharpness * (utility.of(estimate) - 2.0));
+            let terms = [1.0, q, variance + q * q, d, m];
             (0..5).for_each(|index| sums[index] += weight * terms[index]);
         };
         let own_estimate = Estimate {
             q: own.q,
-            spread: 0.0,
+            variance: 0.0,
             d: own.d,
             m: own.m - 1.0,
         };
@@ -90,13 +109,14 @@ impl Backup<'_> {
             own_estimate,
         );
 
-        let (mut visits, mut best) = (node.weight, Proof::LEAST);
-        let mut is_settled = node.opened == node.moves;
+        let mut visits = node.weight;
+        let mut best = Proof::LEAST;
+        let mut is_all_proven = node.edge_count == node.moves;
         for edge in edges {
-            if edge.barred != 0 {
+            if edge.excluded != 0 {
                 continue;
             }
-            is_settled &= !edge.proof.is_open() && edge.cycle == 0;
+            is_all_proven &= !edge.proof.is_unproven() && edge.cycle == 0;
             if edge.visits == 0 || edge.is_outdated(depth + 1) {
                 continue;
             }
@@ -109,7 +129,7 @@ impl Backup<'_> {
                 edge.estimate,
             );
         }
-        if best.is_win() || is_settled && best != Proof::LEAST {
+        if best.is_win() || is_all_proven && best != Proof::LEAST {
             return (Estimate::exact(best.before()), best.before());
         }
 
@@ -118,18 +138,21 @@ impl Backup<'_> {
         let mut values = Values { q, d, m: m + 1.0 };
         if self.is_corrected(node) {
             let weight = gained as f32 / visits.sqrt();
-            self.lore.learn(node, q - node.values().q, weight);
+            self.tree
+                .corrections
+                .update(node.keys, q - node.values().q, weight);
         }
         if depth > 0 {
             values = self.shared(node, visits, values);
         }
+        // With a move that draws, the node is worth at least the draw.
         if best == Proof::DRAW && values.q + draw * values.d < draw {
             (values.q, values.d) = (0.0, 1.0);
         }
         let estimate = Estimate {
-            spread: (square - q * q).max(0.0),
+            variance: (square - q * q).max(0.0),
             ..Estimate::before(values)
         };
-        (estimate, Proof::OPEN)
+        (estimate, Proof::UNPROVEN)
     }
 }

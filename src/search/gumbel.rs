@@ -77,7 +77,7 @@ impl Gumbel {
         if self.variates.is_empty() {
             return;
         }
-        let allowed = (0..self.edges.len()).filter(|&index| self.edges[index].barred == 0);
+        let allowed = (0..self.edges.len()).filter(|&index| self.edges[index].excluded == 0);
         let drawn = allowed.zip(self.variates.drain(..));
         self.contenders
             .extend(drawn.map(|(index, gumbel)| Contender { index, gumbel }));
@@ -117,7 +117,7 @@ impl Gumbel {
         let shares = self.contenders.iter().map(|contender| {
             let visits = self.edges[contender.index].visits;
             let share = (self.target - visits)
-                .min(params.allowance(visits).into())
+                .min(params.max_in_flight(visits).into())
                 .min(fair)
                 .min(left);
             left -= share;
@@ -141,7 +141,11 @@ impl Gumbel {
         // A proof may have ruled out every contender that is left.
         let mut chosen = self.contenders[0].index;
         if policy[chosen].1 == 0.0 {
-            chosen = (self.scores.iter().position(|&score| score == top)).unwrap_or(chosen);
+            chosen = self
+                .scores
+                .iter()
+                .position(|&score| score == top)
+                .unwrap_or(chosen);
         }
         let played = policy[chosen].0;
         if tree.moves.len() < policy.len() {
@@ -160,7 +164,7 @@ impl Gumbel {
             policy += edge.candidate.prior();
             weighted += edge.candidate.prior() * edge.estimate.q;
         }
-        let own = tree.store.node(tree.top().root.child).values().q;
+        let own = tree.pool.node(tree.root_state().root.child).values().q;
         let mixed = (own + visits * weighted / policy.max(f32::MIN_POSITIVE)) / (1.0 + visits);
         let completed = |edge: &Edge| {
             if edge.visits > 0 {
@@ -179,7 +183,7 @@ impl Gumbel {
             .max()
             .unwrap_or_default();
         let is_ruled_out = |proof: Proof| proof < best && (best.is_win() || proof.is_loss());
-        let score = |edge: &Edge| match edge.barred != 0 || is_ruled_out(edge.proof) {
+        let score = |edge: &Edge| match edge.excluded != 0 || is_ruled_out(edge.proof) {
             true => f32::NEG_INFINITY,
             false => edge.candidate.prior().ln() + scale * (completed(edge) - low),
         };

@@ -17,7 +17,9 @@ const PLIES: [f32; 3] = [4.0, 1.5, 3.5];
 #[inline]
 pub fn winner(position: &Chess) -> Option<Color> {
     let board = position.board();
-    let winner = (Color::ALL.into_iter()).find(|&side| !board.by_color(!side).more_than_one())?;
+    let winner = Color::ALL
+        .into_iter()
+        .find(|&side| !board.by_color(!side).more_than_one())?;
     let bishops = [Bitboard::LIGHT_SQUARES, Bitboard::DARK_SQUARES].map(|it| board.bishops() & it);
     let kinds = bishops.into_iter().chain([board.knights()]);
     let minors = kinds.filter(|pieces| pieces.any()).count();
@@ -80,31 +82,43 @@ fn holds_corner(position: &Chess) -> bool {
         let lone = board.by_color(defender).single_square();
         lone.is_some_and(|king| king.distance(corner) <= 1)
             && board.pawns().is_subset(Bitboard::from_file(file))
-            && (board.bishops().into_iter()).all(|it| it.is_light() != corner.is_light())
+            && board
+                .bishops()
+                .into_iter()
+                .all(|it| it.is_light() != corner.is_light())
     };
-    (Color::ALL.into_iter()).any(|side| holds(side, File::A) || holds(side, File::H))
+    Color::ALL
+        .into_iter()
+        .any(|side| holds(side, File::A) || holds(side, File::H))
 }
 
 fn plies_left(position: &Chess, winner: Color) -> Option<f32> {
     let board = position.board();
-    let (hunter, prey) = (board.king_of(winner)?, board.king_of(!winner)?);
+    let (attacker, defender) = (board.king_of(winner)?, board.king_of(!winner)?);
     let army = board.by_color(winner);
     let reach = |square| Some(attacks::attacks(square, board.piece_at(square)?, army));
-    let guarded = (army.into_iter().filter_map(reach)).fold(Bitboard::EMPTY, |all, it| all | it);
-    if position.turn() != winner && (attacks::king_attacks(prey) & army & !guarded).any() {
+    let guarded = army
+        .into_iter()
+        .filter_map(reach)
+        .fold(Bitboard::EMPTY, |all, it| all | it);
+    if position.turn() != winner && (attacks::king_attacks(defender) & army & !guarded).any() {
         return None;
     }
-    let room = room(prey, !guarded & !army).count() as f32;
+    let room = room(defender, !guarded & !army).count() as f32;
 
     let heavy = board.rooks().count() + 2 * board.queens().count();
     // A bishop and a knight can mate only in a corner of the bishop's colour.
     let is_usable = |corner: &Square| {
-        heavy > 0 || (board.bishops().into_iter()).any(|it| it.is_light() == corner.is_light())
+        heavy > 0
+            || board
+                .bishops()
+                .into_iter()
+                .any(|it| it.is_light() == corner.is_light())
     };
     let corners = Bitboard::CORNERS.into_iter().filter(is_usable);
-    let from_corner = corners.map(|corner| steps(prey, corner)).min()?;
+    let from_corner = corners.map(|corner| steps(defender, corner)).min()?;
     let work = PLIES[0] * room.sqrt()
-        + PLIES[1] * steps(hunter, prey) as f32
+        + PLIES[1] * steps(attacker, defender) as f32
         + PLIES[2] * from_corner as f32;
     Some(4.0 + work * 2.0 / (1 + heavy) as f32)
 }
@@ -116,7 +130,8 @@ fn steps(a: Square, b: Square) -> u32 {
 
 /// The squares that a king can walk to over `free` ones.
 fn room(king: Square, free: Bitboard) -> Bitboard {
-    let (mut room, mut frontier) = (Bitboard::EMPTY, Bitboard::from(king));
+    let mut room = Bitboard::EMPTY;
+    let mut frontier = Bitboard::from(king);
     while let Some(square) = frontier.pop_front() {
         room.add(square);
         frontier |= attacks::king_attacks(square) & free & !room;

@@ -13,14 +13,15 @@ pub const LONGEST_MATE: u32 = 16;
 /// Tells most moves that give no check from the others, without playing them.
 struct Checks {
     squares: ByRole<Bitboard>,
-    /// Our pieces that alone stand between one of our sliders and their king.
-    screens: Bitboard,
+    /// Our pieces that alone stand between one of our sliders and their king, and so can discover check.
+    blockers: Bitboard,
 }
 
 impl Checks {
     #[inline]
     fn new(position: &Chess) -> Checks {
-        let (board, them) = (position.board(), !position.turn());
+        let board = position.board();
+        let them = !position.turn();
         let king = board.king_of(them).expect("each side has a king");
         let occupied = board.occupied();
         let bishop = attacks::bishop_attacks(king, occupied);
@@ -38,7 +39,7 @@ impl Checks {
                 queen: bishop | rook,
                 king: Bitboard::EMPTY,
             },
-            screens: lines.fold(Bitboard::EMPTY, |all, slider| {
+            blockers: lines.fold(Bitboard::EMPTY, |all, slider| {
                 all | attacks::between(king, slider)
             }),
         }
@@ -53,7 +54,7 @@ impl Checks {
                 to,
                 promotion: None,
                 ..
-            } => self.squares[role].contains(to) | self.screens.contains(from),
+            } => self.squares[role].contains(to) | self.blockers.contains(from),
             _ => true,
         }
     }
@@ -73,7 +74,8 @@ fn leaves_flight(position: &Chess, m: Move) -> bool {
     else {
         return false;
     };
-    let (board, us) = (position.board(), position.turn());
+    let board = position.board();
+    let us = position.turn();
     let king = board.king_of(!us).expect("each side has a king");
     let occupied = board.occupied().without(from).without(king).with(to);
     let blocked = position.them().without(to) | attacks::attacks(to, role.of(us), occupied);
@@ -97,7 +99,7 @@ pub fn mate_in_one(position: &Chess, moves: &[Move]) -> Option<Move> {
     })
 }
 
-/// One of `moves` that mates `within` so many moves, all of them checks.
+/// One of `moves` that mates in at most `within` moves, all of them checks.
 fn checking_move(game: &mut Game, moves: &[Move], within: u32) -> Option<Move> {
     if within <= 1 {
         return mate_in_one(game.position(), moves).filter(|_| within == 1);
@@ -116,7 +118,10 @@ fn checking_move(game: &mut Game, moves: &[Move], within: u32) -> Option<Move> {
             }
         }
     };
-    (moves.iter().copied()).find(|&m| checks.may_check(m) && game.after(m, is_lost))
+    moves
+        .iter()
+        .copied()
+        .find(|&m| checks.may_check(m) && game.after(m, is_lost))
 }
 
 /// The fewest moves, up to `within`, in which checks force mate. The first is one of `moves`.
@@ -136,7 +141,7 @@ pub fn checking_line(game: &mut Game, moves: &[Move], length: u32) -> Vec<Move> 
 }
 
 /// Plays out a mate that begins with `first` and is no shorter than `length` moves. `find` gives
-/// a move that mates within so many.
+/// a move that mates within a given number of moves.
 fn line(
     game: &mut Game,
     first: Option<Move>,
@@ -163,30 +168,31 @@ fn line(
 
 /// What is known of a position with the attacker to move.
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct SolverEntry {
     key: u64,
-    /// There is no mate within so many moves.
+    /// There is no mate within this many moves.
     fails: u8,
-    /// A move that mates within so many.
+    /// A move that mates, and within how many moves.
     wins: Option<(Move, u8)>,
 }
 
-/// The solver has used up the work that it was given.
+/// The solver has used up its node budget.
 pub struct Interrupted;
 
-/// Searches every move. An interrupted search that is begun again soon catches up.
+/// A depth-limited AND/OR search of every move, with a hash table through which an interrupted
+/// search that is begun again soon catches up.
 pub struct Solver {
-    slots: Box<[Slot]>,
+    slots: Box<[SolverEntry]>,
     /// Keeps other games' slots, with their other repetitions, from matching.
-    epoch: u64,
-    /// How often a move has served, by the side that it served and by its squares.
-    merits: Box<[[u32; 64 * 64]; 2]>,
+    salt: u64,
+    /// The history heuristic: how often a move has succeeded, by its side and its squares.
+    history: Box<[[u32; 64 * 64]; 2]>,
     /// The positions that may still be looked at.
-    pub work: u64,
+    pub nodes_left: u64,
 }
 
-const ATTACK: usize = 0;
-const DEFENCE: usize = 1;
+const ATTACKER: usize = 0;
+const DEFENDER: usize = 1;
 
 fn squares(m: Move) -> usize {
     m.from().map_or(0, usize::from) * 64 + usize::from(m.to())
@@ -197,31 +203,31 @@ impl Solver {
         let slots =
             (tree_bytes / TREE_BYTES_PER_SLOT).clamp(*TABLE_SLOTS.start(), *TABLE_SLOTS.end());
         Solver {
-            slots: vec![Slot::default(); 1 << slots.ilog2()].into(),
-            epoch: 0,
-            merits: Box::new([[0; 64 * 64]; 2]),
-            work: 0,
+            slots: vec![SolverEntry::default(); 1 << slots.ilog2()].into(),
+            salt: 0,
+            history: Box::new([[0; 64 * 64]; 2]),
+            nodes_left: 0,
         }
     }
 
     pub fn forget(&mut self) {
-        self.epoch += 1;
-        self.merits.iter_mut().for_each(|merits| merits.fill(0));
+        self.salt += 1;
+        self.history.iter_mut().for_each(|history| history.fill(0));
     }
 
     /// The whole line of a mate in `length` moves that starts with `first`. None may be shorter.
     pub fn line(&mut self, game: &mut Game, first: Move, length: u32) -> Vec<Move> {
-        let work = std::mem::replace(&mut self.work, u64::MAX);
+        let nodes_left = std::mem::replace(&mut self.nodes_left, u64::MAX);
         let line = line(game, Some(first), length, |game, within| {
             self.mating_move(game, within).ok().flatten()
         });
-        self.work = work;
+        self.nodes_left = nodes_left;
         line
     }
 
-    /// Whether `m` mates `within` so many moves, itself included.
+    /// Whether `m` mates in at most `within` moves, itself included.
     pub fn mates(&mut self, game: &mut Game, m: Move, within: u32) -> Result<bool, Interrupted> {
-        self.work = self.work.checked_sub(1).ok_or(Interrupted)?;
+        self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Interrupted)?;
         game.after(m, |game| {
             let mut replies = game.position().legal_moves();
             let ending = game.ending(&replies);
@@ -230,23 +236,23 @@ impl Solver {
             }
             // The first reply tried mostly refutes the move, so sorting them all would be a waste.
             while let Some(best) = (0..replies.len())
-                .max_by_key(|&index| self.merits[DEFENCE][squares(replies[index])])
+                .max_by_key(|&index| self.history[DEFENDER][squares(replies[index])])
             {
                 let reply = replies.swap_remove(best);
                 let mate = game.after(reply, |game| self.mating_move(game, within - 1))?;
-                let merit = &mut self.merits[DEFENCE][squares(reply)];
+                let score = &mut self.history[DEFENDER][squares(reply)];
                 if mate.is_none() {
-                    *merit += (1024 - *merit) / 8;
+                    *score += (1024 - *score) / 8;
                     return Ok(false);
                 }
-                *merit -= *merit / 4;
+                *score -= *score / 4;
             }
             Ok(true)
         })
     }
 
     fn mating_move(&mut self, game: &mut Game, within: u32) -> Result<Option<Move>, Interrupted> {
-        self.work = self.work.checked_sub(1).ok_or(Interrupted)?;
+        self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Interrupted)?;
         let mut moves = game.position().legal_moves();
         if game.ending(&moves).is_some() {
             return Ok(None);
@@ -255,14 +261,14 @@ impl Solver {
             return Ok(mate_in_one(game.position(), &moves).filter(|_| within == 1));
         }
         // The count matters only where the fifty-move rule is within reach.
-        let clock = (game.position().halfmoves()).max(99 - 2 * LONGEST_MATE);
-        let key = mix(game.current().key, self.epoch << 8 | u64::from(clock));
+        let clock = game.position().halfmoves().max(99 - 2 * LONGEST_MATE);
+        let key = mix(game.current().key, self.salt << 8 | u64::from(clock));
         let place = game.current().key as usize & (self.slots.len() - 1);
         let mut slot = self.slots[place];
         if slot.key != key {
-            slot = Slot {
+            slot = SolverEntry {
                 key,
-                ..Slot::default()
+                ..SolverEntry::default()
             };
         }
         match slot.wins {
@@ -274,8 +280,8 @@ impl Solver {
         let mut found = None;
         for &m in &moves {
             if self.mates(game, m, within)? {
-                let merit = &mut self.merits[ATTACK][squares(m)];
-                *merit = merit.saturating_add(1);
+                let score = &mut self.history[ATTACKER][squares(m)];
+                *score = score.saturating_add(1);
                 found = Some(m);
                 break;
             }
@@ -292,7 +298,7 @@ impl Solver {
     pub fn order(&self, position: &Chess, moves: &mut [Move]) {
         let checks = Checks::new(position);
         moves.sort_unstable_by_key(|&m| {
-            std::cmp::Reverse((checks.may_check(m), self.merits[ATTACK][squares(m)]))
+            std::cmp::Reverse((checks.may_check(m), self.history[ATTACKER][squares(m)]))
         });
     }
 }

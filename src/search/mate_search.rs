@@ -61,15 +61,15 @@ impl MateSearch {
     pub fn run(&mut self, tree: &Tree, batches: f32) {
         let rate = match tree.sought_mate {
             Some(_) => GO_MATE_RATE,
-            None if -tree.top().root.estimate.q > WELL_AHEAD => AHEAD_RATE,
+            None if -tree.root_state().root.estimate.q > WELL_AHEAD => AHEAD_RATE,
             None if self.granted < USUAL_TOTAL => USUAL_RATE,
             None => 0.0,
         };
         self.granted += (rate * batches) as u64;
         self.budget += (rate * batches) as u64;
         if self.budget >= *SLICE.start() {
-            self.solver.work = self.budget.min(*SLICE.end());
-            self.budget -= self.solver.work;
+            self.solver.nodes_left = self.budget.min(*SLICE.end());
+            self.budget -= self.solver.nodes_left;
             let (Ok(()) | Err(Interrupted)) = self.deepen(tree);
         }
     }
@@ -80,7 +80,7 @@ impl MateSearch {
         let longest = tree.sought_mate.unwrap_or(u32::MAX).min(LONGEST_MATE);
         while self.length <= shorter {
             let Some(&m) = self.untried.last() else {
-                tree.top().no_mate_within = self.length;
+                tree.root_state().no_mate_within = self.length;
                 if self.length >= longest {
                     break;
                 }
@@ -91,7 +91,7 @@ impl MateSearch {
                 continue;
             };
             if self.solver.mates(game, m, self.length)? {
-                tree.top().mate = self.solver.line(game, m, self.length);
+                tree.root_state().mate = self.solver.line(game, m, self.length);
                 break;
             }
             self.untried.pop();

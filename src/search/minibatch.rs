@@ -8,10 +8,9 @@ use std::sync::Arc;
 
 use shakmaty::{Chess, Position};
 
-use super::arena::Address;
-use super::lore::Traits;
-use super::node::{Edge, Estimate, NO_NODE};
+use super::node::{Edge, Estimate, NodeId};
 use super::proof::Proof;
+use super::transpositions::PositionKeys;
 use super::{SearchParams, lone_king, mate};
 use crate::backend::Values;
 use crate::chess::{Ending, Game};
@@ -25,10 +24,10 @@ pub type LeafProbe = Arc<dyn Fn(&Chess) -> Option<Ordering> + Send + Sync>;
 /// An edge that some of a minibatch's visits took. A step comes after its parent, and beside the
 /// others from there.
 #[derive(Clone, Copy)]
-pub(super) struct Step {
+pub(super) struct PathStep {
     /// [`NO_STEP`] for the edge above the root.
     pub parent: u32,
-    /// The edge's place in its node. Unlike its address, this lasts while the node grows.
+    /// The edge's place in its node. Unlike its id, this lasts while the node grows.
     pub index: u8,
     candidate: Candidate,
     pub visits: u32,
@@ -36,7 +35,7 @@ pub(super) struct Step {
     pub gained: u32,
     pub depth: u32,
     /// The node that the visits go on to.
-    pub node: Address,
+    pub node: NodeId,
     /// The edge's when it was taken, and its new ones once the steps below have been applied.
     pub estimate: Estimate,
     pub proof: Proof,
@@ -46,25 +45,26 @@ pub(super) struct Step {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Outcome {
+pub(super) enum LeafResult {
     Unknown,
     Proven(Proof),
-    /// The position was met so many plies earlier in the line.
+    /// The position was met this many plies earlier in the line.
     Repeated(u16),
     Queued {
         ticket: Ticket,
-        traits: Traits,
+        keys: PositionKeys,
         /// Values to take in place of the network's.
         known: Option<Values>,
     },
 }
 
-/// The visits that one thread has in flight in one tree.
+/// Visits that are gathered together, evaluated together and backed up together. One that ends at a
+/// leaf which another visit is waiting for is a *collision*, and does not count.
 #[derive(Default)]
 pub struct Minibatch {
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<PathStep>,
     /// The steps that end at a position without a node, in order.
-    pub(super) leaves: Vec<(u32, Outcome)>,
+    pub(super) leaves: Vec<(u32, LeafResult)>,
     /// The visits that will count.
     pub(super) visits: u32,
     pub(super) table_hits: u32,
@@ -83,7 +83,8 @@ impl Minibatch {
     pub(super) fn clear(&mut self) {
         self.steps.clear();
         self.leaves.clear();
-        (self.visits, self.table_hits) = (0, 0);
+        self.visits = 0;
+        self.table_hits = 0;
     }
 
     /// Sends `visits` along an edge.
@@ -99,23 +100,23 @@ impl Minibatch {
         if edge.is_outdated(depth) {
             *edge = Edge::new(edge.candidate);
         }
-        let is_proven = depth > 0 && !edge.proof.is_open();
+        let is_proven = depth > 0 && !edge.proof.is_unproven();
         if is_proven {
             self.visits += visits;
-        } else if edge.child == NO_NODE && edge.in_flight == 0 {
+        } else if edge.child == NodeId::NONE && edge.in_flight == 0 {
             self.leaves
-                .push((self.steps.len() as u32, Outcome::Unknown));
+                .push((self.steps.len() as u32, LeafResult::Unknown));
             self.visits += 1;
         }
         edge.in_flight += visits;
-        self.steps.push(Step {
+        self.steps.push(PathStep {
             parent,
             index: index as u8,
             candidate: edge.candidate,
             visits,
             gained: if is_proven { visits } else { 0 },
             depth,
-            node: if is_proven { NO_NODE } else { edge.child },
+            node: if is_proven { NodeId::NONE } else { edge.child },
             estimate: edge.estimate,
             proof: edge.proof,
             first_child: NO_STEP,
@@ -140,7 +141,7 @@ impl Minibatch {
                 game.truncate(root_plies + step.depth as usize - 1);
                 game.push(step.candidate.to_move(game.position()));
             }
-            if step.node != NO_NODE {
+            if step.node != NodeId::NONE {
                 next = step.first_child;
                 continue;
             }
@@ -163,32 +164,32 @@ impl Minibatch {
         queue: &mut Queue,
         probe: Option<&LeafProbe>,
         depth: u32,
-    ) -> Outcome {
+    ) -> LeafResult {
         let cache_key = queue.key(game);
         let legal = game.position().legal_moves();
         // Whoever asks for a move in a drawn position has not claimed the draw.
         if depth > 0 {
             match game.ending(&legal) {
-                Some(Ending::Checkmate) => return Outcome::Proven(Proof::mate(1)),
-                Some(_) => return Outcome::Proven(Proof::DRAW),
+                Some(Ending::Checkmate) => return LeafResult::Proven(Proof::mate(1)),
+                Some(_) => return LeafResult::Proven(Proof::DRAW),
                 None => {}
             }
             if let Some(moves) = mate::by_checks(game, &legal, self.params.leaf_mate) {
-                return Outcome::Proven(Proof::mate(2 * moves as usize));
+                return LeafResult::Proven(Proof::mate(2 * moves as usize));
             }
             if let Some(plies) = cycle(game, depth).filter(|_| self.params.twofold_draws) {
-                return Outcome::Repeated(plies);
+                return LeafResult::Repeated(plies);
             }
             // The tables' results hold under the fifty-move rule only while its count is 0.
             let probe = probe.filter(|_| game.position().halfmoves() == 0);
             if let Some(result) = probe.and_then(|probe| probe(game.position())) {
                 self.table_hits += 1;
-                return Outcome::Proven(Proof::table(result));
+                return LeafResult::Proven(Proof::table(result));
             }
         }
-        Outcome::Queued {
+        LeafResult::Queued {
             ticket: queue.push(cache_key, game, &legal),
-            traits: Traits::of(game, &self.params),
+            keys: PositionKeys::of(game, &self.params),
             known: self
                 .params
                 .lone_king
@@ -205,7 +206,7 @@ impl Minibatch {
         }
         let mut first_root = NO_STEP;
         for index in (0..self.steps.len()).rev() {
-            let Step {
+            let PathStep {
                 parent,
                 first_child,
                 ..

@@ -8,27 +8,28 @@
 mod apply;
 mod arena;
 mod backup;
+mod correction;
 mod gather;
 mod gumbel;
 pub mod lone_king;
-mod lore;
 mod mate;
 mod mate_search;
 mod minibatch;
 mod node;
 mod params;
+mod pool;
 mod proof;
 mod prune;
 mod rank;
+mod retained;
 mod root_probe;
 mod searcher;
 mod select;
-mod shelf;
 mod stopping;
-mod store;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod transpositions;
 mod tree;
 mod variety;
 

@@ -4,24 +4,31 @@ use std::cmp::Ordering;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::arena::Address;
-use super::lore::Traits;
 use super::proof::Proof;
+use super::transpositions::PositionKeys;
 use crate::backend::Values;
 use crate::eval::Candidate;
 
 /// Above the most legal moves that a position can have.
 pub const MAX_EDGES: usize = 256;
-/// It reads as a node without moves.
-pub const NO_NODE: Address = 0;
 
-/// A move's worth for the side that plays it.
+/// Names a node in the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct NodeId(pub(super) u32);
+
+impl NodeId {
+    /// It reads as a node without moves.
+    pub const NONE: NodeId = NodeId(0);
+}
+
+/// A move's value for the side that plays it: `q` is wins less losses, and `d` the draw rate.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Estimate {
     pub q: f32,
     /// The variance of the values that `q` is the mean of.
-    pub spread: f32,
+    pub variance: f32,
     pub d: f32,
     /// Plies left after the move.
     pub m: f32,
@@ -29,19 +36,19 @@ pub struct Estimate {
 
 impl Estimate {
     /// The standard deviation of the values below a typical move.
-    pub const USUAL_DEVIATION: f32 = 0.15;
+    pub const TYPICAL_DEVIATION: f32 = 0.15;
 
-    /// The standard deviation of the values, drawn towards the usual one while `visits` are few.
+    /// The standard deviation of the values, drawn towards the typical one while `visits` are few.
     #[inline]
     pub fn deviation(self, visits: f32) -> f32 {
-        ((self.spread * visits + 2.0 * Self::USUAL_DEVIATION.powi(2)) / (visits + 2.0)).sqrt()
+        ((self.variance * visits + 2.0 * Self::TYPICAL_DEVIATION.powi(2)) / (visits + 2.0)).sqrt()
     }
 
     /// Of a move to a position that has `values` for the side to move in it.
     pub fn before(values: Values) -> Estimate {
         Estimate {
             q: -values.q,
-            spread: 0.0,
+            variance: 0.0,
             d: values.d,
             m: values.m,
         }
@@ -61,25 +68,26 @@ impl Estimate {
         let result = proof.result().unwrap_or(Ordering::Equal);
         Estimate {
             q: f32::from(result as i8),
-            spread: 0.0,
+            variance: 0.0,
             d: f32::from(result.is_eq()),
             m: proof.plies_to_mate().map_or(0, |plies| plies - 1) as f32,
         }
     }
 }
 
+/// A move that has been visited, or is about to be.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Edge {
     pub visits: u64,
     pub estimate: Estimate,
-    /// [`NO_NODE`] before the position is evaluated, if it needs no evaluation, or after pruning.
-    pub child: Address,
+    /// [`NodeId::NONE`] before the position is evaluated, if it needs no evaluation, or after pruning.
+    pub child: NodeId,
     /// Visits that have been gathered and not yet applied, those that collided included.
     pub in_flight: u32,
     pub candidate: Candidate,
     /// Not 0 for a move that the root may not play.
-    pub barred: u8,
+    pub excluded: u8,
     pub proof: Proof,
     /// If the move is drawn only because it repeats a position of the search, the plies since then.
     pub cycle: u16,
@@ -101,14 +109,14 @@ impl Edge {
     }
 
     /// Gives up the branch below, and with it a mate whose line could no longer be shown.
-    pub fn cut(&mut self) -> Address {
-        self.doubt_mate();
-        std::mem::replace(&mut self.child, NO_NODE)
+    pub fn cut(&mut self) -> NodeId {
+        self.forget_mate();
+        std::mem::replace(&mut self.child, NodeId)
     }
 
-    pub fn doubt_mate(&mut self) {
+    pub fn forget_mate(&mut self) {
         if self.proof.plies_to_mate().is_some() {
-            self.proof = Proof::OPEN;
+            self.proof = Proof::UNPROVEN;
         }
     }
 }
@@ -117,11 +125,12 @@ impl Edge {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Node {
-    pub(super) edges: Address,
+    /// Where its first block of edges lies, in the units of a [`NodeId`].
+    pub(super) edges: u32,
     pub moves: u8,
-    /// The first so many moves have edges.
-    pub opened: u8,
-    pub traits: Traits,
+    /// How many of the moves have edges, which are the likeliest.
+    pub edge_count: u8,
+    pub keys: PositionKeys,
     values: [f32; 3],
     /// The visits that the values stand for: 1, unless they sum up a branch that was pruned.
     pub weight: f32,
@@ -130,11 +139,11 @@ pub struct Node {
 const _: () = assert!(size_of::<Edge>() == 40 && size_of::<Node>() == 32);
 
 impl Node {
-    pub fn new(values: Values, weight: f32, traits: Traits) -> Node {
+    pub fn new(values: Values, weight: f32, keys: PositionKeys) -> Node {
         Node {
             values: [values.q, values.d, values.m],
             weight,
-            traits,
+            keys,
             ..Node::zeroed()
         }
     }

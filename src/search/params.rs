@@ -1,7 +1,7 @@
 //! The search's parameters.
 
 use crate::eval::EvalParams;
-use crate::setting::{Setting, Settings};
+use crate::util::setting::{Setting, Settings};
 
 /// Values run from -1 to 1. The defaults suit play and analysis.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,13 +92,13 @@ impl SearchParams {
     }
 
     /// The visits that may be in flight below a move or a root that has `visits` already.
-    pub fn allowance(&self, visits: u64) -> u32 {
+    pub fn max_in_flight(&self, visits: u64) -> u32 {
         2 + (self.batch_growth * visits as f32).min(1e9) as u32
     }
 
     /// How many minibatches, one after another, make a search of `visits`.
     pub fn minibatches(&self, visits: u32) -> usize {
-        let grow = |&done: &u64| Some(done + u64::from(self.allowance(done)));
+        let grow = |&done: &u64| Some(done + u64::from(self.max_in_flight(done)));
         let totals = std::iter::successors(Some(1), grow);
         1 + totals.take_while(|&done| done < visits.into()).count()
     }
@@ -130,11 +130,11 @@ impl Settings for SearchParams {
             S::number("CPuctFactor", "cpuct-factor", 0.0..=1000.0, |p| &mut p.cpuct_factor)
                 .help("How fast the weight of exploration grows with the logarithm of the visits"),
             S::number("CPuctVariance", "cpuct-variance", 0.0..=1.0, |p| &mut p.cpuct_variance)
-                .help("How far exploration follows the spread of the values below a position"),
+                .help("How far exploration follows the variance of the values below a position"),
             S::number("RootExploration", "root-exploration", 0.1..=10.0, |p| &mut p.root_exploration)
                 .help("What multiplies the weight of exploration at the root"),
             S::number("FpuValue", "fpu-value", -100.0..=100.0, |p| &mut p.fpu_reduction)
-                .help("How much worse than its parent an unvisited move is taken to be"),
+                .help("First-play urgency reduction: how much worse than its parent an unvisited move is taken to be"),
             S::number("VirtualLoss", "virtual-loss", 0.0..=2.0, |p| &mut p.virtual_loss)
                 .help("How much worse than its move's mean a visit in flight is taken to be"),
             S::number("BatchGrowth", "batch-growth", 0.0..=1.0, |p| &mut p.batch_growth)
@@ -144,11 +144,11 @@ impl Settings for SearchParams {
             S::number("OwnValueWeight", "own-value-weight", 0.01..=10.0, |p| &mut p.own_value_weight)
                 .help("The visits that a position's own evaluation counts for beside its moves'"),
             S::number("PawnCorrection", "pawn-correction", 0.0..=1.0, |p| &mut p.pawn_correction)
-                .help("Share to take out of the network's error with the same pawns and material"),
+                .help("Weight of the pawn-structure correction history"),
             S::number("MoveCorrection", "move-correction", 0.0..=1.0, |p| &mut p.move_correction)
-                .help("Share to take out of the network's error after the same two moves"),
+                .help("Weight of the continuation correction history, keyed by the last two moves"),
             S::switch("Transpositions", "transpositions", |p| &mut p.transpositions)
-                .help("Give a position the value from the move order that has searched it most"),
+                .help("Use a transposition table: a position takes its value from the move order that has searched it most"),
             S::number("ChoiceShare", "choice-share", 0.0..=1.0, |p| &mut p.choice_share)
                 .help("Share of the most visits that a move needs to be played; 1 goes by visits alone"),
             S::number("ChoiceMargin", "choice-margin", 0.0..=20.0, |p| &mut p.choice_margin)

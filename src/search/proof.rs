@@ -15,7 +15,7 @@ pub struct Proof(i16);
 
 impl Proof {
     /// Nothing is known.
-    pub const OPEN: Proof = Proof(0);
+    pub const UNPROVEN: Proof = Proof(0);
     pub const DRAW: Proof = Proof(1);
     /// Below every proof.
     pub const LEAST: Proof = Proof(i16::MIN);
@@ -38,14 +38,14 @@ impl Proof {
     /// The proof of the move to which this is the best reply.
     pub fn before(self) -> Proof {
         match self {
-            Proof::OPEN | Proof::DRAW => self,
+            Proof::UNPROVEN | Proof::DRAW => self,
             Proof(worth) => Proof(worth.signum() - worth),
         }
     }
 
     #[inline]
-    pub fn is_open(self) -> bool {
-        self == Proof::OPEN
+    pub fn is_unproven(self) -> bool {
+        self == Proof::UNPROVEN
     }
 
     #[inline]
@@ -55,11 +55,11 @@ impl Proof {
 
     #[inline]
     pub fn is_loss(self) -> bool {
-        self < Proof::OPEN
+        self < Proof::UNPROVEN
     }
 
     pub fn result(self) -> Option<Ordering> {
-        (!self.is_open()).then(|| self.cmp(&Proof::DRAW))
+        (!self.is_unproven()).then(|| self.cmp(&Proof::DRAW))
     }
 
     /// The plies until either side mates, counting the move.

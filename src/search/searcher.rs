@@ -8,8 +8,8 @@ use shakmaty::Move;
 
 use super::gumbel::Gumbel;
 use super::mate_search::MateSearch;
+use super::pool::lock;
 use super::root_probe::RootProbe;
-use super::store::lock;
 use super::{
     GumbelParams, LeafProbe, Minibatch, Noise, SearchParams, Selector, Summary, Tree, is_settled,
 };
@@ -143,7 +143,7 @@ impl Searcher {
                 .as_ref()
                 .map_or(&query.root_moves, |root| &root.moves),
         );
-        self.tree.set_lines(query.multi_pv);
+        self.tree.set_multi_pv(query.multi_pv);
         if let Some(moves) = query.mate {
             self.tree.seek_mate(moves);
         }

@@ -1,4 +1,7 @@
-//! PUCT: shares a node's visits among its moves.
+//! PUCT, AlphaZero's rule of selection, for many visits at once.
+//!
+//! It has Leela's first-play urgency reduction, lc0's moves-left utility, a virtual loss for the
+//! visits in flight, and KataGo's scaling of the exploration by the variance of the values.
 
 use super::SearchParams;
 use super::node::{Edge, Estimate, MAX_EDGES};
@@ -7,18 +10,18 @@ use crate::eval::Candidate;
 
 /// The values of a move that is proven lost, and of one that may not be played.
 const LOST: f32 = -8.0;
-const BARRED: f32 = -1e9;
+const EXCLUDED: f32 = -1e9;
 
 /// A move's score is `value + bonus / count`.
 #[derive(Clone, Copy, Default)]
-struct Rival {
+struct ChildScore {
     value: f32,
     bonus: f32,
     /// One more than its visits, finished or not.
     count: f32,
 }
 
-impl Rival {
+impl ChildScore {
     /// A number that orders moves by score and then by index, so that the best is found without
     /// a branch.
     #[inline]
@@ -29,48 +32,48 @@ impl Rival {
     }
 }
 
-/// What the moves of one position are worth to the side to move.
+/// Turns the values of one position's moves into utilities for the side to move.
 #[derive(Clone, Copy)]
-pub struct Taste {
+pub struct Utility {
     /// What a draw is worth.
     draw: f32,
-    /// What is lost by each ply that a move leaves more than `plies`, up to `most_haste`.
-    haste: f32,
-    most_haste: f32,
+    /// The utility lost by each ply that a move leaves more than `plies`, up to `moves_left_max`.
+    moves_left_slope: f32,
+    moves_left_max: f32,
     plies: f32,
 }
 
-impl Taste {
+impl Utility {
     /// In a position that has `values`.
     #[inline]
-    pub fn new(params: &SearchParams, values: Values, draw: f32) -> Taste {
+    pub fn new(params: &SearchParams, values: Values, draw: f32) -> Utility {
         let threshold = params.moves_left_threshold;
         let decided = ((values.q.abs() - threshold) / (1.001 - threshold)).max(0.0);
-        Taste {
+        Utility {
             draw,
-            haste: (params.moves_left_slope * decided).copysign(values.q),
-            most_haste: params.moves_left_max * decided,
+            moves_left_slope: (params.moves_left_slope * decided).copysign(values.q),
+            moves_left_max: params.moves_left_max * decided,
             plies: values.m - 1.0,
         }
     }
 
     #[inline]
     pub fn of(&self, Estimate { q, d, m, .. }: Estimate) -> f32 {
-        let delay = (self.haste * (m - self.plies)).min(self.most_haste);
-        q + self.draw * d - delay.max(-self.most_haste)
+        let delay = (self.moves_left_slope * (m - self.plies)).min(self.moves_left_max);
+        q + self.draw * d - delay.max(-self.moves_left_max)
     }
 }
 
-/// How the moves of one node are judged.
-pub struct Outlook {
-    taste: Taste,
-    /// The value of a move that has no visits.
+/// The terms of PUCT that one node's moves share.
+pub struct Puct {
+    utility: Utility,
+    /// The first-play urgency: the utility of a move that has no visits.
     first_play: f32,
     /// What multiplies a move's prior over its visits.
     pub exploration: f32,
 }
 
-impl Outlook {
+impl Puct {
     /// For a node with these `edges`, which the move `above` leads to.
     #[inline]
     pub fn new(
@@ -79,9 +82,10 @@ impl Outlook {
         edges: &[Edge],
         draw: f32,
         is_root: bool,
-    ) -> Outlook {
-        let (mut visits, mut policy) = (1, 0.0);
-        for edge in edges.iter().filter(|edge| edge.barred == 0) {
+    ) -> Puct {
+        let mut visits = 1;
+        let mut policy = 0.0;
+        for edge in edges.iter().filter(|edge| edge.excluded == 0) {
             visits += edge.visits;
             policy += if edge.visits > 0 {
                 edge.candidate.prior()
@@ -89,19 +93,20 @@ impl Outlook {
                 0.0
             };
         }
-        let (q, visits) = (-above.q, visits as i64 as f32);
-        let unrest = above.deviation(visits) / Estimate::USUAL_DEVIATION - 1.0;
+        let q = -above.q;
+        let visits = visits as i64 as f32;
+        let excess_deviation = above.deviation(visits) / Estimate::TYPICAL_DEVIATION - 1.0;
         let width = if is_root {
             params.root_exploration
         } else {
             1.0
         };
-        Outlook {
-            taste: Taste::new(params, above.after(), draw),
+        Puct {
+            utility: Utility::new(params, above.after(), draw),
             first_play: q + draw * above.d - params.fpu_reduction * f32::sqrt(policy),
             exploration: params.exploration(visits)
                 * width
-                * (1.0 + params.cpuct_variance * unrest),
+                * (1.0 + params.cpuct_variance * excess_deviation),
         }
     }
 
@@ -109,26 +114,26 @@ impl Outlook {
     #[inline]
     pub fn utility(&self, edge: &Edge) -> f32 {
         if edge.visits > 0 {
-            self.taste.of(edge.estimate)
+            self.utility.of(edge.estimate)
         } else {
             self.first_play
         }
     }
 }
 
-/// Working space for [`Sharer::share`].
-pub struct Sharer {
-    rivals: [Rival; MAX_EDGES],
+/// Working space for [`VisitAllocator::share`].
+pub struct VisitAllocator {
+    children: [ChildScore; MAX_EDGES],
     keys: [i64; MAX_EDGES],
     shares: [u32; MAX_EDGES],
     /// The moves that have a share.
     chosen: [u8; MAX_EDGES],
 }
 
-impl Sharer {
-    pub fn new() -> Sharer {
-        Sharer {
-            rivals: [Rival::default(); MAX_EDGES],
+impl VisitAllocator {
+    pub fn new() -> VisitAllocator {
+        VisitAllocator {
+            children: [ChildScore::default(); MAX_EDGES],
             keys: [0; MAX_EDGES],
             shares: [0; MAX_EDGES],
             chosen: [0; MAX_EDGES],
@@ -136,74 +141,77 @@ impl Sharer {
     }
 
     /// Shares out `visits` much as that many single choices would. Returns how many moves got
-    /// some, for [`Sharer::take`], and how many of the node's moves now need an edge.
+    /// some, for [`VisitAllocator::take`], and how many of the node's moves now need an edge.
     #[inline]
     pub fn share(
         &mut self,
         params: &SearchParams,
-        outlook: &Outlook,
+        puct: &Puct,
         edges: &[Edge],
-        unopened: impl Iterator<Item = Candidate>,
+        edgeless: impl Iterator<Item = Candidate>,
         visits: u32,
     ) -> (usize, usize) {
-        let mut opened = edges.len();
+        let mut edge_count = edges.len();
         let mut best = i64::MIN;
         for (index, edge) in edges.iter().enumerate().take(MAX_EDGES) {
             let in_flight = edge.in_flight as i32 as f32;
-            let rival = Rival {
-                value: match edge.barred {
+            let child = ChildScore {
+                value: match edge.excluded {
                     0 if edge.proof.is_loss() => LOST,
-                    0 => outlook.utility(edge),
-                    _ => BARRED,
+                    0 => puct.utility(edge),
+                    _ => EXCLUDED,
                 },
-                bonus: outlook.exploration * edge.candidate.prior()
-                    - params.virtual_loss * in_flight,
+                bonus: puct.exploration * edge.candidate.prior() - params.virtual_loss * in_flight,
                 count: 1.0 + edge.visits as i64 as f32 + in_flight,
             };
-            best = best.max(self.enter(index, rival));
+            best = best.max(self.enter(index, child));
         }
         // Of the moves without an edge, only the likeliest can be the best.
-        let mut newcomers = unopened.map(|candidate| Rival {
-            value: outlook.first_play,
-            bonus: outlook.exploration * candidate.prior(),
+        let mut unvisited = edgeless.map(|candidate| ChildScore {
+            value: puct.first_play,
+            bonus: puct.exploration * candidate.prior(),
             count: 1.0,
         });
-        let mut rivals = opened;
-        if let Some(rival) = newcomers.next() {
-            best = best.max(self.enter(rivals, rival));
-            rivals += 1;
+        let mut children = edge_count;
+        if let Some(child) = unvisited.next() {
+            best = best.max(self.enter(children, child));
+            children += 1;
         }
 
-        let (mut left, mut chosen) = (visits, 0);
+        let mut left = visits;
+        let mut chosen = 0;
         loop {
             let index = usize::from(!(best as u8));
-            let mut rival = self.rivals[index];
+            let mut child = self.children[index];
             // A portion this small beside the move's visits barely changes its score.
-            let portion = (left / 4).min((rival.count / 16.0) as u32).max(1);
+            let portion = (left / 4).min((child.count / 16.0) as u32).max(1);
             self.chosen[chosen % MAX_EDGES] = index as u8;
             chosen += usize::from(self.shares[index] == 0);
             self.shares[index] += portion;
             left -= portion;
-            let is_new = index == opened;
-            opened += usize::from(is_new);
+            let is_new = index == edge_count;
+            edge_count += usize::from(is_new);
             if left == 0 {
-                return (chosen, opened);
+                return (chosen, edge_count);
             }
-            if is_new && let Some(rival) = newcomers.next() {
-                self.enter(rivals, rival);
-                rivals += 1;
+            if is_new && let Some(child) = unvisited.next() {
+                self.enter(children, child);
+                children += 1;
             }
-            rival.bonus -= params.virtual_loss * portion as f32;
-            rival.count += portion as f32;
-            self.enter(index, rival);
-            best = self.keys[..rivals].iter().copied().fold(i64::MIN, i64::max);
+            child.bonus -= params.virtual_loss * portion as f32;
+            child.count += portion as f32;
+            self.enter(index, child);
+            best = self.keys[..children]
+                .iter()
+                .copied()
+                .fold(i64::MIN, i64::max);
         }
     }
 
     #[inline]
-    fn enter(&mut self, index: usize, rival: Rival) -> i64 {
-        self.rivals[index] = rival;
-        self.keys[index] = rival.key(index);
+    fn enter(&mut self, index: usize, child: ChildScore) -> i64 {
+        self.children[index] = child;
+        self.keys[index] = child.key(index);
         self.keys[index]
     }
 
@@ -261,15 +269,16 @@ mod tests {
     #[test]
     fn sharing_agrees_with_single_choices() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        let (params, mut selector) = (SearchParams::plain(), Sharer::new());
+        let params = SearchParams::plain();
+        let mut selector = VisitAllocator::new();
         for case in 0..600 {
             let most_visits = [8, 8, 5000][case % 3];
             let visits = [1, 7, 400][case % 3];
             let priors = (0..rng.random_range(1..40)).map(|rank| 0.2 * 0.8f32.powi(rank));
             let candidates: Vec<_> = priors.map(|p| Candidate::default().with_prior(p)).collect();
             let mut edges: Vec<_> = candidates.iter().map(|&c| Edge::new(c)).collect();
-            let opened = rng.random_range(0..=edges.len());
-            for edge in &mut edges[..opened] {
+            let edge_count = rng.random_range(0..=edges.len());
+            for edge in &mut edges[..edge_count] {
                 edge.visits = rng.random_range(0..most_visits);
                 edge.in_flight = rng.random_range(0..3);
                 edge.estimate.q = rng.random_range(-0.3..0.3);
@@ -279,10 +288,10 @@ mod tests {
                 q: -0.1,
                 ..Estimate::default()
             };
-            let outlook = Outlook::new(&params, above, &edges[..opened], 0.0, false);
-            let unopened = candidates[opened..].iter().copied();
+            let puct = Puct::new(&params, above, &edges[..edge_count], 0.0, false);
+            let edgeless = candidates[edge_count..].iter().copied();
             let (chosen, needed) =
-                selector.share(&params, &outlook, &edges[..opened], unopened, visits);
+                selector.share(&params, &puct, &edges[..edge_count], edgeless, visits);
             let mut shares = vec![0; edges.len()];
             for (index, share) in (0..chosen).map(|choice| selector.take(choice)) {
                 assert!(index < needed);

@@ -5,10 +5,10 @@ use std::cmp::Ordering;
 use shakmaty::{Move, Position};
 
 use super::backup::draw_at;
-use super::node::{Edge, Estimate, NO_NODE};
+use super::node::{Edge, Estimate, NodeId};
+use super::pool::lock;
 use super::proof::Proof;
-use super::select::Outlook;
-use super::store::lock;
+use super::select::Puct;
 use super::{SearchParams, Tree, mate, rank};
 use crate::backend::Values;
 use crate::chess::Game;
@@ -33,7 +33,7 @@ pub struct Summary {
     pub seldepth: u32,
     /// How full the tree is, in thousandths.
     pub hashfull: u32,
-    /// The side to move cannot force mate in so many moves or fewer.
+    /// The side to move cannot force mate in this many moves or fewer.
     pub no_mate_within: u32,
     /// From 0, if the choice of move is clear, to 1, if a rival looks as good.
     pub doubt: f32,
@@ -105,38 +105,41 @@ impl Tree {
     /// and every `pv` is empty.
     pub fn summary(&self, pv_lines: usize) -> Summary {
         let _nothing_is_freed = lock(&self.pruner);
-        let top = self.top().clone();
-        let (position, params) = (self.game().position(), &self.adapt(&top));
-        let mut edges = self.edges_below(&top.root, 0);
-        let mut moves: Vec<_> = (edges.iter())
+        let state = self.root_state().clone();
+        let position = self.game().position();
+        let params = &self.adapt(&state);
+        let mut edges = self.edges_below(&state.root, 0);
+        let mut moves: Vec<_> = edges
+            .iter()
             .map(|edge| edge.candidate.to_move(position))
             .collect();
         if edges.is_empty() {
             let even = Edge::new(Default::default()).candidate;
             let even = even.with_prior(1.0 / self.moves.len().max(1) as f32);
-            (edges, moves) = (vec![Edge::new(even); self.moves.len()], self.moves.clone());
+            edges = vec![Edge::new(even); self.moves.len()];
+            moves = self.moves.clone();
         }
-        let solved = moves.iter().position(|m| Some(m) == top.mate.first());
-        let solved = solved.filter(|&index| edges[index].proof <= Proof::mate(top.mate.len()));
+        let solved = moves.iter().position(|m| Some(m) == state.mate.first());
+        let solved = solved.filter(|&index| edges[index].proof <= Proof::mate(state.mate.len()));
         if let Some(index) = solved {
-            edges[index].proof = Proof::mate(top.mate.len());
+            edges[index].proof = Proof::mate(state.mate.len());
             edges[index].estimate = Estimate::exact(edges[index].proof);
         }
 
-        let outlook = Outlook::new(
+        let puct = Puct::new(
             params,
-            top.root.estimate,
+            state.root.estimate,
             &edges,
             self.draw_worth(params),
             true,
         );
-        let order = rank::order(params, &outlook, &edges, self.lines);
+        let order = rank::order(params, &puct, &edges, self.multi_pv);
         let best = order
             .first()
-            .map_or(Proof::OPEN, |&index| edges[index].proof);
+            .map_or(Proof::UNPROVEN, |&index| edges[index].proof);
         let values = match best.is_win() {
             true => Estimate::exact(best.before()).after(),
-            false => top.root.estimate.after(),
+            false => state.root.estimate.after(),
         };
         let mut game = (pv_lines > 0).then(|| self.game().clone());
         let describe = |(place, &index): (usize, &usize)| {
@@ -144,7 +147,7 @@ impl Tree {
             let pv = match &mut game {
                 None => Vec::new(),
                 Some(game) if place < pv_lines => match solved {
-                    Some(solved) if solved == index => top.mate.clone(),
+                    Some(solved) if solved == index => state.mate.clone(),
                     _ => self.line(params, game, moves[index], *edge),
                 },
                 _ => vec![moves[index]],
@@ -157,24 +160,24 @@ impl Tree {
                 _ => edge.proof,
             };
             let Estimate { q, d, m, .. } = edge.estimate;
-            let is_known = edge.visits > 0 || !edge.proof.is_open();
-            let child = Some(self.store.node(edge.child)).filter(|node| node.weight == 1.0);
+            let is_known = edge.visits > 0 || !edge.proof.is_unproven();
+            let child = Some(self.pool.node(edge.child)).filter(|node| node.weight == 1.0);
             let begun = (1 + edge.visits + u64::from(edge.in_flight)) as f32;
             MoveSummary {
                 mv: moves[index],
                 visits: edge.visits,
                 in_flight: edge.in_flight,
-                prior: match top.root.child {
-                    NO_NODE => edge.candidate.prior(),
-                    root => self.store.candidate(root, index).prior(),
+                prior: match state.root.child {
+                    NodeId::NONE => edge.candidate.prior(),
+                    root => self.pool.candidate(root, index).prior(),
                 },
                 values: if is_known {
                     Values { q, d, m: m + 1.0 }
                 } else {
                     values
                 },
-                utility: outlook.utility(edge),
-                exploration: outlook.exploration * edge.candidate.prior() / begun,
+                utility: puct.utility(edge),
+                exploration: puct.exploration * edge.candidate.prior() / begun,
                 network_q: child.map(|node| -node.values().q),
                 proven: edge.proof.result(),
                 mate: proof.moves_to_mate(),
@@ -183,14 +186,14 @@ impl Tree {
         };
         let moves: Vec<_> = order.iter().enumerate().map(describe).collect();
         Summary {
-            visits: top.root.visits,
-            new_visits: top.effort.visits,
-            table_hits: top.effort.table_hits,
+            visits: state.root.visits,
+            new_visits: state.counters.visits,
+            table_hits: state.counters.table_hits,
             values,
-            network_values: self.store.node(top.root.child).values(),
-            seldepth: top.effort.deepest.max(1),
-            hashfull: self.store.fill(),
-            no_mate_within: top.no_mate_within,
+            network_values: self.pool.node(state.root.child).values(),
+            seldepth: state.counters.deepest.max(1),
+            hashfull: self.pool.fill(),
+            no_mate_within: state.no_mate_within,
             doubt: if best.is_win() { 0.0 } else { doubt(&moves) },
             moves,
             excluded: Vec::new(),
@@ -199,9 +202,9 @@ impl Tree {
 
     /// A copy of the edges of the node at `depth` that `edge` leads to.
     fn edges_below(&self, edge: &Edge, depth: u32) -> Vec<Edge> {
-        let mut climber = self.store.climber();
-        climber.at(depth);
-        self.store.edges(&self.store.node(edge.child)).collect()
+        let mut cursor = self.pool.cursor();
+        let _locked = cursor.at(depth);
+        self.pool.edges(&self.pool.node(edge.child)).collect()
     }
 
     /// A move of the root, which `game` is at, with the best replies.
@@ -217,10 +220,10 @@ impl Tree {
         for depth in 1.. {
             let replies = self.edges_below(&edge, depth);
             let draw = draw_at(depth, self.draw_worth(params));
-            let outlook = Outlook::new(params, edge.estimate, &replies, draw, false);
+            let puct = Puct::new(params, edge.estimate, &replies, draw, false);
             let best = match edge.proof.plies_to_mate() {
-                Some(_) => rank::surest(replies.into_iter()),
-                None => rank::best(params, &outlook, &replies).map(|index| replies[index]),
+                Some(_) => rank::proving_edge(replies.into_iter()),
+                None => rank::best(params, &puct, &replies).map(|index| replies[index]),
             };
             let Some(reply) = best.filter(|reply| reply.visits > 0) else {
                 break;

@@ -6,24 +6,25 @@ use bytemuck::Zeroable;
 use rand::Rng;
 use shakmaty::{Move, Position};
 
-use super::lore::Lore;
-use super::node::{Edge, NO_NODE};
+use super::correction::CorrectionHistory;
+use super::node::{Edge, NodeId};
+use super::pool::{DepthGuard, NodePool, lock};
 use super::proof::Proof;
 use super::prune::Pruner;
-use super::store::{Level, Store, lock};
+use super::transpositions::TranspositionTable;
 use super::{LeafProbe, Minibatch, Noise, SearchParams, lone_king, mate};
 use crate::chess::Game;
 use crate::eval::Queue;
-use crate::memory::OutOfMemory;
+use crate::util::memory::OutOfMemory;
 
-/// [`Lore`] gets one part in this many of the tree's memory.
-const LORE_SHARE: usize = 16;
-/// Every root is searched for a mate by so many checks.
+/// The transposition table and the correction history get one part in this many of the tree's memory.
+const TABLES_SHARE: usize = 16;
+/// Every root is searched for a mate by up to this many checks.
 const ROOT_CHECKS: u32 = 2;
 
 /// The work done since the position was set.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Effort {
+pub(super) struct SearchCounters {
     pub visits: u64,
     pub table_hits: u64,
     pub deepest: u32,
@@ -32,12 +33,12 @@ pub(super) struct Effort {
 /// What the threads know of the root.
 #[derive(Clone)]
 #[repr(align(128))]
-pub(super) struct Top {
+pub(super) struct RootState {
     /// An edge that leads to the root, so its values are for the side that is not to move.
     pub root: Edge,
     /// The visits in flight that will count.
     pub pending: u32,
-    pub effort: Effort,
+    pub counters: SearchCounters,
     /// The line of a mate that was found outside the tree, or nothing.
     pub mate: Vec<Move>,
     /// In moves.
@@ -50,18 +51,19 @@ pub(super) struct Top {
 /// position may change only while no minibatch is in flight.
 pub struct Tree {
     game: Game,
-    pub(super) store: Store,
-    pub(super) lore: Lore,
+    pub(super) pool: NodePool,
+    pub(super) transpositions: TranspositionTable,
+    pub(super) corrections: CorrectionHistory,
     /// No other lock is taken while this is held.
-    top: Mutex<Top>,
+    state: Mutex<RootState>,
     /// Whoever holds this may take other locks, and knows that no node is freed.
     pub(super) pruner: Mutex<Pruner>,
     /// The moves that the root may play.
     pub(super) moves: Vec<Move>,
     /// If those are not all, the visits that the root's edges had before.
     unrestricted: Option<Vec<u64>>,
-    /// How many of the best moves are kept supplied with visits.
-    pub(super) lines: usize,
+    /// MultiPV: how many of the best moves share half the visits evenly.
+    pub(super) multi_pv: usize,
     /// The moves within which the user wants a mate.
     pub(super) sought_mate: Option<u32>,
     probe: Option<LeafProbe>,
@@ -73,14 +75,19 @@ pub struct Tree {
 impl Tree {
     /// An empty tree at the start position.
     pub fn new(bytes: usize) -> Result<Tree, OutOfMemory> {
+        let table_bytes = bytes / TABLES_SHARE;
+        let corrections = CorrectionHistory::new(table_bytes)?;
         let mut tree = Tree {
             game: Game::default(),
-            store: Store::new(bytes - bytes / LORE_SHARE)?,
-            lore: Lore::new(bytes / LORE_SHARE)?,
-            top: Mutex::new(Top {
+            pool: NodePool::new(bytes - table_bytes)?,
+            transpositions: TranspositionTable::new(
+                table_bytes.saturating_sub(corrections.bytes()),
+            )?,
+            corrections,
+            state: Mutex::new(RootState {
                 root: Edge::zeroed(),
                 pending: 0,
-                effort: Effort::default(),
+                counters: SearchCounters::default(),
                 mate: Vec::new(),
                 no_mate_within: 0,
                 params: SearchParams::default(),
@@ -88,7 +95,7 @@ impl Tree {
             pruner: Mutex::default(),
             moves: Vec::new(),
             unrestricted: None,
-            lines: 1,
+            multi_pv: 1,
             sought_mate: None,
             probe: None,
             noise_weight: 0.0,
@@ -99,8 +106,8 @@ impl Tree {
     }
 
     #[inline]
-    pub(super) fn top(&self) -> MutexGuard<'_, Top> {
-        lock(&self.top)
+    pub(super) fn root_state(&self) -> MutexGuard<'_, RootState> {
+        lock(&self.state)
     }
 
     pub fn game(&self) -> &Game {
@@ -109,12 +116,12 @@ impl Tree {
 
     /// The root's visits: its own evaluation, and those reused and new below it.
     pub fn visits(&self) -> u64 {
-        self.top().root.visits
+        self.root_state().root.visits
     }
 
     /// The memory that the nodes have touched since the tree was last empty.
     pub fn bytes(&self) -> usize {
-        self.store.bytes()
+        self.pool.bytes()
     }
 
     pub fn has_moves(&self) -> bool {
@@ -122,33 +129,34 @@ impl Tree {
     }
 
     pub fn is_evaluated(&self) -> bool {
-        self.top().root.child != NO_NODE
+        self.root_state().root.child != NodeId::NONE
     }
 
     /// Whether no minibatch is in flight.
     pub fn is_idle(&self) -> bool {
-        self.top().root.in_flight == 0
+        self.root_state().root.in_flight == 0
     }
 
     /// The moves in which the side to move is known to mate.
     pub(super) fn shortest_mate(&self) -> Option<u32> {
-        let top = self.top();
-        let found = Some(top.mate.len().div_ceil(2) as u32).filter(|&moves| moves > 0);
+        let state = self.root_state();
+        let found = Some(state.mate.len().div_ceil(2) as u32).filter(|&moves| moves > 0);
         // The edge above the root is the loser's, so its mate is negative and starts a ply early.
-        let proven = top.root.proof.moves_to_mate().filter(|&moves| moves < 0);
+        let proven = state.root.proof.moves_to_mate().filter(|&moves| moves < 0);
         found.into_iter().chain(proven.map(i32::unsigned_abs)).min()
     }
 
     /// Forgets every visit, in this position and all others, and keeps the position.
     pub fn clear(&mut self) {
-        self.store.clear();
-        self.lore.clear();
+        self.pool.clear();
+        self.transpositions.clear();
+        self.corrections.clear();
         lock(&self.pruner).clear();
         self.unrestricted.iter_mut().for_each(Vec::clear);
-        let mut top = self.top();
-        top.root = Edge::zeroed();
-        top.effort = Effort::default();
-        top.mate.clear();
+        let mut state = self.root_state();
+        state.root = Edge::zeroed();
+        state.counters = SearchCounters::default();
+        state.mate.clear();
     }
 
     /// Moves the root to the position that `change` makes of the tree's game. What is known of the
@@ -156,31 +164,33 @@ impl Tree {
     pub fn move_root(&mut self, change: impl FnOnce(&mut Game)) {
         let is_partial = self.unrestricted.is_some();
         self.lift_restriction();
-        let old = self.top().clone();
+        let old = self.root_state().clone();
         let mut pruner = lock(&self.pruner);
-        if old.root.child != NO_NODE {
-            let evicted = pruner.shelf.put(&self.game, old.root, is_partial);
-            pruner.abandoned.extend(evicted);
+        if old.root.child != NodeId::NONE {
+            let evicted = pruner.retained.put(&self.game, old.root, is_partial);
+            pruner.garbage.extend(evicted);
         }
-        pruner.shelf.put_mate(&self.game, &old.mate);
+        pruner.retained.put_mate(&self.game, &old.mate);
         pruner.change_root();
         change(&mut self.game);
-        let root = pruner.shelf.take(&self.store, &self.game);
+        let root = pruner.retained.take(&self.pool, &self.game);
         drop(pruner);
-        self.top().root = root.unwrap_or(Edge::zeroed());
+        self.root_state().root = root.unwrap_or(Edge::zeroed());
         self.enter_position();
     }
 
     fn enter_position(&mut self) {
         self.moves.clear();
         self.moves.extend(self.game.position().legal_moves());
-        (self.unrestricted, self.lines, self.sought_mate) = (None, 1, None);
+        self.unrestricted = None;
+        self.multi_pv = 1;
+        self.sought_mate = None;
         self.noise.clear();
         self.find_mate();
-        self.top().effort = Effort::default();
-        let root = self.top().root;
-        if root.child != NO_NODE {
-            self.open_root(root);
+        self.root_state().counters = SearchCounters::default();
+        let root = self.root_state().root;
+        if root.child != NodeId::NONE {
+            self.attach_root(root);
             self.count_visits();
         }
     }
@@ -189,61 +199,67 @@ impl Tree {
         let length = mate::by_checks(&mut self.game, &self.moves, ROOT_CHECKS);
         let line = length.map(|length| mate::checking_line(&mut self.game, &self.moves, length));
         let line = line.unwrap_or_else(|| {
-            let known = lock(&self.pruner).shelf.mate(&self.game).to_vec();
+            let known = lock(&self.pruner).retained.mate(&self.game).to_vec();
             let is_allowed = known.first().is_some_and(|m| self.moves.contains(m));
             if is_allowed { known } else { Vec::new() }
         });
-        let mut top = self.top();
-        (top.mate, top.no_mate_within) = (line, 0);
+        let mut state = self.root_state();
+        state.mate = line;
+        state.no_mate_within = 0;
     }
 
     /// Takes the root's visits and its proof from the moves that it may play.
     fn count_visits(&mut self) {
-        let mut top = self.top();
-        let edges = self.store.edges(&self.store.node(top.root.child));
-        let allowed = edges.filter(|edge| edge.barred == 0);
-        top.root.visits = 1 + allowed.map(|edge| edge.visits).sum::<u64>();
-        top.root.proof = Proof::OPEN;
+        let mut state = self.root_state();
+        let edges = self.pool.edges(&self.pool.node(state.root.child));
+        let allowed = edges.filter(|edge| edge.excluded == 0);
+        state.root.visits = 1 + allowed.map(|edge| edge.visits).sum::<u64>();
+        state.root.proof = Proof::UNPROVEN;
     }
 
     /// Repeats an attempt to allocate, with pruning in between, until it succeeds. An empty tree
     /// has room for any root. No minibatch may be in flight.
-    pub(super) fn with_room(&self, root: Edge, mut attempt: impl FnMut(&mut Level) -> bool) {
-        while !attempt(self.store.climber().at(0)) {
-            lock(&self.pruner).make_room(&self.store, &root);
+    pub(super) fn with_room(&self, root: Edge, mut attempt: impl FnMut(DepthGuard) -> bool) {
+        while !attempt(self.pool.cursor().at(0)) {
+            lock(&self.pruner).make_room(&self.pool, &root);
         }
     }
 
-    /// Gives every move of the root an edge, and joins shelved branches to them.
-    pub(super) fn open_root(&self, root: Edge) {
-        let moves = self.store.node(root.child).moves;
-        self.with_room(root, |level| {
-            self.store.open(level, root.child, moves.into()).opened == moves
+    /// Gives every move of the root an edge, and grafts retained trees on them.
+    pub(super) fn attach_root(&self, root: Edge) {
+        let moves = self.pool.node(root.child).moves;
+        self.with_room(root, |mut guard| {
+            guard.add_edges(root.child, moves.into()).edge_count == moves
         });
         self.mark_root_edges(root);
         let pruner = &mut *lock(&self.pruner);
         pruner.change_root();
-        (pruner.shelf).graft(&self.store, &self.game, root.child, &mut pruner.abandoned);
+        pruner
+            .retained
+            .graft(&self.pool, &self.game, root.child, &mut pruner.garbage);
     }
 
-    /// Bars the moves that may not be played, and sets the priors of the others.
+    /// Excludes the moves that may not be played, and sets the priors of the others.
     fn mark_root_edges(&self, root: Edge) {
         let mut noise = self.noise.iter();
-        for (index, place) in self.store.places(&self.store.node(root.child)).enumerate() {
-            let mut edge = self.store.edge(place);
-            let candidate = self.store.candidate(root.child, index);
+        let mut cursor = self.pool.cursor();
+        for (index, id) in self.pool.edge_ids(&self.pool.node(root.child)).enumerate() {
+            let mut edge = self.pool.edge(id);
+            let candidate = self.pool.candidate(root.child, index);
             if edge.is_outdated(1) {
                 edge = Edge::new(candidate);
             }
             edge.candidate = candidate;
             let is_allowed = self.unrestricted.is_none()
-                || (self.moves).contains(&candidate.to_move(self.game.position()));
-            edge.barred = u8::from(!is_allowed);
+                || self
+                    .moves
+                    .contains(&candidate.to_move(self.game.position()));
+            edge.excluded = u8::from(!is_allowed);
             if is_allowed && let Some(share) = noise.next() {
                 let prior = candidate.prior();
                 edge.candidate = candidate.with_prior(prior + self.noise_weight * (share - prior));
             }
-            self.store.set_edge(place, edge);
+            cursor.at(0).set_edge(id, edge);
         }
     }
 
@@ -255,11 +271,12 @@ impl Tree {
             return;
         }
         self.moves.retain(|m| moves.contains(m));
-        let root = self.top().root;
-        let edges = self.store.edges(&self.store.node(root.child));
-        (self.unrestricted).get_or_insert_with(|| edges.map(|edge| edge.visits).collect());
+        let root = self.root_state().root;
+        let edges = self.pool.edges(&self.pool.node(root.child));
+        self.unrestricted
+            .get_or_insert_with(|| edges.map(|edge| edge.visits).collect());
         self.find_mate();
-        if root.child != NO_NODE {
+        if root.child != NodeId::NONE {
             self.mark_root_edges(root);
             self.count_visits();
         }
@@ -268,11 +285,14 @@ impl Tree {
     /// Undoes the restriction and the noise. Visits that were forced on a move say nothing of its
     /// worth, so it keeps only its branch.
     fn lift_restriction(&mut self) {
-        let root = self.top().root;
+        let root = self.root_state().root;
         if let Some(before) = self.unrestricted.take() {
-            for (index, place) in self.store.places(&self.store.node(root.child)).enumerate() {
+            for (index, id) in self.pool.edge_ids(&self.pool.node(root.child)).enumerate() {
                 let most = before.get(index).map_or(1, |&visits| visits.max(1));
-                (self.store).change(place, |edge| edge.visits = edge.visits.min(most));
+                self.pool
+                    .cursor()
+                    .at(0)
+                    .change(id, |edge| edge.visits = edge.visits.min(most));
             }
         }
         self.noise.clear();
@@ -283,16 +303,16 @@ impl Tree {
     pub fn set_noise(&mut self, noise: Noise, rng: &mut impl Rng) {
         self.noise_weight = noise.weight;
         noise.draw(self.moves.len(), rng, &mut self.noise);
-        let root = self.top().root;
+        let root = self.root_state().root;
         self.mark_root_edges(root);
     }
 
-    /// Has the best `lines` moves share half the visits evenly, until the position is next set.
-    pub fn set_lines(&mut self, lines: usize) {
-        self.lines = lines;
+    /// Until the position is next set.
+    pub fn set_multi_pv(&mut self, lines: usize) {
+        self.multi_pv = lines;
     }
 
-    /// Puts most of the effort into finding a mate within so many moves, until the position is
+    /// Puts most of the effort into finding a mate within this many `moves`, until the position is
     /// next set.
     pub fn seek_mate(&mut self, moves: u32) {
         self.sought_mate = Some(moves);
@@ -305,19 +325,19 @@ impl Tree {
 
     /// Takes on the parameters of a minibatch, and returns them as they apply here.
     pub(super) fn adopt(&self, params: &SearchParams) -> SearchParams {
-        let mut top = self.top();
-        top.params = *params;
-        self.adapt(&top)
+        let mut state = self.root_state();
+        state.params = *params;
+        self.adapt(&state)
     }
 
     /// The last parameters, as far as they suit the position and the network.
-    pub(super) fn adapt(&self, top: &Top) -> SearchParams {
-        let mut params = top.params;
+    pub(super) fn adapt(&self, state: &RootState) -> SearchParams {
+        let mut params = state.params;
         if params.lone_king && lone_king::winner(self.game.position()).is_some() {
             return lone_king::adapt(params);
         }
         // Without that head, the plies left would only measure the depth of the tree.
-        if self.store.node(top.root.child).values().m == 0.0 {
+        if self.pool.node(state.root.child).values().m == 0.0 {
             params.moves_left_slope = 0.0;
         }
         params
@@ -331,7 +351,10 @@ impl Tree {
     /// Copies the edges of a root that no other thread is searching.
     pub(super) fn read_root(&self, edges: &mut Vec<Edge>) {
         edges.clear();
-        edges.extend(self.store.edges(&self.store.node(self.top().root.child)));
+        edges.extend(
+            self.pool
+                .edges(&self.pool.node(self.root_state().root.child)),
+        );
     }
 
     /// Finds the result of each of a minibatch's leaves, or adds its position to `queue`.

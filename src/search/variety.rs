@@ -8,7 +8,7 @@ use rand_distr::Gamma;
 
 use super::{MoveSummary, Summary};
 
-/// Dirichlet noise.
+/// AlphaZero's Dirichlet noise.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Noise {
     /// Its share of each prior, from 0 to 1.
@@ -76,7 +76,9 @@ impl Summary {
         let count = match self.moves.first().map(|best| best.proven) {
             None => 0,
             Some(Some(Ordering::Greater | Ordering::Less)) => 1,
-            Some(_) => (self.moves).partition_point(|line| line.proven != Some(Ordering::Less)),
+            Some(_) => self
+                .moves
+                .partition_point(|line| line.proven != Some(Ordering::Less)),
         };
         &self.moves[..count]
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::is_playable;
 use crate::chess::parse::Castling;
 use crate::chess::{self, Found, Opening};
-use crate::unpack::Origin;
+use crate::util::unpack::Origin;
 
 const FAULTS_SHOWN: usize = 10;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Openings;
-use crate::backend::Appetite;
+use crate::backend::BatchHints;
 use crate::chess::Tablebases;
-use crate::devices::config::Opened;
+use crate::devices::OpenNetwork;
 use crate::encode::HistoryFill;
 use crate::eval::{EvalError, EvalParams, Evaluator};
 use crate::schedule::{self, BatchPlan, Workload};
@@ -88,17 +88,17 @@ impl SelfPlayConfig {
         }
     }
 
-    pub fn cache_bytes(&self, hints: Appetite) -> usize {
+    pub fn cache_bytes(&self, hints: BatchHints) -> usize {
         self.workload().cache_bytes(hints)
     }
 
     /// An evaluator with a cache of that size.
-    pub fn evaluator(&self, opened: &Opened) -> Result<Evaluator, EvalError> {
-        let cache_bytes = self.cache_bytes(opened.backend.appetite());
+    pub fn evaluator(&self, opened: &OpenNetwork) -> Result<Evaluator, EvalError> {
+        let cache_bytes = self.cache_bytes(opened.backend.hints());
         Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)
     }
 
-    pub fn plan(&self, hints: Appetite) -> BatchPlan {
+    pub fn plan(&self, hints: BatchHints) -> BatchPlan {
         self.workload().plan(hints)
     }
 

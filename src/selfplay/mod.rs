@@ -22,10 +22,10 @@ pub use shard::ShardRun;
 pub use sharded_run::{Manifest, ShardedRun, share};
 
 use crate::data::Provenance;
-use crate::devices::config::Opened;
+use crate::devices::OpenNetwork;
 
 /// What the files of a run say of where their games come from.
-pub fn provenance(opened: &Opened, seed: u64, flags: Manifest) -> Provenance {
+pub fn provenance(opened: &OpenNetwork, seed: u64, flags: Manifest) -> Provenance {
     Provenance {
         player: opened.name.clone(),
         network_sha256: Some(hex(opened.sha256)),

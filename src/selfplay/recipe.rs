@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::{FastMoves, Openings, Resignation, RootPolicy, SelfPlayConfig, read_book};
 use crate::schedule::MAX_VISITS;
 use crate::search::{GumbelParams, Noise, SearchParams, Temperature, open_tablebases};
-use crate::setting::{Setting, Settings};
+use crate::util::setting::{Setting, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Root {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::{Manifest, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, play, provenance};
 use crate::data::{Format, GameRecord, Provenance, ShardWriter};
-use crate::devices::config::Opened;
+use crate::devices::OpenNetwork;
 
 /// Files follow each other after an eighth of the time so far, within these bounds: a short task
 /// loses little to a kill, and a thousand long ones do not flood the file system.
@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// One process's work on a shard.
 pub struct ShardRun<'a> {
-    pub opened: &'a Opened,
+    pub opened: &'a OpenNetwork,
     /// Which games are played is up to the shard.
     pub config: &'a SelfPlayConfig,
     /// For the record in each file.

@@ -10,11 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Recipe, hex};
 use crate::data::{Shard, name_prefix};
-use crate::devices::config::Choice;
+use crate::devices::BackendConfig;
 use crate::net::NetFile;
 use crate::search::open_tablebases;
 use crate::util::setting::Settings;
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 const METADATA_FOLDER: &str = "shards";
 const BUILT_IN_NETWORK: &str = "built-in network";
@@ -34,7 +34,7 @@ pub struct ShardedRun {
 impl ShardedRun {
     /// What decides the games. Files count by their content, since machines may know them by
     /// different paths.
-    pub fn manifest(recipe: &Recipe, choice: &Choice, format: String) -> Result<Manifest> {
+    pub fn manifest(recipe: &Recipe, choice: &BackendConfig, format: String) -> Result<Manifest> {
         let mut manifest = recipe.in_effect();
         if let Some(book) = manifest.get_mut("openings") {
             *book = format!("{:08x}", crc32fast::hash(&fs::read(&book)?));

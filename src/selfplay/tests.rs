@@ -7,19 +7,16 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use shakmaty::{Color, KnownOutcome, Position};
 
 use super::*;
-use crate::backend::{Appetite, Precision};
+use crate::backend::{BatchHints, Precision};
 use crate::chess::{Game, read_openings};
 use crate::data::{GameRecord, Label, Policy, Termination};
+use crate::devices::checked::tests::{Mock, corrupt, guarded, network};
 use crate::eval::Evaluator;
-use crate::eval::guard::tests::{Mock, corrupt, guarded, network};
 use crate::eval::tests::tampered;
 use crate::search::{GumbelParams, Temperature, open_tablebases};
 use crate::util::testing::shared;
 
-const DEVICE: Appetite = Appetite {
-    batch: 16,
-    lanes: 2,
-};
+const DEVICE: BatchHints = BatchHints::on_device(16);
 const GUMBEL: RootPolicy = RootPolicy::Gumbel(GumbelParams {
     candidates: 16,
     scale: None,

@@ -8,7 +8,7 @@ use shakmaty::{CastlingMode, Move};
 use crate::engine::{Guess, Options, Report, depth_at};
 use crate::eval::score::{Scale, per_mille};
 use crate::search::{MoveSummary, Summary};
-use crate::setting::{Kind, Setting, Settings};
+use crate::util::setting::{Kind, Setting, Settings};
 
 /// The score of a win that the tablebases promise: above any network's, and yet no mate.
 const TABLE_WIN: i32 = 20_000;

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 use std::sync::mpsc::Sender;
 use std::thread;
 
-use crate::text;
+use crate::util::text;
 
 /// The longest game that the rules allow takes a tenth of this.
 pub const LONGEST_LINE: usize = 1 << 20;

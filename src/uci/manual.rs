@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use crate::engine::Options;
-use crate::setting::{Kind, Setting, Settings};
+use crate::util::setting::{Kind, Setting, Settings};
 
 const PAGE: &str = "docs/options.md";
 const TABLE_HEAD: &str = "| Option | Flag | Values | Default | Meaning |\n|---|---|---|---|---|\n";

@@ -18,7 +18,7 @@ use crate::engine::{Open, Options, Report};
 use crate::eval::Evaluator;
 use crate::schedule::MAX_VISITS;
 use crate::selfplay::{self, Resignation, RootPolicy, SelfPlayConfig, SelfPlayEvent};
-use crate::signals;
+use crate::util::signals;
 
 /// What a shell reports for a program that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;

@@ -10,7 +10,7 @@ use super::subject::{Speed, SubjectArgs, level_games, percent, ratio};
 use crate::chess::Game;
 use crate::schedule::{SearchThreads, ThreadTimes};
 use crate::search::{Query, SearchParams, Searcher};
-use crate::setting::Flags;
+use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     vary(&mut config);
     let subject = args.subject.open()?;
     let (work, time) = measure(&subject, &config, common.seconds)?;
-    let plan = config.plan(subject.backend.appetite());
+    let plan = config.plan(subject.backend.hints());
     let report = Report {
         speed: Speed::new(&subject, plan.threads, time, work.visits, work.usage),
         visits_per_move: config.visits,
@@ -72,8 +72,8 @@ pub fn measure(
     config: &SelfPlayConfig,
     time: Duration,
 ) -> Result<(Work, Duration)> {
-    let appetite = subject.backend.appetite();
-    let evaluator = subject.evaluator(config.cache_bytes(appetite))?;
+    let hints = subject.backend.hints();
+    let evaluator = subject.evaluator(config.cache_bytes(hints))?;
 
     let stop = AtomicBool::new(false);
     let start = Instant::now();

@@ -11,11 +11,11 @@ use super::subject::{Subject, level_games, percent};
 use super::{Common, SEED, net, selfplay};
 use crate::chess::{Game, sample_games};
 use crate::cli::note;
-use crate::eval::choice::Opened;
+use crate::devices::OpenNetwork;
 use crate::schedule::SearchThreads;
 use crate::search::{Query, SearchParams, Searcher};
 use crate::selfplay::SelfPlayConfig;
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 /// The benchmarks take turns so many times, so that a busy moment spoils no figure whole.
 const SAMPLES: u32 = 5;
@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(shown?)
 }
 
-fn measure(opened: &Opened, common: &Common) -> Result<Vec<Figure>> {
+fn measure(opened: &OpenNetwork, common: &Common) -> Result<Vec<Figure>> {
     let (subject, free) = (Subject::of(opened.clone()), Subject::free(&common.choice));
     let (games, level) = (sample_games(SEED, net::POSITIONS), level_games());
     let network = |size| -> Benchmark {
@@ -116,7 +116,7 @@ fn measure(opened: &Opened, common: &Common) -> Result<Vec<Figure>> {
         ("evaluations/s, one at a time", network(1)),
         (
             "evaluations/s, in full batches",
-            network(opened.backend.appetite().batch),
+            network(opened.backend.hints().batch),
         ),
         ("visits/s, in a search", search(&subject, &level[0])?),
         ("visits/s, in the search alone", search(&free, &level[0])?),

@@ -21,7 +21,7 @@ use crate::data::{GameRecord, Provenance};
 use crate::search::open_tablebases;
 use crate::selfplay::matches::{self, MatchConfig, MatchEvent, Sprt, Varied, white_player};
 use crate::selfplay::{Openings, read_book};
-use crate::setting::{Flags, Number, Setting, Settings};
+use crate::util::setting::{Flags, Number, Setting, Settings};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::data::GameRecord;
 use crate::selfplay::matches::{MatchConfig, Player, half_points};
-use crate::setting::Setting;
+use crate::util::setting::Setting;
 
 pub struct ResultsFile {
     path: PathBuf,

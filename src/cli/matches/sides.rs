@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 
 use crate::cli::{announce, note};
+use crate::devices::BackendConfig;
 use crate::eval::Evaluator;
-use crate::eval::choice::Choice;
 use crate::selfplay::matches::{MatchConfig, Player};
-use crate::setting::{Flags, Settings};
+use crate::util::setting::{Flags, Settings};
 
 #[derive(clap::Args)]
 pub struct Sides {
@@ -27,7 +27,7 @@ pub struct Sides {
     #[command(flatten)]
     both: Flags<Player>,
     #[command(flatten)]
-    choice: Flags<Choice>,
+    choice: Flags<BackendConfig>,
 }
 
 /// Two players that are ready to play.
@@ -72,7 +72,7 @@ impl Sides {
         let (mut evaluators, mut networks) = (Vec::new(), Vec::new());
         for opened in self.choice.open_together(&paths)? {
             announce(&opened);
-            let cache_bytes = settings.cache_bytes(opened.backend.appetite());
+            let cache_bytes = settings.cache_bytes(opened.backend.hints());
             evaluators.push(Evaluator::new(
                 opened.backend,
                 opened.network.format,

@@ -18,10 +18,10 @@ use super::pgn_file::PgnFile;
 use super::{announce, interrupt, note, progress};
 use crate::chess::Tablebases;
 use crate::data::{Format, Writer};
-use crate::eval::choice::Choice;
+use crate::devices::BackendConfig;
 pub use crate::selfplay::Recipe; // TRANSITION
 use crate::selfplay::{self, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, ShardedRun, provenance};
-use crate::setting::Flags;
+use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ pub struct Args {
     #[command(flatten)]
     cluster: SlurmArgs,
     #[command(flatten)]
-    choice: Flags<Choice>,
+    choice: Flags<BackendConfig>,
     #[command(flatten)]
     play: Play,
 }
@@ -66,7 +66,7 @@ pub struct Play {
 
 impl Play {
     /// The config of an endless run on the threads of `choice`.
-    pub fn config(&self, choice: &Choice) -> Result<SelfPlayConfig> {
+    pub fn config(&self, choice: &BackendConfig) -> Result<SelfPlayConfig> {
         Ok(SelfPlayConfig {
             games: u64::MAX,
             // Even beside a GPU, it is the cores that limit self-play.
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<()> {
     let open = |path| PgnFile::open(path, args.seed.is_some());
     let mut pgn = args.pgn.as_deref().map(open).transpose()?;
     config.first_game = ShardedRun::reserved(&args.out, config.seed).max(writer.next_index());
-    let plan = config.plan(opened.backend.appetite());
+    let plan = config.plan(opened.backend.hints());
     note(format_args!(
         "seed: {}; games in flight: {}; threads: {}",
         config.seed, plan.slots, plan.threads

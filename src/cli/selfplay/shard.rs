@@ -12,7 +12,7 @@ use super::{Args, note_warnings, report, show};
 use crate::cli::cluster::{self, MAX_SHARDS};
 use crate::cli::{announce, interrupt, note, progress};
 use crate::data::{Format, Shard, ShardWriter};
-use crate::eval::choice::Opened;
+use crate::devices::OpenNetwork;
 use crate::selfplay::{Manifest, SelfPlayConfig, ShardRun, ShardedRun};
 
 /// `I/N`, with the number counted from 0.
@@ -80,7 +80,7 @@ pub fn play(
     format: Format,
     flags: Manifest,
     stop: &AtomicBool,
-    open: impl FnOnce() -> Result<(Opened, SelfPlayConfig)>,
+    open: impl FnOnce() -> Result<(OpenNetwork, SelfPlayConfig)>,
 ) -> Result<()> {
     let (folder, size) = (shard.folder.clone(), shard.size());
     let mut writer = ShardWriter::open(shard, format)

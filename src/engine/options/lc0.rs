@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Options;
 use crate::encode::HistoryFill;
-use crate::setting::{Kind, Number, Setting};
+use crate::util::setting::{Kind, Number, Setting};
 
 type S = Setting<Options>;
 

@@ -1,7 +1,7 @@
 //! The options and flags that come from lczero.
 
 use super::Options;
-use crate::setting::Setting;
+use crate::util::setting::Setting;
 
 #[rustfmt::skip]
 pub fn settings() -> Vec<Setting<Options>> {

@@ -10,11 +10,11 @@ use std::time::Duration;
 use super::opener::{Stamp, stamp};
 use super::strength::{Handicap, RATINGS};
 use super::variety::Variety;
-use crate::eval::choice::{BackendKind, Choice};
+use crate::devices::{BackendConfig, BackendKind};
 use crate::eval::score::Scale;
 use crate::net::Bundled;
 use crate::search::{Noise, SearchParams, Temperature};
-use crate::setting::{Setting, Settings};
+use crate::util::setting::{Setting, Settings};
 pub use lc0::AUTODISCOVER;
 
 /// The visits of a `go` that names no limit.
@@ -22,7 +22,7 @@ const BARE_VISITS: u64 = 800;
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub choice: Choice,
+    pub choice: BackendConfig,
     /// Of the network's file, when `WeightsFile` was last set.
     pub weights_stamp: Option<Stamp>,
     pub hash_megabytes: usize,
@@ -75,7 +75,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Options {
         Options {
-            choice: Choice::default(),
+            choice: BackendConfig::default(),
             weights_stamp: None,
             hash_megabytes: 512,
             overhead_milliseconds: 20,
@@ -198,7 +198,7 @@ impl Options {
     }
 
     /// A limited strength takes the CPU and the small network, which the ratings were measured with.
-    pub fn choice_for_play(&self) -> Choice {
+    pub fn choice_for_play(&self) -> BackendConfig {
         let mut choice = self.choice.clone();
         if self.limit_strength {
             (choice.backend, choice.threads) = (BackendKind::Cpu, 1);

@@ -10,7 +10,7 @@ use shakmaty_syzygy::filesystem::{Filesystem, OsFilesystem, RandomAccessFile};
 
 use super::*;
 use crate::chess::Tablebases;
-use crate::testing::shared;
+use crate::util::testing::shared;
 
 impl Bench {
     fn summary(&mut self, visits: u64) -> Summary {

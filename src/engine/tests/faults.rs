@@ -3,7 +3,7 @@
 use super::*;
 use crate::backend::Precision;
 use crate::backend::cpu::CpuBackend;
-use crate::eval::guard::tests::{Mock, corrupt, guarded, network};
+use crate::devices::checked::tests::{Mock, corrupt, guarded, network};
 
 #[derive(Clone, Default)]
 struct Flag(Arc<AtomicBool>);
@@ -56,7 +56,7 @@ impl Computer {
 }
 
 impl Open for Computer {
-    fn open(&self, choice: &Choice) -> Result<Opened> {
+    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
         let backend: Arc<dyn Backend> = if choice.backend == BackendKind::Cpu {
             Arc::new(CpuBackend::new(network()))
         } else {
@@ -64,7 +64,7 @@ impl Open for Computer {
             Arc::new(guarded(std::slice::from_ref(&self.mock), Precision::Fp32).0)
         };
         let tuned = if self.is_tuned.get() { ", tuned" } else { "" };
-        Ok(Opened {
+        Ok(OpenNetwork {
             network: network(),
             name: "a network".into(),
             sha256: [0; 32],
@@ -76,11 +76,11 @@ impl Open for Computer {
         })
     }
 
-    fn can_tune(&self, _: &Choice) -> bool {
+    fn can_tune(&self, _: &BackendConfig) -> bool {
         self.wants_tuning
     }
 
-    fn tune(&self, _: &Choice, stop: &AtomicBool) -> Result<bool> {
+    fn tune(&self, _: &BackendConfig, stop: &AtomicBool) -> Result<bool> {
         self.is_tuning.set(true);
         while !stop.load(SeqCst) && !self.is_tuned.get() {
             thread::sleep(Duration::from_micros(200));

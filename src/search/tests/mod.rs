@@ -10,11 +10,11 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use shakmaty::{CastlingMode, Chess, Move, Position};
 
-use super::arena::Address;
 use super::backup::Backup;
 use super::gumbel::Gumbel;
 use super::mate_search::MateSearch;
-use super::node::{Edge, Estimate, NO_NODE};
+use super::node::{Edge, Estimate, NodeId};
+use super::pool::NodePool;
 use super::proof::Proof;
 use super::*;
 use crate::chess::parse::{self, Castling};
@@ -28,23 +28,23 @@ impl Tree {
 
     /// Checks the whole tree against the rules, and every proof against the moves below it.
     pub fn assert_sound(&self) {
-        let top = self.top().clone();
-        assert_eq!((top.pending, top.root.in_flight), (0, 0));
-        self.assert_node(top.root.child, &mut self.game().clone());
+        let state = self.root_state().clone();
+        assert_eq!((state.pending, state.root.in_flight), (0, 0));
+        self.assert_node(state.root.child, &mut self.game().clone());
     }
 
     /// Returns the proof that the node's moves give.
-    fn assert_node(&self, node: Address, game: &mut Game) -> Option<Proof> {
-        let (header, legal) = (self.store.node(node), game.position().legal_moves());
+    fn assert_node(&self, node: NodeId, game: &mut Game) -> Option<Proof> {
+        let (header, legal) = (self.pool.node(node), game.position().legal_moves());
         assert_eq!(usize::from(header.moves), legal.len());
-        for edge in self.store.edges(&header) {
+        for edge in self.pool.edges(&header) {
             let m = edge.candidate.to_move(game.position());
             assert!(legal.contains(&m));
             game.push(m);
             self.assert_edge(&edge, game);
             game.truncate(game.plies() - 1);
         }
-        rank::surest(self.store.edges(&header)).map(|edge| edge.proof.before())
+        rank::proving_edge(self.pool.edges(&header)).map(|edge| edge.proof.before())
     }
 
     fn assert_edge(&self, edge: &Edge, game: &mut Game) {
@@ -54,8 +54,8 @@ impl Tree {
         match game.ending(&legal) {
             Some(_) if edge.visits == 0 => {}
             Some(Ending::Checkmate) => assert_eq!(edge.proof, Proof::mate(1)),
-            Some(_) => assert_eq!((edge.proof, edge.child), (Proof::DRAW, NO_NODE)),
-            None if edge.child != NO_NODE => {
+            Some(_) => assert_eq!((edge.proof, edge.child), (Proof::DRAW, NodeId)),
+            None if edge.child != NodeId::NONE => {
                 let below = self.assert_node(edge.child, game);
                 if let Some(plies) = edge.proof.plies_to_mate() {
                     let below = below.unwrap();
@@ -247,6 +247,21 @@ fn a_full_tree_is_pruned_and_the_search_goes_on() {
     }
 }
 
+/// As a `Hash` of over 46 GB makes them.
+#[test]
+fn ids_that_count_larger_units_change_no_search() {
+    for shift in [1, 5] {
+        let mut tree = tree_at(&Game::default());
+        let visits = |summary: Summary| Vec::from_iter(summary.moves.iter().map(|it| it.visits));
+        let usual = visits(search(&mut tree, 3000));
+        tree.clear();
+        tree.pool = NodePool::with_shift(4 << 20, shift).unwrap();
+        assert_eq!(visits(search(&mut tree, 3000)), usual);
+        assert!(search(&mut tree, 60_000).hashfull > 600);
+        tree.assert_sound();
+    }
+}
+
 #[test]
 fn a_long_game_in_a_small_tree_forgets_earlier_positions_first() {
     let mut tree = Tree::new(1 << 20).unwrap();
@@ -275,7 +290,7 @@ fn the_position_with_most_moves_fits_a_tree_that_is_full() {
     tree.set_position(&game(
         "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1",
     ));
-    tree.set_lines(500);
+    tree.set_multi_pv(500);
     assert_eq!(search(&mut tree, 2000).moves.len(), 218);
     assert!(
         tree.summary(500)
@@ -289,10 +304,13 @@ fn the_position_with_most_moves_fits_a_tree_that_is_full() {
 fn counts_and_means_stay_exact_into_the_billions() {
     let mut tree = tree_at(&Game::default());
     search(&mut tree, 2000);
-    let root = tree.store.node(tree.top().root.child);
-    for (index, place) in tree.store.places(&root).enumerate() {
+    let root = tree.pool.node(tree.root_state().root.child);
+    for (index, place) in tree.pool.edge_ids(&root).enumerate() {
         let many = [(1 << 31) - 50, (1 << 32) - 50][index % 2];
-        tree.store.change(place, |edge| edge.visits = many);
+        tree.pool
+            .cursor()
+            .at(0)
+            .change(place, |edge| edge.visits = many);
     }
     tree.set_position(&Game::default());
     let before = tree.visits();
@@ -312,7 +330,7 @@ fn counts_and_means_stay_exact_into_the_billions() {
         });
         let backup = Backup {
             params: &SearchParams::plain(),
-            lore: &tree.lore,
+            tree: &tree,
             draw: 0.0,
         };
         -backup.node(&root, edges.into_iter(), 0, 1).0.q
@@ -343,7 +361,7 @@ fn a_restriction_overrides_the_old_tree_and_ends_with_the_position() {
 fn later_lines_get_their_share_of_the_visits() {
     let third = |lines| {
         let mut tree = tree_at(&game("startpos moves e2e4 e7e5 g1f3 d8h4"));
-        tree.set_lines(lines);
+        tree.set_multi_pv(lines);
         let moves = search(&mut tree, 6000).moves;
         assert_eq!(text(&moves[0]), "f3h4");
         moves[1].visits.min(moves[2].visits)
@@ -444,7 +462,7 @@ fn proven_mates_are_true_and_have_their_lines_even_after_pruning() {
         let mut tree = Tree::new(0).unwrap();
         tree.set_position(&game);
         // Otherwise a mate would take all the visits, and nothing would be pruned.
-        tree.set_lines(4);
+        tree.set_multi_pv(4);
         search(&mut tree, 3000);
         tree.assert_sound();
         let moves = tree.summary(usize::MAX).moves;
@@ -469,7 +487,7 @@ fn pruning_keeps_the_longest_defence_of_every_mate() {
     let game = game("6k1/8/5K2/8/8/8/8/R7 w - - 0 1");
     let mut tree = Tree::new(1 << 18).unwrap();
     tree.set_position(&game);
-    tree.set_lines(40);
+    tree.set_multi_pv(40);
     search(&mut tree, 40_000);
     tree.assert_sound();
     let moves = tree.summary(40).moves;
@@ -560,14 +578,14 @@ fn a_repetition_is_a_draw_only_while_it_lies_within_the_search() {
         ..SearchParams::default()
     };
     search_with(&mut tree, 500, &wide);
-    let mut edge = tree.top().root;
+    let mut edge = tree.root_state().root;
     for moves in ["h5e8", "h5e8 g8h7", "h5e8 g8h7 e8h5", "h5e8 g8h7 e8h5 h7g8"] {
         let frames = game(&format!("{start} {moves}")).frames().to_vec();
         let [.., before, after] = &frames[..] else {
             unreachable!();
         };
         let is_played = |e: &Edge| Some(e.candidate.to_move(&before.position)) == after.last_move;
-        let mut edges = tree.store.edges(&tree.store.node(edge.child));
+        let mut edges = tree.pool.edges(&tree.pool.node(edge.child));
         edge = edges.find(is_played).unwrap();
     }
     assert_eq!((edge.proof, edge.cycle), (Proof::DRAW, 4));

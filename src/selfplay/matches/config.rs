@@ -6,13 +6,13 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
 use super::{Sprt, Varied};
-use crate::backend::Appetite;
+use crate::backend::BatchHints;
 use crate::chess::{Tablebases, mix};
 use crate::eval::EvalParams;
 use crate::schedule::MAX_VISITS;
 use crate::search::{SearchParams, Temperature};
 use crate::selfplay::{Openings, Resignation, RootPolicy, SelfPlayConfig};
-use crate::setting::{Setting, Settings};
+use crate::util::setting::{Setting, Settings};
 
 /// How one side searches.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,7 +110,7 @@ impl MatchConfig {
     }
 
     /// For each evaluator, whose backend gives these `hints`.
-    pub fn cache_bytes(&self, hints: Appetite) -> usize {
+    pub fn cache_bytes(&self, hints: BatchHints) -> usize {
         self.games().cache_bytes(hints)
     }
 

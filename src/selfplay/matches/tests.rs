@@ -9,7 +9,7 @@ use super::pairings::Pairings;
 use super::run::Scorer;
 use super::score::Elo;
 use super::*;
-use crate::backend::{Appetite, Outputs};
+use crate::backend::{BatchHints, Outputs};
 use crate::chess::read_openings;
 use crate::data::{GameRecord, Termination};
 use crate::eval::Evaluator;
@@ -18,10 +18,7 @@ use crate::schedule::tree_bytes;
 use crate::search::{Minibatch, Query, Searcher, Selector};
 use crate::selfplay::Openings;
 
-const LIKE_A_GPU: Appetite = Appetite {
-    batch: 32,
-    lanes: 2,
-};
+const LIKE_A_GPU: BatchHints = BatchHints::on_device(32);
 const SPRT: Sprt = Sprt {
     elo0: 0.0,
     elo1: 50.0,
@@ -107,7 +104,7 @@ fn replay(config: &MatchConfig, evaluators: [&Evaluator; 2], stop_when_settled: 
                 ..Query::new(player.search, player.visits.into())
             };
             searcher.start(&game, query);
-            let full_batch = evaluators[seat].backend().appetite().batch as u32;
+            let full_batch = evaluators[seat].backend().hints().batch as u32;
             let mut queue = evaluators[seat].queue().unwrap();
             let mut minibatch = Minibatch::default();
             while !searcher.is_done() {
@@ -199,13 +196,15 @@ fn a_side_resigns_only_if_its_opponent_agrees() {
     let blind = tampered(LIKE_A_GPU, |outputs: &mut Outputs| {
         outputs.values.iter_mut().for_each(|values| values.q = 0.0)
     });
-    let (sighted, settings) = (
-        free(),
-        MatchConfig {
-            resign_below: 0.3,
-            ..settings(6, [1, 1])
-        },
-    );
+    let sighted = free();
+    let mut settings = MatchConfig {
+        resign_below: 0.3,
+        ..settings(6, [1, 1])
+    };
+    settings
+        .players
+        .iter_mut()
+        .for_each(|it| it.search.solvers = false);
     let resigned = |opponent| {
         let games = play_match([&sighted, opponent], &settings).1;
         // Even the blind player knows a mate by checks.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use rand::{Rng, RngExt};
 
 use super::Player;
-use crate::setting::Kind;
+use crate::util::setting::Kind;
 
 #[derive(Clone, Debug)]
 pub struct Varied {

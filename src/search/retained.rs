@@ -1,4 +1,5 @@
-//! The trees of earlier roots, kept for a user who steps back and forth through a game.
+//! Tree reuse: the trees of earlier roots are retained, for the next move and for a user who steps
+//! back and forth through a game.
 //!
 //! Each stands alone. A new root is cut out of the tree that holds it, and trees that lie below it
 //! are grafted back on. The moves above keep their own visits throughout, so a long look at a bad
@@ -8,14 +9,13 @@ use std::collections::VecDeque;
 
 use shakmaty::{Move, Position};
 
-use super::arena::Address;
-use super::node::{Edge, Estimate, NO_NODE};
-use super::store::Store;
+use super::node::{Edge, Estimate, NodeId};
+use super::pool::{EdgeId, NodePool};
 use crate::chess::{Game, mix};
 
 const MOST_TREES: usize = 512;
 
-struct Shelved {
+struct RetainedTree {
     start: u64,
     moves: Vec<Move>,
     root: Edge,
@@ -26,7 +26,7 @@ struct Shelved {
 }
 
 /// A game that goes on along a mate that was found outside the tree.
-struct Mate {
+struct RetainedMate {
     start: u64,
     moves: Vec<Move>,
     /// The plies that had been played when it was found.
@@ -35,9 +35,9 @@ struct Mate {
 
 /// Least recently used first.
 #[derive(Default)]
-pub struct Shelf {
-    trees: VecDeque<Shelved>,
-    mates: VecDeque<Mate>,
+pub struct RetainedTrees {
+    trees: VecDeque<RetainedTree>,
+    mates: VecDeque<RetainedMate>,
 }
 
 fn start_of(game: &Game) -> u64 {
@@ -45,46 +45,46 @@ fn start_of(game: &Game) -> u64 {
     mix(first.key, first.position.halfmoves().into())
 }
 
-/// The places of the edges along `moves` from a node at the end of `game`, if all exist.
-fn walk(store: &Store, mut node: Address, game: &mut Game, moves: &[Move]) -> Option<Vec<Address>> {
+/// The edges along `moves` from a node at the end of `game`, if all exist.
+fn walk(pool: &NodePool, mut node: NodeId, game: &mut Game, moves: &[Move]) -> Option<Vec<EdgeId>> {
     let step = |&m: &Move| {
-        let is_played = |&place: &_| store.edge(place).candidate.to_move(game.position()) == m;
-        let place = store.places(&store.node(node)).find(is_played)?;
-        node = store.edge(place).child;
+        let is_played = |&id: &_| pool.edge(id).candidate.to_move(game.position()) == m;
+        let id = pool.edge_ids(&pool.node(node)).find(is_played)?;
+        node = pool.edge(id).child;
         game.push(m);
-        Some(place)
+        Some(id)
     };
     moves.iter().map(step).collect()
 }
 
 /// Of the moves at a node.
-fn visits(store: &Store, node: Address) -> u64 {
-    store.edges(&store.node(node)).map(|edge| edge.visits).sum()
+fn visits(pool: &NodePool, node: NodeId) -> u64 {
+    pool.edges(&pool.node(node)).map(|edge| edge.visits).sum()
 }
 
 /// Gives an edge the mate that the moves below it prove, if they do.
-fn prove(store: &Store, place: Address) {
-    let mut edge = store.edge(place);
-    let node = store.node(edge.child);
-    let best = store.edges(&node).map(|reply| reply.proof).max();
+fn prove(pool: &NodePool, id: EdgeId) {
+    let mut edge = pool.edge(id);
+    let node = pool.node(edge.child);
+    let best = pool.edges(&node).map(|reply| reply.proof).max();
     // An unproven move ranks above every loss.
-    let best = best.filter(|best| best.is_win() || node.opened == node.moves);
+    let best = best.filter(|best| best.is_win() || node.edge_count == node.moves);
     if let Some(best) = best.filter(|best| best.plies_to_mate().is_some()) {
         (edge.proof, edge.estimate) = (best.before(), Estimate::exact(best.before()));
         edge.visits = edge.visits.max(1);
-        store.set_edge(place, edge);
+        pool.cursor().at(0).set_edge(id, edge);
     }
 }
 
-impl Shelf {
+impl RetainedTrees {
     pub fn clear(&mut self) {
         self.trees.clear();
         self.mates.clear();
     }
 
-    /// Shelves the tree of a game's last position. Returns the root of one that had to go.
-    pub fn put(&mut self, game: &Game, root: Edge, is_partial: bool) -> Option<Address> {
-        self.trees.push_back(Shelved {
+    /// Retains the tree of a game's last position. Returns the root of one that had to go.
+    pub fn put(&mut self, game: &Game, root: Edge, is_partial: bool) -> Option<NodeId> {
+        self.trees.push_back(RetainedTree {
             start: start_of(game),
             moves: game.moves().collect(),
             root,
@@ -99,7 +99,7 @@ impl Shelf {
         if line.is_empty() || self.mate(game) == line {
             return;
         }
-        self.mates.push_front(Mate {
+        self.mates.push_front(RetainedMate {
             start: start_of(game),
             moves: game.moves().chain(line.iter().copied()).collect(),
             plies: game.plies(),
@@ -110,8 +110,9 @@ impl Shelf {
     /// The rest of the shortest mate on whose line a game stands with the winner to move, or
     /// nothing.
     pub fn mate(&self, game: &Game) -> &[Move] {
-        let (start, plies) = (start_of(game), game.plies());
-        let is_followed = |mate: &&Mate| {
+        let start = start_of(game);
+        let plies = game.plies();
+        let is_followed = |mate: &&RetainedMate| {
             (mate.start == start && (mate.plies..mate.moves.len()).contains(&plies))
                 && (plies - mate.plies).is_multiple_of(2)
                 && game.moves().eq(mate.moves[..plies].iter().copied())
@@ -124,16 +125,17 @@ impl Shelf {
         lines.min_by_key(|line| line.len()).unwrap_or_default()
     }
 
-    pub fn evict(&mut self) -> Option<Address> {
+    pub fn evict(&mut self) -> Option<NodeId> {
         Some(self.trees.pop_front()?.root.child)
     }
 
     /// Takes out the branch for a game's last position, from the nearest tree that has one.
-    pub fn take(&mut self, store: &Store, game: &Game) -> Option<Edge> {
+    pub fn take(&mut self, pool: &NodePool, game: &Game) -> Option<Edge> {
         if self.trees.is_empty() {
             return None;
         }
-        let (start, moves) = (start_of(game), game.moves().collect::<Vec<_>>());
+        let start = start_of(game);
+        let moves: Vec<_> = game.moves().collect();
         let mut above: Vec<_> = (0..self.trees.len()).collect();
         above.retain(|&it| {
             self.trees[it].start == start && moves.starts_with(&self.trees[it].moves)
@@ -143,7 +145,7 @@ impl Shelf {
             let plies = self.trees[index].moves.len();
             let mut there = Game::new(game.frames()[plies].position.clone());
             let path = walk(
-                store,
+                pool,
                 self.trees[index].root.child,
                 &mut there,
                 &moves[plies..],
@@ -151,46 +153,47 @@ impl Shelf {
             let Some(&last) = path.last() else {
                 return Some(self.trees.remove(index)?.root);
             };
-            let found = Some(store.edge(last)).filter(|edge| edge.child != NO_NODE)?;
-            for &place in &path {
-                store.change(place, Edge::doubt_mate);
+            let found = Some(pool.edge(last)).filter(|edge| edge.child != NodeId::NONE)?;
+            for &id in &path {
+                pool.cursor().at(0).change(id, Edge::forget_mate);
             }
-            store.change(last, Edge::cut);
+            pool.cursor().at(0).change(last, Edge::cut);
             Some(found)
         })
     }
 
     /// Joins the trees of later positions to `root`, which is for a game's last position.
-    pub fn graft(&mut self, store: &Store, game: &Game, root: Address, spare: &mut Vec<Address>) {
+    pub fn graft(&mut self, pool: &NodePool, game: &Game, root: NodeId, garbage: &mut Vec<NodeId>) {
         if self.trees.is_empty() {
             return;
         }
-        let (start, moves) = (start_of(game), game.moves().collect::<Vec<_>>());
+        let start = start_of(game);
+        let moves: Vec<_> = game.moves().collect();
         let mut below: Vec<_> = (0..self.trees.len()).collect();
         below.retain(|&it| {
             self.trees[it].start == start && self.trees[it].moves.starts_with(&moves)
         });
         below.sort_by_key(|&index| self.trees[index].moves.len());
         for index in below {
-            let shelved = &mut self.trees[index];
+            let kept = &mut self.trees[index];
             let mut here = Game::new(game.position().clone());
-            let path = walk(store, root, &mut here, &shelved.moves[moves.len()..]);
+            let path = walk(pool, root, &mut here, &kept.moves[moves.len()..]);
             let path = path.unwrap_or_default();
-            let Some(&place) = path.last() else {
+            let Some(&id) = path.last() else {
                 continue;
             };
-            let mut edge = store.edge(place);
-            let is_larger = visits(store, shelved.root.child) >= visits(store, edge.child);
-            if edge.proof.is_open() && is_larger && !shelved.is_over {
-                spare.extend(Some(edge.child).filter(|&child| child != NO_NODE));
-                edge.child = shelved.root.cut();
-                if !shelved.is_partial {
-                    edge.estimate = shelved.root.estimate;
+            let mut edge = pool.edge(id);
+            let is_larger = visits(pool, kept.root.child) >= visits(pool, edge.child);
+            if edge.proof.is_unproven() && is_larger && !kept.is_over {
+                garbage.extend(Some(edge.child).filter(|&child| child != NodeId::NONE));
+                edge.child = kept.root.cut();
+                if !kept.is_partial {
+                    edge.estimate = kept.root.estimate;
                 }
-                store.set_edge(place, edge);
-                path.iter().rev().for_each(|&place| prove(store, place));
+                pool.cursor().at(0).set_edge(id, edge);
+                path.iter().rev().for_each(|&id| prove(pool, id));
             }
         }
-        self.trees.retain(|shelved| shelved.root.child != NO_NODE);
+        self.trees.retain(|kept| kept.root.child != NodeId::NONE);
     }
 }
