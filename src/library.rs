@@ -1,7 +1,6 @@
 //! What other programs can call. Positions, moves and options are text, as in UCI, so that no
 //! dependency's types are part of the API.
 
-use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -11,9 +10,10 @@ use shakmaty::{Move, Position};
 use crate::backend::Values;
 use crate::chess::Game;
 use crate::chess::parse::{self, Castling};
-use crate::devices::checked::checked;
 use crate::devices::{BackendConfig, OpenNetwork};
-use crate::engine::{Command, Engine, Event, Limits, Open, Options, Request};
+use crate::engine::{
+    Engine, EngineCommand, EngineEvent, GoRequest, Limits, NetworkOpener, Options,
+};
 use crate::eval::score::per_mille;
 use crate::eval::{EvalError, EvalParams, Evaluator, Queue};
 use crate::search::Summary;
@@ -49,7 +49,7 @@ pub struct Score {
     pub draw: f32,
     /// The chance of a loss.
     pub loss: f32,
-    /// On the scale of the option `ScoreType`, where by default 100 is an even chance to win.
+    /// On the scale of the option `ScoreType`, which by default reads as Stockfish's does.
     pub centipawns: i32,
 }
 
@@ -99,17 +99,19 @@ pub struct Analyser {
     woken: Receiver<()>,
     evaluator: Evaluator,
     queue: Queue,
-    /// Those of the device before the queue was opened.
-    faults: u64,
     warnings: Vec<String>,
 }
 
-/// Has the engine search on the device that is open already.
-struct Shared(OpenNetwork);
+/// Has the engine search on the device that is open already. Only its CPU fallback is opened anew.
+struct Preopened(BackendConfig, OpenNetwork);
 
-impl Open for Shared {
-    fn open(&self, _: &BackendConfig) -> anyhow::Result<OpenNetwork> {
-        Ok(self.0.clone())
+impl NetworkOpener for Preopened {
+    fn open(&self, config: &BackendConfig) -> anyhow::Result<OpenNetwork> {
+        if *config == self.0 {
+            Ok(self.1.clone())
+        } else {
+            config.open()
+        }
     }
 }
 
@@ -123,18 +125,20 @@ impl Analyser {
     /// If an option or its value is unknown, or the network or a device that was asked for by name
     /// cannot be opened.
     pub fn new(options: &[(&str, &str)]) -> Result<Analyser, Error> {
-        let (pairs, mut options) = (options, Options::default());
+        let pairs = options;
+        let mut options = Options::default();
         for (name, value) in pairs {
             options.set(name, value).map_err(Error)?;
         }
-        let opened = options.choice_for_play().open().map_err(Error::of)?;
+        let opened = options.backend_for_play().open().map_err(Error::of)?;
         Analyser::on(opened, options).map_err(Error::of)
     }
 
     fn on(opened: OpenNetwork, options: Options) -> Result<Analyser, EvalError> {
         let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, 0)?;
+        let opener = Arc::new(Preopened(options.backend_for_play(), opened));
         let (wake, woken) = mpsc::channel();
-        let engine = Engine::new(options.clone(), Arc::new(Shared(opened)), move || {
+        let engine = Engine::new(options.clone(), opener, move || {
             // The analyser may be gone by now.
             let _ = wake.send(());
         });
@@ -142,7 +146,6 @@ impl Analyser {
             options,
             engine,
             woken,
-            faults: evaluator.backend().health().faults,
             queue: evaluator.queue()?,
             evaluator,
             warnings: Vec::new(),
@@ -156,14 +159,8 @@ impl Analyser {
     /// If the position cannot be read or has no legal move, or the device fails.
     pub fn evaluate(&mut self, position: &str) -> Result<Evaluation, Error> {
         let game = self.read(position)?;
-        let (evaluator, queue) = (&self.evaluator, &mut self.queue);
-        let evaluate = |_| -> Result<_, EvalError> {
-            // The fault may be this call's, or a search's since the last.
-            let faults = evaluator.backend().health().faults;
-            if mem::replace(&mut self.faults, faults) != faults {
-                evaluator.clear_cache();
-                *queue = evaluator.queue()?;
-            }
+        let queue = &mut self.queue;
+        let evaluate = || -> Result<_, EvalError> {
             queue.clear(&EvalParams {
                 policy_temperature: 1.0,
                 cache_history: EvalParams::FULL_HISTORY,
@@ -174,7 +171,10 @@ impl Analyser {
             queue.collect()?;
             Ok(ticket)
         };
-        let ticket = checked(evaluator.backend(), evaluate).map_err(Error::of)?;
+        let ticket = self
+            .evaluator
+            .repeat_until_verified(evaluate)
+            .map_err(Error::of)?;
         let evaluation = self.queue.get(ticket);
         let policy = evaluation.candidates.iter().map(|candidate| {
             let m = candidate.to_move(game.position());
@@ -198,7 +198,7 @@ impl Analyser {
             Limit::Visits(visits) => limits.nodes = Some(visits),
             Limit::Time(time) => limits.move_time = Some(time.min(Limits::LONGEST_TIME)),
         }
-        let summary = self.think(Request {
+        let summary = self.think(GoRequest {
             game: Some(game.clone()),
             limits,
             all_lines: false,
@@ -218,23 +218,29 @@ impl Analyser {
         &self.warnings
     }
 
-    fn think(&mut self, request: Request) -> Result<Summary, Error> {
+    fn think(&mut self, request: GoRequest) -> Result<Summary, Error> {
         self.warnings.clear();
+        let mut failure = None;
         let engine = &mut self.engine;
-        engine.send(Command::Go(Box::new(request)), Instant::now());
+        engine.send(EngineCommand::Go(Box::new(request)), Instant::now());
         loop {
             for event in engine.poll(Instant::now()) {
                 match event {
-                    Event::Warning(text) => self.warnings.push(text),
-                    Event::Finished(answer) => {
-                        let failure = || Error(self.warnings.join("; "));
-                        return answer.report.summary.ok_or_else(failure);
+                    EngineEvent::Warning(text) => self.warnings.push(text),
+                    EngineEvent::Error(text) => failure = Some(text),
+                    EngineEvent::Finished(answer) => {
+                        let summary = answer.report.summary.filter(|_| failure.is_none());
+                        return summary.ok_or_else(|| {
+                            Error(failure.unwrap_or_else(|| self.warnings.join("; ")))
+                        });
                     }
                     _ => {}
                 }
             }
             // Either way it is time to poll.
-            let _ = (self.woken).recv_timeout(engine.leisure(Instant::now()).unwrap_or_default());
+            let _ = self
+                .woken
+                .recv_timeout(engine.next_wakeup(Instant::now()).unwrap_or_default());
         }
     }
 
@@ -293,7 +299,7 @@ mod tests {
             let mut options = Options::default();
             options.set("Backend", "cpu").unwrap();
             let network = network().as_ref().clone();
-            let mut opened = options.choice.open_on(network, String::new()).unwrap();
+            let mut opened = options.backend.open_on(network, String::new()).unwrap();
             opened.backend = Arc::new(guarded(&[mock], Precision::Fp32).0);
             let mut analyser = Analyser::on(opened, options).unwrap();
             ["e2e4", "d2d4", "c2c4"]

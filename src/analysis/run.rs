@@ -11,7 +11,7 @@ use super::pending::Pending;
 use super::subject::Line;
 use super::table::{Agenda, Job, SearchTable};
 use super::{Finding, Subject};
-use crate::backend::Appetite;
+use crate::backend::BatchHints;
 use crate::eval::Evaluator;
 use crate::schedule::{BatchEvent, BatchScheduler, Work, Workload, tree_bytes};
 use crate::search::SearchParams;
@@ -65,8 +65,8 @@ impl Analyst {
         )
     }
 
-    pub fn cache_bytes(&self, appetite: Appetite) -> usize {
-        self.workload(usize::MAX).cache_bytes(appetite)
+    pub fn cache_bytes(&self, hints: BatchHints) -> usize {
+        self.workload(usize::MAX).cache_bytes(hints)
     }
 
     /// Goes on until the subjects end or `stop` is set. One that cannot be read ends them, after
@@ -78,8 +78,8 @@ impl Analyst {
         stop: &AtomicBool,
         mut on_event: impl FnMut(Event) -> Result<()>,
     ) -> Result<Work> {
-        let appetite = evaluator.backend().appetite();
-        let tables = self.workload(usize::MAX).plan(appetite).slots;
+        let hints = evaluator.backend().hints();
+        let tables = self.workload(usize::MAX).plan(hints).slots;
         let (mut total, mut ended) = (Work::default(), None);
         while ended.is_none() && !stop.load(Relaxed) {
             let (mut helping, mut positions, mut bytes) = (Vec::new(), 0, 0);
@@ -174,7 +174,7 @@ impl Analyst {
         mut on_report: impl FnMut(BatchEvent<(usize, Finding)>) -> Result<()>,
     ) -> Result<Work> {
         let workload = self.workload(jobs.len());
-        let plan = workload.plan(evaluator.backend().appetite());
+        let plan = workload.plan(evaluator.backend().hints());
         let agenda = &Agenda {
             jobs,
             effort: self.effort,

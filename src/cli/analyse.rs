@@ -17,11 +17,11 @@ use crate::analysis::{
     Analyst, Content, Effort, Event, Format, Item, Journal, Report, Score, Subject,
 };
 use crate::chess::Found;
+use crate::devices::{BackendConfig, OpenNetwork};
 use crate::eval::Evaluator;
-use crate::eval::choice::{Choice, Opened};
 use crate::search::SearchParams;
 use crate::selfplay::Work;
-use crate::setting::{Flags, Settings};
+use crate::util::setting::{Flags, Settings};
 use crate::{small_file, text, unpack};
 
 /// A bar has so many steps for each line of the file, which may hold a whole game.
@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    choice: Flags<Choice>,
+    choice: Flags<BackendConfig>,
     #[command(flatten, next_help_heading = "Search")]
     search: Flags<SearchParams>,
 }
@@ -79,7 +79,7 @@ impl Args {
     }
 
     /// All that decides the output, beside the input.
-    fn describe(&self, format: Format, opened: &Opened) -> String {
+    fn describe(&self, format: Format, opened: &OpenNetwork) -> String {
         let (network, search) = (hex(opened.sha256), self.search.describe());
         let (effort, heads) = (self.analyst().effort, self.choice.heads);
         let variations = self.variations;
@@ -125,7 +125,7 @@ enum Output {
 }
 
 impl Output {
-    fn open(args: &Args, format: Format, opened: &Opened) -> Result<Output> {
+    fn open(args: &Args, format: Format, opened: &OpenNetwork) -> Result<Output> {
         let stream: Box<dyn Write> = match &args.out {
             None => Box::new(io::stdout()),
             Some(path) if path.exists() && !path.is_file() => Box::new(File::create(path)?),
@@ -187,7 +187,7 @@ pub fn run(args: Args) -> Result<()> {
     let opened = args.choice.open()?;
     announce(&opened);
     let analyst = args.analyst();
-    let cache_bytes = analyst.cache_bytes(opened.backend.appetite());
+    let cache_bytes = analyst.cache_bytes(opened.backend.hints());
     let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)?;
     let unwritable = || match &args.out {
         Some(path) => format!("cannot write {}", path.display()),

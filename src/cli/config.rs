@@ -26,24 +26,24 @@ pub fn find() -> Option<PathBuf> {
     .find(|path| path.is_file())
 }
 
-/// Sets what the file says, and returns a complaint for each line that it had to pass over.
+/// Sets what the file says, and returns a warning for each line that it had to pass over.
 pub fn apply(path: &Path, options: &mut Options) -> Result<Vec<String>> {
     let unreadable = || format!("cannot read {}", path.display());
     let file = File::open(path).with_context(unreadable)?;
     let (settings, folder) = (Options::settings(), path.parent().unwrap_or(path));
-    let mut complaints = Vec::new();
+    let mut warnings = Vec::new();
     for line in text::lines(file, None) {
         let line = line.with_context(unreadable)?;
         // INI files also have comments after `;`, and headings.
         if !line.is_blank_or_comment()
             && !line.text.trim_start().starts_with([';', '['])
-            && let Err(complaint) = set(&line.text, folder, &settings, options)
+            && let Err(warning) = set(&line.text, folder, &settings, options)
         {
             let place = format!("{}, line {}", path.display(), line.number);
-            complaints.push(format!("{place}: {complaint}"));
+            warnings.push(format!("{place}: {warning}"));
         }
     }
-    Ok(complaints)
+    Ok(warnings)
 }
 
 fn set(
@@ -122,7 +122,7 @@ mod tests {
             ("--weights=<autodiscover>", None),
         ] {
             set(line, folder, &Options::settings(), &mut options).unwrap();
-            assert_eq!(options.choice.weights, weights);
+            assert_eq!(options.backend.weights, weights);
         }
     }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 
 use super::{config, data, note, tune};
-use crate::engine::{Opener, Options};
+use crate::engine::{FileOpener, Options};
 use crate::uci::{self, Startup};
 use crate::util::setting::{Flags, Kind, Settings};
 
@@ -113,7 +113,7 @@ pub fn with_lc0_negation(argument: &OsString) -> OsString {
 /// the engine refused to start, so only a file that was asked for by name must be readable.
 fn configured(args: &Args, matches: &ArgMatches) -> Result<(Options, Vec<String>)> {
     let mut options = Flags(Options::default());
-    let complaints = match (&args.config, config::find()) {
+    let warnings = match (&args.config, config::find()) {
         (Some(path), _) if !path.is_empty() => config::apply(path.as_ref(), &mut options)?,
         (None, Some(path)) => {
             config::apply(&path, &mut options).unwrap_or_else(|error| vec![format!("{error:#}")])
@@ -121,7 +121,7 @@ fn configured(args: &Args, matches: &ArgMatches) -> Result<(Options, Vec<String>
         _ => Vec::new(),
     };
     options.update_from_arg_matches(matches)?;
-    Ok((options.0, complaints))
+    Ok((options.0, warnings))
 }
 
 /// `program` is the path that the binary was started by.
@@ -129,9 +129,9 @@ pub fn run(args: Args, matches: &ArgMatches, program: &Path) -> Result<()> {
     if let Some(pgn) = &args.supervise {
         return supervise(pgn);
     }
-    let (mut options, complaints) = configured(&args, matches)?;
+    let (mut options, warnings) = configured(&args, matches)?;
     let tuning = tune::Args {
-        choice: Flags(options.choice.clone()),
+        choice: Flags(options.backend.clone()),
         shape: None,
         full: args.full_tuner,
         afresh: false,
@@ -143,22 +143,28 @@ pub fn run(args: Args, matches: &ArgMatches, program: &Path) -> Result<()> {
     // Standard output belongs to the GUI, and a game needs no tuning.
     if args.full_tuner
         && let Err(error) = options
-            .choice
+            .backend
             .device()
             .and_then(|_| tune::run_with(tuning, false, io::stderr()))
     {
         note(format_args!("not tuned: {error:#}"));
     }
-    if options.seed != 0 {
+    if options.lczero.seed != 0 {
         ensure!(
-            options.choice.threads <= 1,
+            options.backend.threads <= 1,
             "--seed needs one thread, since a search on several does not repeat"
         );
-        options.choice.threads = 1;
+        options.backend.threads = 1;
     }
-    let opener = Arc::new(Opener::default());
-    if let Some(path) = args.options.choice.weights.as_deref().filter(|_| !args.uci) {
-        opener.read(path, options.choice.heads)?;
+    let opener = Arc::new(FileOpener::default());
+    if let Some(path) = args
+        .options
+        .backend
+        .weights
+        .as_deref()
+        .filter(|_| !args.uci)
+    {
+        opener.read(path, options.backend.heads)?;
     }
     if args.start.is_none() && !options.quiet && io::stdin().is_terminal() {
         note(concat!(
@@ -174,7 +180,7 @@ pub fn run(args: Args, matches: &ArgMatches, program: &Path) -> Result<()> {
             .file_stem()
             .is_some_and(|name| name.eq_ignore_ascii_case("lczero")),
         command: args.start,
-        complaints,
+        warnings,
     })
 }
 

@@ -35,7 +35,7 @@ pub struct Clock {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Budget {
+pub struct TimeBudget {
     /// The time for a choice that is neither easy nor hard.
     pub usual: Duration,
     /// When to move, however hard the choice.
@@ -44,10 +44,10 @@ pub struct Budget {
     pub limit: Duration,
 }
 
-impl Budget {
+impl TimeBudget {
     /// Exactly `time`, with up to `grace` for the first evaluation.
-    pub fn fixed(time: Duration, grace: Duration) -> Budget {
-        Budget {
+    pub fn fixed(time: Duration, grace: Duration) -> TimeBudget {
+        TimeBudget {
             usual: time,
             target: time,
             limit: time.max(grace),
@@ -57,7 +57,7 @@ impl Budget {
 
 impl Clock {
     /// `overhead` is the most that a move may lose on its way; `pace` scales the time spent.
-    pub fn budget(&self, overhead: Duration, pace: f64) -> Budget {
+    pub fn budget(&self, overhead: Duration, pace: f64) -> TimeBudget {
         // The increment comes only after the move, so it is never part of what can be spent now.
         let usable = self.remaining.saturating_sub(overhead);
         // Later moves will not all meet the worst delay.
@@ -76,7 +76,7 @@ impl Clock {
             false => (spare.max(self.increment.min(self.remaining / 2))).min(SHORT_WAIT),
         };
         let usual = Duration::from_secs_f64(share.min(most.as_secs_f64()));
-        Budget {
+        TimeBudget {
             usual,
             target: usual.mul_f64(STRETCH).min(usable / 4).max(usual),
             limit: most.max(wait),
@@ -125,7 +125,7 @@ mod tests {
     }
 
     /// Plays 300 moves that each `spend` part of a budget and lose `lag`; returns the time searched.
-    fn play(start: Clock, lag: Duration, spend: fn(Budget) -> Duration) -> Duration {
+    fn play(start: Clock, lag: Duration, spend: fn(TimeBudget) -> Duration) -> Duration {
         let (mut clock, mut searched) = (start, Duration::ZERO);
         for _ in 0..300 {
             let target = spend(clock.budget(OVERHEAD, 1.0));
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn long_games_use_their_time_and_never_flag() {
         let millis = Duration::from_millis;
-        for spend in [|b: Budget| b.usual, |b: Budget| b.target] {
+        for spend in [|b: TimeBudget| b.usual, |b: TimeBudget| b.target] {
             assert!(play(clock(12_000, 200, 0), OVERHEAD, spend) > millis(60_000));
             assert!(play(clock(1_000, 10, 0), millis(5), spend) > millis(2_000));
             assert!(play(clock(10_000, 0, 0), millis(1), spend) > millis(9_000));

@@ -1,16 +1,16 @@
-//! Keeps a rig that fits the options, building and freeing rigs off the clock.
+//! Keeps a search context that fits the options, building and freeing contexts off the clock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use anyhow::Error;
+use anyhow::Result;
 
-use super::job::{Job, Loaded, Setup, Source};
-use super::mail::{Message, Post};
-use super::opener::Open;
-use super::rig::Rig;
-use super::{Event, Options};
+use super::channel::{EngineMessage, MessageSender};
+use super::context::SearchContext;
+use super::job::{ContextConfig, LoadJob, LoadResult};
+use super::opener::NetworkOpener;
+use super::{EngineEvent, Options};
 use crate::devices::BackendKind;
 use crate::util::memory::drop_in_background;
 
@@ -23,77 +23,77 @@ enum Stage {
 }
 
 pub struct Loader {
-    opener: Arc<dyn Open>,
-    post: Post,
-    setup: Setup,
-    /// Whether the devices have been given up under this setup.
-    retreated: bool,
-    /// Goes up whenever the rigs built so far become useless.
+    opener: Arc<dyn NetworkOpener>,
+    sender: MessageSender,
+    config: ContextConfig,
+    /// Under this configuration.
+    has_given_up_devices: bool,
+    /// Goes up whenever the contexts built so far become useless.
     generation: u64,
     stage: Stage,
-    rig: Option<Box<Rig>>,
-    /// What that rig runs on.
-    source: Option<Source>,
+    context: Option<Box<SearchContext>>,
+    /// Whether that context, lent or not, computes on a device.
+    on_device: Option<bool>,
     /// The CPU, for as long as the device is not to be had.
-    stand_in: Option<Box<Rig>>,
-    wants_stand_in: bool,
-    /// The number of rigs that search threads hold.
+    fallback: Option<Box<SearchContext>>,
+    wants_fallback: bool,
+    /// The number of contexts that search threads hold.
     lent: usize,
-    /// Why the user's network cannot be loaded.
+    /// Why the user's network cannot be result.
     refusal: Option<String>,
     /// What is left to do in idle time.
-    chore: Option<Job>,
-    /// Stops the chore that is under way.
-    interruption: Option<Arc<AtomicBool>>,
+    idle_job: Option<LoadJob>,
+    /// Stops the idle job that is under way.
+    idle_job_stop: Option<Arc<AtomicBool>>,
 }
 
 impl Loader {
-    pub fn new(options: &Options, opener: Arc<dyn Open>, post: Post) -> Loader {
+    pub fn new(options: &Options, opener: Arc<dyn NetworkOpener>, sender: MessageSender) -> Loader {
         Loader {
             opener,
-            post,
-            setup: Setup::of(options),
-            retreated: false,
+            sender,
+            config: ContextConfig::of(options),
+            has_given_up_devices: false,
             generation: 0,
             stage: Stage::Unasked,
-            rig: None,
-            source: None,
-            stand_in: None,
-            wants_stand_in: false,
+            context: None,
+            on_device: None,
+            fallback: None,
+            wants_fallback: false,
             lent: 0,
             refusal: None,
-            chore: None,
-            interruption: None,
+            idle_job: None,
+            idle_job_stop: None,
         }
     }
 
     /// After a failure even the same options are worth another try: the file may be there now.
     pub fn configure(&mut self, options: &Options) {
-        let setup = Setup::of(options);
-        if setup != self.setup || self.has_failed() {
-            self.setup = setup;
-            self.retreated = false;
+        let config = ContextConfig::of(options);
+        if config != self.config || self.has_failed() {
+            self.config = config;
+            self.has_given_up_devices = false;
             self.refusal = None;
             self.start_over();
-            self.dismiss_stand_in();
+            self.drop_fallback();
         }
     }
 
     fn start_over(&mut self) {
         self.generation += 1;
         self.stage = Stage::Unasked;
-        self.chore = None;
-        self.interrupt_chore();
-        if let Some(source) = self.source.take() {
-            drop_in_background((source, self.rig.take()));
-        }
+        self.idle_job = None;
+        self.interrupt_idle_job();
+        self.on_device = None;
+        self.context.take().into_iter().for_each(drop_in_background);
     }
 
-    fn dismiss_stand_in(&mut self) {
-        self.wants_stand_in = false;
-        if let Some(rig) = self.stand_in.take() {
-            drop_in_background(rig);
-        }
+    fn drop_fallback(&mut self) {
+        self.wants_fallback = false;
+        self.fallback
+            .take()
+            .into_iter()
+            .for_each(drop_in_background);
     }
 
     pub fn is_loading(&self) -> bool {
@@ -106,27 +106,25 @@ impl Loader {
 
     /// Whether some thread may be using a device.
     pub fn is_busy(&self) -> bool {
-        self.lent > 0 || self.interruption.is_some()
+        self.lent > 0 || self.idle_job_stop.is_some()
     }
 
-    /// Whether the rig that was asked for is there to be lent.
+    /// Whether the context that was asked for is there to be lent.
     pub fn is_ready(&self) -> bool {
-        self.rig.is_some()
+        self.context.is_some()
     }
 
-    /// Whether the rig that was asked for may be slow to come, as one on the CPU never is.
+    /// Whether the context that was asked for may be slow to come, as one on the CPU never is.
     pub fn uses_device(&self) -> bool {
-        match &self.source {
-            Some(source) => source.is_device,
-            None => self.wanted().choice.backend != BackendKind::Cpu,
-        }
+        self.on_device
+            .unwrap_or_else(|| self.wanted().backend.backend != BackendKind::Cpu)
     }
 
-    fn wanted(&self) -> Setup {
-        if self.retreated {
-            self.setup.on_cpu()
+    fn wanted(&self) -> ContextConfig {
+        if self.has_given_up_devices {
+            self.config.on_cpu()
         } else {
-            self.setup.clone()
+            self.config.clone()
         }
     }
 
@@ -134,77 +132,82 @@ impl Loader {
     pub fn load(&mut self) {
         if self.stage == Stage::Unasked {
             self.stage = Stage::Loading;
-            self.spawn(Job::Load, self.wanted(), Arc::default());
+            self.spawn(LoadJob::Load, self.wanted(), Arc::default());
         }
     }
 
     /// Readies the CPU as well, for a device that is slow to start or to answer.
-    pub fn load_stand_in(&mut self) {
-        if !self.wants_stand_in && !self.is_ready() && !self.has_failed() && self.uses_device() {
-            self.wants_stand_in = true;
-            self.spawn(Job::StandIn, self.setup.on_cpu(), Arc::default());
+    pub fn load_fallback(&mut self) {
+        if !self.wants_fallback && !self.is_ready() && !self.has_failed() && self.uses_device() {
+            self.wants_fallback = true;
+            self.spawn(LoadJob::Fallback, self.config.on_cpu(), Arc::default());
         }
     }
 
-    pub fn has_chore(&self) -> bool {
-        self.chore.is_some() && self.interruption.is_none() && self.is_ready()
+    pub fn has_idle_job(&self) -> bool {
+        self.idle_job.is_some() && self.idle_job_stop.is_none() && self.is_ready()
     }
 
-    /// Tunes the device, and then builds a rig on the better kernels.
-    pub fn start_chore(&mut self) {
-        if self.has_chore()
-            && let Some(job) = self.chore.take()
+    /// Tunes the device, and then builds a context on the better kernels.
+    pub fn start_idle_job(&mut self) {
+        if self.has_idle_job()
+            && let Some(job) = self.idle_job.take()
         {
-            let stop = self.interruption.insert(Arc::default()).clone();
+            let stop = self.idle_job_stop.insert(Arc::default()).clone();
             self.spawn(job, self.wanted(), stop);
         }
     }
 
-    pub fn interrupt_chore(&mut self) {
-        if let Some(stop) = &self.interruption {
+    pub fn interrupt_idle_job(&mut self) {
+        if let Some(stop) = &self.idle_job_stop {
             stop.store(true, Ordering::Relaxed);
         }
     }
 
-    fn spawn(&self, job: Job, setup: Setup, stop: Arc<AtomicBool>) {
-        let (opener, post, generation) = (self.opener.clone(), self.post.clone(), self.generation);
+    fn spawn(&self, job: LoadJob, config: ContextConfig, stop: Arc<AtomicBool>) {
+        let opener = self.opener.clone();
+        let sender = self.sender.clone();
+        let generation = self.generation;
         thread::spawn(move || {
-            let loaded = Loaded::by(job, generation, &*opener, setup, &stop);
-            post.send(Message::Loaded(Box::new(loaded)));
+            let result = job.run(generation, &*opener, &config, &stop);
+            sender.send(EngineMessage::Loaded(Box::new(result)));
         });
     }
 
-    pub fn accept(&mut self, mut loaded: Loaded, events: &mut Vec<Event>) {
-        if matches!(loaded.job, Job::Tune | Job::Upgrade) {
-            self.interruption = None;
+    pub fn accept(&mut self, mut result: LoadResult, events: &mut Vec<EngineEvent>) {
+        if matches!(result.job, LoadJob::Tune | LoadJob::Upgrade) {
+            self.idle_job_stop = None;
         }
-        let is_surplus = !self.wants_stand_in || self.stand_in.is_some();
-        if loaded.generation != self.generation || matches!(loaded.job, Job::StandIn) && is_surplus
+        let is_surplus = !self.wants_fallback || self.fallback.is_some();
+        if result.generation != self.generation
+            || matches!(result.job, LoadJob::Fallback) && is_surplus
         {
-            return drop_in_background(loaded);
+            return drop_in_background(result);
         }
-        events.append(&mut loaded.events);
-        match (&loaded.job, loaded.built.take()) {
-            (Job::StandIn, built) => self.stand_in = built.map(|built| built.rig),
-            (Job::Tune | Job::Upgrade, None) => self.chore = loaded.sequel,
+        events.append(&mut result.events);
+        match (&result.job, result.context.take()) {
+            (LoadJob::Fallback, context) => self.fallback = context,
+            (LoadJob::Tune | LoadJob::Upgrade, None) => self.idle_job = result.next_job,
             (_, None) => {
-                (self.stage, self.refusal) = (Stage::Failed, loaded.refusal);
-                self.dismiss_stand_in();
+                self.stage = Stage::Failed;
+                self.refusal = result.refusal;
+                self.drop_fallback();
             }
-            (job, Some(mut built)) => {
-                // A search may hold the rig that this one replaces.
+            (job, Some(mut context)) => {
+                // A search may hold the context that this one replaces.
                 self.start_over();
-                self.dismiss_stand_in();
-                built.rig.generation = self.generation;
-                (self.stage, self.rig) = (Stage::Done, Some(built.rig));
-                self.source = Some(built.source);
-                self.retreated |= loaded.retreated;
-                let may_tune = matches!(job, Job::Load);
-                self.chore =
-                    (may_tune && self.opener.can_tune(&self.wanted().choice)).then_some(Job::Tune);
+                self.drop_fallback();
+                context.generation = self.generation;
+                self.stage = Stage::Done;
+                self.on_device = Some(context.on_device);
+                self.context = Some(context);
+                self.has_given_up_devices |= result.has_given_up_devices;
+                let may_tune = matches!(job, LoadJob::Load);
+                self.idle_job = (may_tune && self.opener.can_tune(&self.wanted().backend))
+                    .then_some(LoadJob::Tune);
             }
         }
-        drop_in_background(loaded.job);
+        drop_in_background(result.job);
     }
 
     /// Why no move may be given: another network's, or a guess, would pass for the user's network's.
@@ -212,51 +215,59 @@ impl Loader {
         self.refusal.as_deref()
     }
 
-    /// The best rig that is loaded, and that the last search has let go of.
-    pub fn lend(&mut self) -> Option<Box<Rig>> {
-        let rig = self.rig.take().or_else(|| self.stand_in.take())?;
+    /// The best context that is result, and that the last search has let go of.
+    pub fn lend(&mut self) -> Option<Box<SearchContext>> {
+        let context = self.context.take().or_else(|| self.fallback.take())?;
         self.lent += 1;
-        Some(rig)
+        Some(context)
     }
 
-    pub fn take_back(&mut self, rig: Box<Rig>) {
+    /// Takes back a context from a search with this `result`. Returns whether that search is over,
+    /// or else has to start again on another context.
+    pub fn take_back(
+        &mut self,
+        context: Box<SearchContext>,
+        result: Result<()>,
+        events: &mut Vec<EngineEvent>,
+    ) -> bool {
         self.lent -= 1;
-        match (rig.generation == self.generation, rig.stand_in) {
-            (true, false) => {
-                self.rig = Some(rig);
-                self.dismiss_stand_in();
+        let is_current = context.generation == self.generation;
+        let is_wanted = is_current && !context.is_fallback;
+        match result {
+            Ok(()) if is_wanted => {
+                self.context = Some(context);
+                self.drop_fallback();
             }
-            (true, true) if self.wants_stand_in && self.stand_in.is_none() => {
-                self.stand_in = Some(rig);
+            Ok(()) if is_current && self.wants_fallback && self.fallback.is_none() => {
+                self.fallback = Some(context);
             }
-            _ => drop_in_background(rig),
+            Ok(()) => drop_in_background(context),
+            Err(error) => {
+                let faulty = context.has_faulted().then(|| context.network.clone());
+                drop_in_background(context);
+                if !is_wanted {
+                    return false;
+                }
+                self.start_over();
+                self.drop_fallback();
+                let Some(network) = faulty else {
+                    // No device is to blame, so another would do no better. The next search loads afresh.
+                    events.push(EngineEvent::Error(format!("cannot search: {error:#}")));
+                    return true;
+                };
+                self.stage = Stage::Loading;
+                self.spawn(
+                    LoadJob::Recover(Box::new(network)),
+                    self.wanted(),
+                    Arc::default(),
+                );
+                self.load_fallback();
+                let warning =
+                    format!("{error:#}; dropping the tree and the cache, and starting afresh");
+                events.push(EngineEvent::Warning(warning));
+                return false;
+            }
         }
-    }
-
-    /// Gives up a rig that failed in a search, with its tree and its cache. A device that knows of
-    /// its fault may recover. Otherwise the CPU takes over, once.
-    pub fn retreat(&mut self, rig: Box<Rig>, error: &Error, events: &mut Vec<Event>) {
-        self.lent -= 1;
-        let is_wanted = rig.generation == self.generation && !rig.stand_in;
-        drop_in_background(rig);
-        if !is_wanted {
-            return;
-        }
-        let faulty = self.source.as_ref().and_then(Source::if_faulty);
-        self.start_over();
-        self.dismiss_stand_in();
-        let warning = if let Some(opened) = faulty {
-            self.stage = Stage::Loading;
-            let job = Job::Recover(Box::new(opened));
-            self.spawn(job, self.wanted(), Arc::default());
-            self.load_stand_in();
-            format!("{error:#}; dropping the tree and the cache, and starting afresh")
-        } else if std::mem::replace(&mut self.retreated, true) {
-            self.stage = Stage::Failed;
-            format!("cannot search: {error:#}")
-        } else {
-            format!("{error:#}; going on with the CPU")
-        };
-        events.push(Event::Warning(warning));
+        true
     }
 }

@@ -1,25 +1,25 @@
 //! The playing engine: typed commands in, typed events out.
 //!
 //! [`Engine`] is a state machine that never blocks and never reads a clock. Networks load and
-//! searches run on other threads, which report by mail, so the engine can always answer on time
+//! searches run on other threads, which report on a channel, so the engine can always answer on time
 //! with the best that it has.
 
+mod active;
+mod channel;
 mod clock;
+mod context;
 mod guess;
 mod job;
 mod limits;
 mod loader;
-mod mail;
 mod opener;
 mod options;
-mod rig;
 mod strength;
-mod tables;
+mod tablebases;
+mod temperature;
 #[cfg(test)]
 mod tests;
-mod thinking;
-mod variety;
-mod watch;
+mod watchdog;
 
 use std::mem;
 use std::sync::Arc;
@@ -30,16 +30,16 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use shakmaty::Move;
 
+use active::ActiveSearch;
+use channel::{EngineMessage, MessageSender};
 pub use clock::Clock;
 pub use guess::Guess;
 pub use limits::{Limits, depth_at};
 use loader::Loader;
-use mail::{Message, Post};
-pub use opener::{Open, Opener};
+pub use opener::{FileOpener, NetworkOpener};
 pub use options::{AUTODISCOVER, Options};
-use tables::Tables;
-use thinking::Thinking;
-use watch::Watch;
+use tablebases::TablebaseLoader;
+use watchdog::Watchdog;
 
 use crate::chess::Game;
 use crate::search::Summary;
@@ -51,21 +51,21 @@ const GRACE: Duration = Duration::from_millis(500);
 /// The longest sleep while something is owed.
 const TICK: Duration = Duration::from_millis(50);
 
-pub enum Command {
+pub enum EngineCommand {
     /// Takes effect from the next search.
     Configure(Box<Options>),
     NewGame,
-    /// Gets one [`Event::Ready`].
+    /// Gets one [`EngineEvent::Ready`].
     IsReady,
-    /// Gets one [`Event::Finished`]. A search that is still running ends first.
-    Go(Box<Request>),
+    /// Gets one [`EngineEvent::Finished`]. A search that is still running ends first.
+    Go(Box<GoRequest>),
     PonderHit,
     Stop,
     /// Stops this search and any to come, and has whatever is owed answered very soon.
     Quit,
 }
 
-pub struct Request {
+pub struct GoRequest {
     /// `None` if the position could not be read. The answer then has no move.
     pub game: Option<Game>,
     pub limits: Limits,
@@ -74,7 +74,7 @@ pub struct Request {
 }
 
 #[derive(Debug)]
-pub enum Event {
+pub enum EngineEvent {
     /// Says what the engine is doing.
     Status(String),
     /// Says what went wrong, and what the engine does instead.
@@ -82,27 +82,27 @@ pub enum Event {
     /// Says what keeps the engine from searching.
     Error(String),
     Ready,
-    Progress(Report),
+    Progress(SearchInfo),
     /// The side to move has no legal move.
     GameOver {
         checkmate: bool,
     },
     /// The answer that follows has to do without the network.
     Guessed(Guess),
-    Finished(Answer),
+    Finished(BestMove),
 }
 
 #[derive(Debug)]
-pub struct Report {
+pub struct SearchInfo {
     pub elapsed: Duration,
     /// `None` until the network has judged the position.
     pub summary: Option<Summary>,
 }
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct BestMove {
     /// The chosen move comes first in its summary.
-    pub report: Report,
+    pub report: SearchInfo,
     /// `None` if there is no legal move or no usable network, or the engine resigns.
     pub best: Option<Move>,
     /// The expected reply.
@@ -111,42 +111,42 @@ pub struct Answer {
 
 pub struct Engine {
     options: Options,
-    inbox: Receiver<Message>,
-    post: Post,
+    inbox: Receiver<EngineMessage>,
+    sender: MessageSender,
     loader: Loader,
-    watch: Watch,
-    tables: Tables,
+    watchdog: Watchdog,
+    tables: TablebaseLoader,
     rng: Xoshiro256PlusPlus,
-    thinking: Option<Thinking>,
-    /// Counts searches, so that late mail from one is not taken for the next one's.
+    active: Option<ActiveSearch>,
+    /// Counts searches, so that late messages from one is not taken for the next one's.
     searches: u64,
     new_game: bool,
-    /// When each unanswered [`Command::IsReady`] came.
+    /// When each unanswered [`EngineCommand::IsReady`] came.
     pings: Vec<Instant>,
-    /// When [`Command::Quit`] came.
+    /// When [`EngineCommand::Quit`] came.
     quit: Option<Instant>,
-    events: Vec<Event>,
+    events: Vec<EngineEvent>,
 }
 
 impl Engine {
     /// Other threads call `wake` when there is a reason to call [`Engine::poll`].
     pub fn new(
         options: Options,
-        opener: Arc<dyn Open>,
+        opener: Arc<dyn NetworkOpener>,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Engine {
-        let (post, inbox) = Post::new(wake);
-        let mut tables = Tables::default();
-        tables.configure(options.syzygy_path.as_ref(), &post);
+        let (sender, inbox) = MessageSender::new(wake);
+        let mut tables = TablebaseLoader::default();
+        tables.configure(options.syzygy_path.as_ref(), &sender);
         Engine {
             tables,
-            loader: Loader::new(&options, opener, post.clone()),
-            watch: Watch::default(),
+            loader: Loader::new(&options, opener, sender.clone()),
+            watchdog: Watchdog::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed_or_random()),
             options,
             inbox,
-            post,
-            thinking: None,
+            sender,
+            active: None,
             searches: 0,
             new_game: false,
             pings: Vec::new(),
@@ -156,37 +156,40 @@ impl Engine {
     }
 
     /// Call [`Engine::poll`] next.
-    pub fn send(&mut self, command: Command, now: Instant) {
-        self.watch.command(&command, now);
-        if matches!(command, Command::Go(_) | Command::NewGame | Command::Quit) {
-            self.loader.interrupt_chore();
+    pub fn send(&mut self, command: EngineCommand, now: Instant) {
+        self.watchdog.command(&command, now);
+        if matches!(
+            command,
+            EngineCommand::Go(_) | EngineCommand::NewGame | EngineCommand::Quit
+        ) {
+            self.loader.interrupt_idle_job();
         }
         match command {
-            Command::Configure(options) => {
+            EngineCommand::Configure(options) => {
                 self.loader.configure(&options);
                 self.tables
-                    .configure(options.syzygy_path.as_ref(), &self.post);
+                    .configure(options.syzygy_path.as_ref(), &self.sender);
                 self.options = *options;
             }
-            Command::NewGame => self.new_game = true,
-            Command::IsReady => self.pings.push(now),
-            Command::Go(request) => {
+            EngineCommand::NewGame => self.new_game = true,
+            EngineCommand::IsReady => self.pings.push(now),
+            EngineCommand::Go(request) => {
                 self.answer(now);
                 self.searches += 1;
-                let thinking = Thinking::new(*request, &self.options, now, &mut self.events);
-                self.thinking = Some(thinking);
+                let active = ActiveSearch::new(*request, &self.options, now, &mut self.events);
+                self.active = Some(active);
             }
-            Command::PonderHit => self.thinking.iter_mut().for_each(|t| t.ponder_hit(now)),
-            Command::Stop => self.thinking.iter_mut().for_each(|t| t.stop(now)),
-            Command::Quit => self.quit = self.quit.or(Some(now)),
+            EngineCommand::PonderHit => self.active.iter_mut().for_each(|t| t.ponder_hit(now)),
+            EngineCommand::Stop => self.active.iter_mut().for_each(|t| t.stop(now)),
+            EngineCommand::Quit => self.quit = self.quit.or(Some(now)),
         }
-        if let (Some(quit), Some(thinking)) = (self.quit, &mut self.thinking) {
-            thinking.stop(quit);
+        if let (Some(quit), Some(active)) = (self.quit, &mut self.active) {
+            active.stop(quit);
         }
     }
 
     /// Does whatever is due at `now`, and tells what has happened since the last call.
-    pub fn poll(&mut self, now: Instant) -> Vec<Event> {
+    pub fn poll(&mut self, now: Instant) -> Vec<EngineEvent> {
         while let Ok(message) = self.inbox.try_recv() {
             self.receive(message);
         }
@@ -194,52 +197,53 @@ impl Engine {
         self.answer_pings(now);
         self.watch_device(now);
         self.start_search(now);
-        if let Some(thinking) = &mut self.thinking {
-            if thinking.is_due(now) {
+        if let Some(active) = &mut self.active {
+            if active.is_due(now) {
                 self.answer(now);
             } else {
                 self.events
-                    .extend(thinking.progress(now).map(Event::Progress));
+                    .extend(active.progress(now).map(EngineEvent::Progress));
             }
         }
         mem::take(&mut self.events)
     }
 
     /// How long the caller may sleep unless it is woken; `None` is for ever.
-    pub fn leisure(&self, now: Instant) -> Option<Duration> {
-        match &self.thinking {
-            Some(thinking) => Some(thinking.until_deadline(now).map_or(TICK, |t| t.min(TICK))),
+    pub fn next_wakeup(&self, now: Instant) -> Option<Duration> {
+        match &self.active {
+            Some(active) => Some(active.until_deadline(now).map_or(TICK, |t| t.min(TICK))),
             None if !self.pings.is_empty() => Some(TICK),
-            None => (self.loader.has_chore()).then(|| self.watch.until_idle(now).max(TICK)),
+            None => self
+                .loader
+                .has_idle_job()
+                .then(|| self.watchdog.until_idle(now).max(TICK)),
         }
     }
 
-    fn receive(&mut self, message: Message) {
+    fn receive(&mut self, message: EngineMessage) {
         let searches = self.searches;
         let current = |search| search == searches;
         match message {
-            Message::Loaded(loaded) => self.loader.accept(*loaded, &mut self.events),
-            Message::Tables { folders, tables } => {
+            EngineMessage::Loaded(loaded) => self.loader.accept(*loaded, &mut self.events),
+            EngineMessage::Tables { folders, tables } => {
                 self.tables.accept(folders, tables, &mut self.events);
             }
-            Message::Summary { search, summary } => {
-                if let Some(thinking) = self.thinking.as_mut().filter(|_| current(search)) {
-                    self.watch.progress(summary.new_visits);
-                    thinking.update(summary);
+            EngineMessage::Summary { search, summary } => {
+                if let Some(active) = self.active.as_mut().filter(|_| current(search)) {
+                    self.watchdog.progress(summary.new_visits);
+                    active.update(summary);
                 }
             }
-            Message::Returned {
+            EngineMessage::Returned {
                 search,
-                rig,
+                context,
                 result,
             } => {
-                let thinking = self.thinking.as_mut().filter(|_| current(search));
-                if let Err(error) = result {
-                    self.loader.retreat(rig, &error, &mut self.events);
-                    thinking.into_iter().for_each(Thinking::restart);
+                let active = self.active.as_mut().filter(|_| current(search));
+                if self.loader.take_back(context, result, &mut self.events) {
+                    active.into_iter().for_each(ActiveSearch::finish);
                 } else {
-                    self.loader.take_back(rig);
-                    thinking.into_iter().for_each(Thinking::halted);
+                    active.into_iter().for_each(ActiveSearch::restart);
                 }
             }
         }
@@ -249,70 +253,77 @@ impl Engine {
         let Some(&first) = self.pings.first() else {
             return;
         };
-        if self.thinking.is_none() {
+        if self.active.is_none() {
             self.loader.load();
             if self.loader.is_loading() || self.tables.is_loading() {
                 if now < first + READY_WITHIN && self.quit.is_none_or(|quit| now < quit + GRACE) {
                     return;
                 }
-                self.events.push(Event::Status("still loading".into()));
-                self.loader.load_stand_in();
+                self.events
+                    .push(EngineEvent::Status("still loading".into()));
+                self.loader.load_fallback();
             }
         }
         self.events
-            .extend(self.pings.drain(..).map(|_| Event::Ready));
+            .extend(self.pings.drain(..).map(|_| EngineEvent::Ready));
     }
 
-    /// Takes a search off a device that has fallen silent, and one with no deadline off the CPU
-    /// once the device is there. Uses idle time for tuning.
+    /// Takes a search off a device that has fallen silent, and one with time to spare off the
+    /// CPU once the device is there. Uses idle time for tuning.
     fn watch_device(&mut self, now: Instant) {
-        let Some(thinking) = &mut self.thinking else {
-            if self.quit.is_none() && self.watch.until_idle(now).is_zero() {
-                self.loader.start_chore();
+        let Some(active) = &mut self.active else {
+            if self.quit.is_none() && self.watchdog.until_idle(now).is_zero() {
+                self.loader.start_idle_job();
             }
             return;
         };
-        self.watch.thinking(now);
-        let should_move = if self.watch.on_stand_in {
-            self.loader.is_ready() && !thinking.has_deadline()
+        self.watchdog.searching(now);
+        let should_move = if self.watchdog.is_on_fallback {
+            self.loader.is_ready() && active.can_restart(now)
         } else {
-            self.loader.uses_device() && self.watch.is_stalled(thinking.is_impatient(now), now)
+            self.loader.uses_device() && self.watchdog.is_stalled(active.is_short_of_time(now), now)
         };
-        if should_move && thinking.is_running() {
-            thinking.restart();
+        if should_move && active.is_running() {
+            active.restart();
             self.searches += 1;
         }
     }
 
     fn start_search(&mut self, now: Instant) {
-        let Some(thinking) = self.thinking.as_mut().filter(|t| t.is_waiting()) else {
+        let Some(active) = self.active.as_mut().filter(|t| t.is_waiting()) else {
             return;
         };
         self.loader.load();
-        let (impatient, loading) = (thinking.is_impatient(now), self.loader.is_loading());
-        if self.watch.has_waited_enough(impatient, loading, now) {
-            self.loader.load_stand_in();
+        let is_short_of_time = active.is_short_of_time(now);
+        if self
+            .watchdog
+            .has_waited_enough(is_short_of_time, self.loader.is_loading(), now)
+        {
+            self.loader.load_fallback();
         }
-        if self.tables.is_loading() && !impatient {
+        if self.tables.is_loading() && !is_short_of_time {
             return;
         }
-        if let Some(rig) = self.loader.lend() {
-            self.watch.started(rig.stand_in, now);
-            let (new_game, seed) = (mem::take(&mut self.new_game), self.rng.random());
-            let task = thinking.task(new_game, seed, self.tables.loaded(), now);
-            thinking.started(rig.search(task, self.searches, self.post.clone()), now);
+        if let Some(context) = self.loader.lend() {
+            self.watchdog.started(context.is_fallback, now);
+            let new_game = mem::take(&mut self.new_game);
+            let task = active.task(new_game, self.rng.random(), self.tables.loaded(), now);
+            active.started(
+                context.search(task, self.searches, self.sender.clone()),
+                now,
+            );
         } else if let Some(refusal) = self.loader.refusal() {
-            self.events.push(Event::Error(refusal.into()));
-            thinking.refuse();
+            self.events.push(EngineEvent::Error(refusal.into()));
+            active.refuse();
         } else if self.loader.has_failed() {
-            thinking.halted();
+            active.finish();
         }
     }
 
     fn answer(&mut self, now: Instant) {
-        if let Some(thinking) = self.thinking.take() {
-            let answer = thinking.answer(now, &mut self.rng, &mut self.events);
-            self.events.push(Event::Finished(answer));
+        if let Some(active) = self.active.take() {
+            let answer = active.answer(now, &mut self.rng, &mut self.events);
+            self.events.push(EngineEvent::Finished(answer));
         }
     }
 }
@@ -320,8 +331,8 @@ impl Engine {
 impl Drop for Engine {
     /// Gives a search a moment to leave the device, since drivers dislike an exit in mid-call.
     fn drop(&mut self) {
-        self.thinking = None;
-        self.loader.interrupt_chore();
+        self.active = None;
+        self.loader.interrupt_idle_job();
         while self.loader.is_busy()
             && let Ok(message) = self.inbox.recv_timeout(Duration::from_millis(250))
         {

@@ -7,15 +7,14 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use crate::devices::trials::{self, Tuning};
-use crate::devices::{BackendConfig, BackendKind, OpenNetwork, Weights};
+use crate::devices::{BackendConfig, OpenNetwork, Weights};
 use crate::net::Heads;
 
 /// Where the engine gets its networks and devices. Opening may take many seconds.
-pub trait Open: Send + Sync {
-    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork>;
+pub trait NetworkOpener: Send + Sync {
+    fn open(&self, config: &BackendConfig) -> Result<OpenNetwork>;
 
-    /// Whether [`Open::tune`] is worth calling. It must answer at once.
+    /// Whether [`NetworkOpener::tune`] is worth calling. It must answer at once.
     fn can_tune(&self, _: &BackendConfig) -> bool {
         false
     }
@@ -35,7 +34,7 @@ pub fn stamp(path: &Path) -> Option<Stamp> {
     Some((file.len(), file.modified().ok()?))
 }
 
-struct Read {
+struct CachedWeights {
     wanted: (PathBuf, Heads),
     stamp: Option<Stamp>,
     weights: Weights,
@@ -43,59 +42,46 @@ struct Read {
 
 /// Keeps the last network that it read, which a change of device then reuses.
 #[derive(Default)]
-pub struct Opener {
-    last: Mutex<Option<Read>>,
+pub struct FileOpener {
+    last: Mutex<Option<CachedWeights>>,
 }
 
-impl Opener {
+impl FileOpener {
     pub fn read(&self, path: &Path, heads: Heads) -> Result<Weights> {
         let wanted = (path.to_owned(), heads);
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let stamp = stamp(path);
         // A pipe has no stamp, and cannot be read twice.
-        let is_current = |it: &&Read| it.wanted == wanted && (stamp.is_none() || stamp == it.stamp);
+        let is_current =
+            |it: &&CachedWeights| it.wanted == wanted && (stamp.is_none() || stamp == it.stamp);
         if let Some(read) = last.as_ref().filter(is_current) {
             return Ok(read.weights.clone());
         }
         let weights = Weights::read(path, heads)?;
-        Ok(last
-            .insert(Read {
-                wanted,
-                stamp,
-                weights,
-            })
-            .weights
-            .clone())
+        let read = CachedWeights {
+            wanted,
+            stamp,
+            weights,
+        };
+        Ok(last.insert(read).weights.clone())
     }
 
-    fn weights(&self, choice: &BackendConfig) -> Result<Option<Weights>> {
-        let read = |path| self.read(path, choice.heads);
-        choice.weights.as_deref().map(read).transpose()
+    fn weights(&self, config: &BackendConfig) -> Result<Option<Weights>> {
+        let read = |path| self.read(path, config.heads);
+        config.weights.as_deref().map(read).transpose()
     }
 }
 
-impl Open for Opener {
-    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
-        choice.open_for_play(self.weights(choice)?.as_ref())
+impl NetworkOpener for FileOpener {
+    fn open(&self, config: &BackendConfig) -> Result<OpenNetwork> {
+        config.open_for_play(self.weights(config)?.as_ref())
     }
 
-    fn can_tune(&self, choice: &BackendConfig) -> bool {
-        // The tuner would not keep to a cap.
-        choice.backend != BackendKind::Cpu && choice.duty_percent == 100
+    fn can_tune(&self, config: &BackendConfig) -> bool {
+        config.can_tune()
     }
 
-    fn tune(&self, choice: &BackendConfig, stop: &AtomicBool) -> Result<bool> {
-        // That there is no device has been said before.
-        let Ok((devices, weights)) = choice.devices_for_play(self.weights(choice)?.as_ref()) else {
-            return Ok(false);
-        };
-        let mut has_tuned = false;
-        for device in devices {
-            if trials::wants_tuning(&device, &weights.network) {
-                let tuning = Tuning::quick(&device, weights.network.clone(), choice.precision);
-                has_tuned |= trials::tune(&tuning, stop, |_| ())?.is_some();
-            }
-        }
-        Ok(has_tuned)
+    fn tune(&self, config: &BackendConfig, stop: &AtomicBool) -> Result<bool> {
+        config.tune_for_play(self.weights(config)?.as_ref(), stop)
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
-const RUNGS: [(u32, u64, f32); 8] = [
+const CALIBRATION: [(u32, u64, f32); 8] = [
     (370, 1, 1.5),
     (920, 1, 1.0),
     (1360, 1, 0.7),
@@ -14,7 +14,7 @@ const RUNGS: [(u32, u64, f32); 8] = [
     (2650, 117, 0.2),
 ];
 
-/// Users have stored settings from this range, so it must never shrink, whatever the rungs.
+/// Users have stored settings from this range, so it must never shrink, whatever the points.
 pub const RATINGS: RangeInclusive<u32> = 520..=2710;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,11 +24,11 @@ pub struct Handicap {
 }
 
 impl Handicap {
-    /// `rating` is within [`RATINGS`]. Above the last rung, the line from the one before goes on.
+    /// `rating` is within [`RATINGS`]. Above the last point, the line from the one before goes on.
     pub fn at(rating: u32) -> Handicap {
-        let above = RUNGS.partition_point(|rung| rung.0 < rating);
-        let above = above.clamp(1, RUNGS.len() - 1);
-        let (low, high) = (RUNGS[above - 1], RUNGS[above]);
+        let above = CALIBRATION.partition_point(|point| point.0 < rating);
+        let above = above.clamp(1, CALIBRATION.len() - 1);
+        let (low, high) = (CALIBRATION[above - 1], CALIBRATION[above]);
         let share = (rating as f32 - low.0 as f32) / (high.0 - low.0) as f32;
         // Strength follows the logarithm of both.
         let between = |low: f32, high: f32| low * (high / low).powf(share);
@@ -49,7 +49,7 @@ mod tests {
         assert!(all.is_sorted_by(|a, b| {
             a.visits <= b.visits && a.temperature + 1e-6 >= b.temperature
         }));
-        for (rating, visits, _) in RUNGS {
+        for (rating, visits, _) in CALIBRATION {
             assert_eq!(Handicap::at(rating).visits, visits);
         }
         assert!(all[0].temperature > all[1].temperature);

@@ -3,15 +3,15 @@
 mod choices;
 mod faults;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Condvar, Mutex, mpsc};
 use std::thread;
 
 use anyhow::{Result, bail};
 use shakmaty::{ByColor, Position};
 
 use super::*;
-use crate::backend::{Backend, BackendError, Batch, BatchHints, Outputs, Stream};
+use crate::backend::{Backend, BackendError, Batch, BatchHints, Health, Outputs, Stream};
 use crate::chess::parse::{self, Castling};
 use crate::devices::{BackendConfig, BackendKind, OpenNetwork};
 use crate::eval::FreeBackend;
@@ -20,21 +20,44 @@ use crate::net::{Network, Shape};
 /// Milliseconds that never pass.
 const NEVER: u64 = u64::MAX / 2;
 
+/// A value that threads can wait on.
+#[derive(Clone, Default)]
+struct Watched<T>(Arc<(Mutex<T>, Condvar)>);
+
+impl<T: Copy> Watched<T> {
+    fn get(&self) -> T {
+        *self.0.0.lock().unwrap()
+    }
+
+    fn set(&self, value: T) {
+        *self.0.0.lock().unwrap() = value;
+        self.0.1.notify_all();
+    }
+
+    fn wait_until(&self, holds: impl Fn(T) -> bool) {
+        drop(
+            self.0
+                .1
+                .wait_while(self.0.0.lock().unwrap(), |value| !holds(*value)),
+        );
+    }
+}
+
 /// A machine with a device and a CPU, whose time passes only when a test says so.
 #[derive(Default)]
 struct Machine {
-    milliseconds: AtomicU64,
+    milliseconds: Watched<u64>,
     device_opens_at: u64,
     cpu_opens_at: u64,
     batch_takes: u64,
     device_fails: AtomicBool,
+    has_failed: AtomicBool,
+    panics: AtomicBool,
 }
 
 impl Machine {
     fn sleep_until(&self, milliseconds: u64) {
-        while self.milliseconds.load(SeqCst) < milliseconds {
-            thread::sleep(Duration::from_micros(100));
-        }
+        self.milliseconds.wait_until(|now| now >= milliseconds);
     }
 }
 
@@ -44,7 +67,7 @@ struct Device {
     on_gpu: bool,
 }
 
-impl Open for Arc<Machine> {
+impl NetworkOpener for Arc<Machine> {
     fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
         if let Some(path) = &choice.weights {
             bail!("{} is missing", path.display());
@@ -77,6 +100,14 @@ impl Backend for Device {
         if self.on_gpu { "GPU" } else { "CPU" }.into()
     }
 
+    fn health(&self) -> Health {
+        let faults = u64::from(self.on_gpu && self.machine.has_failed.load(SeqCst));
+        Health {
+            faults,
+            ..Health::default()
+        }
+    }
+
     fn hints(&self) -> BatchHints {
         BatchHints::on_cpu(16)
     }
@@ -94,30 +125,30 @@ impl Stream for Device {
     fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
         let machine = &self.machine;
         if self.on_gpu && machine.device_fails.load(SeqCst) {
+            machine.has_failed.store(true, SeqCst);
             return Err(BackendError("the device is lost".into()));
         }
-        machine.sleep_until(machine.milliseconds.load(SeqCst) + machine.batch_takes);
-        // Time stands still here, so a search needs another brake.
-        thread::sleep(Duration::from_micros(100));
+        assert!(!machine.panics.swap(false, SeqCst), "a bug");
+        machine.sleep_until(machine.milliseconds.get() + machine.batch_takes);
         FreeBackend.stream()?.run(batch, outputs)
     }
 }
 
-struct Bench {
+struct Harness {
     engine: Engine,
     machine: Arc<Machine>,
     woken: Receiver<()>,
     epoch: Instant,
-    events: Vec<Event>,
+    events: Vec<EngineEvent>,
 }
 
-impl Bench {
-    fn new(machine: Machine) -> Bench {
+impl Harness {
+    fn new(machine: Machine) -> Harness {
         let machine = Arc::new(machine);
         let (wake, woken) = mpsc::channel();
         let mut options = Options::default();
         options.hash_megabytes = 32;
-        Bench {
+        Harness {
             engine: Engine::new(options, Arc::new(machine.clone()), move || {
                 wake.send(()).unwrap_or(())
             }),
@@ -129,10 +160,10 @@ impl Bench {
     }
 
     fn now(&self) -> Instant {
-        self.epoch + Duration::from_millis(self.machine.milliseconds.load(SeqCst))
+        self.epoch + Duration::from_millis(self.machine.milliseconds.get())
     }
 
-    fn send(&mut self, command: Command) {
+    fn send(&mut self, command: EngineCommand) {
         self.engine.send(command, self.now());
         self.pass(0);
     }
@@ -140,12 +171,12 @@ impl Bench {
     fn set(&mut self, name: &str, value: &str) {
         let mut options = self.engine.options.clone();
         options.set(name, value).unwrap();
-        self.send(Command::Configure(Box::new(options)));
+        self.send(EngineCommand::Configure(Box::new(options)));
     }
 
     fn go(&mut self, game: &Game, limits: Limits) {
         let game = Some(game.clone());
-        self.send(Command::Go(Box::new(Request {
+        self.send(EngineCommand::Go(Box::new(GoRequest {
             game,
             limits,
             all_lines: false,
@@ -153,12 +184,13 @@ impl Bench {
     }
 
     fn pass(&mut self, milliseconds: u64) {
-        self.machine.milliseconds.fetch_add(milliseconds, SeqCst);
+        let clock = &self.machine.milliseconds;
+        clock.set(clock.get() + milliseconds);
         self.events.extend(self.engine.poll(self.now()));
     }
 
     /// Lets the other threads work, with the time standing still, until `done`.
-    fn wait(&mut self, done: impl Fn(&Bench) -> bool) {
+    fn wait(&mut self, done: impl Fn(&Harness) -> bool) {
         let (start, patience) = (Instant::now(), Duration::from_secs(60));
         while !done(self) {
             let is_alive = self.woken.recv_timeout(patience).is_ok() && start.elapsed() < patience;
@@ -168,10 +200,10 @@ impl Bench {
     }
 
     fn wait_for_visits(&mut self, visits: u64) {
-        self.wait(|bench| {
-            bench
+        self.wait(|harness| {
+            harness
                 .engine
-                .thinking
+                .active
                 .as_ref()
                 .is_none_or(|t| t.visits() >= visits)
         });
@@ -180,32 +212,32 @@ impl Bench {
     fn has_answered(&self) -> bool {
         self.events
             .iter()
-            .any(|event| matches!(event, Event::Finished(_)))
+            .any(|event| matches!(event, EngineEvent::Finished(_)))
     }
 
     fn is_ready(&self) -> bool {
         self.events
             .iter()
-            .any(|event| matches!(event, Event::Ready))
+            .any(|event| matches!(event, EngineEvent::Ready))
     }
 
     fn has_said(&self, words: &str) -> bool {
-        let says = |event: &Event| matches!(event, Event::Status(text) | Event::Warning(text) | Event::Error(text) if text.contains(words));
+        let says = |event: &EngineEvent| matches!(event, EngineEvent::Status(text) | EngineEvent::Warning(text) | EngineEvent::Error(text) if text.contains(words));
         self.events.iter().any(says)
     }
 
     /// The answer, which must have come. The events so far are forgotten.
-    fn answer(&mut self) -> Answer {
+    fn answer(&mut self) -> BestMove {
         match mem::take(&mut self.events).pop() {
-            Some(Event::Finished(answer)) => answer,
+            Some(EngineEvent::Finished(answer)) => answer,
             other => panic!("expected an answer, got {other:?}"),
         }
     }
 }
 
-impl Drop for Bench {
+impl Drop for Harness {
     fn drop(&mut self) {
-        self.machine.milliseconds.fetch_add(NEVER, SeqCst);
+        self.machine.milliseconds.set(NEVER);
     }
 }
 
@@ -237,47 +269,47 @@ fn clock(remaining: u64, increment: u64) -> Limits {
 
 #[test]
 fn move_time_counts_from_go_and_is_used_in_full() {
-    let mut bench = Bench::new(Machine::default());
-    bench.pass(3_000);
-    bench.go(&Game::default(), move_time(1_000));
-    bench.wait_for_visits(1_000);
-    bench.pass(999);
-    assert!(!bench.has_answered());
+    let mut harness = Harness::new(Machine::default());
+    harness.pass(3_000);
+    harness.go(&Game::default(), move_time(1_000));
+    harness.wait_for_visits(1_000);
+    harness.pass(999);
+    assert!(!harness.has_answered());
     assert_eq!(
-        bench.engine.leisure(bench.now()),
+        harness.engine.next_wakeup(harness.now()),
         Some(Duration::from_millis(1))
     );
-    bench.pass(1);
-    assert!(bench.answer().report.summary.unwrap().visits >= 1_000);
-    assert_eq!(bench.engine.leisure(bench.now()), None);
+    harness.pass(1);
+    assert!(harness.answer().report.summary.unwrap().visits >= 1_000);
+    assert_eq!(harness.engine.next_wakeup(harness.now()), None);
 }
 
 #[test]
 fn pondering_waits_for_the_hit_which_starts_the_clock() {
     for (limits, time) in [(move_time(300), 300), (nodes(1), 0)] {
-        let mut bench = Bench::new(Machine::default());
-        bench.go(
+        let mut harness = Harness::new(Machine::default());
+        harness.go(
             &Game::default(),
             Limits {
                 ponder: true,
                 ..limits
             },
         );
-        bench.wait_for_visits(1);
-        bench.pass(2_000);
-        assert!(!bench.has_answered());
-        bench.send(Command::PonderHit);
-        assert!(time == 0 || !bench.has_answered());
-        bench.pass(time);
-        bench.wait(Bench::has_answered);
-        assert!(bench.answer().report.summary.is_some());
+        harness.wait_for_visits(1);
+        harness.pass(2_000);
+        assert!(!harness.has_answered());
+        harness.send(EngineCommand::PonderHit);
+        assert!(time == 0 || !harness.has_answered());
+        harness.pass(time);
+        harness.wait(Harness::has_answered);
+        assert!(harness.answer().report.summary.is_some());
     }
 }
 
 #[test]
 fn no_flag_falls_with_batches_of_100_milliseconds() {
     for (time, increment) in [(12_000, 200), (1_000, 10), (10_000, 0), (100, 5_000)] {
-        let mut bench = Bench::new(Machine {
+        let mut harness = Harness::new(Machine {
             batch_takes: 100,
             ..Machine::default()
         });
@@ -291,21 +323,22 @@ fn no_flag_falls_with_batches_of_100_milliseconds() {
                 game = Game::default();
             }
             let remaining = &mut remaining[game.position().turn()];
-            bench.go(&game, clock(*remaining, increment));
-            while !bench.has_answered() {
-                let sleep = bench
+            harness.go(&game, clock(*remaining, increment));
+            while !harness.has_answered() {
+                let sleep = harness
                     .engine
-                    .leisure(bench.now())
+                    .next_wakeup(harness.now())
                     .unwrap()
                     .as_micros()
                     .div_ceil(1000) as u64;
                 assert!(sleep < *remaining, "flagged at {time}+{increment}");
                 *remaining -= sleep;
-                thread::sleep(Duration::from_micros(200));
-                bench.pass(sleep);
+                // The search may report first, and the flag must hold whether or not it does.
+                let _ = harness.woken.recv_timeout(Duration::from_micros(200));
+                harness.pass(sleep);
             }
             *remaining += increment;
-            let best = bench.answer().best.unwrap();
+            let best = harness.answer().best.unwrap();
             assert!(game.position().is_legal(best));
             game.push(best);
         }
@@ -314,78 +347,89 @@ fn no_flag_falls_with_batches_of_100_milliseconds() {
 
 #[test]
 fn the_cpu_plays_until_a_slow_device_is_ready() {
-    let mut bench = Bench::new(Machine {
+    let mut harness = Harness::new(Machine {
         device_opens_at: 11_000,
         ..Machine::default()
     });
-    bench.send(Command::IsReady);
-    bench.pass(3_999);
-    assert!(!bench.is_ready());
-    bench.pass(1);
-    assert!(bench.is_ready());
+    harness.send(EngineCommand::IsReady);
+    harness.pass(3_999);
+    assert!(!harness.is_ready());
+    harness.pass(1);
+    assert!(harness.is_ready());
 
-    bench.go(&Game::default(), move_time(500));
-    bench.pass(125);
-    bench.wait_for_visits(10);
-    bench.pass(375);
-    assert!(bench.has_said("CPU; 1 thread until the device is ready"));
-    assert!(bench.answer().report.summary.is_some());
+    harness.go(&Game::default(), move_time(500));
+    harness.pass(125);
+    harness.wait_for_visits(10);
+    harness.pass(375);
+    assert!(harness.has_said("CPU; 1 thread until the device is ready"));
+    assert!(harness.answer().report.summary.is_some());
 
-    bench.pass(10_000);
-    bench.wait(|bench| bench.has_said("GPU"));
-    bench.machine.device_fails.store(true, SeqCst);
-    bench.go(&Game::default(), nodes(10));
-    bench.wait(Bench::has_answered);
-    assert!(bench.has_said("the device is lost; going on with the CPU"));
-    assert_eq!(bench.answer().report.summary.unwrap().visits, 10);
+    harness.pass(10_000);
+    harness.wait(|harness| harness.has_said("GPU"));
+    harness.machine.device_fails.store(true, SeqCst);
+    harness.go(&Game::default(), nodes(10));
+    harness.wait(Harness::has_answered);
+    assert!(harness.has_said("the device is lost; dropping") && harness.has_said("CPU"));
+    assert_eq!(harness.answer().report.summary.unwrap().visits, 10);
+}
+
+#[test]
+fn a_panic_ends_one_search_with_an_error_and_the_next_one_works() {
+    let mut harness = Harness::new(Machine::default());
+    harness.machine.panics.store(true, SeqCst);
+    harness.go(&Game::default(), nodes(10));
+    harness.wait(Harness::has_answered);
+    assert!(harness.has_said("cannot search: internal error: a bug"));
+    assert!(harness.answer().best.is_some());
+    assert_eq!(harness.summary(10).visits, 10);
 }
 
 #[test]
 fn a_load_that_never_ends_costs_no_game() {
-    let mut bench = Bench::new(Machine {
+    let mut harness = Harness::new(Machine {
         device_opens_at: NEVER,
         cpu_opens_at: NEVER,
         ..Machine::default()
     });
     let game = parse::game("6k1/5ppp/8/8/8/8/8/R5K1 w", Castling::Standard).unwrap();
-    bench.go(&game, clock(1_000, 0));
-    bench.pass(500);
-    assert!(bench.has_said("guess"));
+    harness.go(&game, clock(1_000, 0));
+    harness.pass(500);
+    assert!(harness.has_said("guess"));
     assert_eq!(
-        bench.answer().best,
+        harness.answer().best,
         parse::uci_move(game.position(), "a1a8").ok()
     );
 
-    bench.go(&game, Limits::default());
-    bench.pass(60_000);
-    assert!(!bench.has_answered());
-    bench.send(Command::Stop);
-    bench.pass(500);
-    assert!(bench.answer().best.is_some());
+    harness.go(&game, Limits::default());
+    harness.pass(60_000);
+    assert!(!harness.has_answered());
+    harness.send(EngineCommand::Stop);
+    harness.pass(500);
+    assert!(harness.answer().best.is_some());
 }
 
 #[test]
 fn quit_does_not_wait_for_a_load() {
-    let mut bench = Bench::new(Machine {
+    let mut harness = Harness::new(Machine {
         device_opens_at: NEVER,
         cpu_opens_at: NEVER,
         ..Machine::default()
     });
-    bench.send(Command::IsReady);
-    bench.send(Command::Quit);
-    bench.pass(500);
-    assert!(bench.is_ready());
-    bench.go(&Game::default(), nodes(1_000));
-    assert!(bench.answer().best.is_some());
+    harness.send(EngineCommand::IsReady);
+    harness.send(EngineCommand::Quit);
+    harness.pass(500);
+    assert!(harness.is_ready());
+    harness.go(&Game::default(), nodes(1_000));
+    assert!(harness.answer().best.is_some());
 }
 
 #[test]
 fn reports_come_every_second_even_while_a_batch_hangs() {
-    let mut bench = Bench::new(Machine {
+    let mut harness = Harness::new(Machine {
         batch_takes: 60_000,
         ..Machine::default()
     });
-    bench.go(
+    harness.go(
         &Game::default(),
         Limits {
             infinite: true,
@@ -393,82 +437,82 @@ fn reports_come_every_second_even_while_a_batch_hangs() {
         },
     );
     for _ in 0..5 {
-        bench.events.clear();
-        (0..20).for_each(|_| bench.pass(50));
+        harness.events.clear();
+        (0..20).for_each(|_| harness.pass(50));
         assert!(
-            bench
+            harness
                 .events
                 .iter()
-                .any(|event| matches!(event, Event::Progress(_)))
+                .any(|event| matches!(event, EngineEvent::Progress(_)))
         );
     }
-    bench.send(Command::IsReady);
-    assert!(bench.is_ready() && !bench.has_answered());
+    harness.send(EngineCommand::IsReady);
+    assert!(harness.is_ready() && !harness.has_answered());
 }
 
 #[test]
 fn a_reused_tree_still_gets_new_effort_on_the_clock() {
-    let mut bench = Bench::new(Machine::default());
+    let mut harness = Harness::new(Machine::default());
     let mut game = Game::default();
-    bench.go(&game, nodes(5_000));
-    bench.wait(Bench::has_answered);
-    game.push(bench.answer().best.unwrap());
-    bench.go(&game, clock(60_000, 0));
-    bench.wait_for_visits(5_000);
-    assert!(!bench.has_answered());
-    bench.pass(5_000);
-    let summary = bench.answer().report.summary.unwrap();
+    harness.go(&game, nodes(5_000));
+    harness.wait(Harness::has_answered);
+    game.push(harness.answer().best.unwrap());
+    harness.go(&game, clock(60_000, 0));
+    harness.wait_for_visits(5_000);
+    assert!(!harness.has_answered());
+    harness.pass(5_000);
+    let summary = harness.answer().report.summary.unwrap();
     assert!(summary.new_visits > 0 && summary.visits > summary.new_visits);
 }
 
 #[test]
 fn a_forced_move_is_evaluated_and_then_played_at_once() {
-    let mut bench = Bench::new(Machine::default());
+    let mut harness = Harness::new(Machine::default());
     let fen = "r1b1k2r/1pqp1ppp/p1n1pn2/8/4P3/2NBB3/PPP1NPPb/R2Q1RK1 w kq - 0 10";
-    bench.go(
+    harness.go(
         &parse::game(fen, Castling::Standard).unwrap(),
         clock(60_000, 0),
     );
-    bench.wait(Bench::has_answered);
-    assert_eq!(bench.answer().report.summary.unwrap().moves.len(), 1);
+    harness.wait(Harness::has_answered);
+    assert_eq!(harness.answer().report.summary.unwrap().moves.len(), 1);
 }
 
 #[test]
 fn no_other_network_plays_for_a_missing_one() {
-    let mut bench = Bench::new(Machine::default());
-    bench.set("WeightsFile", "absent.pb");
+    let mut harness = Harness::new(Machine::default());
+    harness.set("WeightsFile", "absent.pb");
     for _ in 0..2 {
-        bench.go(&Game::default(), nodes(10));
-        bench.wait(Bench::has_answered);
-        assert!(bench.has_said("until WeightsFile is usable: absent.pb is missing"));
-        assert!(bench.answer().best.is_none());
+        harness.go(&Game::default(), nodes(10));
+        harness.wait(Harness::has_answered);
+        assert!(harness.has_said("until WeightsFile is usable: absent.pb is missing"));
+        assert!(harness.answer().best.is_none());
     }
-    bench.set("WeightsFile", "");
-    bench.go(&Game::default(), nodes(10));
-    bench.wait(Bench::has_answered);
-    assert!(!bench.has_said("missing"));
+    harness.set("WeightsFile", "");
+    harness.go(&Game::default(), nodes(10));
+    harness.wait(Harness::has_answered);
+    assert!(!harness.has_said("missing"));
 }
 
 #[test]
 fn a_full_tree_does_not_end_a_search() {
-    let mut bench = Bench::new(Machine::default());
-    bench.set("Hash", "1");
-    bench.go(&Game::default(), nodes(30_000));
-    bench.wait(Bench::has_answered);
-    let summary = bench.answer().report.summary.unwrap();
+    let mut harness = Harness::new(Machine::default());
+    harness.set("Hash", "1");
+    harness.go(&Game::default(), nodes(30_000));
+    harness.wait(Harness::has_answered);
+    let summary = harness.answer().report.summary.unwrap();
     assert!(summary.visits == 30_000 && summary.hashfull > 600);
 }
 
 #[test]
 fn a_hash_that_cannot_be_had_does_not_cost_the_device() {
-    let mut bench = Bench::new(Machine::default());
-    let mut options = bench.engine.options.clone();
+    let mut harness = Harness::new(Machine::default());
+    let mut options = harness.engine.options.clone();
     options.hash_megabytes = usize::MAX >> 21;
-    bench.send(Command::Configure(Box::new(options)));
-    bench.go(&Game::default(), nodes(10));
-    bench.wait(Bench::has_answered);
-    assert!(bench.has_said("of memory; using a Hash of 64 MB"));
-    assert!(bench.has_said("GPU") && !bench.has_said("CPU"));
+    harness.send(EngineCommand::Configure(Box::new(options)));
+    harness.go(&Game::default(), nodes(10));
+    harness.wait(Harness::has_answered);
+    assert!(harness.has_said("of memory; using a Hash of 64 MB"));
+    assert!(harness.has_said("GPU") && !harness.has_said("CPU"));
 }
 
 #[test]

@@ -242,7 +242,7 @@ impl<'a> Judge<'a> {
             ..match_rules(plan, visits)
         };
         let evaluator = |backend: &Arc<dyn Backend>| {
-            let cache_bytes = settings.cache_bytes(backend.appetite());
+            let cache_bytes = settings.cache_bytes(backend.hints());
             Evaluator::new(backend.clone(), network.format, cache_bytes)
         };
         let players = [&evaluator(&candidate)?, &evaluator(&self.best)?];

@@ -32,7 +32,7 @@ impl Relay {
     pub fn new(backend: Arc<dyn Backend>, format: InputFormat, plan: &Plan) -> Result<Relay> {
         let cache_bytes = plan
             .self_play(plan.play.visits, &*backend)
-            .cache_bytes(backend.appetite());
+            .cache_bytes(backend.hints());
         let switch = Switch(Arc::new(RwLock::new(backend)));
         Ok(Relay {
             evaluator: Evaluator::new(Arc::new(switch.clone()), format, cache_bytes)?,

@@ -147,7 +147,7 @@ impl Plan {
             ..self.play.clone()
         };
         settings.parallel = settings
-            .plan(backend.appetite())
+            .plan(backend.hints())
             .slots
             .min(self.learning.parallel);
         settings

@@ -111,7 +111,7 @@ impl Edge {
     /// Gives up the branch below, and with it a mate whose line could no longer be shown.
     pub fn cut(&mut self) -> NodeId {
         self.forget_mate();
-        std::mem::replace(&mut self.child, NodeId)
+        std::mem::replace(&mut self.child, NodeId::NONE)
     }
 
     pub fn forget_mate(&mut self) {

@@ -6,8 +6,8 @@ use shakmaty::san::SanPlus;
 use shakmaty::{CastlingMode, Chess, EnPassantMode, File, Move, Position, Rank, Square, fen::Fen};
 
 use super::format;
-use super::output::Output;
-use super::parse::{Action, View};
+use super::output::UciOutput;
+use super::parse::{BoardAction, BoardView};
 use crate::chess::{Game, parse, perft};
 use crate::search::Summary;
 
@@ -15,26 +15,26 @@ use crate::search::Summary;
 pub const BENCH_FEN: &str = "r3kr2/pppb1p1p/P2Pp1pn/1N2P3/5P2/2N1B1b1/1P1Q2B1/R4RK1 w - - 7 24";
 
 pub fn act(
-    action: Action,
+    action: BoardAction,
     game: &mut Game,
     castling: CastlingMode,
-    output: &mut Output,
+    output: &mut UciOutput,
 ) -> io::Result<()> {
     match action {
-        Action::Show(view) => output.line(show(view, game, castling)),
-        Action::Undo if game.plies() == 0 => output.line("At first move"),
-        Action::Undo => {
+        BoardAction::Show(view) => output.line(show(view, game, castling)),
+        BoardAction::Undo if game.plies() == 0 => output.line("At first move"),
+        BoardAction::Undo => {
             game.truncate(game.plies() - 1);
             output.line("Undone")
         }
-        Action::Play(text) => match typed_move(game.position(), &text) {
+        BoardAction::Play(text) => match typed_move(game.position(), &text) {
             Some(m) => {
                 game.push(m);
                 output.line(format_args!("usermove {}", m.to_uci(castling)))
             }
             None => output.line(format_args!("Illegal move: {}", parse::excerpt(&text))),
         },
-        Action::Perft(depth) => {
+        BoardAction::Perft(depth) => {
             let mut total = 0;
             for m in game.position().legal_moves() {
                 let mut after = game.position().clone();
@@ -48,12 +48,12 @@ pub fn act(
     }
 }
 
-fn show(view: View, game: &Game, castling: CastlingMode) -> String {
+fn show(view: BoardView, game: &Game, castling: CastlingMode) -> String {
     match view {
-        View::Board => board(game.position()),
-        View::Fen => fen(game.position()),
-        View::Pgn => move_text(game),
-        View::Game => position_command(game, castling),
+        BoardView::Board => board(game.position()),
+        BoardView::Fen => fen(game.position()),
+        BoardView::Pgn => move_text(game),
+        BoardView::Game => position_command(game, castling),
     }
 }
 

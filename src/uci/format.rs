@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use shakmaty::{CastlingMode, Move};
 
-use crate::engine::{Guess, Options, Report, depth_at};
+use crate::engine::{Guess, Options, SearchInfo, depth_at};
 use crate::eval::score::{Scale, per_mille};
 use crate::search::{MoveSummary, Summary};
-use crate::util::setting::{Kind, Setting, Settings};
+use crate::util::setting::{Kind, Setting};
 
 /// The score of a win that the tablebases promise: above any network's, and yet no mate.
 const TABLE_WIN: i32 = 20_000;
 
 /// How moves and scores are written.
 #[derive(Clone, Copy)]
-pub struct Style {
+pub struct InfoStyle {
     pub castling: CastlingMode,
     show_wdl: bool,
     show_moves_left: bool,
@@ -25,9 +25,9 @@ pub struct Style {
     pub live_stats: bool,
 }
 
-impl Style {
-    pub fn new(options: &Options, castling: CastlingMode) -> Style {
-        Style {
+impl InfoStyle {
+    pub fn new(options: &Options, castling: CastlingMode) -> InfoStyle {
+        InfoStyle {
             castling,
             show_wdl: options.show_wdl,
             show_moves_left: options.show_moves_left,
@@ -52,10 +52,7 @@ pub fn handshake(options: &Options, as_lczero: bool) -> Vec<String> {
     if options.show_hidden {
         name += " (Leela compatible)";
     }
-    let listed = Options::settings()
-        .into_iter()
-        .filter(|setting| !setting.about.name.is_empty())
-        .filter(|setting| options.show_hidden || !setting.about.hidden);
+    let listed = options.listed().into_iter();
     [
         format!("id name {name}"),
         "id author the Ouzel developers".into(),
@@ -82,7 +79,7 @@ fn option(setting: &Setting<Options>, options: &Options) -> String {
 }
 
 /// A line for each of the best moves.
-pub fn info(report: &Report, style: Style) -> String {
+pub fn info(report: &SearchInfo, style: InfoStyle) -> String {
     let Some(summary) = &report.summary else {
         return format!("info time {} nodes 0", report.elapsed.as_millis());
     };
@@ -103,7 +100,7 @@ pub fn info(report: &Report, style: Style) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn figures(summary: &Summary, line: &MoveSummary, elapsed: Duration, style: Style) -> String {
+fn figures(summary: &Summary, line: &MoveSummary, elapsed: Duration, style: InfoStyle) -> String {
     format!(
         "info depth {} seldepth {} time {} nodes {} score {} hashfull {} nps {:.0} tbhits {}",
         depth_at(summary.visits),
@@ -117,7 +114,7 @@ fn figures(summary: &Summary, line: &MoveSummary, elapsed: Duration, style: Styl
     )
 }
 
-fn verdict(line: &MoveSummary, style: Style) -> String {
+fn verdict(line: &MoveSummary, style: InfoStyle) -> String {
     let score = match (line.mate, line.proven) {
         (Some(moves), _) => format!("mate {moves}"),
         (_, Some(Ordering::Greater)) => format!("cp {TABLE_WIN}"),
@@ -128,7 +125,7 @@ fn verdict(line: &MoveSummary, style: Style) -> String {
 }
 
 /// Referees want a score and a line with every move.
-pub fn guess(guess: Guess, style: Style) -> String {
+pub fn guess(guess: Guess, style: InfoStyle) -> String {
     let score = match guess.mates {
         true => "mate 1".into(),
         false => format!("cp {}", 100 * guess.pawns),
@@ -137,7 +134,7 @@ pub fn guess(guess: Guess, style: Style) -> String {
     format!("info depth 0 nodes 0 score {score} pv {pv}")
 }
 
-pub fn game_over(checkmate: bool, style: Style) -> String {
+pub fn game_over(checkmate: bool, style: InfoStyle) -> String {
     let (score, chances) = if checkmate {
         ("mate 0", [0, 0, 1000])
     } else {
@@ -149,7 +146,7 @@ pub fn game_over(checkmate: bool, style: Style) -> String {
     )
 }
 
-fn with_chances(score: String, [win, draw, loss]: [i32; 3], style: Style) -> String {
+fn with_chances(score: String, [win, draw, loss]: [i32; 3], style: InfoStyle) -> String {
     if style.show_wdl {
         format!("{score} wdl {win} {draw} {loss}")
     } else {
@@ -157,7 +154,7 @@ fn with_chances(score: String, [win, draw, loss]: [i32; 3], style: Style) -> Str
     }
 }
 
-pub fn best_move(best: Option<Move>, ponder: Option<Move>, style: Style) -> String {
+pub fn best_move(best: Option<Move>, ponder: Option<Move>, style: InfoStyle) -> String {
     let uci = |m: Move| m.to_uci(style.castling);
     match (best, ponder) {
         (None, _) => "bestmove (none)".into(),

@@ -17,19 +17,19 @@ use std::sync::mpsc;
 use anyhow::Result;
 
 use input::Input;
-use session::Session;
+use session::UciSession;
 
-use crate::engine::{Engine, Opener, Options};
+use crate::engine::{Engine, FileOpener, Options};
 
 pub struct Startup {
     pub options: Options,
-    pub opener: Arc<Opener>,
+    pub opener: Arc<FileOpener>,
     /// Whether to give lczero's name, which its training client looks for.
     pub as_lczero: bool,
     /// A command to run in place of those on standard input.
     pub command: Option<String>,
     /// What was wrong with the configuration file.
-    pub complaints: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// Serves commands until `quit` or the end of the input.
@@ -46,9 +46,9 @@ pub fn run(mut startup: Startup) -> Result<()> {
         // The session may be over by now.
         let _ = sender.send(Input::Wake);
     });
-    let mut session = Session::new(engine, startup)?;
+    let mut session = UciSession::new(engine, startup)?;
     while !session.is_over() {
-        let input = inputs.recv_timeout(session.leisure());
+        let input = inputs.recv_timeout(session.next_wakeup());
         session.receive(input.unwrap_or(Input::Wake))?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::path::Path;
 const MAX_WARNED_BYTES: usize = 4096;
 
 #[derive(Default)]
-pub struct Output {
+pub struct UciOutput {
     log: Option<File>,
     /// Of the warnings on standard error.
     warned_bytes: usize,
@@ -17,7 +17,7 @@ pub struct Output {
     pub quiet: bool,
 }
 
-impl Output {
+impl UciOutput {
     /// Appends to `path` from now on. A log that cannot be had is worth only a warning.
     pub fn log_to(&mut self, path: Option<&Path>) -> io::Result<()> {
         self.log = None;

@@ -13,7 +13,7 @@ use crate::engine::{Clock, Limits};
 const DEEPEST_PERFT: u32 = 15;
 
 #[derive(Debug, PartialEq)]
-pub enum Line {
+pub enum UciCommand {
     /// A blank line, or a command that needs nothing done.
     Nothing,
     Uci,
@@ -29,7 +29,7 @@ pub enum Line {
     Stop,
     PonderHit,
     Quit,
-    Board(Action),
+    Board(BoardAction),
     Bench,
     Train {
         suffix: String,
@@ -41,15 +41,15 @@ pub enum Line {
 
 /// What the console does with its board.
 #[derive(Debug, PartialEq)]
-pub enum Action {
-    Show(View),
+pub enum BoardAction {
+    Show(BoardView),
     Undo,
     Play(String),
     Perft(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum View {
+pub enum BoardView {
     Board,
     Fen,
     Pgn,
@@ -63,33 +63,35 @@ fn split_word(text: &str) -> (&str, &str) {
     (word, rest.trim_start())
 }
 
-pub fn line(text: &str) -> Line {
+pub fn line(text: &str) -> UciCommand {
     let (command, rest) = split_word(text);
     match command {
-        "" | "debug" | "register" => Line::Nothing,
-        "uci" => Line::Uci,
-        "isready" => Line::IsReady,
+        "" | "debug" | "register" => UciCommand::Nothing,
+        "uci" => UciCommand::Uci,
+        "isready" => UciCommand::IsReady,
         "setoption" => set_option(rest),
-        "ucinewgame" => Line::NewGame,
-        "position" => Line::Position(rest.into()),
-        "go" => Line::Go(rest.into()),
-        "stop" => Line::Stop,
-        "ponderhit" => Line::PonderHit,
-        "quit" | "exit" => Line::Quit,
-        "d" | "showboard" => Line::Board(Action::Show(View::Board)),
-        "showfen" => Line::Board(Action::Show(View::Fen)),
-        "showpgn" => Line::Board(Action::Show(View::Pgn)),
-        "showgame" => Line::Board(Action::Show(View::Game)),
-        "undo" => Line::Board(Action::Undo),
-        "usermove" | "play" => Line::Board(Action::Play(rest.into())),
+        "ucinewgame" => UciCommand::NewGame,
+        "position" => UciCommand::Position(rest.into()),
+        "go" => UciCommand::Go(rest.into()),
+        "stop" => UciCommand::Stop,
+        "ponderhit" => UciCommand::PonderHit,
+        "quit" | "exit" => UciCommand::Quit,
+        "d" | "showboard" => UciCommand::Board(BoardAction::Show(BoardView::Board)),
+        "showfen" => UciCommand::Board(BoardAction::Show(BoardView::Fen)),
+        "showpgn" => UciCommand::Board(BoardAction::Show(BoardView::Pgn)),
+        "showgame" => UciCommand::Board(BoardAction::Show(BoardView::Game)),
+        "undo" => UciCommand::Board(BoardAction::Undo),
+        "usermove" | "play" => UciCommand::Board(BoardAction::Play(rest.into())),
         "perft" => match rest.parse() {
-            Ok(depth @ 1..=DEEPEST_PERFT) => Line::Board(Action::Perft(depth)),
-            _ => Line::Bad(format!("perft needs a depth from 1 to {DEEPEST_PERFT}")),
+            Ok(depth @ 1..=DEEPEST_PERFT) => UciCommand::Board(BoardAction::Perft(depth)),
+            _ => UciCommand::Bad(format!("perft needs a depth from 1 to {DEEPEST_PERFT}")),
         },
-        "bench" => Line::Bench,
+        "bench" => UciCommand::Bench,
         "train" => train(rest),
-        _ if rest.is_empty() && is_move(command) => Line::Board(Action::Play(command.into())),
-        _ => Line::Bad(format!("Unknown command: {}", excerpt(text))),
+        _ if rest.is_empty() && is_move(command) => {
+            UciCommand::Board(BoardAction::Play(command.into()))
+        }
+        _ => UciCommand::Bad(format!("Unknown command: {}", excerpt(text))),
     }
 }
 
@@ -97,9 +99,9 @@ fn is_move(word: &str) -> bool {
     word.to_ascii_lowercase().parse::<UciMove>().is_ok()
 }
 
-fn set_option(arguments: &str) -> Line {
+fn set_option(arguments: &str) -> UciCommand {
     let ("name", mut rest) = split_word(arguments) else {
-        return Line::Bad("expected `setoption name NAME value VALUE`".into());
+        return UciCommand::Bad("expected `setoption name NAME value VALUE`".into());
     };
     let mut name = Vec::new();
     while !rest.is_empty() {
@@ -114,16 +116,18 @@ fn set_option(arguments: &str) -> Line {
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'));
     let value = unquoted.unwrap_or(rest);
-    Line::SetOption {
+    UciCommand::SetOption {
         name: excerpt(&name.join(" ")),
         value: if value == "<empty>" { "" } else { value }.into(),
     }
 }
 
-fn train(arguments: &str) -> Line {
+fn train(arguments: &str) -> UciCommand {
     let (suffix, games) = split_word(arguments);
     if suffix.contains(['/', '\\']) {
-        return Line::Bad("the suffix of `train` is part of a name, and cannot be a path".into());
+        return UciCommand::Bad(
+            "the suffix of `train` is part of a name, and cannot be a path".into(),
+        );
     }
     let games = if games.is_empty() {
         Ok(u64::MAX)
@@ -131,18 +135,18 @@ fn train(arguments: &str) -> Line {
         games.parse()
     };
     match games {
-        Ok(games) => Line::Train {
+        Ok(games) => UciCommand::Train {
             suffix: if suffix.is_empty() { "0" } else { suffix }.into(),
             games,
         },
-        Err(_) => Line::Bad("expected `train [SUFFIX] [GAMES]`".into()),
+        Err(_) => UciCommand::Bad("expected `train [SUFFIX] [GAMES]`".into()),
     }
 }
 
-/// Reads the arguments of `go`. Whatever makes no sense is left out, with a complaint.
+/// Reads the arguments of `go`. Whatever makes no sense is left out, with a warning.
 pub fn limits(arguments: &str, position: &Chess) -> (Limits, Vec<String>) {
     let mut limits = Limits::default();
-    let mut complaints = Vec::new();
+    let mut warnings = Vec::new();
     let mut times = ByColor::<Option<Duration>>::default();
     let mut increments = ByColor::<Option<Duration>>::default();
     let mut moves_to_go = None;
@@ -152,7 +156,7 @@ pub fn limits(arguments: &str, position: &Chess) -> (Limits, Vec<String>) {
         let mut count = || {
             let number = words.peek().and_then(|word| word.parse::<f64>().ok());
             let Some(number) = number.filter(|number| number.is_finite()) else {
-                complaints.push(format!("go: `{word}` needs a number"));
+                warnings.push(format!("go: `{word}` needs a number"));
                 return None;
             };
             words.next();
@@ -177,11 +181,11 @@ pub fn limits(arguments: &str, position: &Chess) -> (Limits, Vec<String>) {
                     match parse::uci_move(position, word) {
                         Ok(m) if limits.moves.contains(&m) => {}
                         Ok(m) => limits.moves.push(m),
-                        Err(error) => complaints.push(format!("go: ignoring {error}")),
+                        Err(error) => warnings.push(format!("go: ignoring {error}")),
                     }
                 }
             }
-            _ => complaints.push(format!("go: ignoring `{}`", excerpt(word))),
+            _ => warnings.push(format!("go: ignoring `{}`", excerpt(word))),
         }
     }
     limits.clock = times[position.turn()].map(|remaining| Clock {
@@ -189,7 +193,7 @@ pub fn limits(arguments: &str, position: &Chess) -> (Limits, Vec<String>) {
         increment: increments[position.turn()].unwrap_or_default(),
         moves_to_go,
     });
-    (limits, complaints)
+    (limits, warnings)
 }
 
 #[cfg(test)]
@@ -218,7 +222,7 @@ mod tests {
             let (name, value) = (name.into(), value.into());
             assert_eq!(
                 line(&format!("setoption {text}")),
-                Line::SetOption { name, value }
+                UciCommand::SetOption { name, value }
             );
         }
     }
@@ -244,25 +248,25 @@ mod tests {
     fn nonsense_in_go_spoils_nothing_else() {
         let arguments = "fast movetime searchmoves e2e5 a2a3 a2a3 nodes 50 depth nan";
         let position = Chess::default();
-        let (limits, complaints) = limits(arguments, &position);
+        let (limits, warnings) = limits(arguments, &position);
         let expected = Limits {
             nodes: Some(50),
             moves: vec![parse::uci_move(&position, "a2a3").unwrap()],
             ..Limits::default()
         };
         assert_eq!(limits, expected);
-        assert_eq!(complaints.len(), 5, "{complaints:?}");
+        assert_eq!(warnings.len(), 5, "{warnings:?}");
     }
 
     #[test]
     fn train_has_defaults_and_stays_in_its_folder() {
-        let train = |suffix: &str, games| Line::Train {
+        let train = |suffix: &str, games| UciCommand::Train {
             suffix: suffix.into(),
             games,
         };
         assert_eq!(line("train"), train("0", u64::MAX));
         assert_eq!(line("train 6824-0 1"), train("6824-0", 1));
-        assert!(matches!(line("train x/../../y 1"), Line::Bad(_)));
-        assert!(matches!(line("train x many"), Line::Bad(_)));
+        assert!(matches!(line("train x/../../y 1"), UciCommand::Bad(_)));
+        assert!(matches!(line("train x many"), UciCommand::Bad(_)));
     }
 }

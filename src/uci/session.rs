@@ -7,18 +7,20 @@ use std::{io, mem};
 use anyhow::Result;
 use shakmaty::{CastlingMode, EnPassantMode, Position};
 
-use super::format::{self, Style};
+use super::format::{self, InfoStyle};
 use super::input::{Input, LONGEST_LINE};
-use super::output::Output;
-use super::parse::{self, Action, Line};
-use super::train::Trainer;
+use super::output::UciOutput;
+use super::parse::{self, BoardAction, UciCommand};
+use super::train::TrainCommand;
 use super::{Startup, console, stats};
 use crate::chess::Game;
 use crate::chess::parse::{self as read, Castling};
-use crate::engine::{Answer, Command, Engine, Event, Limits, Options, Report, Request};
+use crate::engine::{
+    BestMove, Engine, EngineCommand, EngineEvent, GoRequest, Limits, Options, SearchInfo,
+};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+enum SearchPurpose {
     Answer,
     /// Answer, and then play the move on the console's board.
     Play,
@@ -26,53 +28,53 @@ enum Purpose {
 }
 
 /// A search whose answer is owed.
-struct Search {
+struct OwedSearch {
     /// `None` if the position was unreadable.
     game: Option<Game>,
-    purpose: Purpose,
-    style: Style,
+    purpose: SearchPurpose,
+    style: InfoStyle,
     /// Whether it would go on for ever if it were not pondering.
     unlimited: bool,
     pondering: bool,
 }
 
-impl Search {
+impl OwedSearch {
     fn is_endless(&self) -> bool {
         self.unlimited || self.pondering
     }
 }
 
 /// What waits for its turn.
-enum Step {
-    Line(Line),
+enum Queued {
+    Line(UciCommand),
     EndOfInput,
 }
 
-pub struct Session {
+pub struct UciSession {
     engine: Engine,
-    output: Output,
+    output: UciOutput,
     options: Options,
     startup: Startup,
-    trainer: Trainer,
+    trainer: TrainCommand,
     /// `None` after a bad `position`, so that no search answers for the wrong one.
     game: Option<Game>,
     /// True until `uci` is sent.
     at_console: bool,
-    steps: VecDeque<Step>,
-    search: Option<Search>,
+    steps: VecDeque<Queued>,
+    search: Option<OwedSearch>,
     /// The number of `readyok` lines owed.
     pings: usize,
     ended: bool,
 }
 
-impl Session {
-    pub fn new(engine: Engine, startup: Startup) -> io::Result<Session> {
-        let mut session = Session {
+impl UciSession {
+    pub fn new(engine: Engine, startup: Startup) -> io::Result<UciSession> {
+        let mut session = UciSession {
             engine,
-            output: Output::default(),
+            output: UciOutput::default(),
             options: startup.options.clone(),
             startup,
-            trainer: Trainer::default(),
+            trainer: TrainCommand::default(),
             game: Some(Game::default()),
             at_console: true,
             steps: VecDeque::new(),
@@ -81,8 +83,8 @@ impl Session {
             ended: false,
         };
         session.follow_options(&Options::default())?;
-        for complaint in mem::take(&mut session.startup.complaints) {
-            session.output.warning(complaint)?;
+        for warning in mem::take(&mut session.startup.warnings) {
+            session.output.warning(warning)?;
         }
         Ok(session)
     }
@@ -91,9 +93,11 @@ impl Session {
         self.ended && self.search.is_none() && self.pings == 0
     }
 
-    /// How long to wait for input before calling [`Session::receive`] anyway.
-    pub fn leisure(&self) -> Duration {
-        self.engine.leisure(Instant::now()).unwrap_or(Duration::MAX)
+    /// How long to wait for input before calling [`UciSession::receive`] anyway.
+    pub fn next_wakeup(&self) -> Duration {
+        self.engine
+            .next_wakeup(Instant::now())
+            .unwrap_or(Duration::MAX)
     }
 
     pub fn receive(&mut self, input: Input) -> Result<()> {
@@ -103,19 +107,19 @@ impl Session {
                 self.enqueue(parse::line(&text), Instant::now());
             }
             Input::TooLong(command) => {
-                let complaint = format!("ignoring a line of over {LONGEST_LINE} bytes");
-                self.enqueue(Line::Bad(complaint), Instant::now());
+                let warning = format!("ignoring a line of over {LONGEST_LINE} bytes");
+                self.enqueue(UciCommand::Bad(warning), Instant::now());
                 if command == "position" {
-                    self.enqueue(Line::Position(String::new()), Instant::now());
+                    self.enqueue(UciCommand::Position(String::new()), Instant::now());
                 }
             }
-            Input::End => self.steps.push_back(Step::EndOfInput),
+            Input::End => self.steps.push_back(Queued::EndOfInput),
             Input::Wake => {}
         }
         loop {
             self.report(Instant::now())?;
             let Some(step) = self.next_step(Instant::now()) else {
-                // A step may have stopped the search that it waits for, and no mail need follow.
+                // A step may have stopped the search that it waits for, and no message need follow.
                 let owed = (self.search.is_some(), self.pings);
                 self.report(Instant::now())?;
                 if owed == (self.search.is_some(), self.pings) {
@@ -124,25 +128,25 @@ impl Session {
                 continue;
             };
             match step {
-                Step::Line(line) => self.execute(line, Instant::now())?,
-                Step::EndOfInput => self.ended = true,
+                Queued::Line(line) => self.execute(line, Instant::now())?,
+                Queued::EndOfInput => self.ended = true,
             }
         }
     }
 
-    fn enqueue(&mut self, line: Line, now: Instant) {
+    fn enqueue(&mut self, line: UciCommand, now: Instant) {
         // These must get past lines that wait for the search. At the console `quit` takes its
         // turn, so that a script which ends with it is not cut short.
         match line {
-            Line::Stop => self.stop(now),
-            Line::Quit if !self.at_console => self.engine.send(Command::Quit, now),
+            UciCommand::Stop => self.stop(now),
+            UciCommand::Quit if !self.at_console => self.engine.send(EngineCommand::Quit, now),
             _ => {}
         }
-        self.steps.push_back(Step::Line(line));
+        self.steps.push_back(Queued::Line(line));
     }
 
     /// The next step, unless it has to wait for an answer from the engine.
-    fn next_step(&mut self, now: Instant) -> Option<Step> {
+    fn next_step(&mut self, now: Instant) -> Option<Queued> {
         let step = self.steps.front().filter(|_| !self.ended)?;
         let (may_pass_ping, waits_for_search) = self.needs(step);
         if waits_for_search && let Some(search) = &self.search {
@@ -156,74 +160,79 @@ impl Session {
     }
 
     /// Whether a step may run before a `readyok`, and whether it needs the search to be over.
-    fn needs(&self, step: &Step) -> (bool, bool) {
-        let endless = self.search.as_ref().is_some_and(Search::is_endless);
+    fn needs(&self, step: &Queued) -> (bool, bool) {
+        let endless = self.search.as_ref().is_some_and(OwedSearch::is_endless);
         let purpose = self.search.as_ref().map(|search| search.purpose);
-        let will_play = matches!(purpose, Some(Purpose::Play | Purpose::Bench));
-        let Step::Line(line) = step else {
+        let will_play = matches!(purpose, Some(SearchPurpose::Play | SearchPurpose::Bench));
+        let Queued::Line(line) = step else {
             return (true, endless);
         };
         match line {
-            Line::Go(_) => (true, true),
-            Line::Position(_) => (true, will_play),
-            Line::NewGame => (true, will_play || endless),
-            Line::Nothing | Line::Stop | Line::PonderHit | Line::IsReady => (true, false),
-            Line::Quit => (true, purpose == Some(Purpose::Bench)),
-            Line::Board(Action::Perft(_)) | Line::Bench | Line::Train { .. } => (false, true),
-            Line::Board(Action::Undo | Action::Play(_)) => (false, will_play),
-            Line::Board(Action::Show(_)) => (false, will_play && !endless),
-            Line::Uci | Line::SetOption { .. } | Line::Bad(_) => (false, false),
+            UciCommand::Go(_) => (true, true),
+            UciCommand::Position(_) => (true, will_play),
+            UciCommand::NewGame => (true, will_play || endless),
+            UciCommand::Nothing
+            | UciCommand::Stop
+            | UciCommand::PonderHit
+            | UciCommand::IsReady => (true, false),
+            UciCommand::Quit => (true, purpose == Some(SearchPurpose::Bench)),
+            UciCommand::Board(BoardAction::Perft(_))
+            | UciCommand::Bench
+            | UciCommand::Train { .. } => (false, true),
+            UciCommand::Board(BoardAction::Undo | BoardAction::Play(_)) => (false, will_play),
+            UciCommand::Board(BoardAction::Show(_)) => (false, will_play && !endless),
+            UciCommand::Uci | UciCommand::SetOption { .. } | UciCommand::Bad(_) => (false, false),
         }
     }
 
     fn stop(&mut self, now: Instant) {
-        self.engine.send(Command::Stop, now);
+        self.engine.send(EngineCommand::Stop, now);
     }
 
-    fn execute(&mut self, line: Line, now: Instant) -> Result<()> {
+    fn execute(&mut self, line: UciCommand, now: Instant) -> Result<()> {
         match line {
-            Line::Nothing => {}
-            Line::Bad(complaint) => self.output.warning(complaint)?,
-            Line::Uci => {
+            UciCommand::Nothing => {}
+            UciCommand::Bad(warning) => self.output.warning(warning)?,
+            UciCommand::Uci => {
                 self.at_console = false;
                 self.handshake()?;
             }
-            Line::IsReady => {
+            UciCommand::IsReady => {
                 self.pings += 1;
-                self.engine.send(Command::IsReady, now);
+                self.engine.send(EngineCommand::IsReady, now);
             }
-            Line::SetOption { name, value } => self.set_option(&name, &value, now)?,
-            Line::NewGame => {
+            UciCommand::SetOption { name, value } => self.set_option(&name, &value, now)?,
+            UciCommand::NewGame => {
                 self.game = Some(Game::default());
-                self.engine.send(Command::NewGame, now);
+                self.engine.send(EngineCommand::NewGame, now);
             }
-            Line::Position(arguments) => self.set_position(&arguments)?,
-            Line::Go(arguments) => self.go(&arguments, now)?,
-            Line::Stop => self.stop(now),
-            Line::PonderHit => {
+            UciCommand::Position(arguments) => self.set_position(&arguments)?,
+            UciCommand::Go(arguments) => self.go(&arguments, now)?,
+            UciCommand::Stop => self.stop(now),
+            UciCommand::PonderHit => {
                 self.search
                     .iter_mut()
                     .for_each(|search| search.pondering = false);
-                self.engine.send(Command::PonderHit, now);
+                self.engine.send(EngineCommand::PonderHit, now);
             }
-            Line::Quit => {
-                self.engine.send(Command::Quit, now);
+            UciCommand::Quit => {
+                self.engine.send(EngineCommand::Quit, now);
                 self.ended = true;
             }
-            Line::Bench => {
+            UciCommand::Bench => {
                 self.output.line(console::BENCH_FEN)?;
                 let game = read::game(console::BENCH_FEN, Castling::Standard)?;
-                self.engine.send(Command::NewGame, now);
-                self.start(Some(game), Limits::default(), Purpose::Bench, now);
+                self.engine.send(EngineCommand::NewGame, now);
+                self.start(Some(game), Limits::default(), SearchPurpose::Bench, now);
             }
-            Line::Train { suffix, games } => {
+            UciCommand::Train { suffix, games } => {
                 self.handshake()?;
-                let (options, opener) = (&self.options, &*self.startup.opener);
+                let opener = &*self.startup.opener;
                 self.trainer
-                    .train(&suffix, games, options, opener, &mut self.output)?;
+                    .train(&suffix, games, &self.options, opener, &mut self.output)?;
                 self.ended = self.trainer.was_interrupted();
             }
-            Line::Board(action) => self.use_board(action)?,
+            UciCommand::Board(action) => self.use_board(action)?,
         }
         Ok(())
     }
@@ -235,11 +244,13 @@ impl Session {
 
     fn set_option(&mut self, name: &str, value: &str, now: Instant) -> io::Result<()> {
         let before = self.options.clone();
-        if let Err(complaint) = self.options.set(name, value) {
-            return self.output.warning(complaint);
+        if let Err(warning) = self.options.set(name, value) {
+            return self.output.warning(warning);
         }
-        self.engine
-            .send(Command::Configure(Box::new(self.options.clone())), now);
+        self.engine.send(
+            EngineCommand::Configure(Box::new(self.options.clone())),
+            now,
+        );
         self.follow_options(&before)
     }
 
@@ -250,8 +261,8 @@ impl Session {
         if options.log_file != before.log_file {
             self.output.log_to(options.log_file.as_deref())?;
         }
-        for (name, value) in &options.without_effect {
-            if before.without_effect.get(name) != Some(value) {
+        for (name, value) in &options.lc0.without_effect {
+            if before.lc0.without_effect.get(name) != Some(value) {
                 let notice = format!("lc0's option {name} is accepted, but has no effect");
                 self.output.status(notice)?;
             }
@@ -273,12 +284,12 @@ impl Session {
         Ok(())
     }
 
-    fn style(&self, game: Option<&Game>) -> Style {
+    fn style(&self, game: Option<&Game>) -> InfoStyle {
         // Castling from a Chess960 position can be written in no other way.
         let start = game.map(|game| game.start().to_setup(EnPassantMode::Legal));
         let needs_960 = start.is_some_and(|start| CastlingMode::detect(&start).is_chess960());
         let castling = CastlingMode::from_chess960(self.options.chess960 || needs_960);
-        Style::new(&self.options, castling)
+        InfoStyle::new(&self.options, castling)
     }
 
     fn no_position(&mut self) -> io::Result<()> {
@@ -293,44 +304,48 @@ impl Session {
             .map(Game::position)
             .cloned()
             .unwrap_or_default();
-        let (limits, complaints) = parse::limits(arguments, &position);
+        let (limits, warnings) = parse::limits(arguments, &position);
         if game.is_none() {
             self.no_position()?;
-        } else if !complaints.is_empty() {
-            self.output.warning(complaints.join("; "))?;
+        } else if !warnings.is_empty() {
+            self.output.warning(warnings.join("; "))?;
         }
         let purpose = if self.at_console && !limits.ponder {
-            Purpose::Play
+            SearchPurpose::Play
         } else {
-            Purpose::Answer
+            SearchPurpose::Answer
         };
         self.start(game, limits, purpose, now);
         Ok(())
     }
 
-    fn start(&mut self, game: Option<Game>, limits: Limits, purpose: Purpose, now: Instant) {
+    fn start(&mut self, game: Option<Game>, limits: Limits, purpose: SearchPurpose, now: Instant) {
         let no_bare_limit = self.options.bare_limits() == (u64::MAX, u64::MAX);
-        self.search = Some(Search {
+        self.search = Some(OwedSearch {
             style: self.style(game.as_ref()),
             game: game.clone(),
             purpose,
             unlimited: limits.infinite || limits.is_bare() && no_bare_limit,
             pondering: limits.ponder,
         });
-        let all_lines = purpose != Purpose::Answer && !self.options.quiet;
-        let request = Request {
+        let all_lines = purpose != SearchPurpose::Answer && !self.options.quiet;
+        let request = GoRequest {
             game,
             limits,
             all_lines,
         };
-        self.engine.send(Command::Go(Box::new(request)), now);
+        self.engine.send(EngineCommand::Go(Box::new(request)), now);
         // A `stop` is for every `go` before it, also one that had to wait.
-        if (self.steps.iter()).any(|step| matches!(step, Step::Line(Line::Stop))) {
+        if self
+            .steps
+            .iter()
+            .any(|step| matches!(step, Queued::Line(UciCommand::Stop)))
+        {
             self.stop(now);
         }
     }
 
-    fn use_board(&mut self, action: Action) -> io::Result<()> {
+    fn use_board(&mut self, action: BoardAction) -> io::Result<()> {
         let castling = self.style(self.game.as_ref()).castling;
         match &mut self.game {
             Some(game) => console::act(action, game, castling, &mut self.output),
@@ -346,35 +361,35 @@ impl Session {
                 .as_ref()
                 .map_or(self.style(None), |search| search.style);
             match event {
-                Event::Status(text) => self.output.status(text)?,
-                Event::Warning(text) => self.output.warning(text)?,
-                Event::Error(text) => self.output.error(text)?,
-                Event::Ready => {
+                EngineEvent::Status(text) => self.output.status(text)?,
+                EngineEvent::Warning(text) => self.output.warning(text)?,
+                EngineEvent::Error(text) => self.output.error(text)?,
+                EngineEvent::Ready => {
                     self.pings -= 1;
                     self.output.line("readyok")?;
                 }
-                Event::Progress(_) if self.options.quiet => {}
-                Event::Progress(report) => {
+                EngineEvent::Progress(_) if self.options.quiet => {}
+                EngineEvent::Progress(report) => {
                     self.output.line(format::info(&report, style))?;
                     if style.live_stats {
                         let game = self.search.as_ref().and_then(|search| search.game.as_ref());
                         list_moves(&mut self.output, game, &report, style)?;
                     }
                 }
-                Event::GameOver { checkmate } => {
+                EngineEvent::GameOver { checkmate } => {
                     self.output.line(format::game_over(checkmate, style))?;
                 }
-                Event::Guessed(guess) => self.output.line(format::guess(guess, style))?,
-                Event::Finished(answer) => self.finish(&answer)?,
+                EngineEvent::Guessed(guess) => self.output.line(format::guess(guess, style))?,
+                EngineEvent::Finished(answer) => self.finish(&answer)?,
             }
         }
         Ok(())
     }
 
-    fn finish(&mut self, answer: &Answer) -> io::Result<()> {
+    fn finish(&mut self, answer: &BestMove) -> io::Result<()> {
         let search = self.search.take().expect("every answer has its search");
         if let (Some(summary), Some(game)) = (&answer.report.summary, &search.game) {
-            if search.purpose != Purpose::Answer && !self.options.quiet {
+            if search.purpose != SearchPurpose::Answer && !self.options.quiet {
                 self.output
                     .status(console::statistics(game.position(), summary).join("\n"))?;
             }
@@ -384,11 +399,12 @@ impl Session {
                 list_moves(&mut self.output, Some(game), &answer.report, search.style)?;
             }
         }
-        if let (Purpose::Play, Some(game), Some(m)) = (search.purpose, &mut self.game, answer.best)
+        if let (SearchPurpose::Play, Some(game), Some(m)) =
+            (search.purpose, &mut self.game, answer.best)
         {
             game.push(m);
         }
-        if search.purpose == Purpose::Bench {
+        if search.purpose == SearchPurpose::Bench {
             return Ok(());
         }
         self.output
@@ -397,10 +413,10 @@ impl Session {
 }
 
 fn list_moves(
-    output: &mut Output,
+    output: &mut UciOutput,
     game: Option<&Game>,
-    report: &Report,
-    style: Style,
+    report: &SearchInfo,
+    style: InfoStyle,
 ) -> io::Result<()> {
     match game.zip(report.summary.as_ref()) {
         Some((game, summary)) => {

@@ -11,10 +11,10 @@ use anyhow::{Context, Result};
 use shakmaty::{CastlingMode, KnownOutcome};
 
 use super::console;
-use super::format::{self, Style};
-use super::output::Output;
+use super::format::{self, InfoStyle};
+use super::output::UciOutput;
 use crate::data::{Format, Provenance, Writer};
-use crate::engine::{Open, Options, Report};
+use crate::engine::{NetworkOpener, Options, SearchInfo};
 use crate::eval::Evaluator;
 use crate::schedule::MAX_VISITS;
 use crate::selfplay::{self, Resignation, RootPolicy, SelfPlayConfig, SelfPlayEvent};
@@ -25,18 +25,18 @@ const INTERRUPTED: i32 = 130;
 
 /// Makes Ctrl-C save the finished games while there is training, and end the process otherwise.
 #[derive(Default)]
-struct Interrupt {
+struct InterruptFlags {
     training: AtomicBool,
     stop: AtomicBool,
 }
 
 #[derive(Default)]
-pub struct Trainer {
+pub struct TrainCommand {
     /// A process can install its handler only once.
-    interrupt: Option<Arc<Interrupt>>,
+    interrupt: Option<Arc<InterruptFlags>>,
 }
 
-impl Trainer {
+impl TrainCommand {
     /// Whether Ctrl-C has ended a run.
     pub fn was_interrupted(&self) -> bool {
         self.interrupt
@@ -44,7 +44,7 @@ impl Trainer {
             .is_some_and(|interrupt| interrupt.stop.load(SeqCst))
     }
 
-    fn interrupt(&mut self) -> Result<Arc<Interrupt>> {
+    fn interrupt(&mut self) -> Result<Arc<InterruptFlags>> {
         if let Some(interrupt) = &self.interrupt {
             return Ok(interrupt.clone());
         }
@@ -65,11 +65,11 @@ impl Trainer {
         suffix: &str,
         games: u64,
         options: &Options,
-        opener: &dyn Open,
-        output: &mut Output,
+        opener: &dyn NetworkOpener,
+        output: &mut UciOutput,
     ) -> Result<()> {
         let mut config = config(options, games)?;
-        let opened = opener.open(&options.choice)?;
+        let opened = opener.open(&options.backend)?;
         opened
             .warning
             .iter()
@@ -111,14 +111,17 @@ fn config(options: &Options, games: u64) -> Result<SelfPlayConfig> {
         search: options.search_params_over(SelfPlayConfig::default_search()),
         root: RootPolicy::Puct {
             noise: options.root_noise(),
-            temperature: options.temperature(),
+            temperature: options.lczero.temperature(),
         },
-        resignation: options.resignation_rate().map(|win_rate| Resignation {
-            win_rate,
-            earliest_ply: Options::FIRST_PLY_TO_RESIGN,
-            playthrough: 0.0,
-        }),
-        threads: options.choice.threads_on(false),
+        resignation: options
+            .lczero
+            .resignation()
+            .map(|(win_rate, earliest_ply)| Resignation {
+                win_rate,
+                earliest_ply,
+                playthrough: 0.0,
+            }),
+        threads: options.backend.threads_on(false),
         // The moves of games in flight together would be a jumble.
         report_moves: games == 1,
         ..SelfPlayConfig::default()
@@ -130,9 +133,9 @@ fn play(
     config: &SelfPlayConfig,
     stop: &AtomicBool,
     writer: &mut Writer,
-    output: &mut Output,
+    output: &mut UciOutput,
 ) -> Result<()> {
-    let style = Style::new(&Options::default(), CastlingMode::Standard);
+    let style = InfoStyle::new(&Options::default(), CastlingMode::Standard);
     let mut last_move = Instant::now();
     selfplay::play(evaluator, config, stop, |event| {
         match event {
@@ -142,7 +145,7 @@ fn play(
                 ..
             } => {
                 summary.moves.sort_by_key(|line| line.mv != played);
-                let report = Report {
+                let report = SearchInfo {
                     elapsed: last_move.elapsed(),
                     summary: Some(summary),
                 };

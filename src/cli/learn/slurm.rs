@@ -148,7 +148,7 @@ pub fn play(args: &Args, number: u64) -> Result<()> {
             threads: choice.threads_on(false),
             ..order.settings
         };
-        let needed = settings.plan(opened.backend.appetite()).slots;
+        let needed = settings.plan(opened.backend.hints()).slots;
         settings.parallel = needed.min(args.learning.parallel);
         Ok((opened, settings))
     })

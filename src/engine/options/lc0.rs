@@ -1,12 +1,43 @@
 //! lc0's names for our options, and those of its options that mean nothing here.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::Options;
 use crate::encode::HistoryFill;
+use crate::search::Noise;
 use crate::util::setting::{Kind, Number, Setting};
 
 type S = Setting<Options>;
+
+#[derive(Clone, Debug)]
+pub struct Lc0Options {
+    pub(super) ram_limit_megabytes: usize,
+    backend_options: String,
+    noise: Noise,
+    /// Those that mean nothing here and were changed nonetheless.
+    pub without_effect: BTreeMap<&'static str, String>,
+}
+
+impl Default for Lc0Options {
+    fn default() -> Lc0Options {
+        Lc0Options {
+            ram_limit_megabytes: 0,
+            backend_options: String::new(),
+            noise: Noise {
+                weight: 0.0,
+                ..Noise::default()
+            },
+            without_effect: BTreeMap::new(),
+        }
+    }
+}
+
+impl Lc0Options {
+    pub(super) fn noise(&self) -> Option<Noise> {
+        (self.noise.weight > 0.0).then_some(self.noise)
+    }
+}
 
 /// Our option, and lc0's option or flag for it.
 #[rustfmt::skip]
@@ -117,7 +148,9 @@ pub fn settings() -> Vec<S> {
     };
     let aliases = ALIASES.into_iter().map(alias);
     let without_effect = WITHOUT_EFFECT.iter().copied().map(without_effect);
-    (aliases.chain(with_effect()).chain(without_effect))
+    aliases
+        .chain(with_effect())
+        .chain(without_effect)
         .map(Setting::hidden)
         .collect()
 }
@@ -125,11 +158,11 @@ pub fn settings() -> Vec<S> {
 #[rustfmt::skip]
 fn with_effect() -> Vec<S> {
     vec![
-        S::number("RamLimitMb", "ramlimit-mb", 0..=1 << 20, |o| &mut o.ram_limit_megabytes)
+        S::number("RamLimitMb", "ramlimit-mb", 0..=1 << 20, |o| &mut o.lc0.ram_limit_megabytes)
             .help("Stands in for `Hash` unless it is 0"),
-        S::new("BackendOptions", "backend-opts", Kind::Text("LIST"), |o| o.backend_options.clone(), set_backend_options)
+        S::new("BackendOptions", "backend-opts", Kind::Text("LIST"), |o| o.lc0.backend_options.clone(), set_backend_options)
             .help("Its `gpu=N`, `policy_head=NAME` and `value_head=NAME` are used; the rest has no effect"),
-        S::switch("NodesAsPlayouts", "nodes-as-playouts", |o| &mut o.nodes_are_playouts)
+        S::switch("NodesAsPlayouts", "nodes-as-playouts", |o| &mut o.lczero.nodes_are_playouts)
             .help("lc0's name for `GoNodesPlayouts`"),
         S::new("", "slowmover", f64::kind(&PACES), |o| o.pace().to_string(), set_pace)
             .help("lc0's flag for `SlowMover`, as a factor"),
@@ -137,9 +170,9 @@ fn with_effect() -> Vec<S> {
             .help("When to repeat the first known position in place of earlier ones"),
         S::choice("", "history-fill-new", HISTORY_FILLS, |o| &mut o.search.eval.history_fill)
             .help("lc0's newer flag for `HistoryFill`"),
-        S::number("DirichletNoiseEpsilon", "noise-epsilon", 0.0..=1.0, |o| &mut o.noise_weight)
+        S::number("DirichletNoiseEpsilon", "noise-epsilon", 0.0..=1.0, |o| &mut o.lc0.noise.weight)
             .help("Share of noise in the priors at the root"),
-        S::number("DirichletNoiseAlpha", "noise-alpha", 0.001..=1e7, |o| &mut o.noise_alpha)
+        S::number("DirichletNoiseAlpha", "noise-alpha", 0.001..=1e7, |o| &mut o.lc0.noise.alpha)
             .help("The smaller it is, the fewer moves get the noise"),
     ]
 }
@@ -155,9 +188,11 @@ fn set_backend_options(options: &mut Options, text: &str) -> Result<(), String> 
         .filter_map(|it| it.split_once('='));
     let values = |key: &str| -> Vec<_> {
         let own = pairs.clone().filter(|(name, _)| name.trim() == key);
-        (own.map(|(_, value)| value.trim().trim_matches(['"', '\'']))).collect()
+        own.map(|(_, value)| value.trim().trim_matches(['"', '\'']))
+            .collect()
     };
-    let (mut changed, gpus) = (options.clone(), values("gpu"));
+    let mut changed = options.clone();
+    let gpus = values("gpu");
     if !gpus.is_empty() {
         let refusal = "a device's number after `gpu=`";
         changed.set("GPU", &gpus.join(",")).or(Err(refusal))?;
@@ -168,7 +203,8 @@ fn set_backend_options(options: &mut Options, text: &str) -> Result<(), String> 
             changed.set(name, head).map_err(|_| refusal())?;
         }
     }
-    (options.choice, options.backend_options) = (changed.choice, text.into());
+    options.backend = changed.backend;
+    options.lc0.backend_options = text.into();
     Ok(())
 }
 
@@ -179,14 +215,14 @@ fn without_effect((name, flag, default): (&'static str, &'static str, &'static s
         _ => Kind::Text("VALUE"),
     };
     let get = move |options: &mut Options| {
-        let value = options.without_effect.get(key);
+        let value = options.lc0.without_effect.get(key);
         value.map_or(default, String::as_str).to_string()
     };
     let set = move |options: &mut Options, text: &str| {
         if text == default {
-            options.without_effect.remove(key);
+            options.lc0.without_effect.remove(key);
         } else {
-            options.without_effect.insert(key, text.into());
+            options.lc0.without_effect.insert(key, text.into());
         }
         Ok(())
     };
@@ -205,8 +241,8 @@ mod tests {
         options.set("BackendOptions", heads).unwrap();
         expected.set("PolicyHead", "optimistic").unwrap();
         expected.set("ValueHead", "q").unwrap();
-        assert!(options.choice.heads == expected.choice.heads);
-        assert!(options.choice.heads != Options::default().choice.heads);
+        assert!(options.backend.heads == expected.backend.heads);
+        assert!(options.backend.heads != Options::default().backend.heads);
         assert!(options.set("BackendOptions", "value_head=none").is_err());
     }
 
@@ -217,7 +253,7 @@ mod tests {
         options.set("WeightsFile", "<autodiscover>").unwrap();
         options.set("HistoryFill", "no").unwrap();
         options.set("CPuct", &usual.to_string()).unwrap();
-        assert_eq!(options.choice.weights, None);
+        assert_eq!(options.backend.weights, None);
         assert_eq!(options.search_params().eval.history_fill, HistoryFill::No);
 
         let others = SearchParams {

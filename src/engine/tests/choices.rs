@@ -12,17 +12,17 @@ use super::*;
 use crate::chess::Tablebases;
 use crate::util::testing::shared;
 
-impl Bench {
-    fn summary(&mut self, visits: u64) -> Summary {
+impl Harness {
+    pub(super) fn summary(&mut self, visits: u64) -> Summary {
         self.go(&Game::default(), nodes(visits));
-        self.wait(Bench::has_answered);
+        self.wait(Harness::has_answered);
         self.answer().report.summary.unwrap()
     }
 }
 
 /// A choice between two moves, of which the best has `share` percent of the visits.
 fn contest(share: u64, doubt: f32, q: f32) -> Summary {
-    let mut summary = Bench::new(Machine::default()).summary(10);
+    let mut summary = Harness::new(Machine::default()).summary(10);
     summary.moves.truncate(2);
     (summary.visits, summary.new_visits, summary.doubt) = (1_000, 1_000, doubt);
     (summary.moves[0].visits, summary.moves[1].visits) = (10 * share, 1_000 - 10 * share);
@@ -32,17 +32,17 @@ fn contest(share: u64, doubt: f32, q: f32) -> Summary {
 
 /// The milliseconds until the move, for a search that starts at a value of 0 and then stands so.
 fn time_taken(summary: Summary, limits: Limits, options: &Options) -> u64 {
-    let request = Request {
+    let request = GoRequest {
         game: Some(Game::default()),
         limits,
         all_lines: false,
     };
     let start = Instant::now();
-    let mut thinking = Thinking::new(request, options, start, &mut Vec::new());
-    thinking.started(rig::Leash::loose(), start);
-    thinking.update(contest(50, 0.0, 0.0));
-    thinking.update(summary);
-    let is_due = |&time: &u64| thinking.is_due(start + Duration::from_millis(time));
+    let mut active = ActiveSearch::new(request, options, start, &mut Vec::new());
+    active.started(context::StopGuard::detached(), start);
+    active.update(contest(50, 0.0, 0.0));
+    active.update(summary);
+    let is_due = |&time: &u64| active.is_due(start + Duration::from_millis(time));
     (0..).find(is_due).unwrap()
 }
 
@@ -88,14 +88,14 @@ fn the_hardest_choice_before_the_control_leaves_the_overhead() {
 
 #[test]
 fn a_random_choice_gives_up_no_more_than_the_cutoff() {
-    let mut summary = Bench::new(Machine::default()).summary(300);
+    let mut summary = Harness::new(Machine::default()).summary(300);
     for (rank, line) in summary.moves.iter_mut().enumerate() {
         (line.visits, line.values.q) = (100, 0.2 - 0.03 * rank as f32);
     }
     let mut options = Options::default();
     options.set("TempValueCutoff", "4").unwrap();
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    let draw = |_| options.variety.draw(&summary, 1.0, &mut rng);
+    let draw = |_| options.temperature.draw(&summary, 1.0, &mut rng);
     let within = summary.moves[..3].iter().map(|line| line.mv);
     assert_eq!((0..200).map(draw).collect::<HashSet<_>>(), within.collect());
 }
@@ -108,7 +108,7 @@ fn an_offset_on_the_visits_neither_misses_a_win_nor_walks_into_a_loss() {
     for proofs in [(Some(Greater), None), (None, Some(Less))] {
         let mut summary = contest(1, 0.0, 0.0);
         (summary.moves[0].proven, summary.moves[1].proven) = proofs;
-        let drawn = options.variety.draw(&summary, 1.0, &mut rng);
+        let drawn = options.temperature.draw(&summary, 1.0, &mut rng);
         assert_eq!(drawn, summary.moves[0].mv);
     }
 }
@@ -136,24 +136,24 @@ fn tables_on_a_stalled_disk_cost_no_flag() {
     let Some(folder) = shared("data/syzygy") else {
         return;
     };
-    let mut bench = Bench::new(Machine::default());
-    let disk = Arc::new(StalledDisk(bench.machine.clone()));
-    bench.engine.tables = Tables::holding(Tablebases::open_on(disk, folder.as_os_str()));
+    let mut harness = Harness::new(Machine::default());
+    let disk = Arc::new(StalledDisk(harness.machine.clone()));
+    harness.engine.tables = TablebaseLoader::holding(Tablebases::open_on(disk, folder.as_os_str()));
 
     // The root does without them, and is searched.
     let in_tables = parse::game("8/8/8/4k3/8/8/8/KQ6 w", Castling::Standard).unwrap();
-    bench.go(&in_tables, clock(1_000, 0));
-    bench.wait_for_visits(100);
-    bench.pass(250);
-    assert_eq!(bench.answer().report.summary.unwrap().table_hits, 0);
+    harness.go(&in_tables, clock(1_000, 0));
+    harness.wait_for_visits(100);
+    harness.pass(250);
+    assert_eq!(harness.answer().report.summary.unwrap().table_hits, 0);
 
     // Here the search itself stalls, at the capture.
     let near_tables = "8/8/8/4k3/8/8/pp6/KQ6 w";
-    bench.go(
+    harness.go(
         &parse::game(near_tables, Castling::Standard).unwrap(),
         clock(1_000, 0),
     );
-    bench.wait_for_visits(1);
-    bench.pass(500);
-    assert!(bench.answer().best.is_some());
+    harness.wait_for_visits(1);
+    harness.pass(500);
+    assert!(harness.answer().best.is_some());
 }

@@ -5,24 +5,7 @@ use crate::backend::Precision;
 use crate::backend::cpu::CpuBackend;
 use crate::devices::checked::tests::{Mock, corrupt, guarded, network};
 
-#[derive(Clone, Default)]
-struct Flag(Arc<AtomicBool>);
-
-impl Flag {
-    fn set(&self, value: bool) {
-        self.0.store(value, SeqCst);
-    }
-
-    fn get(&self) -> bool {
-        self.0.load(SeqCst)
-    }
-
-    fn wait_until(&self, value: bool) {
-        while self.get() != value {
-            thread::sleep(Duration::from_micros(200));
-        }
-    }
-}
+type Flag = Watched<bool>;
 
 struct Computer {
     mock: Mock,
@@ -45,22 +28,22 @@ impl Computer {
         }
     }
 
-    fn bench(self) -> Bench {
-        let mut bench = Bench::new(Machine::default());
+    fn harness(self) -> Harness {
+        let mut harness = Harness::new(Machine::default());
         let (wake, woken) = mpsc::channel();
         let wake = move || wake.send(()).unwrap_or(());
-        bench.engine = Engine::new(bench.engine.options.clone(), Arc::new(self), wake);
-        bench.woken = woken;
-        bench
+        harness.engine = Engine::new(harness.engine.options.clone(), Arc::new(self), wake);
+        harness.woken = woken;
+        harness
     }
 }
 
-impl Open for Computer {
+impl NetworkOpener for Computer {
     fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
         let backend: Arc<dyn Backend> = if choice.backend == BackendKind::Cpu {
             Arc::new(CpuBackend::new(network()))
         } else {
-            self.is_starting.wait_until(false);
+            self.is_starting.wait_until(|is_set| !is_set);
             Arc::new(guarded(std::slice::from_ref(&self.mock), Precision::Fp32).0)
         };
         let tuned = if self.is_tuned.get() { ", tuned" } else { "" };
@@ -83,22 +66,22 @@ impl Open for Computer {
     fn tune(&self, _: &BackendConfig, stop: &AtomicBool) -> Result<bool> {
         self.is_tuning.set(true);
         while !stop.load(SeqCst) && !self.is_tuned.get() {
-            thread::sleep(Duration::from_micros(200));
+            thread::yield_now();
         }
         self.is_tuning.set(false);
         Ok(self.is_tuned.get())
     }
 }
 
-fn warnings(bench: &Bench) -> usize {
-    let is_warning = |event: &&Event| matches!(event, Event::Warning(_));
-    bench.events.iter().filter(is_warning).count()
+fn warnings(harness: &Harness) -> usize {
+    let is_warning = |event: &&EngineEvent| matches!(event, EngineEvent::Warning(_));
+    harness.events.iter().filter(is_warning).count()
 }
 
-fn root_value(bench: &mut Bench, visits: u64) -> f32 {
-    bench.go(&Game::default(), nodes(visits));
-    bench.wait(Bench::has_answered);
-    let summary = bench.answer().report.summary.unwrap();
+fn root_value(harness: &mut Harness, visits: u64) -> f32 {
+    harness.go(&Game::default(), nodes(visits));
+    harness.wait(Harness::has_answered);
+    let summary = harness.answer().report.summary.unwrap();
     assert_eq!(summary.visits, visits);
     summary.network_values.q
 }
@@ -118,65 +101,75 @@ fn a_fault_drops_the_tree_and_the_cache_and_spares_another_engine() {
     });
     thread::scope(|scope| {
         let healthy = scope.spawn(|| {
-            let mut bench = Computer::with(Mock::healthy()).bench();
-            bench.go(&Game::default(), nodes(2_000));
-            bench.wait(Bench::has_answered);
-            assert_eq!(warnings(&bench), 0);
-            bench.answer().report.summary.unwrap().network_values.q
+            let mut harness = Computer::with(Mock::healthy()).harness();
+            harness.go(&Game::default(), nodes(2_000));
+            harness.wait(Harness::has_answered);
+            assert_eq!(warnings(&harness), 0);
+            harness.answer().report.summary.unwrap().network_values.q
         });
-        let mut bench = Computer::with(faulty).bench();
-        root_value(&mut bench, 20);
-        bench.send(Command::NewGame);
+        let mut harness = Computer::with(faulty).harness();
+        root_value(&mut harness, 20);
+        harness.send(EngineCommand::NewGame);
         is_wrong.set(true);
-        bench.go(&Game::default(), nodes(2_000));
-        bench.wait(|bench| bench.has_said("mock 1") && bench.has_answered());
-        assert!(bench.has_said("the mock failed: gone; dropping") && warnings(&bench) == 1);
-        bench.events.clear();
-        assert_eq!(root_value(&mut bench, 2_500), healthy.join().unwrap());
+        harness.go(&Game::default(), nodes(2_000));
+        harness.wait(|harness| harness.has_said("mock 1") && harness.has_answered());
+        assert!(harness.has_said("the mock failed: gone; dropping") && warnings(&harness) == 1);
+        harness.events.clear();
+        assert_eq!(root_value(&mut harness, 2_500), healthy.join().unwrap());
     });
 }
 
 #[test]
 fn a_device_that_stays_wrong_is_given_up_for_the_cpu() {
-    let mut bench = Computer::with(Mock::new(|_, outputs| {
+    let mut harness = Computer::with(Mock::new(|_, outputs| {
         corrupt(outputs);
         Ok(())
     }))
-    .bench();
-    bench.go(&Game::default(), move_time(1_000));
-    bench.wait(|bench| !bench.engine.loader.uses_device() && warnings(bench) > 0);
-    bench.wait_for_visits(50);
-    bench.pass(1_000);
-    assert!(bench.has_said("where the CPU gives") && warnings(&bench) == 1);
-    assert!(bench.answer().report.summary.is_some());
+    .harness();
+    harness.go(&Game::default(), move_time(1_000));
+    harness.wait(|harness| !harness.engine.loader.uses_device() && warnings(harness) > 0);
+    harness.wait_for_visits(50);
+    harness.pass(1_000);
+    assert!(harness.has_said("where the CPU gives") && warnings(&harness) == 1);
+    assert!(harness.answer().report.summary.is_some());
 }
 
 #[test]
 fn the_cpu_moves_on_time_while_the_driver_holds_the_search() {
     let is_hung = Flag::default();
     let hangs = is_hung.clone();
-    let mut bench = Computer::with(Mock::new(move |_, _| {
-        hangs.wait_until(false);
+    let mut harness = Computer::with(Mock::new(move |_, _| {
+        hangs.wait_until(|is_set| !is_set);
         Ok(())
     }))
-    .bench();
-    root_value(&mut bench, 20);
-    bench.send(Command::NewGame);
+    .harness();
+    root_value(&mut harness, 20);
+    harness.send(EngineCommand::NewGame);
     is_hung.set(true);
     for _ in 0..2 {
-        bench.go(&Game::default(), move_time(1_000));
-        bench.pass(250);
-        bench.wait_for_visits(50);
-        bench.pass(750);
-        assert_eq!(warnings(&bench), 0);
-        assert!(bench.answer().report.summary.is_some());
+        harness.go(&Game::default(), move_time(1_000));
+        harness.pass(250);
+        harness.wait_for_visits(50);
+        harness.pass(750);
+        assert_eq!(warnings(&harness), 0);
+        assert!(harness.answer().report.summary.is_some());
     }
     is_hung.set(false);
-    bench.wait(|bench| bench.engine.loader.is_ready());
+    harness.wait(|harness| harness.engine.loader.is_ready());
 }
 
 #[test]
-fn analysis_begins_on_the_cpu_and_moves_to_a_late_device() {
+fn a_long_search_begins_on_the_cpu_and_moves_to_a_late_device() {
+    let infinite = Limits {
+        infinite: true,
+        ..Limits::default()
+    };
+    assert!(moves_to_a_device_that_takes_4_seconds(infinite));
+    assert!(moves_to_a_device_that_takes_4_seconds(move_time(9_000)));
+    assert!(!moves_to_a_device_that_takes_4_seconds(move_time(7_000)));
+}
+
+fn moves_to_a_device_that_takes_4_seconds(limits: Limits) -> bool {
     let is_used = Flag::default();
     let used = is_used.clone();
     let computer = Computer::with(Mock::new(move |_, _| {
@@ -185,18 +178,17 @@ fn analysis_begins_on_the_cpu_and_moves_to_a_late_device() {
     }));
     let is_starting = computer.is_starting.clone();
     is_starting.set(true);
-    let mut bench = computer.bench();
-    let infinite = Limits {
-        infinite: true,
-        ..Limits::default()
-    };
-    bench.go(&Game::default(), infinite);
-    bench.pass(4_000);
-    bench.wait_for_visits(50);
-    assert!(bench.has_said("until the device is ready") && !is_used.get());
+    let mut harness = computer.harness();
+    harness.go(&Game::default(), limits);
+    harness.pass(4_000);
+    harness.wait_for_visits(50);
+    assert!(harness.has_said("until the device is ready") && !is_used.get());
     is_starting.set(false);
-    bench.wait(|_| is_used.get());
-    assert!(!bench.has_answered());
+    harness.wait(|harness| harness.has_said("mock 0"));
+    let has_moved = !harness.engine.watchdog.is_on_fallback;
+    harness.wait(|_| is_used.get() || !has_moved);
+    assert!(!harness.has_answered());
+    has_moved
 }
 
 #[test]
@@ -206,29 +198,29 @@ fn tuning_waits_until_no_clock_can_be_running_and_gives_way_at_once() {
         ..Computer::with(Mock::healthy())
     };
     let (is_tuning, is_tuned) = (computer.is_tuning.clone(), computer.is_tuned.clone());
-    let mut bench = computer.bench();
-    bench.send(Command::IsReady);
-    bench.wait(Bench::is_ready);
+    let mut harness = computer.harness();
+    harness.send(EngineCommand::IsReady);
+    harness.wait(Harness::is_ready);
     assert_eq!(
-        bench.engine.leisure(bench.now()),
+        harness.engine.next_wakeup(harness.now()),
         Some(Duration::from_secs(3))
     );
-    bench.pass(3_000);
-    is_tuning.wait_until(true);
+    harness.pass(3_000);
+    is_tuning.wait_until(|is_set| is_set);
 
-    bench.go(&Game::default(), clock(300_000, 0));
-    is_tuning.wait_until(false);
-    bench.wait_for_visits(10);
-    bench.send(Command::Stop);
-    bench.wait(|bench| !bench.engine.loader.is_busy());
-    bench.pass(600_000);
-    assert!(bench.engine.loader.has_chore());
-    bench.pass(3_000);
-    is_tuning.wait_until(true);
+    harness.go(&Game::default(), clock(300_000, 0));
+    is_tuning.wait_until(|is_set| !is_set);
+    harness.wait_for_visits(10);
+    harness.send(EngineCommand::Stop);
+    harness.wait(|harness| !harness.engine.loader.is_busy());
+    harness.pass(600_000);
+    assert!(harness.engine.loader.has_idle_job());
+    harness.pass(3_000);
+    is_tuning.wait_until(|is_set| is_set);
 
     is_tuned.set(true);
-    bench.wait(|bench| bench.has_said("mock 0 in Fp32, tuned"));
-    assert_eq!(bench.engine.leisure(bench.now()), None);
-    bench.events.clear();
-    root_value(&mut bench, 20);
+    harness.wait(|harness| harness.has_said("mock 0 in Fp32, tuned"));
+    assert_eq!(harness.engine.next_wakeup(harness.now()), None);
+    harness.events.clear();
+    root_value(&mut harness, 20);
 }

@@ -54,7 +54,7 @@ impl Tree {
         match game.ending(&legal) {
             Some(_) if edge.visits == 0 => {}
             Some(Ending::Checkmate) => assert_eq!(edge.proof, Proof::mate(1)),
-            Some(_) => assert_eq!((edge.proof, edge.child), (Proof::DRAW, NodeId)),
+            Some(_) => assert_eq!((edge.proof, edge.child), (Proof::DRAW, NodeId::NONE)),
             None if edge.child != NodeId::NONE => {
                 let below = self.assert_node(edge.child, game);
                 if let Some(plies) = edge.proof.plies_to_mate() {

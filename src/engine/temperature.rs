@@ -7,7 +7,7 @@ use crate::search::Summary;
 use crate::util::setting::{Setting, Settings};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Variety {
+pub struct TemperatureOptions {
     temperature: f32,
     decay_moves: u32,
     delay_moves: u32,
@@ -18,9 +18,9 @@ pub struct Variety {
     visit_offset: f32,
 }
 
-impl Default for Variety {
-    fn default() -> Variety {
-        Variety {
+impl Default for TemperatureOptions {
+    fn default() -> TemperatureOptions {
+        TemperatureOptions {
             temperature: 0.0,
             decay_moves: 0,
             delay_moves: 0,
@@ -32,10 +32,10 @@ impl Default for Variety {
     }
 }
 
-impl Settings for Variety {
+impl Settings for TemperatureOptions {
     #[rustfmt::skip]
-    fn settings() -> Vec<Setting<Variety>> {
-        type S = Setting<Variety>;
+    fn settings() -> Vec<Setting<TemperatureOptions>> {
+        type S = Setting<TemperatureOptions>;
         vec![
             S::number("Temperature", "temperature", 0.0..=100.0, |v| &mut v.temperature)
                 .help("Choose moves at random: 0 takes the best, and 1 goes by their visits"),
@@ -55,7 +55,7 @@ impl Settings for Variety {
     }
 }
 
-impl Variety {
+impl TemperatureOptions {
     pub fn temperature(&self, ply: u32) -> f32 {
         let moves = ply / 2;
         if self.cutoff_move > 0 && moves + 1 >= self.cutoff_move {
@@ -94,18 +94,20 @@ mod tests {
 
     #[test]
     fn the_temperature_falls_after_its_delay_to_its_floor() {
-        let variety = Variety {
+        let temperature = TemperatureOptions {
             temperature: 1.0,
             delay_moves: 2,
             decay_moves: 4,
             endgame_temperature: 0.25,
-            ..Variety::default()
+            ..TemperatureOptions::default()
         };
-        let by_move = |variety: Variety| [0, 5, 6, 9, 12, 400].map(|ply| variety.temperature(ply));
-        assert_eq!(by_move(variety), [1.0, 1.0, 0.75, 0.5, 0.25, 0.25]);
-        let cut = Variety {
+        let by_move = |temperature: TemperatureOptions| {
+            [0, 5, 6, 9, 12, 400].map(|ply| temperature.temperature(ply))
+        };
+        assert_eq!(by_move(temperature), [1.0, 1.0, 0.75, 0.5, 0.25, 0.25]);
+        let cut = TemperatureOptions {
             cutoff_move: 3,
-            ..variety
+            ..temperature
         };
         assert_eq!(by_move(cut), [1.0, 0.25, 0.25, 0.25, 0.25, 0.25]);
     }

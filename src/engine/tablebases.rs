@@ -4,36 +4,37 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
-use super::Event;
-use super::mail::{Message, Post};
+use super::EngineEvent;
+use super::channel::{EngineMessage, MessageSender};
 use crate::chess::Tablebases;
 
 /// Keeps the tables that `SyzygyPath` names.
 #[derive(Default)]
-pub struct Tables {
+pub struct TablebaseLoader {
     folders: Option<PathBuf>,
     tables: Option<Arc<Tablebases>>,
 }
 
-impl Tables {
+impl TablebaseLoader {
     #[cfg(test)]
-    pub fn holding(tables: Tablebases) -> Tables {
-        Tables {
+    pub fn holding(tables: Tablebases) -> TablebaseLoader {
+        TablebaseLoader {
             folders: None,
             tables: Some(Arc::new(tables)),
         }
     }
 
-    pub fn configure(&mut self, folders: Option<&PathBuf>, post: &Post) {
+    pub fn configure(&mut self, folders: Option<&PathBuf>, sender: &MessageSender) {
         if folders == self.folders.as_ref() {
             return;
         }
-        (self.folders, self.tables) = (folders.cloned(), None);
+        self.folders = folders.cloned();
+        self.tables = None;
         if let Some(folders) = folders.cloned() {
-            let post = post.clone();
+            let sender = sender.clone();
             thread::spawn(move || {
                 let tables = Arc::new(Tablebases::open(folders.as_os_str()));
-                post.send(Message::Tables { folders, tables });
+                sender.send(EngineMessage::Tables { folders, tables });
             });
         }
     }
@@ -42,10 +43,15 @@ impl Tables {
         self.folders.is_some() && self.tables.is_none()
     }
 
-    pub fn accept(&mut self, folders: PathBuf, tables: Arc<Tablebases>, events: &mut Vec<Event>) {
+    pub fn accept(
+        &mut self,
+        folders: PathBuf,
+        tables: Arc<Tablebases>,
+        events: &mut Vec<EngineEvent>,
+    ) {
         if self.is_loading() && self.folders == Some(folders) {
             let found = tables.description().map(|found| format!("found {found}"));
-            events.extend(found.map(Event::Status));
+            events.extend(found.map(EngineEvent::Status));
             self.tables = Some(tables);
         }
     }
@@ -54,8 +60,8 @@ impl Tables {
         self.tables.clone()
     }
 
-    pub fn warn(&self, events: &mut Vec<Event>) {
+    pub fn warn(&self, events: &mut Vec<EngineEvent>) {
         let warnings = self.tables.iter().flat_map(|tables| tables.take_warnings());
-        events.extend(warnings.map(Event::Warning));
+        events.extend(warnings.map(EngineEvent::Warning));
     }
 }

@@ -1,14 +1,14 @@
-//! Everything that a search needs, and the thread that runs one.
+//! The search context: everything that a search needs, and the thread that runs one.
 
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::mail::{Message, Post};
+use super::channel::{EngineMessage, MessageSender};
 use crate::chess::Game;
 use crate::devices::OpenNetwork;
 use crate::eval::Evaluator;
@@ -18,17 +18,21 @@ use crate::search::{Noise, Query, Searcher, Summary};
 /// The evaluation cache gets one part in this many of `Hash`, and the tree the rest.
 const CACHE_SHARE: usize = 4;
 
-pub struct Rig {
-    /// Which of the loader's setups this was built for.
+pub struct SearchContext {
+    /// Which of the loader's configurations this was built for.
     pub generation: u64,
-    /// Whether it only fills in until the wanted device is ready.
-    pub stand_in: bool,
+    /// Whether it is the CPU fallback, which serves until the wanted device is ready.
+    pub is_fallback: bool,
+    pub on_device: bool,
+    pub network: OpenNetwork,
+    /// The evaluator's epoch, in which the whole tree was grown.
+    epoch: u64,
     evaluator: Evaluator,
     threads: SearchThreads,
     searcher: Searcher,
 }
 
-pub struct Task {
+pub struct SearchTask {
     pub game: Game,
     pub query: Query,
     pub noise: Option<Noise>,
@@ -39,67 +43,79 @@ pub struct Task {
 }
 
 /// Ends a search when it is dropped.
-pub struct Leash(Sender<()>);
+pub struct StopGuard(Sender<()>);
 
 #[cfg(test)]
-impl Leash {
+impl StopGuard {
     /// One that holds no search.
-    pub fn loose() -> Leash {
-        Leash(mpsc::channel().0)
+    pub fn detached() -> StopGuard {
+        StopGuard(mpsc::channel().0)
     }
 }
 
-impl Drop for Leash {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         // The search may have ended by itself.
         let _ = self.0.send(());
     }
 }
 
-impl Rig {
-    pub fn new(
-        opened: &OpenNetwork,
-        hash_bytes: usize,
-        generation: u64,
-        stand_in: bool,
-    ) -> Result<Rig> {
+impl SearchContext {
+    pub fn new(opened: &OpenNetwork, hash_bytes: usize) -> Result<SearchContext> {
         let cache_bytes = hash_bytes / CACHE_SHARE;
         let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)?;
-        Ok(Rig {
-            generation,
-            stand_in,
+        Ok(SearchContext {
+            generation: 0,
+            is_fallback: false,
+            epoch: evaluator.recover(),
+            on_device: evaluator.hints().on_device,
+            network: opened.clone(),
             threads: SearchThreads::new(&evaluator, opened.threads)?,
             evaluator,
             searcher: Searcher::new(hash_bytes - cache_bytes)?,
         })
     }
 
-    /// Searches on a new thread, which mails summaries and at last the rig itself.
-    pub fn search(mut self: Box<Rig>, task: Task, search: u64, post: Post) -> Leash {
+    /// Whether a device has failed since this was built, which voids the tree.
+    pub fn has_faulted(&self) -> bool {
+        self.evaluator.epoch() != self.epoch
+    }
+
+    /// Searches on a new thread, which sends summaries and at last the context itself.
+    pub fn search(
+        mut self: Box<SearchContext>,
+        task: SearchTask,
+        search: u64,
+        sender: MessageSender,
+    ) -> StopGuard {
         let (end, ended) = mpsc::channel();
-        let leash = Leash(end.clone());
+        let stop_guard = StopGuard(end.clone());
         thread::spawn(move || {
-            let publish = |summary| post.send(Message::Summary { search, summary });
+            let publish = |summary| sender.send(EngineMessage::Summary { search, summary });
             let result = catch_panic(|| {
                 let ends_within = |time| ended.recv_timeout(time).is_ok();
                 self.run(task, &end, ends_within, publish)
             });
-            post.send(Message::Returned {
+            sender.send(EngineMessage::Returned {
                 search,
-                rig: self,
+                context: self,
                 result,
             });
         });
-        leash
+        stop_guard
     }
 
     fn run(
         &mut self,
-        task: Task,
+        task: SearchTask,
         end: &Sender<()>,
         ends_within: impl Fn(Duration) -> bool,
         publish: impl Fn(Summary),
     ) -> Result<()> {
+        ensure!(
+            !self.has_faulted(),
+            "a device has failed since the last search"
+        );
         if task.new_game {
             self.evaluator.clear_cache();
         }
@@ -121,6 +137,7 @@ impl Rig {
                 }
             },
         )?;
+        ensure!(!self.has_faulted(), "a device has failed during the search");
         publish(self.searcher.result(task.lines));
         Ok(())
     }

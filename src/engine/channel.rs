@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::Result;
 
-use super::job::Loaded;
-use super::rig::Rig;
+use super::context::SearchContext;
+use super::job::LoadResult;
 use crate::chess::Tablebases;
 use crate::search::Summary;
 
-pub enum Message {
-    Loaded(Box<Loaded>),
+pub enum EngineMessage {
+    Loaded(Box<LoadResult>),
     Tables {
         folders: PathBuf,
         tables: Arc<Tablebases>,
@@ -24,25 +24,28 @@ pub enum Message {
     /// A search has left the device.
     Returned {
         search: u64,
-        rig: Box<Rig>,
+        context: Box<SearchContext>,
         result: Result<()>,
     },
 }
 
+/// Sends a message and wakes whoever polls the engine.
 #[derive(Clone)]
-pub struct Post {
-    sender: Sender<Message>,
+pub struct MessageSender {
+    sender: Sender<EngineMessage>,
     wake: Arc<dyn Fn() + Send + Sync>,
 }
 
-impl Post {
-    pub fn new(wake: impl Fn() + Send + Sync + 'static) -> (Post, Receiver<Message>) {
+impl MessageSender {
+    pub fn new(
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> (MessageSender, Receiver<EngineMessage>) {
         let (sender, inbox) = mpsc::channel();
         let wake = Arc::new(wake);
-        (Post { sender, wake }, inbox)
+        (MessageSender { sender, wake }, inbox)
     }
 
-    pub fn send(&self, message: Message) {
+    pub fn send(&self, message: EngineMessage) {
         if self.sender.send(message).is_ok() {
             (self.wake)();
         }

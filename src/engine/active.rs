@@ -1,4 +1,4 @@
-//! One search as the engine sees it: when it reports, when it ends and what it answers.
+//! The search in progress, as the engine sees it: when it reports, when it ends and what it answers.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,17 +6,19 @@ use std::time::{Duration, Instant};
 use rand::Rng;
 use shakmaty::{Move, Position};
 
-use super::clock::{self, Budget};
+use super::clock::{self, TimeBudget};
+use super::context::{SearchTask, StopGuard};
 use super::guess::guess;
 use super::limits::{self, Limits};
-use super::rig::{Leash, Task};
-use super::{Answer, Event, GRACE, Options, Report, Request};
+use super::{BestMove, EngineEvent, GRACE, GoRequest, Options, SearchInfo};
 use crate::chess::{Game, Tablebases};
 use crate::search::{Query, Summary, lone_king};
 
 /// Reports come when the best move or the depth changes, but within these gaps.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_millis(750);
+/// A search moves to a device only if it has at least this long there.
+const RESTART_TIME: Duration = Duration::from_secs(1);
 /// What a limited strength gets against a lone king, so that won games end.
 const MATING_VISITS: u64 = 400;
 
@@ -25,24 +27,27 @@ enum Phase {
     Waiting,
     Running {
         since: Instant,
-        _leash: Leash,
+        _stop: StopGuard,
     },
     /// There is nothing more to find out.
-    Halted,
+    Finished,
 }
 
 #[derive(Clone, Copy)]
 struct Deadlines {
     /// When to stop waiting for the wanted device, and take the CPU.
-    patience: Instant,
+    fallback: Instant,
+    /// When half the time is gone, or all but `RESTART_TIME`.
+    last_restart: Instant,
     target: Instant,
     limit: Instant,
 }
 
 impl Deadlines {
-    fn new(budget: Budget, now: Instant) -> Deadlines {
+    fn new(budget: TimeBudget, now: Instant) -> Deadlines {
         Deadlines {
-            patience: now + budget.usual / 4,
+            fallback: now + budget.usual / 4,
+            last_restart: now + (budget.usual / 2).min(budget.usual.saturating_sub(RESTART_TIME)),
             target: now + budget.target,
             limit: now + budget.limit,
         }
@@ -50,14 +55,15 @@ impl Deadlines {
 
     fn earliest(self, other: Deadlines) -> Deadlines {
         Deadlines {
-            patience: self.patience.min(other.patience),
+            fallback: self.fallback.min(other.fallback),
+            last_restart: self.last_restart.min(other.last_restart),
             target: self.target.min(other.target),
             limit: self.limit.min(other.limit),
         }
     }
 }
 
-pub struct Thinking {
+pub struct ActiveSearch {
     game: Game,
     /// The moves to choose from.
     moves: Vec<Move>,
@@ -79,9 +85,14 @@ pub struct Thinking {
     headline: Option<(Move, u32)>,
 }
 
-impl Thinking {
-    pub fn new(request: Request, options: &Options, now: Instant, events: &mut Vec<Event>) -> Self {
-        let Request {
+impl ActiveSearch {
+    pub fn new(
+        request: GoRequest,
+        options: &Options,
+        now: Instant,
+        events: &mut Vec<EngineEvent>,
+    ) -> Self {
+        let GoRequest {
             game,
             limits,
             all_lines,
@@ -93,12 +104,12 @@ impl Thinking {
         };
         if let Some(game) = game.as_ref().filter(|_| moves.is_empty()) {
             let checkmate = game.position().is_check();
-            events.push(Event::GameOver { checkmate });
+            events.push(EngineEvent::GameOver { checkmate });
         }
-        let mut thinking = Thinking {
+        let mut thinking = ActiveSearch {
             game: game.unwrap_or_default().played_on(),
             phase: if moves.is_empty() {
-                Phase::Halted
+                Phase::Finished
             } else {
                 Phase::Waiting
             },
@@ -128,12 +139,12 @@ impl Thinking {
             self.allow(budget, now);
         }
         if let Some(time) = self.limits.move_time {
-            self.allow(Budget::fixed(time, GRACE), now);
+            self.allow(TimeBudget::fixed(time, GRACE), now);
         }
     }
 
     /// Moves the deadlines forward, never back.
-    fn allow(&mut self, budget: Budget, now: Instant) {
+    fn allow(&mut self, budget: TimeBudget, now: Instant) {
         let new = Deadlines::new(budget, now);
         self.deadlines = Some(self.deadlines.map_or(new, |old| old.earliest(new)));
     }
@@ -151,7 +162,7 @@ impl Thinking {
 
     pub fn stop(&mut self, now: Instant) {
         self.held = false;
-        self.allow(Budget::fixed(Duration::ZERO, GRACE), now);
+        self.allow(TimeBudget::fixed(Duration::ZERO, GRACE), now);
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -162,12 +173,13 @@ impl Thinking {
         matches!(self.phase, Phase::Running { .. })
     }
 
-    pub fn has_deadline(&self) -> bool {
-        self.deadlines.is_some()
+    /// Whether there is time to start again on a better device.
+    pub fn can_restart(&self, now: Instant) -> bool {
+        self.deadlines.is_none_or(|at| now < at.last_restart)
     }
 
-    pub fn is_impatient(&self, now: Instant) -> bool {
-        self.deadlines.is_some_and(|at| now >= at.patience)
+    pub fn is_short_of_time(&self, now: Instant) -> bool {
+        self.deadlines.is_some_and(|at| now >= at.fallback)
     }
 
     pub fn task(
@@ -176,9 +188,9 @@ impl Thinking {
         seed: u64,
         tables: Option<Arc<Tablebases>>,
         now: Instant,
-    ) -> Task {
+    ) -> SearchTask {
         let nodes = self.limits.nodes.unwrap_or(u64::MAX).max(1);
-        let (visits, playouts) = match self.options.nodes_are_playouts {
+        let (visits, playouts) = match self.options.lczero.nodes_are_playouts {
             _ if self.limits.is_bare() => self.options.bare_limits(),
             true => (u64::MAX, nodes),
             false => (nodes, u64::MAX),
@@ -195,11 +207,11 @@ impl Thinking {
         ];
         // Any move may be drawn at random, and it needs its line.
         let all_lines = self.all_lines || self.temperature() > 0.0;
-        let patience = self
+        let timeout = self
             .deadlines
-            .map(|at| at.patience.saturating_duration_since(now));
+            .map(|at| at.fallback.saturating_duration_since(now));
         let visits = caps.into_iter().flatten().fold(visits, u64::min);
-        Task {
+        SearchTask {
             game: self.game.clone(),
             query: Query {
                 new_visits: playouts,
@@ -209,7 +221,7 @@ impl Thinking {
                 multi_pv: if options.move_stats { 1 } else { options.lines },
                 reuse_tree: !new_game && handicap.is_none(),
                 tablebases: tables.filter(|_| handicap.is_none()),
-                probe_timeout: Some(patience.unwrap_or(Duration::MAX)),
+                probe_timeout: Some(timeout.unwrap_or(Duration::MAX)),
                 ..Query::new(options.search_params(), visits)
             },
             noise: options.root_noise(),
@@ -223,10 +235,10 @@ impl Thinking {
         }
     }
 
-    pub fn started(&mut self, leash: Leash, now: Instant) {
+    pub fn started(&mut self, stop_guard: StopGuard, now: Instant) {
         self.phase = Phase::Running {
             since: now,
-            _leash: leash,
+            _stop: stop_guard,
         };
     }
 
@@ -250,19 +262,20 @@ impl Thinking {
         self.summary.as_ref().map_or(0, |summary| summary.visits)
     }
 
-    pub fn halted(&mut self) {
-        self.phase = Phase::Halted;
+    pub fn finish(&mut self) {
+        self.phase = Phase::Finished;
     }
 
     /// Has the answer be no move at all.
     pub fn refuse(&mut self) {
         self.moves.clear();
-        (self.phase, self.summary) = (Phase::Halted, None);
+        self.phase = Phase::Finished;
+        self.summary = None;
     }
 
     pub fn until_deadline(&self, now: Instant) -> Option<Duration> {
         let at = self.deadlines?;
-        let next = [at.patience, at.target, at.limit]
+        let next = [at.fallback, at.target, at.limit]
             .into_iter()
             .find(|&at| at > now)?;
         Some(next - now)
@@ -271,7 +284,7 @@ impl Thinking {
     pub fn is_due(&self, now: Instant) -> bool {
         match (&self.phase, &self.summary) {
             _ if self.held => false,
-            (Phase::Halted, _) => true,
+            (Phase::Finished, _) => true,
             (Phase::Running { since, .. }, Some(summary)) => {
                 self.has_enough(summary, now - *since, now)
             }
@@ -298,11 +311,11 @@ impl Thinking {
         let end = start + usual.mul_f64(clock::difficulty(summary, self.first_q));
         let left = end.min(at.target).saturating_duration_since(now);
         let is_settled = clock::can_stop_early(summary, spent, left, self.options.pruning_factor);
-        left.is_zero() || mate == Some(1) || is_settled && !self.options.randomize
+        left.is_zero() || mate == Some(1) || is_settled && !self.options.lczero.randomize
     }
 
     /// A report, if it is time for one.
-    pub fn progress(&mut self, now: Instant) -> Option<Report> {
+    pub fn progress(&mut self, now: Instant) -> Option<SearchInfo> {
         let summary = self.summary.as_ref();
         let headline = summary.map(|s| (s.moves[0].mv, limits::depth_at(s.visits)));
         let gap = if headline == self.headline {
@@ -313,8 +326,9 @@ impl Thinking {
         if now < self.reported + gap || self.moves.is_empty() {
             return None;
         }
-        (self.reported, self.headline) = (now, headline);
-        Some(Report {
+        self.reported = now;
+        self.headline = headline;
+        Some(SearchInfo {
             elapsed: now - self.began,
             summary: self.summary.clone(),
         })
@@ -337,15 +351,23 @@ impl Thinking {
         self.options.temperature_at(self.ply())
     }
 
-    pub fn answer(mut self, now: Instant, rng: &mut impl Rng, events: &mut Vec<Event>) -> Answer {
+    pub fn answer(
+        mut self,
+        now: Instant,
+        rng: &mut impl Rng,
+        events: &mut Vec<EngineEvent>,
+    ) -> BestMove {
         let mut summary = self.summary.take();
         let (best, ponder) = match &mut summary {
             Some(summary) => {
-                let drawn = self.options.variety.draw(summary, self.temperature(), rng);
+                let drawn = self
+                    .options
+                    .temperature
+                    .draw(summary, self.temperature(), rng);
                 summary.moves.sort_by_key(|line| line.mv != drawn);
                 let line = &summary.moves[0];
-                if self.options.resigns(line.values.q, self.ply()) {
-                    events.push(Event::Status("resigning".into()));
+                if self.options.lczero.resigns(line.values.q, self.ply()) {
+                    events.push(EngineEvent::Status("resigning".into()));
                     (None, None)
                 } else {
                     (Some(line.mv), line.pv.get(1).copied())
@@ -354,14 +376,14 @@ impl Thinking {
             None => {
                 let guess = guess(self.game.position(), &self.moves);
                 let warning = "the network has not answered, so this move is a guess";
-                events.extend(guess.map(|_| Event::Warning(warning.into())));
-                events.extend(guess.map(Event::Guessed));
+                events.extend(guess.map(|_| EngineEvent::Warning(warning.into())));
+                events.extend(guess.map(EngineEvent::Guessed));
                 (guess.map(|guess| guess.mv), None)
             }
         };
         let elapsed = now - self.began;
-        Answer {
-            report: Report { elapsed, summary },
+        BestMove {
+            report: SearchInfo { elapsed, summary },
             best,
             ponder,
         }
