@@ -1,5 +1,5 @@
 // Batched GEMM in OpenCL C 1.1: c[z] = activation(a[z] * b[z] + bias), all row-major and all in
-// the numbers of numbers.cl.
+// the formats of precision.cl.
 //
 //   a[z * a_step + row * a_pitch + i]   rows x depth; with TRANSPOSED, a[z * a_step + i * a_pitch + row]
 //   b[b_start + (z * depth + i) * width + column]   depth x width
@@ -43,8 +43,8 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     const uint item = get_local_id(0), down = item / ITEMS_ACROSS, across = item % ITEMS_ACROSS;
     const uint rows = COUNT(slice) * rows_per_board, vectors = width / VECTOR;
     const uint tiles_across = (width + TILE_COLUMNS - 1) / TILE_COLUMNS;
-    const uint top = get_group_id(0) / tiles_across * TILE_ROWS;
-    const uint left = get_group_id(0) % tiles_across * TILE_VECTORS;
+    const uint first_row = get_group_id(0) / tiles_across * TILE_ROWS;
+    const uint first_vector = get_group_id(0) % tiles_across * TILE_VECTORS;
     const uint z = get_group_id(1);
     a += z * a_step;
     b += b_start / VECTOR + z * depth * vectors;
@@ -52,10 +52,10 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     c += z * c_step;
 
     // Reads past an edge are clamped, and what they yield is not stored.
-    Vector sum[ITEM_ROWS][VECTORS];
+    Vector acc[ITEM_ROWS][VECTORS];
     UNROLL for (uint j = 0; j < VECTORS; j++) {
-        const Vector start = WIDEN(VECTOR, bias[min(left + COLUMN(j), vectors - 1)]);
-        UNROLL for (uint i = 0; i < ITEM_ROWS; i++) sum[i][j] = start;
+        const Vector start = WIDEN(VECTOR, bias[min(first_vector + COLUMN(j), vectors - 1)]);
+        UNROLL for (uint i = 0; i < ITEM_ROWS; i++) acc[i][j] = start;
     }
 
 #if STAGE
@@ -66,13 +66,13 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
     uint a_at[A_LOADS], b_at[B_LOADS];
     UNROLL for (uint l = 0; l < A_LOADS; l++) {
         const uint piece = (l * ITEMS + item) % A_PIECES;
-        a_at[l] = TRANSPOSED ? piece / (TILE_ROWS / 4) * a_pitch + min(top + piece % (TILE_ROWS / 4) * 4, rows - 4)
-                             : min(top + piece / (STAGE / 4), rows - 1) * a_pitch + piece % (STAGE / 4) * 4;
+        a_at[l] = TRANSPOSED ? piece / (TILE_ROWS / 4) * a_pitch + min(first_row + piece % (TILE_ROWS / 4) * 4, rows - 4)
+                             : min(first_row + piece / (STAGE / 4), rows - 1) * a_pitch + piece % (STAGE / 4) * 4;
         a_next[l] = *(global const StoredQuad *)(a + a_at[l]);
     }
     UNROLL for (uint l = 0; l < B_LOADS; l++) {
         const uint piece = (l * ITEMS + item) % B_PIECES;
-        b_at[l] = piece / TILE_VECTORS * vectors + min(left + piece % TILE_VECTORS, vectors - 1);
+        b_at[l] = piece / TILE_VECTORS * vectors + min(first_vector + piece % TILE_VECTORS, vectors - 1);
         b_next[l] = b[b_at[l]];
     }
     for (uint done = 0; done < depth; done += STAGE) {
@@ -100,26 +100,26 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
         UNROLL for (uint l = 0; l < B_LOADS; l++) b_next[l] = b[b_at[l] + next * vectors];
 
         UNROLL for (uint k = 0; k < STAGE; k++) {
-            Vector right[VECTORS];
-            UNROLL for (uint j = 0; j < VECTORS; j++) right[j] = b_tile[k * TILE_VECTORS + COLUMN(j)];
+            Vector b_row[VECTORS];
+            UNROLL for (uint j = 0; j < VECTORS; j++) b_row[j] = b_tile[k * TILE_VECTORS + COLUMN(j)];
             UNROLL for (uint i = 0; i < ITEM_ROWS; i += 4) {
                 const Quad quad = a_quads[(k * A_PITCH + ROW(i)) / 4];
                 UNROLL for (uint j = 0; j < VECTORS; j++) {
-                    ADD_SCALED(VECTOR, sum[i][j], quad, x, right[j]);
-                    ADD_SCALED(VECTOR, sum[i + 1][j], quad, y, right[j]);
-                    ADD_SCALED(VECTOR, sum[i + 2][j], quad, z, right[j]);
-                    ADD_SCALED(VECTOR, sum[i + 3][j], quad, w, right[j]);
+                    ADD_SCALED(VECTOR, acc[i][j], quad, x, b_row[j]);
+                    ADD_SCALED(VECTOR, acc[i + 1][j], quad, y, b_row[j]);
+                    ADD_SCALED(VECTOR, acc[i + 2][j], quad, z, b_row[j]);
+                    ADD_SCALED(VECTOR, acc[i + 3][j], quad, w, b_row[j]);
                 }
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 #else
-    if (top + ROW(0) >= rows) return;
+    if (first_row + ROW(0) >= rows) return;
     for (uint k = 0; k < depth; k += 4) {
         Quad quads[ITEM_ROWS];
         UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
-            const uint row = min(top + ROW(i), rows - 1);
+            const uint row = min(first_row + ROW(i), rows - 1);
 #if TRANSPOSED
             global const STORED *at = a + k * a_pitch + row;
             quads[i] = WIDEN(4, (StoredQuad)(at[0], at[a_pitch], at[2 * a_pitch], at[3 * a_pitch]));
@@ -128,27 +128,27 @@ void gemm(Slice slice, uint rows_per_board, uint depth, uint width,
 #endif
         }
         UNROLL for (uint j = 0; j < VECTORS; j++) {
-            global const StoredVector *column = b + k * vectors + min(left + COLUMN(j), vectors - 1);
+            global const StoredVector *column = b + k * vectors + min(first_vector + COLUMN(j), vectors - 1);
             const Vector b0 = WIDEN(VECTOR, column[0]), b1 = WIDEN(VECTOR, column[vectors]);
             const Vector b2 = WIDEN(VECTOR, column[2 * vectors]), b3 = WIDEN(VECTOR, column[3 * vectors]);
             UNROLL for (uint i = 0; i < ITEM_ROWS; i++) {
-                ADD_SCALED(VECTOR, sum[i][j], quads[i], x, b0);
-                ADD_SCALED(VECTOR, sum[i][j], quads[i], y, b1);
-                ADD_SCALED(VECTOR, sum[i][j], quads[i], z, b2);
-                ADD_SCALED(VECTOR, sum[i][j], quads[i], w, b3);
+                ADD_SCALED(VECTOR, acc[i][j], quads[i], x, b0);
+                ADD_SCALED(VECTOR, acc[i][j], quads[i], y, b1);
+                ADD_SCALED(VECTOR, acc[i][j], quads[i], z, b2);
+                ADD_SCALED(VECTOR, acc[i][j], quads[i], w, b3);
             }
         }
     }
 #endif
 
     UNROLL for (uint i = 0; i < ITEM_ROWS; i++) UNROLL for (uint j = 0; j < VECTORS; j++)
-        if (top + ROW(i) < rows && left + COLUMN(j) < vectors)
-            ((global StoredVector *)(c + (top + ROW(i)) * c_pitch))[left + COLUMN(j)] = NARROW(VECTOR, sum[i][j]);
+        if (first_row + ROW(i) < rows && first_vector + COLUMN(j) < vectors)
+            ((global StoredVector *)(c + (first_row + ROW(i)) * c_pitch))[first_vector + COLUMN(j)] = NARROW(VECTOR, acc[i][j]);
     if (activation == LINEAR) return;
     // Only the small layers have an activation. A rolled second pass keeps the program short.
     NO_UNROLL for (uint i = 0; i < ITEM_ROWS; i++) NO_UNROLL for (uint j = 0; j < VECTORS; j++)
-        if (top + ROW(i) < rows && left + COLUMN(j) < vectors) {
-            global STORED *at = c + (top + ROW(i)) * c_pitch + (left + COLUMN(j)) * VECTOR;
+        if (first_row + ROW(i) < rows && first_vector + COLUMN(j) < vectors) {
+            global STORED *at = c + (first_row + ROW(i)) * c_pitch + (first_vector + COLUMN(j)) * VECTOR;
             UNROLL for (uint v = 0; v < VECTOR; v++) at[v] = NARROW(1, FROM_FLOAT(activate(TO_FLOAT(WIDEN(1, at[v])), activation)));
         }
 }

@@ -11,8 +11,8 @@ kernel void pick_logits(Slice slice, uint items, global const ulong *restrict in
         move_logits(output, slice)[move] = all[board * width + move_offsets(input, slice)[move]];
 }
 
-// Adds up a dense layer whose depth the GEMM took in parts: [board][part][unit] to [board][unit].
-kernel void join_parts(Slice slice, uint units, global const float *restrict partial, uint parts,
+// Adds up the parts of a split-K GEMM: [board][part][unit] to [board][unit].
+kernel void reduce_split_k(Slice slice, uint units, global const float *restrict partial, uint parts,
                        global const float *restrict biases, global float *restrict hidden) {
     const uint board = get_global_id(0) / units, unit = get_global_id(0) % units;
     if (board >= COUNT(slice)) return;
@@ -22,7 +22,7 @@ kernel void join_parts(Slice slice, uint units, global const float *restrict par
 }
 
 // The output layer of the value or moves-left head. `weights` is [output][unit, then the bias].
-kernel void score(Slice slice, uint outputs, global const float *restrict hidden, uint units,
+kernel void output_layer(Slice slice, uint outputs, global const float *restrict hidden, uint units,
                   global const float *restrict weights, uint slot, global float *restrict output) {
     const uint board = get_global_id(0) / outputs, which = get_global_id(0) % outputs;
     if (board >= COUNT(slice)) return;

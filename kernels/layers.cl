@@ -4,7 +4,7 @@
 //   tiles  [board][tile][element][channel]; the GEMM runs once for each element
 
 // Unpacks the input. `planes` names the plane that feeds each channel.
-kernel void expand(Slice slice, uint channels, global const ulong *restrict input,
+kernel void unpack_input(Slice slice, uint channels, global const ulong *restrict input,
                    global const uchar *restrict planes, uint clock_plane, global STORED *restrict tiles) {
     const uint index = get_global_id(0) / channels, channel = get_global_id(0) % channels;
     if (index >= COUNT(slice)) return;
@@ -23,12 +23,12 @@ kernel void transform(Slice slice, uint channels, global const float *restrict m
 }
 
 // The mean of a convolution's output over the board: [board][channel].
-kernel void pool(Slice slice, uint channels, global const STORED *restrict products,
+kernel void pool(Slice slice, uint channels, global const STORED *restrict gemm_output,
                  global const float *restrict biases, global float *restrict means) {
     const uint index = get_global_id(0) / channels, channel = get_global_id(0) % channels;
     if (index >= COUNT(slice)) return;
     float board[64], sum = 0.0f;
-    load_tiles(products + index * 144 * channels + channel, 36 * channels, channels, board);
+    load_tiles(gemm_output + index * 144 * channels + channel, 36 * channels, channels, board);
     UNROLL for (int s = 0; s < 64; s++) sum += board[s];
     means[get_global_id(0)] = sum / 64.0f + biases[channel];
 }
@@ -39,13 +39,13 @@ kernel void pool(Slice slice, uint channels, global const STORED *restrict produ
 #define STORE_TILES 8
 
 // Ends one convolution and starts the next. `gates` is [board][gate or offset][channel].
-kernel void finish(Slice slice, uint channels, global const STORED *restrict products,
+kernel void epilogue(Slice slice, uint channels, global const STORED *restrict gemm_output,
                    global const float *restrict biases, global const float *restrict gates,
                    global float *restrict map, global STORED *restrict tiles, uint activation, uint stages) {
     const uint index = get_global_id(0) / channels, channel = get_global_id(0) % channels;
     if (index >= COUNT(slice)) return;
     float board[64], scale = 1.0f, offset = biases[channel];
-    load_tiles(products + index * 144 * channels + channel, 36 * channels, channels, board);
+    load_tiles(gemm_output + index * 144 * channels + channel, 36 * channels, channels, board);
     if (stages & EXCITE) {
         scale = sigmoid(gates[index * 2 * channels + channel]);
         offset = scale * offset + gates[(index * 2 + 1) * channels + channel];

@@ -2,11 +2,11 @@
 // A work-group takes BOARDS boards, and a work-item one channel of one of them.
 //
 // A convolution is Winograd's F(4, 3) along the ranks and direct across them. That halves the
-// multiplications, and an item's 96 sums still fit in registers. All of a board's items read the
+// multiplications, and an item's 96 accumulators still fit in registers. All of a board's items read the
 // same word of local memory at once. Filters are transformed as they arrive, which halves their
-// traffic. Halves are multiplied in packets of two input channels.
+// traffic. A *packet* is one input channel in fp32, or two in fp16, which are multiplied together.
 //
-// The network gives CHANNELS, INPUTS and SQUEEZED (multiples of 16), BLOCKS, ACTIVATION and
+// The host defines CHANNELS, INPUTS and SE_CHANNELS (multiples of 16), BLOCKS, ACTIVATION and
 // CLOCK_PLANE.
 //
 //   weights  [layer][packet][tap][channel]
@@ -30,8 +30,8 @@ typedef float4 StoredQuad, Quad;
 #endif
 #define PACKETS(quad) {(quad).lo.lo, (quad).lo.hi, (quad).hi.lo, (quad).hi.hi}
 
-#if PAIRS_IN_WORDS
-#define CONSTANT(number) twice(FROM_FLOAT(number))
+#if HALF2_IN_UINT
+#define CONSTANT(number) splat2(FROM_FLOAT(number))
 #define MULTIPLY_ADD(a, b, addend) mad2(a, b, addend)
 #define TOTAL_OF(sum) (TO_FLOAT(sum) + TO_FLOAT((sum) >> 16))
 #else
@@ -45,10 +45,10 @@ typedef float4 StoredQuad, Quad;
 #endif
 
 #if HALF == 1
-typedef float Sum;
+typedef float Accumulator;
 #define ADD_PRODUCT(sum, a, b) ((sum) + (a).x * (b).x + (a).y * (b).y)
 #else
-typedef Packet Sum;
+typedef Packet Accumulator;
 #define ADD_PRODUCT(sum, a, b) MULTIPLY_ADD(a, b, sum)
 #endif
 
@@ -57,17 +57,17 @@ typedef Packet Sum;
 INLINE void store_points(const float *board, local StoredQuad *points, uint channel) {
     local STORED *to = (local STORED *)(points + channel / PACKED) + channel % PACKED;
     UNROLL for (int rank = 0; rank < 8; rank++) {
-        float line[10], spreads[12];
+        float line[10], transformed[12];
         UNROLL for (int file = 0; file < 8; file++) line[file + 1] = board[rank * 8 + file];
         line[0] = line[9] = 0.0f;
-        spread(line, spreads, 1);
-        spread(line + 4, spreads + 6, 1);
-        UNROLL for (int i = 0; i < 12; i++) to[((rank * 3 + i / 4) * DEPTH * 4 + i % 4) * PACKED] = NARROW(1, FROM_FLOAT(spreads[i]));
+        winograd_input(line, transformed, 1);
+        winograd_input(line + 4, transformed + 6, 1);
+        UNROLL for (int i = 0; i < 12; i++) to[((rank * 3 + i / 4) * DEPTH * 4 + i % 4) * PACKED] = NARROW(1, FROM_FLOAT(transformed[i]));
     }
 }
 
-// A row of a filter at each point, without the factors that `convolve` applies to the sums.
-INLINE void spread_filter(const StoredPacket *taps, Packet *points) {
+// A row of a filter at each point, without the factors that `convolve` applies to the accumulators.
+INLINE void winograd_filter(const StoredPacket *taps, Packet *points) {
     const Packet left = WIDEN_PACKET(taps[0]), middle = WIDEN_PACKET(taps[1]), right = WIDEN_PACKET(taps[2]);
     const Packet near_even = MULTIPLY_ADD(CONSTANT(0.5f), right, left), far_even = MULTIPLY_ADD(CONSTANT(2.0f), right, left);
     points[0] = left;
@@ -80,13 +80,13 @@ INLINE void spread_filter(const StoredPacket *taps, Packet *points) {
 
 // Reads one packet of weights past its own.
 INLINE void convolve(local const StoredQuad *points, global const StoredPacket *restrict weights, uint packets, float *board) {
-    Sum sums[8][12];
+    Accumulator acc[8][12];
     StoredPacket taps[9];
-    UNROLL for (int rank = 0; rank < 8; rank++) UNROLL for (int i = 0; i < 12; i++) sums[rank][i] = (Sum)((REAL)0);
+    UNROLL for (int rank = 0; rank < 8; rank++) UNROLL for (int i = 0; i < 12; i++) acc[rank][i] = (Accumulator)((REAL)0);
     UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = weights[tap * CHANNELS];
     NO_UNROLL for (uint packet = 0; packet < packets; packet++) {
         Packet filter[3][6];
-        UNROLL for (int row = 0; row < 3; row++) spread_filter(taps + 3 * row, filter[row]);
+        UNROLL for (int row = 0; row < 3; row++) winograd_filter(taps + 3 * row, filter[row]);
         weights += 9 * CHANNELS;
         UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = weights[tap * CHANNELS];
         UNROLL for (int at = 0; at < 24; at++) {
@@ -94,36 +94,36 @@ INLINE void convolve(local const StoredQuad *points, global const StoredPacket *
             const Packet inputs[4] = PACKETS(quad);
             UNROLL for (int row = 0; row < 3; row++) UNROLL for (int i = 0; i < 4; i++) {
                 const int rank = at / 3 + 1 - row, point = at % 3 * 4 + i;
-                if (rank >= 0 && rank < 8) sums[rank & 7][point] = ADD_PRODUCT(sums[rank & 7][point], filter[row][point % 6], inputs[i]);
+                if (rank >= 0 && rank < 8) acc[rank & 7][point] = ADD_PRODUCT(acc[rank & 7][point], filter[row][point % 6], inputs[i]);
             }
         }
     }
     UNROLL for (int tile = 0; tile < 16; tile++) {
         const float factors[6] = {1.0f, -2.0f / 3, -2.0f / 3, 1.0f / 6, 1.0f / 6, 1.0f};
         float products[6];
-        UNROLL for (int i = 0; i < 6; i++) products[i] = factors[i] * TOTAL_OF(sums[tile / 2][tile % 2 * 6 + i]);
-        gather(products, board + tile * 4, 1);
+        UNROLL for (int i = 0; i < 6; i++) products[i] = factors[i] * TOTAL_OF(acc[tile / 2][tile % 2 * 6 + i]);
+        winograd_output(products, board + tile * 4, 1);
     }
 }
 
-#if SQUEEZED
+#if SE_CHANNELS
 // `shared` may still be in use when this begins.
-INLINE void excite(float *board, uint channel, local float *shared, global const float *restrict se) {
+INLINE void squeeze_excite(float *board, uint channel, local float *shared, global const float *restrict se) {
     float sum = 0.0f;
     UNROLL for (int s = 0; s < 64; s++) sum += board[s];
     barrier(CLK_LOCAL_MEM_FENCE);
     shared[channel] = sum / 64.0f;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint unit = channel; unit < SQUEEZED; unit += CHANNELS) {
-        float hidden = se[CHANNELS * SQUEEZED + unit];
+    for (uint unit = channel; unit < SE_CHANNELS; unit += CHANNELS) {
+        float hidden = se[CHANNELS * SE_CHANNELS + unit];
         for (uint first = 0; first < CHANNELS; first += 16)
-            UNROLL for (uint i = 0; i < 16; i++) hidden += shared[first + i] * se[(first + i) * SQUEEZED + unit];
+            UNROLL for (uint i = 0; i < 16; i++) hidden += shared[first + i] * se[(first + i) * SE_CHANNELS + unit];
         shared[CHANNELS + unit] = activate(hidden, ACTIVATION);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    se += (CHANNELS + 1) * SQUEEZED + channel;
-    float gate = se[2 * SQUEEZED * CHANNELS], offset = se[(2 * SQUEEZED + 1) * CHANNELS];
-    for (uint first = 0; first < SQUEEZED; first += 16) UNROLL for (uint i = 0; i < 16; i++) {
+    se += (CHANNELS + 1) * SE_CHANNELS + channel;
+    float gate = se[2 * SE_CHANNELS * CHANNELS], offset = se[(2 * SE_CHANNELS + 1) * CHANNELS];
+    for (uint first = 0; first < SE_CHANNELS; first += 16) UNROLL for (uint i = 0; i < 16; i++) {
         gate += shared[CHANNELS + first + i] * se[2 * (first + i) * CHANNELS];
         offset += shared[CHANNELS + first + i] * se[(2 * (first + i) + 1) * CHANNELS];
     }
@@ -159,9 +159,9 @@ void resident(Slice slice, global const ulong *restrict input, global const ucha
         weights += packets * 9 * CHANNELS;
         const float bias = biases[layer * CHANNELS + channel];
         UNROLL for (int s = 0; s < 64; s++) board[s] += bias;
-#if SQUEEZED
+#if SE_CHANNELS
         if (ends_block && layer)
-            excite(board, channel, (local float *)points, se + (layer / 2 - 1) * ((CHANNELS + 1) * SQUEEZED + (SQUEEZED + 1) * 2 * CHANNELS));
+            squeeze_excite(board, channel, (local float *)points, se + (layer / 2 - 1) * ((CHANNELS + 1) * SE_CHANNELS + (SE_CHANNELS + 1) * 2 * CHANNELS));
 #endif
         if (ends_block && layer && is_real) UNROLL for (int s = 0; s < 64; s++) board[s] += trunk[s * CHANNELS];
         UNROLL for (int s = 0; s < 64; s++) board[s] = activate(board[s], ACTIVATION);

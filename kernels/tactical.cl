@@ -1,4 +1,4 @@
-// Decodes the input of hybrid networks, which `src/encode/tactical.rs` defines.
+// Decodes the input of hybrid networks, which `src/encode/tactical/` defines.
 
 #define BIT_PLANES 55
 #define TACTICAL_PLANES 64

@@ -1,11 +1,11 @@
 // The fused tower: input planes, every residual block, the convolution policy and the heads'
-// 1x1 convolutions in one launch, on matrix units. A work-group keeps BOARDS boards in local
-// memory as halves, and runs convolve.cl on them layer after layer.
+// 1x1 convolutions in one launch, on tensor cores. A work-group keeps BOARDS boards in local
+// memory in fp16, and runs convolve.cl on them layer after layer.
 //
-// Besides what tower_layers.cl needs, the network gives BLOCKS, CLOCK_PLANE and TRUNK_PITCH, which is
+// Besides what tower_layers.cl needs, the host defines BLOCKS, CLOCK_PLANE and TRUNK_PITCH, which is
 // 0 with a convolution policy and otherwise asks for the tower's output, for the portable policy head.
 //
-//   weights  [layer], each as convolve.cl draws them
+//   weights  [layer], each as convolve.cl lays them out
 
 #define LAYERS (2 * BLOCKS + (TRUNK_PITCH == 0))
 
@@ -14,7 +14,7 @@ INLINE float plane_level(global const ulong *masks, uint plane) {
 }
 
 // The last policy convolution, for the legal moves alone. Four lanes take a move, and the
-// diagonal of a product holds eight moves' dot products.
+// diagonal of an mma's result holds eight moves' dot products.
 //   weights [plane][rank offset][file offset][channel]
 INLINE void score_moves(Warp warp, Slice slice, global const ulong *restrict input, local const ushort *maps,
                         global const uint4 *restrict weights, global const float *restrict biases, global float *restrict output) {
@@ -22,7 +22,7 @@ INLINE void score_moves(Warp warp, Slice slice, global const ulong *restrict inp
     uint starts[BOARDS + 1];
     UNROLL for (int b = 0; b <= BOARDS; b++) starts[b] = move_starts(input, slice)[min(first + b, COUNT(slice))];
     NO_UNROLL for (uint round = starts[0]; round < starts[BOARDS]; round += ITEMS / 4) {
-        const uint wanted = round + get_local_id(0) / 4, move = min(wanted, starts[BOARDS] - 1);
+        const uint unclamped = round + get_local_id(0) / 4, move = min(unclamped, starts[BOARDS] - 1);
         const int offset = move_offsets(input, slice)[move], square = offset / 80, plane = offset % 80;
         int board = 0;
         UNROLL for (int b = 1; b < BOARDS; b++) board += move >= starts[b];
@@ -31,14 +31,14 @@ INLINE void score_moves(Warp warp, Slice slice, global const ulong *restrict inp
             const int rank = square / 8 + tap / 3 - 1, file = square % 8 + tap % 3 - 1;
             const bool inside = rank >= 0 && rank < 8 && file >= 0 && file < 8;
             UNROLL for (int piece = 0; piece < CHANNELS / 8; piece += 4) {
-                const uint4 left = weights[(plane * 9 + tap) * (CHANNELS / 8) + piece + lane % 4];
+                const uint4 a_frag = weights[(plane * 9 + tap) * (CHANNELS / 8) + piece + lane % 4];
                 const int at = MAP + CELL(board, rank, file, piece + lane % 4, PITCH);
-                const uint4 right = *(local const uint4 *)(maps + (inside ? at : ZEROS));
-                multiply(warp, even, left, right.xz);
-                multiply(warp, odd, left, right.yw);
+                const uint4 b_frag = *(local const uint4 *)(maps + (inside ? at : ZEROS));
+                mma(warp, even, a_frag, b_frag.xz);
+                mma(warp, odd, a_frag, b_frag.yw);
             }
         }
-        if (wanted == move && lane % 4 == lane / 8)
+        if (unclamped == move && lane % 4 == lane / 8)
             move_logits(output, slice)[move] = biases[plane] + (lane / 4 % 2 ? even[1] + odd[3] : even[0] + odd[2]);
     }
 }
@@ -61,28 +61,28 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
            global const uint4 *restrict policy_weights, global const float *restrict policy_biases,
            global uint4 *restrict features, global float2 *restrict trunk, global float *restrict output) {
     local ushort maps[ALL_MAPS] __attribute__((aligned(128)));
-#if SQUEEZED
-    local float partial[BOARDS * WARPS_DEEP * SQUEEZED] __attribute__((aligned(8)));
+#if SE_CHANNELS
+    local float partial[BOARDS * CHANNEL_WARPS * SE_CHANNELS] __attribute__((aligned(8)));
 #endif
     DECLARE_WARP(ITEMS);
-    const Share share = own_share();
-    Sums sums;
+    const WarpWork work = warp_work();
+    Accumulators acc;
 
-    expand_planes(slice, input, planes, maps);
+    unpack_planes(slice, input, planes, maps);
     CONVOLVE(0, INPUT_PITCH, INPUTS / 16, weights, biases);
     barrier(CLK_LOCAL_MEM_FENCE);
-    store_map(warp, share, sums, maps, 0, false);
+    store_map(warp, work, acc, maps, 0, false);
     weights += CHUNKS * (INPUTS / 16) * 9 * 32;
 
     // The policy head's hidden convolution is the first half of one more block.
     NO_UNROLL for (int layer = 0; layer < LAYERS; layer++) {
         const bool second = layer % 2;
         CONVOLVE(second ? MAP : 0, PITCH, CHUNKS, weights + layer * (CHUNKS * CHUNKS * 9 * 32), biases + (layer + 1) * CHANNELS);
-#if SQUEEZED
-        if (second) excite(warp, share, sums, partial, se_weights + layer / 2 * (CHUNKS * 3 * UNITS * 32),
-                           se_biases + layer / 2 * (SQUEEZED + 2 * CHANNELS));
+#if SE_CHANNELS
+        if (second) squeeze_excite(warp, work, acc, partial, se_weights + layer / 2 * (CHUNKS * 3 * SE_TILES * 32),
+                           se_biases + layer / 2 * (SE_CHANNELS + 2 * CHANNELS));
 #endif
-        store_map(warp, share, sums, maps, second ? 0 : MAP, second);
+        store_map(warp, work, acc, maps, second ? 0 : MAP, second);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 

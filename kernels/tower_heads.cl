@@ -22,26 +22,26 @@ void tower_heads(Slice slice, global const uint4 *restrict features, global cons
 
     NO_UNROLL for (uint round = 0; round < HIDDEN / 16; round += HEAD_ITEMS / 32) {
         const uint tile = round + item / 32;
-        global const uint4 *left = weights + (head * (HIDDEN / 16) + tile) * (HEAD_PLANES * 4 * 32) + lane;
-        global const uint4 *right[2];
-        float sums[2][2][4];
+        global const uint4 *a_frags = weights + (head * (HIDDEN / 16) + tile) * (HEAD_PLANES * 4 * 32) + lane;
+        global const uint4 *b_frags[2];
+        float acc[2][2][4];
         EACH_HALF {
-            right[h] = features + (min(first + h * 8 + lane / 4, COUNT(slice) - 1) * HEAD_PLANES + size.x) * 8 + lane % 4;
-            UNROLL for (int i = 0; i < 4; i++) sums[h][0][i] = sums[h][1][i] = 0.0f;
+            b_frags[h] = features + (min(first + h * 8 + lane / 4, COUNT(slice) - 1) * HEAD_PLANES + size.x) * 8 + lane % 4;
+            UNROLL for (int i = 0; i < 4; i++) acc[h][0][i] = acc[h][1][i] = 0.0f;
         }
         // Four planes a turn; the tower's planes and the weights are both padded.
         NO_UNROLL for (uint piece = 0; piece < size.y * 2; piece += 8) {
             uint4 a[16], b[8][2];
-            UNROLL for (int i = 0; i < 16; i++) a[i] = left[(piece * 2 + i) * 32];
-            UNROLL for (int i = 0; i < 8; i++) EACH_HALF b[i][h] = right[h][(piece + i) * 4];
+            UNROLL for (int i = 0; i < 16; i++) a[i] = a_frags[(piece * 2 + i) * 32];
+            UNROLL for (int i = 0; i < 8; i++) EACH_HALF b[i][h] = b_frags[h][(piece + i) * 4];
             UNROLL for (int i = 0; i < 8; i++) EACH_HALF {
-                multiply(warp, sums[h][0], a[2 * i], b[i][h].xy);
-                multiply(warp, sums[h][1], a[2 * i + 1], b[i][h].zw);
+                mma(warp, acc[h][0], a[2 * i], b[i][h].xy);
+                mma(warp, acc[h][1], a[2 * i + 1], b[i][h].zw);
             }
         }
         EACH_HALF UNROLL for (int i = 0; i < 4; i++) {
             const uint unit = tile * 16 + i / 2 * 8 + lane / 4;
-            hidden[h * 8 + lane % 4 * 2 + i % 2][unit] = activate_fast(sums[h][0][i] + sums[h][1][i] + biases[head * HIDDEN + unit]);
+            hidden[h * 8 + lane % 4 * 2 + i % 2][unit] = activate_fast(acc[h][0][i] + acc[h][1][i] + biases[head * HIDDEN + unit]);
         }
     }
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,35 +1,42 @@
-// What the fused kernels ask of a warp of 32 lanes, in PTX for NVIDIA sm_80 and later.
-// warp_plain.cl says the same in plain OpenCL C.
+// Warp-level tensor core operations, as inline PTX for NVIDIA sm_80 and later. warp_plain.cl has
+// the same in plain OpenCL C, and docs/kernels.md shows how the fused kernels use them.
 //
-// A uint holds two halves. With g = lane / 4 and p = 2 * (lane % 4), a lane holds:
-//   left operand (16 x 16)   x: row g, columns p and p + 1   y: row g + 8   z, w: columns + 8
-//   right operand (16 x 8)   x: column g, rows p and p + 1   y: rows + 8
-//   sums (16 x 8)            0, 1: row g, columns p and p + 1   2, 3: row g + 8
+// `mma.sync.m16n8k16` computes C += A * B with all 32 lanes of a warp. Each lane holds a *fragment*
+// of each matrix in its registers, two fp16 numbers to a uint. The PTX ISA fixes the layout, under
+// "Matrix Fragments for mma.m16n8k16". With g = lane / 4 and p = 2 * (lane % 4), a lane holds:
+//
+//   A (16 x 16, a uint4)   x: row g, columns p and p + 1   y: row g + 8   z, w: the same at columns + 8
+//   B (16 x 8, a uint2)    x: column g, rows p and p + 1   y: the same at rows + 8
+//   C (16 x 8, 4 floats)   0, 1: row g, columns p and p + 1   2, 3: the same in row g + 8
+//
+// Comments in the other kernels use g and p in this sense. The `Warp` argument is empty here: it is
+// the plain twin's scratch memory.
 
 #if BFLOAT  // training takes bfloat16 for its range
-#define HALF "bf16"
+#define MMA_TYPE "bf16"
 #else
-#define HALF "f16"
+#define MMA_TYPE "f16"
 #endif
 
 typedef uint Warp;
 #define DECLARE_WARP(items) const Warp warp = 0
 
-// sums += left * right
-INLINE void multiply(Warp warp, float *sums, uint4 left, uint2 right) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y));
+// acc += a_frag * b_frag
+INLINE void mma(Warp warp, float *acc, uint4 a_frag, uint2 b_frag) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." MMA_TYPE "." MMA_TYPE ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
+                 : "r"(a_frag.x), "r"(a_frag.y), "r"(a_frag.z), "r"(a_frag.w), "r"(b_frag.x), "r"(b_frag.y));
 }
 
-// Loads two right operands. Each lane names, in bytes, 8 rows of column lane % 8: lanes 0 to 7
-// the upper rows of the first operand, 8 to 15 its lower rows, and the rest the second's.
-INLINE void load_operands(Warp warp, uint2 *right, local const ushort *memory, uint offset) {
+// Loads two B fragments with `ldmatrix`. Each lane's `offset`, in bytes, points at 8 rows of column
+// lane % 8: lanes 0 to 7 at the first fragment's upper rows, 8 to 15 at its lower rows, and the
+// rest likewise at the second's.
+INLINE void load_b_fragments(Warp warp, uint2 *b_frag, local const ushort *memory, uint offset) {
     uint a, b, c, d;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];"
                  : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(ulong)memory + offset) : "memory");
-    right[0] = (uint2)(a, b);
-    right[1] = (uint2)(c, d);
+    b_frag[0] = (uint2)(a, b);
+    b_frag[1] = (uint2)(c, d);
 }
 
 // Loads four 8 x 8 matrices. Lane 8m + k names, in bytes, row k of matrix m; each lane gets
@@ -74,23 +81,24 @@ INLINE float read_lane(Warp warp, float x, uint lane) {
 }
 
 // Starts 128 bytes on their way to the L2 cache.
-INLINE void fetch_line(global const uint4 *line) {
+INLINE void prefetch_l2(global const uint4 *line) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(line));
 }
 
 // Left alone, the compilers move a load down to where its result is needed, and stall there. This
-// one stays above the next barrier or `keep_order`.
-INLINE uint4 load_now(global const uint4 *from) {
+// one stays above the next barrier or `scheduling_barrier`.
+INLINE uint4 load_early(global const uint4 *from) {
     uint a, b, c, d;
     asm volatile("ld.global.v4.u32 {%0,%1,%2,%3},[%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(from));
     return (uint4)(a, b, c, d);
 }
 
-#define keep_order() asm volatile("bar.warp.sync -1;" : : : "memory")
+#define scheduling_barrier() asm volatile("bar.warp.sync -1;" : : : "memory")
 
+// Rounds two floats to fp16 or bfloat16, and packs them in a uint.
 INLINE uint pack(float low, float high) {
     uint pair;
-    asm("cvt.rn." HALF "x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));
+    asm("cvt.rn." MMA_TYPE "x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));
     return pair;
 }
 
@@ -107,7 +115,7 @@ INLINE uint add_relu(uint a, uint b) {
     return pair;
 }
 
-// Half precision has no use for the exact exponential and quotient.
+// Results that are rounded to fp16 have no use for the exact exponential and quotient.
 #define exp_fast native_exp
 #define divide_fast native_divide
 #define rsqrt_fast native_rsqrt

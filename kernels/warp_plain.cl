@@ -1,8 +1,8 @@
-// The plain twin of warp.cl, which lets tests run the fused kernels on any device. Lanes talk
+// The plain twin of warp.cl, which lets tests run the fused kernels on any device. Lanes exchange data
 // through local memory, so all warps of a work-group must make the same calls.
 
 typedef local uint *Warp;  // [lane][8]
-#define DECLARE_WARP(items) local uint mail[(items) * 8]; const Warp warp = mail + get_local_id(0) / 32 * 256
+#define DECLARE_WARP(items) local uint exchange_memory[(items) * 8]; const Warp warp = exchange_memory + get_local_id(0) / 32 * 256
 #define LANE (get_local_id(0) % 32)
 
 // Unrolled barriers would take minutes to compile.
@@ -30,95 +30,95 @@ uint add_relu(uint a, uint b) {
     return pack(activate(sum.x, RELU), activate(sum.y, RELU));
 }
 
-void post(Warp warp, uint4 first, uint2 second) {
+void exchange(Warp warp, uint4 first, uint2 second) {
     barrier(CLK_LOCAL_MEM_FENCE);
     vstore8((uint8)(first, second, 0, 0), LANE, warp);
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-OUTLINE void add_products(Warp warp, uint lane, float *sums) {
+OUTLINE void accumulate_tile(Warp warp, uint lane, float *acc) {
     for (int k = 0; k < 8; k++) {
-        local const uint *left = warp + (lane / 4 * 4 + k % 4) * 8 + k / 4 * 2, *right = warp + (lane % 4 * 8 + k % 4) * 8 + 4 + k / 4;
-        const float2 rows[2] = {unpack(left[0]), unpack(left[1])}, columns[2] = {unpack(right[0]), unpack(right[32])};
-        for (int i = 0; i < 4; i++) sums[i] += dot(rows[i / 2], columns[i % 2]);
+        local const uint *a_frag = warp + (lane / 4 * 4 + k % 4) * 8 + k / 4 * 2, *b_frag = warp + (lane % 4 * 8 + k % 4) * 8 + 4 + k / 4;
+        const float2 rows[2] = {unpack(a_frag[0]), unpack(a_frag[1])}, columns[2] = {unpack(b_frag[0]), unpack(b_frag[32])};
+        for (int i = 0; i < 4; i++) acc[i] += dot(rows[i / 2], columns[i % 2]);
     }
 }
 
-void multiply(Warp warp, float *sums, uint4 left, uint2 right) {
-    post(warp, left, right);
-    add_products(warp, LANE, sums);
+void mma(Warp warp, float *acc, uint4 a_frag, uint2 b_frag) {
+    exchange(warp, a_frag, b_frag);
+    accumulate_tile(warp, LANE, acc);
 }
 
-void load_operands(Warp warp, uint2 *right, local const ushort *memory, uint offset) {
-    post(warp, *(local const uint4 *)(memory + offset / 2), 0);
+void load_b_fragments(Warp warp, uint2 *b_frag, local const ushort *memory, uint offset) {
+    exchange(warp, *(local const uint4 *)(memory + offset / 2), 0);
     local const uint *word = warp + LANE / 4 * 8 + LANE % 4;
-    right[0] = (uint2)(word[0], word[64]);
-    right[1] = (uint2)(word[128], word[192]);
+    b_frag[0] = (uint2)(word[0], word[64]);
+    b_frag[1] = (uint2)(word[128], word[192]);
 }
 
 uint4 load_transposed(Warp warp, local const ushort *memory, uint offset) {
-    post(warp, *(local const uint4 *)(memory + offset / 2), 0);
+    exchange(warp, *(local const uint4 *)(memory + offset / 2), 0);
     local const ushort *column = (local const ushort *)warp + LANE % 4 * 32 + LANE / 4;
     return (uint4)(column[0], column[128], column[256], column[384])
            | (uint4)(column[16], column[144], column[272], column[400]) << 16;
 }
 
 uint transpose(Warp warp, uint pair) {
-    post(warp, pair, 0);
+    exchange(warp, pair, 0);
     const uint from = LANE % 4 * 8 + LANE / 8, shift = LANE / 4 % 2 * 16;
     return (warp[from * 8] >> shift & 0xffff) | warp[(from + 4) * 8] >> shift << 16;
 }
 
 float sum_row(Warp warp, float x) {
-    post(warp, as_uint(x), 0);
+    exchange(warp, as_uint(x), 0);
     local const uint *row = warp + LANE / 4 * 32;
     return (as_float(row[0]) + as_float(row[8])) + (as_float(row[16]) + as_float(row[24]));
 }
 
 float max_row(Warp warp, float x) {
-    post(warp, as_uint(x), 0);
+    exchange(warp, as_uint(x), 0);
     local const uint *row = warp + LANE / 4 * 32;
     return fmax(fmax(as_float(row[0]), as_float(row[8])), fmax(as_float(row[16]), as_float(row[24])));
 }
 
 float read_lane(Warp warp, float x, uint lane) {
-    post(warp, as_uint(x), 0);
+    exchange(warp, as_uint(x), 0);
     return as_float(warp[lane % 32 * 8]);
 }
 
-#define fetch_line(line)
-#define load_now(from) (*(from))
-#define keep_order()
+#define prefetch_l2(line)
+#define load_early(from) (*(from))
+#define scheduling_barrier()
 #define exp2_fast exp2
 #define exp_fast exp
 #define rsqrt_fast rsqrt
 #define divide_fast(a, b) ((a) / (b))
 
-// The twin of quartet.cl. Its products end at once.
+// The twin of warpgroup.cl. Here a wgmma is synchronous.
 
-void start_board_products(Warp warp, float (*sums)[4], bool adds, uint4 left, local const ushort *memory, uint offset,
+void wgmma_one_board(Warp warp, float (*acc)[4], bool accumulate, uint4 a_frag, local const ushort *memory, uint offset,
                           uint octet_step, uint rank_step) {
     NO_UNROLL for (int rank = 0; rank < 8; rank++) {
         local const uint *word = (local const uint *)(memory + (offset + rank * rank_step) / 2) + LANE;
-        for (int i = 0; i < 4; i++) sums[rank][i] = adds ? sums[rank][i] : 0.0f;
-        multiply(warp, sums[rank], left, (uint2)(word[0], word[octet_step / 4]));
+        for (int i = 0; i < 4; i++) acc[rank][i] = accumulate ? acc[rank][i] : 0.0f;
+        mma(warp, acc[rank], a_frag, (uint2)(word[0], word[octet_step / 4]));
     }
 }
 
-void start_products(Warp warp, float (*sums)[8][4], bool adds, uint4 left, local const ushort *memory, uint offset,
+void wgmma_two_boards(Warp warp, float (*acc)[8][4], bool accumulate, uint4 a_frag, local const ushort *memory, uint offset,
                     uint octet_step, uint board_step) {
     NO_UNROLL for (int board = 0; board < 2; board++)
-        start_board_products(warp, sums[board], adds, left, memory, offset + board * board_step, octet_step, 2 * board_step);
+        wgmma_one_board(warp, acc[board], accumulate, a_frag, memory, offset + board * board_step, octet_step, 2 * board_step);
 }
 
 void store_transposed(Warp warp, local ushort *memory, uint offset, uint4 pairs) {
-    post(warp, pairs, 0);
+    exchange(warp, pairs, 0);
     local const ushort *column = (local const ushort *)(warp + LANE % 8 / 2 * 8 + LANE / 8) + LANE % 2;
     for (int i = 0; i < 8; i++) memory[offset / 2 + i] = column[i * 64];
 }
 
-#define await_board_products(sums)
-#define open_run()
-#define close_run()
-#define await_products(sums)
-#define publish_writes()
+#define wgmma_wait_one_board(acc)
+#define wgmma_fence()
+#define wgmma_commit()
+#define wgmma_wait_two_boards(acc)
+#define fence_async_proxy()

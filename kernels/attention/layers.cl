@@ -1,14 +1,14 @@
-// The kernels around the GEMMs of an attention network, in OpenCL C 1.1. Whatever numbers.cl
-// stores, they compute in floats: real networks overflow halves in logits and in layer norms.
+// The kernels around the GEMMs of an attention network, in OpenCL C 1.1. Whatever precision.cl
+// stores, they compute in fp32: real networks overflow fp16 in logits and in layer norms.
 //
 // Activations are [row][channel]. A row is a square of a board, or a whole board. Channels come
-// in octets, and those past a layer's own are zero.
+// in octets (vectors of eight), and those past a layer's own are zero.
 
 #define GROUP 64
 
 // Unpacks the first `planes` input planes, with `pitch` numbers from one square to the next. They
 // are followed by `octets` - planes / 8 octets of `codes`, which is [square][octet].
-kernel void expand_squares(Slice slice, uint octets, uint planes, uint pitch, global const ulong *restrict input,
+kernel void unpack_squares(Slice slice, uint octets, uint planes, uint pitch, global const ulong *restrict input,
                            uint clock_plane, global const float8 *restrict codes, global Octet *restrict to) {
     const uint row = get_global_id(0) / octets, octet = get_global_id(0) % octets, square = row % 64;
     if (row / 64 >= COUNT(slice)) return;
@@ -22,7 +22,7 @@ kernel void expand_squares(Slice slice, uint octets, uint planes, uint pitch, gl
 }
 
 // Unpacks the twelve planes of the pieces as one row, [square][plane].
-kernel void expand_pieces(Slice slice, global const ulong *restrict input, global STORED *restrict to) {
+kernel void unpack_pieces(Slice slice, global const ulong *restrict input, global STORED *restrict to) {
     const uint board = get_global_id(0) / 768, at = get_global_id(0) % 768;
     if (board >= COUNT(slice)) return;
     to[get_global_id(0)] = NARROW(1, (float)(uint)(board_masks(input, slice, board)[at % 12] >> at / 12 & 1));
@@ -31,42 +31,42 @@ kernel void expand_pieces(Slice slice, global const ulong *restrict input, globa
 #define ADD_SKIP 1
 #define STANDARDISE 2
 
-// The skip connection and the layer norm over `count` channels, in place. `sharers` work-items
-// take a row. `lines` is [row % period][scale or offset][channel], so it can hold gates too.
+// The skip connection and the layer norm over `count` channels, in place. `items_per_row` work-items
+// take a row. `affine` is [row % period][scale or offset][channel], so it can hold gates too.
 kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-void normalise(Slice slice, uint rows_per_board, uint octets, uint count, uint sharers, uint stages, uint epsilon_bits,
-               global Octet *rows, global const Octet *branch, global const float8 *restrict lines, uint period) {
-    local float2 shares[GROUP];
-    const uint item = get_local_id(0), first = item % sharers, row = get_global_id(0) / sharers;
+void normalise(Slice slice, uint rows_per_board, uint octets, uint count, uint items_per_row, uint stages, uint epsilon_bits,
+               global Octet *rows, global const Octet *branch, global const float8 *restrict affine, uint period) {
+    local float2 partial_sums[GROUP];
+    const uint item = get_local_id(0), first = item % items_per_row, row = get_global_id(0) / items_per_row;
     const uint end = row < COUNT(slice) * rows_per_board ? octets : 0;
     rows += row * octets;
     branch += row * octets;
-    lines += row % period * 2 * octets;
+    affine += row % period * 2 * octets;
 
     float2 sums = 0.0f;
-    for (uint i = first; i < end; i += sharers) {
+    for (uint i = first; i < end; i += items_per_row) {
         float8 x = WIDEN(8, rows[i]);
         if (stages & ADD_SKIP) x += WIDEN(8, branch[i]);
         sums = (float2)(dot_octets(x, (float8)1.0f, sums.x), dot_octets(x, x, sums.y));
     }
-    shares[item] = sums;
+    partial_sums[item] = sums;
     barrier(CLK_LOCAL_MEM_FENCE);
     sums = 0.0f;
-    for (uint i = 0; i < sharers; i++) sums += shares[item - first + i];
+    for (uint i = 0; i < items_per_row; i++) sums += partial_sums[item - first + i];
     float mean = 0.0f, factor = 1.0f;
     if (stages & STANDARDISE) {
         mean = sums.x / count;
         factor = rsqrt(fabs(sums.y / count - mean * mean) + as_float(epsilon_bits));
     }
-    for (uint i = first; i < end; i += sharers) {
+    for (uint i = first; i < end; i += items_per_row) {
         float8 x = WIDEN(8, rows[i]);
         if (stages & ADD_SKIP) x += WIDEN(8, branch[i]);
-        rows[i] = NARROW(8, (x - mean) * factor * lines[i] + lines[octets + i]);
+        rows[i] = NARROW(8, (x - mean) * factor * affine[i] + affine[octets + i]);
     }
 }
 
 // A work-group runs one head of one board, and a work-item one query, whose logits never leave
-// its registers. They are in powers of two.
+// its registers. They are in base 2, for exp2.
 //
 //   projections  [square][query, key or value][head][octet]
 //   biases       [board][head][key][query]
@@ -89,9 +89,9 @@ void attend_squares(Slice slice, uint heads, uint octets, global const Octet *re
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    float top = logits[0], total = 0.0f;
-    UNROLL for (int key = 1; key < 64; key++) top = fmax(top, logits[key]);
-    UNROLL for (int key = 0; key < 64; key++) total += logits[key] = exp2(logits[key] - top);
+    float row_max = logits[0], total = 0.0f;
+    UNROLL for (int key = 1; key < 64; key++) row_max = fmax(row_max, logits[key]);
+    UNROLL for (int key = 0; key < 64; key++) total += logits[key] = exp2(logits[key] - row_max);
 
     for (uint octet = 0; octet < octets; octet++) {
         squares[square] = WIDEN(8, projections[2 * width + octet]);

@@ -2,10 +2,10 @@
 // needs local memory or a work-group of any size.
 //
 // The trunk is [board][square][channel] floats. What the GEMMs read and write has the same order, in
-// the numbers of numbers.cl. Channels come in octets, and those past a layer's own are zero.
+// the formats of precision.cl. Channels come in octets (vectors of eight), and those past a layer's own are zero.
 
-// Unpacks the input for the stem, as `expand` in ../layers.cl does for other networks.
-kernel void expand_tactical(Slice slice, global const ulong *restrict input, global STORED *restrict tiles) {
+// Unpacks the input for the stem, as `unpack_input` in ../layers.cl does for other networks.
+kernel void unpack_tactical(Slice slice, global const ulong *restrict input, global STORED *restrict tiles) {
     const uint index = get_global_id(0) / TACTICAL_PLANES, plane = get_global_id(0) % TACTICAL_PLANES;
     if (index >= COUNT(slice)) return;
     global const ulong *masks = board_masks(input, slice, index);
@@ -26,7 +26,7 @@ kernel void relate_squares(Slice slice, global const ulong *restrict input, glob
 
 // Adds `branch` to the trunk, or replaces it with the trunk's RMS norm over `count` channels, or
 // does one after the other. A work-item takes a square.
-kernel void join_branch(Slice slice, uint octets, uint count, uint stages, uint epsilon_bits,
+kernel void residual_norm(Slice slice, uint octets, uint count, uint stages, uint epsilon_bits,
                         global float8 *restrict trunk, global Octet *restrict branch) {
     const uint row = get_global_id(0);
     if (row / 64 >= COUNT(slice)) return;
@@ -43,7 +43,7 @@ kernel void join_branch(Slice slice, uint octets, uint count, uint stages, uint 
 }
 
 // A work-item runs one query of one head, whose logits never leave its registers. They are in
-// powers of two. Neighbouring items read the same keys and values.
+// base 2, for exp2. Neighbouring items read the same keys and values.
 //
 //   projections  [square][query, key or value][head][octet]
 //   biases       [head][256]: the 225 offsets' biases, and from 240 the sum of the relations' weights
@@ -72,9 +72,9 @@ kernel void attend_related(Slice slice, uint heads, uint octets, global const Oc
         UNROLL for (uint key = 0; key < 64; key++) logits[key] = dot_octets(query, WIDEN(8, keys[key * pitch]), logits[key]);
     }
 
-    float top = logits[0], total = 0.0f;
-    UNROLL for (int key = 1; key < 64; key++) top = fmax(top, logits[key]);
-    UNROLL for (int key = 0; key < 64; key++) total += logits[key] = exp2(logits[key] - top);
+    float row_max = logits[0], total = 0.0f;
+    UNROLL for (int key = 1; key < 64; key++) row_max = fmax(row_max, logits[key]);
+    UNROLL for (int key = 0; key < 64; key++) total += logits[key] = exp2(logits[key] - row_max);
 
     for (uint octet = 0; octet < octets; octet++) {
         global const Octet *values = projections + 2 * width + octet;

@@ -1,12 +1,12 @@
 // The fused hybrid tower: input planes, convolution blocks, attention layers, the from-to policy
 // and the heads' 1x1 convolutions in one launch, on tensor cores. A work-group keeps BOARDS boards in
-// local memory as halves, while the weights stream past from the L2 cache.
+// local memory in fp16, while the weights stream past from the L2 cache.
 //
-// Besides what tower_layers.cl needs, the network gives REAL_CHANNELS, HEAD_TILES, EPSILON_BITS, and
+// Besides what tower_layers.cl needs, the host defines REAL_CHANNELS, HEAD_TILES, EPSILON_BITS, and
 // LAYERS, of which the bits of ATTENTION_LAYERS mark those with attention.
 //
 //   weights, biases  the stem, each layer, then the policy head. Convolutions are as convolve.cl
-//                    draws them, and attention layers as attention.cl does.
+//                    lays them out, and attention layers as attention.cl does.
 
 #define CONVOLUTION_WEIGHTS (CHUNKS * CHUNKS * 9 * 32)
 
@@ -17,7 +17,7 @@ INLINE float plane_level(global const ulong *masks, uint plane) {
     return tactical_level(masks, plane);
 }
 
-// Works out the relations between squares, as attention.cl draws them.
+// Works out the relations between squares, as attention.cl lays them out.
 INLINE void relate_squares(Slice slice, global const ulong *restrict input, local uint2 *relations) {
     for (uint i = get_local_id(0); i < BOARDS * 64; i += ITEMS) {
         const uint board = min((uint)get_group_id(0) * BOARDS + i / 64, COUNT(slice) - 1);
@@ -35,21 +35,21 @@ INLINE void relate_squares(Slice slice, global const ulong *restrict input, loca
 
 // Leaves the policy's queries in map 0 and its keys in map 1. The trunk must be visible to all.
 //   weights [tile][embedding, query or key][step][lane]    biases [embedding, query or key][channel]
-INLINE void project_policy(Warp warp, Share share, local ushort *maps, Policy *stream, global const float *restrict biases) {
+INLINE void project_policy(Warp warp, WarpWork work, local ushort *maps, Policy *stream, global const float *restrict biases) {
     Biases own_biases[3];
-    UNROLL for (int k = 0; k < 3; k++) load_biases(share, own_biases[k], biases + k * CHANNELS);
-    Sums sums;
-    multiply_policy(warp, share, sums, false, stream, 0, maps, 0);
-    add_biases(sums, own_biases[0]);
-    store_map(warp, share, sums, maps, MAP, false);
-    share_maps();
-    multiply_policy(warp, share, sums, false, stream, 1, maps, MAP);
-    add_biases(sums, own_biases[1]);
-    store_sums(warp, share, sums, maps, 0);
-    multiply_policy(warp, share, sums, false, stream, 2, maps, MAP);
-    add_biases(sums, own_biases[2]);
+    UNROLL for (int k = 0; k < 3; k++) load_biases(work, own_biases[k], biases + k * CHANNELS);
+    Accumulators acc;
+    gemm_policy(warp, work, acc, false, stream, 0, maps, 0);
+    add_biases(acc, own_biases[0]);
+    store_map(warp, work, acc, maps, MAP, false);
+    sync_maps();
+    gemm_policy(warp, work, acc, false, stream, 1, maps, MAP);
+    add_biases(acc, own_biases[1]);
+    store_accumulators(warp, work, acc, maps, 0);
+    gemm_policy(warp, work, acc, false, stream, 2, maps, MAP);
+    add_biases(acc, own_biases[2]);
     barrier(CLK_LOCAL_MEM_FENCE);
-    store_sums(warp, share, sums, maps, MAP);
+    store_accumulators(warp, work, acc, maps, MAP);
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
@@ -60,7 +60,7 @@ INLINE void score_moves(Warp warp, Slice slice, global const ulong *restrict inp
     uint starts[BOARDS + 1];
     UNROLL for (int b = 0; b <= BOARDS; b++) starts[b] = move_starts(input, slice)[min(first + b, COUNT(slice))];
     NO_UNROLL for (uint round = starts[0]; round < starts[BOARDS]; round += ITEMS / 4) {
-        const uint wanted = round + get_local_id(0) / 4, move = min(wanted, starts[BOARDS] - 1);
+        const uint unclamped = round + get_local_id(0) / 4, move = min(unclamped, starts[BOARDS] - 1);
         const uint code = move_offsets(input, slice)[move], from = MOVE_FROM(code), to = MOVE_TO(code);
         const float bias = kind_biases[MOVE_KIND(code)];
         uint board = 0;
@@ -73,7 +73,7 @@ INLINE void score_moves(Warp warp, Slice slice, global const ulong *restrict inp
             sum += unpack(query.z) * unpack(key.z) + unpack(query.w) * unpack(key.w);
         }
         const float logit = sum_row(warp, sum.x + sum.y) + bias;
-        if (wanted == move && part == 0) move_logits(output, slice)[move] = logit;
+        if (unclamped == move && part == 0) move_logits(output, slice)[move] = logit;
     }
 }
 
@@ -86,41 +86,41 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
     local ushort maps[ALL_MAPS] __attribute__((aligned(128)));
     local uint2 relations[BOARDS * 256];
     local float factors[BOARDS * 64] __attribute__((aligned(8)));
-    local float partial[BOARDS * WARPS_DEEP * SQUEEZED] __attribute__((aligned(8)));
+    local float partial[BOARDS * CHANNEL_WARPS * SE_CHANNELS] __attribute__((aligned(8)));
     DECLARE_WARP(ITEMS);
-    const Share share = own_share();
-    Sums sums;
+    const WarpWork work = warp_work();
+    Accumulators acc;
 
     relate_squares(slice, input, relations);
-    expand_planes(slice, input, planes, maps);
+    unpack_planes(slice, input, planes, maps);
     CONVOLVE(0, INPUT_PITCH, INPUTS / 16, weights, biases);
     barrier(CLK_LOCAL_MEM_FENCE);
-    store_map(warp, share, sums, maps, 0, false);
+    store_map(warp, work, acc, maps, 0, false);
     weights += CHUNKS * (INPUTS / 16) * 9 * 32;
     biases += CHANNELS;
 
     NO_UNROLL for (int layer = 0; layer < LAYERS; layer++) {
         if ((ulong)ATTENTION_LAYERS >> layer & 1) {
-            attention_layer(warp, share, maps, factors, relations, weights, biases);
+            attention_layer(warp, work, maps, factors, relations, weights, biases);
             weights += ATTENTION_WEIGHTS;
             biases += ATTENTION_BIASES;
             continue;
         }
         NO_UNROLL for (int second = 0; second < 2; second++) {
             CONVOLVE(second ? MAP : 0, PITCH, CHUNKS, weights, biases);
-            if (second) excite(warp, share, sums, partial, se_weights, se_biases);
-            store_map(warp, share, sums, maps, second ? 0 : MAP, second);
+            if (second) squeeze_excite(warp, work, acc, partial, se_weights, se_biases);
+            store_map(warp, work, acc, maps, second ? 0 : MAP, second);
             weights += CONVOLUTION_WEIGHTS;
             biases += CHANNELS;
         }
-        se_weights += CHUNKS * 3 * UNITS * 32;
-        se_biases += SQUEEZED + 2 * CHANNELS;
+        se_weights += CHUNKS * 3 * SE_TILES * 32;
+        se_biases += SE_CHANNELS + 2 * CHANNELS;
     }
 
     Policy stream;
-    open_policy(&stream, weights, share.tile);
-    share_maps();
+    open_policy(&stream, weights, work.tile);
+    sync_maps();
     extract_features(warp, slice, maps, head_weights, head_biases, features);
-    project_policy(warp, share, maps, &stream, biases);
+    project_policy(warp, work, maps, &stream, biases);
     score_moves(warp, slice, input, maps, biases + 3 * CHANNELS, output);
 }

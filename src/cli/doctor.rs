@@ -134,7 +134,7 @@ fn examine_cpu(out: &mut impl Write, weights: Weights) -> Result<Patient> {
     Ok(Patient { network, known })
 }
 
-/// Tries single precision, and then the fastest kernels if they are others. Returns whether all
+/// Tries fp32, and then the fastest kernels if they are others. Returns whether all
 /// went without a hitch.
 fn examine_device(out: &mut impl Write, device: &Device, patient: &Patient) -> Result<bool> {
     let mut is_sound = true;
@@ -182,7 +182,7 @@ fn compare(backend: &dyn Backend, Patient { network, known }: &Patient) -> Resul
             .map_err(|cause| anyhow!("{}\nin a batch of {size} {cause}", backend.describe()))?;
     }
     Ok(format!(
-        "ok: {}\n{rate:.0} evaluations/s on one lane; off by at most {value:.1e} in values and \
+        "ok: {}\n{rate:.0} evaluations/s on one stream; off by at most {value:.1e} in values and \
          {logit:.1e} in logits",
         backend.describe()
     ))

@@ -7,15 +7,15 @@ use super::tuning;
 use crate::backend::BackendError;
 use crate::backend::opencl::dispatch::covering;
 use crate::backend::opencl::source::{Function, Source};
-use crate::backend::opencl::variant::Gemm;
-use crate::gpu::api::{Buffer, Kernel, Mirror, Queue};
-use crate::gpu::{Device, Session};
+use crate::backend::opencl::variant::GemmTiling;
+use crate::gpu::api::{Buffer, CommandQueue, Kernel, PinnedBuffer};
+use crate::gpu::{Device, DeviceSession};
 use crate::net::Shape;
 
-/// The sides of the square matrices that are tried, until a product takes [`LONG_PRODUCT`]. The
+/// The sides of the square matrices that are tried, until a product takes [`LONG_GEMM`]. The
 /// next would take eight times as long, which is still far from a display's watchdog.
 const SIDES: [usize; 6] = [128, 256, 512, 1024, 2048, 4096];
-const LONG_PRODUCT: Duration = Duration::from_millis(10);
+const LONG_GEMM: Duration = Duration::from_millis(10);
 const TRANSFER_BYTES: u64 = 16 << 20;
 const NOTHING: &str = "kernel void nothing(uint unused) {}";
 
@@ -32,23 +32,27 @@ pub enum Quantity {
 }
 
 /// A device with all that its measurements need.
-pub struct Gauge {
-    queue: Arc<Queue>,
-    product: Product,
-    mirror: Mirror,
+pub struct Microbenchmark {
+    queue: Arc<CommandQueue>,
+    sgemm: SquareGemm,
+    pinned_buffer: PinnedBuffer,
     bytes: usize,
     nothing: Kernel,
 }
 
-struct Product {
+struct SquareGemm {
     side: usize,
-    gemm: Gemm,
+    gemm: GemmTiling,
     kernel: Kernel,
     _buffers: [Buffer; 2],
 }
 
-impl Product {
-    fn new(session: &Session, gemm: Gemm, side: usize) -> Result<Product, BackendError> {
+impl SquareGemm {
+    fn new(
+        session: &DeviceSession,
+        gemm: GemmTiling,
+        side: usize,
+    ) -> Result<SquareGemm, BackendError> {
         let numbers: Vec<_> = (0..side * side).map(|at| (at % 61) as f32 / 64.0).collect();
         let operand = session.context.upload(&numbers)?;
         let result = session.context.allocate(size_of_val(&numbers[..]))?;
@@ -65,7 +69,7 @@ impl Product {
         for (index, buffer) in [(4, &operand), (7, &operand), (9, &result), (12, &operand)] {
             kernel.set_buffer(index, buffer)?;
         }
-        Ok(Product {
+        Ok(SquareGemm {
             side,
             gemm,
             kernel,
@@ -73,7 +77,7 @@ impl Product {
         })
     }
 
-    fn run(&self, queue: &Queue) -> Result<Duration, BackendError> {
+    fn run(&self, queue: &CommandQueue) -> Result<Duration, BackendError> {
         let tiles = self.gemm.tile.map(|tile| self.side.div_ceil(tile));
         let start = Instant::now();
         // SAFETY: the buffers live as long as the kernel, and each holds a whole matrix.
@@ -83,29 +87,29 @@ impl Product {
     }
 }
 
-impl Gauge {
-    pub fn new(device: &Device) -> Result<Gauge, BackendError> {
+impl Microbenchmark {
+    pub fn new(device: &Device) -> Result<Microbenchmark, BackendError> {
         let session = device.session()?;
         let queue = session.queue()?;
-        let room = (device.limits.buffer).min(device.limits.global_memory / 8);
+        let max_bytes = (device.limits.buffer).min(device.limits.global_memory / 8);
         let gemm = covering(&tuning::gemms(device, &Shape::new(128, 10)), usize::MAX);
-        let mut product = Product::new(&session, gemm, SIDES[0])?;
+        let mut sgemm = SquareGemm::new(&session, gemm, SIDES[0])?;
         for side in SIDES.into_iter().skip(1) {
             // A kernel's first launch may compile it.
-            product.run(&queue)?;
-            if 4 * (side * side) as u64 > room || product.run(&queue)? > LONG_PRODUCT {
+            sgemm.run(&queue)?;
+            if 4 * (side * side) as u64 > max_bytes || sgemm.run(&queue)? > LONG_GEMM {
                 break;
             }
-            product = Product::new(&session, gemm, side)?;
+            sgemm = SquareGemm::new(&session, gemm, side)?;
         }
         let program = session.program(&Source::portable(&[NOTHING]))?;
         let mut nothing = program.kernel("nothing")?;
         nothing.set(0, 0u32)?;
-        let bytes = TRANSFER_BYTES.min(room) as usize;
-        Ok(Gauge {
-            mirror: Mirror::new(&session.context, &queue, bytes)?,
+        let bytes = TRANSFER_BYTES.min(max_bytes) as usize;
+        Ok(Microbenchmark {
+            pinned_buffer: PinnedBuffer::new(&session.context, &queue, bytes)?,
             queue,
-            product,
+            sgemm,
             bytes,
             nothing,
         })
@@ -121,7 +125,7 @@ impl Gauge {
         }
         let seconds = start.elapsed().as_secs_f64() / runs;
         Ok(match quantity {
-            Quantity::Sgemm => 2.0 * (self.product.side as f64).powi(3) / seconds,
+            Quantity::Sgemm => 2.0 * (self.sgemm.side as f64).powi(3) / seconds,
             Quantity::Upload | Quantity::Download => self.bytes as f64 / seconds,
             Quantity::Latency => seconds,
         })
@@ -129,11 +133,11 @@ impl Gauge {
 
     fn run(&mut self, quantity: Quantity) -> Result<(), BackendError> {
         match quantity {
-            Quantity::Sgemm => return self.product.run(&self.queue).map(drop),
+            Quantity::Sgemm => return self.sgemm.run(&self.queue).map(drop),
             // SAFETY: the host's side is never touched.
-            Quantity::Upload => unsafe { self.mirror.send(self.bytes) },
+            Quantity::Upload => unsafe { self.pinned_buffer.send(self.bytes) },
             // SAFETY: as above.
-            Quantity::Download => unsafe { self.mirror.fetch(self.bytes) }.map(drop),
+            Quantity::Download => unsafe { self.pinned_buffer.fetch(self.bytes) }.map(drop),
             // SAFETY: the kernel touches no memory.
             Quantity::Latency => unsafe { self.queue.launch(&self.nothing, [1, 1], 1) },
         }?;

@@ -43,7 +43,8 @@ impl BackendConfig {
 
     /// Takes from a device what the user has switched off.
     pub fn limit(&self, device: &mut Device) {
-        device.limits.matrix_units &= self.tensor_cores;
+        device.limits.tensor_cores &= self.tensor_cores;
+        device.limits.matrix_units &= self.tensor_cores; // TRANSITION
     }
 
     pub fn pool(&self, devices: Vec<Device>) -> Arc<DevicePool> {

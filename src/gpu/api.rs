@@ -6,8 +6,6 @@
 use std::ffi::{CString, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use opencl3::context::context;
@@ -17,14 +15,6 @@ use opencl3::{command_queue as queue, event, kernel, memory, program};
 use super::BackendError;
 
 type Result<T> = std::result::Result<T, BackendError>;
-
-/// A thread may poll for this long after a launch, since a sleep would double a small batch's time.
-pub const POLL: Duration = Duration::from_micros(1000);
-
-/// How long to sleep between two looks at work that has taken `elapsed` so far.
-pub fn nap(elapsed: Duration) -> Duration {
-    (elapsed / 16).clamp(Duration::from_micros(50), Duration::from_millis(10))
-}
 
 /// Words an error code as the failure of `action`.
 pub fn failed(action: &str) -> impl Fn(i32) -> BackendError + '_ {
@@ -96,9 +86,9 @@ pub struct Kernel {
 }
 
 /// Runs commands in order.
-pub struct Queue(Handle);
+pub struct CommandQueue(Handle);
 
-pub struct Event(Handle);
+pub struct ClEvent(Handle);
 
 impl Context {
     pub fn new(device: DeviceId) -> Result<Context> {
@@ -152,11 +142,11 @@ impl Context {
         Ok(Program { handle, device })
     }
 
-    pub fn queue(&self) -> Result<Queue> {
+    pub fn queue(&self) -> Result<CommandQueue> {
         // SAFETY: the device is the context's own.
         let raw = unsafe { queue::create_command_queue(self.handle.raw, self.device.0, 0) }
             .map_err(failed("create a queue"))?;
-        Ok(Queue(Handle {
+        Ok(CommandQueue(Handle {
             raw,
             release: queue::release_command_queue,
         }))
@@ -246,7 +236,7 @@ impl Kernel {
     }
 }
 
-impl Queue {
+impl CommandQueue {
     /// Starts `groups` one-dimensional work-groups of `items` each.
     ///
     /// # Safety
@@ -256,7 +246,7 @@ impl Queue {
         unsafe { self.launch_from(kernel, [0, 0], groups, items) }
     }
 
-    /// As [`Queue::launch`], with global ids that begin at those of work-group `first`.
+    /// As [`CommandQueue::launch`], with global ids that begin at those of work-group `first`.
     ///
     /// # Safety
     /// As there.
@@ -308,7 +298,7 @@ impl Queue {
                 ptr::null(),
             )
         }
-        .map(Event::new)
+        .map(ClEvent::new)
         .map_err(failed("read from the device"))?;
         Ok(floats)
     }
@@ -321,7 +311,7 @@ impl Queue {
             queue::enqueue_write_buffer(self.0.raw, buffer.0.raw, 1, 0, bytes, from, 0, ptr::null())
         };
         event
-            .map(Event::new)
+            .map(ClEvent::new)
             .map(drop)
             .map_err(failed("write to the device"))
     }
@@ -335,9 +325,9 @@ impl Queue {
     }
 }
 
-impl Event {
-    fn new(raw: *mut c_void) -> Event {
-        Event(Handle {
+impl ClEvent {
+    fn new(raw: *mut c_void) -> ClEvent {
+        ClEvent(Handle {
             raw,
             release: event::release_event,
         })
@@ -351,23 +341,6 @@ impl Event {
         }
     }
 
-    /// Polls briefly and then sleeps. The queue must have been flushed. Returns false after
-    /// `patience`, which counts only sleep, so that a suspended machine does not use it up.
-    pub fn wait(&self, patience: Duration) -> Result<bool> {
-        let (started, mut slept) = (Instant::now(), Duration::ZERO);
-        while !self.is_complete()? {
-            match started.elapsed() {
-                _ if slept > patience => return Ok(false),
-                elapsed if elapsed < POLL => thread::yield_now(),
-                elapsed => {
-                    thread::sleep(nap(elapsed));
-                    slept += nap(elapsed);
-                }
-            }
-        }
-        Ok(true)
-    }
-
     /// The driver's own wait, which has no deadline, and spins on some GPUs.
     pub fn block(&self) -> Result<()> {
         event::wait_for_events(&[self.0.raw]).map_err(failed("finish its work"))
@@ -375,19 +348,19 @@ impl Event {
 }
 
 /// A device buffer with a twin in pinned host memory, from which transfers run at full speed.
-pub struct Mirror {
+pub struct PinnedBuffer {
     pub device: Arc<Buffer>,
     pinned: Buffer,
     host: NonNull<u8>,
     bytes: usize,
-    queue: Arc<Queue>,
+    queue: Arc<CommandQueue>,
 }
 
 // SAFETY: the mapping belongs to this value alone, and any thread may use it.
-unsafe impl Send for Mirror {}
+unsafe impl Send for PinnedBuffer {}
 
-impl Mirror {
-    pub fn new(context: &Context, queue: &Arc<Queue>, bytes: usize) -> Result<Mirror> {
+impl PinnedBuffer {
+    pub fn new(context: &Context, queue: &Arc<CommandQueue>, bytes: usize) -> Result<PinnedBuffer> {
         let device = Arc::new(context.allocate(bytes)?);
         let flags = memory::CL_MEM_READ_WRITE | memory::CL_MEM_ALLOC_HOST_PTR;
         // SAFETY: nothing is copied.
@@ -407,13 +380,13 @@ impl Mirror {
                 ptr::null(),
             )
         }
-        .map(Event::new)
+        .map(ClEvent::new)
         .map_err(failed("map a buffer"))?;
         let host = NonNull::new(mapped.cast::<u8>())
             .ok_or(BackendError("OpenCL mapped no memory".into()))?;
         // SAFETY: the mapping is `bytes` long; from here on it counts as initialised.
         unsafe { host.write_bytes(0, bytes) };
-        Ok(Mirror {
+        Ok(PinnedBuffer {
             device,
             pinned,
             host,
@@ -432,7 +405,7 @@ impl Mirror {
     /// Starts copying the first `bytes` to the device.
     ///
     /// # Safety
-    /// [`Mirror::host`] must not be called until the queue has done so.
+    /// [`PinnedBuffer::host`] must not be called until the queue has done so.
     pub unsafe fn send(&mut self, bytes: usize) -> Result<()> {
         assert!(bytes <= self.bytes);
         let (queue, host) = (self.queue.0.raw, self.host.as_ptr().cast());
@@ -455,8 +428,8 @@ impl Mirror {
     /// Starts copying the first `bytes` from the device.
     ///
     /// # Safety
-    /// [`Mirror::host`] must not be called until the event is complete.
-    pub unsafe fn fetch(&mut self, bytes: usize) -> Result<Event> {
+    /// [`PinnedBuffer::host`] must not be called until the event is complete.
+    pub unsafe fn fetch(&mut self, bytes: usize) -> Result<ClEvent> {
         assert!(bytes <= self.bytes);
         let (queue, host) = (self.queue.0.raw, self.host.as_ptr().cast());
         // SAFETY: the range is inside both sides, and `drop` waits for the queue.
@@ -464,12 +437,12 @@ impl Mirror {
             queue::enqueue_read_buffer(queue, self.device.0.raw, 0, 0, bytes, host, 0, ptr::null())
         };
         event
-            .map(Event::new)
+            .map(ClEvent::new)
             .map_err(failed("read from the device"))
     }
 }
 
-impl Drop for Mirror {
+impl Drop for PinnedBuffer {
     fn drop(&mut self) {
         let (queue, host) = (self.queue.0.raw, self.host.as_ptr().cast());
         // SAFETY: `host` is this buffer's one mapping, and the queue runs earlier transfers first.
@@ -477,6 +450,9 @@ impl Drop for Mirror {
             queue::enqueue_unmap_mem_object(queue, self.pinned.0.raw, host, 0, ptr::null())
         };
         // On a lost device there is nothing left to wait for.
-        let _ = (event.map(Event::new), self.queue.finish());
+        let _ = (event.map(ClEvent::new), self.queue.finish());
     }
 }
+
+#[allow(unused_imports)] // TRANSITION
+pub use {ClEvent as Event, PinnedBuffer as Mirror}; // TRANSITION

@@ -30,20 +30,20 @@ pub fn file_stem(device: &Device) -> String {
 
 /// One device's compiled programs. Drivers crash on a damaged one, so each file starts with a
 /// checksum. No failure here matters, since the source is always at hand.
-pub struct Binaries {
+pub struct ProgramCache {
     folder: PathBuf,
     stem: String,
     /// What else a binary depends on.
     versions: String,
 }
 
-impl Binaries {
-    pub fn of(device: &Device) -> Option<Binaries> {
+impl ProgramCache {
+    pub fn of(device: &Device) -> Option<ProgramCache> {
         // PoCL has a cache of its own, and compiles every kernel again to give out a binary.
         if device.is_pocl() {
             return None;
         }
-        Some(Binaries {
+        Some(ProgramCache {
             folder: cache_folder()?.join("programs"),
             stem: file_stem(device),
             versions: format!("{}\n{}", device.platform, device.version),
@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn the_oldest_programs_make_room() {
         let folder = tempfile::tempdir().unwrap();
-        let binaries = Binaries {
+        let binaries = ProgramCache {
             folder: folder.path().into(),
             stem: "device".into(),
             versions: String::new(),

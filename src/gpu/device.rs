@@ -9,7 +9,7 @@ use opencl3::error_codes::{CL_DEVICE_NOT_FOUND, ClError, DLOPEN_RUNTIME_LOAD_FAI
 use opencl3::platform;
 
 use super::BackendError;
-use super::Session;
+use super::DeviceSession;
 use super::api::{DeviceId, failed};
 
 /// The loader's answer when no vendor's driver is installed.
@@ -29,7 +29,7 @@ pub struct Platform {
 #[derive(Clone, Debug)]
 pub struct Device {
     pub id: DeviceId,
-    pub session: Arc<OnceLock<Result<Arc<Session>, BackendError>>>,
+    pub session: Arc<OnceLock<Result<Arc<DeviceSession>, BackendError>>>,
     /// What the tuner has found, by its files' names, for when those cannot be written.
     pub unsaved: Arc<Mutex<BTreeMap<String, Arc<dyn Any + Send + Sync>>>>,
     /// Counts from 0 across all platforms.
@@ -46,12 +46,12 @@ pub struct Device {
     pub integrated: bool,
     pub compute_units: usize,
     pub megahertz: u32,
-    pub limits: Limits,
+    pub limits: DeviceLimits,
 }
 
 /// What kernels must fit. Memory is in bytes.
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
-pub struct Limits {
+pub struct DeviceLimits {
     pub group_items: usize,
     pub group_dimensions: Vec<usize>,
     pub local_memory: usize,
@@ -61,12 +61,13 @@ pub struct Limits {
     pub buffer: u64,
     /// NVIDIA's compute capability.
     pub capability: Option<(u32, u32)>,
-    pub half_arithmetic: bool,
-    /// Whether it has matrix units that the kernels may use.
-    pub matrix_units: bool,
+    pub fp16_arithmetic: bool,
+    /// Whether it has tensor cores that the kernels may use.
+    pub tensor_cores: bool,
+    pub matrix_units: bool, // TRANSITION
 }
 
-impl Limits {
+impl DeviceLimits {
     /// The largest one-dimensional work-group.
     pub fn row_items(&self) -> usize {
         self.group_items
@@ -112,7 +113,7 @@ impl Device {
             integrated: info.host_unified_memory().unwrap_or(false),
             compute_units: info.max_compute_units()? as usize,
             megahertz: info.max_clock_frequency()?,
-            limits: Limits {
+            limits: DeviceLimits {
                 group_items: info.max_work_group_size()?,
                 group_dimensions: info.max_work_item_sizes()?,
                 local_memory: info.local_mem_size()? as usize,
@@ -120,18 +121,19 @@ impl Device {
                 global_memory: info.global_mem_size()?,
                 buffer: info.max_mem_alloc_size()?,
                 capability,
-                // NVIDIA has it without the extension; see `kernels/numbers.cl`.
-                half_arithmetic: extensions.contains("cl_khr_fp16") || capability >= Some((5, 3)),
-                matrix_units: capability >= Some((8, 0)),
+                // NVIDIA has it without the extension; see `kernels/precision.cl`.
+                fp16_arithmetic: extensions.contains("cl_khr_fp16") || capability >= Some((5, 3)),
+                tensor_cores: capability >= Some((8, 0)),
+                matrix_units: capability >= Some((8, 0)), // TRANSITION
             },
         })
     }
 
     /// Opens the device, once for it and all its clones: a GPU takes turns between contexts, where
-    /// the queues of one run side by side.
-    pub fn session(&self) -> Result<Arc<Session>, BackendError> {
+    /// the queues of one run in parallel.
+    pub fn session(&self) -> Result<Arc<DeviceSession>, BackendError> {
         self.session
-            .get_or_init(|| Session::new(self).map(Arc::new))
+            .get_or_init(|| DeviceSession::new(self).map(Arc::new))
             .clone()
     }
 
@@ -155,7 +157,7 @@ impl Device {
     }
 
     /// Whether its driver is known to survive several builds at once. Not all do.
-    pub fn builds_side_by_side(&self) -> bool {
+    pub fn builds_in_parallel(&self) -> bool {
         self.is_nvidia() || self.is_pocl()
     }
 

@@ -10,7 +10,8 @@ pub mod replay;
 mod session;
 pub mod signature;
 pub mod source;
+pub mod wait;
 
 pub use crate::util::error::BackendError;
-pub use device::{Device, Limits, devices, platforms};
-pub use session::Session;
+pub use device::{Device, DeviceLimits, devices, platforms};
+pub use session::DeviceSession;

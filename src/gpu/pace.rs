@@ -23,16 +23,16 @@ pub fn driver_timeout() -> Duration {
 }
 
 /// How long to wait for work that should take `expected`.
-pub fn patience(expected: Duration) -> Duration {
+pub fn timeout(expected: Duration) -> Duration {
     GRACE + expected.saturating_mul(SLOWDOWN)
 }
 
 /// The fewest nanoseconds that a board or a work-group has taken; 0 before the first batch. Queueing and compiling
 /// only ever add to a batch's time, so the least is the truest.
 #[derive(Default)]
-pub struct Pace(AtomicU64);
+pub struct TimeEstimate(AtomicU64);
 
-impl Pace {
+impl TimeEstimate {
     pub fn record(&self, boards: usize, time: Duration) {
         let pace = (time.as_nanos() as u64 / boards as u64).max(1);
         let improved = |known| (known == 0 || pace < known).then_some(pace);
@@ -59,8 +59,8 @@ impl Pace {
     }
 
     /// How long to wait for a batch when the device has `boards` to do.
-    pub fn patience(&self, boards: usize) -> Duration {
-        self.time(boards).map_or_else(driver_timeout, patience)
+    pub fn timeout(&self, boards: usize) -> Duration {
+        self.time(boards).map_or_else(driver_timeout, timeout)
     }
 }
 
@@ -70,11 +70,11 @@ mod tests {
 
     #[test]
     fn slices_follow_the_fastest_batch() {
-        let (pace, milliseconds) = (Pace::default(), Duration::from_millis);
+        let (pace, milliseconds) = (TimeEstimate::default(), Duration::from_millis);
         for (boards, time, slice) in [(1, 900, 1), (1, 30, 4), (64, 640, 16), (1, 5000, 16)] {
             pace.record(boards, milliseconds(time));
             assert_eq!(pace.slice(), slice);
         }
-        assert_eq!(pace.patience(100), GRACE + milliseconds(20_000));
+        assert_eq!(pace.timeout(100), GRACE + milliseconds(20_000));
     }
 }

@@ -1,28 +1,29 @@
 //! Runs recorded launches again and again, in pieces short enough for a display's watchdog, and
 //! waits for them with a deadline.
 
-use std::ops::{Deref, DerefMut, Index};
+use std::ops::Index;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::api::{Buffer, Event, Kernel, Mirror, Queue};
+use super::api::{Buffer, ClEvent, CommandQueue, Kernel, PinnedBuffer};
 use super::launch_list::{Arg, BufferId, Buffers, Contents, Launch};
-use super::pace::{self, LONGEST_PASS, Pace, driver_timeout};
-use super::{BackendError, Device, Session};
+use super::pace::{self, LONGEST_PASS, TimeEstimate, driver_timeout};
+use super::wait::Waiter;
+use super::{BackendError, Device, DeviceSession};
 
 type Result<T> = std::result::Result<T, BackendError>;
 
 /// The device's memory for each of a [`Buffers`]' entries.
-pub struct Memory(Vec<Arc<Buffer>>);
+pub struct DeviceMemory(Vec<Arc<Buffer>>);
 
-impl Memory {
+impl DeviceMemory {
     /// The `given` buffers exist already. Buffers of zeros are left for a kernel to clear, which
     /// is far faster than an upload.
     pub fn allocate(
-        session: &Session,
+        session: &DeviceSession,
         buffers: &Buffers,
         given: &[(BufferId, &Arc<Buffer>)],
-    ) -> Result<Memory> {
+    ) -> Result<DeviceMemory> {
         let allocate = |id: BufferId| {
             if let Some(&(_, buffer)) = given.iter().find(|(other, _)| *other == id) {
                 return Ok(buffer.clone());
@@ -36,11 +37,11 @@ impl Memory {
             .ids()
             .map(allocate)
             .collect::<Result<_>>()
-            .map(Memory)
+            .map(DeviceMemory)
     }
 }
 
-impl Index<BufferId> for Memory {
+impl Index<BufferId> for DeviceMemory {
     type Output = Buffer;
 
     fn index(&self, id: BufferId) -> &Buffer {
@@ -49,17 +50,17 @@ impl Index<BufferId> for Memory {
 }
 
 /// A kernel with all its arguments set.
-struct Bound {
+struct BoundKernel {
     #[cfg(test)]
     name: &'static str,
     kernel: Kernel,
     groups: [usize; 2],
     items: usize,
     /// The time of a work-group.
-    pace: Pace,
+    pace: TimeEstimate,
 }
 
-impl Bound {
+impl BoundKernel {
     /// The first group and the size of a launch of at most `limit` groups that follows `done` others.
     fn piece(&self, done: usize, limit: usize) -> ([usize; 2], [usize; 2]) {
         let [width, height] = self.groups;
@@ -73,13 +74,13 @@ impl Bound {
 }
 
 /// A list of launches, ready to run.
-pub struct Replay(Vec<Bound>);
+pub struct Replay(Vec<BoundKernel>);
 
 impl Replay {
-    /// Builds the programs of all lists side by side, and sets the kernels' arguments.
+    /// Builds the programs of all lists in parallel, and sets the kernels' arguments.
     pub fn bind<const N: usize>(
-        session: &Session,
-        memory: &Memory,
+        session: &DeviceSession,
+        memory: &DeviceMemory,
         mut lists: [Vec<Launch>; N],
     ) -> Result<[Replay; N]> {
         for launch in lists.iter_mut().flatten() {
@@ -97,13 +98,13 @@ impl Replay {
                     Arg::Buffer(id) => kernel.set_buffer(index, &memory[id]),
                 }?;
             }
-            Ok(Bound {
+            Ok(BoundKernel {
                 #[cfg(test)]
                 name: launch.kernel,
                 kernel,
                 groups: launch.groups,
                 items: launch.items,
-                pace: Pace::default(),
+                pace: TimeEstimate::default(),
             })
         };
         let mut replays = [(); N].map(|()| Replay(Vec::new()));
@@ -122,8 +123,8 @@ impl Replay {
 
 /// A queue that knows how long its work should take.
 pub struct TimedQueue {
-    pub session: Arc<Session>,
-    pub queue: Arc<Queue>,
+    pub session: Arc<DeviceSession>,
+    pub queue: Arc<CommandQueue>,
     /// A CPU has no watchdog, and its times say little, so there nothing is cut or timed.
     pub(crate) is_cpu: bool,
     /// The most work-groups in one launch, whatever their time.
@@ -133,7 +134,8 @@ pub struct TimedQueue {
     /// What one run of every launch so far takes.
     expected: Duration,
     /// Fetching it marks the end of the queue.
-    marker: Mirror,
+    marker: PinnedBuffer,
+    waiter: Waiter,
 }
 
 impl TimedQueue {
@@ -141,7 +143,8 @@ impl TimedQueue {
         let session = device.session()?;
         let queue = session.queue()?;
         Ok(TimedQueue {
-            marker: Mirror::new(&session.context, &queue, 4)?,
+            marker: PinnedBuffer::new(&session.context, &queue, 4)?,
+            waiter: Waiter::new(device, Arc::default())?,
             session,
             queue,
             is_cpu: device.is_cpu,
@@ -154,7 +157,7 @@ impl TimedQueue {
     /// Starts the launches. The first time, it also waits for each of them and times it.
     ///
     /// # Safety
-    /// The replay's [`Memory`] must be alive, and hold whatever its kernels rely on to stay inside it.
+    /// The replay's [`DeviceMemory`] must be alive, and hold whatever its kernels rely on to stay inside it.
     pub unsafe fn run(&mut self, replay: &Replay) -> Result<()> {
         self.session.check_alive()?;
         let mut unflushed = Duration::ZERO;
@@ -194,71 +197,31 @@ impl TimedQueue {
     }
 
     /// Waits for an event of this queue, or gives the device up.
-    pub fn wait(&self, event: &Event) -> Result<()> {
-        self.wait_at_most(event, pace::patience(self.expected))
+    pub fn wait(&self, event: &ClEvent) -> Result<()> {
+        self.wait_at_most(event, pace::timeout(self.expected))
     }
 
     /// Waits for all that was enqueued, or gives the device up.
     pub fn finish(&mut self) -> Result<()> {
-        self.drain(pace::patience(self.expected))
+        self.drain(pace::timeout(self.expected))
     }
 
-    fn drain(&mut self, patience: Duration) -> Result<()> {
+    fn drain(&mut self, timeout: Duration) -> Result<()> {
         self.session.check_alive()?;
         // SAFETY: the marker's host side is never touched.
         let event = unsafe { self.marker.fetch(4) }?;
-        self.wait_at_most(&event, patience)
+        self.wait_at_most(&event, timeout)
     }
 
-    fn wait_at_most(&self, event: &Event, patience: Duration) -> Result<()> {
+    fn wait_at_most(&self, event: &ClEvent, timeout: Duration) -> Result<()> {
         self.queue.flush()?;
-        if self.is_cpu {
-            return event.block();
-        }
-        if !event.wait(patience)? {
-            self.session.give_up();
-        }
+        self.waiter.wait(event, Instant::now(), || timeout)?;
         self.session.check_alive()
     }
 }
 
-/// Owns a device's objects, and never releases them once it has stalled: the device may yet write
-/// to its buffers, and releasing them would wait for it.
-pub struct LeakIfStalled<T> {
-    objects: Option<T>,
-    session: Arc<Session>,
-}
-
-impl<T> LeakIfStalled<T> {
-    pub fn new(session: Arc<Session>, objects: T) -> LeakIfStalled<T> {
-        LeakIfStalled {
-            objects: Some(objects),
-            session,
-        }
-    }
-}
-
-impl<T> Deref for LeakIfStalled<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.objects.as_ref().expect("only `drop` takes them")
-    }
-}
-
-impl<T> DerefMut for LeakIfStalled<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        self.objects.as_mut().expect("only `drop` takes them")
-    }
-}
-
-impl<T> Drop for LeakIfStalled<T> {
-    fn drop(&mut self) {
-        if self.session.has_stalled() {
-            std::mem::forget(self.objects.take());
-        }
-    }
-}
-
 #[allow(unused_imports)]
-pub use TimedQueue as Stream; // TRANSITION
+pub use {super::wait::LeakIfStalled, TimedQueue as Stream}; // TRANSITION
+
+#[allow(unused_imports)] // TRANSITION
+pub use DeviceMemory as Memory; // TRANSITION

@@ -8,20 +8,20 @@ use std::thread;
 
 use super::BackendError;
 use super::Device;
-use super::api::{Context, Program, Queue};
-use super::cache::Binaries;
+use super::api::{CommandQueue, Context, Program};
+use super::cache::ProgramCache;
 use super::source::{Source, retarget};
 
 type Built = Result<Arc<Program>, BackendError>;
 
-pub struct Session {
+pub struct DeviceSession {
     pub context: Context,
     /// For a driver that cannot run kernels on several queues at once.
-    only_queue: Option<Arc<Queue>>,
+    only_queue: Option<Arc<CommandQueue>>,
     programs: Mutex<HashMap<Source, Arc<OnceLock<Built>>>>,
     /// Held during a build, where builds must take turns.
     compiler: Option<Mutex<()>>,
-    binaries: Option<Binaries>,
+    binaries: Option<ProgramCache>,
     /// NVIDIA's binaries are PTX text, which may need [`retarget`].
     compiles_to_ptx: bool,
     has_loaded_binaries: AtomicBool,
@@ -29,18 +29,18 @@ pub struct Session {
     stalled: AtomicBool,
 }
 
-impl Session {
-    pub fn new(device: &Device) -> Result<Session, BackendError> {
+impl DeviceSession {
+    pub fn new(device: &Device) -> Result<DeviceSession, BackendError> {
         let context = Context::new(device.id)?;
         let only_queue = device
             .needs_one_queue()
             .then(|| context.queue().map(Arc::new));
-        Ok(Session {
+        Ok(DeviceSession {
             only_queue: only_queue.transpose()?,
             context,
             programs: Mutex::default(),
-            compiler: (!device.builds_side_by_side()).then(Mutex::default),
-            binaries: Binaries::of(device),
+            compiler: (!device.builds_in_parallel()).then(Mutex::default),
+            binaries: ProgramCache::of(device),
             compiles_to_ptx: device.limits.capability.is_some(),
             has_loaded_binaries: AtomicBool::new(false),
             distrusts_binaries: AtomicBool::new(false),
@@ -49,7 +49,7 @@ impl Session {
     }
 
     /// A queue for a stream: a new one, where the driver allows that.
-    pub fn queue(&self) -> Result<Arc<Queue>, BackendError> {
+    pub fn queue(&self) -> Result<Arc<CommandQueue>, BackendError> {
         (self.only_queue.clone()).map_or_else(|| self.context.queue().map(Arc::new), Ok)
     }
 
@@ -119,7 +119,7 @@ impl Session {
         self.stalled.store(true, Ordering::Relaxed);
     }
 
-    /// Builds on all cores. Failures are kept for [`Session::program`] to report.
+    /// Builds on all cores. Failures are kept for [`DeviceSession::program`] to report.
     pub fn prepare<'a>(&self, sources: impl Iterator<Item = &'a Source>) {
         let sources: HashSet<_> = sources.collect();
         let threads = thread::available_parallelism()
@@ -139,7 +139,7 @@ impl Session {
     }
 }
 
-impl fmt::Debug for Session {
+impl fmt::Debug for DeviceSession {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Session").finish_non_exhaustive()
     }

@@ -3,7 +3,7 @@
 use super::launch_list::{Arg, Launch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
+pub enum ArgType {
     Uint,
     Uint4,
     Float,
@@ -12,15 +12,15 @@ pub enum Type {
 
 /// The names and types of a kernel's parameters. `None` if `text` has no such kernel, or a
 /// parameter has another type.
-pub fn parameters<'a>(text: &'a str, kernel: &str) -> Option<Vec<(&'a str, Type)>> {
+pub fn parameters<'a>(text: &'a str, kernel: &str) -> Option<Vec<(&'a str, ArgType)>> {
     let (_, rest) = text.split_once(&format!("void {kernel}("))?;
     let parameter = |declaration: &'a str| {
         let (kind, name) = declaration.trim().rsplit_once([' ', '*'])?;
         let kind = match kind {
-            _ if declaration.contains('*') => Type::Buffer,
-            "uint" | "int" => Type::Uint,
-            "uint4" | "Slice" => Type::Uint4,
-            "float" => Type::Float,
+            _ if declaration.contains('*') => ArgType::Buffer,
+            "uint" | "int" => ArgType::Uint,
+            "uint4" | "Slice" => ArgType::Uint4,
+            "float" => ArgType::Float,
             _ => return None,
         };
         Some((name, kind))
@@ -34,13 +34,13 @@ impl Launch {
         let (kernel, text) = (self.kernel, self.source.text());
         let parameters =
             parameters(&text, kernel).ok_or(format!("there is no kernel `{kernel}`"))?;
-        let find = |&(name, kind): &(&str, Type)| {
+        let find = |&(name, kind): &(&str, ArgType)| {
             let given = self.args.iter().find(|(given, _)| *given == name);
             match (given.map(|&(_, arg)| arg), kind) {
-                (Some(arg @ Arg::Uint(_)), Type::Uint)
-                | (Some(arg @ Arg::Uint4(_)), Type::Uint4)
-                | (Some(arg @ Arg::Float(_)), Type::Float)
-                | (Some(arg @ Arg::Buffer(_)), Type::Buffer) => Ok(arg),
+                (Some(arg @ Arg::Uint(_)), ArgType::Uint)
+                | (Some(arg @ Arg::Uint4(_)), ArgType::Uint4)
+                | (Some(arg @ Arg::Float(_)), ArgType::Float)
+                | (Some(arg @ Arg::Buffer(_)), ArgType::Buffer) => Ok(arg),
                 _ => Err(format!("`{kernel}` needs a {kind:?} named `{name}`")),
             }
         };

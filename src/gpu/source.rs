@@ -3,20 +3,20 @@
 use std::fmt::{Display, Write};
 
 const COMMON: &str = include_str!("../../kernels/common.cl");
-const NUMBERS: &str = include_str!("../../kernels/numbers.cl");
+const NUMBERS: &str = include_str!("../../kernels/precision.cl");
 pub const TACTICAL: &str = include_str!("../../kernels/tactical.cl");
 
-/// A warp's operations on NVIDIA's matrix units.
+/// A warp's operations on NVIDIA's tensor cores.
 pub const WARP: &str = concat!(
     include_str!("../../kernels/warp.cl"),
-    include_str!("../../kernels/quartet.cl")
+    include_str!("../../kernels/warpgroup.cl")
 );
 
 /// The same in plain OpenCL C, for any device.
 #[cfg(test)]
 pub const PLAIN_WARP: &str = include_str!("../../kernels/warp_plain.cl");
 
-/// Turns on the instructions that `kernels/quartet.cl` has left as comments in a program's binary,
+/// Turns on the instructions that `kernels/warpgroup.cl` has left as comments in a program's binary,
 /// which on NVIDIA is PTX text. `None` if it has none.
 pub fn retarget(binary: &[u8]) -> Option<Vec<u8>> {
     const MARK: &str = "//sm_90a ";
@@ -46,13 +46,18 @@ impl Source {
         }
     }
 
-    /// For matrix units, whose operations are in `warp`, on halves or else bfloat16.
-    pub fn matrix(warp: &'static str, bfloat: bool, files: &[&'static str]) -> Source {
+    /// For tensor cores, whose operations are in `warp`, in fp16 or else bfloat16.
+    pub fn tensor_core(warp: &'static str, bfloat: bool, files: &[&'static str]) -> Source {
         let source = Source {
             files: [&[warp], files].concat(),
             options: String::new(),
         };
         source.define("BFLOAT", u8::from(bfloat))
+    }
+
+    #[allow(dead_code)] // TRANSITION
+    pub fn matrix(warp: &'static str, bfloat: bool, files: &[&'static str]) -> Source {
+        Source::tensor_core(warp, bfloat, files)
     }
 
     pub fn define(mut self, name: &str, value: impl Display) -> Source {

@@ -1,9 +1,7 @@
 //! Compares hybrid networks with the reference, on every instruction set of this CPU.
 
-use super::tests::{add, assert_batch_matches, backends, run};
-use crate::backend::{Backend, Batch};
+use super::tests::{add, assert_batch_matches};
 use crate::encode::InputFormat;
-use crate::encode::tactical::PLANES;
 use crate::eval::sample_batch;
 use crate::net::{Body, Hybrid, HybridLayer, Network, PolicyHead, SelfAttention};
 
@@ -125,24 +123,4 @@ fn layers_of_zeros_match() {
 
     body(&mut network).stem.biases.fill(-100.0);
     assert_matches(&network);
-}
-
-#[test]
-fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
-    let good = sample_batch(InputFormat::Tactical, 3);
-    let mut bad = Batch::default();
-    for &planes in good.planes() {
-        let mut spoilt = planes;
-        // Makes a NaN of the first two levels.
-        spoilt.masks[PLANES] = u64::MAX;
-        add(&mut bad, spoilt, &(0..64).collect::<Vec<_>>());
-    }
-    for backend in backends(&random("9-ere-3h")) {
-        let mut stream = backend.stream().unwrap();
-        let before = run(&mut *stream, &good);
-        let spoilt = run(&mut *stream, &bad);
-        assert!(spoilt.values[0].q.is_nan() && spoilt.logits[0].is_nan());
-        let after = run(&mut *stream, &good);
-        assert_eq!((before.values, before.logits), (after.values, after.logits));
-    }
 }

@@ -13,11 +13,11 @@ use crate::encode::{InputFormat, Planes};
 use crate::net::Conv;
 
 /// A board with a margin of one square, to catch the patches of edge squares.
-pub type Margined<V> = [[V; 10]; 10];
+pub type PaddedBoard<V> = [[V; 10]; 10];
 
 /// A position as multiples of patches.
 #[derive(Default)]
-pub struct Terms {
+pub struct SparseInput {
     /// Plane and factor, for planes that cover the board.
     everywhere: Vec<(usize, f32)>,
     /// Plane, square and factor.
@@ -69,7 +69,7 @@ impl<V: Vector> InputConv<V> {
         }
     }
 
-    pub fn list_terms(&self, planes: &Planes, terms: &mut Terms) {
+    pub fn list_terms(&self, planes: &Planes, terms: &mut SparseInput) {
         terms.everywhere.clear();
         terms.single.clear();
         let masks = &planes.masks[..self.format.planes()];
@@ -99,9 +99,9 @@ impl<V: Vector> InputConv<V> {
     #[inline(always)]
     pub fn apply(
         &self,
-        terms: &Terms,
+        terms: &SparseInput,
         vector: usize,
-        sums: &mut Margined<V>,
+        sums: &mut PaddedBoard<V>,
         board: &mut Board<V>,
     ) {
         let patches = &self.patches[vector * self.format.planes()..];

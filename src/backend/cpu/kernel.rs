@@ -1,7 +1,7 @@
-//! The micro-kernel: activations times one panel of weights, with all sums in registers.
+//! The micro-kernel: activations times one panel of weights, with all accumulators in registers.
 
 use super::matrix::{QUAD, Quads};
-use super::simd::{Multiplier, Vector};
+use super::simd::{GemmKind, Vector};
 use crate::util::memory::prefetch;
 
 const CACHE_LINE: usize = 64;
@@ -14,7 +14,7 @@ pub trait Arithmetic<V>: Copy {
     fn add_product(value: V, weight: V, sum: V) -> V;
 
     /// Turns a quad's sums for one of the panel's vectors into floats.
-    fn finish(self, sums: [V; QUAD], quad: usize, vector: usize) -> [V; QUAD];
+    fn finish(self, acc: [V; QUAD], quad: usize, vector: usize) -> [V; QUAD];
 }
 
 #[derive(Clone, Copy)]
@@ -29,8 +29,8 @@ impl<V: Vector> Arithmetic<V> for Floats {
     }
 
     #[inline(always)]
-    fn finish(self, sums: [V; QUAD], _: usize, _: usize) -> [V; QUAD] {
-        sums
+    fn finish(self, acc: [V; QUAD], _: usize, _: usize) -> [V; QUAD] {
+        acc
     }
 }
 
@@ -50,7 +50,7 @@ pub fn multiply_panel<V: Vector, const WIDTH: usize>(
     assert!(output.offset(quads - 1, WIDTH - 1) + QUAD <= output.cells.len());
 
     let lines_per_step = V::LANES * WIDTH * size_of::<V>() / CACHE_LINE;
-    let product = Product::<V, _, WIDTH> {
+    let kernel = MicroKernel::<V, _, WIDTH> {
         arithmetic,
         panel,
         input,
@@ -61,14 +61,14 @@ pub fn multiply_panel<V: Vector, const WIDTH: usize>(
     V::accelerated(
         #[inline(always)]
         move || {
-            let (mut product, pairs) = (product, pairs_in::<V>(quads));
+            let (mut kernel, pairs) = (kernel, pairs_in::<V>(quads));
             for pair in 0..pairs {
                 // SAFETY: both quads are below `quads`, for which the bounds were asserted.
-                unsafe { product.tile::<2>(2 * pair) };
+                unsafe { kernel.tile::<2>(2 * pair) };
             }
             for quad in 2 * pairs..quads {
                 // SAFETY: the quad is below `quads`, for which the bounds were asserted.
-                unsafe { product.tile::<1>(quad) };
+                unsafe { kernel.tile::<1>(quad) };
             }
         },
     );
@@ -77,13 +77,13 @@ pub fn multiply_panel<V: Vector, const WIDTH: usize>(
 /// How many of the tiles take two quads.
 #[inline(always)]
 fn pairs_in<V: Vector>(quads: usize) -> usize {
-    match V::MULTIPLIER {
-        Multiplier::Wide => quads / 2,
+    match V::GEMM_KIND {
+        GemmKind::Wide => quads / 2,
         _ => 0,
     }
 }
 
-struct Product<'a, V, A, const WIDTH: usize> {
+struct MicroKernel<'a, V, A, const WIDTH: usize> {
     arithmetic: A,
     panel: &'a [V],
     input: Quads<'a, V>,
@@ -94,7 +94,7 @@ struct Product<'a, V, A, const WIDTH: usize> {
     lines_ahead: usize,
 }
 
-impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> Product<'_, V, A, WIDTH> {
+impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> MicroKernel<'_, V, A, WIDTH> {
     /// Computes `QUADS` quads, from `first` on.
     ///
     /// # Safety
@@ -102,7 +102,7 @@ impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> Product<'_, V, A, WIDTH> {
     /// `input` must hold those quads at the panel's depth, and `output` at its width.
     #[inline(always)]
     unsafe fn tile<const QUADS: usize>(&mut self, first: usize) {
-        let mut sums = [[[V::zero(); WIDTH]; QUAD]; QUADS];
+        let mut acc = [[[V::zero(); WIDTH]; QUAD]; QUADS];
         let start = self.input.cells.as_ptr().cast::<V>();
         let mut rows = start.wrapping_add(self.input.offset(first, 0));
         for step in self.panel.chunks_exact(V::LANES * WIDTH) {
@@ -123,19 +123,19 @@ impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> Product<'_, V, A, WIDTH> {
                 let lanes = rows.cast::<f32>().wrapping_add(4 * index);
                 // SAFETY: the caller vouches for the rows, and these are four of their lanes.
                 unsafe {
-                    self.accumulate(lanes, weights[0], &mut sums);
-                    self.accumulate(lanes.add(1), weights[1], &mut sums);
-                    self.accumulate(lanes.add(2), weights[2], &mut sums);
-                    self.accumulate(lanes.add(3), weights[3], &mut sums);
+                    self.accumulate(lanes, weights[0], &mut acc);
+                    self.accumulate(lanes.add(1), weights[1], &mut acc);
+                    self.accumulate(lanes.add(2), weights[2], &mut acc);
+                    self.accumulate(lanes.add(3), weights[3], &mut acc);
                 }
             }
             rows = rows.wrapping_add(self.input.vector_stride);
         }
-        for (quad, [a, b, c, d]) in sums.iter().enumerate() {
+        for (quad, [a, b, c, d]) in acc.iter().enumerate() {
             for vector in 0..WIDTH {
-                let sums = [a[vector], b[vector], c[vector], d[vector]];
-                let sums = self.arithmetic.finish(sums, first + quad, vector);
-                for (row, &sum) in sums.iter().enumerate() {
+                let acc = [a[vector], b[vector], c[vector], d[vector]];
+                let acc = self.arithmetic.finish(acc, first + quad, vector);
+                for (row, &sum) in acc.iter().enumerate() {
                     let offset = self.output.offset(first + quad, vector) + row;
                     // SAFETY: the caller vouches for this row.
                     unsafe { self.output.cells.get_unchecked(offset) }.set(sum);
@@ -154,15 +154,15 @@ impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> Product<'_, V, A, WIDTH> {
         &self,
         first: *const f32,
         weights: [V; WIDTH],
-        sums: &mut [[[V; WIDTH]; QUAD]; QUADS],
+        acc: &mut [[[V; WIDTH]; QUAD]; QUADS],
     ) {
-        for (quad, sums) in sums.iter_mut().enumerate() {
-            for (row, sums) in sums.iter_mut().enumerate() {
+        for (quad, acc) in acc.iter_mut().enumerate() {
+            for (row, acc) in acc.iter_mut().enumerate() {
                 let offset = (quad * self.input.quad_stride + row) * V::LANES;
                 // SAFETY: the caller vouches for all rows of these quads.
                 let value = V::splat(unsafe { *first.add(offset) });
                 for vector in 0..WIDTH {
-                    sums[vector] = A::add_product(value, weights[vector], sums[vector]);
+                    acc[vector] = A::add_product(value, weights[vector], acc[vector]);
                 }
             }
         }

@@ -1,7 +1,7 @@
-//! Weight matrices, packed once, and their products with activations.
+//! Weight matrices, packed once, and their GEMMs with activations.
 //!
 //! Activations come in quads of four rows: a board's four Winograd tiles, four squares, or four
-//! positions. So a product wastes nothing on any number of boards.
+//! positions. So a GEMM wastes nothing on any number of boards.
 //!
 //! ```text
 //! activations   [quad][vector of channels][row of the quad][lane]    the first two with any stride
@@ -12,12 +12,12 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::kernel::{Floats, multiply_panel};
-use super::simd::{Multiplier, Vector, floats, floats_mut, flush, vectors_for, zeros};
+use super::simd::{GemmKind, Vector, floats, floats_mut, flush, vectors_for, zeros};
 
 /// The rows of a quad.
 pub const QUAD: usize = 4;
 
-/// Activations in quads. They are cells because a product may write between the rows it reads.
+/// Activations in quads. They are cells because a GEMM may write between the rows it reads.
 #[derive(Clone, Copy)]
 pub struct Quads<'a, V> {
     pub cells: &'a [Cell<V>],
@@ -70,9 +70,9 @@ impl<V: Vector> Matrices<V> {
         weight: impl Fn(usize, usize, usize) -> f32,
     ) -> Self {
         let (depth, width) = (vectors_for::<V>(inputs), vectors_for::<V>(outputs));
-        let panel_count = match V::MULTIPLIER {
-            Multiplier::Blas => 1,
-            Multiplier::Narrow | Multiplier::Wide => width.div_ceil(3),
+        let panel_count = match V::GEMM_KIND {
+            GemmKind::Blas => 1,
+            GemmKind::Narrow | GemmKind::Wide => width.div_ceil(3),
         };
         let edge = |panel: usize| (panel * width).div_ceil(panel_count);
         let panels: Vec<_> = (0..panel_count).map(|at| edge(at)..edge(at + 1)).collect();
@@ -98,12 +98,12 @@ impl<V: Vector> Matrices<V> {
         }
     }
 
-    /// Makes a matrix for each of `blends`: the sum of these matrices with those factors.
-    pub fn blended<const N: usize>(self, blends: &[[f64; N]]) -> Self {
+    /// Makes a matrix for each of `filter_transform`: the sum of these matrices with those factors.
+    pub fn combined<const N: usize>(self, filter_transform: &[[f64; N]]) -> Self {
         const CHUNK: usize = 256;
         let size = self.matrix_size();
-        let mut weights = zeros(blends.len() * size);
-        for (blend, matrix) in blends.iter().zip(weights.chunks_mut(size)) {
+        let mut weights = zeros(filter_transform.len() * size);
+        for (blend, matrix) in filter_transform.iter().zip(weights.chunks_mut(size)) {
             for (index, chunk) in floats_mut(matrix).chunks_mut(CHUNK).enumerate() {
                 let mut sums = [0.0; CHUNK];
                 for (&factor, source) in blend.iter().zip(self.weights.chunks(size)) {
@@ -126,7 +126,7 @@ impl<V: Vector> Matrices<V> {
     /// Sets `quads` quads of `output` to those of `input` times matrix `index`.
     pub fn multiply(&self, index: usize, quads: usize, input: Quads<V>, output: Quads<V>) {
         let matrix = &self.weights[index * self.matrix_size()..][..self.matrix_size()];
-        if V::MULTIPLIER == Multiplier::Blas {
+        if V::GEMM_KIND == GemmKind::Blas {
             return self.multiply_with_blas(matrix, quads, input, output);
         }
         let rows = self.depth * V::LANES;
@@ -143,31 +143,31 @@ impl<V: Vector> Matrices<V> {
 
     fn multiply_with_blas(&self, matrix: &[V], quads: usize, input: Quads<V>, output: Quads<V>) {
         let (rows, inputs, outputs) = (quads * QUAD, self.depth * V::LANES, self.width * V::LANES);
-        let mut left = Vec::with_capacity(rows * self.depth);
+        let mut a = Vec::with_capacity(rows * self.depth);
         for row in 0..rows {
-            left.extend(input.row(row, self.depth).map(Cell::get));
+            a.extend(input.row(row, self.depth).map(Cell::get));
         }
-        let mut product = zeros::<V>(rows * self.width);
-        // SAFETY: all three are row-major and of the sizes given, and `product` is not shared.
+        let mut c = zeros::<V>(rows * self.width);
+        // SAFETY: all three are row-major and of the sizes given, and `c` is not shared.
         unsafe {
             matrixmultiply::sgemm(
                 rows,
                 inputs,
                 outputs,
                 1.0,
-                floats(&left).as_ptr(),
+                floats(&a).as_ptr(),
                 inputs as isize,
                 1,
                 floats(matrix).as_ptr(),
                 outputs as isize,
                 1,
                 0.0,
-                floats_mut(&mut product).as_mut_ptr(),
+                floats_mut(&mut c).as_mut_ptr(),
                 outputs as isize,
                 1,
             );
         }
-        for (row, sums) in product.chunks(self.width).enumerate() {
+        for (row, sums) in c.chunks(self.width).enumerate() {
             for (cell, &sum) in output.row(row, self.width).zip(sums) {
                 cell.set(sum);
             }

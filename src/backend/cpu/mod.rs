@@ -1,4 +1,4 @@
-//! Runs networks on the CPU, in single precision or 16-bit integers. A stream computes on its caller's thread.
+//! Runs networks on the CPU, in fp32 or 16-bit integers. A stream computes on its caller's thread.
 //!
 //! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels, or in
 //! attention layers squares. A position's results do not depend on the rest of its batch.
@@ -12,7 +12,7 @@ mod input;
 mod kernel;
 mod matrix;
 mod policy_head;
-mod rounded;
+mod quantised;
 mod scalar_head;
 mod self_attention;
 mod simd;
@@ -32,7 +32,7 @@ use simd::{Portable, Vector};
 pub struct CpuBackend(Box<dyn Backend>);
 
 impl CpuBackend {
-    /// In single precision.
+    /// In fp32.
     pub fn new(network: Arc<Network>) -> CpuBackend {
         CpuBackend::with_precision(&network, Precision::Fp32)
     }
@@ -64,7 +64,7 @@ impl Backend for CpuBackend {
 type Builder = fn(&Network, Precision) -> CpuBackend;
 
 fn build<V: Vector>(network: &Network, precision: Precision) -> CpuBackend {
-    CpuBackend(Box::new(Arc::new(stream::Packed::<V>::new(
+    CpuBackend(Box::new(Arc::new(stream::PackedNetwork::<V>::new(
         network, precision,
     ))))
 }

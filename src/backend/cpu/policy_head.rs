@@ -7,14 +7,14 @@ use super::dense::{Pointwise, flattened_weight};
 use super::from_to::{FromToScratch, PackedFromTo};
 use super::simd::{Vector, dot, pack};
 use super::tower::Features;
-use super::winograd::{Board, WinogradConv, restore_files, restore_line};
+use super::winograd::{Board, WinogradConv, inverse_files, inverse_line};
 use crate::encode::policy;
 use crate::net::{Activation, Conv, Dense, Function, PolicyHead, SQUARES};
 
 pub enum PackedPolicyHead<V> {
-    Classical(Classical<V>),
-    Convolution(Convolution<V>),
-    Attention(Box<Attention<V>>),
+    Classical(ClassicalPolicy<V>),
+    Convolution(ConvolutionPolicy<V>),
+    Attention(Box<AttentionPolicy<V>>),
     FromTo(PackedFromTo<V>),
 }
 
@@ -25,7 +25,7 @@ pub struct PolicyScratch<V> {
     queries: Vec<Board<V>>,
     keys: Vec<Board<V>>,
     /// `[rank][file][vector]`, with a margin of one square that stays zero.
-    margined: Vec<V>,
+    padded: Vec<V>,
     from_to: FromToScratch<V>,
 }
 
@@ -36,23 +36,23 @@ impl<V: Vector> PolicyScratch<V> {
             encoders: AttentionScratch::new(false),
             queries: Vec::new(),
             keys: Vec::new(),
-            margined: Vec::new(),
+            padded: Vec::new(),
             from_to: FromToScratch::new(),
         }
     }
 }
 
 impl<V: Vector> PackedPolicyHead<V> {
-    pub fn new(head: &PolicyHead, activation: Activation, rounded: bool) -> Self {
+    pub fn new(head: &PolicyHead, activation: Activation, int16: bool) -> Self {
         let pointwise =
             |dense: &Dense, function| Pointwise::new(&dense.weights, &dense.biases, function);
         match head {
             PolicyHead::Classical { conv, dense } => {
-                Self::Classical(Classical::new(conv, dense, activation))
+                Self::Classical(ClassicalPolicy::new(conv, dense, activation))
             }
             PolicyHead::FromTo(head) => Self::FromTo(PackedFromTo::new(head)),
             PolicyHead::Convolution { hidden, output } => {
-                Self::Convolution(Convolution::new(hidden, output, activation, rounded))
+                Self::Convolution(ConvolutionPolicy::new(hidden, output, activation, int16))
             }
             PolicyHead::Attention {
                 embedding,
@@ -61,7 +61,7 @@ impl<V: Vector> PackedPolicyHead<V> {
                 query,
                 key,
                 promotion,
-            } => Self::Attention(Box::new(Attention {
+            } => Self::Attention(Box::new(AttentionPolicy {
                 embedding: pointwise(embedding, *function),
                 encoders: PolicyEncoders::new(encoders, embedding.outputs),
                 query: pointwise(query, Function::Linear),
@@ -75,7 +75,7 @@ impl<V: Vector> PackedPolicyHead<V> {
         }
     }
 
-    /// Appends the logits of each position's `moves`. Overwrites the features' spectra.
+    /// Appends the logits of each position's `moves`. Overwrites the features' Winograd tiles.
     pub fn run<'a>(
         &self,
         features: &mut Features<V>,
@@ -84,7 +84,8 @@ impl<V: Vector> PackedPolicyHead<V> {
         logits: &mut Vec<f32>,
     ) {
         if let Self::Convolution(head) = self {
-            head.hidden.apply(&mut features.spectra, features.stride);
+            head.hidden
+                .apply(&mut features.transformed, features.stride);
         }
         V::accelerated(
             #[inline(always)]
@@ -99,8 +100,8 @@ impl<V: Vector> PackedPolicyHead<V> {
                             head.logits(boards, moves, &mut scratch.from_to, logits)
                         }
                         Self::Convolution(head) => {
-                            head.restore_hidden(features, position, &mut scratch.margined);
-                            head.logits(&scratch.margined, moves, logits);
+                            head.finish_hidden(features, position, &mut scratch.padded);
+                            head.logits(&scratch.padded, moves, logits);
                         }
                     }
                 }
@@ -109,20 +110,20 @@ impl<V: Vector> PackedPolicyHead<V> {
     }
 }
 
-pub struct Classical<V> {
+pub struct ClassicalPolicy<V> {
     conv: Pointwise<V>,
     /// `[policy index][vector][square]`
     weights: Vec<Vec<V>>,
     biases: Vec<f32>,
 }
 
-impl<V: Vector> Classical<V> {
+impl<V: Vector> ClassicalPolicy<V> {
     fn new(conv: &Conv, dense: &Dense, activation: Activation) -> Self {
         let conv = Pointwise::from_conv(conv, activation);
         let inputs = conv.width() * V::LANES * SQUARES;
         let row =
             |output| pack((0..inputs).map(|input| flattened_weight::<V>(dense, input, output)));
-        Classical {
+        ClassicalPolicy {
             conv,
             weights: (0..dense.outputs).map(row).collect(),
             biases: dense.biases.clone(),
@@ -146,7 +147,7 @@ impl<V: Vector> Classical<V> {
     }
 }
 
-pub struct Convolution<V> {
+pub struct ConvolutionPolicy<V> {
     activation: Activation,
     hidden: WinogradConv<V>,
     /// `[plane][tap][vector]`
@@ -154,40 +155,40 @@ pub struct Convolution<V> {
     biases: Vec<f32>,
 }
 
-impl<V: Vector> Convolution<V> {
-    fn new(hidden: &Conv, output: &Conv, activation: Activation, rounded: bool) -> Self {
+impl<V: Vector> ConvolutionPolicy<V> {
+    fn new(hidden: &Conv, output: &Conv, activation: Activation, int16: bool) -> Self {
         let mut weights = Vec::new();
         for filter in output.weights.chunks(output.inputs * 9) {
             for tap in 0..9 {
                 weights.extend(pack::<V>(filter[tap..].iter().step_by(9).copied()));
             }
         }
-        Convolution {
+        ConvolutionPolicy {
             activation,
-            hidden: WinogradConv::new(hidden, rounded),
+            hidden: WinogradConv::new(hidden, int16),
             weights,
             biases: output.biases.clone(),
         }
     }
 
     #[inline(always)]
-    fn restore_hidden(&self, features: &mut Features<V>, position: usize, margined: &mut Vec<V>) {
+    fn finish_hidden(&self, features: &mut Features<V>, position: usize, padded: &mut Vec<V>) {
         let width = self.hidden.biases.len();
-        margined.resize(10 * 10 * width, Zeroable::zeroed());
+        padded.resize(10 * 10 * width, Zeroable::zeroed());
         for (vector, &bias) in self.hidden.biases.iter().enumerate() {
-            let spectrum = &features.spectra[position * features.stride + vector];
-            restore_files(spectrum, &mut features.halfway);
-            for (rank, &line) in features.halfway.iter().enumerate() {
-                for (file, &sum) in restore_line(line).iter().enumerate() {
+            let tiles = &features.transformed[position * features.stride + vector];
+            inverse_files(tiles, &mut features.half_transformed);
+            for (rank, &line) in features.half_transformed.iter().enumerate() {
+                for (file, &sum) in inverse_line(line).iter().enumerate() {
                     let square = 10 * (rank + 1) + file + 1;
-                    margined[square * width + vector] = (sum + bias).activate(self.activation);
+                    padded[square * width + vector] = (sum + bias).activate(self.activation);
                 }
             }
         }
     }
 
     #[inline(always)]
-    fn logits(&self, margined: &[V], moves: &[u16], logits: &mut Vec<f32>) {
+    fn logits(&self, padded: &[V], moves: &[u16], logits: &mut Vec<f32>) {
         let (width, offsets) = (self.hidden.biases.len(), policy::convolution_offsets());
         for &index in moves {
             let offset = usize::from(offsets[usize::from(index)]);
@@ -195,7 +196,7 @@ impl<V: Vector> Convolution<V> {
             let mut sum = V::zero();
             for row in 0..3 {
                 let weights = &self.weights[(9 * plane + 3 * row) * width..][..3 * width];
-                let squares = &margined[(10 * (rank + row) + file) * width..][..3 * width];
+                let squares = &padded[(10 * (rank + row) + file) * width..][..3 * width];
                 sum = sum + dot(weights, squares);
             }
             logits.push(sum.sum() + self.biases[plane]);
@@ -203,7 +204,7 @@ impl<V: Vector> Convolution<V> {
     }
 }
 
-pub struct Attention<V> {
+pub struct AttentionPolicy<V> {
     embedding: Pointwise<V>,
     encoders: PolicyEncoders<V>,
     query: Pointwise<V>,
@@ -213,7 +214,7 @@ pub struct Attention<V> {
     promotions: [Vec<V>; 3],
 }
 
-impl<V: Vector> Attention<V> {
+impl<V: Vector> AttentionPolicy<V> {
     #[inline(always)]
     fn logits(
         &self,

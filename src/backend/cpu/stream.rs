@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::attention::{AttentionBody, AttentionScratch};
 use super::policy_head::{PackedPolicyHead, PolicyScratch};
 use super::scalar_head::{PackedScalarHead, ScalarScratch};
-use super::simd::{Multiplier, Vector, floats, vectors_for, zeros};
-use super::tower::{Features, Tower};
+use super::simd::{GemmKind, Vector, floats, vectors_for, zeros};
+use super::tower::{Features, PackedTower};
 use crate::backend::{
     Backend, BackendError, Batch, BatchHints, Outputs, Precision, Stream, Values,
 };
@@ -17,17 +17,17 @@ use crate::net::{Body, Network};
 /// weights; fewer keep the activations in the caches.
 const GROUP: usize = 16;
 
-/// With an attention body each position is 64 rows of every product, so few fill a batch.
+/// With an attention body each position is 64 rows of every GEMM, so few fill a batch.
 const ATTENTION_BATCH: usize = 4;
 
 enum PackedBody<V> {
-    Tower(Tower<V>),
+    Tower(PackedTower<V>),
     Attention(Box<AttentionBody<V>>),
 }
 
-pub struct Packed<V> {
+pub struct PackedNetwork<V> {
     /// Whether the body's GEMMs multiply 16-bit integers.
-    rounded: bool,
+    int16: bool,
     body: PackedBody<V>,
     /// The arguments of [`Features::new`].
     widths: [usize; 2],
@@ -37,23 +37,23 @@ pub struct Packed<V> {
     moves_left: Option<PackedScalarHead<V>>,
 }
 
-impl<V: Vector> Packed<V> {
+impl<V: Vector> PackedNetwork<V> {
     pub fn new(network: &Network, precision: Precision) -> Self {
-        let rounded = precision != Precision::Fp32 && V::prefers_pairs();
+        let int16 = precision != Precision::Fp32 && V::prefers_int16();
         let scalar_head = |head| PackedScalarHead::new(head, network.activation);
-        Packed {
-            rounded,
+        PackedNetwork {
+            int16,
             body: match &network.body {
                 Body::Residual(tower) => {
-                    PackedBody::Tower(Tower::residual(network, tower, rounded))
+                    PackedBody::Tower(PackedTower::residual(network, tower, int16))
                 }
-                Body::Hybrid(body) => PackedBody::Tower(Tower::hybrid(network, body, rounded)),
+                Body::Hybrid(body) => PackedBody::Tower(PackedTower::hybrid(network, body, int16)),
                 Body::Attention(body) => {
                     PackedBody::Attention(Box::new(AttentionBody::new(body, network.format)))
                 }
             },
             widths: [network.channels(), network.widest_convolution()].map(vectors_for::<V>),
-            policy: PackedPolicyHead::new(&network.policy, network.activation, rounded),
+            policy: PackedPolicyHead::new(&network.policy, network.activation, int16),
             value: scalar_head(&network.value),
             value_outputs: network.value.output.outputs,
             moves_left: network.moves_left.as_ref().map(scalar_head),
@@ -61,17 +61,17 @@ impl<V: Vector> Packed<V> {
     }
 }
 
-impl<V: Vector> Backend for Arc<Packed<V>> {
+impl<V: Vector> Backend for Arc<PackedNetwork<V>> {
     fn describe(&self) -> String {
         format!(
             "CPU ({}{})",
             V::NAME,
-            if self.rounded { ", int16" } else { "" }
+            if self.int16 { ", int16" } else { "" }
         )
     }
 
     fn precision(&self) -> Precision {
-        if self.rounded {
+        if self.int16 {
             Precision::Fp16
         } else {
             Precision::Fp32
@@ -81,19 +81,19 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
     fn hints(&self) -> BatchHints {
         // The faster the arithmetic, the more of it is needed to hide the wait for the weights;
         // and `matrixmultiply` repacks them for every group.
-        let batch = match V::MULTIPLIER {
+        let batch = match V::GEMM_KIND {
             _ if matches!(self.body, PackedBody::Attention(_)) => ATTENTION_BATCH,
-            Multiplier::Narrow => GROUP / 2,
-            Multiplier::Wide | Multiplier::Blas => GROUP,
+            GemmKind::Narrow => GROUP / 2,
+            GemmKind::Wide | GemmKind::Blas => GROUP,
         };
         BatchHints::on_cpu(batch)
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
-        Ok(Box::new(CpuLane {
+        Ok(Box::new(CpuStream {
             network: Arc::clone(self),
             features: Features::new(self.widths[0], self.widths[1]),
-            attention_scratch: AttentionScratch::new(self.rounded),
+            attention_scratch: AttentionScratch::new(self.int16),
             policy_scratch: PolicyScratch::new(),
             value_scratch: ScalarScratch::new(),
             moves_left_scratch: ScalarScratch::new(),
@@ -103,8 +103,8 @@ impl<V: Vector> Backend for Arc<Packed<V>> {
     }
 }
 
-struct CpuLane<V> {
-    network: Arc<Packed<V>>,
+struct CpuStream<V> {
+    network: Arc<PackedNetwork<V>>,
     features: Features<V>,
     attention_scratch: AttentionScratch<V>,
     policy_scratch: PolicyScratch<V>,
@@ -114,7 +114,7 @@ struct CpuLane<V> {
     moves_left: Vec<V>,
 }
 
-impl<V: Vector> CpuLane<V> {
+impl<V: Vector> CpuStream<V> {
     fn run_group(&mut self, batch: &Batch, group: Range<usize>, outputs: &mut Outputs) {
         let (network, features) = (&self.network, &mut self.features);
         let values = &mut self.values[..group.len()];
@@ -138,15 +138,15 @@ impl<V: Vector> CpuLane<V> {
         if let Some(head) = &network.moves_left {
             head.run(features, &mut self.moves_left_scratch, moves_left);
         }
-        let streams = floats(values).chunks(V::LANES);
-        let pairs = streams.zip(floats(moves_left).iter().step_by(V::LANES));
+        let vectors = floats(values).chunks(V::LANES);
+        let pairs = vectors.zip(floats(moves_left).iter().step_by(V::LANES));
         outputs.values.extend(pairs.map(|(value, &moves_left)| {
             Values::from_heads(&value[..network.value_outputs], moves_left)
         }));
     }
 }
 
-impl<V: Vector> Stream for CpuLane<V> {
+impl<V: Vector> Stream for CpuStream<V> {
     fn submit(&mut self, _: &Batch) -> Result<(), BackendError> {
         Ok(())
     }

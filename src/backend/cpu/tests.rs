@@ -1,16 +1,17 @@
-//! Compares every instruction set of this CPU, and the 16-stream logic, with the reference.
+//! Compares every instruction set of this CPU, and the 16-lane logic, with the reference.
 
 use super::simd::floats;
 use super::*;
 use crate::backend::{Batch, Outputs, Values};
+use crate::encode::tactical::PLANES;
 use crate::encode::{InputFormat, Planes};
 use crate::eval::sample_batch;
 use crate::net::{Activation, Bundled, PolicyKind, Shape, reference, samples};
 
-/// Has the streams, the layouts and the micro-kernel of AVX-512.
+/// Has the lanes, the layouts and the micro-kernel of AVX-512.
 type SixteenLanes = Portable<16, false>;
 
-pub fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
+fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
     let builders = builders()
         .into_iter()
         .chain([build::<SixteenLanes> as Builder]);
@@ -26,7 +27,7 @@ pub fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
     });
 }
 
-pub fn run(stream: &mut dyn Stream, batch: &Batch) -> Outputs {
+fn run(stream: &mut dyn Stream, batch: &Batch) -> Outputs {
     let mut outputs = Outputs::default();
     stream.run(batch, &mut outputs).unwrap();
     outputs
@@ -163,10 +164,10 @@ fn integers_round_a_trained_network_little_on_average() {
         .flat_map(|it| builders().into_iter().map(move |build| (it, build)))
     {
         let batch = sample_batch(network.format, 200);
-        let [exact, rounded] = [Precision::Fp32, Precision::Auto]
+        let [exact, quantised] = [Precision::Fp32, Precision::Auto]
             .map(|precision| run(&mut *build(network, precision).stream().unwrap(), &batch));
-        let values = exact.values.iter().zip(&rounded.values);
-        let logits = exact.logits.iter().zip(&rounded.logits);
+        let values = exact.values.iter().zip(&quantised.values);
+        let logits = exact.logits.iter().zip(&quantised.logits);
         let value_error = root_mean_square(values.map(|(a, b)| a.q - b.q));
         let logit_error = root_mean_square(logits.map(|(a, b)| a - b));
         assert!(value_error < 0.0006, "{value_error}");
@@ -204,19 +205,19 @@ fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
         activation: Activation::Mish,
         ..Shape::new(9, 1)
     };
-    for shape in [Shape::new(9, 1), mish, Shape::attention(9, 1, 3)] {
+    let hybrid = "9-ere-3h".parse().unwrap();
+    for shape in [Shape::new(9, 1), mish, Shape::attention(9, 1, 3), hybrid] {
         let network = Network::random(shape, 5);
         let good = sample_batch(network.format, 3);
         let mut bad = Batch::default();
         for &planes in good.planes() {
-            add(
-                &mut bad,
-                Planes {
-                    clock: f32::NAN,
-                    ..planes
-                },
-                &[0],
-            );
+            let mut spoilt = planes;
+            match network.format {
+                // Makes a NaN of the first two levels.
+                InputFormat::Tactical => spoilt.masks[PLANES] = u64::MAX,
+                _ => spoilt.clock = f32::NAN,
+            }
+            add(&mut bad, spoilt, &(0..64).collect::<Vec<_>>());
         }
         for backend in backends(&network) {
             let mut stream = backend.stream().unwrap();

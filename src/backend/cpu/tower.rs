@@ -1,16 +1,16 @@
 //! The input layer and the tower, residual or hybrid.
 //!
-//! Between two products, each board's vector of channels is restored, biased, activated and
+//! Between two GEMMs, each board's vector of channels is restored, biased, activated and
 //! transformed again in one visit, while it is in the first-level cache.
 
 use bytemuck::Zeroable;
 
 use super::dense::SmallDense;
-use super::input::{InputConv, Margined, Terms};
+use super::input::{InputConv, PaddedBoard, SparseInput};
 use super::self_attention::{AttentionStack, Relations, StackScratch};
 use super::simd::{Vector, vectors_for, zeros};
 use super::winograd::{
-    Board, Halfway, Spectrum, WinogradConv, restore_files, restore_line, transform,
+    Board, HalfTransformed, WinogradConv, WinogradTiles, inverse_files, inverse_line, transform,
     transform_files, transform_line,
 };
 use crate::encode::Planes;
@@ -25,13 +25,13 @@ pub struct Features<V> {
     pub width: usize,
     /// `[position][width]`: the output of the last block.
     pub boards: Vec<Board<V>>,
-    /// The entries that a position has in `spectra`: enough for the widest 3x3 convolution.
+    /// The entries that a position has in `transformed`: enough for the widest 3x3 convolution.
     pub stride: usize,
     /// `[position][stride]`: `boards`, transformed, if a convolution follows.
-    pub spectra: Vec<Spectrum<V>>,
-    pub halfway: Halfway<V>,
-    terms: Terms,
-    margined: Margined<V>,
+    pub transformed: Vec<WinogradTiles<V>>,
+    pub half_transformed: HalfTransformed<V>,
+    terms: SparseInput,
+    padded: PaddedBoard<V>,
     /// One position's output of a block's second convolution.
     residual: Vec<Board<V>>,
     means: Vec<V>,
@@ -47,10 +47,10 @@ impl<V: Vector> Features<V> {
             width,
             boards: Vec::new(),
             stride,
-            spectra: Vec::new(),
-            halfway: Zeroable::zeroed(),
-            terms: Terms::default(),
-            margined: Zeroable::zeroed(),
+            transformed: Vec::new(),
+            half_transformed: Zeroable::zeroed(),
+            terms: SparseInput::default(),
+            padded: Zeroable::zeroed(),
             residual: zeros(width),
             means: zeros(width),
             squeezed: Vec::new(),
@@ -60,7 +60,7 @@ impl<V: Vector> Features<V> {
     }
 }
 
-pub struct Tower<V> {
+pub struct PackedTower<V> {
     activation: Activation,
     width: usize,
     stride: usize,
@@ -87,7 +87,7 @@ struct PackedSe<V> {
 }
 
 impl<V: Vector> PackedBlock<V> {
-    fn new(block: &Block, rounded: bool) -> Self {
+    fn new(block: &Block, int16: bool) -> Self {
         let channels = block.second.outputs;
         let se = |se: &SqueezeExcite| PackedSe {
             squeeze: SmallDense::whole(&se.squeeze),
@@ -95,41 +95,41 @@ impl<V: Vector> PackedBlock<V> {
             offsets: SmallDense::new(&se.excite, channels..2 * channels),
         };
         PackedBlock {
-            first: WinogradConv::new(&block.first, rounded),
-            second: WinogradConv::new(&block.second, rounded),
+            first: WinogradConv::new(&block.first, int16),
+            second: WinogradConv::new(&block.second, int16),
             se: block.se.as_ref().map(se),
         }
     }
 }
 
-impl<V: Vector> Tower<V> {
-    pub fn residual(network: &Network, tower: &Residual, rounded: bool) -> Self {
-        let stage = |block| Stage::Block(Box::new(PackedBlock::new(block, rounded)));
-        Tower::new(
+impl<V: Vector> PackedTower<V> {
+    pub fn residual(network: &Network, tower: &Residual, int16: bool) -> Self {
+        let stage = |block| Stage::Block(Box::new(PackedBlock::new(block, int16)));
+        PackedTower::new(
             network,
             &tower.input,
             tower.blocks.iter().map(stage).collect(),
         )
     }
 
-    pub fn hybrid(network: &Network, body: &Hybrid, rounded: bool) -> Self {
+    pub fn hybrid(network: &Network, body: &Hybrid, int16: bool) -> Self {
         let mut stages = Vec::new();
         for layer in &body.layers {
             match (layer, stages.last_mut()) {
                 (HybridLayer::Convolution(block), _) => {
-                    stages.push(Stage::Block(Box::new(PackedBlock::new(block, rounded))));
+                    stages.push(Stage::Block(Box::new(PackedBlock::new(block, int16))));
                 }
                 (HybridLayer::Attention(layer), Some(Stage::Attention(stack))) => stack.push(layer),
                 (HybridLayer::Attention(layer), _) => {
-                    stages.push(Stage::Attention(AttentionStack::new(layer, rounded)));
+                    stages.push(Stage::Attention(AttentionStack::new(layer, int16)));
                 }
             }
         }
-        Tower::new(network, &body.stem, stages)
+        PackedTower::new(network, &body.stem, stages)
     }
 
     fn new(network: &Network, input: &Conv, stages: Vec<Stage<V>>) -> Self {
-        Tower {
+        PackedTower {
             activation: network.activation,
             width: vectors_for::<V>(network.channels()),
             stride: vectors_for::<V>(network.widest_convolution()),
@@ -140,7 +140,7 @@ impl<V: Vector> Tower<V> {
     }
 
     /// Whether stage `index`, or after the last the policy head, starts with a 3x3 convolution.
-    fn reads_spectra(&self, index: usize) -> bool {
+    fn starts_with_convolution(&self, index: usize) -> bool {
         let stage = self.stages.get(index);
         stage.map_or(self.policy_convolves, |stage| {
             matches!(stage, Stage::Block(_))
@@ -153,18 +153,18 @@ impl<V: Vector> Tower<V> {
             .boards
             .resize(count * self.width, Zeroable::zeroed());
         features
-            .spectra
+            .transformed
             .resize(count * self.stride, Zeroable::zeroed());
         features.relations.clear();
         for (position, planes) in positions.iter().enumerate() {
             self.input.list_terms(planes, &mut features.terms);
             V::accelerated(
                 #[inline(always)]
-                || self.enter(position, features),
+                || self.run_input_layer(position, features),
             );
         }
         for (index, stage) in self.stages.iter().enumerate() {
-            let transforms = self.reads_spectra(index + 1);
+            let transforms = self.starts_with_convolution(index + 1);
             match stage {
                 Stage::Block(block) => self.run_block(block, transforms, features),
                 Stage::Attention(stack) => {
@@ -174,14 +174,14 @@ impl<V: Vector> Tower<V> {
         }
     }
 
-    /// With `transforms`, this also sets the spectra for a convolution that follows.
+    /// With `transforms`, this also sets `transformed` for a convolution that follows.
     fn run_block(&self, block: &PackedBlock<V>, transforms: bool, features: &mut Features<V>) {
-        block.first.apply(&mut features.spectra, self.stride);
+        block.first.apply(&mut features.transformed, self.stride);
         V::accelerated(
             #[inline(always)]
-            || self.bridge(&block.first.biases, features),
+            || self.between_convolutions(&block.first.biases, features),
         );
-        block.second.apply(&mut features.spectra, self.stride);
+        block.second.apply(&mut features.transformed, self.stride);
         V::accelerated(
             #[inline(always)]
             || {
@@ -196,7 +196,7 @@ impl<V: Vector> Tower<V> {
         );
     }
 
-    /// With `transforms`, this also sets the spectra for a convolution that follows.
+    /// With `transforms`, this also sets `transformed` for a convolution that follows.
     fn run_attention(
         &self,
         stack: &AttentionStack<V>,
@@ -216,12 +216,12 @@ impl<V: Vector> Tower<V> {
                 &mut features.attention,
             );
             if transforms {
-                let spectra = &mut features.spectra[position * self.stride..];
+                let transformed = &mut features.transformed[position * self.stride..];
                 V::accelerated(
                     #[inline(always)]
                     || {
-                        for (board, spectrum) in boards.iter().zip(spectra) {
-                            transform(board, &mut features.halfway, spectrum);
+                        for (board, tiles) in boards.iter().zip(transformed) {
+                            transform(board, &mut features.half_transformed, tiles);
                         }
                     },
                 );
@@ -230,35 +230,35 @@ impl<V: Vector> Tower<V> {
     }
 
     #[inline(always)]
-    fn enter(&self, position: usize, features: &mut Features<V>) {
+    fn run_input_layer(&self, position: usize, features: &mut Features<V>) {
         for vector in 0..self.width {
             let board = &mut features.boards[position * self.width + vector];
-            (self.input).apply(&features.terms, vector, &mut features.margined, board);
+            (self.input).apply(&features.terms, vector, &mut features.padded, board);
             for rank in board.iter_mut() {
                 *rank = activate_line(*rank, self.activation);
             }
-            if self.reads_spectra(0) {
-                let spectrum = &mut features.spectra[position * self.stride + vector];
-                transform(board, &mut features.halfway, spectrum);
+            if self.starts_with_convolution(0) {
+                let tiles = &mut features.transformed[position * self.stride + vector];
+                transform(board, &mut features.half_transformed, tiles);
             }
         }
     }
 
     /// Turns the output of a block's first convolution into the input of its second.
     #[inline(always)]
-    fn bridge(&self, biases: &[V], features: &mut Features<V>) {
-        let halfway = &mut features.halfway;
-        for spectra in features.spectra.chunks_exact_mut(self.stride) {
-            for (spectrum, &bias) in spectra.iter_mut().zip(biases) {
-                restore_files(spectrum, halfway);
-                for rank in halfway.iter_mut() {
-                    let mut line = restore_line(*rank);
+    fn between_convolutions(&self, biases: &[V], features: &mut Features<V>) {
+        let half_transformed = &mut features.half_transformed;
+        for transformed in features.transformed.chunks_exact_mut(self.stride) {
+            for (tiles, &bias) in transformed.iter_mut().zip(biases) {
+                inverse_files(tiles, half_transformed);
+                for rank in half_transformed.iter_mut() {
+                    let mut line = inverse_line(*rank);
                     for value in &mut line {
                         *value = *value + bias;
                     }
                     *rank = transform_line(activate_line(line, self.activation));
                 }
-                transform_files(halfway, spectrum);
+                transform_files(half_transformed, tiles);
             }
         }
     }
@@ -271,15 +271,15 @@ impl<V: Vector> Tower<V> {
         position: usize,
         features: &mut Features<V>,
     ) {
-        let spectra = &mut features.spectra[position * self.stride..][..self.width];
+        let transformed = &mut features.transformed[position * self.stride..][..self.width];
         let boards = &mut features.boards[position * self.width..][..self.width];
-        let (halfway, biases) = (&mut features.halfway, &block.second.biases);
+        let (half_transformed, biases) = (&mut features.half_transformed, &block.second.biases);
 
         for (vector, residual) in features.residual.iter_mut().enumerate() {
-            restore_files(&spectra[vector], halfway);
+            inverse_files(&transformed[vector], half_transformed);
             let mut sum = V::zero();
             for rank in 0..8 {
-                residual[rank] = restore_line(halfway[rank]);
+                residual[rank] = inverse_line(half_transformed[rank]);
                 let [a, b, c, d, e, f, g, h] = residual[rank];
                 sum = sum + (((a + b) + (c + d)) + ((e + f) + (g + h)));
             }
@@ -306,11 +306,11 @@ impl<V: Vector> Tower<V> {
                 }
                 board[rank] = activate_line(line, self.activation);
                 if TRANSFORMS {
-                    halfway[rank] = transform_line(board[rank]);
+                    half_transformed[rank] = transform_line(board[rank]);
                 }
             }
             if TRANSFORMS {
-                transform_files(halfway, &mut spectra[vector]);
+                transform_files(half_transformed, &mut transformed[vector]);
             }
         }
     }

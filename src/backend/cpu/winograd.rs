@@ -1,13 +1,13 @@
-//! 3x3 convolutions by Winograd's F(4x4, 3x3). A board is four tiles, each with 36 points.
+//! 3x3 convolutions by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016).
 //!
-//! The transforms here match the interpolation points of [`blends`].
+//! A board is four tiles, each with 36 points. The transforms here match the interpolation points of [`filter_transform`].
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use super::matrix::{Matrices, QUAD, Quads};
-use super::rounded::RoundedMatrices;
+use super::quantised::QuantisedMatrices;
 use super::simd::{Vector, flush, pack};
-use crate::backend::winograd::blends;
+use crate::backend::winograd::filter_transform;
 use crate::net::Conv;
 
 const POINTS: usize = 36;
@@ -18,18 +18,18 @@ const LARGE: f32 = SQRT_2 as f32;
 ///
 /// A convolution reads point `p` from slot `p + 1` and writes it to slot `p`. So it works in
 /// place, and writes only to memory that it has just brought into the cache.
-pub type Spectrum<V> = [[V; QUAD]; POINTS + 1];
+pub type WinogradTiles<V> = [[V; QUAD]; POINTS + 1];
 
 /// One vector of a board's channels: `[rank][file]`.
 pub type Board<V> = [[V; 8]; 8];
 
 /// A board that is transformed along its ranks but not yet along its files.
-pub type Halfway<V> = [[V; 12]; 8];
+pub type HalfTransformed<V> = [[V; 12]; 8];
 
 /// A matrix for each point.
 enum Points<V> {
-    Exact(Matrices<V>),
-    Rounded(RoundedMatrices<V>),
+    Fp32(Matrices<V>),
+    Int16(QuantisedMatrices<V>),
 }
 
 pub struct WinogradConv<V> {
@@ -39,26 +39,26 @@ pub struct WinogradConv<V> {
 }
 
 impl<V: Vector> WinogradConv<V> {
-    /// If `rounded`, it multiplies 16-bit integers.
-    pub fn new(conv: &Conv, rounded: bool) -> Self {
-        let (inputs, outputs, blends) = (conv.inputs, conv.outputs, blends());
+    /// If `int16`, it multiplies 16-bit integers.
+    pub fn new(conv: &Conv, int16: bool) -> Self {
+        let (inputs, outputs, filter_transform) = (conv.inputs, conv.outputs, filter_transform());
         let filters = conv.weights.as_chunks::<9>().0;
-        let points = if rounded {
-            let blends = blends.map(|blend| blend.map(|share| share as f32));
+        let points = if int16 {
+            let filter_transform = filter_transform.map(|blend| blend.map(|share| share as f32));
             let column = |output: usize, point: usize, weights: &mut [f32]| {
                 for (weight, taps) in weights.iter_mut().zip(&filters[output * inputs..]) {
                     *weight = taps
                         .iter()
-                        .zip(&blends[point])
+                        .zip(&filter_transform[point])
                         .map(|(&tap, share)| flush(tap) * share)
                         .sum();
                 }
             };
-            Points::Rounded(RoundedMatrices::new(POINTS, inputs, outputs, column))
+            Points::Int16(QuantisedMatrices::new(POINTS, inputs, outputs, column))
         } else {
             let tap =
                 |tap: usize, input: usize, output: usize| filters[output * inputs + input][tap];
-            Points::Exact(Matrices::new(9, inputs, outputs, tap).blended(&blends))
+            Points::Fp32(Matrices::new(9, inputs, outputs, tap).combined(&filter_transform))
         };
         WinogradConv {
             points,
@@ -66,23 +66,23 @@ impl<V: Vector> WinogradConv<V> {
         }
     }
 
-    /// Convolves boards in place. `spectra` has `stride` entries for each.
-    pub fn apply(&self, spectra: &mut [Spectrum<V>], stride: usize) {
-        const SPECTRUM: usize = (POINTS + 1) * QUAD;
-        let boards = spectra.len() / stride;
-        let vectors = spectra.as_flattened_mut().as_flattened_mut();
-        let slots = Quads::new(vectors, stride * SPECTRUM, SPECTRUM);
+    /// Convolves boards in place. `transformed` has `stride` entries for each.
+    pub fn apply(&self, transformed: &mut [WinogradTiles<V>], stride: usize) {
+        const TILES_LENGTH: usize = (POINTS + 1) * QUAD;
+        let boards = transformed.len() / stride;
+        let vectors = transformed.as_flattened_mut().as_flattened_mut();
+        let slots = Quads::new(vectors, stride * TILES_LENGTH, TILES_LENGTH);
         let outputs = (0..POINTS).map(|point| (point, slots.shifted(point * QUAD)));
         match &self.points {
-            Points::Exact(matrices) => {
+            Points::Fp32(matrices) => {
                 for (point, output) in outputs {
                     matrices.multiply(point, boards, output.shifted(QUAD), output);
                 }
             }
-            Points::Rounded(matrices) => {
-                let mut room = matrices.room(boards);
+            Points::Int16(matrices) => {
+                let mut scratch = matrices.scratch(boards);
                 for (point, output) in outputs {
-                    matrices.multiply(point, &mut room, output.shifted(QUAD), output);
+                    matrices.multiply(point, &mut scratch, output.shifted(QUAD), output);
                 }
             }
         }
@@ -93,46 +93,52 @@ impl<V: Vector> WinogradConv<V> {
 #[inline(always)]
 pub fn transform<V: Vector>(
     board: &Board<V>,
-    halfway: &mut Halfway<V>,
-    spectrum: &mut Spectrum<V>,
+    half_transformed: &mut HalfTransformed<V>,
+    tiles: &mut WinogradTiles<V>,
 ) {
     for rank in 0..8 {
-        halfway[rank] = transform_line(board[rank]);
+        half_transformed[rank] = transform_line(board[rank]);
     }
-    transform_files(halfway, spectrum);
+    transform_files(half_transformed, tiles);
 }
 
 /// The second half of [`transform`].
 #[inline(always)]
-pub fn transform_files<V: Vector>(halfway: &Halfway<V>, spectrum: &mut Spectrum<V>) {
+pub fn transform_files<V: Vector>(
+    half_transformed: &HalfTransformed<V>,
+    tiles: &mut WinogradTiles<V>,
+) {
     for point in 0..6 {
         for tile in 0..2 {
             let mut line = [V::zero(); 8];
             for rank in 0..8 {
-                line[rank] = halfway[rank][6 * tile + point];
+                line[rank] = half_transformed[rank][6 * tile + point];
             }
             let line = transform_line(line);
             for row in 0..6 {
-                spectrum[1 + 6 * row + point][tile] = line[row];
-                spectrum[1 + 6 * row + point][2 + tile] = line[6 + row];
+                tiles[1 + 6 * row + point][tile] = line[row];
+                tiles[1 + 6 * row + point][2 + tile] = line[6 + row];
             }
         }
     }
 }
 
-/// The first half of reading a convolution's output; [`restore_line`] on each rank is the second.
+/// The first half of reading a convolution's output; [`inverse_line`] on each rank is the second.
 #[inline(always)]
-pub fn restore_files<V: Vector>(spectrum: &Spectrum<V>, halfway: &mut Halfway<V>) {
+pub fn inverse_files<V: Vector>(
+    tiles: &WinogradTiles<V>,
+    half_transformed: &mut HalfTransformed<V>,
+) {
     for point in 0..6 {
         for tile in 0..2 {
             let mut line = [V::zero(); 12];
             for row in 0..6 {
-                line[row] = spectrum[6 * row + point][tile];
-                line[6 + row] = spectrum[6 * row + point][2 + tile];
+                line[row] = tiles[6 * row + point][tile];
+                line[6 + row] = tiles[6 * row + point][2 + tile];
             }
-            let line = restore_line(line);
+            let line = inverse_line(line);
             for rank in 0..8 {
-                halfway[rank][6 * tile + point] = line[rank];
+                half_transformed[rank][6 * tile + point] = line[rank];
             }
         }
     }
@@ -174,14 +180,14 @@ fn signed_points<V: Vector>(a: V, b: V, c: V, d: V) -> [V; 4] {
 
 /// Turns the six points of two tiles into eight squares.
 #[inline(always)]
-pub fn restore_line<V: Vector>(line: [V; 12]) -> [V; 8] {
-    let [a, b, c, d] = restore_tile([line[0], line[1], line[2], line[3], line[4], line[5]]);
-    let [e, f, g, h] = restore_tile([line[6], line[7], line[8], line[9], line[10], line[11]]);
+pub fn inverse_line<V: Vector>(line: [V; 12]) -> [V; 8] {
+    let [a, b, c, d] = inverse_tile([line[0], line[1], line[2], line[3], line[4], line[5]]);
+    let [e, f, g, h] = inverse_tile([line[6], line[7], line[8], line[9], line[10], line[11]]);
     [a, b, c, d, e, f, g, h]
 }
 
 #[inline(always)]
-fn restore_tile<V: Vector>(
+fn inverse_tile<V: Vector>(
     [zero, small, minus_small, large, minus_large, infinity]: [V; 6],
 ) -> [V; 4] {
     let (small_even, small_odd) = (small + minus_small, small - minus_small);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::loaded::DeviceNetwork;
+use super::device_network::DeviceNetwork;
 use super::source::PLAIN_WARP;
 use super::tests::{compare, device, load_fused};
 use crate::net::{Body, HybridLayer, Network, PolicyHead};
@@ -17,7 +17,7 @@ fn has_warpgroups(loaded: &DeviceNetwork) -> bool {
     loaded.warp == PLAIN_WARP || loaded.device.limits.capability == Some((9, 0))
 }
 
-/// Makes the trunk run in the thousands, so that its squares pass the range of halves, and the
+/// Makes the trunk run in the thousands, so that its squares pass the range of fp16, and the
 /// squared ReLUs pass it too. The heads scale it back. The tower must have attention layers alone.
 fn with_large_activations(mut network: Network) -> Network {
     const TRUNK: f32 = 1000.0;
@@ -83,7 +83,7 @@ fn the_fused_kernel_runs_on_warpgroups() {
 }
 
 #[test]
-fn the_fused_kernel_takes_activations_whose_squares_overflow_halves() {
+fn the_fused_kernel_takes_activations_whose_squares_overflow_fp16() {
     let Some(device) = device() else { return };
     let loaded = load_fused(&device, with_large_activations(random("32-ee-1h")));
     compare(&loaded, "fused boards=2 tiles=1 warp_boards=2", &[2]);

@@ -6,14 +6,14 @@ use std::f32::consts::LOG2_E;
 use crate::encode::tactical::RELATIONS;
 use crate::net::{Dense, FromTo, Network, OFFSETS, PolicyHead, SelfAttention};
 
-/// Scales a feed-forward layer's hidden units before they are squared. Halves then hold squares of
+/// Scales a feed-forward layer's hidden units before they are squared. fp16 numbers then hold squares of
 /// up to a million, and as a power of two it adds no rounding.
 const HIDDEN_SCALE: f32 = 0.25;
 
 /// The sets of relations that two squares could be in, with a bit for each relation.
 pub const RELATION_SETS: usize = 1 << RELATIONS;
 
-/// An attention layer whose logits are in powers of two.
+/// An attention layer whose logits are in base 2.
 pub struct PaddedAttention<'a> {
     layer: &'a SelfAttention,
     /// Gives `[query, key or value][head][channel of the head]`.

@@ -1,13 +1,13 @@
 //! What a variant makes of a plan's step: a program, and how its work is shared out.
 
 use super::fused;
-use super::plan::{Work, activation};
+use super::plan::{StepKind, activation};
 use super::source::Source;
-use super::variant::{Gemm, Numbers, Resident, Tower, Variant};
-use crate::gpu::signature::{self, Type};
+use super::variant::{FusedTiling, GemmTiling, NumberFormat, ResidentTiling, Variant};
+use crate::gpu::signature::{self, ArgType};
 use crate::net::Network;
 
-pub struct Launch {
+pub struct KernelLaunch {
     pub source: Source,
     pub kernel: &'static str,
     /// The size of the work-groups, where the kernel fixes it.
@@ -19,10 +19,10 @@ pub struct Launch {
     pub copies: [usize; 2],
 }
 
-impl Launch {
+impl KernelLaunch {
     /// `units` independent work-items for each board.
-    pub fn free(source: Source, kernel: &'static str, units: usize) -> Launch {
-        Launch {
+    pub fn free(source: Source, kernel: &'static str, units: usize) -> KernelLaunch {
+        KernelLaunch {
             source,
             kernel,
             items: None,
@@ -32,62 +32,75 @@ impl Launch {
         }
     }
 
-    /// A work-group of `items` for every so many `boards`.
-    fn by_boards(source: Source, kernel: &'static str, items: usize, boards: usize) -> Launch {
-        Launch {
+    /// A work-group of `items` for each `boards` boards.
+    fn by_boards(
+        source: Source,
+        kernel: &'static str,
+        items: usize,
+        boards: usize,
+    ) -> KernelLaunch {
+        KernelLaunch {
             items: Some(items),
             units_each: boards,
-            ..Launch::free(source, kernel, 1)
+            ..KernelLaunch::free(source, kernel, 1)
         }
     }
 
     /// As the kernel's source declares them.
-    pub fn parameter_types(&self) -> Option<Vec<Type>> {
+    pub fn parameter_types(&self) -> Option<Vec<ArgType>> {
         let text = self.source.text();
         let parameters = signature::parameters(&text, self.kernel)?;
         Some(parameters.into_iter().map(|(_, kind)| kind).collect())
     }
 
-    pub fn of(work: &Work, variant: Variant, network: &Network) -> Launch {
+    pub fn of(work: &StepKind, variant: Variant, network: &Network) -> KernelLaunch {
         match (work, variant) {
-            (Work::Attention(job), _) => job.launch(variant),
-            (&Work::Items(kernel, items), _) => {
+            (StepKind::Attention(job), _) => job.launch(variant),
+            (&StepKind::Items(kernel, items), _) => {
                 let source = Source::layers(activation(network)).on(variant.numbers().stored());
-                Launch::free(source, kernel, items)
+                KernelLaunch::free(source, kernel, items)
             }
-            (&Work::Hybrid(kernel, items), _) => Launch::free(
+            (&StepKind::Hybrid(kernel, items), _) => KernelLaunch::free(
                 Source::hybrid_layers().on(variant.numbers().stored()),
                 kernel,
                 items,
             ),
             (
-                &Work::Gemm {
+                &StepKind::Gemm {
                     rows,
                     width,
-                    products,
-                    halves,
+                    count,
+                    fp16,
                 },
                 _,
             ) => {
-                let gemm = gemm_of(variant, halves);
-                Launch {
+                let gemm = gemm_of(variant, fp16);
+                KernelLaunch {
                     items: Some(gemm.items()),
                     units_each: gemm.tile[0],
-                    copies: [width.div_ceil(gemm.tile[1]), products],
-                    ..Launch::free(Source::gemm(&gemm, false), "gemm", rows)
+                    copies: [width.div_ceil(gemm.tile[1]), count],
+                    ..KernelLaunch::free(Source::gemm(&gemm, false), "gemm", rows)
                 }
             }
-            (Work::Resident(source, items), Variant::Resident(Resident { boards, numbers })) => {
+            (
+                StepKind::Resident(source, items),
+                Variant::Resident(ResidentTiling { boards, numbers }),
+            ) => {
                 let source = source.clone().on(numbers).define("BOARDS", boards);
-                Launch::by_boards(source, "resident", boards * items, boards)
+                KernelLaunch::by_boards(source, "resident", boards * items, boards)
             }
-            (Work::Tower(source), Variant::Fused(tower)) => {
+            (StepKind::Tower(source), Variant::Fused(tower)) => {
                 let source = tower_source(source, &tower, network);
-                Launch::by_boards(source, "tower", tower.items(&network.shape()), tower.boards)
+                KernelLaunch::by_boards(
+                    source,
+                    "tower",
+                    tower.items(&network.shape()),
+                    tower.boards,
+                )
             }
-            (Work::TowerHeads(source, heads), Variant::Fused(tower)) => Launch {
+            (StepKind::TowerHeads(source, heads), Variant::Fused(tower)) => KernelLaunch {
                 copies: [1, *heads],
-                ..Launch::by_boards(
+                ..KernelLaunch::by_boards(
                     tower_source(source, &tower, network),
                     "tower_heads",
                     256,
@@ -99,8 +112,8 @@ impl Launch {
     }
 }
 
-fn tower_source(source: &Source, tower: &Tower, network: &Network) -> Source {
-    let source = source.clone().shared_out(tower);
+fn tower_source(source: &Source, tower: &FusedTiling, network: &Network) -> Source {
+    let source = source.clone().with_tiling(tower);
     if network.shape().is_hybrid() {
         fused::hybrid::define_prefetch(source, tower)
     } else {
@@ -108,15 +121,15 @@ fn tower_source(source: &Source, tower: &Tower, network: &Network) -> Source {
     }
 }
 
-fn gemm_of(variant: Variant, halves: bool) -> Gemm {
+fn gemm_of(variant: Variant, fp16: bool) -> GemmTiling {
     let mut gemm = match variant {
         Variant::Portable(gemm) => gemm,
-        _ => Gemm::BESIDE_TOWER,
+        _ => GemmTiling::BESIDE_TOWER,
     };
-    gemm.numbers = if halves {
+    gemm.numbers = if fp16 {
         variant.numbers()
     } else {
-        Numbers::Single
+        NumberFormat::Fp32
     };
     gemm
 }

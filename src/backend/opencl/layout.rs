@@ -1,4 +1,4 @@
-//! A batch on the device, as `kernels/common.cl` draws it.
+//! A batch on the device, as `kernels/common.cl` lays it out.
 
 use crate::backend::Batch;
 use crate::encode::{Planes, policy};
@@ -9,14 +9,14 @@ pub const VALUES: usize = 4;
 pub const MOVES_LEFT_SLOT: usize = 3;
 
 #[derive(Clone, Copy, Default)]
-pub struct Size {
+pub struct BatchSize {
     pub boards: usize,
     pub moves: usize,
 }
 
-impl Size {
-    pub fn of(batch: &Batch) -> Size {
-        Size {
+impl BatchSize {
+    pub fn of(batch: &Batch) -> BatchSize {
+        BatchSize {
             boards: batch.len(),
             moves: batch.moves().len(),
         }
@@ -65,3 +65,6 @@ pub fn write_input(batch: &Batch, offsets: &[u16], input: &mut [u8]) {
         *offset = offsets[usize::from(index)];
     }
 }
+
+#[allow(unused_imports)] // TRANSITION
+pub use BatchSize as Size; // TRANSITION

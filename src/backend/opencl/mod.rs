@@ -1,6 +1,7 @@
 //! Runs networks on an OpenCL device, with the kernels that the tuner found fastest.
 
 mod attention;
+mod device_network;
 pub mod dispatch;
 mod fused;
 #[cfg(test)]
@@ -8,13 +9,12 @@ mod hybrid_tests;
 mod hybrid_weights;
 mod launch;
 pub mod layout;
-mod loaded;
-mod opening;
 #[cfg(test)]
 mod other_drivers;
 mod plan;
 mod portable;
 mod runner;
+mod smoke_test;
 pub mod source;
 mod stream;
 #[cfg(test)]
@@ -22,7 +22,7 @@ pub mod tests;
 pub mod variant;
 mod weights;
 
-/// TRANSITION
+#[allow(unused_imports)] // TRANSITION
 pub mod tuning {
     pub use super::dispatch::covering;
     pub use crate::devices::tuning::gemms;
@@ -31,19 +31,19 @@ pub mod tuning {
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+pub use device_network::DeviceNetwork;
+use device_network::Pipeline;
 use dispatch::DispatchTable;
-pub use loaded::DeviceNetwork;
-use loaded::Pipeline;
-pub use opening::Rejection;
+pub use smoke_test::Rejection;
 use stream::OpenClStream;
 
 use crate::gpu::pace;
-use crate::gpu::{Device, Limits, Session, api};
+use crate::gpu::{Device, DeviceLimits, DeviceSession, api};
 
 use super::{Backend, BackendError, BatchHints, Precision, Stream};
 
 /// What a backend's streams have in common.
-struct Shared {
+struct BackendState {
     loaded: Arc<DeviceNetwork>,
     pipelines: Vec<Arc<Pipeline>>,
     /// Batch sizes in rising order, each with the pipeline to use up to it.
@@ -52,17 +52,17 @@ struct Shared {
     /// The boards that all streams have on the device.
     in_flight: AtomicUsize,
     /// Held by the one thread that waits by polling.
-    poller: Mutex<()>,
+    poller: Arc<Mutex<()>>,
 }
 
-impl Shared {
+impl BackendState {
     fn pipeline_for(&self, boards: usize) -> usize {
         dispatch::covering(&self.by_batch, boards)
     }
 }
 
 pub struct OpenClBackend {
-    shared: Arc<Shared>,
+    shared: Arc<BackendState>,
     origin: &'static str,
     tuned_rate: f64,
 }
@@ -95,13 +95,13 @@ impl OpenClBackend {
                 .position(|pipeline| pipeline.variant == entry.kernels);
             (entry.batch, index.expect("each variant has a pipeline"))
         });
-        let shared = Shared {
+        let shared = BackendState {
             loaded: loaded.clone(),
             by_batch: by_batch.collect(),
             pipelines,
             hints: BatchHints::on_device(table.full_batch()),
             in_flight: AtomicUsize::new(0),
-            poller: Mutex::new(()),
+            poller: Arc::default(),
         };
         OpenClBackend {
             shared: Arc::new(shared),

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
-use super::loaded::DeviceNetwork;
+use super::device_network::DeviceNetwork;
 use super::tests::{compare, device};
 use crate::net::{Activation, Network, PolicyKind, Shape};
 use crate::util::testing::skip;

@@ -8,15 +8,15 @@ use half::f16;
 use half::vec::HalfFloatVecExt;
 
 use super::api::{Buffer, Context};
-use super::attention::Job;
+use super::attention::AttentionLaunch;
 use super::source::{Function, Source};
 use crate::backend::BackendError;
-use crate::gpu::signature::Type;
+use crate::gpu::signature::ArgType;
 use crate::net::Network;
 
 /// A kernel's argument. The first of each kernel, the slice of the batch, is left out.
 #[derive(Clone)]
-pub enum Arg {
+pub enum PlanArg {
     Number(usize),
     Weights(Arc<Buffer>),
     /// One of each stream's own buffers.
@@ -27,39 +27,39 @@ pub enum Arg {
 
 /// A kernel, and the work that a board gives it.
 #[derive(Clone)]
-pub enum Work {
-    /// A kernel of [`Source::layers`], with so many independent work-items for each board.
+pub enum StepKind {
+    /// A kernel of [`Source::layers`], and the number of its independent work-items for each board.
     Items(&'static str, usize),
     /// The same of [`Source::hybrid_layers`].
     Hybrid(&'static str, usize),
     Gemm {
         rows: usize,
         width: usize,
-        products: usize,
-        /// Whether its buffers hold halves. The variant then chooses the arithmetic.
-        halves: bool,
+        count: usize,
+        /// Whether its buffers hold fp16. The variant then chooses the arithmetic.
+        fp16: bool,
     },
-    /// With so many work-items for each board.
+    /// With the number of work-items for each board.
     Resident(Source, usize),
-    Attention(Job),
+    Attention(AttentionLaunch),
     Tower(Source),
-    /// With so many heads.
+    /// With the number of heads.
     TowerHeads(Source, usize),
 }
 
 pub struct Step {
-    pub work: Work,
-    pub args: Vec<Arg>,
+    pub work: StepKind,
+    pub args: Vec<PlanArg>,
 }
 
 impl Step {
     /// Of the slice, and then of `args`.
-    pub fn argument_types(&self) -> Vec<Type> {
-        let kind = |arg: &Arg| match arg {
-            Arg::Number(_) => Type::Uint,
-            _ => Type::Buffer,
+    pub fn argument_types(&self) -> Vec<ArgType> {
+        let kind = |arg: &PlanArg| match arg {
+            PlanArg::Number(_) => ArgType::Uint,
+            _ => ArgType::Buffer,
         };
-        [Type::Uint4]
+        [ArgType::Uint4]
             .into_iter()
             .chain(self.args.iter().map(kind))
             .collect()
@@ -89,12 +89,12 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Arg, BackendError> {
-        Ok(Arg::Weights(Arc::new(self.context.upload(data)?)))
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<PlanArg, BackendError> {
+        Ok(PlanArg::Weights(Arc::new(self.context.upload(data)?)))
     }
 
-    pub fn upload_numbers(&self, numbers: &[f32], as_halves: bool) -> Result<Arg, BackendError> {
-        if as_halves {
+    pub fn upload_numbers(&self, numbers: &[f32], as_fp16: bool) -> Result<PlanArg, BackendError> {
+        if as_fp16 {
             self.upload(&Vec::<f16>::from_f32_slice(numbers))
         } else {
             self.upload(numbers)
@@ -102,12 +102,12 @@ impl<'a> Planner<'a> {
     }
 
     /// Adds a scratch buffer with room for `count` of `T` for each board.
-    pub fn scratch<T>(&mut self, count: usize) -> Arg {
+    pub fn scratch<T>(&mut self, count: usize) -> PlanArg {
         self.plan.scratch.push(count * size_of::<T>());
-        Arg::Scratch(self.plan.scratch.len() - 1)
+        PlanArg::Scratch(self.plan.scratch.len() - 1)
     }
 
-    pub fn push(&mut self, work: Work, args: &[&Arg]) {
+    pub fn push(&mut self, work: StepKind, args: &[&PlanArg]) {
         let args = args.iter().map(|&arg| arg.clone()).collect();
         self.plan.steps.push(Step { work, args });
     }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::api::{Buffer, Kernel, Queue};
-use super::launch::Launch;
-use super::loaded::{DeviceNetwork, Pipeline};
-use super::plan::{Arg, Plan, Step};
-use super::{Limits, Shared};
+use super::api::{Buffer, CommandQueue, Kernel};
+use super::device_network::{DeviceNetwork, Pipeline};
+use super::launch::KernelLaunch;
+use super::plan::{Plan, PlanArg, Step};
+use super::{BackendState, DeviceLimits};
 use crate::backend::BackendError;
 
 /// The size of a work-group whose items are independent.
@@ -17,7 +17,7 @@ const MEMORY_SHARE: u64 = 32;
 const MEMORY_CAP: u64 = 512 << 20;
 
 /// A pipeline's kernels, with every argument but the slice set.
-struct Bound {
+struct BoundPipeline {
     pipeline: Arc<Pipeline>,
     kernels: Vec<Kernel>,
     /// The most boards that the scratch buffers hold.
@@ -26,11 +26,11 @@ struct Bound {
 }
 
 pub struct Runner {
-    bound: Vec<Bound>,
+    bound: Vec<BoundPipeline>,
     row_items: usize,
 }
 
-fn slice_limit(plan: &Plan, limits: &Limits) -> usize {
+fn slice_limit(plan: &Plan, limits: &DeviceLimits) -> usize {
     let largest = plan
         .scratch
         .iter()
@@ -40,7 +40,7 @@ fn slice_limit(plan: &Plan, limits: &Limits) -> usize {
     1 << (limits.buffer / largest).min(budget / all).max(1).ilog2()
 }
 
-fn create_kernel(loaded: &DeviceNetwork, launch: &Launch) -> Result<Kernel, BackendError> {
+fn create_kernel(loaded: &DeviceNetwork, launch: &KernelLaunch) -> Result<Kernel, BackendError> {
     let kernel = loaded
         .session
         .program(&launch.source)?
@@ -61,13 +61,13 @@ fn create_kernel(loaded: &DeviceNetwork, launch: &Launch) -> Result<Kernel, Back
 impl Runner {
     /// Prepares every pipeline for batches of up to `boards` in `input` and `output`.
     pub fn new(
-        shared: &Shared,
+        shared: &BackendState,
         boards: usize,
         input: &Buffer,
         output: &Buffer,
     ) -> Result<Runner, BackendError> {
         let (context, limits) = (&shared.loaded.session.context, &shared.loaded.device.limits);
-        let mut bound: Vec<Bound> = Vec::new();
+        let mut bound: Vec<BoundPipeline> = Vec::new();
         for pipeline in &shared.pipelines {
             let plan = &pipeline.plan;
             let slice = boards.min(slice_limit(plan, limits));
@@ -86,18 +86,18 @@ impl Runner {
                 let mut kernel = create_kernel(&shared.loaded, launch)?;
                 for (arg, index) in step.args.iter().zip(1..) {
                     match arg {
-                        Arg::Number(number) => kernel.set(index, *number as u32),
-                        Arg::Weights(buffer) => kernel.set_buffer(index, buffer),
-                        Arg::Scratch(which) => kernel.set_buffer(index, &scratch[*which]),
-                        Arg::Input => kernel.set_buffer(index, input),
-                        Arg::Output => kernel.set_buffer(index, output),
+                        PlanArg::Number(number) => kernel.set(index, *number as u32),
+                        PlanArg::Weights(buffer) => kernel.set_buffer(index, buffer),
+                        PlanArg::Scratch(which) => kernel.set_buffer(index, &scratch[*which]),
+                        PlanArg::Input => kernel.set_buffer(index, input),
+                        PlanArg::Output => kernel.set_buffer(index, output),
                     }?;
                 }
                 Ok(kernel)
             };
             let kernels = plan.steps.iter().zip(&pipeline.launches).map(kernel);
             let kernels = kernels.collect::<Result<_, BackendError>>()?;
-            bound.push(Bound {
+            bound.push(BoundPipeline {
                 pipeline: pipeline.clone(),
                 kernels,
                 slice,
@@ -116,7 +116,7 @@ impl Runner {
     /// The buffers given to [`Runner::new`] must be alive and laid out for `boards` boards.
     pub unsafe fn run(
         &mut self,
-        queue: &Queue,
+        queue: &CommandQueue,
         pipeline: usize,
         boards: usize,
     ) -> Result<(), BackendError> {

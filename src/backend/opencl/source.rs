@@ -1,6 +1,6 @@
 //! The kernel sources of the forward pass, and the programs that they make up.
 
-use super::variant::{Gemm, Numbers, Tower};
+use super::variant::{FusedTiling, GemmTiling, NumberFormat};
 pub use crate::gpu::source::*;
 pub use crate::net::Function;
 
@@ -10,7 +10,7 @@ const LAYERS: &str = include_str!("../../../kernels/layers.cl");
 const HEADS: &str = include_str!("../../../kernels/heads.cl");
 const RESIDENT: &str = include_str!("../../../kernels/resident.cl");
 pub const CONVOLVE: &str = include_str!("../../../kernels/convolve.cl");
-const CONVOLVE_QUARTETS: &str = include_str!("../../../kernels/convolve_quartets.cl");
+const CONVOLVE_WGMMA: &str = include_str!("../../../kernels/convolve_wgmma.cl");
 const TOWER_LAYERS: &str = include_str!("../../../kernels/tower_layers.cl");
 const TOWER: &str = include_str!("../../../kernels/tower.cl");
 const TOWER_HEADS: &str = include_str!("../../../kernels/tower_heads.cl");
@@ -22,14 +22,14 @@ const HYBRID_TOWER: &str = concat!(
     include_str!("../../../kernels/hybrid/tower.cl")
 );
 
-/// The row and column of each half of a left operand, lane by lane.
-pub fn operand_order() -> impl Iterator<Item = [usize; 2]> {
+/// The row and column of each fp16 number of an A fragment, lane by lane.
+pub fn a_fragment_order() -> impl Iterator<Item = [usize; 2]> {
     let place =
         |lane: usize, i: usize| [lane / 4 + i / 2 % 2 * 8, lane % 4 * 2 + i % 2 + i / 4 * 8];
     (0..256).map(move |at| place(at / 8, at % 8))
 }
 
-/// The tile of outputs, the chunk of inputs and the tap of each of a convolution's left operands.
+/// The tile of outputs, the chunk of inputs and the tap of each of a convolution's A fragments.
 pub fn convolution_order(
     outputs: usize,
     inputs: usize,
@@ -46,8 +46,8 @@ pub fn convolution_order(
 }
 
 impl Source {
-    /// With `transposed`, the left operand is stored by columns.
-    pub fn gemm(gemm: &Gemm, transposed: bool) -> Source {
+    /// With `transposed`, A is stored by columns.
+    pub fn gemm(gemm: &GemmTiling, transposed: bool) -> Source {
         Source::portable(&[GEMM])
             .define("TILE_ROWS", gemm.tile[0])
             .define("TILE_COLUMNS", gemm.tile[1])
@@ -74,26 +74,20 @@ impl Source {
         Source::portable(&[WINOGRAD, RESIDENT])
     }
 
-    /// Without this, a portable program works on floats.
-    pub fn on(self, numbers: Numbers) -> Source {
+    /// Without this, a portable program works in fp32.
+    pub fn on(self, numbers: NumberFormat) -> Source {
         match numbers {
-            Numbers::Single => self,
-            halves => self.define("HALF", halves as u8),
+            NumberFormat::Fp32 => self,
+            fp16 => self.define("HALF", fp16 as u8),
         }
     }
 
-    /// The fused kernels, which still lack the network's sizes and [`Source::shared_out`].
+    /// The fused kernels, which still lack the network's sizes and [`Source::with_tiling`].
     pub fn tower(warp: &'static str) -> Source {
-        Source::matrix(
+        Source::tensor_core(
             warp,
             false,
-            &[
-                CONVOLVE,
-                CONVOLVE_QUARTETS,
-                TOWER_LAYERS,
-                TOWER,
-                TOWER_HEADS,
-            ],
+            &[CONVOLVE, CONVOLVE_WGMMA, TOWER_LAYERS, TOWER, TOWER_HEADS],
         )
     }
 
@@ -102,12 +96,12 @@ impl Source {
         let files = [
             TACTICAL,
             CONVOLVE,
-            CONVOLVE_QUARTETS,
+            CONVOLVE_WGMMA,
             TOWER_LAYERS,
             HYBRID_TOWER,
             TOWER_HEADS,
         ];
-        Source::matrix(warp, false, &files).unoptimised_if_plain(warp)
+        Source::tensor_core(warp, false, &files).unoptimised_if_plain(warp)
     }
 
     /// Optimising a long kernel's plain twin would take far longer than running it.
@@ -118,10 +112,13 @@ impl Source {
         self
     }
 
-    pub fn shared_out(self, tower: &Tower) -> Source {
+    pub fn with_tiling(self, tower: &FusedTiling) -> Source {
         self.define("BOARDS", tower.boards)
             .define("TILES", tower.tiles)
             .define("WARP_BOARDS", tower.warp_boards)
-            .define("QUARTETS", u8::from(tower.quartets))
+            .define("WARPGROUPS", u8::from(tower.warpgroups))
     }
 }
+
+#[allow(unused_imports)] // TRANSITION
+pub use a_fragment_order as operand_order; // TRANSITION

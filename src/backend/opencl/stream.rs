@@ -2,25 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::time::Instant;
 
-use super::Shared;
-use super::api::{Event, Mirror, POLL, Queue, nap};
-use super::layout::{MOVES_LEFT_SLOT, Size, VALUES, write_input};
+use super::BackendState;
+use super::api::{ClEvent, CommandQueue, PinnedBuffer};
+use super::layout::{BatchSize, MOVES_LEFT_SLOT, VALUES, write_input};
 use super::runner::Runner;
 use crate::backend::{BackendError, Batch, Outputs, Stream, Values};
+use crate::gpu::wait::{LeakIfStalled, Waiter};
 
 /// Everything whose size follows the largest batch so far.
-struct Room {
-    size: Size,
-    input: Mirror,
-    output: Mirror,
+struct StreamBuffers {
+    size: BatchSize,
+    input: PinnedBuffer,
+    output: PinnedBuffer,
     runner: Runner,
 }
 
-struct Flight {
-    done: Event,
+struct PendingBatch {
+    done: LeakIfStalled<ClEvent>,
     boards: usize,
     pipeline: usize,
     /// Before the first command was enqueued, and after the last.
@@ -29,34 +29,38 @@ struct Flight {
 }
 
 pub struct OpenClStream {
-    shared: Arc<Shared>,
-    queue: Arc<Queue>,
-    room: Option<Room>,
-    flight: Option<Flight>,
-    /// Whether the last wait was short enough to be worth polling through.
-    is_brisk: bool,
+    shared: LeakIfStalled<Arc<BackendState>>,
+    queue: LeakIfStalled<Arc<CommandQueue>>,
+    buffers: Option<LeakIfStalled<StreamBuffers>>,
+    pending: Option<PendingBatch>,
+    waiter: Waiter,
 }
 
 impl OpenClStream {
-    pub fn new(shared: Arc<Shared>) -> Result<OpenClStream, BackendError> {
-        let queue = shared.loaded.session.queue()?;
+    pub fn new(shared: Arc<BackendState>) -> Result<OpenClStream, BackendError> {
+        let session = shared.loaded.session.clone();
         Ok(OpenClStream {
-            shared,
-            queue,
-            room: None,
-            flight: None,
-            is_brisk: true,
+            waiter: Waiter::new(&shared.loaded.device, shared.poller.clone())?,
+            queue: LeakIfStalled::new(session.clone(), session.queue()?),
+            shared: LeakIfStalled::new(session, shared),
+            buffers: None,
+            pending: None,
         })
     }
 
-    /// Takes the room out of the stream, enlarged if need be. It goes back only after a success, so
+    /// Takes the buffers out of the stream, enlarged if need be. They go back only after a success, so
     /// a failed batch's transfers are waited for and its buffers never touched again.
-    fn take_room(&mut self, needed: Size) -> Result<Room, BackendError> {
-        let had = match self.room.take() {
-            Some(room) if room.size.boards >= needed.boards && room.size.moves >= needed.moves => {
-                return Ok(room);
+    fn take_buffers(
+        &mut self,
+        needed: BatchSize,
+    ) -> Result<LeakIfStalled<StreamBuffers>, BackendError> {
+        let had = match self.buffers.take() {
+            Some(buffers)
+                if buffers.size.boards >= needed.boards && buffers.size.moves >= needed.moves =>
+            {
+                return Ok(buffers);
             }
-            other => other.map(|room| room.size).unwrap_or_default(),
+            other => other.map(|buffers| buffers.size).unwrap_or_default(),
         };
         // Pinning memory takes milliseconds, so grow in few steps.
         let boards = needed
@@ -64,125 +68,96 @@ impl OpenClStream {
             .next_power_of_two()
             .max(had.boards)
             .max(self.shared.hints.batch);
-        let size = Size {
+        let size = BatchSize {
             boards,
             moves: (2 * needed.moves).max(had.moves).max(64 * boards),
         };
         let context = &self.shared.loaded.session.context;
-        let input = Mirror::new(context, &self.queue, size.input_bytes())?;
-        let output = Mirror::new(context, &self.queue, size.output_bytes())?;
+        let input = PinnedBuffer::new(context, &self.queue, size.input_bytes())?;
+        let output = PinnedBuffer::new(context, &self.queue, size.output_bytes())?;
         let runner = Runner::new(&self.shared, boards, &input.device, &output.device)?;
-        Ok(Room {
+        let buffers = StreamBuffers {
             size,
             input,
             output,
             runner,
-        })
+        };
+        Ok(LeakIfStalled::new(
+            self.shared.loaded.session.clone(),
+            buffers,
+        ))
     }
 
     /// Waits for the batch in flight, if there is one.
-    fn land(&mut self) -> Result<(), BackendError> {
-        let Some(flight) = self.flight.take() else {
+    fn finish_pending(&mut self) -> Result<(), BackendError> {
+        let Some(pending) = self.pending.take() else {
             return Ok(());
         };
-        let landed = self.wait(&flight);
-        self.shared
-            .in_flight
-            .fetch_sub(flight.boards, Ordering::Relaxed);
-        match landed {
-            Ok(()) => (self.shared.pipelines[flight.pipeline].pace)
-                .record(flight.boards, flight.begun.elapsed()),
-            Err(_) if self.has_stalled() => mem::forget((flight, self.room.take())),
-            Err(_) => self.room = None,
+        let in_flight = &self.shared.in_flight;
+        let pace = &self.shared.pipelines[pending.pipeline].pace;
+        let timeout = || pace.timeout(in_flight.load(Ordering::Relaxed));
+        let outcome = self.waiter.wait(&pending.done, pending.launched, timeout);
+        in_flight.fetch_sub(pending.boards, Ordering::Relaxed);
+        match outcome {
+            Ok(()) => pace.record(pending.boards, pending.begun.elapsed()),
+            Err(_) => self.buffers = None,
         }
-        landed
-    }
-
-    fn has_stalled(&self) -> bool {
-        self.shared.loaded.session.has_stalled()
-    }
-
-    /// A GPU driver's own wait may spin, hold up other threads' calls, or never end. So one thread
-    /// at a time polls, where the wait is likely to be brief, and all other waiting is sleep.
-    fn wait(&mut self, flight: &Flight) -> Result<(), BackendError> {
-        let shared = &self.shared;
-        if shared.loaded.device.is_cpu {
-            return flight.done.block();
-        }
-        // Only sleep counts against the deadline, so a suspended machine does not miss it.
-        let (mut polling, mut slept, may_poll) = (None, Duration::ZERO, self.is_brisk);
-        while !flight.done.is_complete()? {
-            let elapsed = flight.launched.elapsed();
-            self.is_brisk = elapsed < POLL;
-            polling = (may_poll && self.is_brisk)
-                .then(|| polling.or_else(|| shared.poller.try_lock().ok()))
-                .flatten();
-            if polling.is_some() {
-                thread::yield_now();
-                continue;
-            }
-            if !self.is_brisk {
-                let boards = shared.in_flight.load(Ordering::Relaxed);
-                if slept > shared.pipelines[flight.pipeline].pace.patience(boards) {
-                    shared.loaded.session.give_up();
-                }
-                self.shared.loaded.session.check_alive()?;
-            }
-            thread::sleep(nap(elapsed));
-            slept += nap(elapsed);
-        }
-        Ok(())
+        outcome
     }
 }
 
 impl Stream for OpenClStream {
     fn submit(&mut self, batch: &Batch) -> Result<(), BackendError> {
-        self.land()?;
+        self.finish_pending()?;
         if batch.is_empty() {
             return Ok(());
         }
         self.shared.loaded.session.check_alive()?;
-        let size = Size::of(batch);
-        let mut room = self.take_room(size)?;
-        write_input(batch, &self.shared.loaded.move_offsets, room.input.host());
+        let size = BatchSize::of(batch);
+        let mut buffers = self.take_buffers(size)?;
+        write_input(
+            batch,
+            &self.shared.loaded.move_offsets,
+            buffers.input.host(),
+        );
         let begun = Instant::now();
-        // SAFETY: the host's side is next touched after `land`, or never if a call fails.
-        unsafe { room.input.send(size.input_bytes()) }?;
+        // SAFETY: the host's side is next touched after `finish_pending`, or never if a call fails.
+        unsafe { buffers.input.send(size.input_bytes()) }?;
         // Other streams' batches run beside this one, so the kernels that suit their sum are best.
         let load = self.shared.in_flight.load(Ordering::Relaxed) + size.boards;
         let pipeline = self.shared.pipeline_for(load);
         // SAFETY: the input holds a batch of this size, and the output has room for its results.
-        unsafe { room.runner.run(&self.queue, pipeline, size.boards) }?;
+        unsafe { buffers.runner.run(&self.queue, pipeline, size.boards) }?;
         // SAFETY: as for the input.
-        let done = unsafe { room.output.fetch(size.output_bytes()) }?;
+        let done = unsafe { buffers.output.fetch(size.output_bytes()) }?;
         self.queue.flush()?;
         self.shared
             .in_flight
             .fetch_add(size.boards, Ordering::Relaxed);
-        self.flight = Some(Flight {
-            done,
+        self.pending = Some(PendingBatch {
+            done: LeakIfStalled::new(self.shared.loaded.session.clone(), done),
             boards: size.boards,
             pipeline,
             begun,
             launched: Instant::now(),
         });
-        self.room = Some(room);
+        self.buffers = Some(buffers);
         Ok(())
     }
 
     fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
-        self.land()?;
+        self.finish_pending()?;
         outputs.values.clear();
         outputs.logits.clear();
         if batch.is_empty() {
             return Ok(());
         }
-        let room = self
-            .room
+        let buffers = self
+            .buffers
             .as_mut()
             .ok_or_else(|| BackendError("no batch was submitted".into()))?;
         let results: &[f32] =
-            bytemuck::cast_slice(&room.output.host()[..Size::of(batch).output_bytes()]);
+            bytemuck::cast_slice(&buffers.output.host()[..BatchSize::of(batch).output_bytes()]);
         let (values, logits) = results.split_at(VALUES * batch.len());
         let network = &self.shared.loaded.network;
         outputs.values.extend(values.chunks(VALUES).map(|heads| {
@@ -201,10 +176,6 @@ impl Stream for OpenClStream {
 impl Drop for OpenClStream {
     fn drop(&mut self) {
         // Nobody is left to hear of a failure.
-        let _ = self.land();
-        if self.has_stalled() {
-            // The device may yet write to its buffers, and releasing them would wait for it.
-            mem::forget((self.room.take(), self.queue.clone(), self.shared.clone()));
-        }
+        let _ = self.finish_pending();
     }
 }

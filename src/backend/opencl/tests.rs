@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::device_network::DeviceNetwork;
 use super::dispatch::DispatchTable;
-use super::loaded::DeviceNetwork;
 use super::source::PLAIN_WARP;
 use super::variant::Variant;
 use super::{Device, OpenClBackend};
@@ -75,10 +75,10 @@ fn load(device: &Device, shape: Shape) -> DeviceNetwork {
     DeviceNetwork::new(device, Arc::new(Network::random(shape, 7))).unwrap()
 }
 
-/// Uses matrix units where the device has them, and their plain twin elsewhere.
+/// Uses tensor cores where the device has them, and their plain twin elsewhere.
 pub(super) fn load_fused(device: &Device, network: Network) -> Arc<DeviceNetwork> {
     let mut loaded = DeviceNetwork::new(device, Arc::new(network)).unwrap();
-    if !device.limits.matrix_units {
+    if !device.limits.tensor_cores {
         loaded.warp = PLAIN_WARP;
     }
     Arc::new(loaded)
@@ -100,15 +100,15 @@ fn every_kind_of_gemm_matches_the_reference() {
 }
 
 /// Half arithmetic is tested where the device has it. It differs from half storage in its types alone.
-fn suffixes_for_halves(device: &Device) -> &'static [&'static str] {
-    &[" half=storage", " half=arithmetic"][..1 + usize::from(device.limits.half_arithmetic)]
+fn fp16_suffixes(device: &Device) -> &'static [&'static str] {
+    &[" half=storage", " half=arithmetic"][..1 + usize::from(device.limits.fp16_arithmetic)]
 }
 
 #[test]
-fn the_gemm_on_halves_matches_the_reference() {
+fn the_fp16_gemm_matches_the_reference() {
     let Some(device) = device() else { return };
     let loaded = Arc::new(load(&device, Shape::new(21, 1)));
-    for suffix in suffixes_for_halves(&device) {
+    for suffix in fp16_suffixes(&device) {
         for gemm in [
             "tile=4x16 item=4x16 vector=8 stage=0",
             "tile=32x64 item=4x4 vector=4 stage=16",
@@ -131,7 +131,7 @@ fn the_resident_tower_matches_the_reference() {
     network.tower_mut().blocks[1].se = None;
     let loaded = Arc::new(DeviceNetwork::new(&device, Arc::new(network)).unwrap());
     compare(&loaded, "resident boards=1", &[2]);
-    for suffix in suffixes_for_halves(&device) {
+    for suffix in fp16_suffixes(&device) {
         compare(&loaded, &format!("resident boards=2{suffix}"), &[3]);
     }
 }

@@ -3,35 +3,35 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Limits;
-pub use super::attention::Attention;
+use super::DeviceLimits;
+pub use super::attention::AttentionTiling;
 use super::fused::hybrid;
 use super::weights::padded;
 use crate::backend::Precision;
 use crate::net::Shape;
 
-/// What the portable kernels compute with, numbered as in `kernels/numbers.cl`.
+/// What the portable kernels compute with, numbered as in `kernels/precision.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Numbers {
-    Single,
-    /// Halves in memory, floats in arithmetic.
-    HalfStorage,
-    HalfArithmetic,
+pub enum NumberFormat {
+    Fp32,
+    /// fp16 in memory, fp32 in arithmetic.
+    Fp16Storage,
+    Fp16Arithmetic,
 }
 
 /// Variants that a user can rule out together. A tuning keeps the best of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
-    Matrix,
-    Half,
-    /// The GEMM on floats, which training needs even where it does not play.
-    Single,
-    SingleResident,
+    TensorCore,
+    Fp16,
+    /// The GEMM in fp32, which training needs even where it does not play.
+    Fp32,
+    Fp32Resident,
 }
 
 /// The parameters of `kernels/gemm.cl`. Sizes are rows, then columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Gemm {
+pub struct GemmTiling {
     /// What a work-group computes.
     pub tile: [usize; 2],
     /// What a work-item computes.
@@ -40,64 +40,64 @@ pub struct Gemm {
     /// The depth held in local memory at a time; 0 to do without.
     pub stage: usize,
     /// Of a residual or hybrid network's tower, and of all of an attention network's layers.
-    pub numbers: Numbers,
+    pub numbers: NumberFormat,
 }
 
 /// The parameters of `kernels/resident.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Resident {
+pub struct ResidentTiling {
     /// The boards of a work-group.
     pub boards: usize,
-    pub numbers: Numbers,
+    pub numbers: NumberFormat,
 }
 
 /// The parameters of `kernels/tower.cl` and `kernels/hybrid/tower.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tower {
+pub struct FusedTiling {
     /// The boards of a work-group.
     pub boards: usize,
-    /// The tiles of 16 channels that a warp sums.
+    /// The tiles of 16 channels that a warp computes.
     pub tiles: usize,
-    /// The boards that a warp sums.
+    /// The boards that a warp computes.
     pub warp_boards: usize,
-    /// Whether four warps multiply together, which only Hopper's can.
-    pub quartets: bool,
+    /// Whether to use `wgmma` on warpgroups, which only Hopper has.
+    pub warpgroups: bool,
 }
 
 /// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
 /// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
-/// first two, and `quartets` the last. Hybrid networks take the first and the last. Attention
+/// first two, and `quartets`, for warpgroups, the last. Hybrid networks take the first and the last. Attention
 /// networks take the first, or `attention boards=1 ahead=2 warps=2x2`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
-    Portable(Gemm),
-    Resident(Resident),
-    Fused(Tower),
-    Attention(Attention),
+    Portable(GemmTiling),
+    Resident(ResidentTiling),
+    Fused(FusedTiling),
+    Attention(AttentionTiling),
 }
 
-impl Numbers {
-    pub const ALL: [Numbers; 3] = [
-        Numbers::Single,
-        Numbers::HalfStorage,
-        Numbers::HalfArithmetic,
+impl NumberFormat {
+    pub const ALL: [NumberFormat; 3] = [
+        NumberFormat::Fp32,
+        NumberFormat::Fp16Storage,
+        NumberFormat::Fp16Arithmetic,
     ];
 
-    pub fn are_halves(self) -> bool {
-        self != Numbers::Single
+    pub fn is_fp16(self) -> bool {
+        self != NumberFormat::Fp32
     }
 
     /// The same in memory, with floats in arithmetic.
-    pub fn stored(self) -> Numbers {
-        if self.are_halves() {
-            Numbers::HalfStorage
+    pub fn stored(self) -> NumberFormat {
+        if self.is_fp16() {
+            NumberFormat::Fp16Storage
         } else {
             self
         }
     }
 
-    fn suit(self, limits: &Limits) -> bool {
-        self != Numbers::HalfArithmetic || limits.half_arithmetic
+    fn suit(self, limits: &DeviceLimits) -> bool {
+        self != NumberFormat::Fp16Arithmetic || limits.fp16_arithmetic
     }
 
     fn suffix(self) -> &'static str {
@@ -107,29 +107,29 @@ impl Numbers {
 
 impl Family {
     pub const ALL: [Family; 4] = [
-        Family::Matrix,
-        Family::Half,
-        Family::Single,
-        Family::SingleResident,
+        Family::TensorCore,
+        Family::Fp16,
+        Family::Fp32,
+        Family::Fp32Resident,
     ];
 }
 
-impl Gemm {
+impl GemmTiling {
     /// Runs the heads that a fused or resident tower leaves to the GEMM.
-    pub const BESIDE_TOWER: Gemm = Gemm {
+    pub const BESIDE_TOWER: GemmTiling = GemmTiling {
         tile: [32, 64],
         item: [4, 4],
         vector: 4,
         stage: 16,
-        numbers: Numbers::Single,
+        numbers: NumberFormat::Fp32,
     };
 
     pub fn items(&self) -> usize {
         (self.tile[0] / self.item[0]) * (self.tile[1] / self.item[1])
     }
 
-    pub fn fits(&self, limits: &Limits) -> bool {
-        let Gemm {
+    pub fn fits(&self, limits: &DeviceLimits) -> bool {
+        let GemmTiling {
             tile,
             item,
             vector,
@@ -148,25 +148,25 @@ impl Gemm {
     }
 }
 
-impl Resident {
+impl ResidentTiling {
     /// An upper bound: 96 points for each channel, or for each input plane.
     pub fn local_memory(&self, shape: &Shape) -> usize {
-        let bytes = if self.numbers.are_halves() { 2 } else { 4 };
+        let bytes = if self.numbers.is_fp16() { 2 } else { 4 };
         self.boards * 96 * bytes * padded(shape.channels.max(shape.format.planes()))
     }
 
-    fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
+    fn fits(&self, limits: &DeviceLimits, shape: &Shape) -> bool {
         self.numbers.suit(limits)
             && (1..=16).contains(&self.boards)
             && self.boards * padded(shape.channels) <= limits.row_items()
             // The SE unit borrows the points' memory.
             && shape.se <= 16 * shape.channels
             && self.local_memory(shape) <= limits.physical_local_memory()
-            && Gemm::BESIDE_TOWER.fits(limits)
+            && GemmTiling::BESIDE_TOWER.fits(limits)
     }
 }
 
-impl Tower {
+impl FusedTiling {
     /// The width that the tower computes at.
     pub fn channels(shape: &Shape) -> usize {
         if shape.is_hybrid() {
@@ -177,13 +177,13 @@ impl Tower {
     }
 
     pub fn items(&self, shape: &Shape) -> usize {
-        32 * (Tower::channels(shape) / 16 / self.tiles) * (self.boards / self.warp_boards)
+        32 * (FusedTiling::channels(shape) / 16 / self.tiles) * (self.boards / self.warp_boards)
     }
 
     /// An upper bound: the maps or the input planes, the SE sums, what attention needs and the zeros.
     pub fn local_memory(&self, shape: &Shape) -> usize {
-        let channels = Tower::channels(shape);
-        let maps = if self.quartets {
+        let channels = FusedTiling::channels(shape);
+        let maps = if self.warpgroups {
             2 * 83 * (2 * channels).max(128)
         } else {
             2 * 64 * (2 * (channels + 8)).max(128 + 8)
@@ -193,26 +193,26 @@ impl Tower {
         self.boards * (maps + sums + attention) + 256
     }
 
-    fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
-        let Tower {
+    fn fits(&self, limits: &DeviceLimits, shape: &Shape) -> bool {
+        let FusedTiling {
             boards,
             tiles,
             warp_boards,
-            quartets,
+            warpgroups,
         } = *self;
-        let registers = || 32 * tiles * warp_boards + if quartets { 36 } else { 24 } * tiles + 24;
-        let forms_quartets = || {
+        let registers = || 32 * tiles * warp_boards + if warpgroups { 36 } else { 24 } * tiles + 24;
+        let forms_warpgroups = || {
             limits.capability == Some((9, 0))
                 && warp_boards == 2
-                && Tower::channels(shape).is_multiple_of(64 * tiles)
+                && FusedTiling::channels(shape).is_multiple_of(64 * tiles)
         };
-        limits.matrix_units
+        limits.tensor_cores
             && (1..=16).contains(&boards)
             && (1..=2).contains(&warp_boards)
             && (1..=4 / warp_boards).contains(&tiles)
             && boards.is_multiple_of(warp_boards)
-            && (Tower::channels(shape) / 16).is_multiple_of(tiles)
-            && (!quartets || forms_quartets())
+            && (FusedTiling::channels(shape) / 16).is_multiple_of(tiles)
+            && (!warpgroups || forms_warpgroups())
             && (!shape.is_hybrid() || hybrid::suits(self, shape))
             && self.items(shape) <= limits.row_items()
             && self.items(shape) * registers() <= 1 << 16
@@ -222,44 +222,46 @@ impl Tower {
 
 impl Variant {
     /// What the kernels in plain OpenCL C compute with.
-    pub fn numbers(&self) -> Numbers {
+    pub fn numbers(&self) -> NumberFormat {
         match self {
             Variant::Portable(gemm) => gemm.numbers,
             Variant::Resident(resident) => resident.numbers,
-            Variant::Fused(_) | Variant::Attention(_) => Numbers::Single,
+            Variant::Fused(_) | Variant::Attention(_) => NumberFormat::Fp32,
         }
     }
 
     pub fn family(&self) -> Family {
         match self {
-            Variant::Fused(_) | Variant::Attention(_) => Family::Matrix,
-            _ if self.numbers().are_halves() => Family::Half,
-            Variant::Resident(_) => Family::SingleResident,
-            Variant::Portable(_) => Family::Single,
+            Variant::Fused(_) | Variant::Attention(_) => Family::TensorCore,
+            _ if self.numbers().is_fp16() => Family::Fp16,
+            Variant::Resident(_) => Family::Fp32Resident,
+            Variant::Portable(_) => Family::Fp32,
         }
     }
 
     pub fn precision(&self) -> Precision {
         match self.family() {
-            Family::Single | Family::SingleResident => Precision::Fp32,
-            Family::Half | Family::Matrix => Precision::Fp16,
+            Family::Fp32 | Family::Fp32Resident => Precision::Fp32,
+            Family::Fp16 | Family::TensorCore => Precision::Fp16,
         }
     }
 
     /// Names the kind of kernels, for the user.
     pub fn kind(&self) -> &'static str {
         match self.family() {
-            Family::Matrix => "fused fp16",
-            Family::Half => "portable fp16",
-            Family::Single | Family::SingleResident => "portable fp32",
+            Family::TensorCore => "fused fp16",
+            Family::Fp16 => "portable fp16",
+            Family::Fp32 | Family::Fp32Resident => "portable fp32",
         }
     }
 
     /// Whether the parameters make sense, and the device can hold them for this network.
-    pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
+    pub fn fits(&self, limits: &DeviceLimits, shape: &Shape) -> bool {
         match self {
             Variant::Portable(gemm) => gemm.fits(limits),
-            Variant::Attention(units) => shape.has_attention_body() && units.fits(limits, shape),
+            Variant::Attention(attention) => {
+                shape.has_attention_body() && attention.fits(limits, shape)
+            }
             _ if shape.has_attention_body() => false,
             Variant::Resident(resident) => !shape.is_hybrid() && resident.fits(limits, shape),
             Variant::Fused(tower) => tower.fits(limits, shape),
@@ -270,7 +272,7 @@ impl Variant {
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Variant::Portable(Gemm {
+            Variant::Portable(GemmTiling {
                 tile,
                 item,
                 vector,
@@ -285,17 +287,17 @@ impl fmt::Display for Variant {
                 item[1],
                 numbers.suffix()
             ),
-            Variant::Resident(Resident { boards, numbers }) => {
+            Variant::Resident(ResidentTiling { boards, numbers }) => {
                 write!(f, "resident boards={boards}{}", numbers.suffix())
             }
-            Variant::Attention(units) => units.fmt(f),
-            Variant::Fused(Tower {
+            Variant::Attention(attention) => attention.fmt(f),
+            Variant::Fused(FusedTiling {
                 boards,
                 tiles,
                 warp_boards,
-                quartets,
+                warpgroups,
             }) => {
-                let suffix = if *quartets { " quartets" } else { "" };
+                let suffix = if *warpgroups { " quartets" } else { "" };
                 write!(
                     f,
                     "fused boards={boards} tiles={tiles} warp_boards={warp_boards}{suffix}"
@@ -311,25 +313,25 @@ impl FromStr for Variant {
     fn from_str(text: &str) -> Result<Variant, String> {
         let digits = text.split(|c: char| !c.is_ascii_digit());
         let sizes: Vec<usize> = digits.filter_map(|number| number.parse().ok()).collect();
-        let named = |numbers: &Numbers| text.trim_end().ends_with(numbers.suffix());
-        let numbers = Numbers::ALL
+        let named = |numbers: &NumberFormat| text.trim_end().ends_with(numbers.suffix());
+        let numbers = NumberFormat::ALL
             .into_iter()
             .rfind(named)
-            .unwrap_or(Numbers::Single);
+            .unwrap_or(NumberFormat::Fp32);
         let variant = match sizes[..] {
-            [boards] => Some(Variant::Resident(Resident { boards, numbers })),
-            [boards, tiles, warp_boards] => Some(Variant::Fused(Tower {
+            [boards] => Some(Variant::Resident(ResidentTiling { boards, numbers })),
+            [boards, tiles, warp_boards] => Some(Variant::Fused(FusedTiling {
                 boards,
                 tiles,
                 warp_boards,
-                quartets: text.contains("quartets"),
+                warpgroups: text.contains("quartets"),
             })),
-            [boards, ahead, down, across] => Some(Variant::Attention(Attention {
+            [boards, ahead, down, across] => Some(Variant::Attention(AttentionTiling {
                 boards,
                 ahead,
                 warps: [down, across],
             })),
-            [a, b, c, d, vector, stage] => Some(Variant::Portable(Gemm {
+            [a, b, c, d, vector, stage] => Some(Variant::Portable(GemmTiling {
                 tile: [a, b],
                 item: [c, d],
                 vector,
@@ -344,3 +346,6 @@ impl FromStr for Variant {
             .ok_or_else(|| format!("{text:?} names no kernels"))
     }
 }
+
+#[allow(unused_imports)] // TRANSITION
+pub use GemmTiling as Gemm; // TRANSITION

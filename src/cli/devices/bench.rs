@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::backend::BackendError;
-use crate::devices::microbench::{Gauge, Quantity};
+use crate::devices::microbench::{Microbenchmark, Quantity};
 use crate::gpu::Device;
 
 const TIME: Duration = Duration::from_millis(200);
@@ -26,7 +26,7 @@ type Row = Result<Vec<f64>, BackendError>;
 pub fn run(out: &mut impl Write, devices: &[Device]) -> Result<()> {
     let headings = COLUMNS.map(|(_, heading, _)| format!("{heading:>17}"));
     writeln!(out, "\n{:<20}{}", "", headings.concat())?;
-    let (mut gauges, mut failures) = (Vec::new(), 0);
+    let (mut benchmarks, mut failures) = (Vec::new(), 0);
     let mut print = |index: usize, company: &str, row: Row| {
         let cell = |(figure, (_, _, unit)): (&f64, _)| format!("{:>17.2}", figure / unit);
         let text = row.map(|row| row.iter().zip(COLUMNS).map(cell).collect::<String>());
@@ -35,16 +35,16 @@ pub fn run(out: &mut impl Write, devices: &[Device]) -> Result<()> {
         writeln!(out, "{:<20}{text}", format!("Device {index}, {company}"))
     };
     for device in devices {
-        let row = Gauge::new(device).and_then(|gauge| {
-            let mut alone = [(device.index, gauge)];
+        let row = Microbenchmark::new(device).and_then(|benchmark| {
+            let mut alone = [(device.index, benchmark)];
             let row = measure(&mut alone).remove(0)?;
-            gauges.extend(alone);
+            benchmarks.extend(alone);
             Ok(row)
         });
         print(device.index, "alone", row)?;
     }
-    if gauges.len() > 1 {
-        for (row, (index, _)) in measure(&mut gauges).into_iter().zip(&gauges) {
+    if benchmarks.len() > 1 {
+        for (row, (index, _)) in measure(&mut benchmarks).into_iter().zip(&benchmarks) {
             print(*index, "together", row)?;
         }
     }
@@ -53,14 +53,14 @@ pub fn run(out: &mut impl Write, devices: &[Device]) -> Result<()> {
 }
 
 /// Measures one quantity at a time, on all the gauges at once.
-fn measure(gauges: &mut [(usize, Gauge)]) -> Vec<Row> {
-    let mut rows: Vec<Row> = vec![Ok(Vec::new()); gauges.len()];
+fn measure(benchmarks: &mut [(usize, Microbenchmark)]) -> Vec<Row> {
+    let mut rows: Vec<Row> = vec![Ok(Vec::new()); benchmarks.len()];
     for (quantity, ..) in COLUMNS {
         thread::scope(|scope| {
-            for ((_, gauge), row) in gauges.iter_mut().zip(&mut rows) {
+            for ((_, benchmark), row) in benchmarks.iter_mut().zip(&mut rows) {
                 scope.spawn(move || {
                     *row = row.clone().and_then(|mut figures| {
-                        figures.push(gauge.measure(quantity, TIME)?);
+                        figures.push(benchmark.measure(quantity, TIME)?);
                         Ok(figures)
                     });
                 });

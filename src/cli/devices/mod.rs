@@ -78,7 +78,7 @@ fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {
         " (emulated)"
     };
     let matrix_units = match limits.capability {
-        Some((major, minor)) if limits.matrix_units => {
+        Some((major, minor)) if limits.tensor_cores => {
             format!("yes (compute capability {major}.{minor})")
         }
         _ => "none that Ouzel can use".into(),

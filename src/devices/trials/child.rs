@@ -13,7 +13,7 @@ use crate::backend::opencl::variant::Variant;
 use crate::backend::{BackendError, KnownAnswers};
 use crate::devices::tuning::{Effort, Timings, Tuner};
 use crate::eval::sample_batch;
-use crate::gpu::{self, Device, Limits};
+use crate::gpu::{self, Device, DeviceLimits};
 use crate::net::Network;
 use crate::train::Trial;
 
@@ -58,7 +58,7 @@ pub struct DeviceName {
     index: usize,
     name: String,
     /// As the user's settings have left them.
-    limits: Limits,
+    limits: DeviceLimits,
 }
 
 impl DeviceName {

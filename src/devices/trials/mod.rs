@@ -23,7 +23,7 @@ use crate::backend::opencl::Rejection;
 use crate::backend::opencl::variant::Variant;
 use crate::backend::{Backend, BackendError, KnownAnswers, Precision};
 use crate::gpu::Device;
-use crate::gpu::cache::Binaries;
+use crate::gpu::cache::ProgramCache;
 use crate::gpu::pace::driver_timeout;
 use crate::net::Network;
 
@@ -69,7 +69,7 @@ impl Accelerator for Device {
         let mut screening = Screening {
             device: self,
             network,
-            suspect_binaries: Binaries::of(self),
+            suspect_binaries: ProgramCache::of(self),
             log,
         };
         let precautions = Precautions {
@@ -92,7 +92,7 @@ struct Screening<'a> {
     device: &'a Device,
     network: &'a Arc<Network>,
     /// The cached programs, which take the blame for the first crash.
-    suspect_binaries: Option<Binaries>,
+    suspect_binaries: Option<ProgramCache>,
     log: TrialLog,
 }
 

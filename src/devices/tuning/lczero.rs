@@ -1,9 +1,9 @@
 //! Reads lczero's `leelaz_opencl_tuning`, whose tile sizes make a starting candidate.
 
-use crate::backend::opencl::variant::{Gemm, Numbers};
+use crate::backend::opencl::variant::{GemmTiling, NumberFormat};
 
 /// The GEMM of each line that names this device and width.
-pub fn candidates(text: &str, device: &str, channels: usize) -> Vec<Gemm> {
+pub fn candidates(text: &str, device: &str, channels: usize) -> Vec<GemmTiling> {
     let matching = |line: &str| {
         let fields: Vec<_> = line.split(';').collect();
         let ["0", "XgemmBatched", width, _, _, _, definitions, owner] = fields[..] else {
@@ -16,7 +16,7 @@ pub fn candidates(text: &str, device: &str, channels: usize) -> Vec<Gemm> {
 }
 
 /// lczero's M is our columns and its N our rows. Our work-items take at least four of each.
-fn gemm(definitions: &str) -> Option<Gemm> {
+fn gemm(definitions: &str) -> Option<GemmTiling> {
     let value = |name: &str| -> Option<usize> {
         let mut words = definitions.split_whitespace();
         words.find_map(|word| {
@@ -33,12 +33,12 @@ fn gemm(definitions: &str) -> Option<Gemm> {
         tile[1].checked_div(value("MDIMC")?)?,
     ];
     let staged = value("SA")? != 0 || value("SB")? != 0;
-    Some(Gemm {
+    Some(GemmTiling {
         tile,
         item: item.map(|size| size.max(4)),
         vector: 4,
         stage: if staged { 16 } else { 0 },
-        numbers: Numbers::Single,
+        numbers: NumberFormat::Fp32,
     })
 }
 
@@ -53,12 +53,12 @@ pub mod tests {
     #[test]
     fn reads_only_the_line_of_this_device_and_width() {
         let text = format!("rubbish\n{}{LINE}", LINE.replace("NDIMC=8", "NDIMC=0"));
-        let expected = Gemm {
+        let expected = GemmTiling {
             tile: [16, 32],
             item: [4, 4],
             vector: 4,
             stage: 16,
-            numbers: Numbers::Single,
+            numbers: NumberFormat::Fp32,
         };
         assert_eq!(candidates(&text, "GeForce 210", 64), [expected]);
         assert_eq!(candidates(&text, "GeForce 210", 128), []);

@@ -14,7 +14,7 @@ pub use tuner::{CandidateResult, Effort, Tuner, candidates, winners};
 
 use crate::backend::Precision;
 pub use crate::backend::opencl::dispatch::{DispatchEntry, DispatchTable, MAX_BATCH};
-use crate::backend::opencl::variant::{Family, Gemm, Variant};
+use crate::backend::opencl::variant::{Family, GemmTiling, Variant};
 use crate::gpu::Device;
 use crate::net::Shape;
 use crate::util::cache::cache_folder;
@@ -35,7 +35,7 @@ fn fastest(
     origin: &'static str,
 ) -> Option<DispatchTable> {
     let allowed = |entry: &DispatchEntry| entry.kernels.precision() == precision;
-    // Half precision is a wish: a device without such kernels still plays.
+    // fp16 is a wish: a device without such kernels still plays.
     if precision == Precision::Fp32 || entries.iter().any(allowed) {
         entries.retain(allowed);
     }
@@ -90,7 +90,9 @@ impl TuningSources {
         defaults.retain(|entry| match entry.kernels {
             Variant::Fused(tower) => tower.local_memory(shape) <= device.limits.local_memory,
             Variant::Resident(tower) => tower.local_memory(shape) <= device.limits.local_memory,
-            Variant::Attention(units) => units.local_memory(shape) <= device.limits.local_memory,
+            Variant::Attention(attention) => {
+                attention.local_memory(shape) <= device.limits.local_memory
+            }
             Variant::Portable(gemm) => gemm.stage == 0 || device.limits.dedicated_local_memory,
         });
 
@@ -117,14 +119,16 @@ impl TuningSources {
             (&self.profile, "built-in profile"),
             (&self.defaults, "untuned defaults"),
         ];
-        // A tuning that was kept off the matrix units must not keep later runs off them.
-        let is_matrix = |entry: &DispatchEntry| entry.kernels.family() == Family::Matrix;
+        // A tuning that was kept off the tensor cores must not keep later runs off them.
+        let uses_tensor_cores =
+            |entry: &DispatchEntry| entry.kernels.family() == Family::TensorCore;
         if precision != Precision::Fp32
             && !self.stored.is_empty()
-            && !self.stored.iter().any(is_matrix)
+            && !self.stored.iter().any(uses_tensor_cores)
         {
-            let is_left =
-                |entry: &DispatchEntry| is_matrix(entry) && !avoided.contains(&entry.kernels);
+            let is_left = |entry: &DispatchEntry| {
+                uses_tensor_cores(entry) && !avoided.contains(&entry.kernels)
+            };
             sources.sort_by_key(|(entries, _)| !entries.iter().any(is_left));
         }
         sources.into_iter().filter_map(table).collect()
@@ -132,10 +136,10 @@ impl TuningSources {
 }
 
 /// The best known GEMM for each batch size, in rising order; never empty.
-pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, Gemm)> {
+pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, GemmTiling)> {
     let mut sources = TuningSources::read(device, shape, &mut Vec::new());
     for entries in [&mut sources.stored, &mut sources.profile] {
-        entries.retain(|entry| entry.kernels.family() == Family::Single);
+        entries.retain(|entry| entry.kernels.family() == Family::Fp32);
     }
     let tables = sources.tables(Precision::Fp32, &[]);
     let gemm = |entry: &DispatchEntry| match entry.kernels {

@@ -1,33 +1,35 @@
 //! The candidates that the tuner tries.
 
 use super::Effort;
-use crate::backend::opencl::variant::{Attention, Gemm, Numbers, Resident, Tower, Variant};
+use crate::backend::opencl::variant::{
+    AttentionTiling, FusedTiling, GemmTiling, NumberFormat, ResidentTiling, Variant,
+};
 use crate::gpu::Device;
 
-const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -> Gemm {
-    Gemm {
+const fn gemm(tile: [usize; 2], item: [usize; 2], vector: usize, stage: usize) -> GemmTiling {
+    GemmTiling {
         tile,
         item,
         vector,
         stage,
-        numbers: Numbers::Single,
+        numbers: NumberFormat::Fp32,
     }
 }
 
-const QUICK_GPU: [Gemm; 3] = [
+const QUICK_GPU: [GemmTiling; 3] = [
     gemm([32, 64], [4, 4], 4, 16),
     gemm([64, 64], [8, 8], 4, 16),
     gemm([64, 128], [8, 8], 4, 16),
 ];
 
 /// For halves, whose vectors may be twice as long.
-const QUICK_HALF: [Gemm; 3] = [
+const QUICK_FP16: [GemmTiling; 3] = [
     gemm([32, 64], [4, 8], 8, 16),
     gemm([64, 128], [8, 8], 8, 16),
     gemm([128, 128], [8, 16], 8, 16),
 ];
 
-const QUICK_CPU: [Gemm; 4] = [
+const QUICK_CPU: [GemmTiling; 4] = [
     gemm([4, 16], [4, 16], 8, 0),
     gemm([32, 16], [4, 16], 8, 0),
     gemm([32, 32], [4, 32], 16, 0),
@@ -35,7 +37,7 @@ const QUICK_CPU: [Gemm; 4] = [
 ];
 
 /// Every GEMM worth trying on this kind of device.
-fn full_gemms(device: &Device) -> Vec<Gemm> {
+fn full_gemms(device: &Device) -> Vec<GemmTiling> {
     let (items, stages, group): (&[_], &[_], _) = if device.is_cpu {
         (
             &[
@@ -80,20 +82,20 @@ fn full_gemms(device: &Device) -> Vec<Gemm> {
     all
 }
 
-fn towers(effort: Effort) -> Vec<Tower> {
-    let tower = |[boards, tiles, warp_boards]: [usize; 3]| Tower {
+fn towers(effort: Effort) -> Vec<FusedTiling> {
+    let tower = |[boards, tiles, warp_boards]: [usize; 3]| FusedTiling {
         boards,
         tiles,
         warp_boards,
-        quartets: false,
+        warpgroups: false,
     };
-    let quartets = |sizes| Tower {
-        quartets: true,
+    let warpgroups = |sizes| FusedTiling {
+        warpgroups: true,
         ..tower(sizes)
     };
     if effort == Effort::Quick {
         let alone = [[1, 2, 1], [2, 1, 2], [2, 2, 2]].map(tower);
-        return [&alone[..], &[[2, 1, 2], [2, 2, 2]].map(quartets)].concat();
+        return [&alone[..], &[[2, 1, 2], [2, 2, 2]].map(warpgroups)].concat();
     }
     // One tile of one board a warp is several times slower on NVIDIA, whatever the boards.
     let shares = [[2, 1], [3, 1], [4, 1], [1, 2], [2, 2]];
@@ -105,8 +107,8 @@ fn towers(effort: Effort) -> Vec<Tower> {
         .flat_map(|tower| {
             [
                 tower,
-                Tower {
-                    quartets: true,
+                FusedTiling {
+                    warpgroups: true,
                     ..tower
                 },
             ]
@@ -114,28 +116,31 @@ fn towers(effort: Effort) -> Vec<Tower> {
         .collect()
 }
 
-/// The portable kernels that only a GPU gains from: those on halves, and the resident tower.
+/// The portable kernels that only a GPU gains from: those in fp16, and the resident tower.
 fn for_gpus(device: &Device, effort: Effort) -> Vec<Variant> {
-    let portable = |numbers| move |gemm| Variant::Portable(Gemm { numbers, ..gemm });
-    let resident = |numbers| move |boards| Variant::Resident(Resident { boards, numbers });
+    let portable = |numbers| move |gemm| Variant::Portable(GemmTiling { numbers, ..gemm });
+    let resident = |numbers| move |boards| Variant::Resident(ResidentTiling { boards, numbers });
     let mut all = Vec::new();
     if effort == Effort::Full {
-        let large = |gemm: &Gemm| gemm.stage == 16 && gemm.tile[0] >= 32 && gemm.tile[1] >= 64;
+        let large =
+            |gemm: &GemmTiling| gemm.stage == 16 && gemm.tile[0] >= 32 && gemm.tile[1] >= 64;
         let gemms = full_gemms(device).into_iter().filter(large);
         let gemms: Vec<_> = gemms
-            .flat_map(|gemm| [gemm, Gemm { vector: 8, ..gemm }])
-            .chain(QUICK_HALF)
+            .flat_map(|gemm| [gemm, GemmTiling { vector: 8, ..gemm }])
+            .chain(QUICK_FP16)
             .collect();
-        for numbers in Numbers::ALL {
+        for numbers in NumberFormat::ALL {
             all.extend([1, 2, 4].map(resident(numbers)));
-            if numbers.are_halves() {
+            if numbers.is_fp16() {
                 all.extend(gemms.iter().copied().map(portable(numbers)));
             }
         }
-    } else if !device.limits.matrix_units {
-        all.extend([QUICK_GPU[0], QUICK_GPU[2]].map(portable(Numbers::HalfStorage)));
-        all.extend(QUICK_HALF.map(portable(Numbers::HalfArithmetic)));
-        all.extend([Numbers::Single, Numbers::HalfArithmetic].map(|numbers| resident(numbers)(1)));
+    } else if !device.limits.tensor_cores {
+        all.extend([QUICK_GPU[0], QUICK_GPU[2]].map(portable(NumberFormat::Fp16Storage)));
+        all.extend(QUICK_FP16.map(portable(NumberFormat::Fp16Arithmetic)));
+        all.extend(
+            [NumberFormat::Fp32, NumberFormat::Fp16Arithmetic].map(|numbers| resident(numbers)(1)),
+        );
     }
     all
 }
@@ -152,7 +157,7 @@ pub fn candidates(device: &Device, effort: Effort) -> Vec<Variant> {
     }
     let fused = towers(effort).into_iter().map(Variant::Fused);
     fused
-        .chain(Attention::candidates(effort == Effort::Full))
+        .chain(AttentionTiling::candidates(effort == Effort::Full))
         .chain(gemms.into_iter().map(Variant::Portable))
         .chain(
             for_gpus(device, effort)

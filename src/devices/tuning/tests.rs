@@ -8,7 +8,7 @@ use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::tests::device;
 use crate::eval::sample_batch;
 use crate::fuzz::{fuzz, mutate_text};
-use crate::gpu::Limits;
+use crate::gpu::DeviceLimits;
 use crate::gpu::api::DeviceId;
 use crate::net::Network;
 
@@ -37,7 +37,7 @@ fn described(
         integrated: false,
         compute_units: 1,
         megahertz: 1,
-        limits: Limits {
+        limits: DeviceLimits {
             group_items,
             group_dimensions: vec![1024; 3],
             local_memory,
@@ -45,8 +45,9 @@ fn described(
             global_memory: 1 << 30,
             buffer: 1 << 27,
             capability,
-            half_arithmetic: capability.is_some(),
-            matrix_units: capability >= Some((8, 0)),
+            fp16_arithmetic: capability.is_some(),
+            tensor_cores: capability >= Some((8, 0)),
+            matrix_units: false, // TRANSITION
         },
     }
 }
@@ -164,7 +165,7 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
                 all.iter()
                     .all(|variant| is_fused(variant) || is_portable(variant))
             );
-            let expected = is_fusable && device.limits.matrix_units;
+            let expected = is_fusable && device.limits.tensor_cores;
             assert_eq!(
                 all.iter().any(is_fused),
                 expected,
@@ -183,7 +184,7 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
 }
 
 #[test]
-fn a_tuning_without_matrix_units_does_not_rule_them_out() {
+fn a_tuning_without_tensor_cores_does_not_rule_them_out() {
     let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
     let mut sources = TuningSources::read(&ampere, &Shape::new(128, 10), &mut Vec::new());
     sources.stored = vec![entry(1, PORTABLE, 90)];
@@ -193,20 +194,20 @@ fn a_tuning_without_matrix_units_does_not_rule_them_out() {
     assert_eq!(origin(&sources, Precision::Fp32, &[]), "stored tuning");
     for precision in [Precision::Auto, Precision::Fp16] {
         let table = sources.tables(precision, &[]).remove(0);
-        assert_eq!(table.entries[0].kernels.family(), Family::Matrix);
+        assert_eq!(table.entries[0].kernels.family(), Family::TensorCore);
     }
     let defaults: Vec<_> = sources.defaults.iter().map(|entry| entry.kernels).collect();
     let fused: Vec<_> = (defaults.into_iter())
-        .filter(|kernels| kernels.family() == Family::Matrix)
+        .filter(|kernels| kernels.family() == Family::TensorCore)
         .collect();
     assert_eq!(origin(&sources, Precision::Auto, &fused), "stored tuning");
-    // Matrix units that were timed have had their chance, even if they lost.
+    // Tensor cores that were timed have had their chance, even if they lost.
     sources.stored.push(entry(1, FUSED, 500));
     assert_eq!(origin(&sources, Precision::Auto, &[]), "stored tuning");
 }
 
 #[test]
-fn a_schedule_takes_the_fastest_that_the_precision_allows() {
+fn a_dispatch_table_takes_the_fastest_that_the_precision_allows() {
     let entries = vec![
         entry(64, FUSED, 110),
         entry(1, FUSED, 100),
@@ -288,7 +289,7 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
 }
 
 #[test]
-fn fuzzed_tunings_are_refused_or_make_schedules() {
+fn fuzzed_tunings_are_refused_or_make_dispatch_tables() {
     let device = described("H100", 1024, 48 << 10, Some((9, 0)));
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(128, 10));
     let kernels = [FUSED, PORTABLE, "resident boards=1 half=storage"];
@@ -308,7 +309,7 @@ fn fuzzed_tunings_are_refused_or_make_schedules() {
 }
 
 #[test]
-fn fuzzed_ledgers_and_lczero_tunings_do_no_harm() {
+fn fuzzed_trial_logs_and_lczero_tunings_do_no_harm() {
     let device = described("GeForce 210", 512, 16 << 10, None);
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
     let (path, kernels) = (folder.path().join("log"), PORTABLE.parse().unwrap());

@@ -2,47 +2,47 @@
 
 use bytemuck::Zeroable;
 
-use super::layer::Workbench;
-use super::product::{Scalars, multiply};
-use super::rounding::{Rounded, round_row};
+use super::gemm::{ScalarMatrix, multiply};
+use super::layer::DenseRunner;
+use super::quantised::{QuantisedTokens, quantise_row};
 use super::strips::{Strip, Tokens};
 use crate::backend::cpu::simd::{Vector, floats, floats_mut, vectors_for};
 use crate::net::{Encoders, FeedForward, SQUARES, Smolgen};
 use crate::util::memory::prefetch;
 
-pub struct Stack<V> {
+pub struct EncoderStack<V> {
     encoders: Encoders,
     /// Smolgen's generator, whose outputs are the tokens here, as `[strip of queries][key]`.
     generator: Tokens<V>,
-    rounded_generator: Rounded<V>,
+    quantised_generator: QuantisedTokens<V>,
 }
 
 /// What lies between the layers.
-pub struct Scratch<V> {
-    pub bench: Workbench<V>,
+pub struct EncoderScratch<V> {
+    pub dense: DenseRunner<V>,
     /// The queries, keys and values. The heads' outputs take the queries' place.
     projections: [Tokens<V>; 3],
     pub hidden: Tokens<V>,
     /// A token for each board.
     pub boards: [Tokens<V>; 2],
-    /// `[board][head][code]`, each code in whole vectors; then the same rounded, and their units.
+    /// `[board][head][code]`, each code in whole vectors; then the same quantised, and their step sizes.
     codes: Vec<V>,
-    rounded_codes: Vec<f32>,
-    units: Vec<f32>,
+    quantised_codes: Vec<f32>,
+    step_sizes: Vec<f32>,
     /// `[board][head][strip of queries][key]`
     biases: Vec<Strip<V>>,
 }
 
-impl<V: Vector> Scratch<V> {
-    pub fn new(rounds: bool) -> Self {
-        Scratch {
-            bench: Workbench::new(rounds),
+impl<V: Vector> EncoderScratch<V> {
+    pub fn new(int16: bool) -> Self {
+        EncoderScratch {
+            dense: DenseRunner::new(int16),
             projections: Default::default(),
             hidden: Tokens::default(),
             boards: Default::default(),
             codes: Vec::new(),
-            rounded_codes: Vec::new(),
-            units: Vec::new(),
+            quantised_codes: Vec::new(),
+            step_sizes: Vec::new(),
             biases: Vec::new(),
         }
     }
@@ -54,7 +54,7 @@ fn bias_token<V: Vector>(query: usize, key: usize) -> usize {
     (query / lanes * SQUARES + key) * lanes + query % lanes
 }
 
-impl<V: Vector> Stack<V> {
+impl<V: Vector> EncoderStack<V> {
     /// The strips of a head's biases, and one more to keep heads in different cache sets.
     const BIAS_STRIPS: usize = SQUARES * SQUARES / Tokens::<V>::LANES + 1;
 
@@ -69,10 +69,10 @@ impl<V: Vector> Stack<V> {
                 }
             }
         }
-        let mut rounded_generator = Rounded::default();
-        rounded_generator.set(&generator);
-        Stack {
-            rounded_generator,
+        let mut quantised_generator = QuantisedTokens::default();
+        quantised_generator.set(&generator);
+        EncoderStack {
+            quantised_generator,
             encoders: encoders.clone(),
             generator,
         }
@@ -82,7 +82,7 @@ impl<V: Vector> Stack<V> {
         self.encoders.layers.is_empty()
     }
 
-    pub fn run(&self, tokens: &mut Tokens<V>, scratch: &mut Scratch<V>) {
+    pub fn run(&self, tokens: &mut Tokens<V>, scratch: &mut EncoderScratch<V>) {
         let heads = self.encoders.heads;
         for layer in &self.encoders.layers {
             if let Some(smolgen) = &layer.smolgen {
@@ -90,7 +90,7 @@ impl<V: Vector> Stack<V> {
             }
             let layers = [&layer.query, &layer.key, &layer.value];
             scratch
-                .bench
+                .dense
                 .compute(layers, tokens, scratch.projections.each_mut());
             V::accelerated(
                 #[inline(always)]
@@ -103,7 +103,7 @@ impl<V: Vector> Stack<V> {
                 },
             );
             scratch
-                .bench
+                .dense
                 .add(&layer.output, &scratch.projections[0], tokens);
             tokens.normalise(&layer.norm);
             feed_forward(&layer.feed_forward, tokens, scratch);
@@ -111,10 +111,10 @@ impl<V: Vector> Stack<V> {
     }
 
     /// Sets the scratch's biases.
-    fn generate(&self, smolgen: &Smolgen, tokens: &Tokens<V>, scratch: &mut Scratch<V>) {
+    fn generate(&self, smolgen: &Smolgen, tokens: &Tokens<V>, scratch: &mut EncoderScratch<V>) {
         let (boards, compressed) = (tokens.tokens() / SQUARES, &mut scratch.hidden);
         scratch
-            .bench
+            .dense
             .compute([&smolgen.compress], tokens, [compressed]);
         let [from, to] = &mut scratch.boards;
         from.reshape(boards, SQUARES * compressed.width);
@@ -125,7 +125,7 @@ impl<V: Vector> Stack<V> {
             }
         }
         for (layer, norm) in &smolgen.stages {
-            scratch.bench.compute([layer], from, [to]);
+            scratch.dense.compute([layer], from, [to]);
             to.normalise(norm);
             std::mem::swap(from, to);
         }
@@ -141,20 +141,20 @@ impl<V: Vector> Stack<V> {
         }
         let length = scratch.biases.len().max(rows * Self::BIAS_STRIPS);
         scratch.biases.resize(length, Zeroable::zeroed());
-        if scratch.bench.rounds {
-            self.spread::<true>(rows, scratch);
+        if scratch.dense.int16 {
+            self.generate_biases::<true>(rows, scratch);
         } else {
-            self.spread::<false>(rows, scratch);
+            self.generate_biases::<false>(rows, scratch);
         }
     }
 
     /// Turns `rows` codes into biases.
-    fn spread<const PAIRS: bool>(&self, rows: usize, scratch: &mut Scratch<V>) {
-        let (vectors, rounded) = (scratch.codes.len() / rows, &self.rounded_generator);
-        let Scratch {
+    fn generate_biases<const INT16: bool>(&self, rows: usize, scratch: &mut EncoderScratch<V>) {
+        let (vectors, quantised) = (scratch.codes.len() / rows, &self.quantised_generator);
+        let EncoderScratch {
             codes,
-            rounded_codes,
-            units,
+            quantised_codes,
+            step_sizes,
             biases,
             ..
         } = scratch;
@@ -162,32 +162,32 @@ impl<V: Vector> Stack<V> {
             #[inline(always)]
             || {
                 let (mut values, mut weights) = (floats(codes), &self.generator);
-                if PAIRS {
-                    rounded_codes.resize(values.len(), 0.0);
-                    units.clear();
+                if INT16 {
+                    quantised_codes.resize(values.len(), 0.0);
+                    step_sizes.clear();
                     for (code, pairs) in codes
                         .chunks(vectors)
-                        .zip(rounded_codes.chunks_mut(vectors * V::LANES))
+                        .zip(quantised_codes.chunks_mut(vectors * V::LANES))
                     {
-                        units.push(round_row(code, pairs));
+                        step_sizes.push(quantise_row(code, pairs));
                     }
-                    (values, weights) = (rounded_codes, &rounded.pairs);
+                    (values, weights) = (quantised_codes, &quantised.pairs);
                 }
-                let left = Scalars {
+                let a = ScalarMatrix {
                     values,
                     rows,
                     row_stride: vectors * V::LANES,
                     step_stride: 1,
                 };
-                for (index, &[low, high]) in rounded.units.iter().enumerate() {
-                    multiply::<V, PAIRS>(
-                        left,
+                for (index, &[low, high]) in quantised.step_sizes.iter().enumerate() {
+                    multiply::<V, INT16>(
+                        a,
                         weights.strip(index * Tokens::<V>::LANES),
                         #[inline(always)]
                         |row, mut sum| {
-                            if PAIRS {
-                                let unit = V::splat(units[row]);
-                                sum = [sum[0] * low * unit, sum[1] * high * unit];
+                            if INT16 {
+                                let step_size = V::splat(step_sizes[row]);
+                                sum = [sum[0] * low * step_size, sum[1] * high * step_size];
                             }
                             let at = row * Self::BIAS_STRIPS + index;
                             prefetch(biases.as_ptr().wrapping_add(at + 1));
@@ -203,12 +203,12 @@ impl<V: Vector> Stack<V> {
 pub fn feed_forward<V: Vector>(
     layers: &FeedForward,
     tokens: &mut Tokens<V>,
-    scratch: &mut Scratch<V>,
+    scratch: &mut EncoderScratch<V>,
 ) {
     scratch
-        .bench
+        .dense
         .compute([&layers.hidden], tokens, [&mut scratch.hidden]);
-    scratch.bench.add(&layers.output, &scratch.hidden, tokens);
+    scratch.dense.add(&layers.output, &scratch.hidden, tokens);
     tokens.normalise(&layers.norm);
 }
 
@@ -231,27 +231,27 @@ fn attend<V: Vector>(
         }
         for (key, logits) in (0..SQUARES).step_by(lanes).zip(logits.chunks_mut(lanes)) {
             let values = floats(keys.strip(board + key)[first..].as_flattened());
-            let left = Scalars {
+            let a = ScalarMatrix {
                 values,
                 rows: lanes,
                 row_stride: 1,
                 step_stride: lanes,
             };
             multiply::<V, false>(
-                left,
+                a,
                 own,
                 #[inline(always)]
                 |row, sum| logits[row] = [logits[row][0] + sum[0], logits[row][1] + sum[1]],
             );
         }
 
-        let (mut tops, mut totals) = (logits[0], [V::zero(); 2]);
+        let (mut maxima, mut totals) = (logits[0], [V::zero(); 2]);
         for logit in &logits {
-            tops = [logit[0].at_least(tops[0]), logit[1].at_least(tops[1])];
+            maxima = [logit[0].at_least(maxima[0]), logit[1].at_least(maxima[1])];
         }
         for logit in &mut logits {
             for half in 0..2 {
-                logit[half] = (logit[half] - tops[half]).exp();
+                logit[half] = (logit[half] - maxima[half]).exp();
                 totals[half] = totals[half] + logit[half];
             }
         }
@@ -260,14 +260,14 @@ fn attend<V: Vector>(
         own.fill([V::zero(); 2]);
         for (key, weights) in (0..SQUARES).step_by(lanes).zip(logits.chunks(lanes)) {
             let values = floats(values.strip(board + key)[first..].as_flattened());
-            let left = Scalars {
+            let a = ScalarMatrix {
                 values,
                 rows: width,
                 row_stride: lanes,
                 step_stride: 1,
             };
             multiply::<V, false>(
-                left,
+                a,
                 weights,
                 #[inline(always)]
                 |row, sum| {

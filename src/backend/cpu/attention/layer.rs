@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::product::{Scalars, multiply};
-use super::rounding::{Rounded, round_row};
+use super::gemm::{ScalarMatrix, multiply};
+use super::quantised::{QuantisedTokens, quantise_row};
 use super::strips::Tokens;
 use crate::backend::cpu::simd::{Vector, floats_mut, vectors_for, zeros};
 use crate::net::{Function, Layer};
@@ -18,24 +18,24 @@ use crate::util::memory::prefetch;
 const BLOCK: [usize; 2] = [96, 256];
 /// Keeps a block's rows in different cache sets.
 const PITCH: usize = BLOCK[1] + 16;
-/// Each of so many strips fetches two cache lines of every row of the next block.
+/// The number of strips that each fetch two cache lines of every row of the next block.
 const FETCHING_STRIPS: usize = 4;
 
 /// The part of a layer's weights that is decoded at a time.
-struct Block {
+struct WeightBlock {
     outputs: Range<usize>,
     inputs: Range<usize>,
 }
 
-impl Block {
-    fn all(layer: &Layer) -> impl Iterator<Item = Block> {
+impl WeightBlock {
+    fn all(layer: &Layer) -> impl Iterator<Item = WeightBlock> {
         let spans = |count: usize, size| {
             (0..count)
                 .step_by(size)
                 .map(move |first| first..count.min(first + size))
         };
         spans(layer.outputs, BLOCK[0]).flat_map(move |outputs| {
-            spans(layer.inputs, BLOCK[1]).map(move |inputs| Block {
+            spans(layer.inputs, BLOCK[1]).map(move |inputs| WeightBlock {
                 outputs: outputs.clone(),
                 inputs,
             })
@@ -49,26 +49,26 @@ impl Block {
     }
 }
 
-/// Runs layers, and holds the room for that.
-pub struct Workbench<V> {
-    /// Whether products may be of 16-bit integers.
-    pub rounds: bool,
+/// Runs layers, and holds the scratch memory for that.
+pub struct DenseRunner<V> {
+    /// Whether GEMMs may be of 16-bit integers.
+    pub int16: bool,
     /// A block, `[row][PITCH]`.
     weights: Vec<f32>,
-    /// For rounding: a row before it, each row's unit, and the layer's input.
+    /// For quantising: a row before it, each row's step size, and the layer's input.
     row: Vec<V>,
-    units: [f32; BLOCK[0]],
-    input: Rounded<V>,
+    step_sizes: [f32; BLOCK[0]],
+    input: QuantisedTokens<V>,
 }
 
-impl<V: Vector> Workbench<V> {
-    pub fn new(rounds: bool) -> Self {
-        Workbench {
-            rounds,
+impl<V: Vector> DenseRunner<V> {
+    pub fn new(int16: bool) -> Self {
+        DenseRunner {
+            int16,
             weights: Vec::new(),
             row: zeros(vectors_for::<V>(BLOCK[1])),
-            units: [0.0; BLOCK[0]],
-            input: Rounded::default(),
+            step_sizes: [0.0; BLOCK[0]],
+            input: QuantisedTokens::default(),
         }
     }
 
@@ -86,11 +86,11 @@ impl<V: Vector> Workbench<V> {
         }
     }
 
-    /// As [`Workbench::compute`], always in single precision.
-    pub fn compute_exactly(&mut self, layer: &Layer, input: &Tokens<V>, output: &mut Tokens<V>) {
-        let rounds = std::mem::take(&mut self.rounds);
+    /// As [`DenseRunner::compute`], always in fp32.
+    pub fn compute_in_fp32(&mut self, layer: &Layer, input: &Tokens<V>, output: &mut Tokens<V>) {
+        let int16 = std::mem::take(&mut self.int16);
         self.compute([layer], input, [output]);
-        self.rounds = rounds;
+        self.int16 = int16;
     }
 
     /// Adds the output of a layer that has no function.
@@ -101,23 +101,23 @@ impl<V: Vector> Workbench<V> {
 
     fn take(&mut self, input: &Tokens<V>) {
         self.weights.resize(BLOCK[0] * PITCH, 0.0);
-        if self.rounds {
+        if self.int16 {
             self.input.set(input);
         }
     }
 
     fn run(&mut self, layer: &Layer, input: &Tokens<V>, output: &mut Tokens<V>, adds: bool) {
         assert!(input.width == layer.inputs && output.width == layer.outputs);
-        let mut blocks = Block::all(layer).peekable();
+        let mut blocks = WeightBlock::all(layer).peekable();
         while let Some(block) = blocks.next() {
             self.decode(layer, &block);
-            let pass = Pass {
+            let pass = BlockPass {
                 layer,
                 block,
                 next: blocks.peek(),
                 adds,
             };
-            if self.rounds {
+            if self.int16 {
                 self.multiply::<true>(&pass, &self.input.pairs, output);
             } else {
                 self.multiply::<false>(&pass, input, output);
@@ -125,7 +125,7 @@ impl<V: Vector> Workbench<V> {
         }
     }
 
-    fn decode(&mut self, layer: &Layer, block: &Block) {
+    fn decode(&mut self, layer: &Layer, block: &WeightBlock) {
         let depth = block.inputs.len();
         let whole = &mut self.row[..vectors_for::<V>(depth)];
         floats_mut(whole)[depth..].fill(0.0);
@@ -138,7 +138,7 @@ impl<V: Vector> Workbench<V> {
                     .take(block.outputs.len())
                     .enumerate()
                 {
-                    let decoded = if self.rounds {
+                    let decoded = if self.int16 {
                         floats_mut(whole)
                     } else {
                         &mut *weights
@@ -146,16 +146,21 @@ impl<V: Vector> Workbench<V> {
                     layer
                         .weights
                         .decode(block.start(layer, row), &mut decoded[..depth]);
-                    if self.rounds {
-                        self.units[row] = round_row(whole, weights);
+                    if self.int16 {
+                        self.step_sizes[row] = quantise_row(whole, weights);
                     }
                 }
             },
         );
     }
 
-    fn multiply<const PAIRS: bool>(&self, pass: &Pass, input: &Tokens<V>, output: &mut Tokens<V>) {
-        let Pass {
+    fn multiply<const INT16: bool>(
+        &self,
+        pass: &BlockPass,
+        input: &Tokens<V>,
+        output: &mut Tokens<V>,
+    ) {
+        let BlockPass {
             layer,
             block,
             next,
@@ -165,7 +170,7 @@ impl<V: Vector> Workbench<V> {
             block.inputs.start == 0,
             &layer.biases[block.outputs.clone()],
         );
-        let each = if PAIRS { 2 } else { 1 };
+        let each = if INT16 { 2 } else { 1 };
         let (steps, strips) = (
             block.inputs.start / each..block.inputs.end.div_ceil(each),
             input.tokens() / Tokens::<V>::LANES,
@@ -173,7 +178,7 @@ impl<V: Vector> Workbench<V> {
         V::accelerated(
             #[inline(always)]
             || {
-                let left = Scalars {
+                let a = ScalarMatrix {
                     values: &self.weights,
                     rows: biases.len(),
                     row_stride: PITCH,
@@ -182,15 +187,15 @@ impl<V: Vector> Workbench<V> {
                 for strip in 0..strips {
                     let (token, remaining) = (strip * Tokens::<V>::LANES, strips - 1 - strip);
                     let sums = &mut output.strip_mut(token)[block.outputs.clone()];
-                    let units = if PAIRS {
-                        self.input.units[strip]
+                    let step_sizes = if INT16 {
+                        self.input.step_sizes[strip]
                     } else {
                         [V::zero(); 2]
                     };
                     // The last strips fetch the next block from main memory.
                     let fetched = next.filter(|_| remaining < FETCHING_STRIPS);
-                    multiply::<V, PAIRS>(
-                        left,
+                    multiply::<V, INT16>(
+                        a,
                         &input.strip(token)[steps.clone()],
                         #[inline(always)]
                         |row, product| {
@@ -208,8 +213,9 @@ impl<V: Vector> Workbench<V> {
                                 } else {
                                     sums[row][half] + bias
                                 };
-                                sums[row][half] = if PAIRS {
-                                    (product[half] * units[half]).scale_add(self.units[row], before)
+                                sums[row][half] = if INT16 {
+                                    (product[half] * step_sizes[half])
+                                        .scale_add(self.step_sizes[row], before)
                                 } else {
                                     product[half] + before
                                 };
@@ -228,10 +234,10 @@ impl<V: Vector> Workbench<V> {
 }
 
 /// One block's way over all tokens.
-struct Pass<'a> {
+struct BlockPass<'a> {
     layer: &'a Layer,
-    block: Block,
-    next: Option<&'a Block>,
+    block: WeightBlock,
+    next: Option<&'a WeightBlock>,
     /// Whether the layer adds to its output.
     adds: bool,
 }

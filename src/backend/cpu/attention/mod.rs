@@ -1,9 +1,9 @@
 //! Attention bodies and encoder layers. They share their weights with the network.
 
 mod encoders;
+mod gemm;
 mod layer;
-mod product;
-mod rounding;
+mod quantised;
 mod strips;
 
 use bytemuck::Zeroable;
@@ -12,26 +12,26 @@ use super::simd::{Vector, floats, floats_mut, vectors_for};
 use super::winograd::Board;
 use crate::encode::{InputFormat, Planes};
 use crate::net::{Encoders, PIECE_PLANES, SQUARES, Transformer, fixed_position_code};
-use encoders::{Scratch, Stack, feed_forward};
+use encoders::{EncoderScratch, EncoderStack, feed_forward};
 use strips::Tokens;
 
 pub struct AttentionBody<V> {
     format: InputFormat,
     body: Transformer,
-    stack: Stack<V>,
+    stack: EncoderStack<V>,
 }
 
 pub struct AttentionScratch<V> {
     tokens: Tokens<V>,
-    layers: Scratch<V>,
+    layers: EncoderScratch<V>,
 }
 
 impl<V: Vector> AttentionScratch<V> {
-    /// With `rounds`, the dense layers multiply 16-bit integers.
-    pub fn new(rounds: bool) -> Self {
+    /// With `int16`, the dense layers multiply 16-bit integers.
+    pub fn new(int16: bool) -> Self {
         AttentionScratch {
             tokens: Tokens::default(),
-            layers: Scratch::new(rounds),
+            layers: EncoderScratch::new(int16),
         }
     }
 }
@@ -41,7 +41,7 @@ impl<V: Vector> AttentionBody<V> {
         AttentionBody {
             format,
             body: body.clone(),
-            stack: Stack::new(&body.encoders),
+            stack: EncoderStack::new(&body.encoders),
         }
     }
 
@@ -56,8 +56,8 @@ impl<V: Vector> AttentionBody<V> {
         self.expand(positions, layers);
         // The clock plane would drown the others out.
         layers
-            .bench
-            .compute_exactly(&body.embedding, &layers.hidden, tokens);
+            .dense
+            .compute_in_fp32(&body.embedding, &layers.hidden, tokens);
         if let Some(norm) = &body.norm {
             tokens.normalise(norm);
         }
@@ -85,7 +85,7 @@ impl<V: Vector> AttentionBody<V> {
     }
 
     /// Sets the scratch's hidden tokens to the embedding's input.
-    fn expand(&self, positions: &[Planes], scratch: &mut Scratch<V>) {
+    fn expand(&self, positions: &[Planes], scratch: &mut EncoderScratch<V>) {
         let (planes, code) = (self.format.planes(), self.body.code_width());
         let bit =
             |position: &Planes, plane: usize, square| (position.masks[plane] >> square & 1) as f32;
@@ -101,7 +101,7 @@ impl<V: Vector> AttentionBody<V> {
                     );
                 }
             }
-            scratch.bench.compute([layer], pieces, [codes]);
+            scratch.dense.compute([layer], pieces, [codes]);
         }
         let input = &mut scratch.hidden;
         input.reshape(positions.len() * SQUARES, planes + code);
@@ -125,12 +125,12 @@ impl<V: Vector> AttentionBody<V> {
 /// The encoder layers of a policy head.
 pub struct PolicyEncoders<V> {
     width: usize,
-    stack: Stack<V>,
+    stack: EncoderStack<V>,
 }
 
 impl<V: Vector> PolicyEncoders<V> {
     pub fn new(encoders: &Encoders, width: usize) -> Self {
-        let stack = Stack::new(encoders);
+        let stack = EncoderStack::new(encoders);
         PolicyEncoders { width, stack }
     }
 

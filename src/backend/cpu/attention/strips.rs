@@ -30,7 +30,7 @@ impl<V: Vector> Tokens<V> {
     /// The tokens of a strip.
     pub const LANES: usize = 2 * V::LANES;
 
-    /// Makes room for so many tokens and channels, whose values are left over from before.
+    /// Makes room for `tokens` tokens of `width` channels, whose values are left over from before.
     pub fn reshape(&mut self, tokens: usize, width: usize) {
         (self.width, self.tokens) = (width, tokens.next_multiple_of(Self::LANES));
         let strips = self.tokens / Self::LANES * width;

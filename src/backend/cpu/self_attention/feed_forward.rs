@@ -2,22 +2,22 @@
 
 use super::gemm::{ROWS, Strip};
 use super::linear::{Linear, norm};
-use super::operand::{Operand, normalised_unit};
+use super::operand::{QuantisedInput, normalised_step_size};
 use crate::backend::cpu::simd::Vector;
 use crate::net::Dense;
 
-pub struct FeedForward {
+pub struct PackedFeedForward {
     channels: usize,
     expand: Linear,
     contract: Linear,
 }
 
-impl FeedForward {
+impl PackedFeedForward {
     pub fn new(expand: &Dense, contract: &Dense, int16: bool) -> Self {
         let [expand, contract] = &balanced(expand, contract);
-        FeedForward {
+        PackedFeedForward {
             channels: expand.inputs,
-            expand: Linear::from_dense(expand, int16).scaled(normalised_unit(expand.inputs)),
+            expand: Linear::from_dense(expand, int16).scaled(normalised_step_size(expand.inputs)),
             contract: Linear::from_dense(contract, int16),
         }
     }
@@ -31,24 +31,24 @@ impl FeedForward {
     #[inline(always)]
     pub fn run<V: Vector, const INT16: bool>(
         &self,
-        stream: &mut [Strip<V>],
+        residual: &mut [Strip<V>],
         hidden: &mut [Strip<V>],
-        operand: &mut Operand<V>,
+        operand: &mut QuantisedInput<V>,
     ) {
         let hidden = &mut hidden[..self.width()];
-        operand.set_normalised::<INT16>(stream, self.channels);
+        operand.set_normalised::<INT16>(residual, self.channels);
         for (tile, rows) in hidden.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
             let (sums, affine) = self.expand.multiply::<V, INT16>(tile, operand);
             for row in 0..ROWS {
                 for half in 0..2 {
-                    let value =
-                        sums[row][half].scale_add(affine.units[row], V::splat(affine.biases[row]));
+                    let value = sums[row][half]
+                        .scale_add(affine.step_sizes[row], V::splat(affine.biases[row]));
                     rows[row][half] = value.at_least(V::zero()) * value;
                 }
             }
         }
         operand.set::<INT16>(hidden);
-        self.contract.add_to::<V, INT16>(operand, stream);
+        self.contract.add_to::<V, INT16>(operand, residual);
     }
 }
 

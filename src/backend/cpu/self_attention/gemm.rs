@@ -24,7 +24,7 @@ pub const fn steps<const INT16: bool>(channels: usize) -> usize {
     if INT16 { channels / 2 } else { channels }
 }
 
-/// The sums that the micro-kernel keeps in registers.
+/// The accumulators that the micro-kernel keeps in registers.
 pub struct Accumulators<V, const INT16: bool>([Strip<V>; ROWS]);
 
 impl<V: Vector, const INT16: bool> Accumulators<V, INT16> {
@@ -59,21 +59,21 @@ impl<V: Vector, const INT16: bool> Accumulators<V, INT16> {
     /// `column` must start [`ROWS`] elements that are `row_stride` apart.
     #[inline(always)]
     unsafe fn step(&mut self, column: *const f32, row_stride: usize, strip: Strip<V>) {
-        for (row, sums) in self.0.iter_mut().enumerate() {
+        for (row, acc) in self.0.iter_mut().enumerate() {
             // SAFETY: the caller vouches for this row.
             let value = V::splat(unsafe { *column.add(row * row_stride) });
-            *sums = if INT16 {
-                value.add_strip_products(strip, *sums)
+            *acc = if INT16 {
+                value.add_strip_products(strip, *acc)
             } else {
                 [
-                    value.mul_add_in_order(strip[0], sums[0]),
-                    value.mul_add_in_order(strip[1], sums[1]),
+                    value.mul_add_in_order(strip[0], acc[0]),
+                    value.mul_add_in_order(strip[1], acc[1]),
                 ]
             };
         }
     }
 
-    /// The same sums as [`Accumulators::add`] gives for integers, by Winograd's inner product:
+    /// The same sums as [`Accumulators::add`] gives for integers, by Winograd's inner product (1968):
     ///
     /// ```text
     /// a₀b₀ + a₁b₁ = (b₀ + a₁)(b₁ + a₀) - a₀a₁ - b₀b₁
@@ -82,18 +82,18 @@ impl<V: Vector, const INT16: bool> Accumulators<V, INT16> {
     /// `row_terms` and `square_terms` are the sums of `a₀a₁`, negated, and of `b₀b₁`. The
     /// accumulators may wrap around on the way, but an element of `a` plus one of `b` must fit 16 bits.
     #[inline(always)]
-    pub fn crossed(
+    pub fn winograd_inner(
         a: &[[f32; ROWS]],
         row_terms: [i32; ROWS],
         b: &[Strip<V>],
         square_terms: Strip<V>,
     ) -> Self {
-        let mut sums = [square_terms; ROWS];
-        for (row, sums) in sums.iter_mut().enumerate() {
+        let mut acc = [square_terms; ROWS];
+        for (row, acc) in acc.iter_mut().enumerate() {
             let term = V::splat(bytemuck::cast(row_terms[row]));
-            *sums = [
-                term.subtract_integers(sums[0]),
-                term.subtract_integers(sums[1]),
+            *acc = [
+                term.subtract_integers(acc[0]),
+                term.subtract_integers(acc[1]),
             ];
         }
         let (a, b) = (a.as_chunks::<4>().0, b.as_chunks::<4>().0);
@@ -102,21 +102,21 @@ impl<V: Vector, const INT16: bool> Accumulators<V, INT16> {
             let b = &b[four];
             for step in [0, 2] {
                 let strips = [b[step], b[step + 1]];
-                for (row, sums) in sums.iter_mut().enumerate() {
+                for (row, acc) in acc.iter_mut().enumerate() {
                     let weights = [V::splat(a[step][row]), V::splat(a[step + 1][row])];
-                    *sums = V::add_crossed_products(weights, strips, *sums);
+                    *acc = V::add_winograd_inner(weights, strips, *acc);
                 }
             }
         }
-        Accumulators(sums)
+        Accumulators(acc)
     }
 
     /// The sums as floats.
     #[inline(always)]
     pub fn finish(mut self) -> [Strip<V>; ROWS] {
         if INT16 {
-            for sums in &mut self.0 {
-                *sums = [sums[0].integers(), sums[1].integers()];
+            for acc in &mut self.0 {
+                *acc = [acc[0].integers(), acc[1].integers()];
             }
         }
         self.0

@@ -8,13 +8,13 @@ use std::f32::consts::LOG2_E;
 use super::bias::{HeadBias, Relations};
 use super::gemm::{Accumulators, DEPTH_UNIT, FULL_SCALE, ROWS, Strip, steps, store_pair};
 use super::linear::{Linear, gain, norm};
-use super::operand::{Operand, SQUARE_NORM, normalised_unit};
+use super::operand::{QuantisedInput, SQUARE_NORM, normalised_step_size};
 use super::softmax::softmax;
-use super::tokens::Tokens;
+use super::tokens::Squares;
 use crate::backend::cpu::simd::{Vector, floats};
 use crate::net::{SQUARES, SelfAttention};
 
-pub struct Heads<V> {
+pub struct MultiHeadAttention<V> {
     channels: usize,
     /// The channels of a head, with their padding.
     depth: usize,
@@ -28,7 +28,7 @@ pub struct Heads<V> {
 
 struct Head<V> {
     /// Turns the product of a query and a key into a base-2 logit.
-    unit: f32,
+    step_size: f32,
     bias: HeadBias<V>,
 }
 
@@ -54,7 +54,7 @@ impl<V: Vector> HeadScratch<V> {
     }
 }
 
-impl<V: Vector> Heads<V> {
+impl<V: Vector> MultiHeadAttention<V> {
     pub fn new(layer: &SelfAttention, int16: bool) -> Self {
         let (channels, count) = (layer.output.outputs, layer.heads);
         let size = channels / count;
@@ -82,12 +82,13 @@ impl<V: Vector> Heads<V> {
             .collect();
         // A normalised square, divided by a gain, grows by this to the full scale.
         let growth = FULL_SCALE / SQUARE_NORM;
-        let unit = normalised_unit(channels) / growth;
+        let step_size = normalised_step_size(channels) / growth;
         let head = |head: usize| Head {
-            unit: gains[0][head] * gains[1][head] * unit * unit * LOG2_E / (size as f32).sqrt(),
+            step_size: gains[0][head] * gains[1][head] * step_size * step_size * LOG2_E
+                / (size as f32).sqrt(),
             bias: HeadBias::new(layer, head),
         };
-        Heads {
+        MultiHeadAttention {
             channels,
             depth,
             query_key: query_key.scaled(growth),
@@ -100,7 +101,7 @@ impl<V: Vector> Heads<V> {
                     |row: usize| layer.output.weights[output * channels + row] * value_gains[row];
                 unpadded(input).map_or(0.0, weight)
             })
-            .scaled(unit / FULL_SCALE),
+            .scaled(step_size / FULL_SCALE),
             heads: (0..count).map(head).collect(),
         }
     }
@@ -114,31 +115,31 @@ impl<V: Vector> Heads<V> {
     #[inline(always)]
     pub fn project<const INT16: bool>(
         &self,
-        tokens: &mut Tokens<V>,
-        operand: &mut Operand<V>,
+        tokens: &mut Squares<V>,
+        operand: &mut QuantisedInput<V>,
         scratch: &mut HeadScratch<V>,
     ) {
         let strip_steps = steps::<INT16>(2 * self.width());
         let value_vectors = steps::<INT16>(SQUARES) / V::LANES;
-        let strips = SQUARES / Tokens::<V>::STRIP;
+        let strips = SQUARES / Squares::<V>::STRIP;
         scratch
             .queries_keys
             .resize(strips * strip_steps, [V::zero(); 2]);
         scratch
             .values
             .resize(self.width() * value_vectors, V::zero());
-        for (strip, stream) in tokens.strips().enumerate() {
-            operand.set_normalised::<INT16>(stream, self.channels);
+        for (strip, residual) in tokens.strips().enumerate() {
+            operand.set_normalised::<INT16>(residual, self.channels);
             let stored = &mut scratch.queries_keys[strip * strip_steps..][..strip_steps];
             for (tile, to) in stored.chunks_exact_mut(steps::<INT16>(ROWS)).enumerate() {
                 let (sums, affine) = self.query_key.multiply::<V, INT16>(tile, operand);
                 for (pair, [low, high]) in sums.as_chunks().0.iter().enumerate() {
-                    let units = [
-                        V::splat(affine.units[2 * pair]),
-                        V::splat(affine.units[2 * pair + 1]),
+                    let step_sizes = [
+                        V::splat(affine.step_sizes[2 * pair]),
+                        V::splat(affine.step_sizes[2 * pair + 1]),
                     ];
                     for half in 0..2 {
-                        store_pair::<V, INT16>(to, pair, half, [low[half], high[half]], units);
+                        store_pair::<V, INT16>(to, pair, half, [low[half], high[half]], step_sizes);
                     }
                 }
             }
@@ -149,34 +150,34 @@ impl<V: Vector> Heads<V> {
             {
                 let (sums, affine) = self.value.multiply::<V, INT16>(tile, operand);
                 for (row, &[low, high]) in sums.iter().enumerate() {
-                    let unit = V::splat(affine.units[row]);
+                    let step_size = V::splat(affine.step_sizes[row]);
                     if INT16 {
-                        to[row * value_vectors + strip] = low.pair_with(high, unit);
+                        to[row * value_vectors + strip] = low.pair_with(high, step_size);
                     } else {
-                        to[row * value_vectors + 2 * strip] = low * unit;
-                        to[row * value_vectors + 2 * strip + 1] = high * unit;
+                        to[row * value_vectors + 2 * strip] = low * step_size;
+                        to[row * value_vectors + 2 * strip + 1] = high * step_size;
                     }
                 }
             }
         }
     }
 
-    /// Adds the attention of one strip of queries to its `stream`, after [`Heads::project`].
+    /// Adds the attention of one strip of queries to its `residual`, after [`MultiHeadAttention::project`].
     #[inline(always)]
     pub fn attend<const INT16: bool>(
         &self,
         strip: usize,
         relations: &Relations,
-        stream: &mut [Strip<V>],
+        residual: &mut [Strip<V>],
         mixed: &mut [Strip<V>],
-        operand: &mut Operand<V>,
+        operand: &mut QuantisedInput<V>,
         scratch: &mut HeadScratch<V>,
     ) {
         let mixed = &mut mixed[..self.width()];
         let key_steps = steps::<INT16>(SQUARES);
         for (head, mixed) in mixed.chunks_exact_mut(self.depth).enumerate() {
-            let peaks = self.logits::<INT16>(head, strip, relations, scratch);
-            softmax::<V, INT16>(&mut scratch.logits, peaks, &mut scratch.weights);
+            let maxima = self.logits::<INT16>(head, strip, relations, scratch);
+            softmax::<V, INT16>(&mut scratch.logits, maxima, &mut scratch.weights);
             let values = floats(&scratch.values)[head * self.depth * key_steps..]
                 .chunks_exact(ROWS * key_steps);
             for (rows, values) in mixed.as_chunks_mut::<ROWS>().0.iter_mut().zip(values) {
@@ -186,7 +187,7 @@ impl<V: Vector> Heads<V> {
             }
         }
         operand.set::<INT16>(mixed);
-        self.output.add_to::<V, INT16>(operand, stream);
+        self.output.add_to::<V, INT16>(operand, residual);
     }
 
     /// Sets the scratch's logits for one head and strip of queries, and returns each query's greatest.
@@ -198,11 +199,11 @@ impl<V: Vector> Heads<V> {
         relations: &Relations,
         scratch: &mut HeadScratch<V>,
     ) -> Strip<V> {
-        let (Head { unit, bias }, squares) = (&self.heads[head], Tokens::<V>::STRIP);
+        let (Head { step_size, bias }, squares) = (&self.heads[head], Squares::<V>::STRIP);
         let depth = steps::<INT16>(self.depth);
         let start = |strip: usize| 2 * (strip * self.heads.len() + head) * depth;
         let queries = &scratch.queries_keys[start(strip)..][..depth];
-        let mut peaks = [V::splat(f32::MIN); 2];
+        let mut maxima = [V::splat(f32::MIN); 2];
         for (tile, rows) in scratch
             .logits
             .as_chunks_mut::<ROWS>()
@@ -223,13 +224,13 @@ impl<V: Vector> Heads<V> {
             for half in 0..2 {
                 let query = strip * squares + half * V::LANES;
                 for row in 0..ROWS {
-                    let logit =
-                        sums[row][half].scale_add(*unit, bias.get(relations, query, first + row));
+                    let logit = sums[row][half]
+                        .scale_add(*step_size, bias.get(relations, query, first + row));
                     rows[row][half] = logit;
-                    peaks[half] = peaks[half].at_least(logit);
+                    maxima[half] = maxima[half].at_least(logit);
                 }
             }
         }
-        peaks
+        maxima
     }
 }

@@ -1,7 +1,7 @@
 //! The weights of a dense layer, packed for the micro-kernel.
 
 use super::gemm::{Accumulators, DEPTH_UNIT, ROWS, Strip};
-use super::operand::{Operand, SQUARE_NORM};
+use super::operand::{QuantisedInput, SQUARE_NORM};
 use crate::backend::cpu::simd::{Vector, flush};
 use crate::net::Dense;
 
@@ -21,10 +21,10 @@ pub struct Linear {
     steps: usize,
 }
 
-/// Turns the sums of a tile's rows into outputs: `sum * unit + bias`.
+/// Turns the accumulators of a tile's rows into outputs: `sum * step_size + bias`.
 #[derive(Clone, Copy, Default)]
 pub struct Affine {
-    pub units: [f32; ROWS],
+    pub step_sizes: [f32; ROWS],
     pub biases: [f32; ROWS],
 }
 
@@ -46,9 +46,9 @@ impl Linear {
             for (input, value) in row[..inputs].iter_mut().enumerate() {
                 *value = flush(weight(output, input));
             }
-            let unit = if int16 { row_unit(&row) } else { 1.0 };
-            affine[output / ROWS].units[output % ROWS] = unit;
-            let round = |value: f32| (value / unit).round() as i16;
+            let step_size = if int16 { row_step_size(&row) } else { 1.0 };
+            affine[output / ROWS].step_sizes[output % ROWS] = step_size;
+            let round = |value: f32| (value / step_size).round() as i16;
             let term = &mut cross_terms[output / ROWS][output % ROWS];
             for four in row.as_chunks::<4>().0.iter().filter(|_| int16) {
                 let [a, b, c, d] = four.map(|value| i32::from(round(value)));
@@ -80,10 +80,10 @@ impl Linear {
         linear
     }
 
-    /// The same layer for inputs whose 1 stands for `unit`.
-    pub fn scaled(mut self, unit: f32) -> Self {
+    /// The same layer for inputs whose 1 stands for `step_size`.
+    pub fn scaled(mut self, step_size: f32) -> Self {
         for affine in &mut self.affine {
-            affine.units = affine.units.map(|own| own * unit);
+            affine.step_sizes = affine.step_sizes.map(|own| own * step_size);
         }
         self
     }
@@ -93,21 +93,21 @@ impl Linear {
         self.affine.len() * ROWS
     }
 
-    /// Adds the layer's outputs to `stream`.
+    /// Adds the layer's outputs to `residual`.
     #[inline(always)]
     pub fn add_to<V: Vector, const INT16: bool>(
         &self,
-        operand: &Operand<V>,
-        stream: &mut [Strip<V>],
+        operand: &QuantisedInput<V>,
+        residual: &mut [Strip<V>],
     ) {
-        let tiles = stream[..self.outputs()].as_chunks_mut::<ROWS>().0;
+        let tiles = residual[..self.outputs()].as_chunks_mut::<ROWS>().0;
         for (tile, rows) in tiles.iter_mut().enumerate() {
             let (sums, affine) = self.multiply::<V, INT16>(tile, operand);
             for row in 0..ROWS {
                 for half in 0..2 {
                     let before = rows[row][half] + V::splat(affine.biases[row]);
-                    let sum = sums[row][half] * operand.units[half];
-                    rows[row][half] = sum.scale_add(affine.units[row], before);
+                    let sum = sums[row][half] * operand.step_sizes[half];
+                    rows[row][half] = sum.scale_add(affine.step_sizes[row], before);
                 }
             }
         }
@@ -118,14 +118,18 @@ impl Linear {
     pub fn multiply<V: Vector, const INT16: bool>(
         &self,
         tile: usize,
-        operand: &Operand<V>,
+        operand: &QuantisedInput<V>,
     ) -> ([Strip<V>; ROWS], &Affine) {
         let weights = &self.weights[tile * self.steps..][..self.steps];
         let steps = &operand.steps[..self.steps];
         let mut sums = Accumulators::<V, INT16>::new();
-        if INT16 && V::PREFERS_CROSSED {
-            sums =
-                Accumulators::crossed(weights, self.cross_terms[tile], steps, operand.cross_terms);
+        if INT16 && V::PREFERS_WINOGRAD_INNER {
+            sums = Accumulators::winograd_inner(
+                weights,
+                self.cross_terms[tile],
+                steps,
+                operand.cross_terms,
+            );
         } else {
             sums.add(weights.as_flattened(), 1, ROWS, steps);
         }
@@ -133,8 +137,8 @@ impl Linear {
     }
 }
 
-/// The least unit with which a row is short enough, and no weight too large.
-fn row_unit(row: &[f32]) -> f32 {
+/// The least step size with which a row is short enough, and no weight too large.
+fn row_step_size(row: &[f32]) -> f32 {
     let largest = row.iter().fold(1e-12, |most, value| value.abs().max(most));
     (norm(row) / ROW_NORM).max(largest / LARGEST_WEIGHT)
 }
@@ -176,17 +180,18 @@ mod tests {
         ];
         for pattern in patterns {
             let sign = |row: usize| [1.0, -1.0][row % 2];
-            // The last two rows meet each activation with the weight that the crossed kernel adds to it.
+            // The last two rows meet each activation with the weight that Winograd's inner product adds to it.
             let weight = |row: usize, input: usize| sign(row) * pattern(input ^ (row & 2));
             let linear = Linear::new(ROWS, 256, true, weight);
             let channels: Vec<Strip<Portable>> = (0..256)
                 .map(|at| [Portable::splat(pattern(at)); 2])
                 .collect();
-            let mut operand = Operand::new();
+            let mut operand = QuantisedInput::new();
             operand.set::<true>(&channels);
             let (sums, affine) = linear.multiply::<_, true>(0, &operand);
             for (row, sum) in sums.iter().enumerate() {
-                let actual = floats(sum)[0] * affine.units[row] * floats(&operand.units)[0];
+                let actual =
+                    floats(sum)[0] * affine.step_sizes[row] * floats(&operand.step_sizes)[0];
                 let exact: f32 = (0..256).map(|at| weight(row, at) * pattern(at)).sum();
                 assert!((actual - exact).abs() <= 1e-3 * exact.abs(), "{actual}");
             }
@@ -195,14 +200,14 @@ mod tests {
             let cross_term = steps.chunks(2).fold(Portable::zero(), |sum, two| {
                 two[0][0].add_pair_products(two[1][0], sum)
             });
-            let crossed = Accumulators::<_, true>::crossed(
+            let winograd_inner = Accumulators::<_, true>::winograd_inner(
                 &linear.weights[..linear.steps],
                 linear.cross_terms[0],
                 steps,
                 [cross_term; 2],
             );
             assert_eq!(
-                floats(crossed.finish().as_flattened()),
+                floats(winograd_inner.finish().as_flattened()),
                 floats(sums.as_flattened())
             );
         }

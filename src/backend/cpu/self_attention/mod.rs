@@ -18,34 +18,34 @@ use super::simd::Vector;
 use super::winograd::Board;
 use crate::net::SelfAttention;
 pub use bias::Relations;
-use feed_forward::FeedForward;
+use feed_forward::PackedFeedForward;
 use gemm::Strip;
-use heads::{HeadScratch, Heads};
-use operand::Operand;
-use tokens::Tokens;
+use heads::{HeadScratch, MultiHeadAttention};
+use operand::QuantisedInput;
+use tokens::Squares;
 
 /// Attention layers that follow one another, and so share one transposition of the boards.
 pub struct AttentionStack<V> {
     int16: bool,
-    layers: Vec<(Heads<V>, FeedForward)>,
+    layers: Vec<(MultiHeadAttention<V>, PackedFeedForward)>,
 }
 
 pub struct StackScratch<V> {
-    tokens: Tokens<V>,
+    tokens: Squares<V>,
     heads: HeadScratch<V>,
     /// One strip's output of the heads, or its hidden layer.
     hidden: Vec<Strip<V>>,
-    operand: Operand<V>,
+    operand: QuantisedInput<V>,
 }
 
 impl<V: Vector> StackScratch<V> {
     /// `width` counts the stream's vectors of channels.
     pub fn new(width: usize) -> Self {
         StackScratch {
-            tokens: Tokens::new(width),
+            tokens: Squares::new(width),
             heads: HeadScratch::new(),
             hidden: Vec::new(),
-            operand: Operand::new(),
+            operand: QuantisedInput::new(),
         }
     }
 }
@@ -60,9 +60,9 @@ impl<V: Vector> AttentionStack<V> {
     }
 
     pub fn push(&mut self, layer: &SelfAttention) {
-        let feed_forward = FeedForward::new(&layer.expand, &layer.contract, self.int16);
+        let feed_forward = PackedFeedForward::new(&layer.expand, &layer.contract, self.int16);
         self.layers
-            .push((Heads::new(layer, self.int16), feed_forward));
+            .push((MultiHeadAttention::new(layer, self.int16), feed_forward));
     }
 
     /// Runs one position's boards in place.
@@ -97,8 +97,8 @@ impl<V: Vector> AttentionStack<V> {
 }
 
 fn run_layer<V: Vector, const INT16: bool>(
-    heads: &Heads<V>,
-    feed_forward: &FeedForward,
+    heads: &MultiHeadAttention<V>,
+    feed_forward: &PackedFeedForward,
     relations: &Relations,
     scratch: &mut StackScratch<V>,
 ) {
@@ -107,14 +107,14 @@ fn run_layer<V: Vector, const INT16: bool>(
         #[inline(always)]
         || heads.project::<INT16>(&mut scratch.tokens, operand, &mut scratch.heads),
     );
-    for (strip, stream) in scratch.tokens.strips().enumerate() {
+    for (strip, residual) in scratch.tokens.strips().enumerate() {
         V::accelerated(
             #[inline(always)]
             || {
                 heads.attend::<INT16>(
                     strip,
                     relations,
-                    stream,
+                    residual,
                     hidden,
                     operand,
                     &mut scratch.heads,
@@ -123,7 +123,7 @@ fn run_layer<V: Vector, const INT16: bool>(
         );
         V::accelerated(
             #[inline(always)]
-            || feed_forward.run::<V, INT16>(stream, hidden, operand),
+            || feed_forward.run::<V, INT16>(residual, hidden, operand),
         );
     }
 }

@@ -7,26 +7,26 @@ use crate::backend::cpu::simd::{Vector, floats_mut};
 use crate::net::RMS_EPSILON;
 
 /// The Euclidean norm of a square's channels. The rest of 16 bits is left for a weight; see
-/// [`Accumulators::crossed`](super::gemm::Accumulators::crossed).
+/// [`Accumulators::winograd_inner`](super::gemm::Accumulators::crossed).
 pub const SQUARE_NORM: f32 = 20_000.0;
 
 /// Keeps the scale of a square of zeros finite.
 const LEAST_SQUARED_NORM: f32 = 1e-20;
 
-pub struct Operand<V> {
+pub struct QuantisedInput<V> {
     /// `[step]`. Those past the last input's are left over from before.
     pub steps: Vec<Strip<V>>,
-    /// What a 1 stands for. It is not finite for a square whose channels are not.
-    pub units: Strip<V>,
-    /// The sum of each even step's products with the next, if [`Vector::PREFERS_CROSSED`].
+    /// The quantisation step size. It is not finite for a square whose channels are not.
+    pub step_sizes: Strip<V>,
+    /// The sum of each even step's products with the next, if [`Vector::PREFERS_WINOGRAD_INNER`].
     pub cross_terms: Strip<V>,
 }
 
-impl<V: Vector> Operand<V> {
+impl<V: Vector> QuantisedInput<V> {
     pub fn new() -> Self {
-        Operand {
+        QuantisedInput {
             steps: Vec::new(),
-            units: Zeroable::zeroed(),
+            step_sizes: Zeroable::zeroed(),
             cross_terms: Zeroable::zeroed(),
         }
     }
@@ -36,21 +36,21 @@ impl<V: Vector> Operand<V> {
         self.scale::<INT16>(channels, LEAST_SQUARED_NORM);
     }
 
-    /// Takes the RMS norm of each square's first `channels`, in [`normalised_unit`]s. The rest of
-    /// `stream` must be zeros.
+    /// Takes the RMS norm of each square's first `channels`, in [`normalised_step_size`]s. The rest of
+    /// `residual` must be zeros.
     #[inline(always)]
-    pub fn set_normalised<const INT16: bool>(&mut self, stream: &[Strip<V>], channels: usize) {
-        self.scale::<INT16>(stream, channels as f32 * RMS_EPSILON);
+    pub fn set_normalised<const INT16: bool>(&mut self, residual: &[Strip<V>], channels: usize) {
+        self.scale::<INT16>(residual, channels as f32 * RMS_EPSILON);
     }
 
     /// `epsilon` is added to each square's squared norm.
     #[inline(always)]
     fn scale<const INT16: bool>(&mut self, channels: &[Strip<V>], epsilon: f32) {
-        let mut units = squared_norms(channels);
-        for lane in floats_mut(&mut units) {
+        let mut step_sizes = squared_norms(channels);
+        for lane in floats_mut(&mut step_sizes) {
             *lane = (*lane + epsilon).sqrt() * SQUARE_NORM.recip();
         }
-        let scales = [V::splat(1.0) / units[0], V::splat(1.0) / units[1]];
+        let scales = [V::splat(1.0) / step_sizes[0], V::splat(1.0) / step_sizes[1]];
         if self.steps.len() < channels.len() {
             self.steps.resize(channels.len(), Zeroable::zeroed());
         }
@@ -60,19 +60,19 @@ impl<V: Vector> Operand<V> {
             for half in 0..2 {
                 store_pair::<V, INT16>(to, 0, half, [a[half], b[half]], [scales[half]; 2]);
                 store_pair::<V, INT16>(to, 1, half, [c[half], d[half]], [scales[half]; 2]);
-                if INT16 && V::PREFERS_CROSSED {
+                if INT16 && V::PREFERS_WINOGRAD_INNER {
                     cross_terms[half] =
                         to[0][half].add_pair_products(to[1][half], cross_terms[half]);
                 }
             }
         }
-        self.units = units;
+        self.step_sizes = step_sizes;
         self.cross_terms = cross_terms;
     }
 }
 
-/// What a 1 from [`Operand::set_normalised`] stands for.
-pub fn normalised_unit(channels: usize) -> f32 {
+/// What a 1 from [`QuantisedInput::set_normalised`] stands for.
+pub fn normalised_step_size(channels: usize) -> f32 {
     (channels as f32).sqrt() / SQUARE_NORM
 }
 

@@ -4,18 +4,18 @@ use super::gemm::{FULL_SCALE, Strip};
 use crate::backend::cpu::simd::Vector;
 use crate::net::SQUARES;
 
-/// Turns base-2 `logits`, whose greatest are `peaks`, into weights that sum to [`FULL_SCALE`].
+/// Turns base-2 `logits`, whose greatest are `maxima`, into weights that sum to [`FULL_SCALE`].
 ///
 /// With `INT16`, each key in the first vector of a strip is paired with the same lane of the second.
 #[inline(always)]
 pub fn softmax<V: Vector, const INT16: bool>(
     logits: &mut [Strip<V>; SQUARES],
-    peaks: Strip<V>,
+    maxima: Strip<V>,
     operand: &mut [Strip<V>; SQUARES],
 ) {
     let mut scales = [V::zero(); 2];
     for half in 0..2 {
-        let power = ShiftedPower::new(peaks[half]);
+        let power = ShiftedPower::new(maxima[half]);
         let mut sums = [V::zero(); 2];
         for keys in logits.as_chunks_mut::<2>().0 {
             for (parity, key) in keys.iter_mut().enumerate() {

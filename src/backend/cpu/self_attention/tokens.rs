@@ -7,19 +7,19 @@ use crate::backend::cpu::winograd::Board;
 use crate::net::SQUARES;
 
 /// `[strip][channel]`, with the channels padded to whole vectors.
-pub struct Tokens<V> {
+pub struct Squares<V> {
     strips: Vec<Strip<V>>,
     channels: usize,
 }
 
-impl<V: Vector> Tokens<V> {
+impl<V: Vector> Squares<V> {
     /// The squares of a strip.
     pub const STRIP: usize = 2 * V::LANES;
 
     /// `width` counts vectors of channels.
     pub fn new(width: usize) -> Self {
         let channels = width * V::LANES;
-        Tokens {
+        Squares {
             strips: zeros(channels * SQUARES / Self::STRIP),
             channels,
         }
@@ -44,7 +44,7 @@ impl<V: Vector> Tokens<V> {
         }
     }
 
-    /// The reverse of [`Tokens::read`].
+    /// The reverse of [`Squares::read`].
     #[inline(always)]
     pub fn write(&self, boards: &mut [Board<V>]) {
         let from = floats(self.strips.as_flattened());

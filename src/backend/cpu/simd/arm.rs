@@ -6,7 +6,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{BLOCK, Multiplier, Vector};
+use super::{BLOCK, GemmKind, Vector};
 
 /// Two registers, so that each broadcast value serves six products. The 32 registers then hold 16
 /// vectors, as AVX2's do.
@@ -90,7 +90,7 @@ fn transpose_quarter(from: &[f32], from_stride: usize, to: &mut [f32], to_stride
 
 impl Vector for Neon {
     const NAME: &'static str = "NEON";
-    const MULTIPLIER: Multiplier = Multiplier::Narrow;
+    const GEMM_KIND: GemmKind = GemmKind::Narrow;
 
     #[inline(always)]
     fn accelerated(work: impl FnOnce()) {

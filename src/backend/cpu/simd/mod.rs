@@ -35,10 +35,10 @@ pub trait Vector:
 {
     const NAME: &'static str;
     const LANES: usize = size_of::<Self>() / size_of::<f32>();
-    const MULTIPLIER: Multiplier;
-    /// Whether one [`Vector::add_crossed_products`] is faster than two
+    const GEMM_KIND: GemmKind;
+    /// Whether one [`Vector::add_winograd_inner`] is faster than two
     /// [`Vector::add_strip_products`]. It takes half as many multiplications.
-    const PREFERS_CROSSED: bool = false;
+    const PREFERS_WINOGRAD_INNER: bool = false;
 
     /// Compiles `work` for this instruction set.
     fn accelerated(work: impl FnOnce());
@@ -49,7 +49,7 @@ pub trait Vector:
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
     /// As [`Vector::mul_add`], but the compiler may not reorder it. The micro-kernel needs every
-    /// register, and loads that are moved ahead would push its sums out to memory.
+    /// register, and loads that are moved ahead would push its accumulators out to memory.
     #[inline(always)]
     fn mul_add_in_order(self, factor: Self, addend: Self) -> Self {
         self.mul_add(factor, addend)
@@ -65,7 +65,7 @@ pub trait Vector:
     fn shift_into_exponent(self) -> Self;
 
     /// Whether this CPU is faster at [`Vector::add_pair_products`] than at floats.
-    fn prefers_pairs() -> bool {
+    fn prefers_int16() -> bool {
         false
     }
 
@@ -115,7 +115,7 @@ pub trait Vector:
     /// Adds the pair products of `strips[0] + weights[1]` and `strips[1] + weights[0]`. Those two
     /// sums must fit 16 bits.
     #[inline(always)]
-    fn add_crossed_products(
+    fn add_winograd_inner(
         weights: [Self; 2],
         mut strips: [[Self; 2]; 2],
         sums: [Self; 2],
@@ -266,7 +266,7 @@ pub trait Vector:
 
 /// What multiplies matrices.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Multiplier {
+pub enum GemmKind {
     /// The `matrixmultiply` crate.
     Blas,
     /// The micro-kernel for 16 registers.
@@ -289,7 +289,7 @@ pub fn floats_mut<V: Vector>(vectors: &mut [V]) -> &mut [f32] {
     bytemuck::cast_slice_mut(vectors)
 }
 
-/// The vectors that hold so many channels. Spare lanes have zero weights, in and out.
+/// The vectors that hold `channels` channels. Spare lanes have zero weights, in and out.
 pub fn vectors_for<V: Vector>(channels: usize) -> usize {
     channels.div_ceil(V::LANES)
 }

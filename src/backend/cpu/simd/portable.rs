@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Multiplier, Vector};
+use super::{GemmKind, Vector};
 
 /// Without `BLAS` it runs the wide micro-kernel, on integers too, so that any machine can test that logic.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -39,17 +39,13 @@ impl<const LANES: usize, const BLAS: bool> Portable<LANES, BLAS> {
 
 impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
     const NAME: &'static str = "portable";
-    const MULTIPLIER: Multiplier = if BLAS {
-        Multiplier::Blas
-    } else {
-        Multiplier::Wide
-    };
+    const GEMM_KIND: GemmKind = if BLAS { GemmKind::Blas } else { GemmKind::Wide };
 
     fn accelerated(work: impl FnOnce()) {
         work();
     }
 
-    fn prefers_pairs() -> bool {
+    fn prefers_int16() -> bool {
         !BLAS
     }
 

@@ -9,7 +9,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{BLOCK, Multiplier, Vector};
+use super::{BLOCK, GemmKind, Vector};
 use crate::backend::cpu::{Builder, build};
 
 /// The instruction sets that this CPU has, fastest first.
@@ -84,7 +84,7 @@ fn strip_products(value: Avx2, strip: [Avx2; 2], mut sums: [Avx2; 2]) -> [Avx2; 
     sums
 }
 
-/// [`Vector::add_crossed_products`]. It overwrites the weights, since the micro-kernel has only
+/// [`Vector::add_winograd_inner`]. It overwrites the weights, since the micro-kernel has only
 /// two registers to spare.
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -143,18 +143,18 @@ macro_rules! vector {
 
         impl Vector for $name {
             const NAME: &'static str = $label;
-            const MULTIPLIER: Multiplier = Multiplier::$multiplier;
+            const GEMM_KIND: GemmKind = GemmKind::$multiplier;
 
             $($own)*
 
             #[inline(always)]
             fn accelerated(work: impl FnOnce()) {
                 #[target_feature(enable = $features)]
-                fn enter(work: impl FnOnce()) {
+                fn run_input_layer(work: impl FnOnce()) {
                     work();
                 }
                 // SAFETY: `backends` has found the instruction set.
-                unsafe { enter(work) }
+                unsafe { run_input_layer(work) }
             }
 
             #[inline(always)]
@@ -188,7 +188,7 @@ macro_rules! vector {
                 $name(unsafe { fused(self.0, factor.0, addend.0) })
             }
 
-            fn prefers_pairs() -> bool {
+            fn prefers_int16() -> bool {
                 is_x86_feature_detected!($pair_feature)
             }
 
@@ -203,7 +203,7 @@ macro_rules! vector {
                 #[inline]
                 #[target_feature(enable = $features)]
                 fn fused(left: $register, right: $register, mut sum: $register) -> $register {
-                    // SAFETY: `Packed::new` has asked `prefers_pairs`. Only `sum` and the spare change.
+                    // SAFETY: `PackedNetwork::new` has asked `prefers_int16`. Only `sum` and the spare change.
                     unsafe {
                         asm!(
                             $multiply_pairs,
@@ -281,7 +281,7 @@ vector! {
     select: _mm256_permutevar_ps, shift_right: _mm256_srlv_epi32 _mm256_set1_epi32,
     subtract: _mm256_sub_epi32,
 
-    const PREFERS_CROSSED: bool = true;
+    const PREFERS_WINOGRAD_INNER: bool = true;
 
     #[inline(always)]
     fn add_strip_products(self, strip: [Self; 2], sums: [Self; 2]) -> [Self; 2] {
@@ -290,7 +290,7 @@ vector! {
     }
 
     #[inline(always)]
-    fn add_crossed_products(weights: [Self; 2], strips: [[Self; 2]; 2], sums: [Self; 2]) -> [Self; 2] {
+    fn add_winograd_inner(weights: [Self; 2], strips: [[Self; 2]; 2], sums: [Self; 2]) -> [Self; 2] {
         // SAFETY: `backends` has found AVX2.
         unsafe { crossed_products(weights, strips, sums) }
     }

@@ -6,45 +6,47 @@ use std::f32::consts::LOG2_E;
 use half::f16;
 
 use super::Result;
-use super::matrix::{Matrix, Runs};
-use super::steps::{GROUP, Kernels, Steps, Uploaded, bits, lines, on_units};
-use super::variant::{Grouping, Job};
-use crate::backend::opencl::plan::Arg::Number;
-use crate::backend::opencl::plan::Work;
+use super::padded_layer::{ChannelLayout, PaddedLayer};
+use super::steps::{
+    AttentionKernels, AttentionPlanner, GROUP, UploadedLayer, affine, bits, tensor_core_source,
+};
+use super::variant::{AttentionLaunch, Grouping};
+use crate::backend::opencl::plan::PlanArg::Number;
+use crate::backend::opencl::plan::StepKind;
 use crate::backend::opencl::portable::Rows;
-use crate::backend::opencl::source::operand_order;
+use crate::backend::opencl::source::a_fragment_order;
 use crate::net::{Encoder, Encoders, Function, Layer, SQUARES, Smolgen};
 
 const HEADS: &str = include_str!("../../../../kernels/attention/heads.cl");
 const ENCODER: &str = include_str!("../../../../kernels/attention/encoder.cl");
 
-/// The channels of a head on matrix units. Wider heads attend on the portable kernel.
+/// The channels of a head on tensor cores. Wider heads attend on the portable kernel.
 const HEAD: usize = 32;
-/// The halves that the fused kernel may load past its last weight: two steps.
+/// The fp16 numbers that the fused kernel may load past its last weight: two steps.
 const SPARE_WEIGHTS: usize = 2 * 16 * 64;
 
-struct Stack<'a, 'b, 'c> {
-    steps: &'a mut Steps<'b, 'c>,
+struct EncoderPlanner<'a, 'b, 'c> {
+    steps: &'a mut AttentionPlanner<'b, 'c>,
     tokens: &'a Rows,
     heads: usize,
-    /// The source of the warp's operations, if the heads attend on matrix units.
+    /// The source of the warp's operations, if the heads attend on tensor cores.
     warp: Option<&'static str>,
-    generator: Option<Uploaded>,
+    generator: Option<UploadedLayer>,
 }
 
 /// Runs the layers on `tokens`, in place.
-pub fn plan(steps: &mut Steps, tokens: &Rows, encoders: &Encoders) -> Result<()> {
+pub fn plan(steps: &mut AttentionPlanner, tokens: &Rows, encoders: &Encoders) -> Result<()> {
     let (layers, heads) = (&encoders.layers, encoders.heads);
     let has_narrow_heads = layers
         .iter()
         .all(|layer| layer.query.outputs <= heads * HEAD);
     let (warp, fused) = match steps.kernels {
-        Kernels::Matrix { warp, fused } if has_narrow_heads => (Some(warp), fused),
+        AttentionKernels::TensorCore { warp, fused } if has_narrow_heads => (Some(warp), fused),
         _ => (None, false),
     };
     let generator =
         (encoders.generator.as_ref()).map(|layer| generator(steps, layer, warp.is_some()));
-    let mut stack = Stack {
+    let mut stack = EncoderPlanner {
         generator: generator.transpose()?,
         steps,
         tokens,
@@ -67,30 +69,34 @@ pub fn plan(steps: &mut Steps, tokens: &Rows, encoders: &Encoders) -> Result<()>
     Ok(())
 }
 
-/// The kernels take their logits in powers of two.
-fn in_twos(layer: &Layer) -> Layer {
+/// The kernels take their logits in base 2.
+fn in_base_2(layer: &Layer) -> Layer {
     layer.clone().scaled(LOG2_E)
 }
 
 /// Has its outputs in the order in which the attention kernel reads them.
-fn generator(steps: &Steps, layer: &Layer, for_units: bool) -> Result<Uploaded> {
-    let mut in_operand = [[0; 16]; 16];
-    for (at, [row, column]) in operand_order().enumerate() {
-        in_operand[row][column] = at;
+fn generator(
+    steps: &AttentionPlanner,
+    layer: &Layer,
+    for_tensor_cores: bool,
+) -> Result<UploadedLayer> {
+    let mut in_fragment = [[0; 16]; 16];
+    for (at, [row, column]) in a_fragment_order().enumerate() {
+        in_fragment[row][column] = at;
     }
     let place = |output: usize| {
         let (query, key) = (output / SQUARES, output % SQUARES);
-        if for_units {
-            (query / 16 * 4 + key / 16) * 256 + in_operand[query % 16][key % 16]
+        if for_tensor_cores {
+            (query / 16 * 4 + key / 16) * 256 + in_fragment[query % 16][key % 16]
         } else {
             key * SQUARES + query
         }
     };
-    let matrix = Matrix::zeros(steps.padded(layer.inputs), layer.outputs, Function::Linear);
-    steps.upload(&matrix.with(&in_twos(layer), Runs::UNBROKEN, place))
+    let matrix = PaddedLayer::zeros(steps.padded(layer.inputs), layer.outputs, Function::Linear);
+    steps.upload(&matrix.with(&in_base_2(layer), ChannelLayout::CONTIGUOUS, place))
 }
 
-impl Stack<'_, '_, '_> {
+impl EncoderPlanner<'_, '_, '_> {
     /// Gives each head's biases. `compressed` is the first layer's output, if that has run.
     fn smolgen(&mut self, smolgen: &Smolgen, compressed: Option<Rows>) -> Result<Rows> {
         let steps = &mut *self.steps;
@@ -102,7 +108,7 @@ impl Stack<'_, '_, '_> {
         let stages = [(1, "summary"), (self.heads, "codes")];
         for ((layer, norm), (groups, role)) in smolgen.stages.iter().zip(stages) {
             let outputs = steps.runs(layer.outputs / groups);
-            let matrix = Matrix::zeros(rows.width, groups * outputs.pitch, layer.function);
+            let matrix = PaddedLayer::zeros(rows.width, groups * outputs.pitch, layer.function);
             let matrix = matrix.with(layer, inputs, |output| outputs.place(output));
             rows = steps.multiply(&rows, &matrix, role)?;
             steps.normalise(&rows, None, norm, outputs)?;
@@ -120,12 +126,12 @@ impl Stack<'_, '_, '_> {
         let (steps, tokens, heads) = (&mut *self.steps, self.tokens, self.heads);
         let head = steps.runs(layer.query.outputs / heads);
         let width = heads * head.pitch;
-        let mut matrix = Matrix::zeros(tokens.width, 3 * width, Function::Linear);
-        for (part, layer) in [&in_twos(&layer.query), &layer.key, &layer.value]
+        let mut matrix = PaddedLayer::zeros(tokens.width, 3 * width, Function::Linear);
+        for (part, layer) in [&in_base_2(&layer.query), &layer.key, &layer.value]
             .iter()
             .enumerate()
         {
-            matrix = matrix.with(layer, Runs::UNBROKEN, |output| {
+            matrix = matrix.with(layer, ChannelLayout::CONTIGUOUS, |output| {
                 part * width + head.place(output)
             });
         }
@@ -134,8 +140,8 @@ impl Stack<'_, '_, '_> {
         let biased = Number(biases.is_some().into());
         let biases = biases.map_or(&projections, |rows| &rows.buffer);
         if let Some(warp) = self.warp {
-            let job = Job {
-                source: on_units(warp, HEADS, Function::Linear),
+            let job = AttentionLaunch {
+                source: tensor_core_source(warp, HEADS, Function::Linear),
                 kernel: "attend_heads",
                 units: 32 * heads,
                 grouping: Grouping::Fixed(128),
@@ -147,14 +153,14 @@ impl Stack<'_, '_, '_> {
                 biases,
                 &attended.buffer,
             ];
-            steps.planner.push(Work::Attention(job), &args);
+            steps.planner.push(StepKind::Attention(job), &args);
         } else {
             #[rustfmt::skip]
             steps.portable("attend_squares", GROUP * heads, Grouping::Fixed(GROUP), &[
                 &Number(heads), &Number(head.pitch / 8), &projections, &biased, biases, &attended.buffer,
             ]);
         }
-        let output = Matrix::zeros(width, tokens.width, Function::Linear);
+        let output = PaddedLayer::zeros(width, tokens.width, Function::Linear);
         let output = output.with(&layer.output, head, |output| output);
         steps.rejoin(tokens, &attended, &output, &layer.norm)?;
         steps.feed_forward(tokens, &layer.feed_forward)
@@ -172,8 +178,8 @@ impl Stack<'_, '_, '_> {
         let feed_forward = &layer.feed_forward;
         let rounds = feed_forward.hidden.outputs.div_ceil(width);
         let (stream, stream_biases) = pack_stream(layer, self.heads, width, rounds);
-        let norms =
-            [&layer.norm, &feed_forward.norm].map(|norm| lines(norm, Runs::UNBROKEN, width));
+        let norms = [&layer.norm, &feed_forward.norm]
+            .map(|norm| affine(norm, ChannelLayout::CONTIGUOUS, width));
 
         let compress = next
             .map(|next| &next.compress)
@@ -181,12 +187,12 @@ impl Stack<'_, '_, '_> {
         let compressed =
             compress.map(|layer| steps.rows("compressed", SQUARES, steps.padded(layer.outputs)));
         let compress = compress.map_or(Vec::new(), |layer| {
-            Matrix::padded(layer, width, 64).packed()
+            PaddedLayer::padded(layer, width, 64).packed()
         });
 
         let planner = &mut *steps.planner;
-        let job = Job {
-            source: on_units(warp, ENCODER, feed_forward.hidden.function)
+        let job = AttentionLaunch {
+            source: tensor_core_source(warp, ENCODER, feed_forward.hidden.function)
                 .define("WIDTH", width)
                 .define("CHANNELS", layer.output.outputs)
                 .define("ROUNDS", rounds),
@@ -204,7 +210,7 @@ impl Stack<'_, '_, '_> {
             planner.upload(&compress)?,
         );
         #[rustfmt::skip]
-        planner.push(Work::Attention(job), &[
+        planner.push(StepKind::Attention(job), &[
             &tokens.buffer, &stream, &stream_biases, &norms, &bits(layer.norm.epsilon),
             &Number(self.heads), &Number(biases.is_some().into()), biases.map_or(&norms, |rows| &rows.buffer),
             &compress, &Number(compressed.as_ref().map_or(0, |rows| rows.width / 32)),
@@ -214,22 +220,22 @@ impl Stack<'_, '_, '_> {
     }
 }
 
-/// A layer's weights and biases as `kernels/attention/encoder.cl` draws them.
+/// A layer's weights and biases as `kernels/attention/encoder.cl` lays them out.
 fn pack_stream(layer: &Encoder, heads: usize, width: usize, rounds: usize) -> (Vec<f16>, Vec<f32>) {
-    let (length, plain) = (layer.query.outputs / heads, Runs::UNBROKEN);
-    let [head, double] = [HEAD, 2 * HEAD].map(|pitch| Runs { length, pitch });
-    let zeros = |outputs| Matrix::zeros(width, outputs, Function::Linear);
-    let queries = zeros(width).with(&in_twos(&layer.query), plain, |output| head.place(output));
+    let (length, plain) = (layer.query.outputs / heads, ChannelLayout::CONTIGUOUS);
+    let [head, double] = [HEAD, 2 * HEAD].map(|pitch| ChannelLayout { length, pitch });
+    let zeros = |outputs| PaddedLayer::zeros(width, outputs, Function::Linear);
+    let queries = zeros(width).with(&in_base_2(&layer.query), plain, |output| head.place(output));
     let pairs = zeros(2 * width)
         .with(&layer.key, plain, |output| double.place(output))
         .with(&layer.value, plain, |output| double.place(output) + HEAD);
     let joined = zeros(width).with(&layer.output, head, |output| output);
-    let hidden = Matrix::padded(&layer.feed_forward.hidden, width, rounds * width);
-    let output = Matrix::padded(&layer.feed_forward.output, rounds * width, width);
+    let hidden = PaddedLayer::padded(&layer.feed_forward.hidden, width, rounds * width);
+    let output = PaddedLayer::padded(&layer.feed_forward.output, rounds * width, width);
 
     let (mut weights, mut biases) = (Vec::new(), Vec::new());
-    let mut push = |matrix: &Matrix, panel: usize, round: usize| {
-        matrix.pack_piece(panel, round * width..(round + 1) * width, &mut weights);
+    let mut push = |matrix: &PaddedLayer, panel: usize, round: usize| {
+        matrix.pack_panel(panel, round * width..(round + 1) * width, &mut weights);
         let own = &matrix.biases[64 * panel..][..64];
         biases.extend(if round == 0 { own } else { &[0.0; 64] });
     };

@@ -1,17 +1,17 @@
 //! Plans attention bodies and attention policies.
 
 mod encoders;
-mod matrix;
+mod padded_layer;
 mod steps;
 #[cfg(test)]
 mod tests;
 mod variant;
 
-pub use steps::Kernels;
-pub use variant::{Attention, Job};
+pub use steps::AttentionKernels;
+pub use variant::{AttentionLaunch, AttentionTiling};
 
-use super::Limits;
-use super::plan::Arg::{Input, Number, Output};
+use super::DeviceLimits;
+use super::plan::PlanArg::{Input, Number, Output};
 use super::plan::Planner;
 use super::portable::Rows;
 use super::variant::Variant;
@@ -21,8 +21,8 @@ use crate::net::{
     Function, Layer, Network, PIECE_PLANES, PolicyHead, SQUARES, ScalarHead, Transformer,
     fixed_position_code,
 };
-use matrix::{Matrix, Runs};
-use steps::Steps;
+use padded_layer::{ChannelLayout, PaddedLayer};
+use steps::AttentionPlanner;
 use variant::Grouping;
 
 type Result<T> = std::result::Result<T, BackendError>;
@@ -30,11 +30,11 @@ type Result<T> = std::result::Result<T, BackendError>;
 /// The work-items that share a board's moves.
 const MOVE_ITEMS: usize = 64;
 
-/// The weights may take this many eighths of a device's memory. The lanes need the rest.
+/// The weights may take this many eighths of a device's memory. The streams need the rest.
 const WEIGHT_EIGHTHS: u64 = 5;
 
 /// Refuses a network whose weights the device cannot hold, before any is packed.
-pub fn check_size(network: &Network, variant: Variant, limits: &Limits) -> Result<()> {
+pub fn check_size(network: &Network, variant: Variant, limits: &DeviceLimits) -> Result<()> {
     let bytes = if variant.precision() == Precision::Fp32 {
         4
     } else {
@@ -52,11 +52,11 @@ pub fn check_size(network: &Network, variant: Variant, limits: &Limits) -> Resul
 }
 
 /// Plans a whole network whose body is `body`.
-pub fn plan(planner: &mut Planner, body: &Transformer, kernels: Kernels) -> Result<()> {
-    let steps = &mut Steps::new(planner, kernels);
+pub fn plan(planner: &mut Planner, body: &Transformer, kernels: AttentionKernels) -> Result<()> {
+    let steps = &mut AttentionPlanner::new(planner, kernels);
     let tokens = embed(steps, body)?;
     encoders::plan(steps, &tokens, &body.encoders)?;
-    if let Kernels::Matrix { fused, .. } = &mut steps.kernels {
+    if let AttentionKernels::TensorCore { fused, .. } = &mut steps.kernels {
         // The variant vouches only for the body's width.
         *fused = false;
     }
@@ -67,12 +67,12 @@ pub fn plan(planner: &mut Planner, body: &Transformer, kernels: Kernels) -> Resu
 /// Plans the attention policy of a residual network, whose `trunk` holds floats.
 pub fn plan_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
     policy(
-        &mut Steps::new(planner, Kernels::Portable { halves: false }),
+        &mut AttentionPlanner::new(planner, AttentionKernels::Portable { fp16: false }),
         trunk,
     )
 }
 
-fn embed(steps: &mut Steps, body: &Transformer) -> Result<Rows> {
+fn embed(steps: &mut AttentionPlanner, body: &Transformer) -> Result<Rows> {
     let network = steps.planner.network;
     let (planes, code) = (network.format.planes(), body.code_width());
     let pitch = steps.padded(planes + code);
@@ -80,17 +80,19 @@ fn embed(steps: &mut Steps, body: &Transformer) -> Result<Rows> {
         // The codes go straight to their places, with gaps for the planes.
         let pieces = steps.rows("pieces", 1, PIECE_PLANES * SQUARES);
         steps.portable(
-            "expand_pieces",
+            "unpack_pieces",
             pieces.width,
             Grouping::Free,
             &[&Input, &pieces.buffer],
         );
-        let runs = Runs {
+        let runs = ChannelLayout {
             length: code,
             pitch,
         };
-        let matrix = Matrix::zeros(pieces.width, SQUARES * pitch, layer.function);
-        let matrix = matrix.with(layer, Runs::UNBROKEN, |output| planes + runs.place(output));
+        let matrix = PaddedLayer::zeros(pieces.width, SQUARES * pitch, layer.function);
+        let matrix = matrix.with(layer, ChannelLayout::CONTIGUOUS, |output| {
+            planes + runs.place(output)
+        });
         let joined = steps.multiply(&pieces, &matrix, "input")?;
         let input = Rows {
             rows: SQUARES,
@@ -111,18 +113,20 @@ fn embed(steps: &mut Steps, body: &Transformer) -> Result<Rows> {
     };
     let codes = steps.planner.upload(&codes)?;
     #[rustfmt::skip]
-    steps.portable("expand_squares", SQUARES * width / 8, Grouping::Free, &[
+    steps.portable("unpack_squares", SQUARES * width / 8, Grouping::Free, &[
         &Number(width / 8), &Number(planes), &Number(pitch), &Input,
         &Number(network.format.clock_plane()), &codes, &input.buffer,
     ]);
 
     let width = match steps.kernels {
-        Kernels::Matrix { fused: true, .. } => Attention::width(&network.shape()),
+        AttentionKernels::TensorCore { fused: true, .. } => {
+            AttentionTiling::width(&network.shape())
+        }
         _ => steps.padded(network.channels()),
     };
     let tokens = steps.multiply(
         &input,
-        &Matrix::padded(&body.embedding, pitch, width),
+        &PaddedLayer::padded(&body.embedding, pitch, width),
         "tokens",
     )?;
     steps.gate(&tokens, body.norm.as_ref(), body.gates.as_ref())?;
@@ -132,7 +136,7 @@ fn embed(steps: &mut Steps, body: &Transformer) -> Result<Rows> {
     Ok(tokens)
 }
 
-fn policy(steps: &mut Steps, trunk: &Rows) -> Result<()> {
+fn policy(steps: &mut AttentionPlanner, trunk: &Rows) -> Result<()> {
     let PolicyHead::Attention {
         embedding,
         function,
@@ -150,9 +154,11 @@ fn policy(steps: &mut Steps, trunk: &Rows) -> Result<()> {
     let depth = steps.padded(key.outputs);
     let scale = (key.outputs as f32).sqrt().recip();
     let [query, key] = [query, key].map(|dense| Layer::from_dense(dense, Function::Linear));
-    let matrix = Matrix::zeros(tokens.width, 2 * depth, Function::Linear)
-        .with(&query.scaled(scale), Runs::UNBROKEN, |output| output)
-        .with(&key, Runs::UNBROKEN, |output| depth + output);
+    let matrix = PaddedLayer::zeros(tokens.width, 2 * depth, Function::Linear)
+        .with(&query.scaled(scale), ChannelLayout::CONTIGUOUS, |output| {
+            output
+        })
+        .with(&key, ChannelLayout::CONTIGUOUS, |output| depth + output);
     let projections = steps.multiply(&tokens, &matrix, "inner")?;
 
     let (pieces, shared) = promotion.weights.split_at(3 * promotion.inputs);
@@ -169,7 +175,7 @@ fn policy(steps: &mut Steps, trunk: &Rows) -> Result<()> {
 }
 
 /// The value and moves-left heads. Without the latter, its slot gets zero weights.
-fn values(steps: &mut Steps, tokens: &Rows) -> Result<()> {
+fn values(steps: &mut AttentionPlanner, tokens: &Rows) -> Result<()> {
     let network = steps.planner.network;
     let value = hidden_layer(steps, tokens, &network.value, "value")?;
     let moves_left =
@@ -199,7 +205,7 @@ fn values(steps: &mut Steps, tokens: &Rows) -> Result<()> {
 }
 
 fn hidden_layer(
-    steps: &mut Steps,
+    steps: &mut AttentionPlanner,
     tokens: &Rows,
     head: &ScalarHead,
     role: &'static str,
@@ -216,7 +222,7 @@ fn hidden_layer(
         (0..row.len()).map(|input| row[input % conv.outputs * SQUARES + input / conv.outputs])
     });
     let layer = Layer::new(&by_square.collect::<Vec<_>>(), &hidden.biases, function);
-    let matrix = Matrix::zeros(
+    let matrix = PaddedLayer::zeros(
         SQUARES * planes.width,
         steps.padded(layer.outputs),
         function,

@@ -1,21 +1,21 @@
-//! The steps that attention networks are made of, on the portable GEMM or on matrix units.
+//! The steps that attention networks are made of, on the portable GEMM or on tensor cores.
 
 use std::collections::HashMap;
 
 use super::Result;
-use super::matrix::{Matrix, Runs};
-use super::variant::{Grouping, Job, Tiling};
-use crate::backend::opencl::plan::Arg::{self, Number};
-use crate::backend::opencl::plan::{Planner, Work};
-use crate::backend::opencl::portable::{Product, Rows};
+use super::padded_layer::{ChannelLayout, PaddedLayer};
+use super::variant::{AttentionLaunch, DenseTiling, Grouping};
+use crate::backend::opencl::plan::PlanArg::{self, Number};
+use crate::backend::opencl::plan::{Planner, StepKind};
+use crate::backend::opencl::portable::{GemmLaunch, Rows};
 use crate::backend::opencl::source::{OCTETS, Source};
-use crate::backend::opencl::variant::Numbers;
+use crate::backend::opencl::variant::NumberFormat;
 use crate::backend::opencl::weights::extended;
 use crate::net::{FeedForward, Function, Gates, Layer, Norm, SQUARES};
 
 const LAYERS: &str = include_str!("../../../../kernels/attention/layers.cl");
-const UNITS: &str = include_str!("../../../../kernels/attention/units.cl");
-const PRODUCT: &str = include_str!("../../../../kernels/attention/product.cl");
+const FRAGMENTS: &str = include_str!("../../../../kernels/attention/fragments.cl");
+const DENSE: &str = include_str!("../../../../kernels/attention/dense.cl");
 
 /// The work-group of the portable kernels that have one.
 pub const GROUP: usize = 64;
@@ -24,56 +24,56 @@ pub const GROUP: usize = 64;
 const ADD_SKIP: usize = 1;
 const STANDARDISE: usize = 2;
 
-/// Small tiles read a layer's weights once for every 16 boards, which suits at most so many.
+/// Small tiles read a layer's weights once for every 16 boards, which pays up to this number of weights.
 const MAX_SHORT_WEIGHTS: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
-pub enum Kernels {
+pub enum AttentionKernels {
     Portable {
-        halves: bool,
+        fp16: bool,
     },
     /// `warp` is the source of the warp's operations.
-    Matrix {
+    TensorCore {
         warp: &'static str,
         fused: bool,
     },
 }
 
-pub struct Steps<'a, 'b> {
+pub struct AttentionPlanner<'a, 'b> {
     pub planner: &'a mut Planner<'b>,
-    pub kernels: Kernels,
+    pub kernels: AttentionKernels,
     /// Layers share a scratch buffer for each role and size.
-    buffers: HashMap<(&'static str, usize), Arg>,
+    buffers: HashMap<(&'static str, usize), PlanArg>,
 }
 
-impl<'a, 'b> Steps<'a, 'b> {
-    pub fn new(planner: &'a mut Planner<'b>, kernels: Kernels) -> Self {
-        Steps {
+impl<'a, 'b> AttentionPlanner<'a, 'b> {
+    pub fn new(planner: &'a mut Planner<'b>, kernels: AttentionKernels) -> Self {
+        AttentionPlanner {
             planner,
             kernels,
             buffers: HashMap::new(),
         }
     }
 
-    fn has_halves(&self) -> bool {
-        !matches!(self.kernels, Kernels::Portable { halves: false })
+    fn is_fp16(&self) -> bool {
+        !matches!(self.kernels, AttentionKernels::Portable { fp16: false })
     }
 
     pub fn padded(&self, width: usize) -> usize {
         match self.kernels {
-            Kernels::Portable { .. } => width.next_multiple_of(16),
-            Kernels::Matrix { .. } => width.next_multiple_of(32),
+            AttentionKernels::Portable { .. } => width.next_multiple_of(16),
+            AttentionKernels::TensorCore { .. } => width.next_multiple_of(32),
         }
     }
 
     /// Runs of `length` channels, each padded.
-    pub fn runs(&self, length: usize) -> Runs {
+    pub fn runs(&self, length: usize) -> ChannelLayout {
         let pitch = self.padded(length);
-        Runs { length, pitch }
+        ChannelLayout { length, pitch }
     }
 
     pub fn rows(&mut self, role: &'static str, rows: usize, width: usize) -> Rows {
-        let bytes = rows * width * if self.has_halves() { 2 } else { 4 };
+        let bytes = rows * width * if self.is_fp16() { 2 } else { 4 };
         let buffer = self.buffers.entry((role, bytes));
         Rows {
             buffer: (buffer.or_insert_with(|| self.planner.scratch::<u8>(bytes))).clone(),
@@ -88,40 +88,45 @@ impl<'a, 'b> Steps<'a, 'b> {
         kernel: &'static str,
         units: usize,
         grouping: Grouping,
-        args: &[&Arg],
+        args: &[&PlanArg],
     ) {
-        let numbers = if self.has_halves() {
-            Numbers::HalfStorage
+        let numbers = if self.is_fp16() {
+            NumberFormat::Fp16Storage
         } else {
-            Numbers::Single
+            NumberFormat::Fp32
         };
         let source = Source::portable(&[OCTETS, LAYERS]).on(numbers);
-        let job = Job {
+        let job = AttentionLaunch {
             source,
             kernel,
             units,
             grouping,
         };
-        self.planner.push(Work::Attention(job), args);
+        self.planner.push(StepKind::Attention(job), args);
     }
 
     /// Multiplies `from` into the buffer of `role`.
-    pub fn multiply(&mut self, from: &Rows, matrix: &Matrix, role: &'static str) -> Result<Rows> {
+    pub fn multiply(
+        &mut self,
+        from: &Rows,
+        matrix: &PaddedLayer,
+        role: &'static str,
+    ) -> Result<Rows> {
         let weights = self.upload(matrix)?;
         Ok(self.multiply_uploaded(from, &weights, role))
     }
 
-    pub fn upload(&self, matrix: &Matrix) -> Result<Uploaded> {
+    pub fn upload(&self, matrix: &PaddedLayer) -> Result<UploadedLayer> {
         let weights = match self.kernels {
-            Kernels::Portable { halves } => {
-                self.planner.upload_numbers(&matrix.transposed(), halves)
+            AttentionKernels::Portable { fp16 } => {
+                self.planner.upload_numbers(&matrix.transposed(), fp16)
             }
-            Kernels::Matrix { .. } => self.planner.upload(&matrix.packed()),
+            AttentionKernels::TensorCore { .. } => self.planner.upload(&matrix.packed()),
         };
         let biases = extended(&matrix.biases, matrix.width().next_multiple_of(64));
-        Ok(Uploaded {
+        Ok(UploadedLayer {
             weights: weights?,
-            biases: self.planner.upload_numbers(&biases, self.has_halves())?,
+            biases: self.planner.upload_numbers(&biases, self.is_fp16())?,
             width: matrix.width(),
             function: matrix.function,
         })
@@ -130,21 +135,21 @@ impl<'a, 'b> Steps<'a, 'b> {
     pub fn multiply_uploaded(
         &mut self,
         from: &Rows,
-        matrix: &Uploaded,
+        matrix: &UploadedLayer,
         role: &'static str,
     ) -> Rows {
         let (rows, depth, width) = (from.rows, from.width, matrix.width);
         let to = self.rows(role, rows, width);
-        let Kernels::Matrix { warp, .. } = self.kernels else {
-            let product = Product {
+        let AttentionKernels::TensorCore { warp, .. } = self.kernels else {
+            let gemm = GemmLaunch {
                 from: &from.buffer,
                 to: &to.buffer,
                 rows,
-                products: 1,
+                count: 1,
                 function: matrix.function,
-                halves: self.has_halves(),
+                fp16: self.is_fp16(),
             };
-            product.push_uploaded(
+            gemm.push_uploaded(
                 self.planner,
                 [depth, width],
                 &matrix.weights,
@@ -153,20 +158,22 @@ impl<'a, 'b> Steps<'a, 'b> {
             return to;
         };
         let tiling = match rows {
-            1 if depth * width > MAX_SHORT_WEIGHTS => Tiling::Wide,
-            1 if depth > 256 && depth.is_multiple_of(32 * Tiling::PARTS) => Tiling::Deep,
-            1 => Tiling::Short,
-            _ if width <= 64 => Tiling::Narrow,
-            _ => Tiling::Wide,
+            1 if depth * width > MAX_SHORT_WEIGHTS => DenseTiling::Wide,
+            1 if depth > 256 && depth.is_multiple_of(32 * DenseTiling::SPLIT_K) => {
+                DenseTiling::Deep
+            }
+            1 => DenseTiling::Short,
+            _ if width <= 64 => DenseTiling::Narrow,
+            _ => DenseTiling::Wide,
         };
-        let job = Job {
-            source: on_units(warp, PRODUCT, matrix.function),
-            kernel: "product",
+        let job = AttentionLaunch {
+            source: tensor_core_source(warp, DENSE, matrix.function),
+            kernel: "dense",
             units: rows,
-            grouping: Grouping::Product(tiling, width.div_ceil(64)),
+            grouping: Grouping::Dense(tiling, width.div_ceil(64)),
         };
         #[rustfmt::skip]
-        self.planner.push(Work::Attention(job), &[
+        self.planner.push(StepKind::Attention(job), &[
             &Number(rows), &Number(depth / 32), &Number(width / 32),
             &from.buffer, &matrix.weights, &matrix.biases, &to.buffer,
         ]);
@@ -175,7 +182,7 @@ impl<'a, 'b> Steps<'a, 'b> {
 
     /// Runs a layer whose channels are in their plain order on both sides.
     pub fn layer(&mut self, from: &Rows, layer: &Layer, role: &'static str) -> Result<Rows> {
-        let matrix = Matrix::padded(layer, from.width, self.padded(layer.outputs));
+        let matrix = PaddedLayer::padded(layer, from.width, self.padded(layer.outputs));
         self.multiply(from, &matrix, role)
     }
 
@@ -185,28 +192,28 @@ impl<'a, 'b> Steps<'a, 'b> {
         rows: &Rows,
         branch: Option<&Rows>,
         norm: &Norm,
-        runs: Runs,
+        runs: ChannelLayout,
     ) -> Result<()> {
-        self.scale(rows, branch, Some(norm), &lines(norm, runs, rows.width))
+        self.scale(rows, branch, Some(norm), &affine(norm, runs, rows.width))
     }
 
     /// The embedding's layer norm and gates, in one step.
     pub fn gate(&mut self, rows: &Rows, norm: Option<&Norm>, gates: Option<&Gates>) -> Result<()> {
         let Some(gates) = gates else {
             return norm.map_or(Ok(()), |norm| {
-                self.normalise(rows, None, norm, Runs::UNBROKEN)
+                self.normalise(rows, None, norm, ChannelLayout::CONTIGUOUS)
             });
         };
-        let mut lines = vec![0.0; SQUARES * 2 * rows.width];
+        let mut affine = vec![0.0; SQUARES * 2 * rows.width];
         for (at, (factor, term)) in gates.factors.iter().zip(&gates.terms).enumerate() {
             let (channel, square) = (at / SQUARES, at % SQUARES);
             let (scale, offset) = norm.map_or((1.0, 0.0), |norm| {
                 (norm.scales[channel], norm.offsets[channel])
             });
-            lines[2 * square * rows.width + channel] = scale * factor;
-            lines[(2 * square + 1) * rows.width + channel] = offset * factor + term;
+            affine[2 * square * rows.width + channel] = scale * factor;
+            affine[(2 * square + 1) * rows.width + channel] = offset * factor + term;
         }
-        self.scale(rows, None, norm, &lines)
+        self.scale(rows, None, norm, &affine)
     }
 
     fn scale(
@@ -214,21 +221,21 @@ impl<'a, 'b> Steps<'a, 'b> {
         rows: &Rows,
         branch: Option<&Rows>,
         norm: Option<&Norm>,
-        lines: &[f32],
+        affine: &[f32],
     ) -> Result<()> {
         let octets = rows.width / 8;
         // Rows that are few get as many work-items as they can use.
         let each = if rows.rows == 1 { 1 } else { 4 };
-        let sharers = (octets / each).next_power_of_two().min(GROUP);
+        let items_per_row = (octets / each).next_power_of_two().min(GROUP);
         let stages =
             ADD_SKIP * usize::from(branch.is_some()) + STANDARDISE * usize::from(norm.is_some());
         let (count, epsilon) = norm.map_or((1, 0.0), |norm| (norm.scales.len(), norm.epsilon));
-        let period = lines.len() / (2 * rows.width);
-        let lines = self.planner.upload(lines)?;
+        let period = affine.len() / (2 * rows.width);
+        let affine = self.planner.upload(affine)?;
         #[rustfmt::skip]
-        self.portable("normalise", rows.rows * sharers, Grouping::Fixed(GROUP), &[
-            &Number(rows.rows), &Number(octets), &Number(count), &Number(sharers), &Number(stages),
-            &bits(epsilon), &rows.buffer, &branch.unwrap_or(rows).buffer, &lines, &Number(period),
+        self.portable("normalise", rows.rows * items_per_row, Grouping::Fixed(GROUP), &[
+            &Number(rows.rows), &Number(octets), &Number(count), &Number(items_per_row), &Number(stages),
+            &bits(epsilon), &rows.buffer, &branch.unwrap_or(rows).buffer, &affine, &Number(period),
         ]);
         Ok(())
     }
@@ -238,45 +245,45 @@ impl<'a, 'b> Steps<'a, 'b> {
         &mut self,
         tokens: &Rows,
         from: &Rows,
-        matrix: &Matrix,
+        matrix: &PaddedLayer,
         norm: &Norm,
     ) -> Result<()> {
         let branch = self.multiply(from, matrix, "branch")?;
-        self.normalise(tokens, Some(&branch), norm, Runs::UNBROKEN)
+        self.normalise(tokens, Some(&branch), norm, ChannelLayout::CONTIGUOUS)
     }
 
     pub fn feed_forward(&mut self, tokens: &Rows, layers: &FeedForward) -> Result<()> {
         let hidden = self.layer(tokens, &layers.hidden, "inner")?;
-        let output = Matrix::padded(&layers.output, hidden.width, tokens.width);
+        let output = PaddedLayer::padded(&layers.output, hidden.width, tokens.width);
         self.rejoin(tokens, &hidden, &output, &layers.norm)
     }
 }
 
-/// A [`Matrix`] on the device.
-pub struct Uploaded {
-    weights: Arg,
-    biases: Arg,
+/// A [`PaddedLayer`] on the device.
+pub struct UploadedLayer {
+    weights: PlanArg,
+    biases: PlanArg,
     width: usize,
     function: Function,
 }
 
-/// A program for matrix units whose activation is `function`.
-pub fn on_units(warp: &'static str, file: &'static str, function: Function) -> Source {
-    let source = Source::matrix(warp, false, &[UNITS, file]).unoptimised_if_plain(warp);
+/// A program for tensor cores whose activation is `function`.
+pub fn tensor_core_source(warp: &'static str, file: &'static str, function: Function) -> Source {
+    let source = Source::tensor_core(warp, false, &[FRAGMENTS, file]).unoptimised_if_plain(warp);
     source.define("FUNCTION", function as usize)
 }
 
 /// A layer norm as `[scale or offset][channel]`.
-pub fn lines(norm: &Norm, runs: Runs, width: usize) -> Vec<f32> {
-    let mut lines = vec![0.0; 2 * width];
+pub fn affine(norm: &Norm, runs: ChannelLayout, width: usize) -> Vec<f32> {
+    let mut affine = vec![0.0; 2 * width];
     for (channel, (&scale, &offset)) in norm.scales.iter().zip(&norm.offsets).enumerate() {
-        lines[runs.place(channel)] = scale;
-        lines[width + runs.place(channel)] = offset;
+        affine[runs.place(channel)] = scale;
+        affine[width + runs.place(channel)] = offset;
     }
-    lines
+    affine
 }
 
 /// Kernels take every number as a `uint`.
-pub fn bits(value: f32) -> Arg {
+pub fn bits(value: f32) -> PlanArg {
     Number(value.to_bits() as usize)
 }

@@ -19,12 +19,12 @@ fn check(network: Network, runs: &[(&str, &[usize])]) {
 
 #[test]
 fn a_learned_position_code_matches_on_every_family() {
-    let halves = format!("{PORTABLE} half=storage");
+    let fp16 = format!("{PORTABLE} half=storage");
     check(
         samples::golden("dense-multihead"),
         &[
             (PORTABLE, &[1, 0, 5]),
-            (&halves, &[3]),
+            (&fp16, &[3]),
             (LAYERED, &[3]),
             (FUSED, &[2]),
         ],
@@ -44,6 +44,6 @@ fn every_function_and_optional_part_matches() {
 
 #[test]
 fn logits_and_layer_norms_may_overflow_half_precision() {
-    let halves = format!("{PORTABLE} half=storage");
-    check(samples::overflowing(), &[(&halves, &[2]), (FUSED, &[2])]);
+    let fp16 = format!("{PORTABLE} half=storage");
+    check(samples::overflowing(), &[(&fp16, &[2]), (FUSED, &[2])]);
 }

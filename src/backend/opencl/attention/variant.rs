@@ -1,9 +1,9 @@
-//! The parameters of the attention kernels on matrix units, and the launches that they shape.
+//! The parameters of the attention kernels on tensor cores, and the launches that they shape.
 
 use std::fmt;
 
-use crate::backend::opencl::Limits;
-use crate::backend::opencl::launch::Launch;
+use crate::backend::opencl::DeviceLimits;
+use crate::backend::opencl::launch::KernelLaunch;
 use crate::backend::opencl::source::Source;
 use crate::backend::opencl::variant::Variant;
 use crate::net::Shape;
@@ -12,29 +12,29 @@ use crate::net::Shape;
 const MAX_WARPS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Attention {
+pub struct AttentionTiling {
     /// The boards of a work-group of `kernels/attention/encoder.cl`; 0 to go layer by layer.
     pub boards: usize,
     /// The steps of weights that this kernel loads ahead.
     pub ahead: usize,
-    /// A work-group of `kernels/attention/product.cl`, down and across.
+    /// A work-group of `kernels/attention/dense.cl`, down and across.
     pub warps: [usize; 2],
 }
 
-impl Attention {
+impl AttentionTiling {
     /// The width of the tokens, in which every head has 32 channels.
     pub fn width(shape: &Shape) -> usize {
         shape.channels.max(32 * shape.heads).next_multiple_of(64)
     }
 
     pub fn local_memory(&self, shape: &Shape) -> usize {
-        self.boards * 3 * 64 * 2 * Attention::width(shape)
+        self.boards * 3 * 64 * 2 * AttentionTiling::width(shape)
     }
 
-    pub fn fits(&self, limits: &Limits, shape: &Shape) -> bool {
-        limits.matrix_units
+    pub fn fits(&self, limits: &DeviceLimits, shape: &Shape) -> bool {
+        limits.tensor_cores
             && limits.row_items() >= 32 * MAX_WARPS
-            && self.boards <= MAX_WARPS * 64 / Attention::width(shape)
+            && self.boards <= MAX_WARPS * 64 / AttentionTiling::width(shape)
             && (1..=2).contains(&self.ahead)
             && self.warps.iter().all(|count| [1, 2, 4].contains(count))
             && self.warps[0] * self.warps[1] <= MAX_WARPS
@@ -59,7 +59,7 @@ impl Attention {
             all.extend([[1, 2], [1, 4], [4, 2]].map(|warps| (0, 2, warps)));
         }
         let variant = |(boards, ahead, warps)| {
-            Variant::Attention(Attention {
+            Variant::Attention(AttentionTiling {
                 boards,
                 ahead,
                 warps,
@@ -69,9 +69,9 @@ impl Attention {
     }
 }
 
-impl fmt::Display for Attention {
+impl fmt::Display for AttentionTiling {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Attention {
+        let AttentionTiling {
             boards,
             ahead,
             warps: [down, across],
@@ -85,10 +85,10 @@ impl fmt::Display for Attention {
 
 /// A launch of an attention kernel, before a variant has had its say.
 #[derive(Clone)]
-pub struct Job {
+pub struct AttentionLaunch {
     pub source: Source,
     pub kernel: &'static str,
-    /// A board's work-items; for a product, its rows.
+    /// A board's work-items; for a dense layer, its rows.
     pub units: usize,
     pub grouping: Grouping,
 }
@@ -99,34 +99,34 @@ pub enum Grouping {
     Free,
     Fixed(usize),
     Encoder,
-    /// With so many panels of 64 columns.
-    Product(Tiling, usize),
+    /// With the number of panels of 64 columns.
+    Dense(DenseTiling, usize),
 }
 
-/// How warps share a product out.
+/// How warps share a dense layer.
 #[derive(Clone, Copy)]
-pub enum Tiling {
+pub enum DenseTiling {
     /// Many rows and columns, as the variant says.
     Wide,
     /// Many rows of one panel.
     Narrow,
     /// A row for each board: small tiles keep more of the device busy.
     Short,
-    /// The same, with the depth in [`Tiling::PARTS`] parts.
+    /// The same, with the depth in [`DenseTiling::SPLIT_K`] parts.
     Deep,
 }
 
-impl Tiling {
-    pub const PARTS: usize = 8;
+impl DenseTiling {
+    pub const SPLIT_K: usize = 8;
 }
 
-impl Job {
-    pub fn launch(&self, variant: Variant) -> Launch {
-        let mut launch = Launch::free(self.source.clone(), self.kernel, self.units);
+impl AttentionLaunch {
+    pub fn launch(&self, variant: Variant) -> KernelLaunch {
+        let mut launch = KernelLaunch::free(self.source.clone(), self.kernel, self.units);
         match (self.grouping, variant) {
             (Grouping::Free, _) => {}
             (Grouping::Fixed(items), _) => (launch.items, launch.units_each) = (Some(items), items),
-            (Grouping::Encoder, Variant::Attention(Attention { boards, ahead, .. })) => {
+            (Grouping::Encoder, Variant::Attention(AttentionTiling { boards, ahead, .. })) => {
                 launch.source = launch
                     .source
                     .define("BOARDS", boards)
@@ -134,17 +134,20 @@ impl Job {
                 launch.units_each = boards * self.units;
                 launch.items = Some(launch.units_each);
             }
-            (Grouping::Product(tiling, panels), Variant::Attention(Attention { warps, .. })) => {
+            (
+                Grouping::Dense(tiling, panels),
+                Variant::Attention(AttentionTiling { warps, .. }),
+            ) => {
                 let (blocks, [down, across], parts) = match tiling {
-                    Tiling::Wide => (4, warps, 1),
-                    Tiling::Narrow => (1, [4, 1], 1),
-                    Tiling::Short => (1, [1, 4], 1),
-                    Tiling::Deep => (1, [1, 1], Tiling::PARTS),
+                    DenseTiling::Wide => (4, warps, 1),
+                    DenseTiling::Narrow => (1, [4, 1], 1),
+                    DenseTiling::Short => (1, [1, 4], 1),
+                    DenseTiling::Deep => (1, [1, 1], DenseTiling::SPLIT_K),
                 };
                 launch.source = (launch.source.define("BLOCKS", blocks))
                     .define("DOWN", down)
                     .define("ACROSS", across)
-                    .define("PARTS", parts);
+                    .define("SPLIT_K", parts);
                 launch.items = Some(32 * down * across * parts);
                 launch.units_each = 16 * blocks * down;
                 launch.copies[0] = panels.div_ceil(across);

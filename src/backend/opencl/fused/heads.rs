@@ -1,11 +1,11 @@
-//! The value and moves-left heads after a fused tower, as `kernels/tower_heads.cl` draws them.
+//! The value and moves-left heads after a fused tower, as `kernels/tower_heads.cl` lays them out.
 
 use half::f16;
 
-use super::packed::Packed;
+use super::packed::PackedWeights;
 use crate::backend::BackendError;
 use crate::backend::opencl::layout::MOVES_LEFT_SLOT;
-use crate::backend::opencl::plan::{Arg, Planner, Work};
+use crate::backend::opencl::plan::{PlanArg, Planner, StepKind};
 use crate::backend::opencl::portable;
 use crate::backend::opencl::source::Source;
 use crate::backend::opencl::weights::{dense_weight, extended, padded};
@@ -20,9 +20,9 @@ pub struct ScalarHeads<'a> {
     sizes: Vec<[u32; 4]>,
     hidden: usize,
     /// The 1x1 convolutions.
-    pub convolutions: Packed,
+    pub convolutions: PackedWeights,
     /// The scratch buffer for their outputs.
-    pub features: Arg,
+    pub features: PlanArg,
 }
 
 impl<'a> ScalarHeads<'a> {
@@ -62,16 +62,16 @@ impl<'a> ScalarHeads<'a> {
             &weights,
             &biases,
             &last,
-            &Arg::Output,
+            &PlanArg::Output,
         ];
-        planner.push(Work::TowerHeads(source, self.heads.len()), &args);
+        planner.push(StepKind::TowerHeads(source, self.heads.len()), &args);
         Ok(())
     }
 }
 
 /// The 1x1 convolutions of `heads`, and each one's first plane, planes, outputs and slot.
-fn pack_features(heads: &[&ScalarHead], channels: usize) -> (Packed, Vec<[u32; 4]>) {
-    let (mut packed, mut sizes) = (Packed::default(), Vec::new());
+fn pack_features(heads: &[&ScalarHead], channels: usize) -> (PackedWeights, Vec<[u32; 4]>) {
+    let (mut packed, mut sizes) = (PackedWeights::default(), Vec::new());
     for (head, slot) in heads.iter().zip(SLOTS) {
         let (first, planes) = (packed.biases.len(), head.conv.outputs);
         sizes.push([first, planes, head.output.outputs, slot].map(|size| size as u32));
@@ -91,9 +91,9 @@ fn pack_outputs(heads: &[&ScalarHead], hidden: usize) -> Vec<f32> {
 }
 
 /// The first dense layers of `heads`, each padded to `hidden` units and `planes` planes.
-fn pack_hidden(heads: &[&ScalarHead], hidden: usize, planes: usize) -> Packed {
-    let mut packed = Packed::default();
-    // A lane loads eight adjacent features for two products, and the tower stores a plane by
+fn pack_hidden(heads: &[&ScalarHead], hidden: usize, planes: usize) -> PackedWeights {
+    let mut packed = PackedWeights::default();
+    // A stream loads eight adjacent features for two products, and the tower stores a plane by
     // pairs of files; the weights take both orders on themselves.
     let feature = |column: usize| {
         let at = column / 32 * 32 + column % 8 / 2 * 8 + column / 8 % 4 * 2 + column % 2;

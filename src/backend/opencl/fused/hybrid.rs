@@ -1,15 +1,15 @@
-//! Plans the fused hybrid tower, and packs its weights as `kernels/hybrid/` draws them.
+//! Plans the fused hybrid tower, and packs its weights as `kernels/hybrid/` lays them out.
 
 use super::heads::ScalarHeads;
-use super::packed::{Packed, pack_excitation};
+use super::packed::{PackedWeights, pack_excitation};
 use crate::backend::BackendError;
 use crate::backend::opencl::hybrid_weights::{
     PaddedAttention, RELATION_SETS, from_to, policy_query,
 };
-use crate::backend::opencl::plan::Arg::{Input, Output};
-use crate::backend::opencl::plan::{Planner, Work};
+use crate::backend::opencl::plan::PlanArg::{Input, Output};
+use crate::backend::opencl::plan::{Planner, StepKind};
 use crate::backend::opencl::source::{Function, Source};
-use crate::backend::opencl::variant::Tower;
+use crate::backend::opencl::variant::FusedTiling;
 use crate::backend::opencl::weights::{conv_weight, dense_weight, extended, padded};
 use crate::encode::tactical::PLANES;
 use crate::net::{FromTo, Hybrid, HybridLayer, RMS_EPSILON, SelfAttention, Shape, offset_index};
@@ -18,7 +18,7 @@ use crate::net::{FromTo, Hybrid, HybridLayer, RMS_EPSILON, SelfAttention, Shape,
 const MAX_CHANNELS: usize = 256;
 /// A head's queries, keys and values take 48 registers for each tile of 16 channels.
 const MAX_HEAD_TILES: usize = 4;
-/// Each of so many work-items can have 168 registers, about the least that attention runs in.
+/// With this number of work-items each can have 168 registers, about the least that attention runs in.
 const MAX_ITEMS: usize = 384;
 
 /// The tiles of 16 channels that a head takes.
@@ -42,7 +42,7 @@ pub fn channels(shape: &Shape) -> usize {
 pub const BOARD_BYTES: usize = 64 * 32 + 64 * 4;
 
 /// What a hybrid network asks of a variant, beyond what any fused tower does.
-pub fn suits(tower: &Tower, shape: &Shape) -> bool {
+pub fn suits(tower: &FusedTiling, shape: &Shape) -> bool {
     channels(shape) <= MAX_CHANNELS
         && head_tiles(shape) <= MAX_HEAD_TILES
         // Every warp gets the same number of heads.
@@ -51,7 +51,7 @@ pub fn suits(tower: &Tower, shape: &Shape) -> bool {
 }
 
 /// Defines how many steps of weights the dense layers load ahead, as far as registers allow.
-pub fn define_prefetch(source: Source, tower: &Tower) -> Source {
+pub fn define_prefetch(source: Source, tower: &FusedTiling) -> Source {
     let is_large = tower.tiles * tower.warp_boards > 2;
     source
         .define("AHEAD", if tower.tiles > 2 { 2 } else { 4 })
@@ -60,7 +60,7 @@ pub fn define_prefetch(source: Source, tower: &Tower) -> Source {
 
 /// Appends one tile's part of a GEMM that is `channels` deep.
 fn push_steps(
-    packed: &mut Packed,
+    packed: &mut PackedWeights,
     tile: usize,
     channels: usize,
     weight: impl Fn(usize, usize) -> f32,
@@ -70,7 +70,12 @@ fn push_steps(
     }
 }
 
-fn push_attention(packed: &mut Packed, layer: &SelfAttention, channels: usize, head_tiles: usize) {
+fn push_attention(
+    packed: &mut PackedWeights,
+    layer: &SelfAttention,
+    channels: usize,
+    head_tiles: usize,
+) {
     let tiles = channels / 16;
     let heads = tiles / head_tiles;
     let layer = PaddedAttention::new(layer, heads, 16 * head_tiles);
@@ -118,7 +123,7 @@ fn push_attention(packed: &mut Packed, layer: &SelfAttention, channels: usize, h
         .extend(extended(&layer.contract.biases, channels));
 }
 
-fn push_policy(packed: &mut Packed, head: &FromTo, channels: usize) {
+fn push_policy(packed: &mut PackedWeights, head: &FromTo, channels: usize) {
     let query = policy_query(head);
     for tile in 0..channels / 16 {
         push_steps(packed, tile, channels, |row, column| {
@@ -142,7 +147,7 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, warp: &'static str) -> Result<
     let channels = channels(&shape);
     let squeezed = padded(shape.se.max(1));
 
-    let mut tower = Packed::default();
+    let mut tower = PackedWeights::default();
     let mut blocks = Vec::new();
     tower.push_conv(&body.stem, [channels, PLANES], |plane| plane);
     for layer in &body.layers {
@@ -166,7 +171,7 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, warp: &'static str) -> Result<
         .define("CHANNELS", channels)
         .define("REAL_CHANNELS", shape.channels)
         .define("INPUTS", PLANES)
-        .define("SQUEEZED", squeezed)
+        .define("SE_CHANNELS", squeezed)
         .define("HEAD_TILES", head_tiles(&shape))
         .define("LAYERS", shape.blocks)
         .define(
@@ -188,7 +193,7 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, warp: &'static str) -> Result<
     }
     args.extend([heads.features.clone(), Output]);
     planner.push(
-        Work::Tower(source.clone()),
+        StepKind::Tower(source.clone()),
         &args.iter().collect::<Vec<_>>(),
     );
     heads.plan(planner, source)

@@ -1,4 +1,4 @@
-//! Plans the fused towers. This file packs a residual one as `kernels/tower.cl` draws it.
+//! Plans the fused towers. This file packs a residual one as `kernels/tower.cl` lays it out.
 
 mod heads;
 pub mod hybrid;
@@ -6,22 +6,22 @@ mod packed;
 
 use half::f16;
 
-use super::plan::Arg::{Input, Output};
-use super::plan::{Planner, Work, activation};
+use super::plan::PlanArg::{Input, Output};
+use super::plan::{Planner, StepKind, activation};
 use super::portable::{self, Rows};
 use super::source::Source;
-use super::variant::Tower;
+use super::variant::FusedTiling;
 use super::weights::{LivePlanes, conv_weight, padded};
 use crate::backend::BackendError;
 use crate::net::{Network, PolicyHead};
 use heads::ScalarHeads;
-use packed::{Packed, pack_excitation};
+use packed::{PackedWeights, pack_excitation};
 
-/// The halves of one left operand.
-const OPERAND: usize = 16 * 16;
+/// The fp16 numbers of one A fragment, over all lanes.
+const FRAGMENT: usize = 16 * 16;
 
-fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> Packed {
-    let mut packed = Packed::default();
+fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> PackedWeights {
+    let mut packed = PackedWeights::default();
     let plane = |channel| live.plane(channel).unwrap_or(usize::MAX);
     packed.push_conv(&network.tower().input, [channels, live.channels()], plane);
     let policy = match &network.policy {
@@ -37,13 +37,13 @@ fn pack_tower(network: &Network, live: &LivePlanes, channels: usize) -> Packed {
         packed.push_conv(conv, [channels, channels], |channel| channel);
     }
     // The kernel loads up to two steps ahead.
-    packed.weights.extend([f16::ZERO; 6 * OPERAND]);
+    packed.weights.extend([f16::ZERO; 6 * FRAGMENT]);
     packed
 }
 
-fn pack_policy(network: &Network, channels: usize) -> Packed {
+fn pack_policy(network: &Network, channels: usize) -> PackedWeights {
     let PolicyHead::Convolution { output, .. } = &network.policy else {
-        return Packed::default();
+        return PackedWeights::default();
     };
     let weight = |at| {
         conv_weight(
@@ -56,7 +56,7 @@ fn pack_policy(network: &Network, channels: usize) -> Packed {
     let weights = (0..output.outputs * 9 * channels)
         .map(weight)
         .map(f16::from_f32);
-    Packed {
+    PackedWeights {
         weights: weights.collect(),
         biases: output.biases.clone(),
     }
@@ -66,7 +66,7 @@ fn pack_policy(network: &Network, channels: usize) -> Packed {
 pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendError> {
     let network = planner.network;
     let shape = network.shape();
-    let (channels, squeezed) = (Tower::channels(&shape), padded(shape.se));
+    let (channels, squeezed) = (FusedTiling::channels(&shape), padded(shape.se));
     if network.widest_convolution() > channels {
         let cause = "the fused kernels cannot run a policy head that is wider than the tower";
         return Err(BackendError(cause.into()));
@@ -80,7 +80,7 @@ pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendErro
         .define("CHANNELS", channels)
         .define("INPUTS", live.channels())
         .define("BLOCKS", shape.blocks)
-        .define("SQUEEZED", squeezed)
+        .define("SE_CHANNELS", squeezed)
         .define("ACTIVATION", activation(network) as usize)
         .define("CLOCK_PLANE", network.format.clock_plane())
         .define("TRUNK_PITCH", trunk_pitch);
@@ -98,7 +98,7 @@ pub fn plan(planner: &mut Planner, warp: &'static str) -> Result<(), BackendErro
     }
     args.extend([heads.features.clone(), trunk.buffer.clone(), Output]);
     planner.push(
-        Work::Tower(source.clone()),
+        StepKind::Tower(source.clone()),
         &args.iter().collect::<Vec<_>>(),
     );
     heads.plan(planner, source)?;

@@ -3,23 +3,23 @@
 use half::f16;
 
 use crate::backend::BackendError;
-use crate::backend::opencl::plan::{Arg, Planner};
-use crate::backend::opencl::source::{convolution_order, operand_order};
+use crate::backend::opencl::plan::{PlanArg, Planner};
+use crate::backend::opencl::source::{a_fragment_order, convolution_order};
 use crate::backend::opencl::weights::{OPEN_GATE, conv_weight, dense_weight, extended};
 use crate::net::{Block, Conv};
 
-/// Weights and biases for the matrix units.
+/// Weights and biases for the tensor cores.
 #[derive(Default)]
-pub struct Packed {
+pub struct PackedWeights {
     pub weights: Vec<f16>,
     pub biases: Vec<f32>,
 }
 
-impl Packed {
-    /// Appends the left operand whose corner is at 16 times `[row, column]` of `weight`.
+impl PackedWeights {
+    /// Appends the A fragment whose corner is at 16 times `[row, column]` of `weight`.
     pub fn push(&mut self, [row, column]: [usize; 2], weight: impl Fn(usize, usize) -> f32) {
         let weights =
-            operand_order().map(|[down, across]| weight(row * 16 + down, column * 16 + across));
+            a_fragment_order().map(|[down, across]| weight(row * 16 + down, column * 16 + across));
         self.weights.extend(weights.map(f16::from_f32));
     }
 
@@ -38,7 +38,7 @@ impl Packed {
         self.biases.extend(extended(&conv.biases, outputs));
     }
 
-    pub fn upload(&self, planner: &Planner) -> Result<[Arg; 2], BackendError> {
+    pub fn upload(&self, planner: &Planner) -> Result<[PlanArg; 2], BackendError> {
         Ok([
             planner.upload(&self.weights)?,
             planner.upload(&self.biases)?,
@@ -46,13 +46,13 @@ impl Packed {
     }
 }
 
-/// The SE units of `blocks`, as `kernels/tower_layers.cl` draws them.
+/// The SE units of `blocks`, as `kernels/tower_layers.cl` lays them out.
 pub fn pack_excitation<'a>(
     blocks: impl IntoIterator<Item = &'a Block>,
     channels: usize,
     squeezed: usize,
-) -> Packed {
-    let mut packed = Packed::default();
+) -> PackedWeights {
+    let mut packed = PackedWeights::default();
     for block in blocks {
         let real = block.second.outputs;
         let Some(se) = &block.se else {

@@ -1,15 +1,15 @@
 //! 3x3 convolutions, layer by layer: Winograd's transforms around the GEMM.
 
 use super::Result;
-use super::product::{Matrix, Product, Rows, multiply};
-use crate::backend::opencl::plan::Arg::{self, Input, Number};
-use crate::backend::opencl::plan::{Planner, Work, activation};
+use super::gemm::{GemmLaunch, GemmWeights, Rows, multiply};
+use crate::backend::opencl::plan::PlanArg::{self, Input, Number};
+use crate::backend::opencl::plan::{Planner, StepKind, activation};
 use crate::backend::opencl::source::Function;
 use crate::backend::opencl::weights::{LivePlanes, extended, padded};
 use crate::backend::winograd;
 use crate::net::{Conv, POLICY_PLANES, SqueezeExcite};
 
-// The stages of the kernel `finish`.
+// The stages of the kernel `epilogue`.
 const EXCITE: usize = 1;
 pub const ADD_SKIP: usize = 2;
 pub const STORE_MAP: usize = 4;
@@ -21,7 +21,8 @@ fn transform_filters(
     [depth, width]: [usize; 2],
     input: impl Fn(usize) -> Option<usize>,
 ) -> Vec<f32> {
-    let (mut weights, blends) = (vec![0.0; 36 * depth * width], winograd::blends());
+    let (mut weights, filter_transform) =
+        (vec![0.0; 36 * depth * width], winograd::filter_transform());
     for (channel, input) in (0..depth).filter_map(|channel| Some((channel, input(channel)?))) {
         // A row of outputs at a time, which the compiler can vectorise.
         let taps: [Vec<f64>; 9] = std::array::from_fn(|tap| {
@@ -31,7 +32,7 @@ fn transform_filters(
             weights.map(|&weight| weight.into()).collect()
         });
         let taps = taps.each_ref().map(|row| &row[..conv.outputs]);
-        for (element, blend) in blends.iter().enumerate() {
+        for (element, blend) in filter_transform.iter().enumerate() {
             let row = &mut weights[(element * depth + channel) * width..][..conv.outputs];
             for (output, weight) in row.iter_mut().enumerate() {
                 *weight = (0..9)
@@ -46,23 +47,23 @@ fn transform_filters(
 /// The two buffers that all 3x3 convolutions pass through.
 pub struct Winograd {
     /// The next convolution's input, transformed, and its channels.
-    tiles: Arg,
+    tiles: PlanArg,
     depth: usize,
-    products: Arg,
-    /// Whether both hold halves.
-    halves: bool,
+    gemm_output: PlanArg,
+    /// Whether both hold fp16.
+    fp16: bool,
 }
 
 impl Winograd {
     /// `inputs` is the depth of the first convolution.
-    pub fn new(planner: &mut Planner, inputs: usize, halves: bool) -> Winograd {
+    pub fn new(planner: &mut Planner, inputs: usize, fp16: bool) -> Winograd {
         let widest = padded(planner.network.widest_convolution());
-        let bytes = 4 * 36 * if halves { 2 } else { 4 };
+        let bytes = 4 * 36 * if fp16 { 2 } else { 4 };
         Winograd {
             tiles: planner.scratch::<u8>(bytes * widest.max(inputs)),
             depth: inputs,
-            products: planner.scratch::<u8>(bytes * widest.max(POLICY_PLANES)),
-            halves,
+            gemm_output: planner.scratch::<u8>(bytes * widest.max(POLICY_PLANES)),
+            fp16,
         }
     }
 
@@ -71,14 +72,14 @@ impl Winograd {
         let table = planner.upload(&live.table())?;
         let clock = Number(planner.network.format.clock_plane());
         let args = [&Number(self.depth), &Input, &table, &clock, &self.tiles];
-        planner.push(Work::Items("expand", self.depth), &args);
+        planner.push(StepKind::Items("unpack_input", self.depth), &args);
         Ok(())
     }
 
     /// The same for a hybrid network.
     pub fn expand_tactical(&self, planner: &mut Planner) {
         planner.push(
-            Work::Hybrid("expand_tactical", self.depth),
+            StepKind::Hybrid("unpack_tactical", self.depth),
             &[&Input, &self.tiles],
         );
     }
@@ -86,7 +87,7 @@ impl Winograd {
     /// Fills the tiles from a map.
     pub fn transform(&self, planner: &mut Planner, map: &Rows) {
         let args = [&Number(self.depth), &map.buffer, &self.tiles];
-        planner.push(Work::Items("transform", self.depth), &args);
+        planner.push(StepKind::Items("transform", self.depth), &args);
     }
 
     /// Convolves the tiles and ends with `stages`. `input` maps a channel to the layer's input.
@@ -95,32 +96,32 @@ impl Winograd {
         planner: &mut Planner,
         conv: &Conv,
         input: impl Fn(usize) -> Option<usize>,
-        ending: Ending,
+        epilogue: Epilogue,
     ) -> Result<()> {
         let (depth, width) = (self.depth, padded(conv.outputs));
         let weights = transform_filters(conv, [depth, width], input);
-        Product {
+        GemmLaunch {
             from: &self.tiles,
-            to: &self.products,
+            to: &self.gemm_output,
             rows: 4,
-            products: 36,
+            count: 36,
             function: Function::Linear,
-            halves: self.halves,
+            fp16: self.fp16,
         }
         .push(planner, &weights, &vec![0.0; width])?;
 
         let biases = planner.upload(&extended(&conv.biases, width))?;
-        let (gates, stages) = match ending.se {
+        let (gates, stages) = match epilogue.se {
             Some(se) => (
                 self.gates(planner, se, &biases, width)?,
-                ending.stages | EXCITE,
+                epilogue.stages | EXCITE,
             ),
-            None => (biases.clone(), ending.stages),
+            None => (biases.clone(), epilogue.stages),
         };
         #[rustfmt::skip]
-        planner.push(Work::Items("finish", width), &[
-            &Number(width), &self.products, &biases, &gates, &ending.map.buffer, &self.tiles,
-            &Number(ending.function as usize), &Number(stages),
+        planner.push(StepKind::Items("epilogue", width), &[
+            &Number(width), &self.gemm_output, &biases, &gates, &epilogue.map.buffer, &self.tiles,
+            &Number(epilogue.function as usize), &Number(stages),
         ]);
         self.depth = width;
         Ok(())
@@ -130,24 +131,24 @@ impl Winograd {
         &self,
         planner: &mut Planner,
         se: &SqueezeExcite,
-        biases: &Arg,
+        biases: &PlanArg,
         width: usize,
-    ) -> Result<Arg> {
+    ) -> Result<PlanArg> {
         let means = Rows::new(planner, 1, width);
         planner.push(
-            Work::Items("pool", width),
-            &[&Number(width), &self.products, biases, &means.buffer],
+            StepKind::Items("pool", width),
+            &[&Number(width), &self.gemm_output, biases, &means.buffer],
         );
         let function = activation(planner.network);
         let hidden = multiply(
             planner,
             &means,
-            &Matrix::dense(&se.squeeze, &means),
+            &GemmWeights::dense(&se.squeeze, &means),
             function,
         )?;
         let channels = se.squeeze.inputs;
         let place = |input, output| [input, output / channels * width + output % channels];
-        let excite = Matrix::placed(
+        let excite = GemmWeights::placed(
             &se.excite.weights,
             &se.excite.biases,
             [hidden.width, 2 * width],
@@ -159,7 +160,7 @@ impl Winograd {
 
 /// What follows a 3x3 convolution.
 #[derive(Clone, Copy)]
-pub struct Ending<'a> {
+pub struct Epilogue<'a> {
     pub se: Option<&'a SqueezeExcite>,
     pub function: Function,
     pub stages: usize,

@@ -1,25 +1,25 @@
 //! The heads that are made of dense layers.
 
 use super::Result;
-use super::product::{Matrix, Product, Rows, multiply};
+use super::gemm::{GemmLaunch, GemmWeights, Rows, multiply};
 use crate::backend::opencl::attention;
-use crate::backend::opencl::plan::Arg::{Input, Number, Output};
-use crate::backend::opencl::plan::{Planner, Work, activation};
+use crate::backend::opencl::plan::PlanArg::{Input, Number, Output};
+use crate::backend::opencl::plan::{Planner, StepKind, activation};
 use crate::backend::opencl::source::Function;
 use crate::backend::opencl::weights::extended;
 use crate::net::{Conv, PolicyHead, ScalarHead};
 
 /// The work-items that share a board's moves.
 pub const MOVE_ITEMS: usize = 32;
-/// The heads' first dense layer is deep and narrow, so it is taken in parts side by side.
-const PARTS: usize = 8;
+/// The heads' first dense layer is deep and narrow, so its depth is split into parts (split-K).
+const SPLIT_K: usize = 8;
 
 pub fn convolve_1x1(planner: &mut Planner, map: &Rows, conv: &Conv) -> Result<Rows> {
     let function = activation(planner.network);
     multiply(
         planner,
         map,
-        &Matrix::plain(&conv.weights, &conv.biases, map),
+        &GemmWeights::plain(&conv.weights, &conv.biases, map),
         function,
     )
 }
@@ -32,7 +32,7 @@ pub fn pick_logits(planner: &mut Planner, all: &Rows) {
         &Number(all.width),
         &Output,
     ];
-    planner.push(Work::Items("pick_logits", MOVE_ITEMS), &args);
+    planner.push(StepKind::Items("pick_logits", MOVE_ITEMS), &args);
 }
 
 /// Plans a classical, attention or from-to policy. A convolution policy is part of the tower.
@@ -45,7 +45,7 @@ pub fn dense_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
             let all = multiply(
                 planner,
                 &map.flattened(),
-                &Matrix::flattening(dense, &map),
+                &GemmWeights::flattening(dense, &map),
                 Function::Linear,
             )?;
             pick_logits(planner, &all);
@@ -74,19 +74,19 @@ pub fn scalar_head(
     slot: usize,
 ) -> Result<()> {
     let map = convolve_1x1(planner, trunk, &head.conv)?;
-    let matrix = Matrix::flattening(&head.hidden, &map);
+    let matrix = GemmWeights::flattening(&head.hidden, &map);
     let (units, outputs) = (matrix.biases.len(), head.output.outputs);
     let (partial, hidden) = (
-        planner.scratch::<f32>(PARTS * units),
+        planner.scratch::<f32>(SPLIT_K * units),
         planner.scratch::<f32>(units),
     );
-    Product {
+    GemmLaunch {
         from: &map.buffer,
         to: &partial,
         rows: 1,
-        products: PARTS,
+        count: SPLIT_K,
         function: Function::Linear,
-        halves: false,
+        fp16: false,
     }
     .push(planner, &matrix.weights, &vec![0.0; units])?;
     let (biases, last) = (
@@ -94,11 +94,11 @@ pub fn scalar_head(
         planner.upload(&output_layer(head, units))?,
     );
     planner.push(
-        Work::Items("join_parts", units),
-        &[&Number(units), &partial, &Number(PARTS), &biases, &hidden],
+        StepKind::Items("reduce_split_k", units),
+        &[&Number(units), &partial, &Number(SPLIT_K), &biases, &hidden],
     );
     planner.push(
-        Work::Items("score", outputs),
+        StepKind::Items("output_layer", outputs),
         &[
             &Number(outputs),
             &hidden,

@@ -1,13 +1,13 @@
 //! Plans a hybrid network on the portable kernels. The trunk stays in floats, whatever the GEMMs
 //! between its layers compute with.
 
-use super::convolution::{ADD_SKIP, Ending, STORE_MAP, STORE_TILES, Winograd};
+use super::convolution::{ADD_SKIP, Epilogue, STORE_MAP, STORE_TILES, Winograd};
+use super::gemm::{GemmLaunch, GemmWeights, Rows, multiply};
 use super::heads::{MOVE_ITEMS, convolve_1x1};
-use super::product::{Matrix, Product, Rows, multiply};
-use super::{Result, inner_ending, plan_heads};
+use super::{Result, inner_epilogue, plan_heads};
 use crate::backend::opencl::hybrid_weights::{PaddedAttention, RELATION_SETS, policy_query};
-use crate::backend::opencl::plan::Arg::{self, Input, Number, Output};
-use crate::backend::opencl::plan::{Planner, Work};
+use crate::backend::opencl::plan::PlanArg::{self, Input, Number, Output};
+use crate::backend::opencl::plan::{Planner, StepKind};
 use crate::backend::opencl::source::Function;
 use crate::backend::opencl::weights::padded;
 use crate::encode::tactical::{PLANES, RELATIONS};
@@ -15,27 +15,27 @@ use crate::net::{
     Dense, EXPANSION, FromTo, Hybrid, HybridLayer, OFFSETS, RMS_EPSILON, SQUARES, SelfAttention,
 };
 
-// The stages of the kernel `join_branch`.
+// The stages of the kernel `residual_norm`.
 const ADD_BRANCH: usize = 1;
 const NORMALISE: usize = 2;
 
 /// The floats of a head's biases in the kernel `attend_related`.
 const HEAD_BIASES: usize = 256;
 
-/// With `halves`, the GEMMs of the tower keep their weights, inputs and outputs in half precision.
-pub fn plan(planner: &mut Planner, body: &Hybrid, halves: bool) -> Result<()> {
+/// With `fp16`, the GEMMs of the tower keep their weights, inputs and outputs in fp16.
+pub fn plan(planner: &mut Planner, body: &Hybrid, fp16: bool) -> Result<()> {
     let channels = body.stem.outputs;
     let trunk = Rows::map(planner, channels);
-    let mut winograd = Winograd::new(planner, PLANES, halves);
+    let mut winograd = Winograd::new(planner, PLANES, fp16);
     winograd.expand_tactical(planner);
 
-    let inner = inner_ending(planner, &trunk);
+    let inner = inner_epilogue(planner, &trunk);
     let is_convolution =
         |index| matches!(body.layers.get(index), Some(HybridLayer::Convolution(_)));
     // A convolution leaves the trunk's tiles behind if layer `next` starts from them.
     let storing = |next| STORE_MAP | (STORE_TILES * usize::from(is_convolution(next)));
     let stages = storing(0);
-    winograd.convolve(planner, &body.stem, Some, Ending { stages, ..inner })?;
+    winograd.convolve(planner, &body.stem, Some, Epilogue { stages, ..inner })?;
 
     let own = |channel| (channel < channels).then_some(channel);
     let mut attention = None;
@@ -43,17 +43,17 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, halves: bool) -> Result<()> {
     for (layer, next) in body.layers.iter().zip(1..) {
         match layer {
             HybridLayer::Convolution(block) => {
-                let ending = Ending {
+                let epilogue = Epilogue {
                     se: block.se.as_ref(),
                     stages: storing(next) | ADD_SKIP,
                     ..inner
                 };
                 winograd.convolve(planner, &block.first, own, inner)?;
-                winograd.convolve(planner, &block.second, own, ending)?;
+                winograd.convolve(planner, &block.second, own, epilogue)?;
             }
             HybridLayer::Attention(layer) => {
                 let steps = attention.get_or_insert_with(|| {
-                    AttentionSteps::new(planner, &trunk, layer.heads, halves)
+                    HybridAttention::new(planner, &trunk, layer.heads, fp16)
                 });
                 if !is_normalised {
                     steps.join(planner, NORMALISE);
@@ -70,48 +70,48 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, halves: bool) -> Result<()> {
             }
         }
     }
-    plan_heads(planner, &trunk, None, halves)
+    plan_heads(planner, &trunk, None, fp16)
 }
 
 /// The buffers that all attention layers share.
-struct AttentionSteps<'a> {
+struct HybridAttention<'a> {
     trunk: &'a Rows,
     heads: usize,
     /// A head's channels, padded to whole octets, and so that all heads fill the GEMM's width.
     pitch: usize,
-    halves: bool,
-    relations: Arg,
+    fp16: bool,
+    relations: PlanArg,
     /// The normalised trunk, and then the branch that is added to it.
-    branch: Arg,
+    branch: PlanArg,
     /// Queries, keys and values, and then the hidden layer.
-    wide: Arg,
+    wide: PlanArg,
     /// The heads' outputs.
-    mixed: Arg,
+    mixed: PlanArg,
 }
 
-impl<'a> AttentionSteps<'a> {
+impl<'a> HybridAttention<'a> {
     /// Also plans the launch that works out the relations.
     fn new(
         planner: &mut Planner,
         trunk: &'a Rows,
         heads: usize,
-        halves: bool,
-    ) -> AttentionSteps<'a> {
+        fp16: bool,
+    ) -> HybridAttention<'a> {
         let channels = planner.network.channels();
         let pitch =
             (channels / heads).next_multiple_of(if heads.is_multiple_of(2) { 8 } else { 16 });
         let relations = planner.scratch::<[u64; RELATIONS]>(SQUARES);
         planner.push(
-            Work::Hybrid("relate_squares", SQUARES),
+            StepKind::Hybrid("relate_squares", SQUARES),
             &[&Input, &relations],
         );
         let mut map =
-            |width: usize| planner.scratch::<u8>(SQUARES * width * if halves { 2 } else { 4 });
-        AttentionSteps {
+            |width: usize| planner.scratch::<u8>(SQUARES * width * if fp16 { 2 } else { 4 });
+        HybridAttention {
             trunk,
             heads,
             pitch,
-            halves,
+            fp16,
             relations,
             branch: map(trunk.width),
             wide: map((3 * heads * pitch).max(padded(EXPANSION * channels))),
@@ -121,7 +121,7 @@ impl<'a> AttentionSteps<'a> {
 
     fn join(&self, planner: &mut Planner, stages: usize) {
         #[rustfmt::skip]
-        planner.push(Work::Hybrid("join_branch", SQUARES), &[
+        planner.push(StepKind::Hybrid("residual_norm", SQUARES), &[
             &Number(self.trunk.width / 8), &Number(planner.network.channels()), &Number(stages),
             &Number(RMS_EPSILON.to_bits() as usize), &self.trunk.buffer, &self.branch,
         ]);
@@ -130,23 +130,23 @@ impl<'a> AttentionSteps<'a> {
     fn multiply(
         &self,
         planner: &mut Planner,
-        [from, to]: [&Arg; 2],
+        [from, to]: [&PlanArg; 2],
         dense: &Dense,
         function: Function,
     ) -> Result<()> {
         let size = [dense.inputs, dense.outputs].map(padded);
-        let matrix = Matrix::placed(&dense.weights, &dense.biases, size, |input, output| {
+        let matrix = GemmWeights::placed(&dense.weights, &dense.biases, size, |input, output| {
             [input, output]
         });
-        let product = Product {
+        let gemm = GemmLaunch {
             from,
             to,
             rows: SQUARES,
-            products: 1,
+            count: 1,
             function,
-            halves: self.halves,
+            fp16: self.fp16,
         };
-        product.push(planner, &matrix.weights, &matrix.biases)
+        gemm.push(planner, &matrix.weights, &matrix.biases)
     }
 
     /// Goes from the normalised trunk to the feed-forward layer's output, which is not yet added.
@@ -160,7 +160,7 @@ impl<'a> AttentionSteps<'a> {
         }
         let biases = planner.upload(&biases)?;
 
-        let AttentionSteps {
+        let HybridAttention {
             branch,
             wide,
             mixed,
@@ -168,7 +168,7 @@ impl<'a> AttentionSteps<'a> {
         } = self;
         self.multiply(planner, [branch, wide], &layer.qkv, Function::Linear)?;
         #[rustfmt::skip]
-        planner.push(Work::Hybrid("attend_related", self.heads * SQUARES), &[
+        planner.push(StepKind::Hybrid("attend_related", self.heads * SQUARES), &[
             &Number(self.heads), &Number(self.pitch / 8), wide, &self.relations, &biases, mixed,
         ]);
         self.multiply(planner, [mixed, branch], &layer.output, Function::Linear)?;
@@ -187,7 +187,7 @@ pub fn plan_policy(planner: &mut Planner, trunk: &Rows, head: &FromTo) -> Result
     let embedded = convolve_1x1(planner, trunk, &head.embedding)?;
     let query = policy_query(head);
     let width = padded(query.outputs);
-    let both = Matrix::placed(
+    let both = GemmWeights::placed(
         &[&query.weights[..], &head.key.weights].concat(),
         &[&query.biases[..], &head.key.biases].concat(),
         [embedded.width, 2 * width],
@@ -201,7 +201,7 @@ pub fn plan_policy(planner: &mut Planner, trunk: &Rows, head: &FromTo) -> Result
     let projections = multiply(planner, &embedded, &both, Function::Linear)?;
     let kind_biases = planner.upload(&head.kind_biases)?;
     #[rustfmt::skip]
-    planner.push(Work::Hybrid("score_from_to", MOVE_ITEMS), &[
+    planner.push(StepKind::Hybrid("score_from_to", MOVE_ITEMS), &[
         &Number(MOVE_ITEMS), &Input, &projections.buffer, &Number(width / 8), &kind_biases, &Output,
     ]);
     Ok(())

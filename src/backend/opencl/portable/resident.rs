@@ -1,9 +1,9 @@
-//! Plans the resident tower, and packs its weights as `kernels/resident.cl` draws them.
+//! Plans the resident tower, and packs its weights as `kernels/resident.cl` lays them out.
 
 use super::Result;
-use super::product::Rows;
-use crate::backend::opencl::plan::Arg::Input;
-use crate::backend::opencl::plan::{Planner, Work, activation};
+use super::gemm::Rows;
+use crate::backend::opencl::plan::PlanArg::Input;
+use crate::backend::opencl::plan::{Planner, StepKind, activation};
 use crate::backend::opencl::source::Source;
 use crate::backend::opencl::weights::{
     LivePlanes, OPEN_GATE, conv_weight, dense_weight, extended, padded,
@@ -52,11 +52,11 @@ fn pack_excitation(se: Option<&SqueezeExcite>, channels: usize, squeezed: usize)
 }
 
 /// Returns the tower's output.
-pub fn plan(planner: &mut Planner, halves: bool) -> Result<Rows> {
+pub fn plan(planner: &mut Planner, fp16: bool) -> Result<Rows> {
     let network = planner.network;
     let (shape, live) = (network.shape(), LivePlanes::of(network));
     let (channels, squeezed) = (padded(shape.channels), padded(shape.se));
-    let packed = if halves { 2 } else { 1 };
+    let packed = if fp16 { 2 } else { 1 };
 
     let plane = |channel| live.plane(channel).unwrap_or(usize::MAX);
     let mut weights: Vec<_> = pack_filters(
@@ -84,18 +84,18 @@ pub fn plan(planner: &mut Planner, halves: bool) -> Result<Rows> {
         .define("CHANNELS", channels)
         .define("INPUTS", live.channels())
         .define("BLOCKS", shape.blocks)
-        .define("SQUEEZED", squeezed)
+        .define("SE_CHANNELS", squeezed)
         .define("ACTIVATION", activation(network) as usize)
         .define("CLOCK_PLANE", network.format.clock_plane());
     let trunk = Rows::map(planner, channels);
     let args = [
         Input,
         planner.upload(&live.table())?,
-        planner.upload_numbers(&weights, halves)?,
+        planner.upload_numbers(&weights, fp16)?,
         planner.upload(&biases)?,
         planner.upload(&se)?,
         trunk.buffer.clone(),
     ];
-    planner.push(Work::Resident(source, channels), &args.each_ref());
+    planner.push(StepKind::Resident(source, channels), &args.each_ref());
     Ok(trunk)
 }

@@ -1,12 +1,13 @@
-// What the attention kernels on matrix units share. Activations are left operands, and weights
-// right ones. Sums are floats, and everything in memory is halves.
+// What the attention kernels on tensor cores share. Unlike in the towers, the activations are A and
+// the weights are B. Accumulators are fp32, and everything in memory is fp16.
 //
-// A warp's sums are blocks of 16 rows by 8 tiles of 8 columns. The weights are packed so that,
-// with g = lane / 4 and p = lane % 4, a lane holds channels 8p to 8p + 7 of each chunk of 32, in
-// rows g and g + 8. So plain rows are loaded and stored 16 bytes at a time, and the sums of one
-// product are the left operands of the next, without any exchange between lanes.
+// A warp's accumulators are *blocks* of 16 rows by 8 *tiles* of 8 columns. The host permutes the
+// weights' rows and columns so that, with g = lane / 4 and q = lane % 4, a lane holds channels 8q to
+// 8q + 7 of each *chunk* of 32 channels, in rows g and g + 8. So rows in their plain order are loaded
+// and stored 16 bytes at a time, and one GEMM's accumulators are the next one's A fragments, without
+// any exchange between lanes.
 //
-//   weights  [64 outputs][step of 16 inputs][pair of tiles][lane]
+//   weights  [panel of 64 outputs][step of 16 inputs][pair of tiles][lane]
 
 #define EACH(name, count) UNROLL for (int name = 0; name < (count); name++)
 
@@ -15,18 +16,18 @@ typedef struct {
     uint4 upper, lower;
 } Chunk;
 
-INLINE uint4 left_operand(Chunk chunk, int step) {
+INLINE uint4 a_fragment(Chunk chunk, int step) {
     return step ? (uint4)(chunk.upper.z, chunk.lower.z, chunk.upper.w, chunk.lower.w)
                 : (uint4)(chunk.upper.x, chunk.lower.x, chunk.upper.y, chunk.lower.y);
 }
 
-// Two tiles as one left operand.
-INLINE uint4 pack_operand(float (*tiles)[4]) {
+// Two tiles as one A fragment.
+INLINE uint4 pack_a_fragment(float (*tiles)[4]) {
     return (uint4)(pack(tiles[0][0], tiles[0][1]), pack(tiles[0][2], tiles[0][3]),
                    pack(tiles[1][0], tiles[1][1]), pack(tiles[1][2], tiles[1][3]));
 }
 
-INLINE void add_operand(float (*tiles)[4], uint4 operand) {
+INLINE void add_a_fragment(float (*tiles)[4], uint4 operand) {
     const uint words[4] = {operand.x, operand.y, operand.z, operand.w};
     EACH(i, 4) {
         const float2 pair = unpack(words[i]);
@@ -37,7 +38,7 @@ INLINE void add_operand(float (*tiles)[4], uint4 operand) {
 
 // Four tiles as a chunk.
 INLINE Chunk pack_chunk(float (*tiles)[4]) {
-    const uint4 first = pack_operand(tiles), second = pack_operand(tiles + 2);
+    const uint4 first = pack_a_fragment(tiles), second = pack_a_fragment(tiles + 2);
     const Chunk chunk = {(uint4)(first.xz, second.xz), (uint4)(first.yw, second.yw)};
     return chunk;
 }
@@ -52,9 +53,9 @@ INLINE void start_tiles(float (*tiles)[4], uint4 biases) {
     }
 }
 
-INLINE void multiply_pair(Warp warp, float (*tiles)[4], uint4 left, uint4 weights) {
-    multiply(warp, tiles[0], left, weights.xy);
-    multiply(warp, tiles[1], left, weights.zw);
+INLINE void mma_pair(Warp warp, float (*tiles)[4], uint4 a_frag, uint4 weights) {
+    mma(warp, tiles[0], a_frag, weights.xy);
+    mma(warp, tiles[1], a_frag, weights.zw);
 }
 
 INLINE void activate_tiles(float (*tiles)[4]) {
@@ -69,7 +70,7 @@ INLINE void activate_tiles(float (*tiles)[4]) {
 // One head of 32 channels. Its keys and values are [8 squares], a lane's part of a row each.
 typedef struct {
     uint4 keys[8], values[8];
-    global const uint4 *source;  // [16 queries][16 keys][lane], as left operands; null without biases
+    global const uint4 *source;  // [16 queries][16 keys][lane], as A fragments; null without biases
     uint4 biases[4];             // those of the next block of queries
 } Head;
 
@@ -77,7 +78,7 @@ INLINE void load_biases(Head *head, int block) {
     if (head->source) EACH(step, 4) head->biases[step] = head->source[(block * 4 + step) * 32];
 }
 
-// Starts on the biases, if there are any, and turns the values into right operands.
+// Starts on the biases, if there are any, and turns the values into B fragments.
 INLINE void open_head(Warp warp, Head *head, uint biased, global const uint4 *restrict biases) {
     head->source = biased ? biases : 0;
     EACH(step, 4) head->biases[step] = 0;
@@ -91,27 +92,27 @@ INLINE void open_head(Warp warp, Head *head, uint biased, global const uint4 *re
     }
 }
 
-// Sets four tiles to the head's output for a block of 16 queries. The logits are in powers of
-// two, and stay floats until the softmax is done.
+// Sets four tiles to the head's output for a block of 16 queries. The logits are in base 2,
+// and stay in fp32 until the softmax is done.
 INLINE void attend_block(Warp warp, float (*output)[4], Head *head, int block, uint4 first, uint4 second) {
-    float logits[8][4], shares[2];
+    float logits[8][4], inverse_totals[2];
     EACH(n, 8) EACH(i, 4) logits[n][i] = -0.0f;
-    EACH(step, 4) add_operand(logits + 2 * step, head->biases[step]);
+    EACH(step, 4) add_a_fragment(logits + 2 * step, head->biases[step]);
     if (block < 3) load_biases(head, block + 1);
-    EACH(n, 8) multiply(warp, logits[n], first, head->keys[n].xy);
-    EACH(n, 8) multiply(warp, logits[n], second, head->keys[n].zw);
+    EACH(n, 8) mma(warp, logits[n], first, head->keys[n].xy);
+    EACH(n, 8) mma(warp, logits[n], second, head->keys[n].zw);
     EACH(row, 2) {
-        float tops[2] = {logits[0][2 * row], logits[0][2 * row + 1]}, totals[2] = {-0.0f, -0.0f};
-        EACH(n, 7) EACH(i, 2) tops[i] = fmax(tops[i], logits[n + 1][2 * row + i]);
-        const float top = max_row(warp, fmax(tops[0], tops[1]));
-        EACH(n, 8) EACH(i, 2) totals[i] += logits[n][2 * row + i] = exp2_fast(logits[n][2 * row + i] - top);
-        shares[row] = divide_fast(1.0f, sum_row(warp, totals[0] + totals[1]));
+        float maxima[2] = {logits[0][2 * row], logits[0][2 * row + 1]}, totals[2] = {-0.0f, -0.0f};
+        EACH(n, 7) EACH(i, 2) maxima[i] = fmax(maxima[i], logits[n + 1][2 * row + i]);
+        const float row_max = max_row(warp, fmax(maxima[0], maxima[1]));
+        EACH(n, 8) EACH(i, 2) totals[i] += logits[n][2 * row + i] = exp2_fast(logits[n][2 * row + i] - row_max);
+        inverse_totals[row] = divide_fast(1.0f, sum_row(warp, totals[0] + totals[1]));
     }
     EACH(t, 4) EACH(i, 4) output[t][i] = 0.0f;
     EACH(step, 4) {
-        const uint4 left = pack_operand(logits + 2 * step), a = head->values[2 * step], b = head->values[2 * step + 1];
-        multiply_pair(warp, output, left, (uint4)(a.x, b.x, a.y, b.y));
-        multiply_pair(warp, output + 2, left, (uint4)(a.z, b.z, a.w, b.w));
+        const uint4 a_frag = pack_a_fragment(logits + 2 * step), a = head->values[2 * step], b = head->values[2 * step + 1];
+        mma_pair(warp, output, a_frag, (uint4)(a.x, b.x, a.y, b.y));
+        mma_pair(warp, output + 2, a_frag, (uint4)(a.z, b.z, a.w, b.w));
     }
-    EACH(t, 4) EACH(i, 4) output[t][i] *= shares[i / 2];
+    EACH(t, 4) EACH(i, 4) output[t][i] *= inverse_totals[i / 2];
 }

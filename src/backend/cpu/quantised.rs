@@ -1,8 +1,8 @@
-//! Products in 16-bit integers, of which x86 multiplies twice as many at a time as of floats.
+//! GEMMs quantised to 16-bit integers, of which x86 multiplies twice as many at a time as of floats.
 //!
 //! Each quad of activations and each column of weights is scaled to a fixed length and rounded. A
 //! sum is at most the product of two lengths, so it cannot overflow, and the numbers keep about as
-//! many digits as halves would. A lane holds the same lane of two neighbouring vectors.
+//! many digits as fp16 would. A lane holds the same lane of two neighbouring vectors.
 
 use super::kernel::{Arithmetic, multiply_panel};
 use super::matrix::{QUAD, Quads};
@@ -18,26 +18,26 @@ const LEAST_SQUARE: f32 = 1e-20;
 const PANEL: usize = 2;
 
 /// Matrices of one size, end to end in the order of their use.
-pub struct RoundedMatrices<V> {
+pub struct QuantisedMatrices<V> {
     /// The vectors of input channels.
     depth: usize,
     /// The vectors of output channels.
     width: usize,
     /// `[matrix][panel][pair of input channels][vector of the panel]`
     weights: Vec<V>,
-    /// `[matrix][vector]`: what each column's 1 stands for.
-    units: Vec<V>,
+    /// `[matrix][vector]`: each column's quantisation step size.
+    step_sizes: Vec<V>,
 }
 
-/// Activations as integers, with the room that they are made in.
-pub struct RoundedQuads<V> {
+/// Activations as integers, kept from one GEMM to the next.
+pub struct QuantisedQuads<V> {
     /// `[quad][pair of vectors][row]`
     pairs: Vec<V>,
-    /// What each quad's 1 stands for.
-    units: Vec<f32>,
+    /// Each quad's quantisation step size.
+    step_sizes: Vec<f32>,
 }
 
-impl<V: Vector> RoundedMatrices<V> {
+impl<V: Vector> QuantisedMatrices<V> {
     /// `column` fills in the weights of one output in one matrix, given the output and the matrix.
     pub fn new(
         count: usize,
@@ -47,7 +47,8 @@ impl<V: Vector> RoundedMatrices<V> {
     ) -> Self {
         let (depth, width) = (vectors_for::<V>(inputs), vectors_for::<V>(outputs));
         let rows = depth.div_ceil(2) * V::LANES;
-        let (mut weights, mut units) = (zeros::<V>(count * rows * width), zeros(count * width));
+        let (mut weights, mut step_sizes) =
+            (zeros::<V>(count * rows * width), zeros(count * width));
         let integers: &mut [[i16; 2]] = bytemuck::cast_slice_mut(&mut weights);
         let mut values = vec![0.0; 2 * rows];
         for output in 0..outputs {
@@ -55,10 +56,10 @@ impl<V: Vector> RoundedMatrices<V> {
             let panel_lanes = PANEL.min(width - first) * V::LANES;
             for matrix in 0..count {
                 column(output, matrix, &mut values[..inputs]);
-                let unit = column_unit(&values);
-                floats_mut(&mut units)[matrix * width * V::LANES + output] = unit;
+                let step_size = column_step_size(&values);
+                floats_mut(&mut step_sizes)[matrix * width * V::LANES + output] = step_size;
                 let start = (matrix * width + first) * rows * V::LANES + output - first * V::LANES;
-                let scale = unit.recip();
+                let scale = step_size.recip();
                 let round =
                     |input: usize| (values[input] * scale + 0.5f32.copysign(values[input])) as i16;
                 for row in 0..rows {
@@ -67,58 +68,58 @@ impl<V: Vector> RoundedMatrices<V> {
                 }
             }
         }
-        RoundedMatrices {
+        QuantisedMatrices {
             depth,
             width,
             weights,
-            units,
+            step_sizes,
         }
     }
 
-    pub fn room(&self, quads: usize) -> RoundedQuads<V> {
-        RoundedQuads {
+    pub fn scratch(&self, quads: usize) -> QuantisedQuads<V> {
+        QuantisedQuads {
             pairs: zeros(quads * self.depth.div_ceil(2) * QUAD),
-            units: vec![0.0; quads],
+            step_sizes: vec![0.0; quads],
         }
     }
 
-    /// Sets as many quads of `output` as `room` has to those of `input` times matrix `index`.
+    /// Sets as many quads of `output` as `scratch` has to those of `input` times matrix `index`.
     pub fn multiply(
         &self,
         index: usize,
-        room: &mut RoundedQuads<V>,
+        scratch: &mut QuantisedQuads<V>,
         input: Quads<V>,
         output: Quads<V>,
     ) {
         V::accelerated(
             #[inline(always)]
-            || room.fill(input, self.depth),
+            || scratch.fill(input, self.depth),
         );
-        let (quads, pairs) = (room.units.len(), self.depth.div_ceil(2));
-        let rounded = Quads::new(&mut room.pairs, pairs * QUAD, QUAD);
+        let (quads, pairs) = (scratch.step_sizes.len(), self.depth.div_ceil(2));
+        let quantised = Quads::new(&mut scratch.pairs, pairs * QUAD, QUAD);
         let rows = pairs * V::LANES;
         let matrix = &self.weights[index * rows * self.width..][..rows * self.width];
-        let units = &self.units[index * self.width..][..self.width];
+        let step_sizes = &self.step_sizes[index * self.width..][..self.width];
         for (at, (panel, columns)) in matrix
             .chunks(rows * PANEL)
-            .zip(units.chunks(PANEL))
+            .zip(step_sizes.chunks(PANEL))
             .enumerate()
         {
             let output = output.shifted(output.offset(0, at * PANEL));
             let integers = Integers {
-                quads: &room.units,
+                quads: &scratch.step_sizes,
                 columns,
             };
             match columns.len() {
-                PANEL => multiply_panel::<V, PANEL>(integers, panel, quads, rounded, output),
-                _ => multiply_panel::<V, 1>(integers, panel, quads, rounded, output),
+                PANEL => multiply_panel::<V, PANEL>(integers, panel, quads, quantised, output),
+                _ => multiply_panel::<V, 1>(integers, panel, quads, quantised, output),
             }
         }
     }
 }
 
-/// The least unit with which a column is short enough, and all of it fits.
-fn column_unit(values: &[f32]) -> f32 {
+/// The least step size with which a column is short enough, and all of it fits.
+fn column_step_size(values: &[f32]) -> f32 {
     let (mut square, mut largest) = (f64::from(LEAST_SQUARE), 0.0);
     for &value in values {
         square += f64::from(value).powi(2);
@@ -127,12 +128,12 @@ fn column_unit(values: &[f32]) -> f32 {
     (square.sqrt() as f32 / COLUMN_LENGTH).max(largest / QUAD_LENGTH)
 }
 
-impl<V: Vector> RoundedQuads<V> {
-    /// A quad that is not finite gets a unit that is not, which spoils all its products.
+impl<V: Vector> QuantisedQuads<V> {
+    /// A quad that is not finite gets a step size that is not, which spoils all its products.
     #[inline(always)]
     fn fill(&mut self, input: Quads<V>, depth: usize) {
         let rows = |quad, vector| &input.cells[input.offset(quad, vector)..][..QUAD];
-        for (quad, unit) in self.units.iter_mut().enumerate() {
+        for (quad, step_size) in self.step_sizes.iter_mut().enumerate() {
             let mut squares = [V::zero(); QUAD];
             for vector in 0..depth {
                 for (square, cell) in squares.iter_mut().zip(rows(quad, vector)) {
@@ -140,11 +141,11 @@ impl<V: Vector> RoundedQuads<V> {
                 }
             }
             let [a, b, c, d] = squares;
-            *unit = (((a + b) + (c + d)).sum() + LEAST_SQUARE).sqrt() * QUAD_LENGTH.recip();
+            *step_size = (((a + b) + (c + d)).sum() + LEAST_SQUARE).sqrt() * QUAD_LENGTH.recip();
         }
         let all = self.pairs.chunks_exact_mut(depth.div_ceil(2) * QUAD);
-        for (quad, (pairs, unit)) in all.zip(&self.units).enumerate() {
-            let scale = V::splat(unit.recip());
+        for (quad, (pairs, step_size)) in all.zip(&self.step_sizes).enumerate() {
+            let scale = V::splat(step_size.recip());
             for (pair, to) in pairs.as_chunks_mut::<QUAD>().0.iter_mut().enumerate() {
                 // A last vector pairs with itself, and meets zero weights there.
                 let (low, high) = (
@@ -164,7 +165,7 @@ impl<V: Vector> RoundedQuads<V> {
     }
 }
 
-/// Sums pairs of integers, and turns them back into floats by the units of both operands.
+/// Sums pairs of integers, and turns them back into floats by the step sizes of both operands.
 #[derive(Clone, Copy)]
 struct Integers<'a, V> {
     quads: &'a [f32],
@@ -181,12 +182,12 @@ impl<V: Vector> Arithmetic<V> for Integers<'_, V> {
 
     #[inline(always)]
     fn finish(self, sums: [V; QUAD], quad: usize, vector: usize) -> [V; QUAD] {
-        let ([a, b, c, d], unit) = (sums, self.columns[vector] * V::splat(self.quads[quad]));
+        let ([a, b, c, d], step_size) = (sums, self.columns[vector] * V::splat(self.quads[quad]));
         [
-            a.integers() * unit,
-            b.integers() * unit,
-            c.integers() * unit,
-            d.integers() * unit,
+            a.integers() * step_size,
+            b.integers() * step_size,
+            c.integers() * step_size,
+            d.integers() * step_size,
         ]
     }
 }

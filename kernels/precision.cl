@@ -1,8 +1,8 @@
-// The numbers of the portable kernels, in OpenCL C 1.1. HALF chooses them:
+// The number formats of the portable kernels, in OpenCL C 1.1. HALF chooses them:
 //
-//   0  floats
-//   1  halves in memory and floats in arithmetic, which needs no extension
-//   2  halves in both
+//   0  fp32
+//   1  fp16 in memory and fp32 in arithmetic, which needs no extension
+//   2  fp16 in both
 //
 //   STORED, STOREDS(n)            one number in memory, and a vector of them
 //   REAL, REALS(n)                the same in arithmetic
@@ -47,8 +47,8 @@ CONVERSIONS(16, 16)
 #endif
 
 #if HALF == 2 && (defined(__NV_CL_C_VERSION) || !defined(cl_khr_fp16))
-// NVIDIA's compiler fails on vectors of halves. So a uint holds two, and PTX multiplies them.
-#define PAIRS_IN_WORDS 1
+// NVIDIA's compiler fails on vectors of `half`. So a uint holds two, and PTX multiplies them.
+#define HALF2_IN_UINT 1
 #define STORED ushort
 #define REAL ushort
 #define WORDS_2 uint
@@ -68,7 +68,7 @@ INLINE ushort FROM_FLOAT(float number) {
     return bits;
 }
 
-INLINE uint twice(ushort bits) {
+INLINE uint splat2(ushort bits) {
     return as_uint((ushort2)(bits));
 }
 
@@ -84,7 +84,7 @@ LONGER_MAD(4, 2)
 LONGER_MAD(8, 4)
 LONGER_MAD(16, 8)
 #define PART(quad, x) as_ushort4(quad).x
-#define ADD_SCALED(n, sum, quad, x, vector) (sum = SIZED(mad, n)(twice(PART(quad, x)), vector, sum))
+#define ADD_SCALED(n, sum, quad, x, vector) (sum = SIZED(mad, n)(splat2(PART(quad, x)), vector, sum))
 
 #else
 #if HALF == 2

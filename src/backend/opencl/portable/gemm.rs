@@ -1,8 +1,8 @@
 //! Matrices, and the launches of the GEMM that multiply by them.
 
 use super::Result;
-use crate::backend::opencl::plan::Arg::{self, Number};
-use crate::backend::opencl::plan::{Planner, Work};
+use crate::backend::opencl::plan::PlanArg::{self, Number};
+use crate::backend::opencl::plan::{Planner, StepKind};
 use crate::backend::opencl::source::Function;
 use crate::backend::opencl::weights::padded;
 use crate::net::Dense;
@@ -10,7 +10,7 @@ use crate::net::Dense;
 /// A scratch buffer that holds `rows` rows of `width` floats for each board.
 #[derive(Clone)]
 pub struct Rows {
-    pub buffer: Arg,
+    pub buffer: PlanArg,
     pub rows: usize,
     pub width: usize,
 }
@@ -38,14 +38,14 @@ impl Rows {
     }
 }
 
-/// The GEMM's right operand.
-pub struct Matrix {
+/// The GEMM's B operand.
+pub struct GemmWeights {
     /// `[input][output]`
     pub weights: Vec<f32>,
     pub biases: Vec<f32>,
 }
 
-impl Matrix {
+impl GemmWeights {
     /// Transposes `[output][input]` weights into a `depth` by `width` matrix. `place` gives the
     /// row and column of an input and output.
     pub fn placed(
@@ -53,8 +53,8 @@ impl Matrix {
         biases: &[f32],
         [depth, width]: [usize; 2],
         place: impl Fn(usize, usize) -> [usize; 2],
-    ) -> Matrix {
-        let mut matrix = Matrix {
+    ) -> GemmWeights {
+        let mut matrix = GemmWeights {
             weights: vec![0.0; depth * width],
             biases: vec![0.0; width],
         };
@@ -68,8 +68,8 @@ impl Matrix {
         matrix
     }
 
-    pub fn plain(weights: &[f32], biases: &[f32], from: &Rows) -> Matrix {
-        Matrix::placed(
+    pub fn plain(weights: &[f32], biases: &[f32], from: &Rows) -> GemmWeights {
+        GemmWeights::placed(
             weights,
             biases,
             [from.width, padded(biases.len())],
@@ -77,36 +77,36 @@ impl Matrix {
         )
     }
 
-    pub fn dense(dense: &Dense, from: &Rows) -> Matrix {
-        Matrix::plain(&dense.weights, &dense.biases, from)
+    pub fn dense(dense: &Dense, from: &Rows) -> GemmWeights {
+        GemmWeights::plain(&dense.weights, &dense.biases, from)
     }
 
     /// Networks flatten a map by channel, where ours are by square.
-    pub fn flattening(dense: &Dense, map: &Rows) -> Matrix {
+    pub fn flattening(dense: &Dense, map: &Rows) -> GemmWeights {
         let size = [64 * map.width, padded(dense.outputs)];
-        Matrix::placed(&dense.weights, &dense.biases, size, |input, output| {
+        GemmWeights::placed(&dense.weights, &dense.biases, size, |input, output| {
             [input % 64 * map.width + input / 64, output]
         })
     }
 }
 
-/// One launch of the GEMM: `products` products, each with its own `depth` by `width` weights.
+/// One launch of the GEMM: a batch of `count` GEMMs, each with its own `depth` by `width` weights.
 /// Their rows lie side by side in the rows of both buffers.
-pub struct Product<'a> {
-    pub from: &'a Arg,
-    pub to: &'a Arg,
+pub struct GemmLaunch<'a> {
+    pub from: &'a PlanArg,
+    pub to: &'a PlanArg,
     pub rows: usize,
-    pub products: usize,
+    pub count: usize,
     pub function: Function,
-    /// Whether both buffers hold halves.
-    pub halves: bool,
+    /// Whether both buffers hold fp16.
+    pub fp16: bool,
 }
 
-impl Product<'_> {
+impl GemmLaunch<'_> {
     pub fn push(self, planner: &mut Planner, weights: &[f32], biases: &[f32]) -> Result<()> {
-        let size = [weights.len() / self.products / biases.len(), biases.len()];
-        let weights = planner.upload_numbers(weights, self.halves)?;
-        let biases = planner.upload_numbers(biases, self.halves)?;
+        let size = [weights.len() / self.count / biases.len(), biases.len()];
+        let weights = planner.upload_numbers(weights, self.fp16)?;
+        let biases = planner.upload_numbers(biases, self.fp16)?;
         self.push_uploaded(planner, size, &weights, &biases);
         Ok(())
     }
@@ -116,16 +116,16 @@ impl Product<'_> {
         self,
         planner: &mut Planner,
         [depth, width]: [usize; 2],
-        weights: &Arg,
-        biases: &Arg,
+        weights: &PlanArg,
+        biases: &PlanArg,
     ) {
-        let (rows, products, halves) = (self.rows, self.products, self.halves);
+        let (rows, count, fp16) = (self.rows, self.count, self.fp16);
         #[rustfmt::skip]
-        planner.push(Work::Gemm { rows, width, products, halves }, &[
+        planner.push(StepKind::Gemm { rows, width, count, fp16 }, &[
             &Number(rows), &Number(depth), &Number(width),
-            self.from, &Number(products * depth), &Number(depth),
+            self.from, &Number(count * depth), &Number(depth),
             weights, &Number(0),
-            self.to, &Number(products * width), &Number(width),
+            self.to, &Number(count * width), &Number(width),
             biases, &Number(0), &Number(self.function as usize),
         ]);
     }
@@ -134,17 +134,17 @@ impl Product<'_> {
 pub fn multiply(
     planner: &mut Planner,
     from: &Rows,
-    matrix: &Matrix,
+    matrix: &GemmWeights,
     function: Function,
 ) -> Result<Rows> {
     let to = Rows::new(planner, from.rows, matrix.biases.len());
-    Product {
+    GemmLaunch {
         from: &from.buffer,
         to: &to.buffer,
         rows: from.rows,
-        products: 1,
+        count: 1,
         function,
-        halves: false,
+        fp16: false,
     }
     .push(planner, &matrix.weights, &matrix.biases)?;
     Ok(to)

@@ -1,10 +1,10 @@
-//! Finds the best kernels that work on a device.
+//! Runs kernels once, and checks their answers, before they are put to work.
 
 use std::sync::Arc;
 
 use super::OpenClBackend;
+use super::device_network::{DeviceNetwork, Pipeline};
 use super::dispatch::DispatchTable;
-use super::loaded::{DeviceNetwork, Pipeline};
 use super::variant::Variant;
 use crate::backend::{Backend, BackendError, Batch, KnownAnswers, Outputs};
 

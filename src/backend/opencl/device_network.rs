@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::attention::{self, Kernels};
-use super::launch::Launch;
+use super::attention::{self, AttentionKernels};
+use super::launch::KernelLaunch;
 use super::layout::move_offsets;
-use super::pace::Pace;
+use super::pace::TimeEstimate;
 use super::plan::{Plan, Planner, Step};
 use super::source;
 use super::variant::Variant;
-use super::{Device, Session, fused, portable};
+use super::{Device, DeviceSession, fused, portable};
 use crate::backend::BackendError;
 use crate::net::{Body, Network};
 
@@ -18,12 +18,12 @@ type Once<T> = OnceLock<Result<Arc<T>, BackendError>>;
 pub struct DeviceNetwork {
     pub device: Device,
     pub network: Arc<Network>,
-    pub session: Arc<Session>,
+    pub session: Arc<DeviceSession>,
     /// Policy indices as the kernels want them.
     pub move_offsets: Vec<u16>,
     /// The source of the fused kernels' warp operations.
     pub warp: &'static str,
-    /// On floats, then on halves.
+    /// On floats, then in fp16.
     portable: [Once<Plan>; 2],
     resident: [Once<Plan>; 2],
     fused: Once<Plan>,
@@ -36,8 +36,8 @@ pub struct Pipeline {
     pub variant: Variant,
     pub plan: Arc<Plan>,
     /// One for each step.
-    pub launches: Vec<Launch>,
-    pub pace: Pace,
+    pub launches: Vec<KernelLaunch>,
+    pub pace: TimeEstimate,
 }
 
 impl DeviceNetwork {
@@ -56,30 +56,34 @@ impl DeviceNetwork {
     }
 
     fn plan(&self, variant: Variant) -> Result<Arc<Plan>, BackendError> {
-        let halves = variant.numbers().are_halves();
+        let fp16 = variant.numbers().is_fp16();
         let make = || {
             if let Body::Attention(_) = self.network.body {
                 attention::check_size(&self.network, variant, &self.device.limits)?;
             }
             let mut planner = Planner::new(&self.network, &self.session.context);
             match (&self.network.body, variant) {
-                (Body::Residual(_), Variant::Portable(_)) => portable::plan(&mut planner, halves),
+                (Body::Residual(_), Variant::Portable(_)) => portable::plan(&mut planner, fp16),
                 (Body::Residual(_), Variant::Resident(_)) => {
-                    portable::plan_resident(&mut planner, halves)
+                    portable::plan_resident(&mut planner, fp16)
                 }
                 (Body::Residual(_), Variant::Fused(_)) => fused::plan(&mut planner, self.warp),
                 (Body::Hybrid(body), Variant::Portable(_)) => {
-                    portable::hybrid::plan(&mut planner, body, halves)
+                    portable::hybrid::plan(&mut planner, body, fp16)
                 }
                 (Body::Hybrid(body), Variant::Fused(_)) => {
                     fused::hybrid::plan(&mut planner, body, self.warp)
                 }
                 (Body::Attention(body), Variant::Portable(_)) => {
-                    attention::plan(&mut planner, body, Kernels::Portable { halves })
+                    attention::plan(&mut planner, body, AttentionKernels::Portable { fp16 })
                 }
                 (Body::Attention(body), Variant::Attention(units)) => {
                     let (warp, fused) = (self.warp, units.boards > 0);
-                    attention::plan(&mut planner, body, Kernels::Matrix { warp, fused })
+                    attention::plan(
+                        &mut planner,
+                        body,
+                        AttentionKernels::TensorCore { warp, fused },
+                    )
                 }
                 _ => Err(BackendError(format!(
                     "`{variant}` is for another kind of network"
@@ -88,8 +92,8 @@ impl DeviceNetwork {
             Ok(Arc::new(planner.finish()))
         };
         let plan = match variant {
-            Variant::Portable(_) => &self.portable[usize::from(halves)],
-            Variant::Resident(_) => &self.resident[usize::from(halves)],
+            Variant::Portable(_) => &self.portable[usize::from(fp16)],
+            Variant::Resident(_) => &self.resident[usize::from(fp16)],
             Variant::Fused(_) => &self.fused,
             Variant::Attention(units) => &self.attention[usize::from(units.boards > 0)],
         };
@@ -98,7 +102,7 @@ impl DeviceNetwork {
 
     pub fn pipeline(&self, variant: Variant) -> Result<Pipeline, BackendError> {
         let plan = self.plan(variant)?;
-        let launch = |step: &Step| Launch::of(&step.work, variant, &self.network);
+        let launch = |step: &Step| KernelLaunch::of(&step.work, variant, &self.network);
         let launches: Vec<_> = plan.steps.iter().map(launch).collect();
         // Every test that runs kernels passes here.
         for (step, launch) in plan.steps.iter().zip(&launches) {
@@ -113,11 +117,11 @@ impl DeviceNetwork {
             variant,
             plan,
             launches,
-            pace: Pace::default(),
+            pace: TimeEstimate::default(),
         })
     }
 
-    /// Compiles the pipelines' programs side by side. A failure is reported when a stream needs that program.
+    /// Compiles the pipelines' programs in parallel. A failure is reported when a stream needs that program.
     pub fn prepare<'a>(&self, pipelines: impl IntoIterator<Item = &'a Pipeline>) {
         let launches = pipelines
             .into_iter()

@@ -1,41 +1,41 @@
-//! Operands as 16-bit integers, which some CPUs multiply twice as fast as floats.
+//! Operands quantised to 16-bit integers, which some CPUs multiply twice as fast as floats.
 //!
 //! Each token and each row of weights is scaled to the same length, so that neither an element
 //! nor, by the Cauchy-Schwarz inequality, a sum of products can overflow. The error is about that
-//! of half precision.
+//! of fp16.
 
 use super::strips::{Strip, Tokens};
 use crate::backend::cpu::simd::{Vector, dot, floats, floats_mut};
 
 const LENGTH: f32 = 32_700.0;
 
-/// What an integer stands for in a row with this sum of squares. A NaN stays one.
+/// The quantisation step size of a row with this sum of squares. A NaN stays one.
 #[inline(always)]
-fn unit(squares: f32) -> f32 {
+fn step_size(squares: f32) -> f32 {
     (squares + 1e-24).sqrt() / LENGTH
 }
 
 /// Tokens with their channels in pairs.
-pub struct Rounded<V> {
+pub struct QuantisedTokens<V> {
     pub pairs: Tokens<V>,
-    /// Each token's unit.
-    pub units: Vec<Strip<V>>,
+    /// Each token's step size.
+    pub step_sizes: Vec<Strip<V>>,
 }
 
-impl<V> Default for Rounded<V> {
+impl<V> Default for QuantisedTokens<V> {
     fn default() -> Self {
-        Rounded {
+        QuantisedTokens {
             pairs: Tokens::default(),
-            units: Vec::new(),
+            step_sizes: Vec::new(),
         }
     }
 }
 
-impl<V: Vector> Rounded<V> {
+impl<V: Vector> QuantisedTokens<V> {
     pub fn set(&mut self, tokens: &Tokens<V>) {
         self.pairs
             .reshape(tokens.tokens(), tokens.width.div_ceil(2));
-        self.units.clear();
+        self.step_sizes.clear();
         V::accelerated(
             #[inline(always)]
             || {
@@ -49,11 +49,12 @@ impl<V: Vector> Rounded<V> {
                             squares[at / 2][at % 2] = value.mul_add(value, squares[at / 2][at % 2]);
                         }
                     }
-                    let mut units = [squares[0][0] + squares[1][0], squares[0][1] + squares[1][1]];
-                    for lane in floats_mut(&mut units) {
-                        *lane = unit(*lane);
+                    let mut step_sizes =
+                        [squares[0][0] + squares[1][0], squares[0][1] + squares[1][1]];
+                    for lane in floats_mut(&mut step_sizes) {
+                        *lane = step_size(*lane);
                     }
-                    let scales = [V::splat(1.0) / units[0], V::splat(1.0) / units[1]];
+                    let scales = [V::splat(1.0) / step_sizes[0], V::splat(1.0) / step_sizes[1]];
                     for (pair, [low, high]) in self
                         .pairs
                         .strip_mut(token)
@@ -64,25 +65,25 @@ impl<V: Vector> Rounded<V> {
                             pair[half] = low[half].pair_with(high[half], scales[half]);
                         }
                     }
-                    self.units.push(units);
+                    self.step_sizes.push(step_sizes);
                 }
             },
         );
     }
 }
 
-/// Rounds `row` into the start of `pairs`, and returns its unit.
+/// Rounds `row` into the start of `pairs`, and returns its step size.
 #[inline(always)]
-pub fn round_row<V: Vector>(row: &[V], pairs: &mut [f32]) -> f32 {
+pub fn quantise_row<V: Vector>(row: &[V], pairs: &mut [f32]) -> f32 {
     // Adding this rounds to an integer, and leaves it in the lowest bits.
     const ROUNDER: f32 = (3 << 22) as f32;
-    let unit = unit(dot(row, row).sum());
-    let scale = unit.recip();
+    let step_size = step_size(dot(row, row).sum());
+    let scale = step_size.recip();
     for (integer, value) in bytemuck::cast_slice_mut::<_, u16>(pairs)
         .iter_mut()
         .zip(floats(row))
     {
         *integer = (value * scale + ROUNDER).to_bits() as u16;
     }
-    unit
+    step_size
 }

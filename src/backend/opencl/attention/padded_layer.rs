@@ -7,14 +7,14 @@ use crate::net::{Function, Layer};
 
 /// Spaces channels out: each run of `length` starts `pitch` after the one before.
 #[derive(Clone, Copy)]
-pub struct Runs {
+pub struct ChannelLayout {
     pub length: usize,
     pub pitch: usize,
 }
 
-impl Runs {
+impl ChannelLayout {
     /// Leaves channels where they are.
-    pub const UNBROKEN: Runs = Runs {
+    pub const CONTIGUOUS: ChannelLayout = ChannelLayout {
         length: usize::MAX,
         pitch: 0,
     };
@@ -25,7 +25,7 @@ impl Runs {
 }
 
 /// Its spare inputs are ignored, and its spare outputs are zero.
-pub struct Matrix {
+pub struct PaddedLayer {
     pub depth: usize,
     pub function: Function,
     /// `[output][input]`
@@ -33,14 +33,14 @@ pub struct Matrix {
     pub biases: Vec<f32>,
 }
 
-impl Matrix {
-    pub fn zeros(depth: usize, width: usize, function: Function) -> Matrix {
+impl PaddedLayer {
+    pub fn zeros(depth: usize, width: usize, function: Function) -> PaddedLayer {
         let silent = if function == Function::Sigmoid {
             -1e4
         } else {
             0.0
         };
-        Matrix {
+        PaddedLayer {
             depth,
             function,
             weights: vec![0.0; depth * width],
@@ -49,12 +49,21 @@ impl Matrix {
     }
 
     /// A layer that is only padded.
-    pub fn padded(layer: &Layer, depth: usize, width: usize) -> Matrix {
-        Matrix::zeros(depth, width, layer.function).with(layer, Runs::UNBROKEN, |output| output)
+    pub fn padded(layer: &Layer, depth: usize, width: usize) -> PaddedLayer {
+        PaddedLayer::zeros(depth, width, layer.function).with(
+            layer,
+            ChannelLayout::CONTIGUOUS,
+            |output| output,
+        )
     }
 
     /// Puts a layer in. `place` says where each of its outputs goes.
-    pub fn with(mut self, layer: &Layer, inputs: Runs, place: impl Fn(usize) -> usize) -> Matrix {
+    pub fn with(
+        mut self,
+        layer: &Layer,
+        inputs: ChannelLayout,
+        place: impl Fn(usize) -> usize,
+    ) -> PaddedLayer {
         let length = inputs.length.min(layer.inputs);
         for (output, &bias) in layer.biases.iter().enumerate() {
             self.biases[place(output)] = bias;
@@ -84,8 +93,8 @@ impl Matrix {
         columns
     }
 
-    /// Appends a panel of 64 outputs at `inputs`, as `kernels/attention/units.cl` draws it.
-    pub fn pack_piece(&self, panel: usize, inputs: std::ops::Range<usize>, packed: &mut Vec<f16>) {
+    /// Appends a panel of 64 outputs at `inputs`, as `kernels/attention/fragments.cl` lays it out.
+    pub fn pack_panel(&self, panel: usize, inputs: std::ops::Range<usize>, packed: &mut Vec<f16>) {
         let mut piece = Vec::with_capacity(64 * inputs.len());
         for step in inputs.start / 16..inputs.end / 16 {
             for at in 0..4 * 32 * 2 {
@@ -104,7 +113,7 @@ impl Matrix {
     pub fn packed(&self) -> Vec<f16> {
         let mut packed = Vec::new();
         for panel in 0..self.width().div_ceil(64) {
-            self.pack_piece(panel, 0..self.depth, &mut packed);
+            self.pack_panel(panel, 0..self.depth, &mut packed);
         }
         packed
     }
