@@ -30,7 +30,8 @@ pub fn find() -> Option<PathBuf> {
 pub fn apply(path: &Path, options: &mut Options) -> Result<Vec<String>> {
     let unreadable = || format!("cannot read {}", path.display());
     let file = File::open(path).with_context(unreadable)?;
-    let (settings, folder) = (Options::settings(), path.parent().unwrap_or(path));
+    let settings = Options::settings();
+    let folder = path.parent().unwrap_or(path);
     let mut warnings = Vec::new();
     for line in text::lines(file, None) {
         let line = line.with_context(unreadable)?;
@@ -62,7 +63,9 @@ fn set(
         let names = [setting.about.flag, setting.about.name];
         !name.is_empty() && names.iter().any(|own| own.eq_ignore_ascii_case(name))
     };
-    let setting = (settings.iter().find(is_named))
+    let setting = settings
+        .iter()
+        .find(is_named)
         .ok_or_else(|| format!("there is no option `{}`", excerpt(name)))?;
     let value = match setting.about.kind {
         Kind::Switch => value.into(),
@@ -77,7 +80,9 @@ fn set(
         }
         _ => value.into(),
     };
-    (setting.set(options, &value)).map_err(|reason| format!("{name} is unchanged: {reason}"))
+    setting
+        .set(options, &value)
+        .map_err(|reason| format!("{name} is unchanged: {reason}"))
 }
 
 /// A comment stands apart and outside quotes. A path may hold its sign, as `set #1` does.
@@ -107,7 +112,8 @@ mod tests {
 
     #[test]
     fn only_a_real_path_starts_from_the_folder_of_the_file() {
-        let (folder, mut options) = (Path::new("engines"), Options::default());
+        let folder = Path::new("engines");
+        let mut options = Options::default();
         for (line, weights) in [
             ("--weights=net.gz", Some(folder.join("net.gz"))),
             (
@@ -128,7 +134,8 @@ mod tests {
 
     #[test]
     fn comments_and_headings_are_passed_over() {
-        let (file, mut options) = (tempfile::NamedTempFile::new().unwrap(), Options::default());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut options = Options::default();
         let text = "Hash = 4096  #for analysis\n; note\n[engine]\nshow-wdl # a=b\n";
         std::fs::write(&file, text).unwrap();
         assert_eq!(apply(file.path(), &mut options).unwrap(), [""; 0]);

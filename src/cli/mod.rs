@@ -16,7 +16,6 @@ mod interrupt;
 mod learn;
 mod matches;
 mod net;
-mod pgn_file;
 mod play;
 mod progress;
 mod selfplay;

@@ -126,7 +126,8 @@ mod tests {
 
     /// Plays 300 moves that each `spend` part of a budget and lose `lag`; returns the time searched.
     fn play(start: Clock, lag: Duration, spend: fn(TimeBudget) -> Duration) -> Duration {
-        let (mut clock, mut searched) = (start, Duration::ZERO);
+        let mut clock = start;
+        let mut searched = Duration::ZERO;
         for _ in 0..300 {
             let target = spend(clock.budget(OVERHEAD, 1.0));
             assert!(target + lag < clock.remaining, "{start:?} flags");

@@ -324,7 +324,9 @@ mod tests {
             };
             for m in position.legal_moves().into_iter().filter(is_plain) {
                 let replies = position.clone().play(m).unwrap().legal_moves();
-                let flees = (replies.iter()).any(|reply| reply.role() == shakmaty::Role::King);
+                let flees = replies
+                    .iter()
+                    .any(|reply| reply.role() == shakmaty::Role::King);
                 assert_eq!(leaves_flight(position, m), flees, "{m} in {position:?}");
                 seen[usize::from(flees)] += 1;
             }

@@ -345,7 +345,10 @@ impl Tree {
 
     /// What a draw is worth to the side to move at the root.
     pub(super) fn draw_worth(&self, params: &SearchParams) -> f32 {
-        (self.game.position().turn()).fold_wb(params.draw_score, -params.draw_score)
+        self.game
+            .position()
+            .turn()
+            .fold_wb(params.draw_score, -params.draw_score)
     }
 
     /// Copies the edges of a root that no other thread is searching.

@@ -94,7 +94,8 @@ fn position_command(game: &Game, castling: CastlingMode) -> String {
 pub fn move_text(game: &Game) -> String {
     const WIDTH: usize = 76;
     let mut position = game.start().clone();
-    let (mut text, mut line_start) = (String::new(), 0);
+    let mut text = String::new();
+    let mut line_start = 0;
     for m in game.moves() {
         let number = match position.fullmoves() {
             number if position.turn().is_white() => format!("{number}. "),

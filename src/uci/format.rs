@@ -88,7 +88,9 @@ pub fn info(report: &SearchInfo, style: InfoStyle) -> String {
         let rank = (style.lines > 1).then(|| format!(" multipv {rank}"));
         // En Croissant's parser drops all that follows a word it does not know.
         let moves_left = (line.values.m as u32).div_ceil(2);
-        let moves_left = (style.show_moves_left).then(|| format!(" movesleft {moves_left}"));
+        let moves_left = style
+            .show_moves_left
+            .then(|| format!(" movesleft {moves_left}"));
         format!(
             "{}{} pv {}{}",
             figures(summary, line, report.elapsed, style),

@@ -11,9 +11,12 @@ use crate::search::Summary;
 /// A line for each move, worst first, and one for the root that ends the group.
 pub fn lines(game: &Game, summary: &Summary, castling: CastlingMode) -> Vec<String> {
     let moves: Vec<_> = summary.moves.iter().map(|line| line.mv).collect();
-    let (format, fill) = (InputFormat::Classical, HistoryFill::No);
+    let encoder = Encoder {
+        format: InputFormat::Classical,
+        fill: HistoryFill::No,
+    };
     let mut indices = Vec::new();
-    Encoder { format, fill }.encode(game, &moves, &mut Planes::zeroed(), &mut indices);
+    encoder.encode(game, &moves, &mut Planes::zeroed(), &mut indices);
 
     let lines = summary.moves.iter().zip(indices).rev();
     let lines = lines.map(|(line, index)| {

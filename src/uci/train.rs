@@ -76,7 +76,9 @@ impl TrainCommand {
             .try_for_each(|warning| output.warning(warning))?;
         output.diagnostic(&opened.note);
         // Nobody need be listening.
-        (opened.alarm).listen(|line| _ = writeln!(io::stderr(), "{line}"));
+        opened
+            .alarm
+            .listen(|line| _ = writeln!(io::stderr(), "{line}"));
         let evaluator = config.evaluator(&opened)?;
 
         let folder = format!("data-{suffix}");

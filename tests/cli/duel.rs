@@ -56,7 +56,7 @@ fn mistakes_are_named_before_any_game_is_played() {
     for (flags, cause) in [
         ("tiny.pb.gz none.pb.gz", "none.pb.gz"),
         ("--first cpuct", "expected FLAG=VALUE"),
-        ("--first depth=3", "expected one of visits, cpuct"),
+        ("--first depth=3", "expected one of visits, reuse-tree"),
         ("--second visits=0", "'--second': expected a whole number"),
         ("--vary cpuct --results r.csv", "expected FLAG=LOW..HIGH"),
         ("--vary cpuct=1..900 --results r.csv", "from 0 to 100"),

@@ -245,7 +245,6 @@ fn lc0s_flags_and_options_are_understood() {
         "NNCacheSize is accepted, but has no effect",
         "Backend type combo default cpu",
         "GPU type string default 0",
-        "PolicyTemperature type string default 2",
         "Move Overhead type spin default 77",
         " movesleft ",
     ] {
@@ -254,6 +253,8 @@ fn lc0s_flags_and_options_are_understood() {
     let reply = Reply(output.lines().map(String::from).collect());
     assert!((4_000..7_000).contains(&reply.count("cp")) && reply.field("wdl").is_none());
     assert!(!output.contains("option name MoveOverheadMs"));
+    let all = run(ouzel(flags.split(' ')).arg("--show-hidden"), "uci").success();
+    assert!(all.contains("PolicyTemperature type string default 2"));
 }
 
 #[test]

@@ -43,7 +43,8 @@ struct SearchSpeed {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (subject, common) = (args.subject.open()?, &args.subject.common);
+    let subject = args.subject.open()?;
+    let common = &args.subject.common;
     let tree_bytes = usize::from(args.hash) << 20;
     let evaluator = subject.evaluator(tree_bytes.min(64 << 20))?;
     let mut threads = SearchThreads::new(&evaluator, subject.threads)?;

@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct SelfPlaySpeed {
     #[serde(flatten)]
     speed: Speed,
     visits_per_move: u32,
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     let subject = args.subject.open()?;
     let (work, time) = measure(&subject, &config, common.seconds)?;
     let plan = config.plan(subject.backend.hints());
-    let report = Report {
+    let report = SelfPlaySpeed {
         speed: Speed::new(&subject, plan.threads, time, work.visits, work.usage),
         visits_per_move: config.visits,
         positions_per_second: work.positions as f64 / time.as_secs_f64(),

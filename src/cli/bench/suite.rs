@@ -17,7 +17,7 @@ use crate::search::{Query, SearchParams, Searcher};
 use crate::selfplay::SelfPlayConfig;
 use crate::util::whole_file::WholeFile;
 
-/// The benchmarks take turns so many times, so that a busy moment spoils no figure whole.
+/// The benchmarks take turns this many times, so that a busy moment spoils no figure whole.
 const SAMPLES: u32 = 5;
 const TREE_BYTES: usize = 1 << 30;
 const CACHE_BYTES: usize = 64 << 20;
@@ -36,7 +36,7 @@ pub struct Args {
     common: Common,
 }
 
-/// Measures a rate for about so long.
+/// Measures a rate for about the time that it is given.
 type Benchmark<'a> = Box<dyn FnMut(Duration) -> Result<f64> + 'a>;
 
 pub fn run(args: Args) -> Result<()> {
@@ -95,8 +95,10 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn measure(opened: &OpenNetwork, common: &Common) -> Result<Vec<Figure>> {
-    let (subject, free) = (Subject::of(opened.clone()), Subject::free(&common.choice));
-    let (games, level) = (sample_games(SEED, net::POSITIONS), level_games());
+    let subject = Subject::of(opened.clone());
+    let free = Subject::free(&common.choice);
+    let games = sample_games(SEED, net::POSITIONS);
+    let level = level_games();
     let network = |size| -> Benchmark {
         let batches = net::batches(opened, &games, size);
         Box::new(move |time| Ok(net::measure(opened, &batches, time)?.evaluations_per_second))

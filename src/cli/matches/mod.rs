@@ -1,7 +1,6 @@
 //! `ouzel match`: plays two networks, or two sets of search settings, against each other.
 
 mod report;
-mod results;
 mod sides;
 
 use std::path::PathBuf;
@@ -12,21 +11,17 @@ use anyhow::Result;
 use clap::value_parser;
 
 use self::report::MatchReport;
-use self::results::ResultsFile;
-use self::sides::Sides;
-use super::pgn_file::PgnFile;
+use self::sides::PlayerArgs;
 use super::selfplay::note_warnings;
 use super::{interrupt, note, progress};
-use crate::data::{GameRecord, Provenance};
 use crate::search::open_tablebases;
-use crate::selfplay::matches::{self, MatchConfig, MatchEvent, Sprt, Varied, white_player};
-use crate::selfplay::{Openings, read_book};
+use crate::selfplay::matches::{self, MatchConfig, MatchEvent, ResultsFile, Sprt, Varied, to_pgn};
+use crate::selfplay::{Openings, PgnFile, read_book};
 use crate::util::setting::{Flags, Number, Setting, Settings};
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Games")]
 pub struct Args {
-    #[command(flatten)]
-    sides: Sides,
     /// Games to play, rounded up to whole pairs [default: 100, or until --sprt decides]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     games: Option<u64>,
@@ -42,7 +37,7 @@ pub struct Args {
     )]
     vary: Vec<Varied>,
     #[command(flatten)]
-    rules: Flags<Rules>,
+    rules: Flags<GameFlags>,
     /// Decides the openings [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -50,18 +45,20 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     parallel: Option<u16>,
     /// Add the games to this PGN file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
     pgn: Option<PathBuf>,
     /// Write each game's result and drawn settings to this new CSV file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
     results: Option<PathBuf>,
     /// Print the result as JSON
-    #[arg(long)]
+    #[arg(long, help_heading = "Output")]
     json: bool,
+    #[command(flatten, next_help_heading = "Players")]
+    sides: PlayerArgs,
 }
 
 #[derive(Clone)]
-struct Rules {
+struct GameFlags {
     sprt_error: f64,
     openings: Option<PathBuf>,
     random_plies: Option<u32>,
@@ -70,10 +67,10 @@ struct Rules {
     tablebases: Option<PathBuf>,
 }
 
-impl Default for Rules {
-    fn default() -> Rules {
+impl Default for GameFlags {
+    fn default() -> GameFlags {
         let defaults = MatchConfig::default();
-        Rules {
+        GameFlags {
             sprt_error: 0.05,
             openings: None,
             random_plies: None,
@@ -84,8 +81,8 @@ impl Default for Rules {
     }
 }
 
-impl Settings for Rules {
-    fn settings() -> Vec<Setting<Rules>> {
+impl Settings for GameFlags {
+    fn settings() -> Vec<Setting<GameFlags>> {
         vec![
             Setting::number("", "sprt-error", 0.0001..=0.4, |r: &mut Self| {
                 &mut r.sprt_error
@@ -128,7 +125,7 @@ fn elo_bounds(text: &str) -> Result<[f64; 2], String> {
 
 impl Args {
     fn settings(&self) -> Result<MatchConfig> {
-        let (rules, defaults) = (&self.rules, MatchConfig::default());
+        let rules = &self.rules;
         let book = read_book(rules.openings.as_deref(), note)?;
         let random_plies = if book.is_empty() {
             MatchConfig::RANDOM_PLIES
@@ -139,7 +136,7 @@ impl Args {
             pairs: match (self.games, self.sprt) {
                 (Some(games), _) => games.div_ceil(2),
                 (None, Some(_)) => u64::MAX,
-                (None, None) => defaults.pairs,
+                (None, None) => MatchConfig::default().pairs,
             },
             seed: self.seed.unwrap_or_else(rand::random),
             players: self.sides.players()?,
@@ -167,7 +164,7 @@ pub fn run(args: Args) -> Result<()> {
     let settings = args.settings()?;
     let open = |path| PgnFile::open(path, args.seed.is_some());
     let mut pgn = args.pgn.as_deref().map(open).transpose()?;
-    let seated = args.sides.open(&settings)?;
+    let players = args.sides.open(&settings)?;
     let create = |path| ResultsFile::create(path, &settings);
     let mut results = args.results.as_deref().map(create).transpose()?;
     note(format_args!("seed: {}", settings.seed));
@@ -183,15 +180,17 @@ pub fn run(args: Args) -> Result<()> {
     let bar = progress::towards(settings.pairs.checked_mul(2), "games");
     let start = Instant::now();
     let report =
-        |statistics| MatchReport::new(&seated.names, &settings, statistics, start.elapsed());
+        |statistics| MatchReport::new(&players.names, &settings, statistics, start.elapsed());
     let mut unsaved = Ok(());
-    let played = matches::play(seated.evaluators(), &settings, &stop, |event| {
+    let played = matches::play(players.evaluators(), &settings, &stop, |event| {
         match event {
             MatchEvent::Game(record) if unsaved.is_ok() => {
-                let add_game = |pgn: &mut PgnFile| pgn.add(&to_pgn(&record, &seated.names));
+                let add_game = |pgn: &mut PgnFile| pgn.add(&to_pgn(&record, &players.names));
                 let add_result = |results: &mut ResultsFile| results.add(&record, &settings);
                 // The score so far is still worth a report.
-                unsaved = (pgn.iter_mut().try_for_each(add_game))
+                unsaved = pgn
+                    .iter_mut()
+                    .try_for_each(add_game)
                     .and_then(|()| results.iter_mut().try_for_each(add_result));
                 stop.fetch_or(unsaved.is_err(), Ordering::Relaxed);
             }
@@ -211,18 +210,4 @@ pub fn run(args: Args) -> Result<()> {
     }
     report(statistics).print(args.json)?;
     unsaved
-}
-
-fn to_pgn(record: &GameRecord, names: &[String; 2]) -> String {
-    let mut pgn = record.to_pgn(&Provenance::default());
-    let white = white_player(record.index);
-    for (tag, value) in &mut pgn.tags {
-        match tag.as_str() {
-            "White" => value.clone_from(&names[white]),
-            "Black" => value.clone_from(&names[1 - white]),
-            "Round" => *value = format!("{}.{}", record.index / 2 + 1, white + 1),
-            _ => {}
-        }
-    }
-    pgn.to_string()
 }

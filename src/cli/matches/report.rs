@@ -24,7 +24,7 @@ pub struct MatchReport<'a> {
     score: Option<f64>,
     elo: Option<f64>,
     elo_margin: Option<f64>,
-    sprt: Option<Test>,
+    sprt: Option<SprtReport>,
     seconds: f64,
     visits_per_second: f64,
     evaluations_per_second: f64,
@@ -32,7 +32,7 @@ pub struct MatchReport<'a> {
 }
 
 #[derive(Serialize)]
-struct Test {
+struct SprtReport {
     elo0: f64,
     elo1: f64,
     llr: f64,
@@ -53,7 +53,8 @@ impl<'a> MatchReport<'a> {
         }: MatchStats,
         elapsed: Duration,
     ) -> MatchReport<'a> {
-        let (seconds, known) = (elapsed.as_secs_f64(), score.games() > 0);
+        let seconds = elapsed.as_secs_f64();
+        let known = score.games() > 0;
         MatchReport {
             first,
             second,
@@ -66,7 +67,7 @@ impl<'a> MatchReport<'a> {
             score: known.then_some(score.points()),
             elo: known.then_some(score.elo().value),
             elo_margin: known.then_some(score.elo().margin),
-            sprt: settings.sprt.map(|sprt| Test {
+            sprt: settings.sprt.map(|sprt| SprtReport {
                 elo0: sprt.elo0,
                 elo1: sprt.elo1,
                 llr,
@@ -115,7 +116,7 @@ impl<'a> MatchReport<'a> {
             writeln!(out, "score:  {:.1}%", 100.0 * score)?;
             writeln!(out, "Elo:    {elo} (95%)")?;
         }
-        if let Some(Test {
+        if let Some(SprtReport {
             elo0,
             elo1,
             llr,

@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Error, Result};
 
 use crate::cli::{announce, note};
 use crate::devices::BackendConfig;
 use crate::eval::Evaluator;
 use crate::selfplay::matches::{MatchConfig, Player};
-use crate::util::setting::{Flags, Settings};
+use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
-pub struct Sides {
+pub struct PlayerArgs {
     /// The first player's network, whose results are reported [default: --weights]
     #[arg(value_name = "FIRST")]
     first_network: Option<PathBuf>,
@@ -31,24 +31,26 @@ pub struct Sides {
 }
 
 /// Two players that are ready to play.
-pub struct Seated {
+pub struct LoadedPlayers {
     /// One, if they have the same network.
     evaluators: Vec<Evaluator>,
     pub names: [String; 2],
 }
 
-impl Seated {
+impl LoadedPlayers {
     pub fn evaluators(&self) -> [&Evaluator; 2] {
         [0, self.evaluators.len() - 1].map(|index| &self.evaluators[index])
     }
 }
 
-impl Sides {
+impl PlayerArgs {
     pub fn players(&self) -> Result<[Player; 2]> {
         let player = |flag: &str, changes: &[String]| {
             let mut player = *self.both;
             for text in changes {
-                change(&mut player, text)
+                player
+                    .set(text)
+                    .map_err(Error::msg)
                     .with_context(|| format!("invalid value '{text}' for '--{flag}'"))?;
             }
             anyhow::Ok(player)
@@ -64,12 +66,13 @@ impl Sides {
         self.choice.threads_on(false)
     }
 
-    pub fn open(&self, settings: &MatchConfig) -> Result<Seated> {
+    pub fn open(&self, settings: &MatchConfig) -> Result<LoadedPlayers> {
         let paths = [&self.first_network, &self.second_network];
         let mut paths =
             Vec::from(paths.map(|path| path.as_deref().or(self.choice.weights.as_deref())));
         paths.dedup();
-        let (mut evaluators, mut networks) = (Vec::new(), Vec::new());
+        let mut evaluators = Vec::new();
+        let mut networks = Vec::new();
         for opened in self.choice.open_together(&paths)? {
             announce(&opened);
             let cache_bytes = settings.cache_bytes(opened.backend.hints());
@@ -82,34 +85,12 @@ impl Sides {
         }
         let [first, second] = &settings.players;
         let names = [
-            name(&networks[0], first, second),
-            name(&networks[networks.len() - 1], second, first),
+            first.name(&networks[0], second),
+            second.name(&networks[networks.len() - 1], first),
         ];
         if names[0] == names[1] && settings.varied.is_empty() {
             note("the players are the same, so the two games of a pair will be too");
         }
-        Ok(Seated { evaluators, names })
+        Ok(LoadedPlayers { evaluators, names })
     }
-}
-
-/// Applies `FLAG=VALUE`.
-fn change(player: &mut Player, text: &str) -> Result<()> {
-    let (flag, value) = text
-        .split_once('=')
-        .context("expected FLAG=VALUE, such as visits=400")?;
-    let setting = Player::setting(flag.trim());
-    (setting.and_then(|setting| setting.set(player, value.trim())))
-        .map_err(|reason| anyhow!(reason))
-}
-
-/// The network, and the settings in which a player differs from its opponent.
-fn name(network: &str, player: &Player, opponent: &Player) -> String {
-    let mut name = network.to_owned();
-    for setting in Player::settings() {
-        let value = setting.value(player);
-        if value != setting.value(opponent) {
-            name += &format!(" {}={value}", setting.about.flag);
-        }
-    }
-    name
 }

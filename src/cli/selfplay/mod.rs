@@ -14,16 +14,18 @@ use indicatif::{HumanCount, ProgressBar};
 
 pub use self::shard::play as play_shard;
 use super::cluster::SlurmArgs;
-use super::pgn_file::PgnFile;
 use super::{announce, interrupt, note, progress};
 use crate::chess::Tablebases;
 use crate::data::{Format, Writer};
 use crate::devices::BackendConfig;
 pub use crate::selfplay::Recipe; // TRANSITION
-use crate::selfplay::{self, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, ShardedRun, provenance};
+use crate::selfplay::{
+    self, PgnFile, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, ShardedRun, provenance,
+};
 use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
 pub struct Args {
     /// Folder for the games; what it already holds is kept
     #[arg(long, value_name = "DIR")]
@@ -53,6 +55,7 @@ pub struct Args {
 
 /// The flags that `selfplay` and its benchmark share.
 #[derive(clap::Args)]
+#[command(next_help_heading = "Games")]
 pub struct Play {
     #[command(flatten)]
     recipe: Flags<Recipe>,
@@ -146,8 +149,11 @@ pub fn note_warnings(tablebases: Option<&Tablebases>) {
 
 fn show(bar: &ProgressBar, statistics: &SelfPlayStats, start: Instant) {
     bar.set_position(statistics.games);
-    let (results, rates) = (results(statistics), rates(statistics, start));
-    bar.set_message(format!("{results}  {rates}"));
+    bar.set_message(format!(
+        "{}  {}",
+        results(statistics),
+        rates(statistics, start)
+    ));
 }
 
 /// White's wins, the draws and Black's wins.
@@ -159,7 +165,8 @@ fn results(statistics: &SelfPlayStats) -> String {
 }
 
 fn rates(statistics: &SelfPlayStats, start: Instant) -> String {
-    let (work, seconds) = (statistics.work, start.elapsed().as_secs_f64());
+    let work = statistics.work;
+    let seconds = start.elapsed().as_secs_f64();
     let rate = |count: u64| HumanCount((count as f64 / seconds) as u64);
     format!(
         "{:.1} positions/s, {} evaluations/s, {} visits/s",

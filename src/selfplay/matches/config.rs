@@ -36,6 +36,26 @@ impl Player {
         }
     }
 
+    /// Applies `FLAG=VALUE`.
+    pub fn set(&mut self, text: &str) -> Result<(), String> {
+        let (flag, value) = text
+            .split_once('=')
+            .ok_or("expected FLAG=VALUE, such as visits=400")?;
+        Player::setting(flag.trim())?.set(self, value.trim())
+    }
+
+    /// Its `network`, and the settings in which it differs from its `opponent`.
+    pub fn name(&self, network: &str, opponent: &Player) -> String {
+        let mut name = network.to_owned();
+        for setting in Player::settings() {
+            let value = setting.value(self);
+            if value != setting.value(opponent) {
+                name += &format!(" {}={value}", setting.about.flag);
+            }
+        }
+        name
+    }
+
     /// The setting that has this flag.
     pub fn setting(flag: &str) -> Result<Setting<Player>, String> {
         let named = Player::settings()

@@ -2,6 +2,7 @@
 
 mod config;
 mod pairings;
+mod results;
 mod run;
 mod score;
 mod sprt;
@@ -10,6 +11,7 @@ mod tests;
 mod varied;
 
 pub use config::{MatchConfig, Player};
+pub use results::{ResultsFile, to_pgn};
 pub use run::{MatchEvent, MatchStats, half_points, play, white_player};
 pub use score::Score;
 pub use sprt::{Hypothesis, Sprt};

@@ -50,7 +50,10 @@ impl Score {
     pub fn elo(&self) -> Elo {
         let pairs = (self.games() / 2).max(1) as f64;
         let mean = self.points();
-        let squares = (self.pairs.iter().zip(SHARES))
+        let squares = self
+            .pairs
+            .iter()
+            .zip(SHARES)
             .map(|(&count, share)| count as f64 * (share - mean).powi(2));
         // One more deviation of half a point keeps a few equal pairs from looking certain.
         let error = (squares.sum::<f64>() + SHARES[1].powi(2)).sqrt() / pairs;

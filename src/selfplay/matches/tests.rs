@@ -39,10 +39,13 @@ fn perverse() -> Evaluator {
     })
 }
 
+/// Without the solvers, which would take most of the time at so few visits.
 fn settings(pairs: u64, visits: [u32; 2]) -> MatchConfig {
+    let mut players = visits.map(Player::new);
+    players.iter_mut().for_each(|it| it.search.solvers = false);
     MatchConfig {
         pairs,
-        players: visits.map(Player::new),
+        players,
         max_plies: 120,
         ..MatchConfig::default()
     }
@@ -131,6 +134,7 @@ fn every_move_is_that_of_its_players_search_alone() {
         threads: 2,
         ..settings(3, [70, 25])
     };
+    config.players[0] = Player::new(70);
     config.players[1].search.cpuct = 0.7;
     config.players[1].search.choice_share = 1.0;
     config.players[1].search.eval.policy_temperature = 0.8;
@@ -160,6 +164,7 @@ fn a_player_has_the_engines_mate_solver_and_solved_endings() {
                 book: read_openings(epd.as_bytes()).into(),
                 ..Openings::default()
             },
+            players: [Player::new(visits); 2],
             ..settings(1, [visits; 2])
         };
         for record in play_match([&perverse(); 2], &config).1 {
@@ -197,14 +202,10 @@ fn a_side_resigns_only_if_its_opponent_agrees() {
         outputs.values.iter_mut().for_each(|values| values.q = 0.0)
     });
     let sighted = free();
-    let mut settings = MatchConfig {
+    let settings = MatchConfig {
         resign_below: 0.3,
         ..settings(6, [1, 1])
     };
-    settings
-        .players
-        .iter_mut()
-        .for_each(|it| it.search.solvers = false);
     let resigned = |opponent| {
         let games = play_match([&sighted, opponent], &settings).1;
         // Even the blind player knows a mate by checks.

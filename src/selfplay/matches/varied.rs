@@ -33,8 +33,9 @@ impl FromStr for Varied {
             });
             return varied.ok_or_else(|| format!("{flag} is a switch, and takes no range"));
         }
-        let (low, high) =
-            (range.split_once("..")).ok_or("expected FLAG=LOW..HIGH, such as cpuct=1..3")?;
+        let (low, high) = range
+            .split_once("..")
+            .ok_or("expected FLAG=LOW..HIGH, such as cpuct=1..3")?;
         let read = |end: &str| {
             setting.set(&mut Player::default(), end.trim())?;
             end.trim()

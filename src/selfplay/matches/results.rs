@@ -1,4 +1,4 @@
-//! A table of the games' results with the settings that their players drew, in CSV.
+//! A match's games as they are saved: in PGN, and as a table of results in CSV.
 
 use std::fs::File;
 use std::io::Write;
@@ -6,10 +6,26 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::data::GameRecord;
-use crate::selfplay::matches::{MatchConfig, Player, half_points};
+use super::{MatchConfig, Player, half_points, white_player};
+use crate::data::{GameRecord, Provenance};
 use crate::util::setting::Setting;
 
+/// With the players' `names`, and the pair and the game as its round.
+pub fn to_pgn(record: &GameRecord, names: &[String; 2]) -> String {
+    let mut pgn = record.to_pgn(&Provenance::default());
+    let white = white_player(record.index);
+    for (tag, value) in &mut pgn.tags {
+        match tag.as_str() {
+            "White" => value.clone_from(&names[white]),
+            "Black" => value.clone_from(&names[1 - white]),
+            "Round" => *value = format!("{}.{}", record.index / 2 + 1, white + 1),
+            _ => {}
+        }
+    }
+    pgn.to_string()
+}
+
+/// A line for each game, with the settings that its players drew.
 pub struct ResultsFile {
     path: PathBuf,
     file: File,
@@ -51,7 +67,8 @@ impl ResultsFile {
     }
 
     fn write(&mut self, line: String) -> Result<()> {
-        (self.file.write_all((line + "\n").as_bytes()))
+        self.file
+            .write_all((line + "\n").as_bytes())
             .with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

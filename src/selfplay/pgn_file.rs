@@ -8,11 +8,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{chess, small_file, text, unpack};
+use crate::chess;
+use crate::util::{small_file, text, unpack};
 
 /// Enough to tell what a file holds.
 const START_BYTES: u64 = 1 << 16;
-/// So much of the file's end is searched for games that a run plays again.
+/// This much of the file's end is searched for games that a run plays again.
 const RECENT_BYTES: u64 = 64 << 20;
 /// How each game that is added begins.
 const FIRST_TAG: &str = "[Event ";
@@ -58,7 +59,8 @@ impl PgnFile<'_> {
     }
 
     fn hash(&self, game: &str) -> u64 {
-        (self.hasher).hash_one(game.trim_start_matches(FIRST_TAG).trim_end())
+        self.hasher
+            .hash_one(game.trim_start_matches(FIRST_TAG).trim_end())
     }
 
     /// One write for a game keeps it in one piece, even if several processes share the file.
@@ -130,7 +132,9 @@ mod tests {
         let games = ["e4", "d4", "c4"].map(|m| format!("[Event \"?\"]\n\n1. {m} *\n\n"));
         for count in [2, 3, 3] {
             let mut pgn = PgnFile::open(file.path(), true).unwrap();
-            (games[..count].iter()).for_each(|game| pgn.add(game).unwrap());
+            games[..count]
+                .iter()
+                .for_each(|game| pgn.add(game).unwrap());
         }
         let text = fs::read_to_string(&file).unwrap();
         assert_eq!(games.map(|game| text.matches(&game).count()), [1; 3]);
