@@ -6,8 +6,6 @@
 //! describes them and the seams between them.
 
 mod util;
-#[cfg(test)]
-use util::testing; // TRANSITION
 #[allow(unused_imports)] // TRANSITION
 use util::{lock, memory, setting, signals, small_file, spawn, text, unpack, whole_file}; // TRANSITION
 

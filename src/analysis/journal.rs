@@ -1,6 +1,6 @@
 //! The finished part of an analysis, kept beside its output so that a stopped run can resume.
 //!
-//! It has a [`Record`] on each line, as JSON. The output is made from it, and appears whole.
+//! It has a [`JournalLine`] on each line, as JSON. The output is made from it, and appears whole.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -10,16 +10,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Item, Report, Score, Subject};
-use crate::lock;
-use crate::whole_file::{self, WholeFile};
+use super::InputEntry;
+use super::document::{Document, Fragment, Totals};
+use crate::util::lock;
+use crate::util::whole_file::{self, WholeFile};
 
 #[derive(Serialize, Deserialize)]
-enum Record {
+enum JournalLine {
     /// The first one: all that decides the output, beside the input.
     Settings(String),
     /// With the checksum of its text in the input.
-    Subject(u32, Item),
+    Entry(u32, Fragment),
     /// The checksum of an output that the run has written, and may replace.
     Output(u32),
 }
@@ -28,10 +29,10 @@ pub struct Journal {
     out: PathBuf,
     path: PathBuf,
     file: File,
-    /// Of the subjects that an earlier run finished, and that this one has not yet come to.
-    finished: VecDeque<(u32, Score)>,
+    /// The checksums of the entries that an earlier run finished, and that this one has not yet come to.
+    finished: VecDeque<u32>,
     outputs: Vec<u32>,
-    has_subjects: bool,
+    has_entries: bool,
 }
 
 impl Journal {
@@ -46,32 +47,30 @@ impl Journal {
             finished: VecDeque::new(),
             outputs: Vec::new(),
             // Until the file has been read, it must not be taken for empty.
-            has_subjects: true,
+            has_entries: true,
         };
         let (mut stored, mut end) = (None, 0);
         for record in records(&journal.file)? {
             let (record, bytes) = record?;
             end += bytes;
             match record {
-                Record::Settings(settings) => stored = Some(settings),
-                Record::Subject(checksum, item) => {
-                    journal.finished.push_back((checksum, item.score))
-                }
-                Record::Output(checksum) => journal.outputs.push(checksum),
+                JournalLine::Settings(settings) => stored = Some(settings),
+                JournalLine::Entry(checksum, _) => journal.finished.push_back(checksum),
+                JournalLine::Output(checksum) => journal.outputs.push(checksum),
             }
         }
-        journal.has_subjects = !journal.finished.is_empty();
+        journal.has_entries = !journal.finished.is_empty();
         if stored.is_none() && journal.file.metadata()?.len() > 0 {
             bail!("{} is in the way", journal.path.display());
-        } else if journal.has_subjects && stored.as_ref() != Some(&settings) {
+        } else if journal.has_entries && stored.as_ref() != Some(&settings) {
             return Err(journal.mismatch("another network or other settings"));
         }
         ensure!(journal.may_write()?, "it already exists");
         // A kill may have cut the last record short.
-        let end = if journal.has_subjects { end } else { 0 };
+        let end = if journal.has_entries { end } else { 0 };
         journal.file.set_len(end)?;
-        if !journal.has_subjects {
-            journal.append(&Record::Settings(settings))?;
+        if !journal.has_entries {
+            journal.append(&JournalLine::Settings(settings))?;
         }
         Ok(journal)
     }
@@ -85,29 +84,31 @@ impl Journal {
         Ok(is_free(&self.out) || self.outputs.contains(&whole_file::checksum(&self.out)?))
     }
 
-    /// The subjects that an earlier run finished.
+    /// The entries that an earlier run finished.
     pub fn finished(&self) -> usize {
         self.finished.len()
     }
 
-    /// Takes the next finished subject, which must be `subject`, and returns its score.
-    pub fn skip(&mut self, subject: Option<&Subject>) -> Result<Score> {
-        let checksum = subject.map(|it| crc32fast::hash(it.text.trim().as_bytes()));
+    /// Takes the next finished entry, which must be `entry`.
+    pub fn skip(&mut self, entry: Option<&InputEntry>) -> Result<()> {
+        let checksum = entry.map(|it| crc32fast::hash(it.text.trim().as_bytes()));
         match self.finished.pop_front() {
-            Some((stored, score)) if Some(stored) == checksum => Ok(score),
+            Some(stored) if Some(stored) == checksum => Ok(()),
             _ => Err(self.mismatch("another input")),
         }
     }
 
-    pub fn add(&mut self, subject: &Subject, item: Item) -> io::Result<()> {
-        self.has_subjects = true;
-        let checksum = crc32fast::hash(subject.text.trim().as_bytes());
-        self.append(&Record::Subject(checksum, item))
+    pub fn add(&mut self, entry: &InputEntry, fragment: Fragment) -> io::Result<()> {
+        self.has_entries = true;
+        let checksum = crc32fast::hash(entry.text.trim().as_bytes());
+        self.append(&JournalLine::Entry(checksum, fragment))
     }
 
-    fn append(&mut self, record: &Record) -> io::Result<()> {
+    fn append(&mut self, record: &JournalLine) -> io::Result<()> {
         let end = self.file.seek(SeekFrom::End(0))?;
-        let written = (self.file).write_all((serde_json::to_string(record)? + "\n").as_bytes());
+        let written = self
+            .file
+            .write_all((serde_json::to_string(record)? + "\n").as_bytes());
         // What a full disk took of it would hide the records that follow.
         written.inspect_err(|_| _ = self.file.set_len(end))
     }
@@ -117,30 +118,30 @@ impl Journal {
     pub fn publish(
         mut self,
         is_complete: bool,
-        begin: impl FnOnce(&mut dyn Write) -> io::Result<Report<&mut dyn Write>>,
-    ) -> Result<()> {
-        if !self.has_subjects {
-            return Ok(());
+        begin: impl FnOnce(&mut dyn Write) -> io::Result<Document<&mut dyn Write>>,
+    ) -> Result<Totals> {
+        if !self.has_entries {
+            return Ok(Totals::default());
         }
         let folder = self.out.parent().context("it is not a file's name")?;
         let mut file = WholeFile::create_in(folder)?;
         let mut buffered = BufWriter::new(&mut file);
-        let mut report = begin(&mut buffered)?;
+        let mut document = begin(&mut buffered)?;
         for record in records(&self.file)? {
-            if let (Record::Subject(_, item), _) = record? {
-                report.add(&item)?;
+            if let (JournalLine::Entry(_, fragment), _) = record? {
+                document.add(&fragment)?;
             }
         }
-        report.end()?;
+        let totals = document.end()?;
         drop(buffered);
         ensure!(
             self.may_write()?,
             "another program has written it meanwhile"
         );
-        self.append(&Record::Output(whole_file::checksum(file.path())?))?;
+        self.append(&JournalLine::Output(whole_file::checksum(file.path())?))?;
         file.publish_over(&self.out)?;
-        self.has_subjects = !is_complete;
-        Ok(())
+        self.has_entries = !is_complete;
+        Ok(totals)
     }
 }
 
@@ -149,7 +150,7 @@ impl Drop for Journal {
     fn drop(&mut self) {
         let is_own = records(&self.file).is_ok_and(|mut records| records.next().is_some())
             || self.file.metadata().is_ok_and(|file| file.len() == 0);
-        if !self.has_subjects && is_own {
+        if !self.has_entries && is_own {
             // One that stays is taken up by the next run.
             let _ = fs::remove_file(&self.path);
         }
@@ -161,7 +162,7 @@ fn is_free(out: &Path) -> bool {
 }
 
 /// From the start to the first line that is not whole, each with its length.
-fn records(mut file: &File) -> io::Result<impl Iterator<Item = io::Result<(Record, u64)>>> {
+fn records(mut file: &File) -> io::Result<impl Iterator<Item = io::Result<(JournalLine, u64)>>> {
     file.rewind()?;
     let mut input = BufReader::new(file);
     Ok(std::iter::from_fn(move || {

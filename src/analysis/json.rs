@@ -1,31 +1,36 @@
-//! A game with its findings as JSON, for programs and for the page. `docs/analysis.md` defines it.
+//! A reviewed game as JSON, for programs and for the page. `docs/analysis.md` defines it.
 
 use std::collections::HashMap;
 
 use serde::{Serialize, Serializer};
 use shakmaty::fen::Fen;
-use shakmaty::{CastlingMode, Chess, EnPassantMode, Move, Outcome, Position};
+use shakmaty::{CastlingMode, Chess, Color, EnPassantMode, Move, Outcome, Position};
 
-use super::finding::{Candidate, Standing};
-use super::review::Mark;
-use super::subject::{Line, Study};
+use super::accuracy::accuracy;
+use super::parsed_game::{GameLine, ParsedGame};
+use super::result::{CandidateMove, Eval, PositionResult};
+use super::review::{GameReview, LineReview, verdict_on};
+use super::suite::SuiteScore;
 use super::variations::Branch;
-use super::{Finding, Review, Score};
-use crate::chess::Frame;
+use super::verdict::{Mark, MateError};
+use super::{ReviewConfig, clocks, puzzles};
 use crate::chess::pgn::{self, Fault, Notes};
 use crate::eval::score::per_mille;
 
 #[derive(Serialize)]
 pub struct BrokenJson<'a> {
     line: usize,
+    #[serde(serialize_with = "as_object")]
+    tags: &'a [(String, String)],
     error: &'a str,
     text: &'a str,
 }
 
 impl<'a> BrokenJson<'a> {
-    pub fn new(fault: &'a Fault, text: &'a str) -> BrokenJson<'a> {
+    pub fn new(fault: &'a Fault, tags: &'a [(String, String)], text: &'a str) -> BrokenJson<'a> {
         BrokenJson {
             line: fault.line,
+            tags,
             error: &fault.cause,
             text: text.trim(),
         }
@@ -38,7 +43,9 @@ pub struct GameJson<'a> {
     #[serde(serialize_with = "as_object")]
     tags: &'a [(String, String)],
     result: &'static str,
-    accuracy: Accuracy,
+    accuracy: AccuracyJson,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    player: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     test: Option<TestJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,10 +53,11 @@ pub struct GameJson<'a> {
     #[serde(skip_serializing_if = "str::is_empty")]
     unread: &'a str,
     positions: Vec<PositionJson>,
+    pgn: String,
 }
 
 #[derive(Serialize)]
-struct Accuracy {
+struct AccuracyJson {
     white: Option<f64>,
     black: Option<f64>,
 }
@@ -58,6 +66,8 @@ struct Accuracy {
 struct TestJson {
     bm: Vec<String>,
     am: Vec<String>,
+    bm_uci: Vec<String>,
+    am_uci: Vec<String>,
     mate: Option<i32>,
     solved: Option<bool>,
     points: u64,
@@ -68,18 +78,24 @@ struct TestJson {
 struct PositionJson {
     fen: String,
     #[serde(flatten)]
-    standing: StandingJson,
-    visits: u64,
-    candidates: Vec<CandidateJson>,
-    pv: Vec<MoveJson>,
+    result: ResultJson,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     comments: Vec<String>,
     played: Option<PlayedJson>,
 }
 
+#[derive(Serialize)]
+struct ResultJson {
+    #[serde(flatten)]
+    eval: EvalJson,
+    visits: u64,
+    candidates: Vec<CandidateJson>,
+    pv: Vec<MoveJson>,
+}
+
 /// For White.
 #[derive(Serialize)]
-struct StandingJson {
+struct EvalJson {
     cp: Option<i32>,
     mate: Option<i32>,
     wdl: [i32; 3],
@@ -98,15 +114,22 @@ struct CandidateJson {
     prior: f64,
     visits: u64,
     #[serde(flatten)]
-    standing: StandingJson,
+    eval: EvalJson,
+    /// The best move's is the position's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pv: Vec<MoveJson>,
 }
 
 #[derive(Serialize)]
 struct PlayedJson {
     #[serde(flatten)]
     mv: MoveJson,
-    loss: f64,
-    mark: Option<Mark>,
+    #[serde(flatten)]
+    verdict: VerdictJson,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clock: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spent: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     glyphs: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -114,6 +137,36 @@ struct PlayedJson {
     /// The same variations, move by move.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     lines: Vec<VariationJson>,
+}
+
+#[derive(Default, Serialize)]
+struct VerdictJson {
+    loss: f64,
+    mark: Option<Mark>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mate_error: Option<MateError>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    human: Option<HumanJson>,
+    /// For a marked move: all that could have been played, so that the page needs no rules.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    legal: Vec<LegalJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    puzzle: Option<String>,
+}
+
+#[derive(Serialize)]
+struct HumanJson {
+    played: f64,
+    best: f64,
+    praised: bool,
+}
+
+#[derive(Serialize)]
+struct LegalJson {
+    #[serde(flatten)]
+    mv: MoveJson,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    good: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -131,9 +184,9 @@ struct SideMoveJson {
     #[serde(flatten)]
     mv: MoveJson,
     #[serde(flatten)]
-    standing: Option<StandingJson>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    mark: Option<Mark>,
+    result: Option<ResultJson>,
+    #[serde(flatten)]
+    verdict: Option<VerdictJson>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     glyphs: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -142,53 +195,246 @@ struct SideMoveJson {
     lines: Vec<VariationJson>,
 }
 
-/// A game's lines, with the findings of those that were searched.
-struct Lines<'a> {
-    lines: Vec<Line<'a>>,
-    findings: &'a [Vec<Finding>],
-    numbers: HashMap<Branch, usize>,
+impl<'a> GameJson<'a> {
+    /// `player` is the side of the player who is summed up.
+    pub fn new(
+        line: usize,
+        parsed: &'a ParsedGame,
+        review: &GameReview,
+        player: Option<Color>,
+        config: &ReviewConfig,
+    ) -> GameJson<'a> {
+        let writer = LineWriter {
+            parsed,
+            review,
+            lines: parsed.lines().collect(),
+            numbers: parsed
+                .variations
+                .iter()
+                .map(|it| it.branch)
+                .zip(1..)
+                .collect(),
+            candidates: config.candidates(),
+        };
+        let moves = review.scored_moves(parsed.game());
+        let accuracy_of = |side| {
+            let own = moves.iter().filter(|it| it.side == side);
+            accuracy(own.map(|it| it.accuracy)).map(|percent| rounded(percent, 1))
+        };
+        GameJson {
+            line,
+            tags: &parsed.pgn.tags,
+            result: Outcome::from_known(parsed.pgn.result).as_str(),
+            accuracy: AccuracyJson {
+                white: accuracy_of(Color::White),
+                black: accuracy_of(Color::Black),
+            },
+            player: player.map(|side| side.fold_wb("white", "black")),
+            test: writer.test(),
+            warning: parsed.warning.as_ref().map(Fault::to_string),
+            unread: &parsed.annotations.unread,
+            positions: writer.main_line(),
+            pgn: super::pgn::annotate(parsed, review, config.multipv),
+        }
+    }
 }
 
-impl Lines<'_> {
-    /// Those that stand in for a ply of a line.
+/// Describes a game's lines.
+struct LineWriter<'a> {
+    parsed: &'a ParsedGame,
+    review: &'a GameReview,
+    lines: Vec<GameLine<'a>>,
+    /// Each variation's index in `lines`.
+    numbers: HashMap<Branch, usize>,
+    candidates: usize,
+}
+
+impl LineWriter<'_> {
+    fn main_line(&self) -> Vec<PositionJson> {
+        let (line, review) = (self.lines[0], self.review.main_line());
+        let clocks = clocks::read(self.parsed);
+        let played = |ply: usize| {
+            let notes = line.notes(ply + 1);
+            Some(PlayedJson {
+                mv: Notation::at(line, ply).or_null(line.game.frames().get(ply + 1)?.last_move),
+                verdict: self.verdict(line, review, ply),
+                clock: clocks[ply].after.map(|seconds| rounded(seconds, 1)),
+                spent: clocks[ply].spent.map(|seconds| rounded(seconds, 1)),
+                glyphs: notes.glyphs.clone(),
+                variations: notes.variations.iter().map(|it| it.join(" ")).collect(),
+                lines: self.variations(0, ply + 1),
+            })
+        };
+        let position = |ply: usize| PositionJson {
+            fen: Notation::at(line, ply).fen(),
+            result: self.result(line, review, ply),
+            comments: comments(line.notes(ply)),
+            played: played(ply),
+        };
+        (0..=line.game.plies()).map(position).collect()
+    }
+
+    /// Those that stand in for move number `ply` of a line.
     fn variations(&self, line: usize, ply: usize) -> Vec<VariationJson> {
-        let written = &self.lines[line].annotations.notes[ply].variations;
-        let describe = |(index, words): (usize, &Vec<String>)| match self.numbers.get(&Branch {
-            line,
-            ply,
-            index,
-        }) {
-            Some(&number) => self.variation(number),
-            None => VariationJson {
+        let describe = |(index, words): (usize, &Vec<String>)| {
+            let number = self.numbers.get(&Branch { line, ply, index });
+            let as_text = || VariationJson {
                 comments: Vec::new(),
                 moves: Vec::new(),
                 unread: words.join(" "),
-            },
+            };
+            number.map_or_else(as_text, |&number| self.variation(number))
         };
+        let written = &self.lines[line].notes(ply).variations;
         written.iter().enumerate().map(describe).collect()
     }
 
     fn variation(&self, number: usize) -> VariationJson {
-        let Line {
-            game,
-            start,
-            annotations,
-        } = self.lines[number];
-        let findings = self.findings.get(number);
-        let review = findings.map(|findings| Review::new(game, findings));
-        let view = |ply: usize| View(&game.frames()[ply].position, game.castling_mode());
+        let (line, review) = (self.lines[number], self.review.line(number));
         let side_move = |ply: usize| SideMoveJson {
-            mv: view(ply - 1).maybe(game.frames()[ply].last_move),
-            standing: findings.map(|it| view(ply).standing(it[ply - start].standing)),
-            mark: review.as_ref().and_then(|it| it.0[ply - start - 1].mark),
-            glyphs: annotations.notes[ply].glyphs.clone(),
-            comments: comments(&annotations.notes[ply]),
+            mv: Notation::at(line, ply - 1).or_null(line.game.frames()[ply].last_move),
+            result: review.map(|review| self.result(line, review, ply)),
+            verdict: review.map(|review| self.verdict(line, review, ply - 1)),
+            glyphs: line.notes(ply).glyphs.clone(),
+            comments: comments(line.notes(ply)),
             lines: self.variations(number, ply),
         };
         VariationJson {
-            comments: comments(&annotations.notes[start]),
-            moves: (start + 1..=game.plies()).map(side_move).collect(),
-            unread: annotations.unread.clone(),
+            comments: comments(line.notes(line.start)),
+            moves: (line.start + 1..=line.game.plies())
+                .map(side_move)
+                .collect(),
+            unread: line.annotations.unread.clone(),
+        }
+    }
+
+    /// Lists the best moves, and the line's next move.
+    fn result(&self, line: GameLine, review: LineReview, ply: usize) -> ResultJson {
+        let (notation, result) = (Notation::at(line, ply), review.position(ply - line.start));
+        let mut listed: Vec<_> = result.top(self.candidates).collect();
+        let played = line.game.frames().get(ply + 1).and_then(|it| it.last_move);
+        if !listed.iter().any(|it| Some(it.mv) == played) {
+            listed.extend(played.and_then(|mv| result.candidate(mv)));
+        }
+        ResultJson {
+            eval: notation.eval(result.eval),
+            visits: result.visits,
+            candidates: listed
+                .iter()
+                .map(|it| notation.candidate(it, result))
+                .collect(),
+            pv: notation.line(result.pv()),
+        }
+    }
+
+    /// On the move after `ply`.
+    fn verdict(&self, line: GameLine, review: LineReview, ply: usize) -> VerdictJson {
+        let Some(played) = review.move_after(ply - line.start) else {
+            return VerdictJson::default();
+        };
+        let (notation, result) = (Notation::at(line, ply), review.position(ply - line.start));
+        let legal_move = |mv: Move| {
+            let verdict = result.candidate(mv).and_then(|it| verdict_on(it, result));
+            LegalJson {
+                mv: notation.one(mv),
+                good: verdict.map(|it| it.mark.is_none()),
+            }
+        };
+        let legal = played.verdict.mark.map(|_| notation.position.legal_moves());
+        VerdictJson {
+            loss: rounded(played.verdict.loss / 100.0, 3),
+            mark: played.verdict.mark,
+            mate_error: played.verdict.mate_error,
+            human: played.human.map(|odds| HumanJson {
+                played: rounded(odds.played, 3),
+                best: rounded(odds.best, 3),
+                praised: odds.is_praised,
+            }),
+            legal: legal.into_iter().flatten().map(legal_move).collect(),
+            puzzle: puzzles::puzzle(self.parsed, notation.position, result, played),
+        }
+    }
+
+    fn test(&self) -> Option<TestJson> {
+        let test = self.parsed.test.as_ref()?;
+        let score = SuiteScore::new(test, self.review.last_position());
+        let notation = Notation::at(self.lines[0], self.parsed.game().plies());
+        let describe = |moves: &[Move]| {
+            let moves = moves.iter().map(|&mv| notation.one(mv));
+            moves.map(|it| (it.san, it.uci)).unzip()
+        };
+        let (bm, bm_uci) = describe(&test.best);
+        let (am, am_uci) = describe(&test.avoid);
+        (!score.is_empty()).then_some(TestJson {
+            bm,
+            am,
+            bm_uci,
+            am_uci,
+            mate: test.mate,
+            solved: (score.tests > 0).then_some(score.solved > 0),
+            points: score.points,
+            most_points: score.most_points,
+        })
+    }
+}
+
+/// Describes moves and values as seen from one position.
+struct Notation<'a> {
+    position: &'a Chess,
+    castling: CastlingMode,
+}
+
+impl<'a> Notation<'a> {
+    fn at(line: GameLine<'a>, ply: usize) -> Notation<'a> {
+        Notation {
+            position: &line.game.frames()[ply].position,
+            castling: line.game.castling_mode(),
+        }
+    }
+
+    fn fen(&self) -> String {
+        Fen::from_position(self.position, EnPassantMode::Legal).to_string()
+    }
+
+    fn line(&self, moves: &[Move]) -> Vec<MoveJson> {
+        let sans = pgn::sans(self.position, moves).into_iter().zip(moves);
+        let describe = |(san, mv): (String, &Move)| MoveJson {
+            san,
+            uci: mv.to_uci(self.castling).to_string(),
+        };
+        sans.map(describe).collect()
+    }
+
+    fn one(&self, mv: Move) -> MoveJson {
+        self.line(&[mv]).swap_remove(0)
+    }
+
+    /// `None` is a null move.
+    fn or_null(&self, mv: Option<Move>) -> MoveJson {
+        let null = || MoveJson {
+            san: "--".into(),
+            uci: "0000".into(),
+        };
+        mv.map_or_else(null, |mv| self.one(mv))
+    }
+
+    fn eval(&self, for_mover: Eval) -> EvalJson {
+        let eval = for_mover.for_white(self.position.turn());
+        EvalJson {
+            cp: eval.mate.is_none().then(|| eval.centipawns()),
+            mate: eval.mate,
+            wdl: per_mille(eval.values),
+        }
+    }
+
+    fn candidate(&self, candidate: &CandidateMove, result: &PositionResult) -> CandidateJson {
+        let is_best = result.best() == Some(candidate.mv);
+        CandidateJson {
+            mv: self.one(candidate.mv),
+            prior: rounded(candidate.prior, 4),
+            visits: candidate.visits,
+            eval: self.eval(candidate.eval),
+            pv: self.line(if is_best { &[] } else { &candidate.pv }),
         }
     }
 }
@@ -201,118 +447,7 @@ fn as_object<S: Serializer>(tags: &[(String, String)], serializer: S) -> Result<
     serializer.collect_map(tags.iter().map(|(name, value)| (name, value)))
 }
 
-fn rounded(number: f32, digits: i32) -> f64 {
+fn rounded(number: impl Into<f64>, digits: i32) -> f64 {
     let scale = 10f64.powi(digits);
-    (f64::from(number) * scale).round() / scale
-}
-
-impl<'a> GameJson<'a> {
-    pub fn new(line: usize, study: &'a Study, findings: &[Vec<Finding>]) -> GameJson<'a> {
-        let lines = Lines {
-            lines: study.lines().collect(),
-            findings,
-            numbers: study
-                .variations
-                .iter()
-                .map(|it| it.branch)
-                .zip(1..)
-                .collect(),
-        };
-        let findings = &findings[0];
-        let (game, none) = (study.game(), Notes::default());
-        let review = Review::new(game, findings);
-        let notes = |ply: usize| study.annotations.notes.get(ply).unwrap_or(&none);
-        let position = |(ply, finding): (usize, &Finding)| {
-            let view = View(&game.frames()[ply].position, game.castling_mode());
-            let played = |next: &Frame| PlayedJson {
-                mv: view.maybe(next.last_move),
-                loss: rounded(review.0[ply].loss, 3),
-                mark: review.0[ply].mark,
-                glyphs: notes(ply + 1).glyphs.clone(),
-                variations: (notes(ply + 1).variations.iter().map(|it| it.join(" "))).collect(),
-                lines: lines.variations(0, ply + 1),
-            };
-            PositionJson {
-                fen: Fen::from_position(view.0, EnPassantMode::Legal).to_string(),
-                standing: view.standing(finding.standing),
-                visits: finding.visits,
-                candidates: (finding.candidates.iter().map(|it| view.candidate(it))).collect(),
-                pv: view.line(&finding.line),
-                comments: comments(notes(ply)),
-                played: game.frames().get(ply + 1).map(played),
-            }
-        };
-        let accuracy = review.accuracy().map(|side| side.map(|it| rounded(it, 1)));
-        let last = View(game.position(), game.castling_mode());
-        let sans = |moves: &[Move]| moves.iter().map(|&m| last.one(m).san).collect();
-        let test = study.test.as_ref().and_then(|test| {
-            let score = Score::new(test, findings.last()?);
-            (!score.is_empty()).then(|| TestJson {
-                bm: sans(&test.best),
-                am: sans(&test.avoid),
-                mate: test.mate,
-                solved: (score.tests > 0).then_some(score.solved > 0),
-                points: score.points,
-                most_points: score.most_points,
-            })
-        });
-        GameJson {
-            line,
-            tags: &study.pgn.tags,
-            result: Outcome::from_known(study.pgn.result).as_str(),
-            accuracy: Accuracy {
-                white: accuracy.white,
-                black: accuracy.black,
-            },
-            test,
-            warning: study.warning.as_ref().map(Fault::to_string),
-            unread: &study.annotations.unread,
-            positions: findings.iter().enumerate().map(position).collect(),
-        }
-    }
-}
-
-/// Describes moves and values as seen from one position.
-struct View<'a>(&'a Chess, CastlingMode);
-
-impl View<'_> {
-    fn line(&self, moves: &[Move]) -> Vec<MoveJson> {
-        let sans = pgn::sans(self.0, moves).into_iter().zip(moves);
-        let describe = |(san, m): (String, &Move)| MoveJson {
-            san,
-            uci: m.to_uci(self.1).to_string(),
-        };
-        sans.map(describe).collect()
-    }
-
-    fn one(&self, m: Move) -> MoveJson {
-        self.line(&[m]).swap_remove(0)
-    }
-
-    fn standing(&self, for_mover: Standing) -> StandingJson {
-        let standing = for_mover.for_white(self.0.turn());
-        StandingJson {
-            cp: standing.mate.is_none().then(|| standing.centipawns()),
-            mate: standing.mate,
-            wdl: per_mille(standing.values),
-        }
-    }
-
-    fn candidate(&self, candidate: &Candidate) -> CandidateJson {
-        CandidateJson {
-            mv: self.one(candidate.mv),
-            prior: rounded(candidate.prior, 4),
-            visits: candidate.visits,
-            standing: self.standing(candidate.standing),
-        }
-    }
-
-    /// `None` is a null move.
-    fn maybe(&self, m: Option<Move>) -> MoveJson {
-        let null = || MoveJson {
-            san: "--".into(),
-            uci: "0000".into(),
-        };
-        m.map_or_else(null, |m| self.one(m))
-    }
+    (number.into() * scale).round() / scale
 }

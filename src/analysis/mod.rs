@@ -1,27 +1,40 @@
-//! Analyses people's games and test positions, thousands of searches at a time.
+//! Reviews games and scores test positions, thousands of searches at a time.
 //!
-//! What a file holds becomes [`Subject`]s. The [`Analyst`] adds a [`Finding`] for each position, a
-//! [`Review`] judges the moves by them, and a [`Report`] writes it out.
+//! | Step | Modules |
+//! |---|---|
+//! | Read games or positions | `input`, `parsed_game`, `variations`, `clocks` |
+//! | Search every position, and suspected errors again | `run`, `game_tree`, `searches`, `human` |
+//! | Judge the moves | `review`, `verdict`, `accuracy`, `player`, `suite` |
+//! | Write | `document`, `pgn`, `puzzles`, `json`, `page`, `output`, `journal` |
+//!
+//! [`Analysis`] takes a file through all four.
 
-mod finding;
+mod accuracy;
+mod clocks;
+mod document;
+mod game_tree;
+mod human;
+mod input;
 mod journal;
 mod json;
-mod pending;
+mod output;
+mod page;
+mod parsed_game;
 mod pgn;
-mod report;
+mod player;
+mod puzzles;
+mod result;
 mod review;
 mod run;
-mod subject;
+mod searches;
+mod session;
 mod suite;
-mod table;
 #[cfg(test)]
 mod tests;
 mod variations;
+mod verdict;
 
-pub use finding::Finding;
-pub use journal::Journal;
-pub use report::{Format, Item, Report};
-pub use review::Review;
-pub use run::{Analyst, Effort, Event};
-pub use subject::{Content, Subject};
-pub use suite::Score;
+pub use document::Format;
+pub use input::{Input, InputEntry};
+pub use run::{Budget, ReviewConfig};
+pub use session::{Analysis, AnalysisObserver};

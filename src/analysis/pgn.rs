@@ -1,67 +1,134 @@
-//! Adds the findings to a game's own annotations.
+//! Adds the review to a game's own annotations.
 
-use shakmaty::Position;
+use shakmaty::{Chess, Position};
 
-use super::review::Mark;
-use super::subject::{Line, Study};
+use super::parsed_game::{GameLine, ParsedGame};
+use super::result::PositionResult;
+use super::review::{GameReview, LineReview, MoveReview};
 use super::variations::Branch;
-use super::{Finding, Review};
-use crate::chess::Frame;
+use super::verdict::MateError;
 use crate::chess::pgn::{self, Annotated, Annotations, Notes};
 
-pub fn annotate(study: &Study, findings: &[Vec<Finding>]) -> String {
-    let lines = study.lines().zip(findings);
-    let mut all: Vec<_> = lines
-        .map(|(line, found)| annotations(line, found))
+/// An error gets up to `multipv` better lines, and a position without moves as many best ones.
+pub fn annotate(parsed: &ParsedGame, review: &GameReview, multipv: usize) -> String {
+    let annotate_line = |(number, line)| Some(annotations(line, review.line(number)?, multipv));
+    let mut all: Vec<_> = parsed
+        .lines()
+        .enumerate()
+        .map_while(annotate_line)
         .collect();
     // Each variation is written into the line that it leaves, which comes before it.
     while let [earlier @ .., _, last] = &all[..] {
-        let variation = &study.variations[earlier.len()];
+        let variation = &parsed.variations[earlier.len()];
         let words = pgn::variation_words(&variation.game, variation.start, last);
         let Branch { line, ply, index } = variation.branch;
         all[line].notes[ply].variations[index] = words;
         all.pop();
     }
-    Annotated(&study.pgn, &all[0]).to_string()
+    Annotated(&parsed.pgn, &all[0]).to_string()
 }
 
-fn annotations(line: Line, findings: &[Finding]) -> Annotations {
+fn annotations(line: GameLine, review: LineReview, multipv: usize) -> Annotations {
     let mut annotations = line.annotations.clone();
-    (annotations.notes).resize_with(line.game.frames().len(), Notes::default);
-    let (frames, notes) = (
-        &line.game.frames()[line.start..],
-        &mut annotations.notes[line.start..],
-    );
-    for (ply, verdict) in Review::new(line.game, findings).0.iter().enumerate() {
-        let notes = &mut notes[ply + 1];
-        if let Some(mark) = verdict.mark {
-            add_mark(notes, mark, &frames[ply], &findings[ply]);
+    annotations
+        .notes
+        .resize_with(line.game.frames().len(), Notes::default);
+    let frames = &line.game.frames()[line.start..];
+    let notes = &mut annotations.notes[line.start..];
+    for ply in 1..frames.len() {
+        if let Some(played) = review.move_after(ply - 1) {
+            let before = &frames[ply - 1].position;
+            add_verdict(
+                &mut notes[ply],
+                before,
+                review.position(ply - 1),
+                played,
+                multipv,
+            );
         }
-        set_eval(notes, &frames[ply + 1], &findings[ply + 1]);
+        set_eval(&mut notes[ply], &frames[ply].position, review.position(ply));
     }
-    if let ([start], [finding], [notes]) = (frames, findings, notes) {
-        if !finding.line.is_empty() {
-            let line = pgn::numbered(&start.position, &finding.line).join(" ");
-            add_remark(notes, format!("Best is {line}."));
-        }
-        set_eval(notes, start, finding);
+    if let ([start], [notes]) = (frames, notes) {
+        add_best_lines(notes, &start.position, review.position(0), multipv);
+        set_eval(notes, &start.position, review.position(0));
     }
     annotations
 }
 
 /// What the game already says stands, and nothing is said twice.
-fn add_mark(notes: &mut Notes, mark: Mark, before: &Frame, finding: &Finding) {
+fn add_verdict(
+    notes: &mut Notes,
+    position: &Chess,
+    result: &PositionResult,
+    played: &MoveReview,
+    multipv: usize,
+) {
+    let Some((nag, remark)) = describe(position, result, played) else {
+        return;
+    };
     if !notes.has_judgement() {
-        notes.glyphs.insert(0, mark.glyph().into());
+        notes.glyphs.insert(0, nag.into());
     }
-    let best = &pgn::sans(&before.position, &finding.line[..1])[0];
-    add_remark(notes, format!("{mark:?}. {best} was best."));
-    let begins_alike =
-        |words: &Vec<String>| pgn::first_move(&before.position, words) == finding.best();
-    if !notes.variations.iter().any(begins_alike) {
-        notes
-            .variations
-            .push(pgn::numbered(&before.position, &finding.line));
+    add_remark(notes, remark);
+    let lines = if played.verdict.mark.is_some() {
+        multipv
+    } else {
+        0
+    };
+    for better in result.top(lines).take_while(|it| it.mv != played.mv) {
+        let begins_alike =
+            |words: &Vec<String>| pgn::first_move(position, words) == Some(better.mv);
+        if !notes.variations.iter().any(begins_alike) {
+            notes.variations.push(pgn::numbered(position, &better.pv));
+        }
+    }
+}
+
+/// The glyph and the comment for a move that is marked or praised.
+fn describe(
+    position: &Chess,
+    result: &PositionResult,
+    played: &MoveReview,
+) -> Option<(&'static str, String)> {
+    let Some(mark) = played.verdict.mark else {
+        let found = percent(played.human.filter(|odds| odds.is_praised)?.played);
+        return Some((
+            "$1",
+            format!("Well found: of players at this level, {found} play this."),
+        ));
+    };
+    let best = pgn::sans(position, result.best().as_slice()).concat();
+    let mate = match played.verdict.mate_error {
+        Some(MateError::Missed) => format!(" Misses mate in {}.", result.eval.mate?),
+        Some(MateError::Allowed) => format!(" Allows mate in {}.", -played.eval.mate?),
+        None => String::new(),
+    };
+    let human = played.human.map_or(String::new(), |odds| {
+        let (err, find) = (percent(odds.played), percent(odds.best));
+        format!(" Of players at this level, {err} play this and {find} find {best}.")
+    });
+    Some((
+        mark.nag(),
+        format!("{mark:?}.{mate} {best} was best.{human}"),
+    ))
+}
+
+fn percent(share: f32) -> String {
+    match share < 0.01 {
+        true => "under 1%".into(),
+        false => format!("{:.0}%", 100.0 * share),
+    }
+}
+
+fn add_best_lines(notes: &mut Notes, position: &Chess, result: &PositionResult, multipv: usize) {
+    for (place, candidate) in result.top(multipv).enumerate() {
+        let moves = pgn::numbered(position, &candidate.pv).join(" ");
+        let score = candidate.eval.for_white(position.turn()).text();
+        let remark = match place {
+            0 => format!("Best is {moves}."),
+            _ => format!("Next, at {score}, is {moves}."),
+        };
+        add_remark(notes, remark);
     }
 }
 
@@ -76,8 +143,8 @@ fn add_remark(notes: &mut Notes, remark: String) {
 }
 
 /// Readers take one evaluation for a move, so an older one gives way.
-fn set_eval(notes: &mut Notes, frame: &Frame, finding: &Finding) {
-    let score = finding.standing.for_white(frame.position.turn()).text();
+fn set_eval(notes: &mut Notes, position: &Chess, result: &PositionResult) {
+    let score = result.eval.for_white(position.turn()).text();
     let mut new = Some(format!("[%eval {score}]"));
     for comment in &mut notes.comments {
         let mut from = 0;

@@ -1,98 +1,118 @@
-//! Judges a game's moves by the winning chances that they lost.
+//! The finished review of a game: each position's result, and each move's verdict.
 
-use shakmaty::{ByColor, Color, Position};
+use shakmaty::{Color, Move, Position};
 
-use super::Finding;
-use crate::chess::{Frame, Game};
+use super::accuracy::MoveAccuracy;
+use super::human::HumanOdds;
+use super::result::{CandidateMove, Eval, PositionResult};
+use super::verdict::Verdict;
+use crate::chess::Game;
 
-/// A move's accuracy halves with each loss of so much expected score.
-const HALVING_LOSS: f32 = 0.15;
-/// Keeps one blunder from deciding a harmonic mean alone.
-const LEAST_ACCURACY: f32 = 10.0;
+/// A move with fewer of its position's visits may have a flaw that the search has not seen.
+const TRUSTED_SHARE: f64 = 0.005;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mark {
-    Inaccuracy,
-    Mistake,
-    Blunder,
+#[derive(Clone, Copy, Debug)]
+pub struct MoveReview {
+    pub mv: Move,
+    /// For the side that has played it.
+    pub eval: Eval,
+    pub verdict: Verdict,
+    pub human: Option<HumanOdds>,
 }
 
-impl Mark {
-    /// The least loss of expected score that earns each.
-    const LOSSES: [(Mark, f32); 3] = [
-        (Mark::Blunder, 0.3),
-        (Mark::Mistake, 0.2),
-        (Mark::Inaccuracy, 0.1),
-    ];
+pub struct GameReview {
+    /// By node of the game's tree.
+    results: Vec<PositionResult>,
+    /// The move that leads to each node.
+    moves: Vec<Option<MoveReview>>,
+    /// For each line that was searched, its nodes.
+    lines: Vec<Vec<usize>>,
+}
 
-    pub fn glyph(self) -> &'static str {
-        match self {
-            Mark::Inaccuracy => "$6",
-            Mark::Mistake => "$2",
-            Mark::Blunder => "$4",
+/// The review of the main line or a variation. Plies count from the line's start.
+#[derive(Clone, Copy)]
+pub struct LineReview<'a> {
+    review: &'a GameReview,
+    nodes: &'a [usize],
+}
+
+/// A move of the main line, other than a null move.
+#[derive(Clone, Copy)]
+pub struct ScoredMove {
+    /// The plies before it.
+    pub ply: usize,
+    pub side: Color,
+    pub verdict: Verdict,
+    pub accuracy: MoveAccuracy,
+}
+
+impl GameReview {
+    pub fn new(
+        results: Vec<PositionResult>,
+        moves: Vec<Option<MoveReview>>,
+        lines: Vec<Vec<usize>>,
+    ) -> GameReview {
+        GameReview {
+            results,
+            moves,
+            lines,
         }
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Verdict {
-    /// `None` for a null move.
-    pub side: Option<Color>,
-    /// Of expected score, from 0 to 1.
-    pub loss: f32,
-    pub mark: Option<Mark>,
-}
-
-/// Between a position and the next, for the side that moves.
-fn drop_in_chances(findings: &[Finding]) -> f32 {
-    findings[0].standing.chances() - findings[1].standing.before().chances()
-}
-
-/// Whether the search's own choice was played after `ply`, and yet lost enough for a mark. Whether
-/// another move was better must then be searched. `findings` begin at that ply.
-pub fn is_refuted(game: &Game, ply: usize, findings: &[Finding]) -> bool {
-    let (before, after) = (&game.frames()[ply], &game.frames()[ply + 1]);
-    findings[0].best() == after.last_move
-        && (Mark::LOSSES.iter()).any(|&(_, least)| drop_in_chances(findings) >= least)
-        && before.position.legal_moves().len() > 1
-}
-
-/// A verdict for each move.
-pub struct Review(pub Vec<Verdict>);
-
-impl Review {
-    /// Of the last moves of `game`, as many as `findings` covers.
-    pub fn new(game: &Game, findings: &[Finding]) -> Review {
-        let verdict = |(frames, findings): (&[Frame], &[Finding])| {
-            // If no other move does better, the search has learnt something; the player has not erred.
-            let loss = match frames[1].last_move {
-                Some(played) if Some(played) != findings[0].best() => drop_in_chances(findings),
-                _ => 0.0,
-            };
-            let mark = Mark::LOSSES.into_iter().find(|&(_, least)| loss >= least);
-            Verdict {
-                side: frames[1].last_move.map(|_| frames[0].position.turn()),
-                loss: loss.max(0.0),
-                mark: mark.map(|(mark, _)| mark),
-            }
-        };
-        let frames = &game.frames()[game.frames().len() - findings.len()..];
-        let steps = frames.windows(2).zip(findings.windows(2));
-        Review(steps.map(verdict).collect())
-    }
-
-    /// From 0 to 100, for a side that has moved. The harmonic mean keeps many easy moves from
-    /// hiding a bad one.
-    pub fn accuracy(&self) -> ByColor<Option<f32>> {
-        ByColor::new_with(|side| {
-            let moves = self.0.iter().filter(|verdict| verdict.side == Some(side));
-            let each = moves.map(|verdict| 100.0 * (-verdict.loss / HALVING_LOSS).exp2());
-            let each: Vec<_> = each.map(|accuracy| accuracy.max(LEAST_ACCURACY)).collect();
-            let count = each.len() as f32;
-            let arithmetic = each.iter().sum::<f32>() / count;
-            let harmonic = count / each.iter().map(|accuracy| accuracy.recip()).sum::<f32>();
-            (!each.is_empty()).then_some((arithmetic + harmonic) / 2.0)
+    /// Line 0 is the main line. `None` for a variation that was not searched.
+    pub fn line(&self, number: usize) -> Option<LineReview<'_>> {
+        let nodes = self.lines.get(number)?;
+        Some(LineReview {
+            review: self,
+            nodes,
         })
     }
+
+    pub fn main_line(&self) -> LineReview<'_> {
+        self.line(0).expect("the main line is always searched")
+    }
+
+    pub fn last_position(&self) -> &PositionResult {
+        let main = self.main_line();
+        main.position(main.nodes.len() - 1)
+    }
+
+    pub fn scored_moves(&self, game: &Game) -> Vec<ScoredMove> {
+        let main = self.main_line();
+        let turn = |ply: usize| game.frames()[ply].position.turn();
+        let win_percent = |ply| main.position(ply).eval.for_white(turn(ply)).win_percent();
+        let win_percents: Vec<_> = (0..=game.plies()).map(win_percent).collect();
+        let score = |ply| {
+            let verdict = main.move_after(ply)?.verdict;
+            Some(ScoredMove {
+                ply,
+                side: turn(ply),
+                verdict,
+                accuracy: MoveAccuracy::new(&win_percents, ply, verdict.loss),
+            })
+        };
+        (0..game.plies()).filter_map(score).collect()
+    }
+}
+
+impl<'a> LineReview<'a> {
+    pub fn position(self, ply: usize) -> &'a PositionResult {
+        &self.review.results[self.nodes[ply]]
+    }
+
+    /// `None` for a null move.
+    pub fn move_after(self, ply: usize) -> Option<&'a MoveReview> {
+        self.review.moves[self.nodes[ply + 1]].as_ref()
+    }
+}
+
+/// The verdict that `candidate` would get in `position`, if it has been searched enough to tell.
+pub fn verdict_on(candidate: &CandidateMove, position: &PositionResult) -> Option<Verdict> {
+    if position.best() == Some(candidate.mv) {
+        return Some(Verdict::default());
+    }
+    let verdict = Verdict::new(position.eval, candidate.eval);
+    let is_trusted = candidate.visits as f64 >= TRUSTED_SHARE * position.visits as f64
+        || candidate.eval.values.q.abs() == 1.0;
+    (candidate.is_evaluated && (is_trusted || verdict.mark.is_some())).then_some(verdict)
 }

@@ -1,93 +1,130 @@
-//! Searches a stream of subjects a helping at a time, and hands them back in order.
+//! Reviews a stream of games a chunk at a time, and passes them on in order.
 
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::pending::Pending;
-use super::subject::Line;
-use super::table::{Agenda, Job, SearchTable};
-use super::{Finding, Subject};
-use crate::backend::BatchHints;
+use super::InputEntry;
+use super::game_tree::GameTree;
+use super::human::HumanNetwork;
+use super::review::GameReview;
+use super::searches::{SearchJob, search_all};
+use crate::chess::Tablebases;
 use crate::eval::Evaluator;
-use crate::schedule::{BatchEvent, BatchScheduler, Work, Workload, tree_bytes};
+use crate::schedule::{BatchEvent, Work, Workload};
 use crate::search::SearchParams;
 
-/// A helping has so many searches for each table. Tables stand idle for a moment after each.
-const SEARCHES_PER_TABLE: usize = 32;
-/// Bounds a helping of games that need little or no search.
-const HELPING_TEXT_BYTES: usize = 16 << 20;
-/// For all trees together. A search that fills its share prunes its tree.
-const TREES_BYTES: usize = 2 << 30;
+/// A second search has this many times the budget of the first.
+const SECOND_SEARCH_FACTOR: u32 = 4;
+/// The moves that a result lists, unless MultiPV asks for more.
+const CANDIDATES: usize = 5;
+/// A chunk has this many positions for each search that runs at once. In a larger one the device
+/// idles less at the end of each pass, and more is lost when the run is stopped.
+const POSITIONS_PER_SLOT: usize = 16;
+/// Bounds a chunk of games that need little or no search.
+const CHUNK_TEXT_BYTES: usize = 16 << 20;
+/// For the progress bar: about the share of a chunk's remaining work that a pass over games does.
+const PASS_SHARE: f64 = 0.5;
 
-/// What each position gets.
+/// What one search gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effort {
+pub enum Budget {
     Visits(u32),
     /// Of the whole machine.
     Time(Duration),
 }
 
-impl Effort {
+impl Budget {
     pub(super) fn visits(self) -> u64 {
         match self {
-            Effort::Visits(visits) => visits.into(),
-            Effort::Time(_) => u64::MAX,
+            Budget::Visits(visits) => visits.into(),
+            Budget::Time(_) => u64::MAX,
+        }
+    }
+
+    fn times(self, factor: u32) -> Budget {
+        match self {
+            Budget::Visits(visits) => Budget::Visits(visits.saturating_mul(factor)),
+            Budget::Time(time) => Budget::Time(time * factor),
         }
     }
 }
 
-pub enum Event<'a> {
-    /// With a finding for each position of each line that was searched, the main line first.
-    Subject(&'a Subject, &'a [Vec<Finding>]),
-    /// The work so far, and about which line of the file it has reached.
-    Progress(Work, f64),
-}
-
-pub struct Analyst {
-    pub effort: Effort,
+#[derive(Clone)]
+pub struct ReviewConfig {
+    /// For the first search of each position.
+    pub budget: Budget,
     pub search: SearchParams,
     pub threads: usize,
     /// Whether to search the variations too.
     pub variations: bool,
+    /// The best moves that share the visits, and whose lines are written.
+    pub multipv: usize,
+    pub tablebases: Option<Arc<Tablebases>>,
 }
 
-impl Analyst {
-    fn workload(&self, searches: usize) -> Workload {
-        Workload::new(
-            searches as u64,
-            self.effort.visits(),
-            &self.search,
-            self.threads,
-        )
+impl ReviewConfig {
+    /// How many of a position's best moves are listed.
+    pub(super) fn candidates(&self) -> usize {
+        CANDIDATES.max(self.multipv)
     }
 
-    pub fn cache_bytes(&self, hints: BatchHints) -> usize {
-        self.workload(usize::MAX).cache_bytes(hints)
+    /// That of the first pass over an input without end.
+    pub(super) fn workload(&self) -> Workload {
+        Workload::new(u64::MAX, self.budget.visits(), &self.search, self.threads)
     }
+}
 
-    /// Goes on until the subjects end or `stop` is set. One that cannot be read ends them, after
+pub enum ReviewUpdate<'a> {
+    /// With its review, if it is a game or a position.
+    Entry(&'a InputEntry, Option<GameReview>),
+    /// The work so far, and about which line of the file it has reached.
+    Progress(Work, f64),
+}
+
+pub struct Reviewer<'a> {
+    pub config: &'a ReviewConfig,
+    pub evaluator: &'a Evaluator,
+    pub human: Option<HumanNetwork>,
+    pub stop: &'a AtomicBool,
+}
+
+/// An entry in the reorder buffer.
+struct PendingEntry<'a> {
+    entry: &'a InputEntry,
+    tree: Option<GameTree<'a>>,
+    /// The searches of this pass that have not finished.
+    running: usize,
+    /// Those of the next pass, by node.
+    next_jobs: Vec<(usize, SearchJob<'a>)>,
+}
+
+impl Reviewer<'_> {
+    /// Goes on until the entries end or `stop` is set. One that cannot be read ends them, after
     /// all before it have been passed on.
     pub fn run(
-        &self,
-        evaluator: &Evaluator,
-        mut subjects: impl Iterator<Item = Result<Subject>>,
-        stop: &AtomicBool,
-        mut on_event: impl FnMut(Event) -> Result<()>,
+        &mut self,
+        mut entries: impl Iterator<Item = Result<InputEntry>>,
+        mut on_update: impl FnMut(ReviewUpdate) -> Result<()>,
     ) -> Result<Work> {
-        let hints = evaluator.backend().hints();
-        let tables = self.workload(usize::MAX).plan(hints).slots;
-        let (mut total, mut ended) = (Work::default(), None);
-        while ended.is_none() && !stop.load(Relaxed) {
-            let (mut helping, mut positions, mut bytes) = (Vec::new(), 0, 0);
-            while positions < SEARCHES_PER_TABLE * tables && bytes < HELPING_TEXT_BYTES {
-                match subjects.next() {
-                    Some(Ok(subject)) => {
-                        positions += self.jobs(&subject).count().max(1);
-                        bytes += helping.push_mut(subject).text.len();
+        let plan = self
+            .config
+            .workload()
+            .plan(self.evaluator.backend().hints());
+        let chunk_positions = POSITIONS_PER_SLOT * plan.slots;
+        let mut total = Work::default();
+        let mut ended = None;
+        while ended.is_none() && !self.stop.load(Relaxed) {
+            let mut chunk = Vec::new();
+            let (mut positions, mut bytes) = (0, 0);
+            while positions < chunk_positions && bytes < CHUNK_TEXT_BYTES {
+                match entries.next() {
+                    Some(Ok(entry)) => {
+                        positions += self.positions_in(&entry);
+                        bytes += chunk.push_mut(entry).text.len();
                     }
                     end => {
                         ended = Some(end.transpose().map(drop));
@@ -95,112 +132,111 @@ impl Analyst {
                     }
                 }
             }
-            total = self.work_through(&helping, evaluator, total, stop, &mut on_event)?;
-            // A short helping is over before the hall's first report.
-            if let Some(last) = helping.last() {
-                on_event(Event::Progress(total, last.last_line as f64))?;
+            if let [first, ..] = &chunk[..] {
+                let start = first.first_line as f64 - 1.0;
+                let end = chunk[chunk.len() - 1].last_line as f64;
+                self.review_chunk(&chunk, (start, end), &mut total, &mut on_update)?;
+                on_update(ReviewUpdate::Progress(total, end))?;
             }
         }
         ended.transpose()?;
         Ok(total)
     }
 
-    fn lines<'a>(&self, subject: &'a Subject) -> impl Iterator<Item = Line<'a>> + use<'a> {
-        let lines = subject.study().into_iter().flat_map(|study| study.lines());
-        lines.take(if self.variations { usize::MAX } else { 1 })
+    fn positions_in(&self, entry: &InputEntry) -> usize {
+        let lines = entry.parsed().into_iter().flat_map(|parsed| parsed.lines());
+        let searched = lines.take(if self.config.variations {
+            usize::MAX
+        } else {
+            1
+        });
+        1 + searched.map(|it| it.game.plies() - it.start).sum::<usize>()
     }
 
-    fn jobs<'a>(&self, subject: &'a Subject) -> impl Iterator<Item = Job<'a>> + use<'a> {
-        self.lines(subject).flat_map(|line| {
-            line.searched_plies().map(move |ply| Job {
-                game: line.game,
-                ply,
-                seeks_alternative: false,
-            })
-        })
-    }
-
-    /// Returns the `earlier` work with its own.
-    fn work_through(
-        &self,
-        helping: &[Subject],
-        evaluator: &Evaluator,
-        earlier: Work,
-        stop: &AtomicBool,
-        on_event: &mut impl FnMut(Event) -> Result<()>,
-    ) -> Result<Work> {
-        let lines_of = |subject| self.lines(subject).collect();
-        let pending = helping.iter().map(|it| Pending::new(it, lines_of(it)));
-        let mut waiting: VecDeque<_> = pending.collect();
-        let (first_line, last_line) = match helping {
-            [] => return Ok(earlier),
-            [first, ..] => (first.first_line - 1, helping[helping.len() - 1].last_line),
-        };
-        let (mut total, mut reached) = (earlier, 0.0f64);
-        // The second round, if there is one, seeks alternatives to moves that were refuted.
+    /// Searches in passes: every position in the first, and what is in doubt in the others. The
+    /// chunk lies between the lines `start` and `end` of the file.
+    fn review_chunk(
+        &mut self,
+        chunk: &[InputEntry],
+        (mut start, end): (f64, f64),
+        total: &mut Work,
+        on_update: &mut impl FnMut(ReviewUpdate) -> Result<()>,
+    ) -> Result<()> {
+        let pending = chunk.iter().map(|entry| self.prepare(entry));
+        let mut pending = pending.collect::<Result<VecDeque<_>>>()?;
+        let share = if chunk[0].is_pgn { PASS_SHARE } else { 1.0 };
+        let mut budget = self.config.budget;
         loop {
-            hand_over(&mut waiting, on_event)?;
-            let open = waiting.iter().enumerate().flat_map(|(subject, pending)| {
-                (pending.jobs()).map(move |(place, job)| ((subject, place), job))
-            });
-            let (places, jobs): (Vec<_>, Vec<_>) = open.unzip();
-            if jobs.is_empty() || stop.load(Relaxed) {
-                return Ok(total);
+            pass_on_finished(&mut pending, on_update)?;
+            if pending.is_empty() || self.stop.load(Relaxed) {
+                return Ok(());
             }
-            let (before, count) = (total, jobs.len() as f64);
-            let subjects = waiting.len();
-            total += self.search_all(jobs, evaluator, stop, |report| match report {
-                BatchEvent::Output((number, finding)) => {
-                    let (subject, place) = places[number];
-                    let handed_over = subjects - waiting.len();
-                    waiting[subject - handed_over].add(place, finding);
-                    hand_over(&mut waiting, on_event)
+            let (mut owners, mut jobs) = (Vec::new(), Vec::new());
+            for (index, entry) in pending.iter_mut().enumerate() {
+                entry.running = entry.next_jobs.len();
+                for (node, job) in entry.next_jobs.drain(..) {
+                    owners.push((index, node));
+                    jobs.push(job);
+                }
+            }
+            let (entries, earlier) = (pending.len(), *total);
+            let lines = share * (end - start).max(0.0);
+            let on_search = |event| match event {
+                BatchEvent::Output((job, result)) => {
+                    let (index, node): (usize, usize) = owners[job];
+                    let passed_on = entries - pending.len();
+                    let entry = &mut pending[index - passed_on];
+                    let tree = entry.tree.as_mut().expect("only games have jobs");
+                    tree.add_result(node, result);
+                    entry.running -= 1;
+                    if entry.running == 0 {
+                        entry.next_jobs = tree.next_jobs();
+                    }
+                    pass_on_finished(&mut pending, on_update)
                 }
                 BatchEvent::Progress(mut work) => {
-                    reached = reached.max(work.positions as f64 / count).min(1.0);
-                    let lines = last_line.saturating_sub(first_line) as f64;
-                    work += before;
-                    on_event(Event::Progress(work, first_line as f64 + reached * lines))
+                    let done = (work.positions as f64 / owners.len() as f64).min(1.0);
+                    work += earlier;
+                    on_update(ReviewUpdate::Progress(work, start + done * lines))
                 }
-            })?;
+            };
+            *total += search_all(
+                &jobs,
+                budget,
+                self.config,
+                self.evaluator,
+                self.stop,
+                on_search,
+            )?;
+            start += lines;
+            budget = self.config.budget.times(SECOND_SEARCH_FACTOR);
         }
     }
 
-    fn search_all(
-        &self,
-        jobs: Vec<Job>,
-        evaluator: &Evaluator,
-        stop: &AtomicBool,
-        mut on_report: impl FnMut(BatchEvent<(usize, Finding)>) -> Result<()>,
-    ) -> Result<Work> {
-        let workload = self.workload(jobs.len());
-        let plan = workload.plan(evaluator.backend().hints());
-        let agenda = &Agenda {
-            jobs,
-            effort: self.effort,
-            search: self.search,
-            tables: plan.slots,
-            tree_bytes: tree_bytes(workload.visits).min(TREES_BYTES / plan.slots),
-        };
-        let scheduler = BatchScheduler {
-            evaluators: &[evaluator],
-            workload,
-            stop,
-        };
-        scheduler.run(
-            || SearchTable::new(agenda),
-            |report| on_report(report).map(ControlFlow::Continue),
-        )
+    fn prepare<'a>(&mut self, entry: &'a InputEntry) -> Result<PendingEntry<'a>> {
+        let mut tree = (entry.parsed()).map(|parsed| GameTree::new(parsed, self.config.variations));
+        if let (Some(tree), Some(network)) = (&mut tree, &mut self.human) {
+            tree.add_human_policies(network)?;
+        }
+        Ok(PendingEntry {
+            entry,
+            next_jobs: tree.as_ref().map_or_else(Vec::new, GameTree::next_jobs),
+            tree,
+            running: 0,
+        })
     }
 }
 
-/// Passes on the subjects at the front that lack nothing.
-fn hand_over(
-    waiting: &mut VecDeque<Pending>,
-    on_event: &mut impl FnMut(Event) -> Result<()>,
+/// Passes on the entries at the front that need no more searches.
+fn pass_on_finished(
+    pending: &mut VecDeque<PendingEntry>,
+    on_update: &mut impl FnMut(ReviewUpdate) -> Result<()>,
 ) -> Result<()> {
-    while let Some(done) = waiting.pop_front_if(|it| it.is_done()) {
-        on_event(Event::Subject(done.subject, &done.findings))?;
+    while let Some(done) = pending.pop_front_if(|it| it.running == 0 && it.next_jobs.is_empty()) {
+        on_update(ReviewUpdate::Entry(
+            done.entry,
+            done.tree.map(GameTree::into_review),
+        ))?;
     }
     Ok(())
 }

@@ -3,12 +3,17 @@
 use std::fmt::{self, Display};
 use std::ops::AddAssign;
 
-use super::Finding;
+use shakmaty::Position;
+
+use super::parsed_game::ParsedGame;
+use super::result::PositionResult;
 use crate::chess::epd::Test;
+use crate::chess::parse::excerpt;
+use crate::chess::pgn;
 
 /// Of one position, or of many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Score {
+pub struct SuiteScore {
     /// The positions that name a best move, a move to avoid or a mate.
     pub tests: u64,
     pub solved: u64,
@@ -16,36 +21,45 @@ pub struct Score {
     pub most_points: u64,
 }
 
-impl Score {
-    pub fn new(test: &Test, finding: &Finding) -> Score {
-        let best = finding.best();
+impl SuiteScore {
+    /// What `test` has to give, with nothing gained yet.
+    pub fn possible(test: &Test) -> SuiteScore {
+        let asks = !test.best.is_empty() || !test.avoid.is_empty() || test.mate.is_some();
+        let most = test.points.iter().map(|&(_, points)| points).max();
+        SuiteScore {
+            tests: asks.into(),
+            most_points: most.unwrap_or(0).into(),
+            ..SuiteScore::default()
+        }
+    }
+
+    pub fn new(test: &Test, result: &PositionResult) -> SuiteScore {
+        let best = result.best();
         let is_among = |moves: &[_]| best.is_some_and(|best| moves.contains(&best));
         let has_mate = |asked: i32| {
-            let found = finding.standing.mate;
+            let found = result.eval.mate;
             found.is_some_and(|found| (found > 0) == (asked > 0) && found.abs() <= asked.abs())
         };
-        let asks = !test.best.is_empty() || !test.avoid.is_empty() || test.mate.is_some();
         let is_right = (test.best.is_empty() || is_among(&test.best))
             && !is_among(&test.avoid)
             // Where the move is named, finding it is enough.
             && (!test.best.is_empty() || test.mate.is_none_or(has_mate));
         let earned = test.points.iter().find(|&&(m, _)| Some(m) == best);
-        let most = test.points.iter().map(|&(_, points)| points).max();
-        Score {
-            tests: asks.into(),
-            solved: (asks && is_right).into(),
+        let possible = SuiteScore::possible(test);
+        SuiteScore {
+            solved: possible.tests.min(is_right.into()),
             points: earned.map_or(0, |&(_, points)| points.into()),
-            most_points: most.unwrap_or(0).into(),
+            ..possible
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        *self == Score::default()
+        *self == SuiteScore::default()
     }
 }
 
-impl AddAssign for Score {
-    fn add_assign(&mut self, other: Score) {
+impl AddAssign for SuiteScore {
+    fn add_assign(&mut self, other: SuiteScore) {
         self.tests += other.tests;
         self.solved += other.solved;
         self.points += other.points;
@@ -54,7 +68,7 @@ impl AddAssign for Score {
 }
 
 /// A line for each kind of score that there is.
-impl Display for Score {
+impl Display for SuiteScore {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let rows = [
             ("solved", self.solved, self.tests),
@@ -66,4 +80,41 @@ impl Display for Score {
         }
         Ok(())
     }
+}
+
+/// A position's row of the table: its `line` in the file, the move found, its value for White, and
+/// how that compares with the answer. With a `multipv` above 1, as many lines of play follow.
+pub fn row(line: usize, parsed: &ParsedGame, result: &PositionResult, multipv: usize) -> String {
+    let position = parsed.game().position();
+    let sans = |moves: &[_]| {
+        let sans = moves.iter().flat_map(|&m| pgn::sans(position, &[m]));
+        sans.collect::<Vec<_>>().join(" ")
+    };
+    let test = parsed.test.clone().unwrap_or_default();
+    let score = SuiteScore::new(&test, result);
+    let asked = [
+        (!test.best.is_empty()).then(|| format!("bm {}", sans(&test.best))),
+        (!test.avoid.is_empty()).then(|| format!("am {}", sans(&test.avoid))),
+        test.mate.map(|moves| format!("mate {moves}")),
+        (score.most_points > 0).then(|| format!("{}/{}", score.points, score.most_points)),
+    ];
+    let row = format!(
+        "{line:>6}  {:<7} {:>7}  {:<6}  {:<20}  {}",
+        sans(result.best().as_slice()),
+        result.eval.for_white(position.turn()).text(),
+        match (score.tests, score.solved) {
+            (0, _) => "",
+            (_, 0) => "failed",
+            _ => "solved",
+        },
+        asked.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        excerpt(&test.id.unwrap_or_default())
+    );
+    let mut text = format!("{}\n", row.trim_end());
+    for candidate in result.top(multipv).filter(|_| multipv > 1) {
+        let score = candidate.eval.for_white(position.turn()).text();
+        let moves = pgn::numbered(position, &candidate.pv).join(" ");
+        text += &format!("{score:>23}  {moves}\n");
+    }
+    text
 }

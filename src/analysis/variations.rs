@@ -1,10 +1,12 @@
 //! A game's variations, played out on the board.
 
-use super::table::history;
+use shakmaty::Position;
+
 use crate::chess::Game;
 use crate::chess::pgn::{self, Annotations};
+use crate::eval::EvalParams;
 
-/// Variations nested deeper, or beyond so many in a game, stay text.
+/// Variations beyond this depth of nesting, or this number in a game, stay text.
 const MAX_DEPTH: usize = 50;
 const MAX_VARIATIONS: usize = 10_000;
 
@@ -31,12 +33,18 @@ pub struct Variation {
 
 /// Those that begin with a legal move, each after the line that it leaves.
 pub fn read(game: &Game, annotations: &Annotations) -> Vec<Variation> {
-    let mut all: Vec<_> = leaving(0, game, annotations, 1)
+    let mut all: Vec<_> = leaving(0, game, 0, annotations, 1)
         .take(MAX_VARIATIONS)
         .collect();
     let mut line = 1;
     while let Some(parent) = all.get(line - 1).filter(|it| it.depth < MAX_DEPTH) {
-        let found = leaving(line, &parent.game, &parent.annotations, parent.depth + 1);
+        let found = leaving(
+            line,
+            &parent.game,
+            parent.start,
+            &parent.annotations,
+            parent.depth + 1,
+        );
         let found: Vec<_> = found.take(MAX_VARIATIONS - all.len()).collect();
         all.extend(found);
         line += 1;
@@ -44,13 +52,15 @@ pub fn read(game: &Game, annotations: &Annotations) -> Vec<Variation> {
     all
 }
 
+/// Those that stand in for a move of `game` after the first `skipped`.
 fn leaving(
     line: usize,
     game: &Game,
+    skipped: usize,
     annotations: &Annotations,
     depth: usize,
 ) -> impl Iterator<Item = Variation> {
-    let plies = annotations.notes.iter().enumerate().skip(1);
+    let plies = annotations.notes.iter().enumerate().skip(skipped + 1);
     plies.flat_map(move |(ply, notes)| {
         let variations = notes.variations.iter().enumerate();
         variations.filter_map(move |(index, words)| {
@@ -66,4 +76,11 @@ fn leaving(
             })
         })
     })
+}
+
+/// The game up to `ply`, without the part on which neither the network nor the draw rules depend.
+pub fn history(game: &Game, ply: usize) -> Game {
+    let oldest_seen = ply.saturating_sub(EvalParams::FULL_HISTORY.into());
+    let reversible = game.frames()[oldest_seen].position.halfmoves() as usize;
+    game.part(oldest_seen.saturating_sub(reversible)..=ply)
 }

@@ -40,5 +40,4 @@ fn hex(digest: [u8; 32]) -> String {
     digest.map(|byte| format!("{byte:02x}")).concat()
 }
 
-pub use crate::schedule::Work; // TRANSITION
 pub use {SelfPlayConfig as Settings, SelfPlayEvent as Event, matches as duel}; // TRANSITION

@@ -1,8 +1,7 @@
-//! `ouzel analyse`, and its page in a browser.
+//! `ouzel analyse`. Its page is tested in `page.rs`.
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -11,13 +10,13 @@ use crate::shards::files;
 use crate::support::{Finished, TINY_NETWORK, ouzel, run};
 use crate::testing::{shared, skip};
 
-const GAMES: &str = "[White \"Réti\"]\n[Black \"B\"]\n\n1. e4 e5 2. Bc4 Nc6 3. Qh5 Nf6 {oops} 4. Qxf7# 1-0\n\n\
+pub const GAMES: &str = "[White \"Réti\"]\n[Black \"B\"]\n\n1. e4 e5 2. Bc4 Nc6 3. Qh5 Nf6 {oops} 4. Qxf7# 1-0\n\n\
     [Variant \"Atomic\"]\n\n1. e4  e5 *\n\n\
     [Event \"third\"]\n\n1. d4\nKe2 *\n\n\
     [Event \"last\"]\n\n1. Nf3 Nf6 2. Ng1 Ng8 3. Nf3 Nf6 4. Ng1 Ng8 5. Nf3 Nf6 1/2-1/2\n";
 
 /// With the built-in network, which knows some chess.
-fn analyse(flags: &str, input: impl AsRef<[u8]>) -> Finished {
+pub fn analyse(flags: &str, input: impl AsRef<[u8]>) -> Finished {
     let mut command = ouzel(["analyse", "-", "--backend=cpu"]);
     run(command.args(flags.split_whitespace()), input)
 }
@@ -37,7 +36,7 @@ fn games_are_annotated_in_order_and_broken_ones_pass_through() {
     let flat = pgn.replace('\n', " ");
     for part in [
         "[White \"Réti\"] [Black \"B\"]  1. e4 { [%eval ",
-        "3... Nf6 $4 { [%eval #1] oops} { Blunder. ",
+        "3... Nf6 $4 { [%eval #1] oops} { Blunder. Allows mate in 1. ",
         " was best. } (3... ",
         "4. Qxf7# { [%eval #0] } 1-0  [Variant \"Atomic\"]  1. e4  e5 *",
         "5... Nf6 { [%eval 0.00] }",
@@ -96,6 +95,12 @@ fn mistakes_are_named_and_no_file_is_overwritten() {
         ("games.pgn --out games.pgn", "games.pgn: it already exists"),
         ("games.pgn --nodes 0", "--nodes"),
         ("games.pgn --nodes 5 --movetime 5", "cannot be used with"),
+        ("games.pgn --syzygypath none", "cannot use --syzygypath"),
+        ("games.pgn --human none.pb", "none.pb"),
+        (
+            "games.pgn --player C",
+            "no game of C; those with the most games are \"B\"",
+        ),
         ("-", "has no games or positions"),
     ] {
         let mut command = ouzel(["analyse", "--backend=cpu"]);
@@ -148,7 +153,7 @@ fn a_killed_run_resumes_and_no_other_run_takes_its_output() {
     assert!(!out.exists());
 
     run(&mut command("--nodes=2"), &positions).failure("other settings");
-    run(&mut command("--nodes=1"), "startpos").failure("another input");
+    run(&mut command("--nodes=1"), "startpos\nstartpos").failure("another input");
     // A run that fails leaves a whole document, which only it may replace.
     let garbled = [positions.as_bytes(), b"\xe9"].concat();
     run(&mut command("--nodes=1"), garbled).failure("not UTF-8");
@@ -198,6 +203,11 @@ fn blunders_are_marked_wherever_they_are() {
         "[FEN \"8/8/8/4k3/8/8/8/KBN5 w - - 0 1\"] 1. Be4 Kxe4 1/2-1/2",
     );
     assert!(bishop.contains("1. Be4 $4"), "{bishop}");
+    let missed = flat("--nodes 8", "1. e4 e5 2. Bc4 Nc6 3. Qh5 Nf6 4. Qe2 *");
+    assert!(
+        missed.contains("Misses mate in 1. Qxf7# was best."),
+        "{missed}"
+    );
     // With this network it is the search's own choice, which only the next search refutes.
     let own = flat(
         "--weights weights/64x6.pb.gz",
@@ -336,79 +346,144 @@ fn every_real_file_is_read_and_keeps_its_annotations() {
     );
 }
 
-/// Runs a script after the page's own, and returns what it says.
-fn browse(page: &Path, script: &str) -> Option<Value> {
-    let probe = format!(
-        "<script>const said = (() => {{ {script} }})();\n\
-         document.body.dataset.said = encodeURIComponent(JSON.stringify(said));</script>"
-    );
-    fs::write(page, fs::read_to_string(page).unwrap() + &probe).unwrap();
-    let mut browser = Command::new("chromium");
-    browser.args(["--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]);
-    browser.args([
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]);
-    browser.args([
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--enable-logging=stderr",
-    ]);
-    let profile = format!(
-        "--user-data-dir={}",
-        page.with_extension("profile").display()
-    );
-    let Ok(output) = browser.arg(profile).arg(page).output() else {
-        skip("Chromium");
-        return None;
+#[test]
+fn the_short_mates_that_the_engine_solves_are_solved() {
+    let Some(suite) = shared("data/suites/matetrack.epd") else {
+        return;
     };
-    let (dom, log) = (
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8_lossy(&output.stderr),
-    );
-    assert!(!log.contains("CONSOLE"), "{log}");
-    let (_, said) = dom.split_once("data-said=\"").expect(&log);
-    let mut pieces = said.split('"').next().unwrap().split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap());
-    for piece in pieces {
-        bytes.push(u8::from_str_radix(&piece[..2], 16).unwrap());
-        bytes.extend(piece[2..].bytes());
+    let suite = fs::read_to_string(suite).unwrap();
+    let is_short = |line: &&str| ["bm #2;", "bm #3;"].iter().any(|it| line.contains(it));
+    let lines: Vec<_> = suite.lines().filter(is_short).take(40).collect();
+    let flags = format!("--format json -t1 -w {TINY_NETWORK}");
+    let report = parsed(analyse(&flags, lines.join("\n")));
+    let options = [
+        ("Backend", "cpu"),
+        ("Threads", "1"),
+        ("WeightsFile", TINY_NETWORK),
+    ];
+    let mut engine = ouzel::Analyser::new(&options).unwrap();
+    let mut solved = 0;
+    for game in report["games"].as_array().unwrap() {
+        let position = &game["positions"][0];
+        let fen = position["fen"].as_str().unwrap();
+        if engine.search(fen, ouzel::Limit::Visits(800)).unwrap()[0]
+            .mate
+            .is_some()
+        {
+            assert!(position["mate"].is_i64(), "{fen}");
+            solved += 1;
+        }
     }
-    Some(serde_json::from_slice(&bytes).unwrap())
+    assert!(solved >= 35, "{solved}");
 }
 
 #[test]
-fn the_page_steps_by_keys_and_clicks_and_keeps_text_as_text() {
-    const MARKUP: &str = "</script><!--<script><b id=intruder>&amp;";
-    let folder = tempfile::tempdir().unwrap();
-    let page = folder.path().join("page.html");
-    let special =
-        "[FEN \"r3k3/1P6/8/3pP3/8/8/8/1R2K1R1 w GBa d6\"]\n1. exd6 Kd8 2. O-O Kd7 3. bxa8=N *";
-    let games = GAMES.replace("Réti", MARKUP).replace("oops", MARKUP) + special + "\n<i> *";
-    let games = games
-        + "\n1. e4! e5 $6 {For $500.} (1... c5 2. Nf3 $14 (2. c3 d5)) 2. Nf3 {[%cal Gf3e5] [%csl Re5]} -- *";
-    let mut command = ouzel(["analyse", "-", "--backend=cpu", "--nodes=40", "--out"]);
-    run(command.arg(&page), games).success();
-    let Some(said) = browse(&page, include_str!("../page_probe.js")) else {
+fn won_endings_are_scored_as_won() {
+    let first = |flags: &str, fen: &str| {
+        let report = parsed(analyse(&format!("--nodes 8 --format json {flags}"), fen));
+        report["games"][0]["positions"][0].clone()
+    };
+    let bishop_and_knight = first("", "8/8/8/4k3/8/8/8/KBN5 w - - 0 1");
+    assert_eq!(bishop_and_knight["wdl"], json!([1000, 0, 0]));
+    assert!(bishop_and_knight["mate"].as_i64() > Some(20));
+
+    let Some(tables) = shared("data/syzygy") else {
         return;
     };
-    let expected = json!({
-        "name": MARKUP,
-        "comment": MARKUP,
-        "intruders": 0,
-        "requests": 0,
-        "keys": ["e4: P", "e5: p", "e5: none", "f7: Q", "e2: P"],
-        "clicks": ["c4: B", "c6: n", "c6: none", "f7: Q"],
-        "error": "3… Nf6?? Blunder",
-        "better": "f6: none",
-        "arrowsHaveFigures": true,
-        "graph": [2, true],
-        "accuracies": 2,
-        "flipped": ["700", "0"],
-        "broken": "Line 6: the variant `Atomic` is not chess",
-        "linesPlayLikeTheGame": true,
-        "annotated": "1.e4!e5?!For $500.(1…c52.Nf3 +=(2.c3d5))2.Nf3--",
-        "variation": ["c5: p", "c3: P", "d5: p", "f3: none"],
-        "drawings": 2,
-    });
-    assert_eq!(said, expected);
+    let flags = format!("--syzygypath {}", tables.display());
+    // White has to give the rook for the pawn.
+    let game = "[FEN \"R7/8/8/8/2K5/6k1/7p/8 w - - 0 1\"] 1. Ra7 *";
+    let rook_against_pawn = first(&flags, game);
+    assert_eq!(rook_against_pawn["wdl"], json!([0, 1000, 0]));
+    assert_eq!(
+        first(&flags, "8/8/8/8/8/1k6/7r/K5Q1 w - - 0 1")["wdl"][0],
+        1000
+    );
+}
+
+#[test]
+fn a_single_position_gets_its_best_lines() {
+    let rows = |flags: &str, input| analyse(&format!("--nodes 40 {flags}"), input).success();
+    let table = rows("", "startpos");
+    assert_eq!(table.matches("  1. ").count(), 3, "{table}");
+    assert_eq!(rows("--multipv 7", "startpos").lines().count(), 8);
+    assert_eq!(rows("", "startpos\nstartpos").lines().count(), 2);
+    assert_eq!(
+        rows("--format pgn", "startpos").matches("Next, at").count(),
+        2
+    );
+}
+
+pub const COLLECTION: &str = "[White \"Doe, Jo\"]\n[Black \"A\"]\n[Opening \"Italian Game: Main\"]\n\
+    [TimeControl \"60\"]\n\n1. e4 {[%clk 0:00:58]} e5 {[%clk 0:00:59]} 2. Qh5 {[%clk 0:00:08]} Nc6 3. Qxe5+ Nxe5 0-1\n\n\
+    [White \"X\"]\n[Black \"Y\"]\n\n1. d4 *\n\n\
+    [White \"B\"]\n[Black \"Doe, Jo\"]\n\n1. e4 e5 2. Bc4 Nc6 3. Qh5 Nf6 4. Qxf7# 1-0\n";
+
+#[test]
+fn a_players_games_are_summed_up() {
+    let finished = analyse("--nodes 20 --format json --player doe", COLLECTION);
+    assert!(
+        finished.stderr.contains("Italian Game, as White"),
+        "{finished:?}"
+    );
+    let report = parsed(finished);
+    let (games, summary) = (report["games"].as_array().unwrap(), &report["player"]);
+    let column = |list: &str, key: &str| {
+        let rows = summary[list].as_array().unwrap().iter();
+        Value::from_iter(rows.map(|row| row[key].clone()))
+    };
+    assert_eq!((games.len(), &games[1]["player"]), (2, &json!("black")));
+    assert_eq!(column("by_colour", "moves"), json!([3, 3]));
+    let accuracies = [
+        &column("by_colour", "accuracy")[0],
+        &games[0]["accuracy"]["white"],
+    ];
+    let [summed, own] = accuracies.map(|it| it.as_f64().unwrap());
+    assert!((summed - own).abs() < 0.1);
+    let openings = json!(["Italian Game, as White", "1. e4 e5, as Black"]);
+    assert_eq!(column("by_opening", "name"), openings);
+    assert_eq!(column("by_phase", "blunders"), json!([2]));
+    let times = json!(["1 to 5 min", "30 to 60 s", "Under 10 s"]);
+    assert_eq!(column("by_time_left", "name"), times);
+    assert_eq!(column("by_time_left", "blunders"), json!([0, 0, 1]));
+    let worst = &summary["worst"][0];
+    assert_eq!([&worst["game"], &worst["ply"]], [2, 6]);
+    assert_eq!(worst["san"], "3... Nf6");
+}
+
+#[test]
+fn a_players_mistakes_become_puzzles() {
+    let puzzles = analyse("--nodes 20 --format puzzles --player doe", COLLECTION).success();
+    assert!(puzzles.contains("Find better than 3... Nf6."), "{puzzles}");
+    let report = parsed(analyse("--nodes 20 --format json", &puzzles));
+    let games = report["games"].as_array().unwrap();
+    assert_eq!(games.len(), 2);
+    for (game, error) in games.iter().zip(["Qxe5+", "Nf6"]) {
+        let solution = &game["positions"][0]["played"];
+        assert!(
+            game["warning"].is_null() && solution["mark"].is_null(),
+            "{game}"
+        );
+        let lines = solution["lines"].as_array().unwrap();
+        assert_eq!(lines.last().unwrap()["moves"][0]["san"], error);
+    }
+}
+
+#[test]
+fn a_human_network_says_what_people_would_play() {
+    let Some(maia) = shared("data/nets/maia-1500.pb.gz") else {
+        return;
+    };
+    // Morphy's queen sacrifice at the opera, and a blunder.
+    let games = "[FEN \"4kb1r/p2n1ppp/4q3/4p1B1/4P3/1Q6/PPP2PPP/2KR4 w k - 0 16\"] \
+        16. Qb8+ Nxb8 17. Rd8# 1-0\n1. e4 e5 2. Bc4 Nc6 3. Qh5 Nf6 *";
+    let pgn = analyse(&format!("--nodes 20 --human {}", maia.display()), games).success();
+    assert!(
+        pgn.contains("16. Qb8+ $1") && pgn.matches("$1").count() == 1,
+        "{pgn}"
+    );
+    assert!(
+        pgn.contains("was best. Of players at this level, "),
+        "{pgn}"
+    );
 }

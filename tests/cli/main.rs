@@ -25,6 +25,7 @@ mod label;
 mod lczero;
 mod learn;
 mod net;
+mod page;
 mod selfplay;
 mod sequences;
 mod shards;

@@ -11,11 +11,11 @@ use super::tokens::{Token, Tokenizer};
 use super::{Annotations, Notes, PgnGame};
 use crate::chess::Game;
 use crate::chess::parse::{self, Castling, excerpt};
-use crate::text::Line;
+use crate::util::text::Line;
 
 /// More than the 75-move rule lets any game have.
 const MAX_PLIES: usize = 20_000;
-/// So many zero bytes between games may have been games.
+/// A run of zero bytes of this length between games may have been a game.
 const HOLE_BYTES: usize = 16;
 const MAX_TAGS: usize = 1000;
 /// Of one game's text. A comment that is never closed must not fill the memory.
@@ -38,6 +38,8 @@ pub struct Entry {
     /// `None` for comments that no game follows.
     pub game: Option<Result<(PgnGame, Annotations), Fault>>,
     pub flaws: Flaws,
+    /// Empty unless `game` is an error.
+    pub tags_of_broken_game: Vec<(String, String)>,
 }
 
 /// What is wrong with a game that can still be annotated.
@@ -228,7 +230,9 @@ impl Parser {
     fn finish(&mut self) {
         let (early, preamble) = (mem::take(&mut self.early), mem::take(&mut self.preamble));
         let first_line = (self.draft.as_ref()).map_or(self.line, |draft| draft.first_line);
-        let (text, mut flaws) = (mem::take(&mut self.text), Flaws::default());
+        let text = mem::take(&mut self.text);
+        let mut flaws = Flaws::default();
+        let mut tags_of_broken_game = Vec::new();
         let game = self.draft.take().map(|mut draft| {
             draft.end_unread(&text);
             draft.begin_movetext();
@@ -243,6 +247,9 @@ impl Parser {
                 notes: draft.notes,
                 unread: draft.unread,
             };
+            if fault.is_some() {
+                tags_of_broken_game = mem::take(&mut draft.pgn.tags);
+            }
             fault.map_or(Ok((draft.pgn, annotations)), Err)
         });
         if game.is_some() || !text.trim().is_empty() {
@@ -252,6 +259,7 @@ impl Parser {
                 text,
                 game,
                 flaws,
+                tags_of_broken_game,
             });
         }
     }

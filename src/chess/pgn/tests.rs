@@ -7,8 +7,8 @@ use super::*;
 use crate::chess::epd::Test;
 use crate::chess::parse::{self, Castling};
 use crate::chess::{read_openings, sample_games};
-use crate::testing::shared;
-use crate::text;
+use crate::util::testing::shared;
+use crate::util::text;
 
 fn read_all(input: impl Read) -> Vec<Result<PgnGame, String>> {
     let games = entries(text::lines(input, None)).filter_map(|entry| entry.unwrap().legal_game());
