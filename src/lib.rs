@@ -1,13 +1,22 @@
 //! Ouzel, a neural-network chess engine.
 //!
-//! [`Analyser`] evaluates and searches positions, and [`run`] is the whole command line.
+//! [`Analyser`] evaluates and searches positions, and `run` is the whole command line.
 //!
 //! The modules are layers: each imports only those declared before it. `docs/architecture.md`
 //! describes them and the seams between them.
+//!
+//! Without the default feature `cli`, only [`Analyser`] is built. It then runs on the CPU, and with
+//! the feature `opencl` on GPUs too.
+
+// The core has parts that only the command line uses.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod util;
+#[cfg(feature = "cli")]
+#[allow(unused_imports)]
+use util::signals; // TRANSITION
 #[allow(unused_imports)] // TRANSITION
-use util::{lock, memory, setting, signals, small_file, spawn, text, unpack, whole_file}; // TRANSITION
+use util::{lock, memory, setting, small_file, spawn, text, unpack, whole_file}; // TRANSITION
 
 #[cfg(test)]
 mod fuzz;
@@ -18,6 +27,7 @@ mod encode;
 
 mod net;
 
+#[cfg(feature = "opencl")]
 mod gpu;
 
 mod backend;
@@ -30,29 +40,43 @@ mod search;
 
 mod schedule;
 
+#[cfg(feature = "cli")]
 mod data;
 
+#[cfg(feature = "cli")]
 mod cluster;
 
+#[cfg(feature = "cli")]
 mod selfplay;
 
+#[cfg(feature = "cli")]
 mod analysis;
 
+#[cfg(feature = "cli")]
 mod teacher;
 
+#[cfg(feature = "cli")]
 mod train;
 
+#[cfg(feature = "cli")]
 mod learn;
 
 mod engine;
 
 mod library;
 
+#[cfg(feature = "cli")]
+mod bench;
+
+#[cfg(feature = "cli")]
 mod uci;
 
+#[cfg(feature = "cli")]
 mod cli;
 
+#[cfg(feature = "cli")]
 pub use cli::run;
+#[cfg(feature = "opencl")]
 #[doc(hidden)]
 pub use devices::trials::enable_child_processes;
 pub use library::{Analyser, Error, Evaluation, Limit, Line, Score};

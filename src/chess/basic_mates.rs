@@ -1,6 +1,6 @@
 //! The quickest mates of a lone king by a queen, a rook, two bishops, or a bishop and a knight.
 //!
-//! Each ending is solved backwards from its mates when it is first asked about. For each placing of
+//! Each ending is solved by retrograde analysis when it is first asked about. For each placing of
 //! the winner's men, one bitboard stands for all squares of the lone king at once.
 
 use std::sync::OnceLock;
@@ -16,7 +16,7 @@ const DARK_BISHOP: Man = (Role::Bishop, Bitboard::DARK_SQUARES);
 const LIGHT_BISHOP: Man = (Role::Bishop, Bitboard::LIGHT_SQUARES);
 
 /// Bishops come last, which leaves whole pages of a table untouched.
-const ARMIES: [&[Man]; 5] = [
+const MATERIALS: [&[Man]; 5] = [
     &[KING, (Role::Queen, Bitboard::FULL)],
     &[KING, (Role::Rook, Bitboard::FULL)],
     &[KING, DARK_BISHOP, LIGHT_BISHOP],
@@ -24,9 +24,9 @@ const ARMIES: [&[Man]; 5] = [
     &[KING, KNIGHT, LIGHT_BISHOP],
 ];
 
-static TABLES: [OnceLock<Vec<u8>>; ARMIES.len()] = [const { OnceLock::new() }; ARMIES.len()];
+static TABLES: [OnceLock<Vec<u8>>; MATERIALS.len()] = [const { OnceLock::new() }; MATERIALS.len()];
 
-/// Whether `winner` has one of the armies against a lone king.
+/// Whether `winner` has one of these sets of material against a lone king.
 pub fn covers(position: &Chess, winner: Color) -> bool {
     locate(position.board(), winner).is_some()
 }
@@ -35,16 +35,16 @@ pub fn covers(position: &Chess, winner: Color) -> bool {
 /// count. `None` for a draw and for other endings. The first call for an ending of four men takes
 /// about a tenth of a second.
 pub fn moves_left(position: &Chess) -> Option<u8> {
-    let (army, placing) = locate(position.board(), !position.turn())?;
-    let prey = position.board().king_of(position.turn())?;
-    let table = TABLES[army].get_or_init(|| solve(ARMIES[army]));
-    table[placing * 64 + usize::from(prey)].checked_sub(1)
+    let (material, placing) = locate(position.board(), !position.turn())?;
+    let defender = position.board().king_of(position.turn())?;
+    let table = TABLES[material].get_or_init(|| solve(MATERIALS[material]));
+    table[placing * 64 + usize::from(defender)].checked_sub(1)
 }
 
-/// The number of the winner's army, and of its placing: six bits for each man's square.
+/// The index of the winner's material, and of its placing: six bits for each man's square.
 fn locate(board: &Board, winner: Color) -> Option<(usize, usize)> {
     let own = board.by_color(winner);
-    ARMIES.iter().enumerate().find_map(|(army, men)| {
+    MATERIALS.iter().enumerate().find_map(|(material, men)| {
         if own.count() != men.len() || board.by_color(!winner).more_than_one() {
             return None;
         }
@@ -52,7 +52,7 @@ fn locate(board: &Board, winner: Color) -> Option<(usize, usize)> {
             let square = (own & board.by_role(role) & squares).single_square()?;
             Some(placing << 6 | usize::from(square))
         });
-        Some((army, placing?))
+        Some((material, placing?))
     })
 }
 
@@ -78,32 +78,36 @@ pub(super) fn around(Bitboard(squares): Bitboard) -> Bitboard {
 
 /// The squares that the lone king may step to, and those on which it stands with neither a
 /// capture nor a stalemate to save it.
-fn prospects(men: &[Man], placing: usize) -> (Bitboard, Bitboard) {
-    let (army, mut guarded) = (occupied(men, placing), Bitboard::EMPTY);
+fn escapes_and_danger(men: &[Man], placing: usize) -> (Bitboard, Bitboard) {
+    let (material, mut guarded) = (occupied(men, placing), Bitboard::EMPTY);
     for (man, &(role, squares)) in men.iter().enumerate() {
-        if army.count() < men.len() || !squares.contains(square(placing, man)) {
+        if material.count() < men.len() || !squares.contains(square(placing, man)) {
             return Default::default();
         }
-        guarded |= reach(role, square(placing, man), army);
+        guarded |= reach(role, square(placing, man), material);
     }
     let king = square(placing, 0);
-    let (safe, legal) = (!guarded.with(king), !army & !attacks::king_attacks(king));
+    let (safe, legal) = (
+        !guarded.with(king),
+        !material & !attacks::king_attacks(king),
+    );
     (
         safe,
-        legal & !around(safe & army) & (around(safe) | guarded),
+        legal & !around(safe & material) & (around(safe) | guarded),
     )
 }
 
 /// The squares on which a lone king that is to move loses against these two.
 pub(super) fn lost_to_queen(king: Square, queen: Square) -> Bitboard {
-    prospects(ARMIES[0], usize::from(king) | usize::from(queen) << 6).1
+    escapes_and_danger(MATERIALS[0], usize::from(king) | usize::from(queen) << 6).1
 }
 
 /// For each placing and each square of the lone king, one more than its [`moves_left`], or 0.
 fn solve(men: &[Man]) -> Vec<u8> {
     let placings = 0..1 << (6 * men.len());
-    let (mut escapes, mut at_risk): (Vec<_>, Vec<_>) =
-        placings.map(|placing| prospects(men, placing)).unzip();
+    let (mut escapes, mut at_risk): (Vec<_>, Vec<_>) = placings
+        .map(|placing| escapes_and_danger(men, placing))
+        .unzip();
     let (mut table, mut lost) = (vec![0; escapes.len() * 64], Vec::new());
     for mark in 1..u8::MAX {
         for (placing, at_risk) in at_risk.iter_mut().enumerate() {
@@ -117,12 +121,12 @@ fn solve(men: &[Man]) -> Vec<u8> {
             break;
         }
         for (placing, trapped) in lost.drain(..) {
-            trapped.for_each(|prey| table[placing * 64 + usize::from(prey)] = mark);
+            trapped.for_each(|defender| table[placing * 64 + usize::from(defender)] = mark);
             // A king in the way of the winner's move was in check before it, so it was no escape.
-            let army = occupied(men, placing);
+            let material = occupied(men, placing);
             for (man, &(role, _)) in men.iter().enumerate() {
                 let others = placing & !(63 << (6 * man));
-                (reach(role, square(placing, man), army) & !army)
+                (reach(role, square(placing, man), material) & !material)
                     .for_each(|from| escapes[others | usize::from(from) << (6 * man)] &= !trapped);
             }
         }
@@ -142,8 +146,8 @@ mod tests {
     fn random_position(men: &[Man], rng: &mut Xoshiro256PlusPlus) -> Option<Chess> {
         let mut setup = Setup::empty();
         setup.turn = Color::from_white(rng.random());
-        let army = men.iter().map(|&(role, all)| (role.of(!setup.turn), all));
-        for (piece, squares) in army.chain([(setup.turn.king(), Bitboard::FULL)]) {
+        let material = men.iter().map(|&(role, all)| (role.of(!setup.turn), all));
+        for (piece, squares) in material.chain([(setup.turn.king(), Bitboard::FULL)]) {
             let mut free = (squares & !setup.board.occupied()).into_iter();
             let square = free.nth(rng.random_range(0..free.len()))?;
             setup.board.set_piece_at(square, piece);
@@ -169,7 +173,7 @@ mod tests {
     #[test]
     fn every_distance_follows_from_the_rules_and_the_next_ones() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        for men in ARMIES {
+        for men in MATERIALS {
             for position in (0..5000).filter_map(|_| random_position(men, &mut rng)) {
                 let board = position.board();
                 assert_eq!(moves_left(&position), by_the_rules(&position), "{board}");
@@ -179,8 +183,8 @@ mod tests {
 
     #[test]
     fn the_longest_mates_are_the_published_ones() {
-        let longest = |army: usize| {
-            let table = TABLES[army].get_or_init(|| solve(ARMIES[army]));
+        let longest = |material: usize| {
+            let table = TABLES[material].get_or_init(|| solve(MATERIALS[material]));
             table.iter().max().unwrap() - 1
         };
         assert_eq!([0, 1, 2, 3, 4].map(longest), [10, 16, 19, 33, 33]);

@@ -9,7 +9,7 @@ use super::pgn::{self, Fault, PgnGame};
 use crate::util::text::{self, Line};
 use crate::util::unpack;
 
-/// So many lines of prose may stand above the first game.
+/// The most lines of prose that may stand above the first game.
 const MAX_TITLE_LINES: usize = 20;
 
 pub enum Entry {

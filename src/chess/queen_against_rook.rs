@@ -68,8 +68,8 @@ impl Placing {
 
     /// Where it stands if its side can take the queen or move to one of the `escapes`.
     fn defended(self, escapes: &[Bitboard]) -> Bitboard {
-        let prey = Bitboard::from(self.queen) & !king_attacks(self.king);
-        let mut defended = around(escapes[self.index()] | prey);
+        let loose_queen = Bitboard::from(self.queen) & !king_attacks(self.king);
+        let mut defended = around(escapes[self.index()] | loose_queen);
         for rook in rook_attacks(self.rook, self.occupied()) {
             let after = match rook == self.queen {
                 true => Bitboard::FULL,

@@ -150,4 +150,29 @@ mod tests {
         files.drop_table("KRvKP.rtbw");
         assert!(padded.read_u8_at(5000, ReadHint::Data).is_err() && files.dropped() == 1);
     }
+
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    #[test]
+    fn a_hole_between_the_samples_refuses_a_file() {
+        use std::os::unix::fs::{FileExt, MetadataExt};
+
+        // The samples lie 2 MiB apart, and the hole between the first two.
+        const MIB: u64 = 1 << 20;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let write = |range: std::ops::Range<u64>| {
+            let ones = vec![1; (range.end - range.start) as usize];
+            file.as_file().write_all_at(&ones, range.start).unwrap();
+        };
+        write(0..MIB / 2);
+        write(3 * MIB / 2..64 * MIB);
+        if 512 * file.as_file().metadata().unwrap().blocks() >= 64 * MIB {
+            return crate::util::testing::skip("a file system with sparse files");
+        }
+        let open = || TableFiles::new(Arc::new(OsFilesystem::new())).open(file.path());
+        let unchecked = OsFilesystem::new().open(file.path()).unwrap();
+        assert!(!has_zeros(&*unchecked, 64 * MIB).unwrap());
+        assert!(open().is_err_and(|error| error.to_string().contains("unfinished")));
+        write(MIB / 2..3 * MIB / 2);
+        assert!(open().is_ok());
+    }
 }

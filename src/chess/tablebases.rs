@@ -40,7 +40,7 @@ pub struct Ranking {
 }
 
 /// One move's worth to the side that plays it.
-struct Grade {
+struct MoveProbe {
     wdl: AmbiguousWdl,
     /// The plies to the next capture, pawn move or mate, if they are known.
     plies: Option<u32>,
@@ -143,20 +143,20 @@ impl Tablebases {
             return None;
         }
         let mut game = game.clone();
-        let mut grade = |&m| Some((m, game.after(m, |game| self.grade(game))?));
-        let mut grades: Vec<_> = moves.iter().map(&mut grade).collect::<Option<_>>()?;
-        let best = grades.iter().map(|(_, grade)| grade.wdl).max()?;
-        let mut others: Vec<_> = grades.iter().map(|(m, it)| (*m, result(it.wdl))).collect();
+        let mut probe = |&m| Some((m, game.after(m, |game| self.probe_last_move(game))?));
+        let mut probes: Vec<_> = moves.iter().map(&mut probe).collect::<Option<_>>()?;
+        let best = probes.iter().map(|(_, probed)| probed.wdl).max()?;
+        let mut others: Vec<_> = probes.iter().map(|(m, it)| (*m, result(it.wdl))).collect();
         others.sort_by_key(|&(_, result)| Reverse(result));
-        grades.retain(|(_, grade)| grade.wdl == best);
+        probes.retain(|(_, probed)| probed.wdl == best);
 
-        let plies: Option<Vec<_>> = grades.iter().map(|(_, grade)| grade.plies).collect();
+        let plies: Option<Vec<_>> = probes.iter().map(|(_, probed)| probed.plies).collect();
         let least = plies
             .filter(|_| best > AmbiguousWdl::Draw)
             .and_then(|plies| plies.into_iter().min());
-        let quickest: Vec<_> = grades
+        let quickest: Vec<_> = probes
             .iter()
-            .filter(|(_, grade)| least.is_some() && grade.plies == least)
+            .filter(|(_, probed)| least.is_some() && probed.plies == least)
             .map(|&(m, _)| m)
             .collect();
         // Once a position has come twice, any detour may lead to its third time.
@@ -165,7 +165,7 @@ impl Tablebases {
         let moves: Vec<_> = if !quickest.is_empty() && recent.any(|frame| frame.repetitions > 0) {
             quickest.clone()
         } else {
-            grades.iter().map(|&(m, _)| m).collect()
+            probes.iter().map(|&(m, _)| m).collect()
         };
         others.retain(|(m, _)| !moves.contains(m));
         Some(Ranking {
@@ -177,7 +177,7 @@ impl Tablebases {
     }
 
     /// Of the last move of `game`.
-    fn grade(&self, game: &mut Game) -> Option<Grade> {
+    fn probe_last_move(&self, game: &mut Game) -> Option<MoveProbe> {
         let (can_repeat, after) = (game.can_repeat(), game.position());
         let (wdl, plies) = match game.ending(&after.legal_moves()) {
             Some(Ending::Checkmate) => (AmbiguousWdl::Win, Some(0)),
@@ -195,7 +195,7 @@ impl Tablebases {
             true => wdl.min(AmbiguousWdl::Draw),
             false => wdl,
         };
-        Some(Grade { wdl, plies })
+        Some(MoveProbe { wdl, plies })
     }
 
     fn wdl(&self, position: &Chess) -> Option<Wdl> {

@@ -1,29 +1,16 @@
 //! `ouzel doctor`: runs every device against the CPU, and prints what a bug report needs.
 
 use std::io::{self, Write};
-use std::sync::Arc;
-use std::{env, fs, slice};
+use std::{env, fs};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use super::{devices, hex};
-use crate::backend::cpu::CpuBackend;
-use crate::backend::{Backend, KnownAnswers, Outputs, Precision};
-use crate::devices::benchmark;
-use crate::devices::checked::Accelerator;
-use crate::devices::{BackendConfig, Gpus, Weights, cores};
-use crate::eval::sample_batch;
-use crate::gpu::Device;
-use crate::net::Network;
+use crate::devices::doctor::{self, ReferenceCase};
+use crate::devices::{BackendConfig, Gpus, cores};
 use crate::util::cache::cache_folder;
 use crate::util::setting::Flags;
 
-/// A prime, so that the repeated positions fall differently in every tile.
-const POSITIONS: usize = 37;
-/// Fewer are taken where the CPU would need longer than this for them.
-const CPU_SECONDS: f64 = 2.0;
-/// No batch is so large that the device would need longer than this.
-const BATCH_SECONDS: f64 = 0.5;
 /// The beginnings of the variables that steer Ouzel or a driver.
 const VARIABLES: [&str; 7] = [
     "OUZEL_",
@@ -43,43 +30,32 @@ const VARIABLES: [&str; 7] = [
 }))]
 pub struct Args {
     #[command(flatten)]
-    choice: Flags<BackendConfig>,
+    config: Flags<BackendConfig>,
 }
 
-/// A network with the CPU's answers.
-struct Patient {
-    network: Arc<Network>,
-    known: KnownAnswers,
-}
-
-pub fn run(Args { choice }: Args) -> Result<()> {
+pub fn run(Args { config }: Args) -> Result<()> {
     let out = &mut io::stdout();
-    let given = choice.read_weights()?;
+    let given = config.read_weights()?;
     describe_machine(out)?;
     writeln!(out)?;
     let (mut devices, mut failures) = devices::list(out)?;
-    if let Gpus::Listed(_) = choice.gpu {
-        (devices, failures) = (choice.devices()?, 0);
+    if let Gpus::Listed(_) = config.gpu {
+        (devices, failures) = (config.devices()?, 0);
     }
-    devices.iter_mut().for_each(|device| choice.limit(device));
+    devices.iter_mut().for_each(|device| config.limit(device));
 
-    // The CPU and each device get the network that they would play with.
-    let on_cpu = choice.weights_on_cpu(given.as_ref())?;
-    let mut groups = vec![(on_cpu, Vec::new())];
-    for device in &devices {
-        let weights = choice.weights_on(slice::from_ref(device), given.as_ref())?;
-        match groups
-            .iter_mut()
-            .find(|(other, _)| other.sha256 == weights.sha256)
-        {
-            Some((_, group)) => group.push(device),
-            None => groups.push((weights, vec![device])),
-        }
-    }
-    for (weights, devices) in groups {
-        let patient = examine_cpu(out, weights)?;
+    for (weights, devices) in doctor::networks(&config, &devices, given.as_ref())? {
+        let (name, shape) = (&weights.name, weights.network.shape());
+        let digest = hex(weights.sha256);
+        writeln!(out, "\nNetwork: {name} ({shape}, SHA-256 {digest})")?;
+        let case = ReferenceCase::new(weights.network)?;
+        writeln!(out, "  {}", case.cpu)?;
         for device in devices {
-            failures += usize::from(!examine_device(out, device, &patient)?);
+            let mut print = |text: String| {
+                let text = text.replace('\n', "\n    ");
+                writeln!(out, "  Device {}: {text}", device.index)
+            };
+            failures += usize::from(!case.examine(device, &mut print)?);
         }
     }
     ensure!(
@@ -115,75 +91,4 @@ fn describe_machine(out: &mut impl Write) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn examine_cpu(out: &mut impl Write, weights: Weights) -> Result<Patient> {
-    let (network, format) = (weights.network.clone(), weights.network.format);
-    let (shape, digest) = (network.shape(), hex(weights.sha256));
-    writeln!(
-        out,
-        "\nNetwork: {} ({shape}, SHA-256 {digest})",
-        weights.name
-    )?;
-    let cpu = CpuBackend::new(network.clone());
-    let rate = benchmark::measure(&cpu, format)?;
-    let name = cpu.describe();
-    writeln!(out, "  {name}: {rate:.0} evaluations/s on one thread")?;
-    let positions = ((rate * CPU_SECONDS) as usize).clamp(1, POSITIONS);
-    let known = KnownAnswers::new(sample_batch(format, positions), &cpu)?;
-    Ok(Patient { network, known })
-}
-
-/// Tries fp32, and then the fastest kernels if they are others. Returns whether all
-/// went without a hitch.
-fn examine_device(out: &mut impl Write, device: &Device, patient: &Patient) -> Result<bool> {
-    let mut is_sound = true;
-    for precision in [Precision::Fp32, Precision::Auto] {
-        let mut warnings = Vec::new();
-        let loaded = device.load(&patient.network, precision, &patient.known, &mut warnings);
-        let has_loaded = loaded.is_ok();
-        let findings = match loaded {
-            Ok(backend)
-                if precision == Precision::Auto && backend.precision() == Precision::Fp32 =>
-            {
-                None
-            }
-            Ok(backend) => Some(compare(&*backend, patient)),
-            Err(error) => Some(Err(error.into())),
-        };
-        is_sound &= warnings.is_empty() && !matches!(findings, Some(Err(_)));
-        let warnings = warnings.iter().map(|text| format!("warning: {text}"));
-        let findings = findings.map(|text| text.unwrap_or_else(|e| format!("FAILED: {e:#}")));
-        for text in warnings.chain(findings) {
-            writeln!(
-                out,
-                "  Device {}: {}",
-                device.index,
-                text.replace('\n', "\n    ")
-            )?;
-        }
-        if !has_loaded {
-            break;
-        }
-    }
-    Ok(is_sound)
-}
-
-fn compare(backend: &dyn Backend, Patient { network, known }: &Patient) -> Result<String> {
-    let rate = benchmark::measure(backend, network.format)?;
-    let (mut stream, mut outputs) = (backend.stream()?, Outputs::default());
-    let (mut value, mut logit, full) = (0.0f32, 0.0f32, backend.hints().batch);
-    for size in [1, POSITIONS, full, 2 * full + 1] {
-        let size = size.min(1 + (rate * BATCH_SECONDS) as usize);
-        stream.run(&known.batch(size), &mut outputs)?;
-        let errors = known.largest_errors(&outputs);
-        (value, logit) = (value.max(errors[0]), logit.max(errors[1]));
-        (known.check(&outputs, backend.precision()))
-            .map_err(|cause| anyhow!("{}\nin a batch of {size} {cause}", backend.describe()))?;
-    }
-    Ok(format!(
-        "ok: {}\n{rate:.0} evaluations/s on one stream; off by at most {value:.1e} in values and \
-         {logit:.1e} in logits",
-        backend.describe()
-    ))
 }

@@ -1,22 +1,21 @@
 //! `ouzel eval`: the network's own opinion of positions, as JSON lines.
 
 use std::io::{self, BufWriter, Write};
+use std::iter;
 use std::path::PathBuf;
-use std::{iter, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Serialize, Serializer};
-use shakmaty::Position;
+use shakmaty::Move;
 use shakmaty::uci::UciMove;
 
 use super::games_file::{EncodingFlag, GamesFile};
 use super::{announce, note};
-use crate::backend::{Outputs, Stream, Values, repeat_until_verified};
 use crate::chess::Found;
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{Fault, PgnGame};
-use crate::devices::{BackendConfig, OpenNetwork};
-use crate::eval::batch_of;
+use crate::devices::BackendConfig;
+use crate::eval::direct::{DirectEvaluator, RawOutput};
 use crate::net::Network;
 use crate::util::setting::Flags;
 
@@ -35,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     batch: Option<u16>,
     #[command(flatten)]
-    choice: Flags<BackendConfig>,
+    config: Flags<BackendConfig>,
 }
 
 /// A game and the number of its line.
@@ -43,7 +42,7 @@ type Question = Result<(usize, PgnGame), Fault>;
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Answer {
+enum OutputLine {
     Evaluation {
         q: f32,
         d: Option<f32>,
@@ -67,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
     let path = args.file.unwrap_or("-".into());
     let input = GamesFile::open(&path)?;
     let name = input.name.clone();
-    let opened = args.choice.0.open()?;
+    let opened = args.config.0.open()?;
     announce(&opened);
     let castling = if args.chess960 {
         Castling::Chess960
@@ -86,7 +85,7 @@ pub fn run(args: Args) -> Result<()> {
     });
     let is_file = path.is_file();
 
-    let mut streams = Vec::new();
+    let mut evaluator = DirectEvaluator::new(&*opened.backend, opened.network.format);
     let mut out = BufWriter::new(io::stdout().lock());
     let mut refused = 0;
     while let Ok(first) = lines.recv() {
@@ -98,11 +97,14 @@ pub fn run(args: Args) -> Result<()> {
         let mut questions = Vec::new();
         let mut group = iter::once(first).chain(ready).take(round);
         let failure = group.try_for_each(|line| line.map(|line| questions.push(line)));
-        let answers = repeat_until_verified(&*opened.backend, || {
-            answer_side_by_side(&questions, batch, &opened, &mut streams)
-        });
-        for answer in answers?.into_iter().flatten() {
-            if let Answer::Refusal { line, error } = &answer {
+        let games: Vec<_> = questions
+            .iter()
+            .flatten()
+            .map(|(_, pgn)| &pgn.game)
+            .collect();
+        let outputs = evaluator.evaluate(&games, batch)?;
+        for answer in answers(&questions, outputs, &opened.network)? {
+            if let OutputLine::Refusal { line, error } = &answer {
                 note(format_args!("{name}, line {line}: {error}"));
                 refused += 1;
             }
@@ -116,70 +118,29 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Gives each batch a thread and a stream, opening those that are lacking.
-fn answer_side_by_side(
+/// `outputs` has one for each question that could be read.
+fn answers(
     questions: &[Question],
-    batch: usize,
-    opened: &OpenNetwork,
-    streams: &mut Vec<Box<dyn Stream>>,
-) -> Result<Vec<Vec<Answer>>> {
-    while streams.len() < questions.len().div_ceil(batch) {
-        streams.push(opened.backend.stream()?);
-    }
-    let network = &*opened.network;
-    thread::scope(|scope| {
-        let threads: Vec<_> = (questions.chunks(batch).zip(streams))
-            .map(|(lines, stream)| scope.spawn(move || answer(lines, network, &mut **stream)))
-            .collect();
-        (threads.into_iter())
-            .map(|thread| thread.join().expect("evaluation does not panic"))
-            .collect()
-    })
-}
-
-fn answer(
-    questions: &[Question],
+    outputs: Vec<Option<RawOutput>>,
     network: &Network,
-    stream: &mut dyn Stream,
-) -> Result<Vec<Answer>> {
-    let games = questions.iter().flatten().map(|(_, pgn)| &pgn.game);
-    let batch = batch_of(network.format, games);
-    let mut outputs = Outputs::default();
-    stream.run(&batch, &mut outputs)?;
-
-    let mut evaluated = 0..batch.len();
-    let answers = questions.iter().map(|question| {
-        let (line, game) = match question {
-            Ok((line, pgn)) => (line, &pgn.game),
-            Err(Fault { line, cause }) => {
-                return Ok(Answer::Refusal {
-                    line: *line,
-                    error: cause.clone(),
-                });
-            }
-        };
-        let at = evaluated.next().expect("each game is in the batch");
-        let moves = game
-            .position()
-            .legal_moves()
-            .into_iter()
-            .map(|m| m.to_uci(game.castling_mode()));
-        let (Values { q, d, m }, logits) = outputs.of(&batch, at);
-        ensure!(
-            outputs.is_finite_at(&batch, at),
-            "the network's output for line {line} is not finite"
-        );
-        let top = logits.iter().copied().fold(f32::MIN, f32::max);
-        let weights = logits.iter().map(|logit| (logit - top).exp());
-        let sum: f32 = weights.clone().sum();
-        let mut policy: Vec<_> = moves.zip(weights.map(|weight| weight / sum)).collect();
-        policy.sort_by(|a, b| b.1.total_cmp(&a.1));
-        Ok(Answer::Evaluation {
-            q,
-            d: network.has_wdl().then_some(d),
-            m: network.moves_left.is_some().then_some(m),
-            policy,
-        })
-    });
-    answers.collect()
+) -> Result<Vec<OutputLine>> {
+    let mut outputs = outputs.into_iter();
+    let answer = |question: &Question| match question {
+        Ok((line, pgn)) => {
+            let not_finite = || format!("the network's output for line {line} is not finite");
+            let RawOutput { values, policy } = outputs.next().flatten().with_context(not_finite)?;
+            let to_uci = |(m, prior): (Move, f32)| (m.to_uci(pgn.game.castling_mode()), prior);
+            Ok(OutputLine::Evaluation {
+                q: values.q,
+                d: network.has_wdl().then_some(values.d),
+                m: network.moves_left.is_some().then_some(values.m),
+                policy: policy.into_iter().map(to_uci).collect(),
+            })
+        }
+        Err(Fault { line, cause }) => Ok(OutputLine::Refusal {
+            line: *line,
+            error: cause.clone(),
+        }),
+    };
+    questions.iter().map(answer).collect()
 }

@@ -9,9 +9,9 @@ mod data;
 mod devices;
 mod doctor;
 mod eval;
-mod examples;
 mod fit;
 mod games_file;
+mod help;
 mod interrupt;
 mod learn;
 mod matches;
@@ -75,7 +75,7 @@ enum Command {
 
 impl Cli {
     fn described() -> clap::Command {
-        examples::add(Cli::command())
+        help::add(Cli::command())
     }
 
     fn read(args: &[OsString]) -> Result<(Cli, ArgMatches), clap::Error> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
 use super::{note, progress};
-use crate::devices::tuning::{self, CandidateResult, DispatchEntry, Effort, TrialLog};
+use crate::devices::tuning::{self, CandidateResult, DispatchEntry, TrialLog, TuningEffort};
 use crate::devices::tuning::{TuningJob, TuningProgress, TuningResult};
 use crate::devices::{BackendConfig, BackendKind};
 use crate::net::{Network, Shape};
@@ -45,25 +45,25 @@ pub fn run(args: Args) -> Result<()> {
 /// With `keep_stored`, does nothing for a device and shape that have been tuned.
 pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()> {
     let Args {
-        choice,
+        choice: config,
         shape,
         full,
         afresh,
         verbose,
     } = args;
-    if choice.backend == BackendKind::Cpu {
+    if config.backend == BackendKind::Cpu {
         bail!("the CPU backend needs no tuning");
     }
     let device = BackendConfig {
         backend: BackendKind::OpenCl,
-        ..choice.0.clone()
+        ..config.0.clone()
     }
     .device()?;
     let network = match shape {
         Some(shape) => Arc::new(Network::random(shape, 0)),
         None => {
-            let given = choice.read_weights()?;
-            choice
+            let given = config.read_weights()?;
+            config
                 .weights_on(slice::from_ref(&device), given.as_ref())?
                 .network
         }
@@ -81,9 +81,13 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
         TrialLog::open(&device, &network).forget_all();
     }
     let job = TuningJob {
-        effort: if full { Effort::Full } else { Effort::Quick },
+        effort: if full {
+            TuningEffort::Full
+        } else {
+            TuningEffort::Quick
+        },
         lczero_tuning: read_text(LCZERO_TUNING.as_ref()).unwrap_or_default(),
-        ..TuningJob::quick(&device, network, choice.precision)
+        ..TuningJob::quick(&device, network, config.precision)
     };
     let TuningResult { entries, saved } = tune_with_progress(&job, verbose)?;
     // The table is shown even if saving failed.

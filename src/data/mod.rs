@@ -1,11 +1,15 @@
 //! Training data: games with their search results, and the files that hold them.
 
+pub mod check;
 mod chunk;
+pub mod convert;
+mod files;
 mod folder;
 pub mod native;
 mod record;
 mod scan;
 mod shard;
+mod summary;
 mod writer;
 
 #[cfg(test)]
@@ -13,10 +17,12 @@ mod tests;
 
 use std::io;
 
+pub use files::{DataFiles, ScanListener, counted};
 pub use folder::{Format, name_prefix};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
-pub use scan::{Chunks, Entry, Item, Place, Source, sources};
+pub use scan::{Chunks, Item, Place, Source, sources};
 pub use shard::{DAMAGED, Shard, ShardWriter, set_aside};
+pub use summary::DataSummary;
 pub use writer::Writer;
 
 fn damaged(cause: impl Into<String>) -> io::Error {

@@ -30,7 +30,7 @@ impl fmt::Display for Place {
     }
 }
 
-pub struct Entry<'a> {
+pub struct ScanEntry<'a> {
     pub place: Place,
     pub item: Item<'a>,
 }
@@ -44,7 +44,7 @@ pub enum Item<'a> {
     Game(GameRecord),
     /// A position of a chunk, with [`Chunks::AsRecords`].
     Record {
-        record: chunk::Record,
+        record: chunk::ChunkRecord,
         begins_game: bool,
     },
     /// What is wrong at this place.
@@ -120,7 +120,7 @@ impl Source {
     pub fn scan<E>(
         &self,
         chunks: Chunks,
-        mut visit: impl FnMut(Entry) -> Result<(), E>,
+        mut visit: impl FnMut(ScanEntry) -> Result<(), E>,
     ) -> Result<Vec<String>, E> {
         let mut scanner = Scanner {
             source: self,
@@ -144,7 +144,7 @@ impl Source {
 struct Scanner<'a, E> {
     source: &'a Source,
     chunks: Chunks,
-    visit: &'a mut dyn FnMut(Entry) -> Result<(), E>,
+    visit: &'a mut dyn FnMut(ScanEntry) -> Result<(), E>,
     skipped: Vec<String>,
 }
 
@@ -160,7 +160,7 @@ impl<E> Scanner<'_, E> {
             file: file.clone(),
             part,
         };
-        (self.visit)(Entry { place, item })
+        (self.visit)(ScanEntry { place, item })
     }
 
     fn member(&mut self, member: Member) -> Result<(), E> {
@@ -172,7 +172,7 @@ impl<E> Scanner<'_, E> {
         let must_be_data = self.source.is_named && !member.is_in_archive || has_data_name(file);
         let refusal = if start.starts_with(native::MAGIC) {
             return self.native(file, input);
-        } else if let Some(reader) = chunk::Reader::recognise(start, &mut input) {
+        } else if let Some(reader) = chunk::ChunkReader::recognise(start, &mut input) {
             return self.chunk(file, reader, start);
         } else if !must_be_data {
             // Other text may begin as PGN does, so its content does not decide.
@@ -213,7 +213,7 @@ impl<E> Scanner<'_, E> {
     fn chunk(
         &mut self,
         file: &Rc<str>,
-        reader: chunk::Reader<impl BufRead>,
+        reader: chunk::ChunkReader<impl BufRead>,
         start: &[u8],
     ) -> Result<(), E> {
         let format = format!(

@@ -55,7 +55,7 @@ impl Shard {
         self.games.end - self.games.start
     }
 
-    /// At least so many games are saved. A finished shard that has lost a file counts as empty.
+    /// A lower bound on the games that are saved. A finished shard that has lost a file counts as empty.
     pub fn saved(&self) -> u64 {
         let text = fs::read(self.folder.join(TALLY)).unwrap_or_default();
         let tally: Tally = serde_json::from_slice(&text).unwrap_or_default();

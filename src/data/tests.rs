@@ -592,13 +592,13 @@ fn every_version_of_a_record_is_read() {
     ];
     for (record, result) in records {
         let twice = record.repeat(2);
-        let reader = chunk::Reader::recognise(&twice, &twice[..]).unwrap();
+        let reader = chunk::ChunkReader::recognise(&twice, &twice[..]).unwrap();
         let results: Vec<_> = reader
             .map(|record| record.unwrap().result().as_str())
             .collect();
         assert_eq!(results, [result; 2]);
         let cut = &twice[..twice.len() - 3];
-        let sound: Vec<_> = chunk::Reader::recognise(cut, cut)
+        let sound: Vec<_> = chunk::ChunkReader::recognise(cut, cut)
             .unwrap()
             .map(|record| record.is_ok())
             .collect();

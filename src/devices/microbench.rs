@@ -1,6 +1,7 @@
-//! Times a device apart from any network: its products, its transfers and its launches.
+//! Times a device apart from any network: its GEMMs, its transfers and its launches.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::tuning;
@@ -12,10 +13,11 @@ use crate::gpu::api::{Buffer, CommandQueue, Kernel, PinnedBuffer};
 use crate::gpu::{Device, DeviceSession};
 use crate::net::Shape;
 
-/// The sides of the square matrices that are tried, until a product takes [`LONG_GEMM`]. The
+/// The sides of the square matrices that are tried, until a GEMM takes [`LONG_GEMM`]. The
 /// next would take eight times as long, which is still far from a display's watchdog.
 const SIDES: [usize; 6] = [128, 256, 512, 1024, 2048, 4096];
 const LONG_GEMM: Duration = Duration::from_millis(10);
+const TIME: Duration = Duration::from_millis(200);
 const TRANSFER_BYTES: u64 = 16 << 20;
 const NOTHING: &str = "kernel void nothing(uint unused) {}";
 
@@ -33,6 +35,8 @@ pub enum Quantity {
 
 /// A device with all that its measurements need.
 pub struct Microbenchmark {
+    /// Its index.
+    pub device: usize,
     queue: Arc<CommandQueue>,
     sgemm: SquareGemm,
     pinned_buffer: PinnedBuffer,
@@ -107,6 +111,7 @@ impl Microbenchmark {
         nothing.set(0, 0u32)?;
         let bytes = TRANSFER_BYTES.min(max_bytes) as usize;
         Ok(Microbenchmark {
+            device: device.index,
             pinned_buffer: PinnedBuffer::new(&session.context, &queue, bytes)?,
             queue,
             sgemm,
@@ -115,11 +120,11 @@ impl Microbenchmark {
         })
     }
 
-    /// The mean over `time`, after one run to warm up.
-    pub fn measure(&mut self, quantity: Quantity, time: Duration) -> Result<f64, BackendError> {
+    /// The mean over [`TIME`], after one run to warm up.
+    fn measure(&mut self, quantity: Quantity) -> Result<f64, BackendError> {
         self.run(quantity)?;
         let (start, mut runs) = (Instant::now(), 0.0);
-        while runs == 0.0 || start.elapsed() < time {
+        while runs == 0.0 || start.elapsed() < TIME {
             self.run(quantity)?;
             runs += 1.0;
         }
@@ -143,4 +148,25 @@ impl Microbenchmark {
         }?;
         self.queue.finish()
     }
+}
+
+/// Measures one quantity at a time, on all the devices at once. Gives each device's figures.
+pub fn measure_together(
+    benchmarks: &mut [Microbenchmark],
+    quantities: &[Quantity],
+) -> Vec<Result<Vec<f64>, BackendError>> {
+    let mut rows = vec![Ok(Vec::new()); benchmarks.len()];
+    for &quantity in quantities {
+        thread::scope(|scope| {
+            for (benchmark, row) in benchmarks.iter_mut().zip(&mut rows) {
+                scope.spawn(move || {
+                    *row = row.clone().and_then(|mut figures| {
+                        figures.push(benchmark.measure(quantity)?);
+                        Ok(figures)
+                    });
+                });
+            }
+        });
+    }
+    rows
 }

@@ -10,7 +10,9 @@ pub mod checked;
 pub mod config; // TRANSITION: private
 #[allow(unused_imports)]
 pub use crate::eval::guard; // TRANSITION
-#[cfg(feature = "opencl")]
+#[cfg(feature = "cli")]
+pub mod doctor;
+#[cfg(feature = "cli")]
 pub mod microbench;
 mod open;
 pub mod pinning;

@@ -34,7 +34,7 @@ impl CoreSet {
     pub fn new() -> Arc<CoreSet> {
         let mut ids = core_affinity::get_core_ids().unwrap_or_default();
         if cfg!(windows) {
-            // Windows numbers the two threads of a physical core in parallel.
+            // Windows numbers the two threads of a physical core next to each other.
             ids.sort_by_key(|core| core.id % 2);
         }
         Arc::new(CoreSet {

@@ -31,7 +31,7 @@ const JUMPS: [(i8, i8); 8] = [
     (-1, 2),
 ];
 
-struct Tables {
+struct IndexTables {
     /// `[from][to]`
     plain: [[u16; 64]; 64],
     convolution: [u16; SHARED],
@@ -39,11 +39,11 @@ struct Tables {
     mirrored: [u16; SHARED],
 }
 
-static TABLES: Tables = Tables::new();
+static TABLES: IndexTables = IndexTables::new();
 
-impl Tables {
-    const fn new() -> Tables {
-        let mut tables = Tables {
+impl IndexTables {
+    const fn new() -> IndexTables {
+        let mut tables = IndexTables {
             plain: [[u16::MAX; 64]; 64],
             convolution: [0; SHARED],
             attention: [0; SHARED],

@@ -49,8 +49,9 @@ impl Key {
 /// What a slot holds. Only the words up to the position's last move are written and read.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
-    /// The key's hash mixed with the other words, which exposes a slot caught half written.
+struct CacheEntry {
+    /// The key's hash mixed with the other words, which exposes a slot caught half written
+    /// (lockless hashing: Hyatt and Mann, 2002).
     checksum: u64,
     verifier: u64,
     values: [f32; 3],
@@ -58,11 +59,11 @@ struct Entry {
     padding: [u8; 2],
 }
 
-const _: () = assert!(size_of::<Entry>() == SLOT_WORDS * 8);
+const _: () = assert!(size_of::<CacheEntry>() == SLOT_WORDS * 8);
 
-impl Entry {
+impl CacheEntry {
     fn words(&mut self, moves: usize) -> &mut [u64] {
-        let bytes = offset_of!(Entry, moves) + moves * size_of::<Candidate>();
+        let bytes = offset_of!(CacheEntry, moves) + moves * size_of::<Candidate>();
         &mut bytemuck::cast_mut::<_, [u64; SLOT_WORDS]>(self)[..bytes.div_ceil(8)]
     }
 
@@ -85,7 +86,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub const SLOT_BYTES: usize = size_of::<Entry>();
+    pub const SLOT_BYTES: usize = size_of::<CacheEntry>();
 
     pub fn new(bytes: usize) -> Result<Cache, OutOfMemory> {
         let slots = (bytes / Cache::SLOT_BYTES).max(1);
@@ -117,7 +118,7 @@ impl Cache {
         if slot[1].load(Relaxed) != key.verifier || moves.len() > MAX_MOVES {
             return None;
         }
-        let mut entry = Entry::zeroed();
+        let mut entry = CacheEntry::zeroed();
         for (word, shared) in entry.words(moves.len()).iter_mut().zip(slot) {
             *word = shared.load(Relaxed);
         }
@@ -134,7 +135,7 @@ impl Cache {
         if moves.len() > MAX_MOVES {
             return;
         }
-        let mut entry = Entry::zeroed();
+        let mut entry = CacheEntry::zeroed();
         entry.verifier = key.verifier;
         entry.values = [values.q, values.d, values.m];
         entry.moves[..moves.len()].copy_from_slice(moves);

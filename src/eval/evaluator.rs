@@ -164,7 +164,7 @@ impl Evaluator {
             cache: Arc::clone(&self.cache),
             format: self.format,
             params: EvalParams::default(),
-            answers: Vec::new(),
+            results: Vec::new(),
             candidates: Vec::new(),
             misses: Vec::new(),
             codes: Vec::new(),
@@ -225,7 +225,7 @@ pub struct NetworkOutput<'a> {
     pub candidates: &'a [Candidate],
 }
 
-struct Answer {
+struct QueuedResult {
     values: Values,
     candidates: Range<usize>,
 }
@@ -239,7 +239,7 @@ pub struct Queue {
     cache: Arc<Cache>,
     format: InputFormat,
     params: EvalParams,
-    answers: Vec<Answer>,
+    results: Vec<QueuedResult>,
     candidates: Vec<Candidate>,
     /// One for each position of `batch`, with its policy temperature.
     misses: Vec<(Ticket, Key, f32)>,
@@ -255,7 +255,7 @@ impl Queue {
     pub fn clear(&mut self, params: &EvalParams) {
         self.params = *params;
         self.epoch = self.backend.health().faults;
-        self.answers.clear();
+        self.results.clear();
         self.candidates.clear();
         self.misses.clear();
         self.codes.clear();
@@ -281,13 +281,13 @@ impl Queue {
 
     /// Adds a position with its legal moves, of which there must be at least one.
     pub fn push(&mut self, key: Key, game: &Game, legal: &[Move]) -> Ticket {
-        let ticket = Ticket(self.answers.len() as u32);
+        let ticket = Ticket(self.results.len() as u32);
         let candidates = self.candidates.len()..self.candidates.len() + legal.len();
         self.candidates.resize(candidates.end, Candidate::default());
         let cached = self
             .cache
             .get(key, &mut self.candidates[candidates.clone()]);
-        self.answers.push(Answer {
+        self.results.push(QueuedResult {
             values: cached.unwrap_or_default(),
             candidates,
         });
@@ -338,23 +338,23 @@ impl Queue {
                     self.cache.prefetch(key);
                 }
             }
-            let answer = &mut self.answers[ticket.0 as usize];
-            let ranked = &mut self.candidates[answer.candidates.clone()];
+            let result = &mut self.results[ticket.0 as usize];
+            let ranked = &mut self.candidates[result.candidates.clone()];
             let span = self.batch.span(index);
             let (logits, codes) = (&self.outputs.logits[span.clone()], &self.codes[span]);
             self.softmax.rank(logits, codes, temperature, ranked);
-            answer.values = self.outputs.values[index];
-            self.cache.put(key, answer.values, ranked);
+            result.values = self.outputs.values[index];
+            self.cache.put(key, result.values, ranked);
         }
         Ok(())
     }
 
     /// A position's result, once collected or if it never waited.
     pub fn get(&self, ticket: Ticket) -> NetworkOutput<'_> {
-        let answer = &self.answers[ticket.0 as usize];
+        let result = &self.results[ticket.0 as usize];
         NetworkOutput {
-            values: answer.values,
-            candidates: &self.candidates[answer.candidates.clone()],
+            values: result.values,
+            candidates: &self.candidates[result.candidates.clone()],
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod candidate;
+pub mod direct;
 mod evaluator;
 mod free;
 mod policy;
@@ -35,6 +36,7 @@ pub mod pinning {
 }
 // TRANSITION
 #[allow(unused_imports)]
+#[cfg(feature = "opencl")]
 pub mod trials {
     pub use crate::devices::trials::*;
     pub use crate::devices::tuning::{TuningJob as Tuning, tune, wants_tuning};

@@ -18,7 +18,7 @@ use crate::net::NetFile;
 use crate::net::samples::{unzipped, zipped};
 use crate::train::checkpoint;
 
-/// `start`, and then so many MiB of zeros.
+/// `start`, and then zeros, counted in MiB.
 fn bomb(start: &[u8], mebibytes: usize) -> Vec<u8> {
     [zipped(start), zipped(&[0; 1 << 20]).repeat(mebibytes)].concat()
 }

@@ -104,7 +104,7 @@ pub struct Smolgen {
 
 /// `feed_forward(norm(x + output(attention(x))))`
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Encoder {
+pub struct EncoderLayer {
     /// Each of these three gives `[head][channel of the head]`.
     pub query: Layer,
     pub key: Layer,
@@ -118,7 +118,7 @@ pub struct Encoder {
 /// A stack of encoder layers, which may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Encoders {
-    pub layers: Vec<Encoder>,
+    pub layers: Vec<EncoderLayer>,
     pub heads: usize,
     /// Gives `[query square][key square]`, and has zero biases. It is there if a layer has smolgen.
     pub generator: Option<Layer>,
@@ -130,7 +130,7 @@ impl Encoders {
             let stage = |(layer, _): &(Layer, Norm)| layer.parameters() + 2 * layer.outputs;
             compress.weights.count() + stages.iter().map(stage).sum::<usize>()
         };
-        let encoder = |layer: &Encoder| {
+        let encoder = |layer: &EncoderLayer| {
             let attention = [&layer.query, &layer.key, &layer.value, &layer.output];
             attention.map(Layer::parameters).iter().sum::<usize>()
                 + layer.smolgen.as_ref().map_or(0, smolgen)

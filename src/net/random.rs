@@ -6,15 +6,14 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::{
-    Activation, Block, Body, Conv, Dense, Encoder, Encoders, FeedForward, Function, HeadSize,
+    Activation, Block, Body, Conv, Dense, EncoderLayer, Encoders, FeedForward, Function, HeadSize,
     Layer, Network, Norm, POLICY_PLANES, PolicyHead, PolicyKind, Residual, SQUARES, ScalarHead,
     Shape, Smolgen, SqueezeExcite, Transformer,
 };
 
-const HEAD_PLANES: usize = 32;
-const HEAD_HIDDEN: usize = 128;
+/// Of a classical policy head.
+const CLASSICAL_PLANES: usize = 32;
 const SMOLGEN_WIDTH: usize = 256;
-const MOVES_LEFT_PLANES: usize = 8;
 /// Makes up for the half of the variance that an activation removes.
 const RECTIFIED: f32 = std::f32::consts::SQRT_2;
 
@@ -22,26 +21,27 @@ impl Network {
     /// A network that plays nonsense, but whose activations stay of order 1 at any depth, as a
     /// trained one's do. Only a classical policy head suits `InputFormat::LegacyV1`.
     pub fn random(shape: Shape, seed: u64) -> Network {
-        let mut source = Source(Xoshiro256PlusPlus::seed_from_u64(seed));
+        let mut sampler = WeightSampler(Xoshiro256PlusPlus::seed_from_u64(seed));
         if shape.is_hybrid() {
-            return source.hybrid(shape);
+            return sampler.hybrid(shape);
         }
         let channels = shape.channels;
 
         let body = if shape.has_attention_body() {
-            Body::Attention(Box::new(source.transformer(shape)))
+            Body::Attention(Box::new(sampler.transformer(shape)))
         } else {
-            Body::Residual(source.tower(shape))
+            Body::Residual(sampler.tower(shape))
         };
+        let [value, moves_left] = HeadSize::STANDARD;
         let value_outputs = if shape.wdl { 3 } else { 1 };
         Network {
             format: shape.format,
             activation: shape.activation,
             body,
-            policy: source.policy_head(shape),
-            value: source.scalar_head(channels, HEAD_PLANES, value_outputs, 0.5),
+            policy: sampler.policy_head(shape),
+            value: sampler.scalar_head(channels, value, value_outputs, 0.5),
             moves_left: shape.moves_left.then(|| {
-                let mut head = source.scalar_head(channels, MOVES_LEFT_PLANES, 1, 10.0);
+                let mut head = sampler.scalar_head(channels, moves_left, 1, 10.0);
                 head.output.biases[0] += 60.0;
                 head
             }),
@@ -52,25 +52,25 @@ impl Network {
     /// sizes fill no tile. Files may hold such heads, though a [`Shape`] cannot describe them.
     #[cfg(test)]
     pub fn with_odd_heads(channels: usize, policy_width: usize) -> Network {
-        let mut source = Source(Xoshiro256PlusPlus::seed_from_u64(1));
+        let mut sampler = WeightSampler(Xoshiro256PlusPlus::seed_from_u64(1));
         Network {
             policy: PolicyHead::Convolution {
-                hidden: source.conv(channels, policy_width, 3, RECTIFIED),
-                output: source.conv(policy_width, POLICY_PLANES, 3, RECTIFIED),
+                hidden: sampler.conv(channels, policy_width, 3, RECTIFIED),
+                output: sampler.conv(policy_width, POLICY_PLANES, 3, RECTIFIED),
             },
             value: ScalarHead {
-                conv: source.conv(channels, 3, 1, RECTIFIED),
-                hidden: source.dense(3 * SQUARES, 21, RECTIFIED),
-                output: source.dense(21, 3, 0.5),
+                conv: sampler.conv(channels, 3, 1, RECTIFIED),
+                hidden: sampler.dense(3 * SQUARES, 21, RECTIFIED),
+                output: sampler.dense(21, 3, 0.5),
             },
             ..Network::random(Shape::new(channels, 1), 2)
         }
     }
 }
 
-struct Source(Xoshiro256PlusPlus);
+struct WeightSampler(Xoshiro256PlusPlus);
 
-impl Source {
+impl WeightSampler {
     fn uniform(&mut self, count: usize, deviation: f32) -> Vec<f32> {
         let width = deviation * 12f32.sqrt();
         let draw = |_| (self.0.random::<f32>() - 0.5) * width;
@@ -199,13 +199,13 @@ impl Source {
         }
     }
 
-    fn encoder(&mut self, width: usize, heads: usize, code: usize) -> Encoder {
+    fn encoder(&mut self, width: usize, heads: usize, code: usize) -> EncoderLayer {
         let mut linear = |gain| self.layer(width, width, gain, Function::Linear);
         let query = linear((heads as f32 / width as f32).sqrt());
         let [key, value, output] = [1.0, 1.0, 0.5].map(linear);
         let compressed = code.div_ceil(8);
         let sizes = [[SQUARES * compressed, code], [code, heads * code]];
-        Encoder {
+        EncoderLayer {
             query,
             key,
             value,
@@ -232,8 +232,12 @@ impl Source {
         let channels = shape.channels;
         match shape.policy {
             PolicyKind::Classical => PolicyHead::Classical {
-                conv: self.conv(channels, HEAD_PLANES, 1, RECTIFIED),
-                dense: self.dense(HEAD_PLANES * SQUARES, shape.format.policy_size(), RECTIFIED),
+                conv: self.conv(channels, CLASSICAL_PLANES, 1, RECTIFIED),
+                dense: self.dense(
+                    CLASSICAL_PLANES * SQUARES,
+                    shape.format.policy_size(),
+                    RECTIFIED,
+                ),
             },
             PolicyKind::FromTo => unreachable!("only a hybrid network has this head"),
             PolicyKind::Convolution => PolicyHead::Convolution {
@@ -261,14 +265,14 @@ impl Source {
     fn scalar_head(
         &mut self,
         channels: usize,
-        planes: usize,
+        HeadSize { planes, hidden }: HeadSize,
         outputs: usize,
         gain: f32,
     ) -> ScalarHead {
         ScalarHead {
             conv: self.conv(channels, planes, 1, RECTIFIED),
-            hidden: self.dense(planes * SQUARES, HEAD_HIDDEN, RECTIFIED),
-            output: self.dense(HEAD_HIDDEN, outputs, gain),
+            hidden: self.dense(planes * SQUARES, hidden, RECTIFIED),
+            output: self.dense(hidden, outputs, gain),
         }
     }
 }

@@ -17,7 +17,7 @@ const KEY: &str = "ouzel.network";
 const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Description {
+struct ArchitectureRecord {
     version: u64,
     /// As [`Shape`] writes it.
     #[serde(default)]
@@ -47,8 +47,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Network, Problem> {
     };
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(explain)?;
     let description = header.metadata().as_ref().and_then(|all| all.get(KEY));
-    let description: Description = serde_json::from_str(description.ok_or(Problem::OtherTensors)?)
-        .map_err(|error| Problem::Damaged(format!("its description: {error}")))?;
+    let description: ArchitectureRecord =
+        serde_json::from_str(description.ok_or(Problem::OtherTensors)?)
+            .map_err(|error| Problem::Damaged(format!("its description: {error}")))?;
     if description.version != VERSION {
         return Err(Problem::UnknownCode {
             what: "version",
@@ -154,7 +155,7 @@ impl Network {
             let view = TensorView::new(*dtype, dimensions.clone(), bytes);
             (name, view.expect("a layer's sizes agree"))
         });
-        let description = Description {
+        let description = ArchitectureRecord {
             version: VERSION,
             shape: shape.to_string(),
         };

@@ -5,6 +5,7 @@ pub mod error;
 pub mod lock;
 pub mod memory;
 pub mod setting;
+#[cfg(feature = "cli")]
 pub mod signals;
 pub mod small_file;
 pub mod spawn;

@@ -4,21 +4,28 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// Says that the calling test is skipped for want of `missing`; the test should then return.
-/// Under `CI` it fails the test.
+/// Under `CI`, which installs every driver and tool, it fails the test.
 pub fn skip(missing: &str) {
     assert!(std::env::var_os("CI").is_none(), "CI lacks {missing}");
+    say_skipped(missing);
+}
+
+/// A file or folder of the third-party material that may be kept beside the repository. Skips if
+/// it is absent, which even under `CI` is no failure in a clone that has none of that material.
+pub fn shared(path: &str) -> Option<PathBuf> {
+    let path = Path::new("../shared").join(path);
+    let found = path.canonicalize().ok();
+    match found {
+        Some(_) => {}
+        None if Path::new("../shared/data").is_dir() => skip(&path.display().to_string()),
+        None => say_skipped(&path.display().to_string()),
+    }
+    found
+}
+
+fn say_skipped(missing: &str) {
     let thread = std::thread::current();
     let test = thread.name().unwrap_or("a test");
     // The test harness would swallow `eprintln!`.
     let _ = writeln!(std::io::stderr(), "skipped {test}: needs {missing}");
-}
-
-/// A file or folder of the third-party material kept beside the repository. Skips if it is absent.
-pub fn shared(path: &str) -> Option<PathBuf> {
-    let path = Path::new("../shared").join(path);
-    let found = path.canonicalize().ok();
-    if found.is_none() {
-        skip(&path.display().to_string());
-    }
-    found
 }

@@ -20,7 +20,7 @@ pub struct WholeFile {
 impl WholeFile {
     pub fn create_in(folder: &Path) -> io::Result<WholeFile> {
         let folder = Path::new(".").join(folder);
-        // OpenNetwork here, because `tempfile` would make it unreadable to other users.
+        // Opened here, because `tempfile` would make it unreadable to other users.
         let file = tempfile::Builder::new()
             .prefix(".ouzel-")
             .suffix(".tmp")

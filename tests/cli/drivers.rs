@@ -5,11 +5,10 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::Command;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use crate::cases::{self, FP32};
 use crate::faulty::{Driver, driver};
-use crate::support::{Finished, TINY_NETWORK, ouzel, run};
+use crate::support::{Finished, TINY_NETWORK, ouzel, run, status, wait_until};
 
 // Three of a CPU's four quick candidates, by their build options and by their names.
 const SECOND: [&str; 2] = [
@@ -66,22 +65,6 @@ fn cached(driver: &Driver, kind: &str) -> Vec<PathBuf> {
     files.map(|file| file.unwrap().path()).collect()
 }
 
-fn wait_until(what: &str, is_so: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !is_so() {
-        assert!(started.elapsed() < Duration::from_secs(300), "never {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
-}
-
-/// A process's state, and the ticks of CPU time that it has used.
-fn status(process: u32) -> Option<(String, u64)> {
-    let text = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
-    let ticks = fields[11..13].iter().map(|n| n.parse::<u64>().unwrap());
-    Some((fields[0].into(), ticks.sum()))
-}
-
 #[test]
 fn old_and_small_devices_give_the_reference_outputs() {
     for settings in [
@@ -124,9 +107,11 @@ fn no_core_spins_while_a_slow_device_works() {
     let mut engine = command.envs(driver.env()).spawn().unwrap();
     let mut said = BufReader::new(engine.stderr.take().unwrap()).lines();
     assert!(said.any(|line| line.unwrap().contains("OpenCL on Faulty 210")));
+    let mut answers = BufReader::new(engine.stdout.take().unwrap()).lines();
     let ticks = || status(engine.id()).unwrap().1;
     let before = ticks();
-    thread::sleep(Duration::from_secs(2));
+    // The device takes two seconds or more over these.
+    answers.nth(19).unwrap().unwrap();
     let used = ticks() - before;
     engine.kill().unwrap();
     engine.wait().unwrap();

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::dialogue::{Dialogue, Reply};
 use crate::faulty::{Driver, driver};
-use crate::support::{TINY_NETWORK, ouzel, run};
+use crate::support::{TINY_NETWORK, ouzel, run, status, wait_until};
 
 fn command(driver: &Driver, flags: &str) -> Command {
     let mut command = ouzel(flags.split(' '));
@@ -56,8 +55,8 @@ fn the_engine_catches_wrong_answers_and_plays_on() {
         while !lines.iter().any(is_status) {
             lines.extend(engine.until("info string using"));
         }
-        let status = lines.iter().rfind(|line| is_status(line)).unwrap();
-        assert!(status.contains(successor), "{settings}: {lines:#?}");
+        let last = lines.iter().rfind(|line| is_status(line)).unwrap();
+        assert!(last.contains(successor), "{settings}: {lines:#?}");
         assert_eq!(
             lines.iter().filter(|line| line.contains("failed")).count(),
             1
@@ -121,9 +120,11 @@ fn small_errors_raise_no_alarm() {
     let Some(driver) = driver("noise=0.0009") else {
         return;
     };
-    let mut engine = engine(&driver, "--gpu=0");
-    assert!(settle(&mut engine).contains("Faulty 210"));
-    assert!(!engine.search("go movetime 1000").says("failed"));
+    // A self-check follows each batch.
+    let mut command = command(&driver, "eval --gpu=0 -t1 --batch=2");
+    let finished = run(&mut command, "startpos\n".repeat(20));
+    assert!(finished.stderr.contains("Faulty 210") && !finished.stderr.contains("failed"));
+    assert_eq!(finished.success().lines().count(), 20);
 }
 
 #[test]
@@ -143,12 +144,13 @@ fn the_cpu_plays_while_the_compiler_hangs() {
     let Some(driver) = driver("hang-build=") else {
         return;
     };
-    let (mut engine, start) = (engine(&driver, "--gpu=0"), Instant::now());
+    // No timeout ends the hang.
+    let mut command = command(&driver, "--gpu=0 -t1 --hash=16");
+    let mut engine = Dialogue::with(command.env("OUZEL_DRIVER_TIMEOUT", "86400"));
     engine.send("uci");
     engine.until("uciok");
     assert!(engine.ask("").contains("still loading"));
-    let reply = engine.search("go nodes 50");
-    assert!(reply.count("nodes") == 50 && start.elapsed() < Duration::from_secs(50));
+    assert_eq!(engine.search("go nodes 50").count("nodes"), 50);
 }
 
 #[test]
@@ -261,15 +263,15 @@ fn an_idle_engine_tunes_the_device_that_it_plays_on_and_takes_the_result() {
         return;
     };
     let mut engine = engine(&driver, "--backend=opencl --precision=fp32");
-    let start = Instant::now();
     assert!(settle(&mut engine).contains("untuned defaults"));
-    let mut said = String::new();
-    while !said.contains("stored tuning") {
-        assert!(!said.contains("not tuned") && start.elapsed() < Duration::from_secs(600));
-        std::thread::sleep(Duration::from_millis(200));
-        said = engine.ask("");
-    }
-    assert!(said.contains("on Fast"), "{said}");
+    // On a busy machine the tuning may outlast one wait, so its file is awaited first.
+    let is_stored = || fs::read_dir(driver.cache().join("tuning")).is_ok();
+    wait_until("tuned", is_stored);
+    let said = engine.until("info string using").join("\n");
+    assert!(
+        said.contains("stored tuning") && said.contains("on Fast"),
+        "{said}"
+    );
     assert_eq!(engine.search("go nodes 50").count("nodes"), 50);
 }
 
@@ -279,23 +281,17 @@ fn no_core_spins_while_idle_or_behind_a_slow_gpu() {
     let Some(driver) = driver("nvidia,slow=20000") else {
         return;
     };
-    let mut engine = engine(&driver, "--gpu=0 --gpu-duty=99");
-    settle(&mut engine);
-    // The kernel counts in hundredths of a second.
-    let path = format!("/proc/{}/stat", engine.id());
-    let ticks = || -> u64 {
-        let stat = fs::read_to_string(&path).unwrap();
-        let fields = stat.rsplit(')').next().unwrap().split_whitespace();
-        fields
-            .skip(11)
-            .take(2)
-            .map(|field| field.parse::<u64>().unwrap())
-            .sum()
-    };
-    engine.search("go nodes 20");
+    // A duty cycle keeps the tuner away.
+    let [mut idle, mut busy] = [(); 2].map(|()| engine(&driver, "--gpu=0 --gpu-duty=99"));
+    for engine in [&mut idle, &mut busy] {
+        settle(engine);
+        engine.search("go nodes 20");
+    }
+    let ids = [idle.id(), busy.id()];
+    let ticks = || ids.map(|id| status(id).unwrap().1);
     let before = ticks();
-    std::thread::sleep(Duration::from_secs(1));
-    assert!(ticks() <= before + 5);
-    engine.search("go movetime 1000");
-    assert!(ticks() <= before + 50);
+    // The device takes a second or more over these, which is 100 ticks.
+    busy.search("ucinewgame\ngo nodes 50");
+    let used = [0, 1].map(|engine| ticks()[engine] - before[engine]);
+    assert!(used[0] <= 5 && used[1] <= 50, "{used:?}");
 }

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
-use std::{env, path, thread};
+use std::time::{Duration, Instant};
+use std::{env, fs, path, thread};
 
 use shakmaty::fen::Fen;
 use shakmaty::uci::UciMove;
@@ -62,7 +63,7 @@ pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
 pub fn interrupt_when(mut child: std::process::Child, is_ready: impl Fn() -> bool) -> Finished {
     while !is_ready() {
         assert!(child.try_wait().unwrap().is_none());
-        thread::sleep(std::time::Duration::from_millis(10));
+        thread::sleep(Duration::from_millis(10));
     }
     let kill = format!("kill -INT {}", child.id());
     assert!(
@@ -73,6 +74,23 @@ pub fn interrupt_when(mut child: std::process::Child, is_ready: impl Fn() -> boo
             .success()
     );
     Finished::new(child.wait_with_output().unwrap())
+}
+
+/// For an event that only a file or a process's state shows.
+pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < Duration::from_secs(600), "never {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A process's state, and the ticks of CPU time that it has used.
+pub fn status(process: u32) -> Option<(String, u64)> {
+    let text = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
+    let ticks = fields[11..13].iter().map(|n| n.parse::<u64>().unwrap());
+    Some((fields[0].into(), ticks.sum()))
 }
 
 impl Finished {

@@ -65,11 +65,11 @@ pub struct PackedTower<V> {
     width: usize,
     stride: usize,
     input: InputConv<V>,
-    stages: Vec<Stage<V>>,
+    stages: Vec<TowerStage<V>>,
     policy_convolves: bool,
 }
 
-enum Stage<V> {
+enum TowerStage<V> {
     Block(Box<PackedBlock<V>>),
     Attention(AttentionStack<V>),
 }
@@ -104,7 +104,7 @@ impl<V: Vector> PackedBlock<V> {
 
 impl<V: Vector> PackedTower<V> {
     pub fn residual(network: &Network, tower: &Residual, int16: bool) -> Self {
-        let stage = |block| Stage::Block(Box::new(PackedBlock::new(block, int16)));
+        let stage = |block| TowerStage::Block(Box::new(PackedBlock::new(block, int16)));
         PackedTower::new(
             network,
             &tower.input,
@@ -117,18 +117,20 @@ impl<V: Vector> PackedTower<V> {
         for layer in &body.layers {
             match (layer, stages.last_mut()) {
                 (HybridLayer::Convolution(block), _) => {
-                    stages.push(Stage::Block(Box::new(PackedBlock::new(block, int16))));
+                    stages.push(TowerStage::Block(Box::new(PackedBlock::new(block, int16))));
                 }
-                (HybridLayer::Attention(layer), Some(Stage::Attention(stack))) => stack.push(layer),
+                (HybridLayer::Attention(layer), Some(TowerStage::Attention(stack))) => {
+                    stack.push(layer)
+                }
                 (HybridLayer::Attention(layer), _) => {
-                    stages.push(Stage::Attention(AttentionStack::new(layer, int16)));
+                    stages.push(TowerStage::Attention(AttentionStack::new(layer, int16)));
                 }
             }
         }
         PackedTower::new(network, &body.stem, stages)
     }
 
-    fn new(network: &Network, input: &Conv, stages: Vec<Stage<V>>) -> Self {
+    fn new(network: &Network, input: &Conv, stages: Vec<TowerStage<V>>) -> Self {
         PackedTower {
             activation: network.activation,
             width: vectors_for::<V>(network.channels()),
@@ -143,7 +145,7 @@ impl<V: Vector> PackedTower<V> {
     fn starts_with_convolution(&self, index: usize) -> bool {
         let stage = self.stages.get(index);
         stage.map_or(self.policy_convolves, |stage| {
-            matches!(stage, Stage::Block(_))
+            matches!(stage, TowerStage::Block(_))
         })
     }
 
@@ -166,8 +168,8 @@ impl<V: Vector> PackedTower<V> {
         for (index, stage) in self.stages.iter().enumerate() {
             let transforms = self.starts_with_convolution(index + 1);
             match stage {
-                Stage::Block(block) => self.run_block(block, transforms, features),
-                Stage::Attention(stack) => {
+                TowerStage::Block(block) => self.run_block(block, transforms, features),
+                TowerStage::Attention(stack) => {
                     self.run_attention(stack, positions, transforms, features)
                 }
             }

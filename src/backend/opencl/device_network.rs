@@ -6,7 +6,7 @@ use super::attention::{self, AttentionKernels};
 use super::launch::KernelLaunch;
 use super::layout::move_offsets;
 use super::pace::TimeEstimate;
-use super::plan::{Plan, Planner, Step};
+use super::plan::{ForwardPlan, PlanStep, Planner};
 use super::source;
 use super::variant::Variant;
 use super::{Device, DeviceSession, fused, portable};
@@ -23,18 +23,18 @@ pub struct DeviceNetwork {
     pub move_offsets: Vec<u16>,
     /// The source of the fused kernels' warp operations.
     pub warp: &'static str,
-    /// On floats, then in fp16.
-    portable: [Once<Plan>; 2],
-    resident: [Once<Plan>; 2],
-    fused: Once<Plan>,
+    /// In fp32, then in fp16.
+    portable: [Once<ForwardPlan>; 2],
+    resident: [Once<ForwardPlan>; 2],
+    fused: Once<ForwardPlan>,
     /// Layer by layer, then fused.
-    attention: [Once<Plan>; 2],
+    attention: [Once<ForwardPlan>; 2],
 }
 
 /// A plan as one variant launches it.
 pub struct Pipeline {
     pub variant: Variant,
-    pub plan: Arc<Plan>,
+    pub plan: Arc<ForwardPlan>,
     /// One for each step.
     pub launches: Vec<KernelLaunch>,
     pub pace: TimeEstimate,
@@ -55,7 +55,7 @@ impl DeviceNetwork {
         })
     }
 
-    fn plan(&self, variant: Variant) -> Result<Arc<Plan>, BackendError> {
+    fn plan(&self, variant: Variant) -> Result<Arc<ForwardPlan>, BackendError> {
         let fp16 = variant.numbers().is_fp16();
         let make = || {
             if let Body::Attention(_) = self.network.body {
@@ -102,7 +102,7 @@ impl DeviceNetwork {
 
     pub fn pipeline(&self, variant: Variant) -> Result<Pipeline, BackendError> {
         let plan = self.plan(variant)?;
-        let launch = |step: &Step| KernelLaunch::of(&step.work, variant, &self.network);
+        let launch = |step: &PlanStep| KernelLaunch::of(&step.work, variant, &self.network);
         let launches: Vec<_> = plan.steps.iter().map(launch).collect();
         // Every test that runs kernels passes here.
         for (step, launch) in plan.steps.iter().zip(&launches) {

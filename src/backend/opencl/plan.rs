@@ -47,12 +47,12 @@ pub enum StepKind {
     TowerHeads(Source, usize),
 }
 
-pub struct Step {
+pub struct PlanStep {
     pub work: StepKind,
     pub args: Vec<PlanArg>,
 }
 
-impl Step {
+impl PlanStep {
     /// Of the slice, and then of `args`.
     pub fn argument_types(&self) -> Vec<ArgType> {
         let kind = |arg: &PlanArg| match arg {
@@ -67,8 +67,8 @@ impl Step {
 }
 
 #[derive(Default)]
-pub struct Plan {
-    pub steps: Vec<Step>,
+pub struct ForwardPlan {
+    pub steps: Vec<PlanStep>,
     /// The bytes that a board takes in each scratch buffer.
     pub scratch: Vec<usize>,
 }
@@ -77,7 +77,7 @@ pub struct Plan {
 pub struct Planner<'a> {
     pub network: &'a Network,
     context: &'a Context,
-    plan: Plan,
+    plan: ForwardPlan,
 }
 
 impl<'a> Planner<'a> {
@@ -85,7 +85,7 @@ impl<'a> Planner<'a> {
         Planner {
             network,
             context,
-            plan: Plan::default(),
+            plan: ForwardPlan::default(),
         }
     }
 
@@ -109,10 +109,10 @@ impl<'a> Planner<'a> {
 
     pub fn push(&mut self, work: StepKind, args: &[&PlanArg]) {
         let args = args.iter().map(|&arg| arg.clone()).collect();
-        self.plan.steps.push(Step { work, args });
+        self.plan.steps.push(PlanStep { work, args });
     }
 
-    pub fn finish(self) -> Plan {
+    pub fn finish(self) -> ForwardPlan {
         self.plan
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::api::{Buffer, CommandQueue, Kernel};
 use super::device_network::{DeviceNetwork, Pipeline};
 use super::launch::KernelLaunch;
-use super::plan::{Plan, PlanArg, Step};
+use super::plan::{ForwardPlan, PlanArg, PlanStep};
 use super::{BackendState, DeviceLimits};
 use crate::backend::BackendError;
 
@@ -30,7 +30,7 @@ pub struct Runner {
     row_items: usize,
 }
 
-fn slice_limit(plan: &Plan, limits: &DeviceLimits) -> usize {
+fn slice_limit(plan: &ForwardPlan, limits: &DeviceLimits) -> usize {
     let largest = plan
         .scratch
         .iter()
@@ -82,7 +82,7 @@ impl Runner {
                     .map(|bytes| context.allocate(slice * bytes))
                     .collect::<Result<_, _>>()?,
             };
-            let kernel = |(step, launch): (&Step, _)| {
+            let kernel = |(step, launch): (&PlanStep, _)| {
                 let mut kernel = create_kernel(&shared.loaded, launch)?;
                 for (arg, index) in step.args.iter().zip(1..) {
                     match arg {

@@ -2,7 +2,6 @@
 
 mod fit;
 mod net;
-mod record;
 mod search;
 mod selfplay;
 mod subject;
@@ -13,6 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::announce;
+use crate::bench::record;
 use crate::devices::{BackendConfig, OpenNetwork};
 use crate::net::{Network, Shape};
 use crate::util::setting::Flags;

@@ -54,12 +54,12 @@ impl Subject {
         }
     }
 
-    pub fn free(choice: &BackendConfig) -> Subject {
+    pub fn free(config: &BackendConfig) -> Subject {
         Subject {
             network: "free".into(),
-            backend: pinned(Arc::new(FreeBackend), choice.pinning().as_ref()),
+            backend: pinned(Arc::new(FreeBackend), config.pinning().as_ref()),
             format: FreeBackend::FORMAT,
-            threads: choice.threads_on(false),
+            threads: config.threads_on(false),
         }
     }
 

@@ -1,15 +1,9 @@
 //! `ouzel data info`.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use anyhow::ensure;
-use serde::Serialize;
-use shakmaty::{Color, KnownOutcome};
-
-use super::{Inputs, counted, positions};
-use crate::cli::note;
-use crate::data::{Chunks, Item, Provenance};
+use super::Inputs;
+use crate::data::{DataSummary, counted};
 
 /// The runs that the table lists; JSON has them all.
 const RUNS_SHOWN: usize = 10;
@@ -23,46 +17,8 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Default, Serialize)]
-struct Summary {
-    /// For each format.
-    files: BTreeMap<String, u64>,
-    games: u64,
-    positions: u64,
-    white_wins: u64,
-    draws: u64,
-    black_wins: u64,
-    no_result: u64,
-    problems: u64,
-    runs: Vec<Provenance>,
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut summary = Summary::default();
-    args.inputs.scan(Chunks::AsRecords, |entry, counter| {
-        summary.positions += positions(&entry.item);
-        match entry.item {
-            Item::File { format, provenance } => {
-                *summary.files.entry(format).or_default() += 1;
-                // A run's files lie together, so the search from the end is short.
-                let is_new =
-                    |run: &&Provenance| !summary.runs.iter().rev().any(|known| known == *run);
-                summary.runs.extend(provenance.filter(is_new).cloned());
-            }
-            Item::Game(game) => summary.add_game(game.result),
-            Item::Record {
-                record,
-                begins_game: true,
-            } => summary.add_game(Some(record.result())),
-            Item::Record { .. } => {}
-            Item::Damage(cause) => {
-                summary.problems += 1;
-                counter.suspend(|| note(format_args!("{}: {cause}", entry.place)));
-            }
-        }
-        Ok(())
-    })?;
-    ensure!(!summary.files.is_empty(), "found no training data");
+    let summary = args.inputs.scan(|files, _| DataSummary::of(files))?;
     let out = &mut io::stdout().lock();
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&summary)?)?;
@@ -72,17 +28,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Summary {
-    fn add_game(&mut self, result: Option<KnownOutcome>) {
-        self.games += 1;
-        *match result.map(KnownOutcome::winner) {
-            Some(Some(Color::White)) => &mut self.white_wins,
-            Some(Some(Color::Black)) => &mut self.black_wins,
-            Some(None) => &mut self.draws,
-            None => &mut self.no_result,
-        } += 1;
-    }
-
+impl DataSummary {
     fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
         let mut row = |name: &str, value: String| {
             writeln!(out, "{name:<11}{}", value.replace(char::is_control, "?"))
@@ -95,7 +41,7 @@ impl Summary {
         row("files", files.join(", "))?;
         row("games", self.games.to_string())?;
         row("positions", self.positions.to_string())?;
-        let Summary {
+        let DataSummary {
             white_wins,
             draws,
             black_wins,

@@ -7,12 +7,12 @@ mod label;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use indicatif::ProgressBar;
 
 use super::games_file::EncodingFlag;
 use super::{note, progress};
-use crate::data::{self, Chunks, Entry, Format, Item};
+use crate::data::convert::to_folder;
+use crate::data::{DataFiles, Format, ScanListener};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +47,7 @@ pub fn to_lczero_chunks(games: &Path, folder: &Path) -> anyhow::Result<u64> {
         paths: vec![games.into()],
         encoding: EncodingFlag::default(),
     };
-    convert::to_folder(&inputs, Format::Lczero, folder)
+    inputs.scan(|files, _| to_folder(files, Format::Lczero, folder))
 }
 
 #[derive(clap::Args)]
@@ -60,48 +60,26 @@ struct Inputs {
 }
 
 impl Inputs {
-    /// Shows a running count, which `visit` suspends to print. Names the files that are skipped.
-    fn scan(
-        &self,
-        chunks: Chunks,
-        mut visit: impl FnMut(Entry, &ProgressBar) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        for path in &self.paths {
-            path.metadata()
-                .with_context(|| format!("cannot read {}", path.display()))?;
-        }
+    /// Shows a running count during `work`, which suspends it to print.
+    fn scan<T>(&self, work: impl FnOnce(&DataFiles, &ProgressBar) -> T) -> T {
         let counter = progress::counter("positions");
-        let mut skipped = 0;
-        let scanned = (data::sources(&self.paths).iter_mut()).try_for_each(|source| {
-            source.encoding = self.encoding.encoding;
-            let names = source.scan(chunks, |entry| {
-                counter.inc(positions(&entry.item));
-                visit(entry, &counter)
-            })?;
-            for name in names {
-                skipped += 1;
-                counter.suspend(|| note(format_args!("skipped {name}: not training data")));
-            }
-            Ok(())
-        });
+        let files = DataFiles {
+            paths: &self.paths,
+            encoding: self.encoding.encoding,
+            listener: &counter,
+        };
+        let result = work(&files, &counter);
         counter.finish_and_clear();
-        if skipped > 0 {
-            let files = counted(skipped, "file");
-            note(format_args!("skipped {files} without training data"));
-        }
-        scanned
+        result
     }
 }
 
-/// The positions that an item gives to train on.
-fn positions(item: &Item) -> u64 {
-    match item {
-        Item::Game(game) => game.targets().count() as u64,
-        Item::Record { record, .. } => u64::from(!record.is_placeholder()),
-        Item::File { .. } | Item::Damage(_) => 0,
+impl ScanListener for ProgressBar {
+    fn add_positions(&self, positions: u64) {
+        self.inc(positions);
     }
-}
 
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    fn note(&self, line: String) {
+        self.suspend(|| note(line));
+    }
 }

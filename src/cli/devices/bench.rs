@@ -1,16 +1,12 @@
 //! `ouzel devices --bench`: each device's raw speed, alone and beside the others.
 
 use std::io::Write;
-use std::thread;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use crate::backend::BackendError;
-use crate::devices::microbench::{Microbenchmark, Quantity};
+use crate::devices::microbench::{Microbenchmark, Quantity, measure_together};
 use crate::gpu::Device;
-
-const TIME: Duration = Duration::from_millis(200);
 
 /// Each with its heading, and the unit that the heading names.
 const COLUMNS: [(Quantity, &str, f64); 4] = [
@@ -26,7 +22,9 @@ type Row = Result<Vec<f64>, BackendError>;
 pub fn run(out: &mut impl Write, devices: &[Device]) -> Result<()> {
     let headings = COLUMNS.map(|(_, heading, _)| format!("{heading:>17}"));
     writeln!(out, "\n{:<20}{}", "", headings.concat())?;
-    let (mut benchmarks, mut failures) = (Vec::new(), 0);
+    let quantities = COLUMNS.map(|(quantity, ..)| quantity);
+    let mut benchmarks = Vec::new();
+    let mut failures = 0;
     let mut print = |index: usize, company: &str, row: Row| {
         let cell = |(figure, (_, _, unit)): (&f64, _)| format!("{:>17.2}", figure / unit);
         let text = row.map(|row| row.iter().zip(COLUMNS).map(cell).collect::<String>());
@@ -36,36 +34,19 @@ pub fn run(out: &mut impl Write, devices: &[Device]) -> Result<()> {
     };
     for device in devices {
         let row = Microbenchmark::new(device).and_then(|benchmark| {
-            let mut alone = [(device.index, benchmark)];
-            let row = measure(&mut alone).remove(0)?;
+            let mut alone = [benchmark];
+            let row = measure_together(&mut alone, &quantities).remove(0)?;
             benchmarks.extend(alone);
             Ok(row)
         });
         print(device.index, "alone", row)?;
     }
     if benchmarks.len() > 1 {
-        for (row, (index, _)) in measure(&mut benchmarks).into_iter().zip(&benchmarks) {
-            print(*index, "together", row)?;
+        let rows = measure_together(&mut benchmarks, &quantities);
+        for (row, benchmark) in rows.into_iter().zip(&benchmarks) {
+            print(benchmark.device, "together", row)?;
         }
     }
     ensure!(failures == 0, "not every device could be measured");
     Ok(())
-}
-
-/// Measures one quantity at a time, on all the gauges at once.
-fn measure(benchmarks: &mut [(usize, Microbenchmark)]) -> Vec<Row> {
-    let mut rows: Vec<Row> = vec![Ok(Vec::new()); benchmarks.len()];
-    for (quantity, ..) in COLUMNS {
-        thread::scope(|scope| {
-            for ((_, benchmark), row) in benchmarks.iter_mut().zip(&mut rows) {
-                scope.spawn(move || {
-                    *row = row.clone().and_then(|mut figures| {
-                        figures.push(benchmark.measure(quantity, TIME)?);
-                        Ok(figures)
-                    });
-                });
-            }
-        });
-    }
-    rows
 }

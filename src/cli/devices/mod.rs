@@ -77,7 +77,7 @@ fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {
     } else {
         " (emulated)"
     };
-    let matrix_units = match limits.capability {
+    let tensor_cores = match limits.capability {
         Some((major, minor)) if limits.tensor_cores => {
             format!("yes (compute capability {major}.{minor})")
         }
@@ -105,7 +105,7 @@ fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {
             BinaryBytes(limits.global_memory).to_string(),
         ),
         ("Largest buffer", BinaryBytes(limits.buffer).to_string()),
-        ("Matrix units", matrix_units),
+        ("Matrix units", tensor_cores),
     ];
     writeln!(out, "  Device {}: {}", device.index, device.name)?;
     rows.iter()

@@ -4,7 +4,7 @@ mod read;
 mod rebuild;
 mod write;
 
-pub use read::{GameFinder, Reader, Record};
+pub use read::{ChunkReader, ChunkRecord, GameFinder};
 pub(super) use rebuild::games;
 pub(super) use write::records;
 

@@ -15,14 +15,14 @@ const MAX_TEXT_LINE_BYTES: u64 = 1 << 16;
 const SLACK: f32 = 0.01;
 
 /// One position. Its methods trust nothing but its length.
-pub struct Record {
+pub struct ChunkRecord {
     pub(super) version: Version,
     bytes: Vec<u8>,
 }
 
 /// What a record tells of its search, from V6 on.
 #[derive(Clone, Copy)]
-pub(super) struct Search {
+pub(super) struct SearchFields {
     pub visits: u32,
     /// Policy indices.
     pub played: u16,
@@ -30,7 +30,7 @@ pub(super) struct Search {
     pub surprise: f32,
 }
 
-impl Record {
+impl ChunkRecord {
     /// The planes and the state before the flags: all that tells of the position.
     pub fn position_bytes(&self) -> &[u8] {
         &self.bytes[self.version.planes_offset()..self.version.state_offset() + 6]
@@ -94,10 +94,10 @@ impl Record {
     }
 
     /// `None` also if the record was upgraded from an older version, and has zeros here.
-    pub(super) fn search(&self) -> Option<Search> {
+    pub(super) fn search(&self) -> Option<SearchFields> {
         let search = (self.version >= Version::V6).then(|| {
             let moves = self.value(16).to_bits();
-            Search {
+            SearchFields {
                 visits: self.value(15).to_bits(),
                 played: moves as u16,
                 best: (moves >> 16) as u16,
@@ -206,7 +206,7 @@ pub struct GameFinder {
 
 impl GameFinder {
     /// A new game shows in the start position with a fresh clock, or in pieces coming back.
-    pub fn begins_at(&mut self, record: &Record) -> bool {
+    pub fn begins_at(&mut self, record: &ChunkRecord) -> bool {
         let occupied = record.occupied();
         let [.., clock, _, _] = record.state();
         let is_start = occupied == Board::new().occupied() && clock == 0;
@@ -215,31 +215,31 @@ impl GameFinder {
 }
 
 /// Reads a decompressed chunk. A record with bad content is an error, and the next may be sound.
-pub struct Reader<R> {
+pub struct ChunkReader<R> {
     /// `None` once the end is reached or lost.
     input: Option<R>,
     is_text: bool,
 }
 
-impl<R: BufRead> Reader<R> {
+impl<R: BufRead> ChunkReader<R> {
     /// `None` unless `start`, the first 17 or more bytes of `input`, is how a chunk begins.
-    pub fn recognise(start: &[u8], input: R) -> Option<Reader<R>> {
+    pub fn recognise(start: &[u8], input: R) -> Option<ChunkReader<R>> {
         let digits = start
             .iter()
             .take_while(|byte| byte.is_ascii_hexdigit())
             .count();
         let is_text = digits == 16 && start.get(16).is_some_and(u8::is_ascii_whitespace);
-        (is_text || Version::of(start).is_some()).then_some(Reader {
+        (is_text || Version::of(start).is_some()).then_some(ChunkReader {
             input: Some(input),
             is_text,
         })
     }
 }
 
-impl<R: BufRead> Iterator for Reader<R> {
-    type Item = io::Result<Record>;
+impl<R: BufRead> Iterator for ChunkReader<R> {
+    type Item = io::Result<ChunkRecord>;
 
-    fn next(&mut self) -> Option<io::Result<Record>> {
+    fn next(&mut self) -> Option<io::Result<ChunkRecord>> {
         let mut input = self.input.take()?;
         let record = match input.fill_buf() {
             Ok([]) => return None,
@@ -255,16 +255,16 @@ impl<R: BufRead> Iterator for Reader<R> {
     }
 }
 
-fn read_binary(input: &mut impl Read) -> io::Result<Record> {
+fn read_binary(input: &mut impl Read) -> io::Result<ChunkRecord> {
     let mut bytes = vec![0; 4];
     input.read_exact(&mut bytes)?;
     let version = Version::of(&bytes).ok_or_else(|| damaged("the record's version is unknown"))?;
     bytes.resize(version.bytes(), 0);
     input.read_exact(&mut bytes[4..])?;
-    Ok(Record { version, bytes })
+    Ok(ChunkRecord { version, bytes })
 }
 
-fn read_text(input: &mut impl BufRead) -> io::Result<Record> {
+fn read_text(input: &mut impl BufRead) -> io::Result<ChunkRecord> {
     let version = Version::V2;
     let mut next_line = || {
         let mut line = String::new();
@@ -303,5 +303,5 @@ fn read_text(input: &mut impl BufRead) -> io::Result<Record> {
     if bytes.len() != version.bytes() {
         return Err(bad("the policy"));
     }
-    Ok(Record { version, bytes })
+    Ok(ChunkRecord { version, bytes })
 }

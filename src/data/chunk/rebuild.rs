@@ -9,7 +9,7 @@ use shakmaty::{
     Square,
 };
 
-use super::{PLACEHOLDER_FLAG, PLY_LIMIT_FLAG, PROVEN_FLAG, Record, Version};
+use super::{ChunkRecord, PLACEHOLDER_FLAG, PLY_LIMIT_FLAG, PROVEN_FLAG, Version};
 use crate::backend::Values;
 use crate::chess::{Game, parse};
 use crate::data::{GameRecord, Label, Ply, Policy, Termination, damaged};
@@ -22,7 +22,7 @@ const LEGAL_SHARE: f32 = 0.98;
 type Find = (usize, io::Result<GameRecord>);
 
 /// Joins the records whose positions follow from each other by a legal move.
-pub fn games(records: impl Iterator<Item = io::Result<Record>>) -> impl Iterator<Item = Find> {
+pub fn games(records: impl Iterator<Item = io::Result<ChunkRecord>>) -> impl Iterator<Item = Find> {
     let (mut records, mut rebuilder) = ((1..).zip(records), Rebuilder::default());
     iter::from_fn(move || {
         while rebuilder.finds.is_empty() {
@@ -40,14 +40,14 @@ pub fn games(records: impl Iterator<Item = io::Result<Record>>) -> impl Iterator
 
 #[derive(Default)]
 struct Rebuilder {
-    draft: Option<Draft>,
+    draft: Option<PartialGame>,
     finished: u64,
     /// Not yet passed on.
     finds: VecDeque<Find>,
 }
 
 /// A game so far. The last label belongs to its current position.
-struct Draft {
+struct PartialGame {
     first_record: usize,
     game: Game,
     labels: Vec<Option<Label>>,
@@ -58,7 +58,7 @@ struct Draft {
 }
 
 impl Rebuilder {
-    fn push(&mut self, number: usize, record: &Record) -> io::Result<()> {
+    fn push(&mut self, number: usize, record: &ChunkRecord) -> io::Result<()> {
         let format = record.format().expect("the record was checked");
         let board = board(record, format);
         let before = self.draft.as_ref().map(|draft| draft.game.position());
@@ -74,7 +74,7 @@ impl Rebuilder {
                 self.finish_game();
                 let start = position(record, format, board)
                     .ok_or_else(|| damaged("the position is illegal"))?;
-                self.draft.insert(Draft {
+                self.draft.insert(PartialGame {
                     first_record: number,
                     game: Game::new(start),
                     labels: Vec::new(),
@@ -103,7 +103,7 @@ impl Rebuilder {
     }
 }
 
-impl Draft {
+impl PartialGame {
     /// The last move has no record after it. Unless its own names it, it is taken to be one that
     /// ends the game as the result says, if there is such a move, and else the best.
     fn finish(mut self, index: u64) -> GameRecord {
@@ -135,7 +135,7 @@ impl Draft {
     }
 }
 
-fn flags(record: &Record) -> u8 {
+fn flags(record: &ChunkRecord) -> u8 {
     if record.version >= Version::V5 {
         record.state()[6]
     } else {
@@ -144,7 +144,7 @@ fn flags(record: &Record) -> u8 {
 }
 
 /// The current position's pieces, on their real squares.
-fn board(record: &Record, format: InputFormat) -> Board {
+fn board(record: &ChunkRecord, format: InputFormat) -> Board {
     let (us, transform) = (
         record.turn(),
         if format.is_canonical() {
@@ -184,7 +184,7 @@ fn link(position: &Chess, board: &Board) -> Option<Move> {
     })
 }
 
-fn position(record: &Record, format: InputFormat, board: Board) -> Option<Chess> {
+fn position(record: &ChunkRecord, format: InputFormat, board: Board) -> Option<Chess> {
     let (us, state) = (record.turn(), record.state());
     let mut castling_rights = Bitboard::EMPTY;
     for (at, &right) in state[..4]
@@ -216,7 +216,7 @@ fn position(record: &Record, format: InputFormat, board: Board) -> Option<Chess>
 }
 
 /// The label, and the move played if the record names it.
-fn label(record: &Record, format: InputFormat, game: &Game) -> Option<(Label, Option<Move>)> {
+fn label(record: &ChunkRecord, format: InputFormat, game: &Game) -> Option<(Label, Option<Move>)> {
     let legal = game.position().legal_moves();
     let mut indices = Vec::with_capacity(legal.len());
     let encoder = Encoder {

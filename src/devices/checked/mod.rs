@@ -14,7 +14,7 @@
 
 mod balance;
 mod duty;
-#[cfg(all(test, feature = "opencl"))]
+#[cfg(test)]
 mod overhead;
 mod pool;
 mod replicas;

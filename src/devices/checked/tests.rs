@@ -303,7 +303,7 @@ fn a_rare_overflow_is_redone_and_a_frequent_one_ends_half_precision() {
     }
 }
 
-/// A real device that keeps halves in memory unless it is told not to.
+/// A real device that keeps fp16 in memory unless it is told not to.
 struct HalfStorageDevice(Device);
 
 impl Accelerator for HalfStorageDevice {

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::variant::Variant;
 use crate::backend::{BackendError, KnownAnswers};
-use crate::devices::tuning::{Effort, Timings, Tuner};
+use crate::devices::tuning::{Timings, Tuner, TuningEffort};
 use crate::eval::sample_batch;
 use crate::gpu::{self, Device, DeviceLimits};
 use crate::net::Network;
+#[cfg(feature = "cli")]
 use crate::train::Trial;
 
 /// The one argument that makes the program a child.
@@ -49,6 +50,7 @@ pub fn is_enabled() -> bool {
 pub enum ChildRequest {
     List,
     Try(Box<KernelTrials>),
+    #[cfg(feature = "cli")]
     Train(DeviceName, Box<Trial>),
 }
 
@@ -107,10 +109,10 @@ mod shared {
 pub enum TrialKind {
     /// Only to see that the process survives.
     Run,
-    Time(Effort),
+    Time(TuningEffort),
 }
 
-/// Each restarts the deadline. Candidates go by their place in the commands.
+/// Each restarts the deadline. Candidates go by their index in the request.
 #[derive(Deserialize, Serialize)]
 pub enum ChildMessage {
     Alive,
@@ -145,6 +147,7 @@ impl ChildRequest {
         let trials = match self {
             ChildRequest::List => return Ok(()),
             ChildRequest::Try(trials) => trials,
+            #[cfg(feature = "cli")]
             ChildRequest::Train(device, trial) => {
                 let device = device.find(devices?)?;
                 let outcome = trial.run(&device, || _ = report(ChildMessage::Alive));

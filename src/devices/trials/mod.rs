@@ -3,6 +3,7 @@
 
 pub(super) mod child;
 pub(super) mod supervisor;
+#[cfg(feature = "cli")]
 mod training;
 
 use std::sync::atomic::AtomicBool;
@@ -13,6 +14,7 @@ use std::time::Duration;
 pub use child::enable_child_processes;
 use child::{ChildMessage, ChildRequest, TrialKind};
 use supervisor::{ChildOutcome, supervise};
+#[cfg(feature = "cli")]
 pub use training::try_training;
 
 use super::checked::Accelerator;

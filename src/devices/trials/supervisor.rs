@@ -165,7 +165,7 @@ fn was_killed(status: ExitStatus) -> bool {
         std::os::unix::process::ExitStatusExt::signal(&status),
         Some(1 | 2 | 9 | 15)
     );
-    // What the TrialKind Manager leaves.
+    // What the Task Manager leaves.
     #[cfg(not(unix))]
     return status.code() == Some(1);
 }

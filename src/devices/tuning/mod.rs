@@ -10,7 +10,7 @@ mod tuner;
 
 use store::save;
 pub use trial_log::{Timings, TrialLog};
-pub use tuner::{CandidateResult, Effort, Tuner, candidates, winners};
+pub use tuner::{CandidateResult, Tuner, TuningEffort, candidates, winners};
 
 use crate::backend::Precision;
 pub use crate::backend::opencl::dispatch::{DispatchEntry, DispatchTable, MAX_BATCH};

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::backend::{BackendError, Precision};
 use crate::devices::trials::child::{self, ChildMessage, ChildRequest, TrialKind};
 use crate::devices::trials::supervisor::{ChildOutcome, supervise};
-use crate::devices::tuning::{self, CandidateResult, DispatchEntry, Effort, TrialLog};
+use crate::devices::tuning::{self, CandidateResult, DispatchEntry, TrialLog, TuningEffort};
 use crate::gpu::Device;
 use crate::gpu::cache::file_stem;
 use crate::gpu::pace::driver_timeout;
@@ -25,7 +25,7 @@ pub struct TuningJob {
     pub device: Device,
     pub network: Arc<Network>,
     pub precision: Precision,
-    pub effort: Effort,
+    pub effort: TuningEffort,
     /// The text of lczero's tuning file, or empty.
     pub lczero_tuning: String,
 }
@@ -36,7 +36,7 @@ impl TuningJob {
             device: device.clone(),
             network,
             precision,
-            effort: Effort::Quick,
+            effort: TuningEffort::Quick,
             lczero_tuning: String::new(),
         }
     }

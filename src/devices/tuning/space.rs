@@ -1,6 +1,6 @@
 //! The candidates that the tuner tries.
 
-use super::Effort;
+use super::TuningEffort;
 use crate::backend::opencl::variant::{
     AttentionTiling, FusedTiling, GemmTiling, NumberFormat, ResidentTiling, Variant,
 };
@@ -22,7 +22,7 @@ const QUICK_GPU: [GemmTiling; 3] = [
     gemm([64, 128], [8, 8], 4, 16),
 ];
 
-/// For halves, whose vectors may be twice as long.
+/// For fp16, whose vectors may be twice as long.
 const QUICK_FP16: [GemmTiling; 3] = [
     gemm([32, 64], [4, 8], 8, 16),
     gemm([64, 128], [8, 8], 8, 16),
@@ -82,7 +82,7 @@ fn full_gemms(device: &Device) -> Vec<GemmTiling> {
     all
 }
 
-fn towers(effort: Effort) -> Vec<FusedTiling> {
+fn towers(effort: TuningEffort) -> Vec<FusedTiling> {
     let tower = |[boards, tiles, warp_boards]: [usize; 3]| FusedTiling {
         boards,
         tiles,
@@ -93,7 +93,7 @@ fn towers(effort: Effort) -> Vec<FusedTiling> {
         warpgroups: true,
         ..tower(sizes)
     };
-    if effort == Effort::Quick {
+    if effort == TuningEffort::Quick {
         let alone = [[1, 2, 1], [2, 1, 2], [2, 2, 2]].map(tower);
         return [&alone[..], &[[2, 1, 2], [2, 2, 2]].map(warpgroups)].concat();
     }
@@ -117,11 +117,11 @@ fn towers(effort: Effort) -> Vec<FusedTiling> {
 }
 
 /// The portable kernels that only a GPU gains from: those in fp16, and the resident tower.
-fn for_gpus(device: &Device, effort: Effort) -> Vec<Variant> {
+fn for_gpus(device: &Device, effort: TuningEffort) -> Vec<Variant> {
     let portable = |numbers| move |gemm| Variant::Portable(GemmTiling { numbers, ..gemm });
     let resident = |numbers| move |boards| Variant::Resident(ResidentTiling { boards, numbers });
     let mut all = Vec::new();
-    if effort == Effort::Full {
+    if effort == TuningEffort::Full {
         let large =
             |gemm: &GemmTiling| gemm.stage == 16 && gemm.tile[0] >= 32 && gemm.tile[1] >= 64;
         let gemms = full_gemms(device).into_iter().filter(large);
@@ -146,18 +146,18 @@ fn for_gpus(device: &Device, effort: Effort) -> Vec<Variant> {
 }
 
 /// Candidates of all families, not yet checked against the device's limits.
-pub fn candidates(device: &Device, effort: Effort) -> Vec<Variant> {
+pub fn candidates(device: &Device, effort: TuningEffort) -> Vec<Variant> {
     let mut gemms = if device.is_cpu {
         QUICK_CPU.to_vec()
     } else {
         QUICK_GPU.to_vec()
     };
-    if effort == Effort::Full {
+    if effort == TuningEffort::Full {
         gemms.extend(full_gemms(device));
     }
     let fused = towers(effort).into_iter().map(Variant::Fused);
     fused
-        .chain(AttentionTiling::candidates(effort == Effort::Full))
+        .chain(AttentionTiling::candidates(effort == TuningEffort::Full))
         .chain(gemms.into_iter().map(Variant::Portable))
         .chain(
             for_gpus(device, effort)

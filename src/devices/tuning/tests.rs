@@ -157,7 +157,7 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
         for device in &devices {
             let sources = TuningSources::read(device, &shape, &mut Vec::new());
             let tables = sources.tables(Precision::Auto, &[]);
-            let mut all = candidates(device, &shape, Precision::Auto, Effort::Full, "");
+            let mut all = candidates(device, &shape, Precision::Auto, TuningEffort::Full, "");
             all.extend(tables.iter().flat_map(DispatchTable::variants));
             let is_fused = |variant: &Variant| matches!(variant, Variant::Fused(_));
             let is_portable = |variant: &Variant| matches!(variant, Variant::Portable(_));
@@ -401,7 +401,7 @@ fn the_tuner_rejects_candidates_that_disagree_with_the_cpu() {
         .unwrap();
     let tuner = Tuner::new(&device, network).unwrap();
     let error = tuner
-        .measure(kernels, &known, Effort::Quick, || ())
+        .measure(kernels, &known, TuningEffort::Quick, || ())
         .unwrap_err();
     assert!(error.to_string().contains("where the CPU gives"), "{error}");
 }

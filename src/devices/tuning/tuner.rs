@@ -18,7 +18,7 @@ const BATCHES: [usize; 8] = [1, 16, 64, 128, 256, 512, 1024, 2048];
 const LONG_BATCH: Duration = Duration::from_millis(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
-pub enum Effort {
+pub enum TuningEffort {
     Quick,
     Full,
 }
@@ -35,7 +35,7 @@ pub fn candidates(
     device: &Device,
     shape: &Shape,
     precision: Precision,
-    effort: Effort,
+    effort: TuningEffort,
     lczero_tuning: &str,
 ) -> Vec<Variant> {
     // With what runs today and the defaults among them, a tuning never makes things slower.
@@ -94,7 +94,7 @@ impl Tuner {
         self.0.session.has_stalled()
     }
 
-    /// Whether the context still takes orders.
+    /// Whether the context still takes commands.
     pub fn is_alive(&self) -> bool {
         let context = &self.0.session.context;
         let round_trip = || context.queue()?.read(&context.upload(&[0.0f32])?, 1);
@@ -112,12 +112,12 @@ impl Tuner {
         &self,
         kernels: Variant,
         known: &KnownAnswers,
-        effort: Effort,
+        effort: TuningEffort,
         mut alive: impl FnMut(),
     ) -> Result<Vec<(usize, u64)>, BackendError> {
         let backend = OpenClBackend::with_table(&self.0, &DispatchTable::only(kernels));
         let mut stream = backend.map_err(|(_, cause)| cause)?.stream()?;
-        let budget = Duration::from_millis(if effort == Effort::Quick { 3 } else { 10 });
+        let budget = Duration::from_millis(if effort == TuningEffort::Quick { 3 } else { 10 });
         let (mut times, mut outputs) = (Vec::new(), Outputs::default());
         for size in BATCHES {
             let batch = known.batch(size);

@@ -129,7 +129,7 @@ pub(super) fn encode(game: &Game, legal: &[Move], planes: &mut Planes, codes: &m
         masks[CHECKERS] = board.attacks_to(our_king, Color::Black, board.occupied()).0;
     }
 
-    let checks = Checks::new(&board, blockers[1]);
+    let checks = CheckSquares::new(&board, blockers[1]);
     write_moves(position, legal, &exchanges, &checks, masks, codes);
     write_constants(position.halfmoves(), planes);
 }
@@ -138,7 +138,7 @@ fn write_moves(
     position: &Chess,
     legal: &[Move],
     exchanges: &Exchanges,
-    checks: &Checks,
+    checks: &CheckSquares,
     masks: &mut [u64],
     codes: &mut Vec<u16>,
 ) {
@@ -196,7 +196,7 @@ fn write_constants(halfmoves: u32, planes: &mut Planes) {
 }
 
 /// Tells whether a plain move by White gives check, without playing it.
-struct Checks {
+struct CheckSquares {
     king: Square,
     /// From where each role would attack the king.
     direct: [Bitboard; 6],
@@ -204,8 +204,8 @@ struct Checks {
     blockers: Bitboard,
 }
 
-impl Checks {
-    fn new(board: &Board, blockers: Bitboard) -> Checks {
+impl CheckSquares {
+    fn new(board: &Board, blockers: Bitboard) -> CheckSquares {
         let king = king(board, Color::Black);
         let diagonal = attacks::bishop_attacks(king, board.occupied());
         let straight = attacks::rook_attacks(king, board.occupied());
@@ -217,7 +217,7 @@ impl Checks {
             diagonal | straight,
             Bitboard::EMPTY,
         ];
-        Checks {
+        CheckSquares {
             king,
             direct,
             blockers,

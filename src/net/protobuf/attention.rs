@@ -5,10 +5,10 @@ use prost::bytes::Bytes;
 use super::{Header, decode, dense, stored_tensor, tensor};
 use crate::net::error::Problem;
 use crate::net::layers::{MAX_BLOCKS, MAX_HEADS, check_limit, count_outputs, per_output};
-use crate::net::schema::{self, EncoderLayer, Ffn, PolicyOutline, Weights};
+use crate::net::schema::{self, Ffn, PolicyOutline, Weights};
 use crate::net::{
-    Conv, Dense, Encoder, Encoders, FeedForward, Function, Gates, HeadNames, Heads, Layer, Norm,
-    PIECE_PLANES, PolicyHead, SQUARES, ScalarHead, Smolgen, Transformer, ValueName,
+    Conv, Dense, EncoderLayer, Encoders, FeedForward, Function, Gates, HeadNames, Heads, Layer,
+    Norm, PIECE_PLANES, PolicyHead, SQUARES, ScalarHead, Smolgen, Transformer, ValueName,
 };
 
 type Result<T> = std::result::Result<T, Problem>;
@@ -21,7 +21,7 @@ const FINE: f32 = 1e-6;
 const COARSE: f32 = 1e-3;
 
 /// What all encoder layers of a stack have in common.
-struct Style {
+struct StackConfig {
     width: usize,
     /// DeepNorm's factor of a branch.
     alpha: f32,
@@ -52,7 +52,7 @@ pub fn body(header: &Header, stored: &Weights) -> Result<Transformer> {
         header.format.planes() + code,
     );
     let embedding = layer(name, pair, inputs, None, header.activation.into())?;
-    let style = Style {
+    let style = StackConfig {
         width: embedding.outputs,
         alpha: (2.0 * stored.encoder.len() as f32).powf(-0.25),
         epsilon: if is_learned { COARSE } else { FINE },
@@ -98,10 +98,10 @@ fn gates(stored: &Weights, width: usize) -> Result<Option<Gates>> {
 /// `place` ends each layer's name.
 fn encoders(
     place: &str,
-    stored: &[EncoderLayer],
+    stored: &[schema::EncoderLayer],
     heads: u64,
     generator: &Option<schema::Layer>,
-    style: &Style,
+    style: &StackConfig,
 ) -> Result<Encoders> {
     if stored.is_empty() {
         return Ok(Encoders::default());
@@ -134,7 +134,12 @@ fn encoders(
     })
 }
 
-fn encoder(name: &str, stored: &EncoderLayer, heads: usize, style: &Style) -> Result<Encoder> {
+fn encoder(
+    name: &str,
+    stored: &schema::EncoderLayer,
+    heads: usize,
+    style: &StackConfig,
+) -> Result<EncoderLayer> {
     let mha = stored.mha.clone().unwrap_or_default();
     if [&mha.rpe_q, &mha.rpe_k, &mha.rpe_v]
         .iter()
@@ -155,7 +160,7 @@ fn encoder(name: &str, stored: &EncoderLayer, heads: usize, style: &Style) -> Re
         [&stored.ln1_gammas, &stored.ln1_betas],
         [&stored.ln2_gammas, &stored.ln2_betas],
     ];
-    Ok(Encoder {
+    Ok(EncoderLayer {
         query: query.scaled(((depth / heads) as f32).sqrt().recip()),
         key: linear([&mha.k_w, &mha.k_b], style.width, Some(depth))?,
         value: linear([&mha.v_w, &mha.v_b], style.width, Some(depth))?,
@@ -166,7 +171,12 @@ fn encoder(name: &str, stored: &EncoderLayer, heads: usize, style: &Style) -> Re
     })
 }
 
-fn smolgen(name: &str, stored: &schema::Smolgen, heads: usize, style: &Style) -> Result<Smolgen> {
+fn smolgen(
+    name: &str,
+    stored: &schema::Smolgen,
+    heads: usize,
+    style: &StackConfig,
+) -> Result<Smolgen> {
     let compress = layer(
         name,
         [&stored.compress, &None],
@@ -201,7 +211,7 @@ fn feed_forward(
     name: &str,
     stored: &Option<Ffn>,
     scales: Pair,
-    style: &Style,
+    style: &StackConfig,
 ) -> Result<FeedForward> {
     let stored = stored.clone().unwrap_or_default();
     let (first, second) = (
@@ -341,7 +351,7 @@ pub fn policy_head(
     } else {
         (Function::Selu, Function::Selu)
     };
-    let style = Style {
+    let style = StackConfig {
         width,
         alpha: 1.0,
         epsilon: FINE,

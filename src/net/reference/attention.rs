@@ -2,7 +2,7 @@
 
 use super::activate;
 use crate::net::{
-    Encoder, Encoders, FeedForward, Layer, Norm, PIECE_PLANES, SQUARES, Smolgen, Transformer,
+    EncoderLayer, Encoders, FeedForward, Layer, Norm, PIECE_PLANES, SQUARES, Smolgen, Transformer,
     fixed_position_code,
 };
 
@@ -58,7 +58,7 @@ fn codes(smolgen: &Smolgen, tokens: &[f64]) -> Vec<f64> {
 }
 
 /// `biases` is `[head][query square][key square]`.
-fn attend(encoder: &Encoder, tokens: &[f64], biases: &[f64]) -> Vec<f64> {
+fn attend(encoder: &EncoderLayer, tokens: &[f64], biases: &[f64]) -> Vec<f64> {
     let [queries, keys, values] =
         [&encoder.query, &encoder.key, &encoder.value].map(|layer| apply(layer, tokens));
     let heads = biases.len() / (SQUARES * SQUARES);

@@ -14,7 +14,7 @@ use crate::encode::{InputFormat, Planes, policy, tactical};
 
 /// The heads' outputs before their last activations.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Heads {
+pub struct HeadOutputs {
     /// One for each move asked for.
     pub logits: Vec<f32>,
     /// One output, or those for win, draw and loss.
@@ -24,12 +24,12 @@ pub struct Heads {
 }
 
 /// Evaluates one position. `moves` are policy indices.
-pub fn forward(network: &Network, planes: &Planes, moves: &[u16]) -> Heads {
+pub fn forward(network: &Network, planes: &Planes, moves: &[u16]) -> HeadOutputs {
     let activation = network.activation;
     let features = body(network, planes);
     let narrow = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
     let scalar = |head| scalar_head(head, activation, &features);
-    Heads {
+    HeadOutputs {
         logits: narrow(policy_head(&network.policy, activation, &features, moves)),
         value: narrow(scalar(&network.value)),
         moves_left: (network.moves_left.as_ref()).map_or(0.0, |head| scalar(head)[0] as f32),

@@ -11,12 +11,12 @@ const FREE_BYTES: u64 = 256 << 20;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 /// A count of bytes that several readers can see.
-pub type Tally = Rc<Cell<u64>>;
+pub type ByteCount = Rc<Cell<u64>>;
 
 /// Counts what it passes on, and fails when `check` objects to the count.
 struct Counted<R, F> {
     input: R,
-    count: Tally,
+    count: ByteCount,
     check: F,
 }
 
@@ -34,8 +34,8 @@ impl<R: Read, F: Fn(u64) -> Option<String>> Read for Counted<R, F> {
 /// How far one file has been read, and what all its wrappings have made of that.
 #[derive(Default)]
 pub struct Expansion {
-    stored: Tally,
-    unpacked: Tally,
+    stored: ByteCount,
+    unpacked: ByteCount,
 }
 
 impl Expansion {
@@ -67,7 +67,7 @@ impl Expansion {
 }
 
 /// An archive that may be read to [`MAX_HEADER_BYTES`] past `member_end`.
-pub fn archive<R: Read>(input: R, member_end: &Tally) -> impl Read + use<R> {
+pub fn archive<R: Read>(input: R, member_end: &ByteCount) -> impl Read + use<R> {
     let member_end = member_end.clone();
     let check = move |read: u64| {
         (read.saturating_sub(member_end.get()) > MAX_HEADER_BYTES).then(|| {
@@ -79,7 +79,7 @@ pub fn archive<R: Read>(input: R, member_end: &Tally) -> impl Read + use<R> {
     };
     Counted {
         input,
-        count: Tally::default(),
+        count: ByteCount::default(),
         check,
     }
 }

@@ -10,7 +10,7 @@ use bzip2::bufread::MultiBzDecoder;
 use flate2::bufread::MultiGzDecoder;
 use zip::ZipArchive;
 
-use bounded::{Expansion, Tally};
+use bounded::{ByteCount, Expansion};
 
 /// A gzipped chunk in a gzipped tar has three wrappings.
 const MAX_WRAPPINGS: usize = 4;
@@ -97,22 +97,22 @@ pub fn members<E>(
         visit: &mut visit,
         expansion: Expansion::default(),
     };
-    let layer = Layer {
+    let nesting = Nesting {
         name,
         is_in_archive: false,
         wrappings: 0,
     };
     match origin {
         Origin::File(file) => match file.metadata() {
-            Ok(metadata) if metadata.is_file() => walk.file(layer, &file, metadata.len()),
-            _ => walk.pipe(layer, file),
+            Ok(metadata) if metadata.is_file() => walk.file(nesting, &file, metadata.len()),
+            _ => walk.pipe(nesting, file),
         },
-        Origin::Stream(stream) => walk.pipe(layer, stream),
+        Origin::Stream(stream) => walk.pipe(nesting, stream),
     }
 }
 
 #[derive(Clone, Copy)]
-struct Layer<'a> {
+struct Nesting<'a> {
     name: &'a str,
     is_in_archive: bool,
     wrappings: usize,
@@ -126,72 +126,75 @@ struct Walk<'a, E> {
 impl<E> Walk<'_, E> {
     fn pass_on(
         &mut self,
-        layer: Layer,
+        nesting: Nesting,
         content: io::Result<(&[u8], &mut dyn BufRead)>,
     ) -> Result<(), E> {
         (self.visit)(Member {
-            name: layer.name,
-            is_in_archive: layer.is_in_archive,
+            name: nesting.name,
+            is_in_archive: nesting.is_in_archive,
             content: content.map(|(start, input)| (start, input as _)),
         })
     }
 
-    fn file(&mut self, layer: Layer, file: &File, length: u64) -> Result<(), E> {
+    fn file(&mut self, nesting: Nesting, file: &File, length: u64) -> Result<(), E> {
         let mut input = self.expansion.of_file(file);
         match start_of(&mut input) {
             Ok(start) if Wrapping::of(&start) == Some(Wrapping::Zip) => {
                 self.expansion.add_stored(length);
-                self.zip(layer, file)
+                self.zip(nesting, file)
             }
-            start => self.unwrap(layer, start, &mut input),
+            start => self.unwrap(nesting, start, &mut input),
         }
     }
 
     /// Makes do with what one read gives, since more may come only after an answer.
-    fn pipe(&mut self, layer: Layer, input: impl Read) -> Result<(), E> {
+    fn pipe(&mut self, nesting: Nesting, input: impl Read) -> Result<(), E> {
         let mut input = BufReader::new(self.expansion.of_file(input));
         let start = input.fill_buf().map(<[u8]>::to_vec);
         input.consume(input.buffer().len());
-        self.unwrap(layer, start, &mut input)
+        self.unwrap(nesting, start, &mut input)
     }
 
     /// `input` is what follows `start`.
     fn unwrap(
         &mut self,
-        layer: Layer,
+        nesting: Nesting,
         start: io::Result<Vec<u8>>,
         input: &mut dyn Read,
     ) -> Result<(), E> {
         let start = match start {
-            Ok(_) if layer.wrappings > MAX_WRAPPINGS => {
+            Ok(_) if nesting.wrappings > MAX_WRAPPINGS => {
                 let error = io::Error::other("archives are nested too deeply");
-                return self.pass_on(layer, Err(error));
+                return self.pass_on(nesting, Err(error));
             }
             Ok(start) => start,
-            Err(error) => return self.pass_on(layer, Err(error)),
+            Err(error) => return self.pass_on(nesting, Err(error)),
         };
         let mut input = BufReader::with_capacity(1 << 16, start.as_slice().chain(input));
         let decoder: Box<dyn Read> = match Wrapping::of(&start) {
-            None => return self.pass_on(layer, Ok((&start, &mut input))),
-            Some(Wrapping::Tar) => return self.tar(layer, &mut input),
+            None => return self.pass_on(nesting, Ok((&start, &mut input))),
+            Some(Wrapping::Tar) => return self.tar(nesting, &mut input),
             // Its list of members comes last, so it cannot be read as it arrives.
             Some(Wrapping::Zip) => {
                 return match spool(&mut input) {
-                    Ok(file) => self.zip(layer, file),
-                    Err(error) => self.pass_on(layer, Err(error)),
+                    Ok(file) => self.zip(nesting, file),
+                    Err(error) => self.pass_on(nesting, Err(error)),
                 };
             }
             Some(Wrapping::Gzip) => Box::new(MultiGzDecoder::new(input)),
             Some(Wrapping::Bzip2) => Box::new(MultiBzDecoder::new(input)),
             Some(Wrapping::Zstd) => match zstd::Decoder::with_buffer(input) {
                 Ok(decoder) => Box::new(decoder),
-                Err(error) => return self.pass_on(layer, Err(error)),
+                Err(error) => return self.pass_on(nesting, Err(error)),
             },
         };
         let mut unpacked = self.expansion.of_decoder(decoder);
-        let wrappings = layer.wrappings + 1;
+        let wrappings = nesting.wrappings + 1;
         self.unwrap(
-            Layer { wrappings, ..layer },
+            Nesting {
+                wrappings,
+                ..nesting
+            },
             start_of(&mut unpacked),
             &mut unpacked,
         )
@@ -199,50 +202,50 @@ impl<E> Walk<'_, E> {
 
     fn member(
         &mut self,
-        archive: Layer,
+        archive: Nesting,
         path: &[u8],
         input: io::Result<impl Read>,
     ) -> Result<(), E> {
         let path = String::from_utf8_lossy(path).replace(char::is_control, "?");
-        let layer = Layer {
+        let nesting = Nesting {
             name: &format!("{}:{path}", archive.name),
             is_in_archive: true,
             wrappings: archive.wrappings + 1,
         };
         match input {
             _ if is_hidden(path.as_ref()) => Ok(()),
-            Ok(mut input) => self.unwrap(layer, start_of(&mut input), &mut input),
-            Err(error) => self.pass_on(layer, Err(error)),
+            Ok(mut input) => self.unwrap(nesting, start_of(&mut input), &mut input),
+            Err(error) => self.pass_on(nesting, Err(error)),
         }
     }
 
-    fn zip(&mut self, layer: Layer, file: impl Read + Seek) -> Result<(), E> {
+    fn zip(&mut self, nesting: Nesting, file: impl Read + Seek) -> Result<(), E> {
         let mut archive = match ZipArchive::new(BufReader::new(file)) {
             Ok(archive) => archive,
-            Err(error) => return self.pass_on(layer, Err(error.into())),
+            Err(error) => return self.pass_on(nesting, Err(error.into())),
         };
         let paths: Vec<_> = archive.file_names_raw().map(<[u8]>::to_vec).collect();
         for (index, path) in paths.iter().enumerate() {
             if !path.ends_with(b"/") {
                 let input = archive.by_index(index).map_err(io::Error::from);
                 let input = input.map(|input| self.expansion.of_decoder(input));
-                self.member(layer, path, input)?;
+                self.member(nesting, path, input)?;
             }
         }
         Ok(())
     }
 
-    fn tar(&mut self, layer: Layer, input: &mut dyn Read) -> Result<(), E> {
-        let member_end = Tally::default();
+    fn tar(&mut self, nesting: Nesting, input: &mut dyn Read) -> Result<(), E> {
+        let member_end = ByteCount::default();
         let mut archive = tar::Archive::new(bounded::archive(input, &member_end));
         let members = match archive.entries() {
             Ok(members) => members,
-            Err(error) => return self.pass_on(layer, Err(error)),
+            Err(error) => return self.pass_on(nesting, Err(error)),
         };
         for member in members {
             let member = match member {
                 Ok(member) => member,
-                Err(error) => return self.pass_on(layer, Err(error)),
+                Err(error) => return self.pass_on(nesting, Err(error)),
             };
             let stored = match member.header().entry_type() {
                 tar::EntryType::GNUSparse => member.header().entry_size().unwrap_or(0),
@@ -251,15 +254,15 @@ impl<E> Walk<'_, E> {
             member_end.set(member.raw_file_position().saturating_add(stored));
             if member.header().entry_type().is_file() {
                 let path = member.path_bytes().into_owned();
-                self.member(layer, &path, Ok(member))?;
+                self.member(nesting, &path, Ok(member))?;
             }
         }
         // Reading on finds an archive cut between two members, and a wrong checksum around it.
         member_end.set(u64::MAX);
         match io::copy(&mut archive.into_inner(), &mut io::sink()) {
-            Ok(0) => self.pass_on(layer, Err(io::ErrorKind::UnexpectedEof.into())),
+            Ok(0) => self.pass_on(nesting, Err(io::ErrorKind::UnexpectedEof.into())),
             Ok(_) => Ok(()),
-            Err(error) => self.pass_on(layer, Err(error)),
+            Err(error) => self.pass_on(nesting, Err(error)),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::backend::opencl::plan::PlanArg::Number;
 use crate::backend::opencl::plan::StepKind;
 use crate::backend::opencl::portable::Rows;
 use crate::backend::opencl::source::a_fragment_order;
-use crate::net::{Encoder, Encoders, Function, Layer, SQUARES, Smolgen};
+use crate::net::{EncoderLayer, Encoders, Function, Layer, SQUARES, Smolgen};
 
 const HEADS: &str = include_str!("../../../../kernels/attention/heads.cl");
 const ENCODER: &str = include_str!("../../../../kernels/attention/encoder.cl");
@@ -122,7 +122,7 @@ impl EncoderPlanner<'_, '_, '_> {
         Ok(steps.multiply_uploaded(&rows, generator, "biases"))
     }
 
-    fn layer_by_layer(&mut self, layer: &Encoder, biases: Option<&Rows>) -> Result<()> {
+    fn layer_by_layer(&mut self, layer: &EncoderLayer, biases: Option<&Rows>) -> Result<()> {
         let (steps, tokens, heads) = (&mut *self.steps, self.tokens, self.heads);
         let head = steps.runs(layer.query.outputs / heads);
         let width = heads * head.pitch;
@@ -170,7 +170,7 @@ impl EncoderPlanner<'_, '_, '_> {
     fn fused(
         &mut self,
         warp: &'static str,
-        layer: &Encoder,
+        layer: &EncoderLayer,
         biases: Option<&Rows>,
         next: Option<&Smolgen>,
     ) -> Result<Option<Rows>> {
@@ -221,7 +221,12 @@ impl EncoderPlanner<'_, '_, '_> {
 }
 
 /// A layer's weights and biases as `kernels/attention/encoder.cl` lays them out.
-fn pack_stream(layer: &Encoder, heads: usize, width: usize, rounds: usize) -> (Vec<f16>, Vec<f32>) {
+fn pack_stream(
+    layer: &EncoderLayer,
+    heads: usize,
+    width: usize,
+    rounds: usize,
+) -> (Vec<f16>, Vec<f32>) {
     let (length, plain) = (layer.query.outputs / heads, ChannelLayout::CONTIGUOUS);
     let [head, double] = [HEAD, 2 * HEAD].map(|pitch| ChannelLayout { length, pitch });
     let zeros = |outputs| PaddedLayer::zeros(width, outputs, Function::Linear);

@@ -1,0 +1,70 @@
+//! Scans all the files that a user has named, and tells what it skips.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use encoding_rs::Encoding;
+
+use super::{Chunks, Item, Place, sources};
+
+/// Hears how a scan is going.
+pub trait ScanListener {
+    fn add_positions(&self, positions: u64);
+
+    /// A line for the user.
+    fn note(&self, line: String);
+}
+
+pub struct DataFiles<'a> {
+    pub paths: &'a [PathBuf],
+    /// Of PGN and EPD.
+    pub encoding: Option<&'static Encoding>,
+    pub listener: &'a dyn ScanListener,
+}
+
+impl DataFiles<'_> {
+    pub(super) fn scan(
+        &self,
+        chunks: Chunks,
+        mut visit: impl FnMut(Place, Item) -> Result<()>,
+    ) -> Result<()> {
+        for path in self.paths {
+            let failed = || format!("cannot read {}", path.display());
+            path.metadata().with_context(failed)?;
+        }
+        let note = |line| self.listener.note(line);
+        let mut skipped = 0;
+        let scanned = sources(self.paths).into_iter().try_for_each(|mut source| {
+            source.encoding = self.encoding;
+            let names = source.scan(chunks, |entry| {
+                self.listener.add_positions(entry.item.positions());
+                visit(entry.place, entry.item)
+            })?;
+            for name in names {
+                skipped += 1;
+                note(format!("skipped {name}: not training data"));
+            }
+            Ok(())
+        });
+        if skipped > 0 {
+            let files = counted(skipped, "file");
+            note(format!("skipped {files} without training data"));
+        }
+        scanned
+    }
+}
+
+impl Item<'_> {
+    /// The positions that it gives to train on.
+    pub(super) fn positions(&self) -> u64 {
+        match self {
+            Item::Game(game) => game.targets().count() as u64,
+            Item::Record { record, .. } => u64::from(!record.is_placeholder()),
+            Item::File { .. } | Item::Damage(_) => 0,
+        }
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
