@@ -9,7 +9,7 @@
 //! the feature `opencl` on GPUs too.
 
 // The core has parts that only the command line uses.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, unused_macros))]
 
 mod util;
 #[cfg(feature = "cli")]

@@ -51,8 +51,8 @@ impl KnownAnswers {
         self.positions.repeated(size)
     }
 
-    /// Checks the outputs for a [`KnownAnswers::batch`], and names the first that is off by more than
-    /// rounding explains.
+    /// Checks the outputs for a [`KnownAnswers::batch`], and names the first that is off by more
+    /// than rounding explains.
     pub fn check(&self, outputs: &Outputs, precision: Precision) -> Result<(), String> {
         let tolerance = Tolerance::strict(precision);
         (self.answers(outputs)).try_for_each(|(known, got)| self.compare(known, got, tolerance))
@@ -67,7 +67,9 @@ impl KnownAnswers {
     ) -> Result<(), String> {
         let (expected, expected_logits) = self.expected.of(&self.positions, known);
         // A small logit is a difference of terms as large as the others, and inherits their error.
-        let spread = (expected_logits.iter()).fold(4.0, |top, logit| (logit.abs() / 2.0).max(top));
+        let spread = expected_logits
+            .iter()
+            .fold(4.0, |top, logit| (logit.abs() / 2.0).max(top));
         let values = [
             ("value", values.q, expected.q, 1.0),
             ("draw rate", values.d, expected.d, 1.0),

@@ -99,7 +99,8 @@ fn median_latency(
     duration: Duration,
 ) -> Result<Duration, BackendError> {
     let end = Instant::now() + duration;
-    let (mut times, mut outputs) = (Vec::new(), Outputs::default());
+    let mut times = Vec::new();
+    let mut outputs = Outputs::default();
     while times.is_empty() || Instant::now() < end {
         let start = Instant::now();
         stream.run(&batches[times.len() % batches.len()], &mut outputs)?;

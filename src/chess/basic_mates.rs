@@ -79,7 +79,8 @@ pub(super) fn around(Bitboard(squares): Bitboard) -> Bitboard {
 /// The squares that the lone king may step to, and those on which it stands with neither a
 /// capture nor a stalemate to save it.
 fn escapes_and_danger(men: &[Man], placing: usize) -> (Bitboard, Bitboard) {
-    let (material, mut guarded) = (occupied(men, placing), Bitboard::EMPTY);
+    let material = occupied(men, placing);
+    let mut guarded = Bitboard::EMPTY;
     for (man, &(role, squares)) in men.iter().enumerate() {
         if material.count() < men.len() || !squares.contains(square(placing, man)) {
             return Default::default();
@@ -87,10 +88,8 @@ fn escapes_and_danger(men: &[Man], placing: usize) -> (Bitboard, Bitboard) {
         guarded |= reach(role, square(placing, man), material);
     }
     let king = square(placing, 0);
-    let (safe, legal) = (
-        !guarded.with(king),
-        !material & !attacks::king_attacks(king),
-    );
+    let safe = !guarded.with(king);
+    let legal = !material & !attacks::king_attacks(king);
     (
         safe,
         legal & !around(safe & material) & (around(safe) | guarded),
@@ -108,7 +107,8 @@ fn solve(men: &[Man]) -> Vec<u8> {
     let (mut escapes, mut at_risk): (Vec<_>, Vec<_>) = placings
         .map(|placing| escapes_and_danger(men, placing))
         .unzip();
-    let (mut table, mut lost) = (vec![0; escapes.len() * 64], Vec::new());
+    let mut table = vec![0; escapes.len() * 64];
+    let mut lost = Vec::new();
     for mark in 1..u8::MAX {
         for (placing, at_risk) in at_risk.iter_mut().enumerate() {
             let trapped = *at_risk & !around(escapes[placing]);

@@ -29,7 +29,8 @@ impl Entry {
             }
             Entry::Position(Line { number: line, text }) => match parse::game(&text, castling) {
                 Ok(game) => {
-                    let (tags, result) = (Vec::new(), None);
+                    let tags = Vec::new();
+                    let result = None;
                     Ok((line, PgnGame { tags, game, result }))
                 }
                 Err(error) => Err(Fault {
@@ -84,7 +85,8 @@ pub fn entries<'a>(
     encoding: Option<&'static Encoding>,
 ) -> io::Result<Entries<'a>> {
     let mut lines = text::lines(input, encoding);
-    let (mut head, mut is_pgn) = (Vec::<Line>::new(), unpack::extension(name) == "pgn");
+    let mut head = Vec::<Line>::new();
+    let mut is_pgn = unpack::extension(name) == "pgn";
     while head.len() <= MAX_TITLE_LINES
         && let Some(line) = lines.next().transpose()?
     {
@@ -93,7 +95,7 @@ pub fn entries<'a>(
         } else if line.is_blank_or_comment() {
             continue;
         } else if pgn::is_pgn(&line.text) {
-            (head.iter_mut()).for_each(|title| title.text.insert(0, ';'));
+            head.iter_mut().for_each(|title| title.text.insert(0, ';'));
             head.push(line);
             is_pgn = true;
             break;

@@ -21,7 +21,8 @@ pub struct Test {
 impl Test {
     /// `line` is the whole EPD, and `position` what it describes.
     pub fn read(line: &str, position: &Chess) -> Result<Test, String> {
-        let (mut test, operations) = (Test::default(), operations(line));
+        let mut test = Test::default();
+        let operations = operations(line);
         let find = |opcode: &str| {
             let found = operations.iter().find(|(other, _)| *other == opcode);
             found.map(|&(_, operands)| operands.trim_matches('"'))

@@ -147,11 +147,11 @@ impl Game {
         self.frames.push(frame);
     }
 
-    /// Plays a null move, unless the side to move is in check or stalemated. Only a game that is being annotated
-    /// may have one: [`Game::moves`] leaves it out, and [`Game::part`] begins after it.
+    /// Plays a null move, unless the side to move is in check or stalemated. Only an annotated game may
+    /// have one: [`Game::moves`] leaves it out, and [`Game::part`] begins after it.
     pub fn pass(&mut self) -> bool {
         let mut setup = self.position().to_setup(EnPassantMode::Legal);
-        setup.fullmoves = (setup.fullmoves).saturating_add(setup.turn.is_black().into());
+        setup.fullmoves = setup.fullmoves.saturating_add(setup.turn.is_black().into());
         (setup.turn, setup.ep_square, setup.halfmoves) = (!setup.turn, None, 0);
         let position = parse::validate(setup, self.castling_mode()).ok();
         let position = position.filter(|_| !self.position().is_stalemate());

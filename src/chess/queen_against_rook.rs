@@ -113,7 +113,8 @@ fn solve() -> Vec<u8> {
     let mut escapes: Vec<_> = placings().map(|it| it.free() & !it.checks()).collect();
     let not_stalemated = |it: Placing| it.free_to_defend() & (it.checks() | it.defended(&escapes));
     let mut at_risk: Vec<_> = placings().map(not_stalemated).collect();
-    let (mut table, mut lost) = (vec![0; PLACINGS * 64], Vec::new());
+    let mut table = vec![0; PLACINGS * 64];
+    let mut lost = Vec::new();
     for mark in 1..u8::MAX {
         for (placing, at_risk) in placings().zip(&mut at_risk).filter(|(_, it)| it.any()) {
             let trapped = *at_risk & !placing.defended(&escapes);

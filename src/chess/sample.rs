@@ -53,7 +53,8 @@ fn appeal(position: &Chess, m: Move) -> i32 {
     else {
         return 80;
     };
-    let (board, us) = (position.board(), position.turn());
+    let board = position.board();
+    let us = position.turn();
     let occupied = board.occupied().without(from);
     let risk = |square: Square| {
         let attackers = board.attacks_to(square, !us, occupied);

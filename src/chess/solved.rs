@@ -36,11 +36,10 @@ pub fn judge(game: &Game, moves: &[Move]) -> Vec<SolvedMove> {
     let Some(attacker) = attacker(game.position()) else {
         return Vec::new();
     };
-    let (start, mut game) = (game.position(), game.clone());
-    let (is_attacking, is_mating) = (
-        start.turn() == attacker,
-        basic_mates::covers(start, attacker),
-    );
+    let start = game.position();
+    let mut game = game.clone();
+    let is_attacking = start.turn() == attacker;
+    let is_mating = basic_mates::covers(start, attacker);
     let judge_one = |&mv: &Move| {
         // The attacker's moves to mate or to win the rook, and the plies from the start.
         let moves = match is_attacking {

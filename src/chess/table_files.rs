@@ -66,7 +66,8 @@ impl Filesystem for TableFiles {
         let damage = opened.entry(path.into()).or_default().clone();
         drop(opened);
         refuse(&damage)?;
-        let (file, length) = (self.files.open(path)?, self.regular_file_size(path)?);
+        let file = self.files.open(path)?;
+        let length = self.regular_file_size(path)?;
         if has_hole(path, length) || has_zeros(&*file, length)? {
             damage.get_or_init(|| "is unfinished or damaged: a part of its file is all zeros");
         }
@@ -89,7 +90,7 @@ impl RandomAccessFile for TableFile {
 
 /// The error's text goes on from the table's name.
 fn refuse(damage: &Damage) -> io::Result<()> {
-    (damage.get()).map_or(Ok(()), |&cause| {
+    damage.get().map_or(Ok(()), |&cause| {
         Err(io::Error::new(io::ErrorKind::InvalidData, cause))
     })
 }

@@ -76,7 +76,8 @@ impl Tablebases {
             warnings: Mutex::default(),
         };
         for folder in env::split_paths(folders).filter(|folder| !folder.as_os_str().is_empty()) {
-            let (before, name) = (all.wdl_files + all.dtz_files, folder.display());
+            let before = all.wdl_files + all.dtz_files;
+            let name = folder.display();
             match files.read_dir(&folder) {
                 Ok(paths) => {
                     paths.iter().for_each(|path| all.add(path));
@@ -178,7 +179,8 @@ impl Tablebases {
 
     /// Of the last move of `game`.
     fn probe_last_move(&self, game: &mut Game) -> Option<MoveProbe> {
-        let (can_repeat, after) = (game.can_repeat(), game.position());
+        let can_repeat = game.can_repeat();
+        let after = game.position();
         let (wdl, plies) = match game.ending(&after.legal_moves()) {
             Some(Ending::Checkmate) => (AmbiguousWdl::Win, Some(0)),
             Some(_) => (AmbiguousWdl::Draw, Some(0)),

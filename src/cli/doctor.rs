@@ -66,11 +66,9 @@ pub fn run(Args { config }: Args) -> Result<()> {
 }
 
 fn describe_machine(out: &mut impl Write) -> io::Result<()> {
-    let (version, system, kind) = (
-        env!("CARGO_PKG_VERSION"),
-        env::consts::OS,
-        env::consts::ARCH,
-    );
+    let version = env!("CARGO_PKG_VERSION");
+    let system = env::consts::OS;
+    let kind = env::consts::ARCH;
     writeln!(
         out,
         "Ouzel {version} on {system}, {kind}; cores: {}",

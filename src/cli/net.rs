@@ -54,7 +54,7 @@ enum Action {
         /// The file to write, which must not exist
         out: PathBuf,
     },
-    /// Rewrite an lczero v2 or lc0 network as a gzipped lc0 protobuf, or a hybrid one in 8 or 16 bits
+    /// Rewrite an lczero v2 or lc0 network as lc0's gzipped protobuf, or a hybrid in 8 or 16 bits
     Convert {
         /// Bits of each weight; 8 halves a hybrid network's file
         #[arg(long, value_name = "8|16", default_value = "16", value_parser = parse_bits)]
@@ -85,7 +85,8 @@ pub fn run(args: Args) -> Result<()> {
         } => {
             let tower = || {
                 let text = format!("{}x{}", channels.unwrap_or(0), blocks.unwrap_or(0));
-                (text.parse()).map_err(|cause| anyhow!("cannot make a {text} network: {cause}"))
+                text.parse()
+                    .map_err(|cause| anyhow!("cannot make a {text} network: {cause}"))
             };
             let state = State::new(shape.map_or_else(tower, Ok)?, seed)?;
             save(&state.network(), Bits::Sixteen, &out)
@@ -193,7 +194,11 @@ fn describe_body(network: &Network) -> (&'static str, String) {
         return ("Tower", format!("{shape} (channels x blocks), {se}"));
     };
     let code = body.position.as_ref().map_or("fixed", |_| "learned");
-    let smolgen = (body.encoders.generator.as_ref()).map_or("no smolgen", |_| "smolgen");
+    let smolgen = body
+        .encoders
+        .generator
+        .as_ref()
+        .map_or("no smolgen", |_| "smolgen");
     let text = format!("{shape} (channels x layers x heads), {code} position code, {smolgen}");
     ("Attention", text)
 }

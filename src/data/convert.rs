@@ -83,7 +83,7 @@ fn unknown_run() -> Provenance {
     }
 }
 
-/// Passes on every sound game for which there is no `refusal`, reports the rest, and counts the former.
+/// Passes on and counts the sound games that get no `refusal`, and reports the rest.
 fn for_each_game(
     files: &DataFiles,
     refusal: impl Fn(&GameRecord) -> Option<&'static str>,

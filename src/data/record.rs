@@ -82,7 +82,7 @@ pub enum Policy {
 }
 
 impl Policy {
-    /// A probability for each of `legal`. They sum to 1: if no move has weight, `played` gets it all.
+    /// A probability for each of `legal`. If no move has weight, `played` gets it all.
     pub fn probabilities(&self, legal: &[Move], played: Move) -> Vec<f32> {
         let weights: Vec<f32> = match self {
             Policy::Played => Vec::new(),
@@ -131,7 +131,8 @@ impl<'a> MoveIndex<'a> {
 
 /// The listed weight of each of `legal`.
 pub(super) fn weights_of<T: Copy + Default>(legal: &[Move], listed: &[(Move, T)]) -> Vec<T> {
-    let (index, mut weights) = (MoveIndex::new(legal), vec![T::default(); legal.len()]);
+    let index = MoveIndex::new(legal);
+    let mut weights = vec![T::default(); legal.len()];
     for &(m, weight) in listed.iter().rev() {
         if let Some(at) = index.find(m) {
             weights[at] = weight;

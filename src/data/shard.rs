@@ -1,9 +1,9 @@
 //! A range of a seed's games, in a folder of its own that never holds a game twice.
 //!
 //! Shared file systems have no locks to rely on, but they can give a file a name only if that is
-//! free. So native files are numbered, and a writer takes a number only after it has read every file
-//! below it. Of two writers one gets the name; the other reads that file, drops the games that it
-//! has too, and tries the next. Chunks do not tell their game, so each has one, which names it.
+//! free. So native files are numbered, and a writer takes a number only after it has read every
+//! file below it. Of two writers one gets the name; the other reads that file, drops the games that
+//! it has too, and tries the next. Chunks do not tell their game, so each has one, which names it.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -55,7 +55,7 @@ impl Shard {
         self.games.end - self.games.start
     }
 
-    /// A lower bound on the games that are saved. A finished shard that has lost a file counts as empty.
+    /// A lower bound on the saved games. A finished shard that has lost a file counts as empty.
     pub fn saved(&self) -> u64 {
         let text = fs::read(self.folder.join(TALLY)).unwrap_or_default();
         let tally: Tally = serde_json::from_slice(&text).unwrap_or_default();
@@ -112,7 +112,8 @@ fn hidden(path: &Path, mark: &str) -> PathBuf {
 
 /// Hides a damaged file, and says so.
 pub fn set_aside(path: &Path, cause: &io::Error) -> io::Result<String> {
-    let (aside, cause) = (hidden(path, DAMAGED), explain(cause));
+    let aside = hidden(path, DAMAGED);
+    let cause = explain(cause);
     match fs::rename(path, &aside) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         _ => Ok(format!("{cause}; set aside as {}", aside.display())),
@@ -175,7 +176,9 @@ impl ShardWriter {
             writer.next_file = numbers.last().map_or(0, |last| last + 1);
             (0..writer.next_file).try_for_each(|number| writer.read(number).map(drop))?;
         } else {
-            (numbers.into_iter()).try_for_each(|number| writer.read(number).map(drop))?;
+            numbers
+                .into_iter()
+                .try_for_each(|number| writer.read(number).map(drop))?;
         }
         writer.write_tally()?;
         Ok(writer)
@@ -252,7 +255,9 @@ impl ShardWriter {
             created => created?,
         }
         self.bytes += content.len() as u64;
-        (games.iter()).for_each(|&(game, _)| self.missing.remove(game));
+        games
+            .iter()
+            .for_each(|&(game, _)| self.missing.remove(game));
         Ok(true)
     }
 

@@ -124,7 +124,8 @@ fn save_all(folder: &Folder, queue: &Mutex<Receiver<GameRecord>>) -> io::Result<
             Some(Some(wait)) => queue.recv_timeout(wait),
         }
     };
-    let (mut bytes, mut highest_index) = (Vec::new(), 0);
+    let mut bytes = Vec::new();
+    let mut highest_index = 0;
     while let Ok(first) = receive(None) {
         let deadline = Instant::now() + PATIENCE;
         let others = std::iter::from_fn(|| receive(Some(deadline)).ok());

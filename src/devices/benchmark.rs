@@ -22,11 +22,14 @@ const NOISE: f64 = 0.2;
 
 /// Positions a second on one stream. It takes the best batch, which other programs disturb least.
 pub fn measure(backend: &dyn Backend, format: InputFormat) -> Result<f64, BackendError> {
-    let (positions, largest) = (sample_batch(format, POSITIONS), backend.hints().batch);
-    let (mut stream, mut outputs) = (backend.stream()?, Outputs::default());
+    let positions = sample_batch(format, POSITIONS);
+    let largest = backend.hints().batch;
+    let mut stream = backend.stream()?;
+    let mut outputs = Outputs::default();
     let (mut size, mut rate) = (1, 0.0);
     loop {
-        let (batch, start) = (positions.repeated(size), Instant::now());
+        let batch = positions.repeated(size);
+        let start = Instant::now();
         let (mut fastest, mut runs) = (Duration::MAX, 0);
         // A driver may finish compiling at a stream's first batch, however long that takes.
         let fewest = if size == 1 { 2 } else { 1 };

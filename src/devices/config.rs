@@ -185,7 +185,7 @@ impl BackendConfig {
         self.pin_threads.then(CoreSet::new)
     }
 
-    /// Whether [`BackendConfig::tune_for_play`] is worth calling. The tuner would not keep to a duty cycle.
+    /// Whether [`BackendConfig::tune_for_play`] is of use. The tuner ignores duty cycles.
     pub fn can_tune(&self) -> bool {
         self.backend != BackendKind::Cpu && self.duty_percent == 100
     }

@@ -95,7 +95,7 @@ impl Microbenchmark {
     pub fn new(device: &Device) -> Result<Microbenchmark, BackendError> {
         let session = device.session()?;
         let queue = session.queue()?;
-        let max_bytes = (device.limits.buffer).min(device.limits.global_memory / 8);
+        let max_bytes = device.limits.buffer.min(device.limits.global_memory / 8);
         let gemm = covering(&tuning::gemms(device, &Shape::new(128, 10)), usize::MAX);
         let mut sgemm = SquareGemm::new(&session, gemm, SIDES[0])?;
         for side in SIDES.into_iter().skip(1) {
@@ -123,7 +123,8 @@ impl Microbenchmark {
     /// The mean over [`TIME`], after one run to warm up.
     fn measure(&mut self, quantity: Quantity) -> Result<f64, BackendError> {
         self.run(quantity)?;
-        let (start, mut runs) = (Instant::now(), 0.0);
+        let start = Instant::now();
+        let mut runs = 0.0;
         while runs == 0.0 || start.elapsed() < TIME {
             self.run(quantity)?;
             runs += 1.0;

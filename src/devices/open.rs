@@ -230,7 +230,7 @@ impl BackendConfig {
 }
 
 /// GPUs that evaluate `rate` positions a second may outrun their `usual` threads. They then get up
-/// to twice as many, short of the last core. On slow ones, more threads would only lengthen the queue.
+/// to twice as many, short of the last core. On slow ones, more would only lengthen the queue.
 fn threads_to_feed(rate: f64, usual: usize, cores: usize) -> usize {
     /// The positions a second that a search thread on a slow core asks for.
     const THREAD_RATE: f64 = 60_000.0;

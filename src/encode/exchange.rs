@@ -158,7 +158,8 @@ impl<'a> Exchanges<'a> {
 /// The value and the square of the least valuable of some `pieces`, found without branches.
 #[inline(always)]
 fn least_valuable(board: &Board, pieces: Bitboard) -> (i32, Bitboard) {
-    let (mut worth, mut least) = (value(Role::King), pieces.0);
+    let mut worth = value(Role::King);
+    let mut least = pieces.0;
     for &role in Role::ALL[..5].iter().rev() {
         let these = (pieces & board.by_role(role)).0;
         least = select_unpredictable(these != 0, these, least);

@@ -59,7 +59,8 @@ impl InputFormat {
         }
     }
 
-    /// In the formats of lczero and lc0 these come first. Eight follow: castling, side or en passant, the clock and two more.
+    /// In the formats of lczero and lc0 these come first. Eight follow: castling, side or en
+    /// passant, the clock and two more.
     pub fn history_planes(self) -> usize {
         self.planes() - 8
     }

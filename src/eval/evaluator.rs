@@ -234,7 +234,7 @@ struct QueuedResult {
 pub struct Queue {
     stream: Box<dyn Stream>,
     backend: Arc<dyn Backend>,
-    /// As of the last [`Queue::clear`]. It is part of every key, so no other epoch finds its entries.
+    /// As of the last [`Queue::clear`]. It is in every key, so no other epoch finds its entries.
     epoch: u64,
     cache: Arc<Cache>,
     format: InputFormat,

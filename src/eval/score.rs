@@ -112,7 +112,7 @@ mod tests {
 
     #[test]
     fn odds_of_a_piece_read_as_stockfish_has_them() {
-        // The small network's chances without White's queen, rook and knight, and Stockfish's score.
+        // The small network's and Stockfish's scores without White's queen, rook and knight.
         for (win, loss, stockfish) in [
             (0.001, 0.993, -681),
             (0.006, 0.967, -556),

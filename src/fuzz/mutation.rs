@@ -50,10 +50,8 @@ pub fn mutate_bytes(random: &mut Random, bytes: &mut Vec<u8>, places: Range<usiz
 /// Changes a number, a line or some bytes.
 pub fn mutate_text(random: &mut Random, text: &str) -> Vec<u8> {
     let mut lines: Vec<String> = text.lines().map(String::from).collect();
-    let (which, other) = (
-        random.random_range(0..lines.len()),
-        random.random_range(0..lines.len()),
-    );
+    let which = random.random_range(0..lines.len());
+    let other = random.random_range(0..lines.len());
     match random.random_range(0..8) {
         0 => drop(lines.remove(which)),
         1 => lines[which] = lines[other].clone(),

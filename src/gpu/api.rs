@@ -265,7 +265,9 @@ impl CommandQueue {
         } else {
             offset.as_ptr()
         };
-        let (queue, kernel, none) = (self.0.raw, kernel.handle.raw, ptr::null());
+        let queue = self.0.raw;
+        let kernel = kernel.handle.raw;
+        let none = ptr::null();
         without_event("launch a kernel", |library| {
             library.clEnqueueNDRangeKernel(
                 queue,
@@ -285,7 +287,7 @@ impl CommandQueue {
     pub fn read(&self, buffer: &Buffer, count: usize) -> Result<Vec<f32>> {
         let mut floats = vec![0.0f32; count];
         let to = floats.as_mut_ptr().cast();
-        // SAFETY: the vector has room, the call blocks, and the driver refuses a range past the buffer.
+        // SAFETY: the vector has room, the call blocks, and the driver checks the range.
         unsafe {
             queue::enqueue_read_buffer(
                 self.0.raw,
@@ -306,7 +308,7 @@ impl CommandQueue {
     /// Overwrites the start of a buffer, once all earlier commands have run.
     pub fn write(&self, buffer: &Buffer, floats: &[f32]) -> Result<()> {
         let (from, bytes) = (floats.as_ptr().cast(), size_of_val(floats));
-        // SAFETY: the call blocks, and the driver refuses a range past the buffer.
+        // SAFETY: the call blocks, and the driver checks the range.
         let event = unsafe {
             queue::enqueue_write_buffer(self.0.raw, buffer.0.raw, 1, 0, bytes, from, 0, ptr::null())
         };
@@ -365,7 +367,8 @@ impl PinnedBuffer {
         let flags = memory::CL_MEM_READ_WRITE | memory::CL_MEM_ALLOC_HOST_PTR;
         // SAFETY: nothing is copied.
         let pinned = unsafe { context.create(flags, bytes, ptr::null()) }?;
-        let (mut mapped, access) = (ptr::null_mut(), memory::CL_MAP_READ | memory::CL_MAP_WRITE);
+        let mut mapped = ptr::null_mut();
+        let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
         // SAFETY: the range is the whole buffer, and the call blocks until it is mapped.
         unsafe {
             queue::enqueue_map_buffer(
@@ -408,7 +411,8 @@ impl PinnedBuffer {
     /// [`PinnedBuffer::host`] must not be called until the queue has done so.
     pub unsafe fn send(&mut self, bytes: usize) -> Result<()> {
         assert!(bytes <= self.bytes);
-        let (queue, host) = (self.queue.0.raw, self.host.as_ptr().cast());
+        let queue = self.queue.0.raw;
+        let host = self.host.as_ptr().cast();
         // The range is inside both sides, and `drop` waits for the queue.
         without_event("write to the device", |library| {
             library.clEnqueueWriteBuffer(
@@ -431,7 +435,8 @@ impl PinnedBuffer {
     /// [`PinnedBuffer::host`] must not be called until the event is complete.
     pub unsafe fn fetch(&mut self, bytes: usize) -> Result<ClEvent> {
         assert!(bytes <= self.bytes);
-        let (queue, host) = (self.queue.0.raw, self.host.as_ptr().cast());
+        let queue = self.queue.0.raw;
+        let host = self.host.as_ptr().cast();
         // SAFETY: the range is inside both sides, and `drop` waits for the queue.
         let event = unsafe {
             queue::enqueue_read_buffer(queue, self.device.0.raw, 0, 0, bytes, host, 0, ptr::null())
@@ -444,7 +449,8 @@ impl PinnedBuffer {
 
 impl Drop for PinnedBuffer {
     fn drop(&mut self) {
-        let (queue, host) = (self.queue.0.raw, self.host.as_ptr().cast());
+        let queue = self.queue.0.raw;
+        let host = self.host.as_ptr().cast();
         // SAFETY: `host` is this buffer's one mapping, and the queue runs earlier transfers first.
         let event = unsafe {
             queue::enqueue_unmap_mem_object(queue, self.pinned.0.raw, host, 0, ptr::null())

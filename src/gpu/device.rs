@@ -145,8 +145,8 @@ impl Device {
         self.platform.starts_with("Portable Computing Language")
     }
 
-    /// Whether its driver may abort when one kernel runs on two queues at once. Old versions of PoCL
-    /// then count the users of the wrong build of the kernel, and assert `found->ref_count > 0`.
+    /// Whether its driver may abort when one kernel runs on two queues at once. Old versions of
+    /// PoCL then count the users of the kernel's wrong build, and assert `found->ref_count > 0`.
     pub fn needs_one_queue(&self) -> bool {
         let major = self
             .driver

@@ -33,7 +33,8 @@ impl Buffers {
     }
 
     pub fn holding<T: Pod>(&mut self, data: &[T]) -> BufferId {
-        (self.0).push(Contents::Bytes(bytemuck::cast_slice(data).to_vec()));
+        self.0
+            .push(Contents::Bytes(bytemuck::cast_slice(data).to_vec()));
         BufferId(self.0.len() - 1)
     }
 

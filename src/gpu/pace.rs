@@ -27,8 +27,8 @@ pub fn timeout(expected: Duration) -> Duration {
     GRACE + expected.saturating_mul(SLOWDOWN)
 }
 
-/// The fewest nanoseconds that a board or a work-group has taken; 0 before the first batch. Queueing and compiling
-/// only ever add to a batch's time, so the least is the truest.
+/// The fewest nanoseconds that a board or a work-group has taken; 0 before the first batch.
+/// Queueing and compiling only ever add to a batch's time, so the least is the truest.
 #[derive(Default)]
 pub struct TimeEstimate(AtomicU64);
 

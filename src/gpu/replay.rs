@@ -61,7 +61,7 @@ struct BoundKernel {
 }
 
 impl BoundKernel {
-    /// The first group and the size of a launch of at most `limit` groups that follows `done` others.
+    /// The first group and the size of a launch of at most `limit` groups, after `done` others.
     fn piece(&self, done: usize, limit: usize) -> ([usize; 2], [usize; 2]) {
         let [width, height] = self.groups;
         let [x, y] = [done % width, done / width];
@@ -157,7 +157,7 @@ impl TimedQueue {
     /// Starts the launches. The first time, it also waits for each of them and times it.
     ///
     /// # Safety
-    /// The replay's [`DeviceMemory`] must be alive, and hold whatever its kernels rely on to stay inside it.
+    /// The replay's [`DeviceMemory`] must be alive, and hold what keeps its kernels in bounds.
     pub unsafe fn run(&mut self, replay: &Replay) -> Result<()> {
         self.session.check_alive()?;
         let mut unflushed = Duration::ZERO;
@@ -166,14 +166,16 @@ impl TimedQueue {
             if is_timed {
                 self.finish()?;
             }
-            let (mut done, all) = (0, bound.groups[0] * bound.groups[1]);
+            let mut done = 0;
+            let all = bound.groups[0] * bound.groups[1];
             while done < all {
                 let limit = match done {
                     0 if is_timed => self.first_groups,
                     _ => bound.pace.slice(),
                 };
                 let (first, groups) = bound.piece(done, limit.min(self.most_groups));
-                let (count, begun) = (groups[0] * groups[1], Instant::now());
+                let count = groups[0] * groups[1];
+                let begun = Instant::now();
                 let time = bound.pace.time(count).unwrap_or_default();
                 // A watchdog may time all that the driver submits together.
                 if unflushed + time > LONGEST_PASS {
@@ -182,7 +184,10 @@ impl TimedQueue {
                 }
                 unflushed += time;
                 // SAFETY: the piece lies within the recorded launch, which the caller vouches for.
-                unsafe { (self.queue).launch_from(&bound.kernel, first, groups, bound.items) }?;
+                unsafe {
+                    self.queue
+                        .launch_from(&bound.kernel, first, groups, bound.items)
+                }?;
                 if is_timed {
                     self.drain(driver_timeout())?;
                     bound.pace.record(count, begun.elapsed());

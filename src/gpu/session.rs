@@ -50,7 +50,9 @@ impl DeviceSession {
 
     /// A queue for a stream: a new one, where the driver allows that.
     pub fn queue(&self) -> Result<Arc<CommandQueue>, BackendError> {
-        (self.only_queue.clone()).map_or_else(|| self.context.queue().map(Arc::new), Ok)
+        self.only_queue
+            .clone()
+            .map_or_else(|| self.context.queue().map(Arc::new), Ok)
     }
 
     /// Builds each program once.
@@ -64,7 +66,8 @@ impl DeviceSession {
 
     fn build(&self, source: &Source) -> Result<Program, BackendError> {
         let _turn = self.compiler.as_ref().map(Mutex::lock);
-        let (text, options) = (source.text(), &source.options);
+        let text = source.text();
+        let options = &source.options;
         if let Some(program) = self.cached(&text, options) {
             return Ok(program);
         }

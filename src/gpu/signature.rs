@@ -31,7 +31,8 @@ pub fn parameters<'a>(text: &'a str, kernel: &str) -> Option<Vec<(&'a str, ArgTy
 impl Launch {
     /// The arguments in the kernel's order, or how they differ from its parameters.
     pub fn ordered_args(&self) -> Result<Vec<Arg>, String> {
-        let (kernel, text) = (self.kernel, self.source.text());
+        let kernel = self.kernel;
+        let text = self.source.text();
         let parameters =
             parameters(&text, kernel).ok_or(format!("there is no kernel `{kernel}`"))?;
         let find = |&(name, kind): &(&str, ArgType)| {

@@ -16,8 +16,8 @@ pub const WARP: &str = concat!(
 #[cfg(test)]
 pub const PLAIN_WARP: &str = include_str!("../../kernels/warp_plain.cl");
 
-/// Turns on the instructions that `kernels/warpgroup.cl` has left as comments in a program's binary,
-/// which on NVIDIA is PTX text. `None` if it has none.
+/// Turns on the instructions that `kernels/warpgroup.cl` has left as comments in a program's
+/// binary, which on NVIDIA is PTX text. `None` if it has none.
 pub fn retarget(binary: &[u8]) -> Option<Vec<u8>> {
     const MARK: &str = "//sm_90a ";
     let text = str::from_utf8(binary)

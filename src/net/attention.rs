@@ -166,7 +166,9 @@ pub struct Transformer {
 impl Transformer {
     /// The length of a square's position code.
     pub fn code_width(&self) -> usize {
-        (self.position.as_ref()).map_or(SQUARES, |layer| layer.outputs / SQUARES)
+        self.position
+            .as_ref()
+            .map_or(SQUARES, |layer| layer.outputs / SQUARES)
     }
 
     pub(super) fn parameters(&self) -> usize {
@@ -174,12 +176,15 @@ impl Transformer {
             + self.embedding.parameters()
             + self.norm.as_ref().map_or(0, |norm| 2 * norm.scales.len())
             + self.gates.as_ref().map_or(0, |gates| 2 * gates.terms.len())
-            + (self.feed_forward.as_ref()).map_or(0, FeedForward::parameters)
+            + self
+                .feed_forward
+                .as_ref()
+                .map_or(0, FeedForward::parameters)
             + self.encoders.parameters()
     }
 }
 
-/// Element `other` of a square's code: whether a queen or a knight could go there, or -1 for itself.
+/// Element `other` of a square's code: whether a queen or knight could go there; -1 for itself.
 pub fn fixed_position_code(square: usize, other: usize) -> f32 {
     match (
         (square / 8).abs_diff(other / 8),

@@ -57,8 +57,8 @@ pub enum PolicyHead {
         hidden: Conv,
         output: Conv,
     },
-    /// Each square is embedded with `function` and encoded; a move's logit is its query times its key.
-    /// `promotion` has four outputs and zero biases.
+    /// Each square is embedded with `function` and encoded; a move's logit is its query times its
+    /// key. `promotion` has four outputs and zero biases.
     Attention {
         embedding: Dense,
         function: Function,

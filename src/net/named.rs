@@ -258,7 +258,8 @@ impl Network {
             body: builder.body(shape)?,
             policy: builder.policy(shape)?,
             value: builder.scalar_head("value", shape.channels, value, 3)?,
-            moves_left: (shape.moves_left)
+            moves_left: shape
+                .moves_left
                 .then(|| builder.scalar_head("moves_left", shape.channels, moves_left, 1))
                 .transpose()?,
         })

@@ -93,10 +93,8 @@ impl Tensor {
         values: &mut [f32],
         number: impl Fn([u8; N]) -> f32,
     ) {
-        let (stored, gain) = (
-            &self.bytes.as_chunks().0[start..][..values.len()],
-            self.gain,
-        );
+        let stored = &self.bytes.as_chunks().0[start..][..values.len()];
+        let gain = self.gain;
         for (value, &bytes) in values.iter_mut().zip(stored) {
             *value = number(bytes) * gain;
         }
@@ -105,7 +103,9 @@ impl Tensor {
     /// Where a number is stored, or would be: for prefetching.
     #[inline(always)]
     pub fn address(&self, number: usize) -> *const u8 {
-        (self.bytes.as_ptr()).wrapping_add(number * self.encoding.bytes())
+        self.bytes
+            .as_ptr()
+            .wrapping_add(number * self.encoding.bytes())
     }
 
     pub fn to_vec(&self) -> Vec<f32> {

@@ -25,7 +25,7 @@ impl Line {
 
 /// A stream as UTF-8, in which U+FFFD stands for bytes that its encoding does not have.
 ///
-/// Unlike `encoding_rs_io`, it passes on a first line of under three bytes without waiting for more.
+/// Unlike `encoding_rs_io`, it passes on a first line of under three bytes at once.
 pub struct Decoded<R> {
     input: BufReader<R>,
     /// `None` after the end.

@@ -65,7 +65,8 @@ impl WholeFile {
     /// Syncs the file and gives it the first of `names` that is free. Nothing is overwritten.
     pub fn publish(mut self, names: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
         sync(self.file.as_file())?;
-        let (mut names, start) = (names.into_iter().peekable(), Instant::now());
+        let mut names = names.into_iter().peekable();
+        let start = Instant::now();
         while let Some(name) = names.peek() {
             let Err(failure) = self.file.persist_noclobber(self.folder.join(name)) else {
                 return sync_folder(&self.folder);
@@ -113,7 +114,8 @@ fn wait_if_held(error: io::Error, start: Instant) -> io::Result<()> {
 
 /// A file's CRC-32, by which a run knows the files that it wrote.
 pub fn checksum(path: &Path) -> io::Result<u32> {
-    let (mut input, mut hasher) = (BufReader::new(File::open(path)?), crc32fast::Hasher::new());
+    let mut input = BufReader::new(File::open(path)?);
+    let mut hasher = crc32fast::Hasher::new();
     while let bytes @ [_, ..] = input.fill_buf()? {
         hasher.update(bytes);
         input.consume(input.buffer().len());

@@ -114,10 +114,8 @@ impl<V: Vector> PackedFromTo<V> {
         }
 
         let quads = rows.div_ceil(QUAD);
-        let (input, output) = (
-            Quads::new(gathered, stride, QUAD),
-            Quads::new(embedded, stride, QUAD),
-        );
+        let input = Quads::new(gathered, stride, QUAD);
+        let output = Quads::new(embedded, stride, QUAD);
         self.embedding.multiply(0, quads, input, output);
         for quad in embedded.chunks_exact_mut(stride).take(quads) {
             for (rows, &bias) in quad
@@ -132,10 +130,8 @@ impl<V: Vector> PackedFromTo<V> {
             }
         }
         let folded = gathered;
-        let (input, output) = (
-            Quads::new(embedded, stride, QUAD),
-            Quads::new(folded, stride, QUAD),
-        );
+        let input = Quads::new(embedded, stride, QUAD);
+        let output = Quads::new(folded, stride, QUAD);
         self.folded.multiply(
             0,
             (origins.count_ones() as usize).div_ceil(QUAD),

@@ -61,7 +61,8 @@ pub fn multiply_panel<V: Vector, const WIDTH: usize>(
     V::accelerated(
         #[inline(always)]
         move || {
-            let (mut kernel, pairs) = (kernel, pairs_in::<V>(quads));
+            let mut kernel = kernel;
+            let pairs = pairs_in::<V>(quads);
             for pair in 0..pairs {
                 // SAFETY: both quads are below `quads`, for which the bounds were asserted.
                 unsafe { kernel.tile::<2>(2 * pair) };

@@ -189,7 +189,8 @@ impl<V: Vector> ConvolutionPolicy<V> {
 
     #[inline(always)]
     fn logits(&self, padded: &[V], moves: &[u16], logits: &mut Vec<f32>) {
-        let (width, offsets) = (self.hidden.biases.len(), policy::convolution_offsets());
+        let width = self.hidden.biases.len();
+        let offsets = policy::convolution_offsets();
         for &index in moves {
             let offset = usize::from(offsets[usize::from(index)]);
             let (plane, rank, file) = (offset / SQUARES, offset / 8 % 8, offset % 8);

@@ -1,4 +1,4 @@
-//! GEMMs quantised to 16-bit integers, of which x86 multiplies twice as many at a time as of floats.
+//! GEMMs quantised to 16-bit integers, which x86 multiplies at twice the rate of floats.
 //!
 //! Each quad of activations and each column of weights is scaled to a fixed length and rounded. A
 //! sum is at most the product of two lengths, so it cannot overflow, and the numbers keep about as
@@ -95,7 +95,8 @@ impl<V: Vector> QuantisedMatrices<V> {
             #[inline(always)]
             || scratch.fill(input, self.depth),
         );
-        let (quads, pairs) = (scratch.step_sizes.len(), self.depth.div_ceil(2));
+        let quads = scratch.step_sizes.len();
+        let pairs = self.depth.div_ceil(2);
         let quantised = Quads::new(&mut scratch.pairs, pairs * QUAD, QUAD);
         let rows = pairs * V::LANES;
         let matrix = &self.weights[index * rows * self.width..][..rows * self.width];
@@ -148,10 +149,8 @@ impl<V: Vector> QuantisedQuads<V> {
             let scale = V::splat(step_size.recip());
             for (pair, to) in pairs.as_chunks_mut::<QUAD>().0.iter_mut().enumerate() {
                 // A last vector pairs with itself, and meets zero weights there.
-                let (low, high) = (
-                    rows(quad, 2 * pair),
-                    rows(quad, (2 * pair + 1).min(depth - 1)),
-                );
+                let low = rows(quad, 2 * pair);
+                let high = rows(quad, (2 * pair + 1).min(depth - 1));
                 for row in 0..QUAD {
                     to[row] = low[row].get().pair_with(high[row].get(), scale);
                 }

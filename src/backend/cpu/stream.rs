@@ -116,7 +116,8 @@ struct CpuStream<V> {
 
 impl<V: Vector> CpuStream<V> {
     fn run_group(&mut self, batch: &Batch, group: Range<usize>, outputs: &mut Outputs) {
-        let (network, features) = (&self.network, &mut self.features);
+        let network = &self.network;
+        let features = &mut self.features;
         let values = &mut self.values[..group.len()];
         let moves_left = &mut self.moves_left[..group.len()];
         let positions = &batch.planes()[group.clone()];
@@ -128,7 +129,7 @@ impl<V: Vector> CpuStream<V> {
         }
 
         let moves = group.map(|position| &batch.moves()[batch.span(position)]);
-        (network.policy).run(
+        network.policy.run(
             features,
             moves,
             &mut self.policy_scratch,

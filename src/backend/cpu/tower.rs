@@ -235,7 +235,8 @@ impl<V: Vector> PackedTower<V> {
     fn run_input_layer(&self, position: usize, features: &mut Features<V>) {
         for vector in 0..self.width {
             let board = &mut features.boards[position * self.width + vector];
-            (self.input).apply(&features.terms, vector, &mut features.padded, board);
+            self.input
+                .apply(&features.terms, vector, &mut features.padded, board);
             for rank in board.iter_mut() {
                 *rank = activate_line(*rank, self.activation);
             }
@@ -275,7 +276,8 @@ impl<V: Vector> PackedTower<V> {
     ) {
         let transformed = &mut features.transformed[position * self.stride..][..self.width];
         let boards = &mut features.boards[position * self.width..][..self.width];
-        let (half_transformed, biases) = (&mut features.half_transformed, &block.second.biases);
+        let half_transformed = &mut features.half_transformed;
+        let biases = &block.second.biases;
 
         for (vector, residual) in features.residual.iter_mut().enumerate() {
             inverse_files(&transformed[vector], half_transformed);

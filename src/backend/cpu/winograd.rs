@@ -1,6 +1,7 @@
 //! 3x3 convolutions by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016).
 //!
-//! A board is four tiles, each with 36 points. The transforms here match the interpolation points of [`filter_transform`].
+//! A board is four tiles, each with 36 points. The transforms here match the interpolation points
+//! of [`filter_transform`].
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -41,7 +42,9 @@ pub struct WinogradConv<V> {
 impl<V: Vector> WinogradConv<V> {
     /// If `int16`, it multiplies 16-bit integers.
     pub fn new(conv: &Conv, int16: bool) -> Self {
-        let (inputs, outputs, filter_transform) = (conv.inputs, conv.outputs, filter_transform());
+        let inputs = conv.inputs;
+        let outputs = conv.outputs;
+        let filter_transform = filter_transform();
         let filters = conv.weights.as_chunks::<9>().0;
         let points = if int16 {
             let filter_transform = filter_transform.map(|blend| blend.map(|share| share as f32));

@@ -78,7 +78,8 @@ impl DeviceNetwork {
                     attention::plan(&mut planner, body, AttentionKernels::Portable { fp16 })
                 }
                 (Body::Attention(body), Variant::Attention(units)) => {
-                    let (warp, fused) = (self.warp, units.boards > 0);
+                    let warp = self.warp;
+                    let fused = units.boards > 0;
                     attention::plan(
                         &mut planner,
                         body,
@@ -121,7 +122,7 @@ impl DeviceNetwork {
         })
     }
 
-    /// Compiles the pipelines' programs in parallel. A failure is reported when a stream needs that program.
+    /// Compiles the pipelines' programs in parallel. A failure waits until a stream needs one.
     pub fn prepare<'a>(&self, pipelines: impl IntoIterator<Item = &'a Pipeline>) {
         let launches = pipelines
             .into_iter()

@@ -6,8 +6,8 @@ use std::f32::consts::LOG2_E;
 use crate::encode::tactical::RELATIONS;
 use crate::net::{Dense, FromTo, Network, OFFSETS, PolicyHead, SelfAttention};
 
-/// Scales a feed-forward layer's hidden units before they are squared. fp16 numbers then hold squares of
-/// up to a million, and as a power of two it adds no rounding.
+/// Scales a feed-forward layer's hidden units before they are squared. fp16 numbers then hold
+/// squares of up to a million, and as a power of two it adds no rounding.
 const HIDDEN_SCALE: f32 = 0.25;
 
 /// The sets of relations that two squares could be in, with a bit for each relation.

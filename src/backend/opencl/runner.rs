@@ -66,7 +66,8 @@ impl Runner {
         input: &Buffer,
         output: &Buffer,
     ) -> Result<Runner, BackendError> {
-        let (context, limits) = (&shared.loaded.session.context, &shared.loaded.device.limits);
+        let context = &shared.loaded.session.context;
+        let limits = &shared.loaded.device.limits;
         let mut bound: Vec<BoundPipeline> = Vec::new();
         for pipeline in &shared.pipelines {
             let plan = &pipeline.plan;

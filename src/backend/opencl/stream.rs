@@ -48,8 +48,8 @@ impl OpenClStream {
         })
     }
 
-    /// Takes the buffers out of the stream, enlarged if need be. They go back only after a success, so
-    /// a failed batch's transfers are waited for and its buffers never touched again.
+    /// Takes the buffers out of the stream, enlarged if need be. They go back only after a success,
+    /// so a failed batch's transfers are waited for and its buffers never touched again.
     fn take_buffers(
         &mut self,
         needed: BatchSize,

@@ -51,10 +51,8 @@ pub(super) fn compare(loaded: &Arc<DeviceNetwork>, variant: &str, sizes: &[usize
         for (index, planes) in batch.planes().iter().enumerate() {
             let heads =
                 reference::forward(&loaded.network, planes, &batch.moves()[batch.span(index)]);
-            let (want, got) = (
-                Values::from_heads(&heads.value, heads.moves_left),
-                outputs.values[index],
-            );
+            let want = Values::from_heads(&heads.value, heads.moves_left);
+            let got = outputs.values[index];
             let values = [(got.q, want.q), (got.d, want.d), (got.m, want.m)];
             let logits = outputs.logits[batch.span(index)]
                 .iter()
@@ -99,7 +97,7 @@ fn every_kind_of_gemm_matches_the_reference() {
     }
 }
 
-/// Half arithmetic is tested where the device has it. It differs from half storage in its types alone.
+/// fp16 arithmetic is tested where the device has it. Only its types differ from fp16 storage.
 fn fp16_suffixes(device: &Device) -> &'static [&'static str] {
     &[" half=storage", " half=arithmetic"][..1 + usize::from(device.limits.fp16_arithmetic)]
 }

@@ -66,8 +66,8 @@ pub struct FusedTiling {
 
 /// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
 /// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
-/// first two, and `quartets`, for warpgroups, the last. Hybrid networks take the first and the last. Attention
-/// networks take the first, or `attention boards=1 ahead=2 warps=2x2`.
+/// first two, and `quartets`, for warpgroups, the last. Hybrid networks take the first and the
+/// last. Attention networks take the first, or `attention boards=1 ahead=2 warps=2x2`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Portable(GemmTiling),
@@ -180,7 +180,7 @@ impl FusedTiling {
         32 * (FusedTiling::channels(shape) / 16 / self.tiles) * (self.boards / self.warp_boards)
     }
 
-    /// An upper bound: the maps or the input planes, the SE sums, what attention needs and the zeros.
+    /// An upper bound: the maps or the input planes, the SE sums, attention's needs and the zeros.
     pub fn local_memory(&self, shape: &Shape) -> usize {
         let channels = FusedTiling::channels(shape);
         let maps = if self.warpgroups {

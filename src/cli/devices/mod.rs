@@ -28,7 +28,8 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Describes every platform. Returns the devices, and the number of drivers that failed.
 pub fn list(out: &mut impl Write) -> io::Result<(Vec<Device>, usize)> {
-    let (mut all, list_devices_safely) = (Vec::new(), trials::list_devices_safely());
+    let mut all = Vec::new();
+    let list_devices_safely = trials::list_devices_safely();
     let mut failures = usize::from(list_devices_safely.is_err());
     let platforms = match list_devices_safely.and_then(|()| gpu::platforms()) {
         Ok(platforms) => platforms,

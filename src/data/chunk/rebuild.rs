@@ -23,7 +23,8 @@ type Find = (usize, io::Result<GameRecord>);
 
 /// Joins the records whose positions follow from each other by a legal move.
 pub fn games(records: impl Iterator<Item = io::Result<ChunkRecord>>) -> impl Iterator<Item = Find> {
-    let (mut records, mut rebuilder) = ((1..).zip(records), Rebuilder::default());
+    let mut records = (1..).zip(records);
+    let mut rebuilder = Rebuilder::default();
     iter::from_fn(move || {
         while rebuilder.finds.is_empty() {
             let Some((number, record)) = records.next() else {
@@ -145,14 +146,12 @@ fn flags(record: &ChunkRecord) -> u8 {
 
 /// The current position's pieces, on their real squares.
 fn board(record: &ChunkRecord, format: InputFormat) -> Board {
-    let (us, transform) = (
-        record.turn(),
-        if format.is_canonical() {
-            flags(record)
-        } else {
-            0
-        },
-    );
+    let us = record.turn();
+    let transform = if format.is_canonical() {
+        flags(record)
+    } else {
+        0
+    };
     let undo: [(bool, fn(_) -> _); 4] = [
         (transform & 4 != 0, Bitboard::flip_anti_diagonal),
         (transform & 2 != 0, Bitboard::flip_vertical),
@@ -185,7 +184,8 @@ fn link(position: &Chess, board: &Board) -> Option<Move> {
 }
 
 fn position(record: &ChunkRecord, format: InputFormat, board: Board) -> Option<Chess> {
-    let (us, state) = (record.turn(), record.state());
+    let us = record.turn();
+    let state = record.state();
     let mut castling_rights = Bitboard::EMPTY;
     for (at, &right) in state[..4]
         .iter()

@@ -47,9 +47,11 @@ pub fn records(record: &GameRecord, version: Version) -> Vec<u8> {
         record.plies[game.plies()..at]
             .iter()
             .for_each(|ply| game.push(ply.played));
-        let (position, played) = (game.position(), record.plies[at].played);
+        let position = game.position();
+        let played = record.plies[at].played;
         let legal = position.legal_moves();
-        let (mut planes, mut indices) = (Planes::zeroed(), Vec::new());
+        let mut planes = Planes::zeroed();
+        let mut indices = Vec::new();
         encoder.encode(&game, &legal, &mut planes, &mut indices);
 
         let is_lc0 = version == Version::V6;

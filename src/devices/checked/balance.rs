@@ -107,7 +107,8 @@ mod tests {
                 Some(&(_, done)) if streams.len() > rates.len() => now.max(done),
                 _ => *now,
             };
-            let (now, streams) = (threads.iter_mut())
+            let (now, streams) = threads
+                .iter_mut()
                 .min_by(|a, b| wakes(a).total_cmp(&wakes(b)))
                 .unwrap();
             if streams.len() > rates.len() {

@@ -6,7 +6,7 @@
 //! A wrong answer, a driver's error and a batch that never returns are all *faults*, and all are
 //! handled in one way:
 //!
-//! 1. The epoch of the [`DevicePool`] goes up, which withdraws the answers since the last good check.
+//! 1. The epoch of the [`DevicePool`] goes up, which voids the answers since the last good check.
 //! 2. Every stream fails at once, so that no thread waits for a broken driver.
 //! 3. [`Backend::verify`] loads the network again: on a new context, on the remaining devices or,
 //!    when none is left, on the CPU.

@@ -20,10 +20,15 @@ const ROUNDS: usize = 16;
 fn turn(threads: &mut [Vec<Box<dyn Stream>>], batch: &Batch) -> (f64, f64) {
     let start = Instant::now();
     let work = |streams: &mut Vec<Box<dyn Stream>>| {
-        let (mut outputs, mut positions) = (Outputs::default(), 0);
+        let mut outputs = Outputs::default();
+        let mut positions = 0;
         while positions == 0 || start.elapsed() < TURN {
-            (streams.iter_mut()).for_each(|stream| stream.submit(batch).unwrap());
-            (streams.iter_mut()).for_each(|stream| stream.collect(batch, &mut outputs).unwrap());
+            streams
+                .iter_mut()
+                .for_each(|stream| stream.submit(batch).unwrap());
+            streams
+                .iter_mut()
+                .for_each(|stream| stream.collect(batch, &mut outputs).unwrap());
             positions += streams.len() * batch.len();
         }
         positions
@@ -42,11 +47,13 @@ fn turn(threads: &mut [Vec<Box<dyn Stream>>], batch: &Batch) -> (f64, f64) {
 #[ignore = "a benchmark"]
 fn what_the_checks_cost() {
     let Some(device) = device() else { return };
-    let (choice, is_gpu) = (BackendConfig::default(), device.is_gpu);
+    let choice = BackendConfig::default();
+    let is_gpu = device.is_gpu;
     let network = Weights::bundled(Bundled::Small).unwrap().network;
     let backend =
         CheckedBackend::new(&choice.pool(vec![device]), network.clone(), &mut Vec::new()).unwrap();
-    let (replicas, hints) = (backend.replicas(), backend.hints());
+    let replicas = backend.replicas();
+    let hints = backend.hints();
     let checks = || lock(&replicas.all[0].timer).checks;
     let mut sides = [&*replicas.all[0].backend, &backend].map(|backend| {
         let streams = |_| {
@@ -63,7 +70,9 @@ fn what_the_checks_cost() {
         let batch = sample_batch(network.format, size);
         // A stream's first batch allocates.
         sides.iter_mut().for_each(|side| _ = turn(side, &batch));
-        let (earlier_checks, mut guarded, mut costs) = (checks(), (0.0, 0.0), Vec::new());
+        let earlier_checks = checks();
+        let mut guarded = (0.0, 0.0);
+        let mut costs = Vec::new();
         for round in 0..ROUNDS {
             let mut turns = [(0.0, 0.0); 2];
             for side in [round % 2, 1 - round % 2] {

@@ -22,7 +22,8 @@ const POSITIONS_FOR_TWO: u64 = 200;
 
 /// As many known answers as are cheap to get: for a large network, one.
 pub fn known_answers(format: InputFormat, cpu: &dyn Backend) -> Result<KnownAnswers, BackendError> {
-    let (positions, start) = (sample_batch(format, KNOWN_POSITIONS), Instant::now());
+    let positions = sample_batch(format, KNOWN_POSITIONS);
+    let start = Instant::now();
     let first = KnownAnswers::new(positions.repeated(1), cpu)?;
     match BUDGET.div_duration_f64(start.elapsed()) as usize {
         0 | 1 => Ok(first),

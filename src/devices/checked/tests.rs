@@ -179,11 +179,9 @@ fn run(backend: &CheckedBackend, batches: usize) -> (usize, Result<(), BackendEr
 #[test]
 fn checks_leave_no_trace_in_the_answers() {
     let (backend, lines) = guarded(&[Mock::healthy()], Precision::Auto);
-    let (start, mut stream, mut outputs) = (
-        Instant::now(),
-        backend.stream().unwrap(),
-        Outputs::default(),
-    );
+    let start = Instant::now();
+    let mut stream = backend.stream().unwrap();
+    let mut outputs = Outputs::default();
     assert!(!backend.health().vouches_for(start));
     for size in [5, 0, 1, 2, 3, 4, 9] {
         *lock(&backend.replicas().all[0].timer) = CheckTimer::default();
@@ -348,7 +346,12 @@ fn activations_beyond_half_precision_are_redone_in_single_and_disturb_no_neighbo
         for head in [hidden, moves_left, &mut network.value.conv] {
             head.weights.iter_mut().for_each(|weight| *weight /= scale);
         }
-        (network.tower_mut().input.weights.iter_mut()).for_each(|weight| *weight *= scale);
+        network
+            .tower_mut()
+            .input
+            .weights
+            .iter_mut()
+            .for_each(|weight| *weight *= scale);
         let network = Arc::new(network);
         let positions = sample_batch(network.format, 20);
         let known = KnownAnswers::new(positions, &CpuBackend::new(network.clone())).unwrap();

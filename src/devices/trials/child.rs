@@ -230,7 +230,8 @@ pub fn write_request(request: &ChildRequest, to: impl Write) -> postcard::Result
 }
 
 fn read_request() -> Option<ChildRequest> {
-    let (mut length, mut bytes) = ([0; 8], Vec::new());
+    let mut length = [0; 8];
+    let mut bytes = Vec::new();
     io::stdin().read_exact(&mut length).ok()?;
     let mut request = io::stdin().take(u64::from_le_bytes(length));
     request.read_to_end(&mut bytes).ok()?;

@@ -58,8 +58,8 @@ impl fmt::Display for CrashReport {
     }
 }
 
-/// Has a child carry out the request, with at most `timeout` between its reports. `None` if no child
-/// may or can be started.
+/// Has a child carry out the request, with at most `timeout` between its reports. `None` if no
+/// child may or can be started.
 pub fn supervise(
     request: &ChildRequest,
     timeout: Duration,
@@ -71,7 +71,8 @@ pub fn supervise(
     }
     let mut process = ChildProcess::start(request).ok()?;
     // Counted in polls, so that a suspended machine does not pass for a hung driver.
-    let (mut silence, mut last_line) = (Duration::ZERO, String::new());
+    let mut silence = Duration::ZERO;
+    let mut last_line = String::new();
     Some(loop {
         if stop.load(Ordering::Relaxed) {
             break ChildOutcome::Stopped;
@@ -171,7 +172,8 @@ fn was_killed(status: ExitStatus) -> bool {
 }
 
 fn listen(output: impl Read, lines: &Sender<Result<ChildMessage, String>>) {
-    let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
+    let mut output = BufReader::new(output);
+    let mut bytes = Vec::new();
     while let Ok(1..) = (&mut output)
         .take(MAX_LINE_BYTES)
         .read_until(b'\n', &mut bytes)

@@ -176,7 +176,8 @@ fn take_turn(
         fs::create_dir_all(&folder).ok()?;
         File::create(folder.join(file_stem(device) + ".lock")).ok()
     };
-    let (file, mut waiting) = (cache_folder().and_then(create), Some(waiting));
+    let file = cache_folder().and_then(create);
+    let mut waiting = Some(waiting);
     while !stop.load(Ordering::Relaxed) {
         let Some(Err(TryLockError::WouldBlock)) = file.as_ref().map(File::try_lock) else {
             return ControlFlow::Continue(file);

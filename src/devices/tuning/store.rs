@@ -127,7 +127,8 @@ fn read(folder: &Path, device: &Device, shape: &Shape) -> Result<Stored, Backend
         other => other.map_err(|error| damaged(&error))?,
     };
     let mut profile: TuningFile = text.parse().map_err(|error| damaged(&error))?;
-    let (source, entries) = (profile.source.take(), profile.nearest(shape));
+    let source = profile.source.take();
+    let entries = profile.nearest(shape);
     let fits = |entry: &DispatchEntry| entry.kernels.fits(&device.limits, shape);
     if !entries.iter().any(fits) {
         return Err(damaged(&"none of its kernels can run on this device"));

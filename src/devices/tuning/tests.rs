@@ -197,7 +197,8 @@ fn a_tuning_without_tensor_cores_does_not_rule_them_out() {
         assert_eq!(table.entries[0].kernels.family(), Family::TensorCore);
     }
     let defaults: Vec<_> = sources.defaults.iter().map(|entry| entry.kernels).collect();
-    let fused: Vec<_> = (defaults.into_iter())
+    let fused: Vec<_> = defaults
+        .into_iter()
         .filter(|kernels| kernels.family() == Family::TensorCore)
         .collect();
     assert_eq!(origin(&sources, Precision::Auto, &fused), "stored tuning");
@@ -231,10 +232,8 @@ fn a_dispatch_table_takes_the_fastest_that_the_precision_allows() {
 #[test]
 fn a_tuning_belongs_to_one_device_driver_and_shape() {
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
-    let (folder, device) = (
-        folder.path(),
-        described("Odd \"name\" / \\ (TM)", 256, 1 << 15, None),
-    );
+    let folder = folder.path();
+    let device = described("Odd \"name\" / \\ (TM)", 256, 1 << 15, None);
     let entries = [entry(1, FUSED, 5), entry(1, PORTABLE, 7)];
     save(folder, &device, &shape, &entries).unwrap();
     assert_eq!(store::load(folder, &device, &shape).unwrap(), entries);
@@ -342,10 +341,8 @@ fn fuzzed_trial_logs_and_lczero_tunings_do_no_harm() {
 
 #[test]
 fn findings_that_cannot_be_stored_last_for_the_process() {
-    let (file, kernels) = (
-        tempfile::NamedTempFile::new().unwrap(),
-        PORTABLE.parse().unwrap(),
-    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let kernels = PORTABLE.parse().unwrap();
     let memory = Arc::default();
     let open = || TrialLog::at(Some(file.path().join("log")), Arc::clone(&memory));
     let mut log = open();

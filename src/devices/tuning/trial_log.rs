@@ -88,7 +88,10 @@ impl TrialLog {
         let mut records = self.with_file();
         change(&mut records);
         let bytes = serde_json::to_vec_pretty(&*records).expect("its keys are text");
-        let unsaved = (self.path.as_ref()).and_then(|path| write_cached(path, &bytes).err());
+        let unsaved = self
+            .path
+            .as_ref()
+            .and_then(|path| write_cached(path, &bytes).err());
         drop(records);
         self.unsaved = unsaved;
     }

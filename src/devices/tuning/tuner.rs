@@ -118,7 +118,8 @@ impl Tuner {
         let backend = OpenClBackend::with_table(&self.0, &DispatchTable::only(kernels));
         let mut stream = backend.map_err(|(_, cause)| cause)?.stream()?;
         let budget = Duration::from_millis(if effort == TuningEffort::Quick { 3 } else { 10 });
-        let (mut times, mut outputs) = (Vec::new(), Outputs::default());
+        let mut times = Vec::new();
+        let mut outputs = Outputs::default();
         for size in BATCHES {
             let batch = known.batch(size);
             let mut checked_run = || {
@@ -132,7 +133,8 @@ impl Tuner {
             };
             // The first run also allocates, so it is only checked.
             checked_run()?;
-            let (mut fastest, started) = (Duration::MAX, Instant::now());
+            let mut fastest = Duration::MAX;
+            let started = Instant::now();
             while fastest == Duration::MAX || started.elapsed() < budget {
                 fastest = fastest.min(checked_run()?);
             }

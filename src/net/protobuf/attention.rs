@@ -31,7 +31,8 @@ struct StackConfig {
 }
 
 pub fn body(header: &Header, stored: &Weights) -> Result<Transformer> {
-    let (name, is_learned) = ("the embedding", header.learned_position);
+    let name = "the embedding";
+    let is_learned = header.learned_position;
     if stored.encoder.is_empty() {
         return Err(Problem::Sizes("it has no encoder layer".into()));
     }
@@ -46,11 +47,11 @@ pub fn body(header: &Header, stored: &Weights) -> Result<Transformer> {
         )
     });
     let position = position.transpose()?;
-    let code = (position.as_ref()).map_or(SQUARES, |layer| layer.outputs / SQUARES);
-    let (pair, inputs) = (
-        [&stored.ip_emb_w, &stored.ip_emb_b],
-        header.format.planes() + code,
-    );
+    let code = position
+        .as_ref()
+        .map_or(SQUARES, |layer| layer.outputs / SQUARES);
+    let pair = [&stored.ip_emb_w, &stored.ip_emb_b];
+    let inputs = header.format.planes() + code;
     let embedding = layer(name, pair, inputs, None, header.activation.into())?;
     let style = StackConfig {
         width: embedding.outputs,
@@ -114,10 +115,8 @@ fn encoders(
     // The layers share the generator, so it must fit each of them.
     let mut shared = None;
     for smolgen in layers.iter().flat_map(|layer| &layer.smolgen) {
-        let (name, code) = (
-            "smolgen's shared layer",
-            smolgen.stages[1].0.outputs / heads,
-        );
+        let name = "smolgen's shared layer";
+        let code = smolgen.stages[1].0.outputs / heads;
         let outputs = Some(SQUARES * SQUARES);
         shared = Some(layer(
             name,
@@ -214,10 +213,8 @@ fn feed_forward(
     style: &StackConfig,
 ) -> Result<FeedForward> {
     let stored = stored.clone().unwrap_or_default();
-    let (first, second) = (
-        [&stored.dense1_w, &stored.dense1_b],
-        [&stored.dense2_w, &stored.dense2_b],
-    );
+    let first = [&stored.dense1_w, &stored.dense1_b];
+    let second = [&stored.dense2_w, &stored.dense2_b];
     let hidden = layer(name, first, style.width, None, style.feed_forward)?;
     let output = layer(
         name,
@@ -341,7 +338,8 @@ pub fn policy_head(
     heads: Heads,
     channels: usize,
 ) -> Result<PolicyHead> {
-    let (name, head) = ("the policy head", stored_policy(stored, heads)?);
+    let name = "the policy head";
+    let head = stored_policy(stored, heads)?;
     let embedding = dense(name, [&head.ip_pol_w, &head.ip_pol_b], channels, None)?;
     let width = embedding.outputs;
     let query = dense(name, [&head.ip2_pol_w, &head.ip2_pol_b], width, None)?;

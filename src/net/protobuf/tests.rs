@@ -209,10 +209,8 @@ fn the_matrices_are_not_copied_out_of_the_file() {
 #[test]
 fn a_file_with_a_changed_key_or_length_is_refused_or_runs() {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    let (plain, planes) = (
-        stored("map-smolgen-oldheader"),
-        bytemuck::Zeroable::zeroed(),
-    );
+    let plain = stored("map-smolgen-oldheader");
+    let planes = bytemuck::Zeroable::zeroed();
     // Before a tensor's least and greatest values stand its key and its length.
     let starts: Vec<_> = (3..plain.len() - 6)
         .filter(|&at| plain[at] == 0x0d && plain[at + 5] == 0x15)

@@ -52,9 +52,12 @@ pub fn encode(encoders: &Encoders, tokens: Vec<f64>) -> Vec<f64> {
 
 fn codes(smolgen: &Smolgen, tokens: &[f64]) -> Vec<f64> {
     let compressed = apply(&smolgen.compress, tokens);
-    (smolgen.stages.iter()).fold(compressed, |values, (layer, norm)| {
-        normalise(norm, apply(layer, &values))
-    })
+    smolgen
+        .stages
+        .iter()
+        .fold(compressed, |values, (layer, norm)| {
+            normalise(norm, apply(layer, &values))
+        })
 }
 
 /// `biases` is `[head][query square][key square]`.

@@ -32,7 +32,10 @@ pub fn forward(network: &Network, planes: &Planes, moves: &[u16]) -> HeadOutputs
     HeadOutputs {
         logits: narrow(policy_head(&network.policy, activation, &features, moves)),
         value: narrow(scalar(&network.value)),
-        moves_left: (network.moves_left.as_ref()).map_or(0.0, |head| scalar(head)[0] as f32),
+        moves_left: network
+            .moves_left
+            .as_ref()
+            .map_or(0.0, |head| scalar(head)[0] as f32),
     }
 }
 

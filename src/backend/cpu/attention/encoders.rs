@@ -25,7 +25,7 @@ pub struct EncoderScratch<V> {
     pub hidden: Tokens<V>,
     /// A token for each board.
     pub boards: [Tokens<V>; 2],
-    /// `[board][head][code]`, each code in whole vectors; then the same quantised, and their step sizes.
+    /// `[board][head][code]`, each code in whole vectors; then quantised, and the step sizes.
     codes: Vec<V>,
     quantised_codes: Vec<f32>,
     step_sizes: Vec<f32>,
@@ -96,7 +96,9 @@ impl<V: Vector> EncoderStack<V> {
                 #[inline(always)]
                 || {
                     for index in 0..tokens.tokens() / SQUARES * heads {
-                        let biases = (layer.smolgen.as_ref())
+                        let biases = layer
+                            .smolgen
+                            .as_ref()
                             .map(|_| &scratch.biases[index * Self::BIAS_STRIPS..]);
                         attend(&mut scratch.projections, biases, heads, index);
                     }
@@ -112,7 +114,8 @@ impl<V: Vector> EncoderStack<V> {
 
     /// Sets the scratch's biases.
     fn generate(&self, smolgen: &Smolgen, tokens: &Tokens<V>, scratch: &mut EncoderScratch<V>) {
-        let (boards, compressed) = (tokens.tokens() / SQUARES, &mut scratch.hidden);
+        let boards = tokens.tokens() / SQUARES;
+        let compressed = &mut scratch.hidden;
         scratch
             .dense
             .compute([&smolgen.compress], tokens, [compressed]);
@@ -150,7 +153,8 @@ impl<V: Vector> EncoderStack<V> {
 
     /// Turns `rows` codes into biases.
     fn generate_biases<const INT16: bool>(&self, rows: usize, scratch: &mut EncoderScratch<V>) {
-        let (vectors, quantised) = (scratch.codes.len() / rows, &self.quantised_generator);
+        let vectors = scratch.codes.len() / rows;
+        let quantised = &self.quantised_generator;
         let EncoderScratch {
             codes,
             quantised_codes,
@@ -220,7 +224,8 @@ fn attend<V: Vector>(
     heads: usize,
     index: usize,
 ) {
-    let (lanes, width) = (Tokens::<V>::LANES, queries.width / heads);
+    let lanes = Tokens::<V>::LANES;
+    let width = queries.width / heads;
     let (board, first) = (index / heads * SQUARES, index % heads * width);
     let channels = first..first + width;
     for query in (0..SQUARES).step_by(lanes) {

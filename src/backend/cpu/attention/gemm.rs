@@ -1,4 +1,4 @@
-//! The micro-kernel: a matrix of scalars times a strip of tokens, with its accumulators in registers.
+//! The micro-kernel: a matrix of scalars times a strip of tokens, accumulated in registers.
 
 use std::hint::black_box;
 

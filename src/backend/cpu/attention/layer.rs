@@ -166,15 +166,11 @@ impl<V: Vector> DenseRunner<V> {
             next,
             adds,
         } = pass;
-        let (is_first, biases) = (
-            block.inputs.start == 0,
-            &layer.biases[block.outputs.clone()],
-        );
+        let is_first = block.inputs.start == 0;
+        let biases = &layer.biases[block.outputs.clone()];
         let each = if INT16 { 2 } else { 1 };
-        let (steps, strips) = (
-            block.inputs.start / each..block.inputs.end.div_ceil(each),
-            input.tokens() / Tokens::<V>::LANES,
-        );
+        let steps = block.inputs.start / each..block.inputs.end.div_ceil(each);
+        let strips = input.tokens() / Tokens::<V>::LANES;
         V::accelerated(
             #[inline(always)]
             || {

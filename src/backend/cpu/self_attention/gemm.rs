@@ -73,14 +73,15 @@ impl<V: Vector, const INT16: bool> Accumulators<V, INT16> {
         }
     }
 
-    /// The same sums as [`Accumulators::add`] gives for integers, by Winograd's inner product (1968):
+    /// The sums of [`Accumulators::add`] for integers, by Winograd's inner product
+    /// (1968):
     ///
     /// ```text
     /// a₀b₀ + a₁b₁ = (b₀ + a₁)(b₁ + a₀) - a₀a₁ - b₀b₁
     /// ```
     ///
     /// `row_terms` and `square_terms` are the sums of `a₀a₁`, negated, and of `b₀b₁`. The
-    /// accumulators may wrap around on the way, but an element of `a` plus one of `b` must fit 16 bits.
+    /// accumulators may wrap around on the way, but each of `a` plus one of `b` must fit 16 bits.
     #[inline(always)]
     pub fn winograd_inner(
         a: &[[f32; ROWS]],

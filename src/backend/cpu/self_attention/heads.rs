@@ -162,7 +162,7 @@ impl<V: Vector> MultiHeadAttention<V> {
         }
     }
 
-    /// Adds the attention of one strip of queries to its `residual`, after [`MultiHeadAttention::project`].
+    /// Adds the attention of one strip of queries to its `residual`, after [`Self::project`].
     #[inline(always)]
     pub fn attend<const INT16: bool>(
         &self,
@@ -190,7 +190,7 @@ impl<V: Vector> MultiHeadAttention<V> {
         self.output.add_to::<V, INT16>(operand, residual);
     }
 
-    /// Sets the scratch's logits for one head and strip of queries, and returns each query's greatest.
+    /// Sets the logits for one head and strip of queries, and returns each query's greatest.
     #[inline(always)]
     fn logits<const INT16: bool>(
         &self,

@@ -5,8 +5,8 @@ use super::operand::{QuantisedInput, SQUARE_NORM};
 use crate::backend::cpu::simd::{Vector, flush};
 use crate::net::Dense;
 
-/// The greatest Euclidean norm of a quantised row. Its product with [`SQUARE_NORM`] is below 2³¹, so by
-/// the Cauchy-Schwarz inequality no accumulator overflows.
+/// The greatest Euclidean norm of a quantised row. Its product with [`SQUARE_NORM`] is below 2³¹,
+/// so by the Cauchy-Schwarz inequality no accumulator overflows.
 const ROW_NORM: f32 = 100_000.0;
 /// The greatest quantised weight. Its sum with any activation fits 16 bits.
 const LARGEST_WEIGHT: f32 = 32_700.0 - SQUARE_NORM;
@@ -180,7 +180,8 @@ mod tests {
         ];
         for pattern in patterns {
             let sign = |row: usize| [1.0, -1.0][row % 2];
-            // The last two rows meet each activation with the weight that Winograd's inner product adds to it.
+            // The last two rows meet each activation with the weight that Winograd's inner product
+            // adds to it.
             let weight = |row: usize, input: usize| sign(row) * pattern(input ^ (row & 2));
             let linear = Linear::new(ROWS, 256, true, weight);
             let channels: Vec<Strip<Portable>> = (0..256)

@@ -3,7 +3,7 @@
 //! Only keys and values are needed across the board. All else runs on one strip of squares at a
 //! time, so its activations stay in the first-level cache.
 //!
-//! Inner loops index instead of using `zip`, which is not always inlined without link-time optimisation.
+//! Inner loops index instead of using `zip`, which is not always inlined without LTO.
 
 mod bias;
 mod feed_forward;

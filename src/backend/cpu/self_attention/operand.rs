@@ -36,8 +36,8 @@ impl<V: Vector> QuantisedInput<V> {
         self.scale::<INT16>(channels, LEAST_SQUARED_NORM);
     }
 
-    /// Takes the RMS norm of each square's first `channels`, in [`normalised_step_size`]s. The rest of
-    /// `residual` must be zeros.
+    /// Takes the RMS norm of each square's first `channels`, in [`normalised_step_size`]s. The rest
+    /// of `residual` must be zeros.
     #[inline(always)]
     pub fn set_normalised<const INT16: bool>(&mut self, residual: &[Strip<V>], channels: usize) {
         self.scale::<INT16>(residual, channels as f32 * RMS_EPSILON);

@@ -6,7 +6,7 @@ use crate::net::SQUARES;
 
 /// Turns base-2 `logits`, whose greatest are `maxima`, into weights that sum to [`FULL_SCALE`].
 ///
-/// With `INT16`, each key in the first vector of a strip is paired with the same lane of the second.
+/// With `INT16`, each key in a strip's first vector is paired with the same lane of its second.
 #[inline(always)]
 pub fn softmax<V: Vector, const INT16: bool>(
     logits: &mut [Strip<V>; SQUARES],
@@ -46,7 +46,7 @@ pub fn softmax<V: Vector, const INT16: bool>(
 struct ShiftedPower<V> {
     /// Lower arguments count as this one, so that no result is subnormal.
     floor: V,
-    /// Adding this rounds to an integer, and leaves the result's biased exponent in the lowest bits.
+    /// Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
     rounder: V,
 }
 

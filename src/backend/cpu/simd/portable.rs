@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{GemmKind, Vector};
 
-/// Without `BLAS` it runs the wide micro-kernel, on integers too, so that any machine can test that logic.
+/// Without `BLAS` it runs the wide micro-kernel, on integers too, so any machine can test it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Portable<const LANES: usize = 8, const BLAS: bool = true>([f32; LANES]);

@@ -203,7 +203,8 @@ macro_rules! vector {
                 #[inline]
                 #[target_feature(enable = $features)]
                 fn fused(left: $register, right: $register, mut sum: $register) -> $register {
-                    // SAFETY: `PackedNetwork::new` has asked `prefers_int16`. Only `sum` and the spare change.
+                    // SAFETY: `PackedNetwork::new` has asked `prefers_int16`. Only `sum` and the
+                    // spare change.
                     unsafe {
                         asm!(
                             $multiply_pairs,

@@ -44,8 +44,10 @@ pub fn plan(steps: &mut AttentionPlanner, tokens: &Rows, encoders: &Encoders) ->
         AttentionKernels::TensorCore { warp, fused } if has_narrow_heads => (Some(warp), fused),
         _ => (None, false),
     };
-    let generator =
-        (encoders.generator.as_ref()).map(|layer| generator(steps, layer, warp.is_some()));
+    let generator = encoders
+        .generator
+        .as_ref()
+        .map(|layer| generator(steps, layer, warp.is_some()));
     let mut stack = EncoderPlanner {
         generator: generator.transpose()?,
         steps,
@@ -55,8 +57,10 @@ pub fn plan(steps: &mut AttentionPlanner, tokens: &Rows, encoders: &Encoders) ->
     };
     let mut compressed = None;
     for (index, layer) in layers.iter().enumerate() {
-        let biases =
-            (layer.smolgen.as_ref()).map(|smolgen| stack.smolgen(smolgen, compressed.take()));
+        let biases = layer
+            .smolgen
+            .as_ref()
+            .map(|smolgen| stack.smolgen(smolgen, compressed.take()));
         let biases = biases.transpose()?;
         match warp.filter(|_| fused) {
             Some(warp) => {
@@ -201,14 +205,10 @@ impl EncoderPlanner<'_, '_, '_> {
             grouping: Grouping::Encoder,
         };
         // A buffer that a launch does not use is stood in for by one that it only reads.
-        let (stream, norms) = (
-            planner.upload(&stream)?,
-            planner.upload(norms.concat().as_slice())?,
-        );
-        let (stream_biases, compress) = (
-            planner.upload_numbers(&stream_biases, true)?,
-            planner.upload(&compress)?,
-        );
+        let stream = planner.upload(&stream)?;
+        let norms = planner.upload(norms.concat().as_slice())?;
+        let stream_biases = planner.upload_numbers(&stream_biases, true)?;
+        let compress = planner.upload(&compress)?;
         #[rustfmt::skip]
         planner.push(StepKind::Attention(job), &[
             &tokens.buffer, &stream, &stream_biases, &norms, &bits(layer.norm.epsilon),
@@ -227,7 +227,8 @@ fn pack_stream(
     width: usize,
     rounds: usize,
 ) -> (Vec<f16>, Vec<f32>) {
-    let (length, plain) = (layer.query.outputs / heads, ChannelLayout::CONTIGUOUS);
+    let length = layer.query.outputs / heads;
+    let plain = ChannelLayout::CONTIGUOUS;
     let [head, double] = [HEAD, 2 * HEAD].map(|pitch| ChannelLayout { length, pitch });
     let zeros = |outputs| PaddedLayer::zeros(width, outputs, Function::Linear);
     let queries = zeros(width).with(&in_base_2(&layer.query), plain, |output| head.place(output));

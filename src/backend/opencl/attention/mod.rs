@@ -178,8 +178,10 @@ fn policy(steps: &mut AttentionPlanner, trunk: &Rows) -> Result<()> {
 fn values(steps: &mut AttentionPlanner, tokens: &Rows) -> Result<()> {
     let network = steps.planner.network;
     let value = hidden_layer(steps, tokens, &network.value, "value")?;
-    let moves_left =
-        (network.moves_left.as_ref()).map(|head| hidden_layer(steps, tokens, head, "moves left"));
+    let moves_left = network
+        .moves_left
+        .as_ref()
+        .map(|head| hidden_layer(steps, tokens, head, "moves left"));
     let moves_left = moves_left.transpose()?.unwrap_or_else(|| value.clone());
 
     let mut weights = Vec::new();

@@ -24,7 +24,7 @@ pub const GROUP: usize = 64;
 const ADD_SKIP: usize = 1;
 const STANDARDISE: usize = 2;
 
-/// Small tiles read a layer's weights once for every 16 boards, which pays up to this number of weights.
+/// Small tiles read a layer's weights once for every 16 boards, which pays up to this many.
 const MAX_SHORT_WEIGHTS: usize = 4 << 20;
 
 #[derive(Clone, Copy)]

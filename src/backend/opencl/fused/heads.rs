@@ -71,7 +71,8 @@ impl<'a> ScalarHeads<'a> {
 
 /// The 1x1 convolutions of `heads`, and each one's first plane, planes, outputs and slot.
 fn pack_features(heads: &[&ScalarHead], channels: usize) -> (PackedWeights, Vec<[u32; 4]>) {
-    let (mut packed, mut sizes) = (PackedWeights::default(), Vec::new());
+    let mut packed = PackedWeights::default();
+    let mut sizes = Vec::new();
     for (head, slot) in heads.iter().zip(SLOTS) {
         let (first, planes) = (packed.biases.len(), head.conv.outputs);
         sizes.push([first, planes, head.output.outputs, slot].map(|size| size as u32));

@@ -18,7 +18,7 @@ use crate::net::{FromTo, Hybrid, HybridLayer, RMS_EPSILON, SelfAttention, Shape,
 const MAX_CHANNELS: usize = 256;
 /// A head's queries, keys and values take 48 registers for each tile of 16 channels.
 const MAX_HEAD_TILES: usize = 4;
-/// With this number of work-items each can have 168 registers, about the least that attention runs in.
+/// This many work-items get 168 registers each, about the least that attention runs in.
 const MAX_ITEMS: usize = 384;
 
 /// The tiles of 16 channels that a head takes.

@@ -23,7 +23,7 @@ impl PackedWeights {
         self.weights.extend(weights.map(f16::from_f32));
     }
 
-    /// Appends a convolution, padded to `outputs` by `inputs`. `input` maps a channel to the layer's input.
+    /// Appends a convolution, padded to `outputs` by `inputs`. `input` renumbers channels.
     pub fn push_conv(
         &mut self,
         conv: &Conv,

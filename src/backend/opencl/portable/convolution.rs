@@ -15,7 +15,7 @@ pub const ADD_SKIP: usize = 2;
 pub const STORE_MAP: usize = 4;
 pub const STORE_TILES: usize = 8;
 
-/// A convolution's filters as `[element][channel][output]`. `input` maps a channel to the layer's input.
+/// A convolution's filters as `[element][channel][output]`. `input` renumbers channels.
 fn transform_filters(
     conv: &Conv,
     [depth, width]: [usize; 2],
@@ -90,7 +90,7 @@ impl Winograd {
         planner.push(StepKind::Items("transform", self.depth), &args);
     }
 
-    /// Convolves the tiles and ends with `stages`. `input` maps a channel to the layer's input.
+    /// Convolves the tiles and ends with `stages`. `input` renumbers channels.
     pub fn convolve(
         &mut self,
         planner: &mut Planner,

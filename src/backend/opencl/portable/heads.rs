@@ -76,10 +76,8 @@ pub fn scalar_head(
     let map = convolve_1x1(planner, trunk, &head.conv)?;
     let matrix = GemmWeights::flattening(&head.hidden, &map);
     let (units, outputs) = (matrix.biases.len(), head.output.outputs);
-    let (partial, hidden) = (
-        planner.scratch::<f32>(SPLIT_K * units),
-        planner.scratch::<f32>(units),
-    );
+    let partial = planner.scratch::<f32>(SPLIT_K * units);
+    let hidden = planner.scratch::<f32>(units);
     GemmLaunch {
         from: &map.buffer,
         to: &partial,
@@ -89,10 +87,8 @@ pub fn scalar_head(
         fp16: false,
     }
     .push(planner, &matrix.weights, &vec![0.0; units])?;
-    let (biases, last) = (
-        planner.upload(&matrix.biases)?,
-        planner.upload(&output_layer(head, units))?,
-    );
+    let biases = planner.upload(&matrix.biases)?;
+    let last = planner.upload(&output_layer(head, units))?;
     planner.push(
         StepKind::Items("reduce_split_k", units),
         &[&Number(units), &partial, &Number(SPLIT_K), &biases, &hidden],

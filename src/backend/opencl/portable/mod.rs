@@ -29,7 +29,8 @@ pub fn plan(planner: &mut Planner, fp16: bool) -> Result<()> {
     winograd.expand(planner, &live)?;
 
     let own = |channel| (channel < network.channels()).then_some(channel);
-    let (inner, stages) = (inner_epilogue(planner, &trunk), STORE_MAP | STORE_TILES);
+    let inner = inner_epilogue(planner, &trunk);
+    let stages = STORE_MAP | STORE_TILES;
     let plane = |channel| live.plane(channel);
     winograd.convolve(
         planner,
@@ -38,7 +39,8 @@ pub fn plan(planner: &mut Planner, fp16: bool) -> Result<()> {
         Epilogue { stages, ..inner },
     )?;
     for block in &network.tower().blocks {
-        let (se, stages) = (block.se.as_ref(), stages | ADD_SKIP);
+        let se = block.se.as_ref();
+        let stages = stages | ADD_SKIP;
         winograd.convolve(planner, &block.first, own, inner)?;
         winograd.convolve(
             planner,

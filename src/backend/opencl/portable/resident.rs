@@ -10,7 +10,7 @@ use crate::backend::opencl::weights::{
 };
 use crate::net::{Conv, SqueezeExcite};
 
-/// A convolution, padded to `channels` by `inputs`. `input` maps a channel to the layer's input.
+/// A convolution, padded to `channels` by `inputs`. `input` renumbers channels.
 fn pack_filters(
     conv: &Conv,
     [channels, inputs]: [usize; 2],
@@ -54,7 +54,8 @@ fn pack_excitation(se: Option<&SqueezeExcite>, channels: usize, squeezed: usize)
 /// Returns the tower's output.
 pub fn plan(planner: &mut Planner, fp16: bool) -> Result<Rows> {
     let network = planner.network;
-    let (shape, live) = (network.shape(), LivePlanes::of(network));
+    let shape = network.shape();
+    let live = LivePlanes::of(network);
     let (channels, squeezed) = (padded(shape.channels), padded(shape.se));
     let packed = if fp16 { 2 } else { 1 };
 
@@ -66,10 +67,8 @@ pub fn plan(planner: &mut Planner, fp16: bool) -> Result<Rows> {
         plane,
     )
     .collect();
-    let (mut biases, mut se) = (
-        extended(&network.tower().input.biases, channels),
-        Vec::new(),
-    );
+    let mut biases = extended(&network.tower().input.biases, channels);
+    let mut se = Vec::new();
     for block in &network.tower().blocks {
         for conv in [&block.first, &block.second] {
             weights.extend(pack_filters(conv, [channels; 2], packed, |channel| channel));
