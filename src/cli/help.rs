@@ -173,9 +173,6 @@ mod tests {
     #[test]
     fn every_short_help_fits_a_screen() {
         for (path, mut command) in commands() {
-            if path == "analyse" {
-                continue;
-            } // TRANSITION
             let help = command.render_help().to_string();
             // The list of commands alone takes 15 lines.
             let lines = if path.is_empty() { 30 } else { 24 };

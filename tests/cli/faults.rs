@@ -156,12 +156,13 @@ fn the_cpu_plays_while_the_compiler_hangs() {
 #[test]
 fn auto_takes_the_fastest_and_remembers() {
     // The figures favour the first, which is the slowest.
-    let settings = "name=Slow,slow=90000;name=Fast,type=integrated;list=error";
+    let settings = "name=Slow,slow=400000;name=Fast,type=integrated;list=error";
     let Some(driver) = driver(settings) else {
         return;
     };
     let note = |flags: &str| run(&mut command(&driver, flags), "startpos").stderr;
-    assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
+    let first = note("eval --backend=opencl");
+    assert!(first.contains("OpenCL on Fast"), "{first}");
     let contexts = || driver.log().matches("context").count();
     let before = contexts();
     assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
@@ -259,7 +260,7 @@ fn the_gpu_option_takes_all_and_then_a_list() {
 #[test]
 fn an_idle_engine_tunes_the_device_that_it_plays_on_and_takes_the_result() {
     // The figures favour the first.
-    let Some(driver) = driver("name=Slow,slow=90000;name=Fast,type=integrated") else {
+    let Some(driver) = driver("name=Slow,slow=400000;name=Fast,type=integrated") else {
         return;
     };
     let mut engine = engine(&driver, "--backend=opencl --precision=fp32");
