@@ -11,6 +11,7 @@ use encoding_rs::Encoding;
 
 use crate::chess::parse::{self, Castling};
 use crate::chess::{self, Found};
+use crate::schedule::catch_panic;
 use crate::util::unpack::Origin;
 
 #[derive(clap::Args, Clone, Copy, Default)]
@@ -62,7 +63,7 @@ impl GamesFile {
     }
 
     /// Reads on a thread of its own, up to `ahead` items ahead, and has `convert` work there. A
-    /// failure to read is the last item.
+    /// failure to read, or a panic, is the last item.
     pub fn read_ahead<T: Send + 'static>(
         self,
         encoding: EncodingFlag,
@@ -73,7 +74,8 @@ impl GamesFile {
         let GamesFile { name, origin } = self;
         thread::spawn(move || {
             let send = |found| convert(found).is_none_or(|item| sender.send(Ok(item)).is_ok());
-            if let Err(error) = chess::read_file(&name, origin, encoding.encoding, send) {
+            let read = || Ok(chess::read_file(&name, origin, encoding.encoding, send)?);
+            if let Err(error) = catch_panic(read) {
                 // Nobody need be listening any more.
                 let _ = sender.send(Err(error).with_context(|| format!("cannot read {name}")));
             }
