@@ -53,8 +53,8 @@ INLINE void row_products(Warp warp, float (*sums)[4], Rows rows, local const ush
     EACH_LOGIT sums[n][i] = 0.0f;
     UNROLL for (int w = 0; w < WORDS; w += 2) UNROLL for (int n = 0; n < 8; n += 2) {
         uint2 right[2];
-        load_operands(warp, right, memory, 2 * (tile + (n * 8 + OWN_LANE / 16 * 8 + OWN_LANE % 8) * PITCH + (w + OWN_LANE / 8 % 2) * 8));
-        EACH_HALF multiply(warp, sums[n + h], (uint4)(rows[0][w], rows[1][w], rows[0][w + 1], rows[1][w + 1]), right[h]);
+        load_b_fragments(warp, right, memory, 2 * (tile + (n * 8 + OWN_LANE / 16 * 8 + OWN_LANE % 8) * PITCH + (w + OWN_LANE / 8 % 2) * 8));
+        EACH_HALF mma(warp, sums[n + h], (uint4)(rows[0][w], rows[1][w], rows[0][w + 1], rows[1][w + 1]), right[h]);
     }
 }
 
@@ -64,8 +64,8 @@ INLINE void mix_rows(Warp warp, global Quarter *to, uint pitch, const uint4 *wei
     EACH_WORD UNROLL for (int i = 0; i < 4; i++) sums[w][i] = 0.0f;
     UNROLL for (int k = 0; k < 4; k++) UNROLL for (int w = 0; w < WORDS; w += 2) {
         const uint4 right = load_transposed(warp, memory, 2 * (tile + (k * 16 + OWN_LANE % 16) * PITCH + (w + OWN_LANE / 16) * 8));
-        multiply(warp, sums[w], weights[k], right.xy);
-        multiply(warp, sums[w + 1], weights[k], right.zw);
+        mma(warp, sums[w], weights[k], right.xy);
+        mma(warp, sums[w + 1], weights[k], right.zw);
     }
     store_rows(to, pitch, sums, scale);
 }

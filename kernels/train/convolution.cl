@@ -14,7 +14,7 @@ void convolution(global const Octet *restrict from, global const uint4 *restrict
     local ushort map[ZEROS + 64] __attribute__((aligned(128)));
     DECLARE_WARP(ITEMS);
     const int item = get_local_id(0), first_board = get_group_id(0) * WARP_BOARDS;
-    const Share share = {item % 32, item / 32 * TILES, 0};
+    const WarpWork share = {item % 32, item / 32 * TILES, 0};
 
     from += first_board * (64 * INPUTS / 8);
     NO_UNROLL for (int round = item; round < PIECES; round += 16 * ITEMS) {
@@ -27,7 +27,7 @@ void convolution(global const Octet *restrict from, global const uint4 *restrict
     }
     for (int i = item; i < 64; i += ITEMS) map[ZEROS + i] = 0;
 
-    Sums sums;
+    Accumulators sums;
     convolve(warp, share, sums, map, 0, ZEROS, INPUT_PITCH, INPUTS / 16, filters + filters_at / 8, no_biases);
     barrier(CLK_LOCAL_MEM_FENCE);
     local ushort *own = map + share.lane / 4 * OUTPUT_PITCH + share.tile * 16 + share.lane % 4 * 2;

@@ -19,8 +19,8 @@ void dense(uint rows, uint inputs, uint outputs, global const Octet *restrict fr
     const uint top = min(task / across * 32, rows - 32), block = task % across * BLOCKS, chunks = inputs / 32;
     const uint from_step = inputs, result_step = outputs;  // eight rows, in octets
     const uint at = (top + lane / 4) * (outputs / 8) + block * 4 + lane % 4;
-    for (uint line = task % across * 32 + lane; line < inputs / 2; line += 32 * across) fetch_line(from + top * (inputs / 8) + 8 * line);
-    if (mode) fetch_line(operand + (top + lane) * (outputs / 8) + block * 4);
+    for (uint line = task % across * 32 + lane; line < inputs / 2; line += 32 * across) prefetch_l2(from + top * (inputs / 8) + 8 * line);
+    if (mode) prefetch_l2(operand + (top + lane) * (outputs / 8) + block * 4);
     from += (top + lane / 4) * (inputs / 8) + lane % 4;
     weights += weights_at / 8 + block * chunks * 128 + lane;
 
@@ -40,8 +40,8 @@ void dense(uint rows, uint inputs, uint outputs, global const Octet *restrict fr
         }
         EACH_BLOCK UNROLL for (int n = 0; n < 4; n++) UNROLL for (int m = 0; m < 2; m++) {
             const uint4 upper = left[2 * m], lower = left[2 * m + 1];
-            multiply(warp, sums[m][b][n], (uint4)(upper.x, lower.x, upper.y, lower.y), right[b][n].xy);
-            multiply(warp, sums[m][b][n], (uint4)(upper.z, lower.z, upper.w, lower.w), right[b][n].zw);
+            mma(warp, sums[m][b][n], (uint4)(upper.x, lower.x, upper.y, lower.y), right[b][n].xy);
+            mma(warp, sums[m][b][n], (uint4)(upper.z, lower.z, upper.w, lower.w), right[b][n].zw);
         }
     }
 

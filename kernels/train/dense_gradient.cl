@@ -55,8 +55,8 @@ void dense_gradient(uint rows, uint inputs, uint outputs, uint parts, global con
                 const uint column = TILE_INPUTS + own_output + (n + matrix / 2) * 8;
                 const uint4 right = load_transposed(warp, runs, 2 * (stage + (k + matrix % 2 * 8 + lane % 8) * PITCH + column));
                 UNROLL for (int m = 0; m < 2; m++) {
-                    multiply(warp, sums[m][n], left[m], right.xy);
-                    multiply(warp, sums[m][n + 1], left[m], right.zw);
+                    mma(warp, sums[m][n], left[m], right.xy);
+                    mma(warp, sums[m][n + 1], left[m], right.zw);
                 }
             }
         }

@@ -51,7 +51,7 @@ void filter_gradient(uint boards, uint inputs, uint outputs, uint parts, global 
             const bool on_board = rank >= 0 && rank < 8 && file >= 0 && file < 8;
             const uint4 left = load_transposed(warp, maps, on_board ? inside : 2 * ZEROS + (inside & 112));
             UNROLL for (int dy = j > 3 ? j - 3 : 0; dy < (j < 2 ? j + 1 : 3); dy++) UNROLL for (int n = 0; n < 4; n++)
-                multiply(warp, sums[dy * 3 + dx][n], left, right[j - dy][n]);
+                mma(warp, sums[dy * 3 + dx][n], left, right[j - dy][n]);
         }
         stage = 2 * MAP - stage;
     }

@@ -34,7 +34,7 @@ typedef float8 Octet;
 
 // The start of the targets' buffer: what changes from step to step.
 typedef struct {
-    float training, rate, averaging, first_correction, second_correction, padding[3];
+    float training, learning_rate, ema_weight, m_correction, v_correction, padding[3];
 } Controls;
 
 // The bits of an epilogue's `mode`.

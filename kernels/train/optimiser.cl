@@ -6,8 +6,8 @@
 #define BLOCK 128
 
 #define MOMENTUM 0.95f
-#define FIRST_DECAY 0.9f
-#define SECOND_DECAY 0.98f
+#define BETA1 0.9f
+#define BETA2 0.98f
 #define STATISTICS_RATE 0.1f
 
 // How a block of parameters is updated.
@@ -65,13 +65,13 @@ void find_clipping(uint groups, global const float *restrict terms, global float
 
 // Gathers Nesterov momentum into matrices of equal size. `indices` has their parameters.
 kernel void nesterov(uint count, global const uint *restrict indices, global const float *restrict clipping,
-                     global const float *restrict gradients, global float *restrict first, global float *restrict directions) {
+                     global const float *restrict gradients, global float *restrict adam_m, global float *restrict directions) {
     ITEM_OR_RETURN(i);
     const uint at = indices[i];
     directions[i] = 0.0f;
     if (at == NOWHERE || *clipping == 0.0f) return;
-    const float gradient = gradients[at] * *clipping, momentum = mix(gradient, first[at], MOMENTUM);
-    first[at] = momentum;
+    const float gradient = gradients[at] * *clipping, momentum = mix(gradient, adam_m[at], MOMENTUM);
+    adam_m[at] = momentum;
     directions[i] = mix(gradient, momentum, MOMENTUM);
 }
 
@@ -91,14 +91,14 @@ kernel void newton_schulz_factors(uint count, uint side, uint is_first, global c
 
 // Muon has no second moment, so the orthogonalised directions go in its place.
 kernel void scatter_directions(uint count, global const uint *restrict indices, global const float *restrict directions,
-                               global float *restrict second) {
+                               global float *restrict adam_v) {
     ITEM_OR_RETURN(i);
-    if (indices[i] != NOWHERE) second[indices[i]] = directions[i];
+    if (indices[i] != NOWHERE) adam_v[indices[i]] = directions[i];
 }
 
 kernel void update(uint count, global const Rule *restrict rules, global const Controls *restrict controls,
                    global const float *restrict clipping, global const float *restrict gradients, global float *restrict values,
-                   global float *restrict first, global float *restrict second, global float *restrict average) {
+                   global float *restrict adam_m, global float *restrict adam_v, global float *restrict ema) {
     ITEM_OR_RETURN(i);
     if (*clipping == 0.0f) return;
     const Rule rule = rules[i / BLOCK];
@@ -106,15 +106,15 @@ kernel void update(uint count, global const Rule *restrict rules, global const C
     if (rule.method == RUNNING_MEAN) {
         value = mix(value, gradients[i], STATISTICS_RATE);
     } else {
-        float direction = rule.muon_scale * second[i];
+        float direction = rule.muon_scale * adam_v[i];
         if (rule.method == ADAM) {
             const float gradient = gradients[i] * *clipping;
-            first[i] = mix(gradient, first[i], FIRST_DECAY);
-            second[i] = mix(gradient * gradient, second[i], SECOND_DECAY);
-            direction = first[i] * controls->first_correction / (sqrt(second[i] * controls->second_correction) + 1e-8f);
+            adam_m[i] = mix(gradient, adam_m[i], BETA1);
+            adam_v[i] = mix(gradient * gradient, adam_v[i], BETA2);
+            direction = adam_m[i] * controls->m_correction / (sqrt(adam_v[i] * controls->v_correction) + 1e-8f);
         }
-        value -= controls->rate * rule.rate_share * (direction + rule.decay * value);
+        value -= controls->learning_rate * rule.rate_share * (direction + rule.decay * value);
     }
     values[i] = value;
-    average[i] = mix(average[i], value, controls->averaging);
+    ema[i] = mix(ema[i], value, controls->ema_weight);
 }

@@ -1,13 +1,8 @@
-//! What `selfplay` and `learn` share on a cluster.
+//! The flags of `selfplay --slurm`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
-use crate::cluster::{Allotment, Headcount};
-use crate::eval::choice::Choice;
-use crate::setting::Settings;
-
-/// More would swamp a scheduler.
-pub const MAX_SHARDS: u64 = 100_000;
+use crate::cluster::MAX_SHARDS;
 
 #[derive(clap::Args)]
 pub struct SlurmArgs {
@@ -33,43 +28,4 @@ impl SlurmArgs {
     pub fn shards(&self) -> u64 {
         self.shards.unwrap_or(2)
     }
-}
-
-/// The arguments of a job.
-pub struct Words(pub Vec<OsString>);
-
-impl Words {
-    pub fn new(command: &str) -> Words {
-        Words(vec![command.into()])
-    }
-
-    /// Joined to its value, which may then begin with a dash.
-    pub fn flag(&mut self, flag: &str, value: impl AsRef<OsStr>) {
-        self.0.push_mut(format!("--{flag}=").into()).push(value);
-    }
-
-    pub fn optional(&mut self, flag: &str, value: Option<impl ToString>) {
-        if let Some(value) = value {
-            self.flag(flag, value.to_string());
-        }
-    }
-
-    pub fn settings(&mut self, settings: &(impl Settings + Clone)) {
-        let described = settings.describe().into_iter();
-        let flags = described.filter(|(flag, _)| !flag.is_empty());
-        flags.for_each(|(flag, value)| self.flag(&flag, value));
-    }
-}
-
-/// Inside a Slurm job, keeps to its cores and GPUs.
-pub fn confined(choice: &Choice) -> Choice {
-    let mut choice = choice.clone();
-    if let Some(allotment) = Allotment::of_this_job() {
-        allotment.confine(&mut choice);
-    }
-    choice
-}
-
-pub fn describe(Headcount { running, waiting }: Headcount) -> String {
-    format!("{running} running, {waiting} waiting")
 }

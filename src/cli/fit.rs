@@ -4,24 +4,25 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{ArgGroup, value_parser};
 use indicatif::{HumanCount, ProgressBar};
 
 use super::{interrupt, note, progress};
-use crate::eval::choice::{BackendKind, Choice, Gpus};
-use crate::net::{self, Shape};
-use crate::setting::{Flags, Number};
-use crate::train::fit::{self, Event, Plan, Row};
-use crate::train::{Corpus, Setup, State, Teacher, Training};
+use crate::devices::BackendConfig;
+use crate::net::Shape;
+use crate::train::dataset::DataEvent;
+use crate::train::fit::{self, FitConfig, FitEvent, LogRow};
+use crate::train::{Dataset, State, Teacher, TrainingConfig, TrainingSetup};
+use crate::util::setting::{Flags, Number};
 
-/// Skipped files and games beyond so many are only counted.
+/// Skipped files and games beyond this many are only counted.
 const DAMAGE_SHOWN: u64 = 10;
 /// The bar counts thousandths of the run.
 const BAR_STEPS: f64 = 1000.0;
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("start").args(["weights", "shape"]).required(true)))]
+#[command(group(ArgGroup::new("start").args(["weights", "built-in", "shape"]).required(true)))]
 #[command(group(ArgGroup::new("length").args(["steps", "minutes"]).required(true).multiple(true)))]
 #[command(mut_arg("weights", |flag| flag.help("Network to start from")))]
 #[command(mut_arg("backend", |flag| flag.help("Where the teacher runs; training always needs an OpenCL device")))]
@@ -57,9 +58,9 @@ pub struct Args {
     #[arg(long, value_name = "X", default_value = "0.5", value_parser = parse_minutes)]
     checkpoint_minutes: Duration,
     #[command(flatten)]
-    choice: Flags<Choice>,
+    choice: Flags<BackendConfig>,
     #[command(flatten)]
-    training: Flags<Training>,
+    training: Flags<TrainingConfig>,
 }
 
 pub fn parse_minutes(text: &str) -> Result<Duration, String> {
@@ -71,62 +72,40 @@ fn parse_share(text: &str) -> Result<f32, String> {
     f32::read(text, &(0.0..=1.0)).map_err(|kind| format!("expected {kind}"))
 }
 
-/// Training takes the best OpenCL device, even one that is no GPU.
-pub fn setup(choice: &Choice, training: Training) -> Result<Setup> {
-    let any_device = Choice {
-        backend: BackendKind::OpenCl,
-        ..choice.clone()
-    };
-    let devices = any_device
-        .devices()
-        .context("training needs an OpenCL device")?;
-    let device = devices[0].clone();
-    let evaluates_on_device = match choice.backend {
-        BackendKind::Auto => device.is_gpu || choice.gpu != Gpus::Auto,
-        kind => kind == BackendKind::OpenCl,
-    };
-    let fleet = evaluates_on_device.then(|| choice.fleet(devices));
-    if let Some(fleet) = &fleet {
+/// Shows what goes wrong with the devices that play or teach.
+pub fn listen_to(setup: &TrainingSetup) {
+    if let Some(fleet) = &setup.fleet {
         fleet.alarm.listen(|line| note(line));
     }
-    Ok(Setup {
-        training,
-        fleet,
-        pinning: choice.pinning(),
-        device,
-        precision: choice.precision,
-        threads: choice.threads_on(false),
-    })
-}
-
-/// The network of `--weights`, or else a new one.
-pub fn starting_state(choice: &Choice, shape: Option<Shape>, seed: u64) -> Result<State> {
-    let Some(weights) = choice.read_weights()? else {
-        return Ok(State::new(shape.unwrap_or(Shape::new(64, 6)), seed)?);
-    };
-    State::from_network(&weights.network, seed)
-        .with_context(|| format!("cannot train {}", weights.name))
 }
 
 /// Tells of the data as it is read.
 pub struct DataNotes {
+    /// Shows the reading as its message, and is cleared at the end.
     counter: ProgressBar,
     damaged: u64,
 }
 
 impl DataNotes {
-    pub fn new() -> DataNotes {
+    pub fn under(counter: &ProgressBar) -> DataNotes {
         DataNotes {
-            counter: progress::counter("positions read"),
+            counter: counter.clone(),
             damaged: 0,
         }
     }
 
-    pub fn reading(&self, positions: u64) {
-        self.counter.set_position(positions);
+    pub fn show(&mut self, event: DataEvent) {
+        match event {
+            DataEvent::Reading(positions) => {
+                let message = format!("{} positions read", HumanCount(positions));
+                self.counter.set_message(message);
+            }
+            DataEvent::Damage(cause) => self.damage(cause),
+            DataEvent::Read(dataset) => self.read(dataset),
+        }
     }
 
-    pub fn damage(&mut self, cause: &str) {
+    fn damage(&mut self, cause: &str) {
         self.damaged += 1;
         if self.damaged <= DAMAGE_SHOWN {
             self.counter
@@ -134,21 +113,19 @@ impl DataNotes {
         }
     }
 
-    pub fn read(&self, corpus: &Corpus) {
-        self.counter.finish_and_clear();
-        let more = if corpus.is_streaming {
+    fn read(&self, dataset: &Dataset) {
+        let more = if dataset.is_streaming {
             " at a time"
         } else {
             ""
         };
-        let held_out = match corpus.held_out.positions() {
+        let held_out = match dataset.held_out.positions() {
             0 => "none".to_owned(),
             positions => HumanCount(positions).to_string(),
         };
-        note(format_args!(
-            "data: {} positions{more}, and {held_out} held out",
-            HumanCount(corpus.training.positions())
-        ));
+        let positions = HumanCount(dataset.training.positions());
+        let line = format!("data: {positions} positions{more}, and {held_out} held out");
+        self.counter.suspend(|| note(line));
     }
 
     pub fn finish(&self) {
@@ -163,24 +140,20 @@ impl DataNotes {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let start = starting_state(&args.choice, args.shape, args.seed)?;
-    let setup = setup(&args.choice, *args.training)?;
+    let start = State::from_weights_or_new(&args.choice, args.shape, args.seed)?;
+    let setup = TrainingSetup::new(&args.choice, *args.training)?;
+    listen_to(&setup);
     let teacher = args.teacher.map(|path| {
-        let network = net::NetFile::read(&path)?.parse_heads(args.choice.heads)?.0;
-        let (shape, backend) = (network.shape(), setup.open(network)?);
+        let teacher = Teacher::open(&path, args.choice.heads, args.teacher_share, &setup)?;
+        let backend = teacher.backend.describe();
         note(format_args!(
-            "teaching with {} on {}",
-            path.display(),
-            backend.describe()
+            "teaching with {} on {backend}",
+            path.display()
         ));
-        anyhow::Ok(Teacher {
-            shape,
-            backend,
-            share: args.teacher_share,
-        })
+        anyhow::Ok(teacher)
     });
     let teacher = teacher.transpose()?;
-    let plan = Plan {
+    let config = FitConfig {
         setup,
         data: args.data,
         follows: args.follow,
@@ -191,35 +164,37 @@ pub fn run(args: Args) -> Result<()> {
         seed: args.seed,
         checkpoint_interval: args.checkpoint_minutes,
     };
-    let (mut data, mut bar) = (DataNotes::new(), ProgressBar::hidden());
-    let finished = fit::run(start, &plan, &*interrupt::flag()?, |event| {
+    let bar = progress::percent(BAR_STEPS as u64);
+    let mut data = DataNotes::under(&bar);
+    let finished = fit::run(start, &config, &*interrupt::flag()?, |event| {
         match event {
-            Event::Resumed { step } => note(format_args!("resuming after step {step}")),
-            Event::Started { trainer } => note(format_args!(
-                "training with {trainer}, batch {}",
-                plan.setup.batch()
-            )),
-            Event::Reading(positions) => data.reading(positions),
-            Event::Damage(cause) => bar.suspend(|| data.damage(cause)),
-            Event::Read(corpus) => {
-                data.read(corpus);
-                bar = progress::bar(BAR_STEPS as u64, "of the run");
+            FitEvent::Resumed { step } => {
+                bar.suspend(|| note(format_args!("resuming after step {step}")))
             }
-            Event::Progress(share) => bar.set_position((share * BAR_STEPS) as u64),
-            Event::Row(row) => bar.suspend(|| writeln!(io::stdout(), "{}", describe(row)))?,
+            FitEvent::Started { trainer } => {
+                let batch = config.setup.batch();
+                bar.suspend(|| note(format_args!("training with {trainer}, batch {batch}")));
+            }
+            FitEvent::Data(event @ DataEvent::Read(_)) => {
+                data.show(event);
+                bar.set_message("");
+                bar.reset_eta();
+            }
+            FitEvent::Data(event) => data.show(event),
+            FitEvent::Progress(share) => bar.set_position((share * BAR_STEPS) as u64),
+            FitEvent::Row(row) => bar.suspend(|| writeln!(io::stdout(), "{}", describe(row)))?,
         }
         Ok(())
     });
-    bar.finish_and_clear();
     data.finish();
     if !finished? {
         note("stopped; the same command resumes the run");
     }
-    Ok(writeln!(io::stdout(), "saved {}", plan.out.display())?)
+    Ok(writeln!(io::stdout(), "saved {}", config.out.display())?)
 }
 
 /// Each loss has its held-out value in brackets.
-fn describe(row: &Row) -> String {
+fn describe(row: &LogRow) -> String {
     let pair = |training: f32, held_out: Option<f32>| match held_out {
         Some(held_out) => format!("{training:.4} ({held_out:.4})"),
         None => format!("{training:.4}"),

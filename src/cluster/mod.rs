@@ -1,11 +1,14 @@
 //! Jobs on a Slurm cluster. It knows nothing of their work, which they share through a folder.
 
-mod allotment;
-mod dispatcher;
+mod allocation;
 mod script;
 mod slurm;
+mod supervisor;
 
-pub use allotment::Allotment;
-pub use dispatcher::{Crew, Dispatcher, Ending, Need};
-pub use script::Script;
-pub use slurm::{Headcount, Queue};
+pub use allocation::confined;
+pub use script::{JobArgs, Script};
+pub use slurm::{SlurmQueue, TaskCounts};
+pub use supervisor::{Completion, JobArray, JobSupervisor, PendingTask};
+
+/// More would swamp a scheduler.
+pub const MAX_SHARDS: u64 = 100_000;

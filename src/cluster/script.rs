@@ -5,6 +5,34 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result};
 
+use crate::util::setting::Settings;
+
+/// The arguments of a job.
+pub struct JobArgs(pub Vec<OsString>);
+
+impl JobArgs {
+    pub fn new(command: &str) -> JobArgs {
+        JobArgs(vec![command.into()])
+    }
+
+    /// Joined to its value, which may then begin with a dash.
+    pub fn flag(&mut self, flag: &str, value: impl AsRef<OsStr>) {
+        self.0.push_mut(format!("--{flag}=").into()).push(value);
+    }
+
+    pub fn optional(&mut self, flag: &str, value: Option<impl ToString>) {
+        if let Some(value) = value {
+            self.flag(flag, value.to_string());
+        }
+    }
+
+    pub fn settings(&mut self, settings: &(impl Settings + Clone)) {
+        let described = settings.describe().into_iter();
+        let flags = described.filter(|(flag, _)| !flag.is_empty());
+        flags.for_each(|(flag, value)| self.flag(&flag, value));
+    }
+}
+
 pub struct Script {
     /// All but the argument that has the task's number.
     start: Vec<u8>,

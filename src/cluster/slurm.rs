@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::OsString;
+use std::fmt;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,10 +16,10 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::Script;
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 /// The states that a job never leaves.
-const ENDS: [&str; 10] = [
+const FINAL_STATES: [&str; 10] = [
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",
@@ -33,7 +34,7 @@ const ENDS: [&str; 10] = [
 
 /// A job that waits for one of these reasons asks for what it can never get. `InvalidAccount` and
 /// `PartitionNodeLimit` are not among them, since Slurm also gives those for a while only.
-const HOPELESS: [&str; 7] = [
+const PERMANENT_REASONS: [&str; 7] = [
     "AccountNotAllowed",
     "BadConstraints",
     "DependencyNeverSatisfied",
@@ -44,7 +45,7 @@ const HOPELESS: [&str; 7] = [
 ];
 
 /// The reasons of a job that only waits for its turn.
-const USUAL: [&str; 4] = ["", "None", "Priority", "Resources"];
+const ORDINARY_REASONS: [&str; 4] = ["", "None", "Priority", "Resources"];
 
 /// In the folder of logs: the other clusters that have taken jobs, one a line.
 const CLUSTERS: &str = "clusters";
@@ -76,12 +77,12 @@ pub(super) struct Task {
 
 impl Task {
     pub fn has_ended(&self) -> bool {
-        ENDS.contains(&&*self.state)
+        FINAL_STATES.contains(&&*self.state)
     }
 
     /// Whether it waits for something other than its turn.
     pub fn is_held_up(&self) -> bool {
-        self.state == "PENDING" && !USUAL.contains(&&*self.reason)
+        self.state == "PENDING" && !ORDINARY_REASONS.contains(&&*self.reason)
     }
 
     /// The limits on a single job, as in `QOSMaxWallDurationPerJobLimit`, do not pass with time.
@@ -89,22 +90,28 @@ impl Task {
         let reason = &*self.reason;
         let is_limit =
             reason.contains("Max") && reason.contains("PerJob") || reason.starts_with("QOSMin");
-        self.is_held_up() && (is_limit || HOPELESS.contains(&reason))
+        self.is_held_up() && (is_limit || PERMANENT_REASONS.contains(&reason))
     }
 }
 
 /// A run's tasks, with those that ended in the last few minutes.
 #[derive(Default)]
-pub struct Queue(pub(super) Vec<Task>);
+pub struct SlurmQueue(pub(super) Vec<Task>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Headcount {
+pub struct TaskCounts {
     pub running: usize,
     pub waiting: usize,
 }
 
-impl Queue {
-    fn parse(listing: &str, run: &str, cluster: Option<&str>) -> Queue {
+impl fmt::Display for TaskCounts {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} running, {} waiting", self.running, self.waiting)
+    }
+}
+
+impl SlurmQueue {
+    fn parse(listing: &str, run: &str, cluster: Option<&str>) -> SlurmQueue {
         let task = |line: &str| {
             let [id, state, name, reason] =
                 line.trim_start().splitn(4, ' ').collect::<Vec<_>>()[..]
@@ -123,17 +130,17 @@ impl Queue {
                 cluster: cluster.map(String::from),
             })
         };
-        Queue(listing.lines().filter_map(task).collect())
+        SlurmQueue(listing.lines().filter_map(task).collect())
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = &Task> {
         self.0.iter().filter(|task| !task.has_ended())
     }
 
-    pub fn headcount(&self, role: &str) -> Headcount {
+    pub fn counts(&self, role: &str) -> TaskCounts {
         let tasks = self.live().filter(|task| task.role == role);
         let (waiting, running): (Vec<_>, Vec<_>) = tasks.partition(|task| task.state == "PENDING");
-        Headcount {
+        TaskCounts {
             running: running.len(),
             waiting: waiting.len(),
         }
@@ -169,7 +176,7 @@ impl Slurm {
         Ok(Slurm { run, logs })
     }
 
-    pub fn queue(&self) -> Result<Queue> {
+    pub fn queue(&self) -> Result<SlurmQueue> {
         let (clusters, mut tasks) = (self.clusters(), Vec::<Task>::new());
         for cluster in clusters.lines().map(Some).chain([None]) {
             let args = "--me --all --array --states=all --noheader".split(' ');
@@ -177,10 +184,12 @@ impl Slurm {
             let listing = call("squeue", on(cluster, args), &[])?;
             // `--clusters` may have named the local one.
             let known: BTreeSet<_> = tasks.iter().map(|task| task.id.clone()).collect();
-            let found = Queue::parse(&listing, &self.run, cluster).0.into_iter();
+            let found = SlurmQueue::parse(&listing, &self.run, cluster)
+                .0
+                .into_iter();
             tasks.extend(found.filter(|task| cluster.is_some() || !known.contains(&task.id)));
         }
-        Ok(Queue(tasks))
+        Ok(SlurmQueue(tasks))
     }
 
     fn clusters(&self) -> String {
@@ -291,7 +300,7 @@ fn call(
     args: impl IntoIterator<Item = impl Into<OsString>>,
     input: &[u8],
 ) -> Result<String> {
-    let mut command = crate::spawn::command(program);
+    let mut command = crate::util::spawn::command(program);
     command.args(args.into_iter().map(Into::into));
     for (name, _) in env::vars_os() {
         let is_unwanted = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
@@ -331,11 +340,11 @@ mod tests {
             7_3 PENDING ouzel-shard-1000-abc Nodes required for job are DOWN\n\
             6_0 NODE_FAIL ouzel-shard-0-abc NodeDown\n8 COMPLETING ouzel-trainer-0-abc None\n\
             9_1 RUNNING ouzel-shard-0-def None\n10 RUNNING a name with spaces None\n";
-        let queue = Queue::parse(listing, "abc", None);
+        let queue = SlurmQueue::parse(listing, "abc", None);
         assert!(queue.0[1].is_held_up() && !queue.0[1].can_never_start());
         let live: Vec<_> = queue.live().map(|task| (&*task.id, task.number)).collect();
         assert_eq!(live, [("7_2", 1002), ("7_3", 1003), ("8", 0)]);
         let (running, waiting) = (1, 1);
-        assert_eq!(queue.headcount("shard"), Headcount { running, waiting });
+        assert_eq!(queue.counts("shard"), TaskCounts { running, waiting });
     }
 }

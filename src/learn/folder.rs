@@ -6,17 +6,17 @@ use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::cluster::Ledger;
+use super::RunConfig;
+use super::history::History;
 use crate::data::{name_prefix, native};
-use crate::lock;
 use crate::net::{self, Bits, EXTENSIONS, Network, Shape};
-use crate::train::chart::{self, Curve, Panel};
-use crate::train::metrics::{self, MeanLosses};
-use crate::train::{State, checkpoint, schedule};
+use crate::train::{State, checkpoint, metrics};
+use crate::util::{lock, small_file};
 
+const CONFIG: &str = "run.toml";
 const CHECKPOINT: &str = "checkpoint";
+const HISTORY: &str = "history.json";
 /// The networks' names, without their extensions.
 const BEST: &str = "best";
 const LATEST: &str = "latest";
@@ -25,87 +25,35 @@ const CHART: &str = "chart.svg";
 /// Who has played the run's games, by their provenance.
 pub(super) const PLAYER: &str = "ouzel learn";
 
-/// What a checkpoint holds beside the state.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Notes {
-    pub seed: u64,
-    /// Whether the run began with a network that had been trained.
-    pub refines: bool,
-    pub seconds: f64,
-    pub games: u64,
-    pub positions: u64,
-    pub next_game: u64,
-    pub generations: Vec<Generation>,
-    /// Once the run has been on a cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ledger: Option<Ledger>,
-}
-
-/// A line of the log. Counts are the whole run's, and means are this generation's.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Generation {
-    pub generation: usize,
-    pub seconds: f64,
-    pub games: u64,
-    pub positions: u64,
-    pub steps: u64,
-    pub visits: u32,
-    pub window: u64,
-    pub positions_per_second: f64,
-    pub positions_per_game: f64,
-    pub draw_share: f64,
-    pub rate: f32,
-    pub losses: MeanLosses,
-    pub dead_units: f32,
-    /// The match against the best network, its Elo difference and that figure's 95% margin.
-    pub wins: u64,
-    pub draws: u64,
-    pub defeats: u64,
-    pub gain: f64,
-    pub margin: f64,
-    /// Over the run's first network, by adding up the promotions, each rated by a second match.
-    pub elo: f64,
-    pub promoted: bool,
-}
-
-impl Notes {
-    /// Whether the last candidate was clearly worse than the best network.
-    pub fn is_astray(&self) -> bool {
-        let last = self.generations.last();
-        last.is_some_and(|last| last.gain + last.margin < 0.0)
-    }
-
-    pub fn best_elo(&self) -> f64 {
-        let best = self
-            .generations
-            .iter()
-            .rfind(|generation| generation.promoted);
-        best.map_or(0.0, |best| best.elo)
-    }
-}
-
 /// The file of the network of that `name`, in a run that trains this `shape`.
 fn file_name(name: &str, shape: Shape) -> String {
     format!("{name}.{}", shape.file_extension())
 }
 
-pub struct Folder {
+/// The network of that `name` in `folder`, whatever its kind.
+fn find_network(folder: &Path, name: &str) -> Option<PathBuf> {
+    let paths = EXTENSIONS.map(|extension| folder.join(name).with_extension(extension));
+    paths.into_iter().find(|path| path.exists())
+}
+
+/// A folder that this process alone writes to.
+pub struct RunFolder {
     path: PathBuf,
     /// Keeps a second process out until this one ends, however it ends.
     _lock: File,
 }
 
-impl Folder {
-    pub fn open(path: &Path) -> Result<Folder> {
-        Folder::try_open(path)?
+impl RunFolder {
+    pub(super) fn open(path: &Path) -> Result<RunFolder> {
+        RunFolder::try_open(path)?
             .with_context(|| format!("another process is learning in {}", path.display()))
     }
 
     /// `None` while another process has it.
-    pub fn try_open(path: &Path) -> Result<Option<Folder>> {
+    pub(super) fn try_open(path: &Path) -> Result<Option<RunFolder>> {
         match fs::create_dir_all(path.join("games")).and_then(|()| lock::open(&path.join(".lock")))
         {
-            Ok(_lock) => Ok(Some(Folder {
+            Ok(_lock) => Ok(Some(RunFolder {
                 path: path.into(),
                 _lock,
             })),
@@ -114,73 +62,93 @@ impl Folder {
         }
     }
 
-    /// The notes of a folder that another process may have.
-    pub fn peek(path: &Path) -> Result<Option<Notes>> {
-        Ok(checkpoint::load(&path.join(CHECKPOINT))?.map(|(_, notes)| notes))
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
-    pub fn games(&self) -> PathBuf {
+    pub(super) fn games(&self) -> PathBuf {
         self.path.join("games")
     }
 
-    pub fn resume_or_begin(
-        &self,
-        seed: u64,
-        start: impl FnOnce() -> Result<State>,
-    ) -> Result<(State, Notes)> {
-        let (state, notes) = match checkpoint::load(&self.path.join(CHECKPOINT))? {
-            Some(resumed) => resumed,
-            None => {
-                let has_networks = [BEST, LATEST].iter().any(|name| {
-                    let exists =
-                        |extension| self.path.join(name).with_extension(extension).exists();
-                    EXTENSIONS.into_iter().any(exists)
-                });
-                ensure!(
-                    !has_networks,
-                    "{} has a network but no checkpoint; to go on from it, give it as --weights with another folder",
-                    self.path.display()
-                );
-                if let Some(name) = [LOG, CHART].iter().find(|it| self.path.join(it).exists()) {
-                    let path = self.path.display();
-                    bail!("a new run would replace {name} in {path}; choose another folder");
-                }
-                let state = start()?;
-                let notes = Notes {
-                    seed,
-                    refines: schedule::is_trained(&state.network()),
-                    ..Notes::default()
-                };
-                self.save(&state, &notes)?;
-                (state, notes)
-            }
-        };
-        if !self.path.join(file_name(BEST, state.shape())).exists() {
-            self.promote(&state.averaged_network())?;
+    /// The settings stored in `folder`, if any.
+    pub(super) fn config(folder: &Path) -> Result<Option<RunConfig>> {
+        let path = folder.join(CONFIG);
+        let read = || RunConfig::from_toml(&small_file::read_text(&path)?);
+        let config = path.exists().then(read).transpose();
+        config.with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Needs no lock: a job that is running has read the settings already.
+    pub(super) fn replace_config(folder: &Path, config: &RunConfig) -> Result<()> {
+        let is_stored =
+            RunFolder::config(folder)?.is_some_and(|it| config.changes_from(&it).is_empty());
+        if is_stored {
+            // The user may have added comments.
+            return Ok(());
         }
-        Ok((state, notes))
+        checkpoint::replace(&folder.join(CONFIG), config.to_toml().as_bytes())
+    }
+
+    /// The history in `folder`, without reading a checkpoint.
+    pub(super) fn history(folder: &Path) -> Result<Option<History>> {
+        let path = folder.join(HISTORY);
+        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
+        let history = path.exists().then(read).transpose();
+        history.with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// The state of the run in `folder`, if it holds one. A run that was moved without its
+    /// checkpoint, which is large, goes on from its latest network with a fresh optimiser.
+    pub(super) fn load(folder: &Path) -> Result<Option<(State, History)>> {
+        let saved = checkpoint::load::<History>(&folder.join(CHECKPOINT))?;
+        let is_newer = |history: &History| {
+            (saved.as_ref()).is_none_or(|(_, saved)| saved.seconds < history.seconds)
+        };
+        let history = RunFolder::history(folder)?.filter(is_newer);
+        let (Some(history), Some(latest)) = (history, find_network(folder, LATEST)) else {
+            return Ok(saved);
+        };
+        let state = State::from_network(&net::load(latest)?, history.seed)?;
+        Ok(Some((state, history)))
+    }
+
+    /// Fails if a new run would replace something in `folder`.
+    pub(super) fn check_unused(folder: &Path) -> Result<()> {
+        let shown = folder.display();
+        ensure!(
+            [BEST, LATEST]
+                .iter()
+                .all(|name| find_network(folder, name).is_none()),
+            "{shown} has a network but no checkpoint; to go on from it, give it as --weights with another folder"
+        );
+        match [CONFIG, HISTORY, LOG, CHART]
+            .iter()
+            .find(|name| folder.join(name).exists())
+        {
+            Some(name) => bail!("a new run would replace {name} in {shown}; choose another folder"),
+            None => Ok(()),
+        }
     }
 
     /// Which network to play with, in a sentence for the user.
     pub fn advice(folder: &Path) -> Result<String> {
-        let Some((state, notes)) = checkpoint::load::<Notes>(&folder.join(CHECKPOINT))? else {
+        let Some((state, history)) = RunFolder::load(folder)? else {
             return Ok("it has no network yet".into());
         };
         let [best, latest] = [BEST, LATEST].map(|name| file_name(name, state.shape()));
-        let has_promoted = notes.generations.iter().any(|it| it.promoted);
-        Ok(match (has_promoted, notes.refines) {
-            (true, _) => format!("{best} is the network to play with"),
-            (false, true) => format!(
+        Ok(match (history.best(), history.is_fine_tuning) {
+            (Some(_), _) => format!("{best} is the network to play with"),
+            (None, true) => format!(
                 "nothing has been promoted, so {best} is still the start; {latest} has the training"
             ),
-            (false, false) => format!(
+            (None, false) => format!(
                 "{latest} has the training so far; nothing has been promoted, so {best} is still random"
             ),
         })
     }
 
     /// Of a run that trains this `shape`.
-    pub fn best(&self, shape: Shape) -> Result<Network> {
+    pub(super) fn best(&self, shape: Shape) -> Result<Network> {
         let path = self.path.join(file_name(BEST, shape));
         let network = net::load(&path)?;
         ensure!(
@@ -191,23 +159,37 @@ impl Folder {
         Ok(network)
     }
 
-    pub fn promote(&self, network: &Network) -> Result<()> {
+    /// Promotes the state's network if the folder has no best one.
+    pub(super) fn ensure_best(&self, state: &State) -> Result<()> {
+        match self.path.join(file_name(BEST, state.shape())).exists() {
+            true => Ok(()),
+            false => self.promote(&state.ema_network()),
+        }
+    }
+
+    pub(super) fn promote(&self, network: &Network) -> Result<()> {
         let path = self.path.join(file_name(BEST, network.shape()));
         checkpoint::replace(&path, &network.to_file(Bits::Sixteen)?)
     }
 
-    pub fn save(&self, state: &State, notes: &Notes) -> Result<()> {
-        let latest = state.averaged_network().to_file(Bits::Sixteen)?;
-        checkpoint::save(&self.path.join(CHECKPOINT), state, notes)?;
-        let path = self.path.join(file_name(LATEST, state.shape()));
-        checkpoint::replace(&path, &latest)?;
-        metrics::write_log(&self.path.join(LOG), &notes.generations)?;
-        checkpoint::replace(&self.path.join(CHART), draw(&notes.generations).as_bytes())
+    /// The checkpoint comes first, so that no other file is ever ahead of it.
+    pub(super) fn save(&self, state: &State, history: &History) -> Result<()> {
+        let latest = state.ema_network().to_file(Bits::Sixteen)?;
+        checkpoint::save(&self.path.join(CHECKPOINT), state, history)?;
+        checkpoint::replace(&self.path.join(file_name(LATEST, state.shape())), &latest)?;
+        let without_optimiser = History {
+            earlier_steps: history.earlier_steps + state.steps(),
+            ..history.clone()
+        };
+        let json = serde_json::to_vec(&without_optimiser)?;
+        checkpoint::replace(&self.path.join(HISTORY), &json)?;
+        metrics::write_log(&self.path.join(LOG), &history.generations)?;
+        checkpoint::replace(&self.path.join(CHART), history.chart().as_bytes())
     }
 
     /// The files of games: those of the run's `seed`, newest first, and then any others. Their names
     /// count up within one seed.
-    pub fn newest_games(&self, seed: u64) -> Result<Vec<PathBuf>> {
+    pub(super) fn newest_games(&self, seed: u64) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         let listing = fs::read_dir(self.games())
             .with_context(|| format!("cannot list {}", self.games().display()))?;
@@ -224,10 +206,14 @@ impl Folder {
         Ok(files)
     }
 
-    /// Deletes the run's oldest games beyond so many bytes. Other games stay, and do not count.
-    pub fn prune(&self, seed: u64, kept_bytes: u64) -> Result<()> {
+    /// Deletes the run's oldest games beyond `kept_bytes`. Other games stay, and do not count.
+    pub(super) fn prune(&self, seed: u64, kept_bytes: u64) -> Result<()> {
         let mut total = 0;
-        for path in (self.newest_games(seed)?.iter()).filter(|path| has_seed(path, seed)) {
+        for path in self
+            .newest_games(seed)?
+            .iter()
+            .filter(|path| has_seed(path, seed))
+        {
             total += path.metadata().map_or(0, |file| file.len());
             if total > kept_bytes
                 && is_from_learning(path)
@@ -259,29 +245,6 @@ fn is_from_learning(games: &Path) -> bool {
     })
 }
 
-fn draw(generations: &[Generation]) -> String {
-    let minutes = |generation: &Generation| generation.seconds / 60.0;
-    let elo = |name, only_promoted: bool| {
-        let shown = generations
-            .iter()
-            .filter(|generation| generation.promoted || !only_promoted);
-        let points = shown.map(|generation| (minutes(generation), generation.elo));
-        Curve {
-            name,
-            points: [(0.0, 0.0)].into_iter().chain(points).collect(),
-        }
-    };
-    let mut panels = vec![Panel {
-        title: "Elo over the first network",
-        curves: vec![elo("candidates", false), elo("promoted", true)],
-    }];
-    let losses = generations
-        .iter()
-        .map(|generation| (minutes(generation), generation.losses));
-    panels.extend(metrics::loss_panels(&[("training", losses.collect())]));
-    chart::svg("minutes", &panels)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -291,7 +254,7 @@ mod tests {
     #[test]
     fn pruning_takes_the_runs_oldest_games_and_no_others() {
         let path = tempfile::tempdir().unwrap();
-        let folder = Folder::open(path.path()).unwrap();
+        let folder = RunFolder::open(path.path()).unwrap();
         let files = [
             (5, 4, PLAYER),
             (5, 3, PLAYER),
@@ -322,14 +285,30 @@ mod tests {
     }
 
     #[test]
-    fn the_notes_of_version_1_checkpoints_stay_readable() {
-        let stored = r#"{"seed":6,"refines":false,"seconds":17.0,"games":322,"positions":9375,
-            "next_game":327,"generations":[{"generation":1,"seconds":7.5,"games":32,"positions":900,
-            "steps":45,"visits":4,"window":930,"positions_per_second":150.0,"positions_per_game":28.0,
-            "draw_share":0.9,"rate":0.001,"losses":{"policy":1.5,"value":0.5,"moves_left":0.25},
-            "dead_units":0.03,"wins":1,"draws":1,"defeats":0,"gain":191.0,"margin":454.0,"elo":191.0,
-            "promoted":true}]}"#;
-        let notes: Notes = serde_json::from_str(stored).unwrap();
-        assert_eq!((notes.next_game, notes.best_elo()), (327, 191.0));
+    fn a_run_goes_on_from_its_history_and_latest_network_alone() {
+        let path = tempfile::tempdir().unwrap();
+        let folder = RunFolder::open(path.path()).unwrap();
+        let state = State::new("8-re".parse().unwrap(), 1).unwrap();
+        let save = |seconds| {
+            let history = History {
+                seconds,
+                earlier_steps: 70,
+                ..History::default()
+            };
+            folder.save(&state, &history).unwrap();
+            fs::read(path.path().join(CHECKPOINT)).unwrap()
+        };
+        let loaded = || {
+            let (loaded, history) = RunFolder::load(path.path()).unwrap().unwrap();
+            assert_eq!((loaded.shape(), history.earlier_steps), (state.shape(), 70));
+            (history.seconds, loaded == state)
+        };
+        let stale = save(1.0);
+        save(2.0);
+        assert_eq!(loaded(), (2.0, true));
+        fs::write(path.path().join(CHECKPOINT), stale).unwrap();
+        assert_eq!(loaded(), (2.0, false));
+        fs::remove_file(path.path().join(CHECKPOINT)).unwrap();
+        assert_eq!(loaded(), (2.0, false));
     }
 }

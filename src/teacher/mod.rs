@@ -1,13 +1,15 @@
 //! Games played and labelled by another engine, over UCI.
 
-mod lesson;
+mod game;
 mod process;
+mod relabel;
 mod reply;
 mod run;
 mod session;
 #[cfg(test)]
 mod tests;
 
-pub use lesson::Recipe;
-pub use run::{Event, Settings, Statistics, label};
-pub use session::{Program, Session};
+pub use game::LabelConfig;
+pub use relabel::{RelabelConfig, relabel_some};
+pub use run::{LabelEvent, LabelRun, LabelStatistics, label};
+pub use session::{TeacherProgram, UciSession};

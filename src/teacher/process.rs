@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::reply::{Listener, Reply};
+use super::reply::{Reply, ReplyParser};
 
 /// How often a wait looks at the stop flag.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -84,13 +84,13 @@ impl Drop for Process {
 /// Wakes the asking thread once for a search, however many lines that prints.
 fn listen(output: impl Read, replies: &SyncSender<Result<Reply, String>>) {
     let mut output = BufReader::new(output);
-    let (mut listener, mut line, mut last) = (Listener::default(), Vec::new(), Vec::new());
+    let (mut parser, mut line, mut last) = (ReplyParser::default(), Vec::new(), Vec::new());
     while let Ok(1..) = output
         .by_ref()
         .take(MAX_LINE_BYTES)
         .read_until(b'\n', &mut line)
     {
-        if let Some(reply) = listener.hear(&String::from_utf8_lossy(&line))
+        if let Some(reply) = parser.parse_line(&String::from_utf8_lossy(&line))
             && replies.send(Ok(reply)).is_err()
         {
             return;

@@ -16,7 +16,7 @@ const MAX_OPTIONS: usize = 4096;
 
 /// An engine's answer to `uci`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Identity {
+pub struct EngineIdentity {
     pub name: Option<String>,
     pub options: Vec<UciOption>,
 }
@@ -27,7 +27,7 @@ pub struct UciOption {
     pub range: RangeInclusive<i64>,
 }
 
-impl Identity {
+impl EngineIdentity {
     pub fn option(&self, name: &str) -> Option<&UciOption> {
         self.options
             .iter()
@@ -37,7 +37,7 @@ impl Identity {
 
 #[derive(Debug, PartialEq)]
 pub enum Reply {
-    Uci(Identity),
+    Uci(EngineIdentity),
     Ready,
     BestMove {
         best: String,
@@ -48,14 +48,14 @@ pub enum Reply {
 
 /// Gathers lines until they make a [`Reply`].
 #[derive(Default)]
-pub struct Listener {
-    identity: Identity,
+pub struct ReplyParser {
+    identity: EngineIdentity,
     /// By their `multipv`.
     lines: BTreeMap<u8, (UciMove, i32)>,
 }
 
-impl Listener {
-    pub fn hear(&mut self, line: &str) -> Option<Reply> {
+impl ReplyParser {
+    pub fn parse_line(&mut self, line: &str) -> Option<Reply> {
         let mut words = line.trim_start_matches('\u{feff}').split_ascii_whitespace();
         match words.next()? {
             "info" => self.lines.extend(variation(words)),

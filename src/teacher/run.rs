@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::lesson::Lesson;
-use super::{Program, Recipe, Session};
+use super::game::TeacherGame;
+use super::{LabelConfig, TeacherProgram, UciSession};
 use crate::chess::Opening;
 use crate::data::GameRecord;
 
@@ -24,9 +24,9 @@ const RECOVERY: u32 = 20;
 const TRIES: u32 = 2;
 
 #[derive(Clone, Debug)]
-pub struct Settings {
-    pub program: Program,
-    pub recipe: Recipe,
+pub struct LabelRun {
+    pub program: TeacherProgram,
+    pub config: LabelConfig,
     /// No line may end the game.
     pub book: Arc<[Opening]>,
     pub games: u64,
@@ -38,15 +38,15 @@ pub struct Settings {
     pub threads: usize,
 }
 
-pub enum Event {
+pub enum LabelEvent {
     Game(GameRecord),
     /// Why a teacher is being restarted.
     Restart(anyhow::Error),
-    Progress(Statistics),
+    Progress(LabelStatistics),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Statistics {
+pub struct LabelStatistics {
     pub games: u64,
     pub labels: u64,
     pub restarts: u64,
@@ -55,10 +55,10 @@ pub struct Statistics {
 /// Labels games until there are enough, the time is up or `stop` is set, and passes events to
 /// `on_event` on the calling thread. Every finished game is passed on, even if the teacher fails.
 pub fn label(
-    settings: &Settings,
+    settings: &LabelRun,
     stop: &AtomicBool,
-    mut on_event: impl FnMut(Event) -> Result<()>,
-) -> Result<Statistics> {
+    mut on_event: impl FnMut(LabelEvent) -> Result<()>,
+) -> Result<LabelStatistics> {
     let (begun, halt) = (&AtomicU64::new(0), &AtomicBool::new(false));
     thread::scope(|scope| {
         // Leaving this closure early drops the receiver, which ends the threads.
@@ -75,7 +75,7 @@ pub fn label(
             thread::Builder::new()
                 .name("teacher".into())
                 .spawn_scoped(scope, move || {
-                    if let Err(error) = worker.teach(begun) {
+                    if let Err(error) = worker.play_games(begun) {
                         worker.send(Err(error));
                     }
                 })?;
@@ -83,7 +83,7 @@ pub fn label(
         drop(sender);
 
         let (start, mut shown) = (Instant::now(), Instant::now());
-        let (mut statistics, mut outcome) = (Statistics::default(), Ok(()));
+        let (mut statistics, mut outcome) = (LabelStatistics::default(), Ok(()));
         loop {
             let mut step = match events.recv_timeout(PROGRESS_INTERVAL) {
                 Ok(event) => event.and_then(|event| {
@@ -95,7 +95,7 @@ pub fn label(
             };
             if shown.elapsed() >= PROGRESS_INTERVAL {
                 shown = Instant::now();
-                step = step.and_then(|()| on_event(Event::Progress(statistics)));
+                step = step.and_then(|()| on_event(LabelEvent::Progress(statistics)));
             }
             outcome = outcome.and(step);
             if outcome.is_err() || stop.load(Ordering::Relaxed) || start.elapsed() >= settings.time
@@ -106,25 +106,25 @@ pub fn label(
     })
 }
 
-impl Statistics {
-    fn count(&mut self, event: &Event) {
+impl LabelStatistics {
+    fn count(&mut self, event: &LabelEvent) {
         match event {
-            Event::Game(record) => {
+            LabelEvent::Game(record) => {
                 self.games += 1;
                 self.labels += record.targets().count() as u64;
             }
-            Event::Restart(_) => self.restarts += 1,
-            Event::Progress(_) => {}
+            LabelEvent::Restart(_) => self.restarts += 1,
+            LabelEvent::Progress(_) => {}
         }
     }
 }
 
 struct Worker<'a> {
-    settings: &'a Settings,
+    settings: &'a LabelRun,
     halt: &'a AtomicBool,
-    events: SyncSender<Result<Event>>,
+    events: SyncSender<Result<LabelEvent>>,
     /// `None` before the first game and after a failure.
-    session: Option<Session<'a>>,
+    session: Option<UciSession<'a>>,
     /// Since the last recovery.
     failures: u32,
     /// Since the last failure.
@@ -136,15 +136,15 @@ impl Worker<'_> {
         self.halt.load(Ordering::Relaxed)
     }
 
-    fn send(&self, event: Result<Event>) {
+    fn send(&self, event: Result<LabelEvent>) {
         if self.events.send(event).is_err() {
             self.halt.store(true, Ordering::Relaxed);
         }
     }
 
-    fn teach(&mut self, begun: &AtomicU64) -> Result<()> {
-        let Settings {
-            recipe,
+    fn play_games(&mut self, begun: &AtomicU64) -> Result<()> {
+        let LabelRun {
+            config,
             book,
             games,
             first_game,
@@ -154,55 +154,55 @@ impl Worker<'_> {
         while let number = begun.fetch_add(1, Ordering::Relaxed)
             && number < *games
         {
-            let mut lesson = Lesson::new(recipe, book, *seed, first_game.wrapping_add(number));
+            let mut game = TeacherGame::new(config, book, *seed, first_game.wrapping_add(number));
             let (mut tries, mut troubled_ply) = (0, 0);
             while tries < TRIES
-                && let Err(error) = self.play(&mut lesson)
+                && let Err(error) = self.play(&mut game)
             {
                 if self.is_halted() {
                     return Ok(());
                 }
-                self.dismiss(error)?;
-                tries = if lesson.game.plies() == troubled_ply {
+                self.restart(error)?;
+                tries = if game.board.plies() == troubled_ply {
                     tries + 1
                 } else {
                     1
                 };
-                troubled_ply = lesson.game.plies();
+                troubled_ply = game.board.plies();
             }
-            let record = lesson.finish();
+            let record = game.finish();
             if record.targets().next().is_some() {
-                self.send(Ok(Event::Game(record)));
+                self.send(Ok(LabelEvent::Game(record)));
             }
         }
         Ok(())
     }
 
     /// Plays the rest of a game, with a new teacher if there is none.
-    fn play(&mut self, lesson: &mut Lesson) -> Result<()> {
+    fn play(&mut self, game: &mut TeacherGame) -> Result<()> {
         let session = match &mut self.session {
             Some(session) => session,
-            none => none.insert(Session::start(&self.settings.program, self.halt)?),
+            none => none.insert(UciSession::start(&self.settings.program, self.halt)?),
         };
-        session.new_game(lesson.game.castling_mode(), lesson.search)?;
+        session.new_game(game.board.castling_mode(), game.search)?;
         loop {
-            let scored = session.score(&lesson.game, lesson.search)?;
+            let scored = session.score(&game.board, game.search)?;
             self.answers = self.answers.saturating_add(1);
-            if !lesson.advance(&scored) {
+            if !game.advance(&scored) {
                 return Ok(());
             }
         }
     }
 
     /// Ends a teacher that has failed, and the run too if that happens all the time.
-    fn dismiss(&mut self, error: anyhow::Error) -> Result<()> {
+    fn restart(&mut self, error: anyhow::Error) -> Result<()> {
         self.session = None;
         let recovered = std::mem::take(&mut self.answers) >= RECOVERY;
         self.failures = if recovered { 1 } else { self.failures + 1 };
         if self.failures >= MAX_FAILURES {
             return Err(error.context(format!("the teacher failed {MAX_FAILURES} times in a row")));
         }
-        self.send(Ok(Event::Restart(error)));
+        self.send(Ok(LabelEvent::Restart(error)));
         Ok(())
     }
 }

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use shakmaty::fen::Fen;
 use shakmaty::{CastlingMode, EnPassantMode, Move, Position};
 
-use super::lesson::Search;
+use super::game::TeacherSearch;
 use super::process::Process;
-use super::reply::{Identity, Reply};
+use super::reply::{EngineIdentity, Reply};
 use crate::chess::{Game, parse};
 use crate::util::spawn;
 
@@ -23,7 +23,7 @@ const HASH_MB: i64 = 2;
 
 /// How to start a teacher.
 #[derive(Clone, Debug)]
-pub struct Program {
+pub struct TeacherProgram {
     pub path: PathBuf,
     pub arguments: Vec<OsString>,
     /// Names and values of UCI options.
@@ -35,22 +35,22 @@ pub struct Program {
 /// A move and its score in centipawns, for the side that plays it.
 pub type Scored = (Move, i32);
 
-pub struct Session<'a> {
-    program: &'a Program,
+pub struct UciSession<'a> {
+    program: &'a TeacherProgram,
     stop: &'a AtomicBool,
     process: Process,
-    identity: Identity,
+    identity: EngineIdentity,
 }
 
-impl<'a> Session<'a> {
+impl<'a> UciSession<'a> {
     /// Starts the program and sets its options. Every wait fails once `stop` is set.
-    pub fn start(program: &'a Program, stop: &'a AtomicBool) -> Result<Session<'a>> {
+    pub fn start(program: &'a TeacherProgram, stop: &'a AtomicBool) -> Result<UciSession<'a>> {
         let process = Process::spawn(spawn::command(&program.path).args(&program.arguments));
-        let mut session = Session {
+        let mut session = UciSession {
             program,
             stop,
             process: process.context("it cannot be started")?,
-            identity: Identity::default(),
+            identity: EngineIdentity::default(),
         };
         let Reply::Uci(identity) = session.ask("uci\n")? else {
             bail!("it did not answer \"uci\" with \"uciok\"");
@@ -80,7 +80,7 @@ impl<'a> Session<'a> {
         self.identity.option(CHESS960).is_some()
     }
 
-    pub(super) fn new_game(&mut self, mode: CastlingMode, search: Search) -> Result<()> {
+    pub(super) fn new_game(&mut self, mode: CastlingMode, search: TeacherSearch) -> Result<()> {
         self.prepare(
             self.set_number(MULTI_PV, search.lines.into())
                 + &self.set(CHESS960, &mode.is_chess960().to_string())
@@ -89,7 +89,7 @@ impl<'a> Session<'a> {
     }
 
     /// The moves that the teacher scored, best first. Only a forced move may go without a score.
-    pub(super) fn score(&mut self, game: &Game, search: Search) -> Result<Vec<Scored>> {
+    pub(super) fn score(&mut self, game: &Game, search: TeacherSearch) -> Result<Vec<Scored>> {
         let commands = format!("{}\ngo depth {}\n", position_command(game), search.depth);
         let Reply::BestMove { best, lines } = self.ask(&commands)? else {
             bail!("it did not answer \"go\" with \"bestmove\"");
@@ -168,7 +168,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// As [`Session::set`], with the nearest value that the teacher allows.
+    /// As [`UciSession::set`], with the nearest value that the teacher allows.
     fn set_number(&self, name: &str, wanted: i64) -> String {
         let range = self.identity.option(name).map(|option| &option.range);
         let value = range.map_or(wanted, |range| wanted.max(*range.start()).min(*range.end()));

@@ -1,7 +1,7 @@
 use shakmaty::Position;
 
-use super::lesson::Lesson;
-use super::reply::{Listener, Reply};
+use super::game::TeacherGame;
+use super::reply::{Reply, ReplyParser};
 use super::session::{Scored, position_command};
 use super::*;
 use crate::chess::parse::{self, Castling};
@@ -9,23 +9,23 @@ use crate::chess::{Game, read_openings, sample_games};
 use crate::data::{GameRecord, Policy, Termination};
 
 fn replies(text: &str) -> Vec<Reply> {
-    let mut listener = Listener::default();
+    let mut parser = ReplyParser::default();
     text.split('\n')
-        .filter_map(|line| listener.hear(line))
+        .filter_map(|line| parser.parse_line(line))
         .collect()
 }
 
 /// A game whose teacher scores the first legal moves so, in every position.
-fn game_scored(recipe: &Recipe, index: u64, scores: &[i32]) -> GameRecord {
-    let mut lesson = Lesson::new(recipe, &[], 1, index);
+fn game_scored(config: &LabelConfig, index: u64, scores: &[i32]) -> GameRecord {
+    let mut game = TeacherGame::new(config, &[], 1, index);
     loop {
-        let mut legal = lesson.game.position().legal_moves();
+        let mut legal = game.board.position().legal_moves();
         legal.rotate_left(
-            lesson.game.current().key as usize % lesson.game.position().legal_moves().len(),
+            game.board.current().key as usize % game.board.position().legal_moves().len(),
         );
         let scored: Vec<Scored> = legal.into_iter().zip(scores.iter().copied()).collect();
-        if !lesson.advance(&scored) {
-            return lesson.finish();
+        if !game.advance(&scored) {
+            return game.finish();
         }
     }
 }
@@ -102,7 +102,7 @@ fn the_short_position_command_keeps_the_position_its_clock_and_its_repetitions()
 fn labels_follow_the_scores() {
     let legal = Game::default().position().legal_moves();
     let scored = [(legal[0], 100), (legal[1], 80), (legal[2], -4900)];
-    let label = Recipe::default().label(&scored, legal[2]);
+    let label = LabelConfig::default().label(&scored, legal[2]);
     let Policy::Probabilities(policy) = label.policy else {
         panic!("probabilities were expected")
     };
@@ -126,16 +126,18 @@ fn labels_follow_the_scores() {
     );
     assert_eq!(label.best, legal[0]);
     assert_eq!(
-        Recipe::default().label(&scored, legal[3]).played_values,
+        LabelConfig::default()
+            .label(&scored, legal[3])
+            .played_values,
         None
     );
 }
 
 #[test]
 fn short_games_stop_early_and_played_out_ones_convert() {
-    let with_share = |played_out_share| Recipe {
+    let with_share = |played_out_share| LabelConfig {
         played_out_share,
-        ..Recipe::default()
+        ..LabelConfig::default()
     };
     let strays = |record: &GameRecord| {
         record
@@ -171,21 +173,14 @@ fn short_games_stop_early_and_played_out_ones_convert() {
 
 #[test]
 fn openings_and_searches_come_in_their_shares() {
-    let (recipe, book) = (
-        Recipe::default(),
+    let (config, book) = (
+        LabelConfig::default(),
         read_openings(&b"4k3/pppp4/8/8/8/8/PPPP4/4K3 w - -"[..]),
     );
     let lessons: Vec<_> = (0..1000)
-        .map(|index| Lesson::new(&recipe, &book, 3, index))
+        .map(|index| TeacherGame::new(&config, &book, 3, index))
         .collect();
-    let from_book = |lesson: &&Lesson| lesson.game.position().board().occupied().count() <= 10;
+    let from_book = |game: &&TeacherGame| game.board.position().board().occupied().count() <= 10;
     assert!((550..650).contains(&lessons.iter().filter(from_book).count()));
-    assert!(
-        (550..650).contains(
-            &lessons
-                .iter()
-                .filter(|lesson| lesson.search.depth == 2)
-                .count()
-        )
-    );
+    assert!((550..650).contains(&lessons.iter().filter(|game| game.search.depth == 2).count()));
 }

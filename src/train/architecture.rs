@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::graph::{Conv, Graph, Init, Linear, Loss, Role, Value};
+use super::graph::{Conv, Graph, Init, Linear, Loss, Role, TensorId};
 use crate::encode::InputFormat;
 use crate::net::{EXPANSION, Function, HeadSize, MAX_BLOCKS, MAX_WIDTH, POLICY_PLANES, Shape};
 
@@ -111,13 +111,13 @@ impl Architecture {
 }
 
 /// A convolution with batch norm and ReLU.
-fn conv_bn(graph: &mut Graph, name: &str, side: usize, channels: usize, x: Value) -> Value {
+fn conv_bn(graph: &mut Graph, name: &str, side: usize, channels: usize, x: TensorId) -> TensorId {
     let raw = graph.conv(Conv::new(name, side, channels), x);
     graph.batch_norm(name, raw)
 }
 
 /// Starts as the identity.
-fn residual_block(graph: &mut Graph, name: &str, se: usize, x: Value) -> Value {
+fn residual_block(graph: &mut Graph, name: &str, se: usize, x: TensorId) -> TensorId {
     let channels = graph.channels(x);
     let hidden = conv_bn(graph, &format!("{name}.conv1"), 3, channels, x);
     let second = format!("{name}.conv2");
@@ -129,7 +129,7 @@ fn residual_block(graph: &mut Graph, name: &str, se: usize, x: Value) -> Value {
 }
 
 /// Starts as the identity.
-fn attention_layer(graph: &mut Graph, name: &str, heads: usize, x: Value) -> Value {
+fn attention_layer(graph: &mut Graph, name: &str, heads: usize, x: TensorId) -> TensorId {
     let channels = graph.channels(x);
     let square = Linear::new(channels).muon();
     let part = |part: &str| format!("{name}.{part}");
@@ -145,7 +145,7 @@ fn attention_layer(graph: &mut Graph, name: &str, heads: usize, x: Value) -> Val
     graph.linear(&part("contract"), square.zeroed().plus(x), hidden)
 }
 
-fn scalar_head(graph: &mut Graph, name: &str, size: HeadSize, loss: Loss, x: Value) {
+fn scalar_head(graph: &mut Graph, name: &str, size: HeadSize, loss: Loss, x: TensorId) {
     let conv_name = format!("{name}.conv");
     let conv = Conv {
         role: Role::Filters,
@@ -158,7 +158,7 @@ fn scalar_head(graph: &mut Graph, name: &str, size: HeadSize, loss: Loss, x: Val
     graph.scalar_loss(loss, outputs);
 }
 
-fn from_to_policy(graph: &mut Graph, x: Value) {
+fn from_to_policy(graph: &mut Graph, x: TensorId) {
     let channels = graph.channels(x);
     let embedded = conv_bn(graph, "policy.embedding", 1, channels, x);
     let [queries, keys] = ["policy.query", "policy.key"]
@@ -166,7 +166,7 @@ fn from_to_policy(graph: &mut Graph, x: Value) {
     graph.query_key_policy_loss("policy.kind_bias", queries, keys);
 }
 
-fn convolution_policy(graph: &mut Graph, x: Value) {
+fn convolution_policy(graph: &mut Graph, x: TensorId) {
     let channels = graph.channels(x);
     let hidden = conv_bn(graph, "policy.hidden", 3, channels, x);
     let conv = Conv {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::graph::{Parameter, Role};
 use super::state::version1;
 use super::{Architecture, State};
-use crate::whole_file::WholeFile;
+use crate::util::whole_file::WholeFile;
 
 /// The metadata's only entry.
 const KEY: &str = "ouzel.checkpoint";
@@ -72,7 +72,7 @@ pub(super) fn to_bytes(state: &State, notes: &impl Serialize) -> Result<Vec<u8>>
     })?;
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(description.as_bytes());
-    let arrays = [&state.values, &state.average, &state.first, &state.second];
+    let arrays = [&state.values, &state.ema, &state.adam_m, &state.adam_v];
     let mut stored = Vec::new();
     for (name, parameter, array) in tensors(&state.registry.parameters) {
         let numbers = arrays[array][parameter.range()].iter();
@@ -129,9 +129,9 @@ pub(super) fn parse<Notes: DeserializeOwned>(bytes: &[u8]) -> Result<(State, Not
     hasher.update(text.as_bytes());
     let arrays = [
         &mut state.values,
-        &mut state.average,
-        &mut state.first,
-        &mut state.second,
+        &mut state.ema,
+        &mut state.adam_m,
+        &mut state.adam_v,
     ];
     for (name, parameter, array) in tensors(&state.registry.parameters) {
         let tensor = file.tensor(&name).ok().context(DAMAGED)?;
@@ -241,13 +241,13 @@ mod tests {
         let adam = start("policy.output.weight") + (20 * 5 + 1) * 9;
         let stored = [
             state.values[muon],
-            state.average[muon],
-            state.first[muon],
-            state.second[adam],
+            state.ema[muon],
+            state.adam_m[muon],
+            state.adam_v[adam],
         ];
         assert_eq!(stored.map(|number| 64.0 * number), [9.0, 7.0, 1.0, 45.0]);
 
-        let written = state.averaged_network().to_protobuf().unwrap();
+        let written = state.ema_network().to_protobuf().unwrap();
         let expected = net::load("tests/fixtures/version-1-average.pb.gz").unwrap();
         assert!(NetFile::new("written", written).parse().unwrap() == expected);
         assert!(parse(&to_bytes(&state, &notes).unwrap()).unwrap() == (state, notes));

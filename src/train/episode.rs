@@ -1,21 +1,33 @@
-//! A game made ready for sampling: about 65 bytes a position, any of which is quickly replayed.
+//! A game made ready for sampling: about 70 bytes a position, any of which is quickly replayed.
 
 use shakmaty::{Chess, Move, Position};
 
 use super::Target;
 use super::value::{ValueMix, value_targets};
 use crate::chess::{Game, mix};
-use crate::data::{GameRecord, Termination};
+use crate::data::{GameRecord, Label, Termination};
 
-/// A whole position is kept after every so many plies.
+/// A whole position is kept after every this many plies.
 const ANCHOR_PLIES: usize = 16;
 /// The earlier positions that a network can see, and one more, which tells the en-passant flag of
 /// the oldest.
 const HISTORY_PLIES: usize = 8;
-/// Probabilities are kept as square roots in so many steps, the most that native files have.
+/// Probabilities are kept as square roots in this many steps, the most that native files have.
 const POLICY_STEPS: f32 = 255.0;
 /// A freak game of thousands of plies would otherwise swamp the moves-left head.
 const MAX_PLIES_LEFT: usize = 500;
+/// Surprises are counted within these bounds, so that no position is left out or swamps the rest.
+const MIN_SURPRISE: f32 = 0.02;
+const MAX_SURPRISE: f32 = 1.5;
+/// What the squared change of the value adds to the policy's divergence.
+const VALUE_SURPRISE: f32 = 2.0;
+
+/// How far the search overturned the network.
+fn surprise(label: &Label) -> f32 {
+    let values = label.best_values.zip(label.network_values);
+    let change = values.map_or(0.0, |(searched, own)| searched.q - own.q);
+    MIN_SURPRISE + label.surprise.max(0.0) + VALUE_SURPRISE * change * change
+}
 
 /// A position to train on.
 struct Example {
@@ -25,6 +37,8 @@ struct Example {
     /// Where its moves begin in [`Episode::policy`].
     policy_start: u32,
     target: Target,
+    /// In 255ths of [`MAX_SURPRISE`].
+    surprise: u8,
 }
 
 pub struct Episode {
@@ -66,6 +80,7 @@ impl Episode {
                 replay_from: if repeats { irreversible } else { oldest } as u16,
                 policy_start: policy.len() as u32,
                 target: Target { wdl, plies_left },
+                surprise: (255.0 * surprise(label) / MAX_SURPRISE).ceil() as u8,
             });
             let probabilities = label
                 .policy
@@ -119,6 +134,11 @@ impl Episode {
         let square = |&level: &u8| u32::from(level).pow(2);
         let scale = (levels.iter().map(square).sum::<u32>() as f32).recip();
         levels.iter().map(move |level| square(level) as f32 * scale)
+    }
+
+    /// How far the search overturned the network in an example's position: above 0, and at most 1.
+    pub fn surprise(&self, example: usize) -> f32 {
+        f32::from(self.examples[example].surprise) / 255.0
     }
 
     pub fn target(&self, example: usize) -> Target {

@@ -1,21 +1,22 @@
 //! Training: samples from games, gradients and the optimiser on a device, and checkpoints.
 //!
-//! A game becomes an [`Episode`] in a [`Window`]. A [`Feed`] draws batches of [`Samples`] from
-//! windows, and a [`Trainer`] learns from them, by replaying the launches that an [`Architecture`]
+//! A game becomes an [`Episode`] in a [`ReplayBuffer`]. A [`DataLoader`] draws batches of
+//! [`Samples`] from those, and a [`Trainer`] learns from them, by replaying the launches that an [`Architecture`]
 //! has recorded in a `graph`.
 
 mod architecture;
 pub mod chart;
 pub mod checkpoint;
-pub mod corpus;
+pub mod dataset;
 mod episode;
 mod error;
-mod feed;
 pub mod fit;
 mod graph;
+mod hyperparameters;
+mod loader;
 pub mod metrics;
 mod outputs;
-mod recipe;
+mod replay_buffer;
 mod sampler;
 mod samples;
 pub mod schedule;
@@ -26,20 +27,19 @@ mod tests;
 mod trainer;
 mod trial;
 mod value;
-mod window;
 
 use architecture::Architecture;
-pub use corpus::{Corpus, CorpusPlan};
+pub use dataset::{Dataset, DatasetConfig};
 pub use episode::Episode;
 pub use error::TrainError;
-pub use feed::{Feed, Menu};
-use recipe::Recipe;
+use hyperparameters::Hyperparameters;
+pub use loader::{DataLoader, LoaderConfig};
+pub use replay_buffer::ReplayBuffer;
 pub use sampler::Teacher;
 pub use samples::{Samples, Target};
-pub use setup::{Setup, Training, calibrate};
+pub use setup::{TrainingConfig, TrainingSetup, calibrate};
 pub use state::State;
 use trainer::Losses;
 pub use trainer::Trainer;
 pub use trial::Trial;
 pub use value::ValueMix;
-pub use window::Window;

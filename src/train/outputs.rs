@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::fit::Plan;
+use super::fit::FitConfig;
 use crate::{lock, whole_file};
 
 /// A file beside the network, such as `new.svg` for `new.pb.gz`.
@@ -84,18 +84,18 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn of(plan: &Plan) -> Identity {
+    pub fn of(config: &FitConfig) -> Identity {
         let names = |path: &PathBuf| {
             let full = path.canonicalize().unwrap_or(path.clone());
             [path, &full].map(|path| path.display().to_string())
         };
         let flags = [
-            plan.steps.map(|steps| format!(" --steps {steps}")),
-            (plan.time).map(|time| format!(" --minutes {}", time.as_secs_f64() / 60.0)),
-            (plan.teacher.as_ref()).map(|it| format!(" --teacher ({})", it.shape)),
+            config.steps.map(|steps| format!(" --steps {steps}")),
+            (config.time).map(|time| format!(" --minutes {}", time.as_secs_f64() / 60.0)),
+            (config.teacher.as_ref()).map(|it| format!(" --teacher ({})", it.shape)),
         ];
         Identity {
-            data: plan.data.iter().map(names).collect(),
+            data: config.data.iter().map(names).collect(),
             flags: flags.into_iter().flatten().collect(),
         }
     }

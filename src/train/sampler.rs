@@ -1,21 +1,22 @@
 //! Turns drawn positions into a network's input and targets.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rand::{Rng, RngExt};
 use shakmaty::Position;
 
-use super::Samples;
-use super::value::{blend, chances};
-use super::window::Pick;
-use crate::backend::{Backend, BackendError, Batch, Lane, Outputs};
+use super::replay_buffer::SampledPosition;
+use super::value::{blend, wdl};
+use super::{Samples, TrainingSetup};
+use crate::backend::{Backend, BackendError, Batch, Outputs, Stream};
 use crate::chess::Game;
 use crate::encode::{Encoder, HistoryFill, InputFormat};
-use crate::net::Shape;
+use crate::net::{Heads, NetFile, Shape};
 
 /// The samples that lose their history, as a position given by a bare FEN does. Half of them get
 /// blanks for it, and half copies of the position.
-const FORGETFUL_SHARE: f32 = 0.11;
+const HISTORY_DROPOUT: f32 = 0.11;
 
 /// A network whose outputs are the targets.
 #[derive(Clone)]
@@ -26,27 +27,43 @@ pub struct Teacher {
     pub share: f32,
 }
 
+impl Teacher {
+    pub fn open(
+        path: &Path,
+        heads: Heads,
+        share: f32,
+        setup: &TrainingSetup,
+    ) -> anyhow::Result<Teacher> {
+        let (network, _) = NetFile::read(path)?.parse_heads(heads)?;
+        Ok(Teacher {
+            shape: network.shape(),
+            backend: setup.open(network)?,
+            share,
+        })
+    }
+}
+
 /// One thread's means of making samples.
 pub struct Sampler {
     format: InputFormat,
     game: Game,
-    lesson: Option<Lesson>,
+    teacher_pass: Option<TeacherPass>,
 }
 
 /// A batch on its way through the teacher.
-struct Lesson {
+struct TeacherPass {
     teacher: Teacher,
-    lane: Box<dyn Lane>,
+    lane: Box<dyn Stream>,
     positions: Batch,
     outputs: Outputs,
 }
 
 impl Sampler {
     pub fn new(format: InputFormat, teacher: Option<&Teacher>) -> Result<Sampler, BackendError> {
-        let lesson = teacher.map(|teacher| {
-            Ok(Lesson {
+        let teacher_pass = teacher.map(|teacher| {
+            Ok(TeacherPass {
                 teacher: teacher.clone(),
-                lane: teacher.backend.lane()?,
+                lane: teacher.backend.stream()?,
                 positions: Batch::default(),
                 outputs: Outputs::default(),
             })
@@ -54,26 +71,26 @@ impl Sampler {
         Ok(Sampler {
             format,
             game: Game::default(),
-            lesson: lesson.transpose()?,
+            teacher_pass: teacher_pass.transpose()?,
         })
     }
 
     /// Replaces `samples`. Some are mirrored, and some lose their history.
     pub fn fill(
         &mut self,
-        picks: &[Pick],
+        picks: &[SampledPosition],
         rng: &mut impl Rng,
         samples: &mut Samples,
     ) -> Result<(), BackendError> {
         samples.clear();
-        self.lesson
+        self.teacher_pass
             .iter_mut()
-            .for_each(|lesson| lesson.positions.clear());
+            .for_each(|teacher_pass| teacher_pass.positions.clear());
         let game = &mut self.game;
         for (episode, example) in picks {
             episode.replay(*example, game);
             let mut fill = HistoryFill::No;
-            if rng.random::<f32>() < FORGETFUL_SHARE {
+            if rng.random::<f32>() < HISTORY_DROPOUT {
                 game.restart(game.position().clone());
                 if rng.random() {
                     fill = HistoryFill::Always;
@@ -92,24 +109,24 @@ impl Sampler {
             });
             samples.policy.extend(episode.policy(*example, legal.len()));
             samples.targets.push(episode.target(*example));
-            if let Some(lesson) = &mut self.lesson {
+            if let Some(teacher_pass) = &mut self.teacher_pass {
                 let encoder = Encoder {
-                    format: lesson.teacher.shape.format,
+                    format: teacher_pass.teacher.shape.format,
                     fill: HistoryFill::FenOnly,
                 };
-                lesson
+                teacher_pass
                     .positions
                     .push_with(|planes, moves| encoder.encode(game, &legal, planes, moves));
             }
         }
-        self.lesson
+        self.teacher_pass
             .as_mut()
-            .map_or(Ok(()), |lesson| lesson.teach(samples))
+            .map_or(Ok(()), |teacher_pass| teacher_pass.relabel(samples))
     }
 }
 
-impl Lesson {
-    fn teach(&mut self, samples: &mut Samples) -> Result<(), BackendError> {
+impl TeacherPass {
+    fn relabel(&mut self, samples: &mut Samples) -> Result<(), BackendError> {
         self.lane.run(&self.positions, &mut self.outputs)?;
         let Teacher { shape, share, .. } = self.teacher;
         for (at, target) in samples.targets.iter_mut().enumerate() {
@@ -132,7 +149,7 @@ impl Lesson {
             if !shape.wdl {
                 values.d = target.wdl[1];
             }
-            target.wdl = blend(target.wdl, chances(values), share);
+            target.wdl = blend(target.wdl, wdl(values), share);
             if shape.moves_left {
                 let known = if target.plies_left < 0.0 {
                     values.m

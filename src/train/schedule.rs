@@ -5,12 +5,12 @@ use crate::net::Network;
 const WARM_UP_STEPS: f64 = 200.0;
 /// A short run warms up over this share of itself.
 const WARM_UP_SHARE: f64 = 0.1;
-/// The average reaches back over this share of the steps so far, up to a limit.
+/// The EMA reaches back over this share of the steps so far, up to a limit.
 const AVERAGED_SHARE: f32 = 0.05;
 const MAX_AVERAGED_STEPS: f32 = 200.0;
 
 /// The peak rate for a network that has learnt something already, which a higher one would undo.
-pub const REFINING_RATE: f32 = 0.002;
+pub const FINE_TUNING_RATE: f32 = 0.002;
 
 /// A warm-up, a stretch at the peak, and a straight fall to zero.
 #[derive(Clone, Copy, Debug)]
@@ -21,16 +21,16 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The rate after `steps`, with `progress` going from 0 to 1.
-    pub fn rate(&self, steps: u64, progress: f64) -> f32 {
-        let warmth = ((steps + 1) as f64 / WARM_UP_STEPS).max(progress / WARM_UP_SHARE);
+    /// The learning rate after `steps`, with `progress` going from 0 to 1.
+    pub fn learning_rate(&self, steps: u64, progress: f64) -> f32 {
+        let warm_up = ((steps + 1) as f64 / WARM_UP_STEPS).max(progress / WARM_UP_SHARE);
         let left = (1.0 - progress) / (1.0 - self.hold);
-        self.peak * (warmth.min(1.0) * left.clamp(0.0, 1.0)) as f32
+        self.peak * (warm_up.min(1.0) * left.clamp(0.0, 1.0)) as f32
     }
 }
 
-/// The share of the newest weights in the average.
-pub fn averaging(steps: u64) -> f32 {
+/// The share of the newest weights in the exponential moving average (EMA).
+pub fn ema_weight(steps: u64) -> f32 {
     (steps as f32 * AVERAGED_SHARE)
         .clamp(1.0, MAX_AVERAGED_STEPS)
         .recip()
@@ -54,7 +54,7 @@ mod tests {
             peak: 1.0,
             hold: 0.5,
         };
-        let rate = |step: u64, steps: u64| schedule.rate(step, step as f64 / steps as f64);
+        let rate = |step: u64, steps: u64| schedule.learning_rate(step, step as f64 / steps as f64);
         assert_eq!([rate(99, 100_000), rate(199, 100_000)], [0.5, 1.0]);
         assert_eq!(
             [rate(5, 100), rate(10, 100), rate(50, 100)],

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::{Feed, Menu, Recipe, State, Trainer, ValueMix, trial};
+use super::{DataLoader, Hyperparameters, LoaderConfig, State, Trainer, ValueMix, trial};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Precision};
-use crate::eval::guard::{Fleet, Guard};
-use crate::eval::pinning::{Cores, pinned};
+use crate::devices::checked::{CheckedBackend, DevicePool};
+use crate::devices::pinning::{CoreSet, pinned};
+use crate::devices::{BackendConfig, BackendKind, Gpus, Weights};
 use crate::gpu::Device;
-use crate::net::Network;
-use crate::setting::{Setting, Settings};
+use crate::net::{Network, Shape};
+use crate::util::setting::{Setting, Settings};
 
 const GPU_BATCH: usize = 2048;
 const CPU_BATCH: usize = 256;
@@ -20,35 +21,40 @@ const CPU_BATCH: usize = 256;
 const CALIBRATION_BATCHES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Training {
+pub struct TrainingConfig {
     pub batch: Option<usize>,
-    pub rate: Option<f32>,
-    /// The most positions in a window.
+    pub learning_rate: Option<f32>,
+    /// See [`super::ReplayBuffer::draw`].
+    pub priority: f32,
+    /// The most positions in a replay buffer.
     pub window: u64,
     pub value_mix: ValueMix,
-    pub recipe: Recipe,
+    pub hyperparameters: Hyperparameters,
 }
 
-impl Default for Training {
-    fn default() -> Training {
-        Training {
+impl Default for TrainingConfig {
+    fn default() -> TrainingConfig {
+        TrainingConfig {
             batch: None,
-            rate: None,
+            learning_rate: None,
+            priority: 0.0,
             window: 30_000_000,
             value_mix: ValueMix::default(),
-            recipe: Recipe::default(),
+            hyperparameters: Hyperparameters::default(),
         }
     }
 }
 
-impl Settings for Training {
-    fn settings() -> Vec<Setting<Training>> {
+impl Settings for TrainingConfig {
+    fn settings() -> Vec<Setting<TrainingConfig>> {
         let mut settings = vec![
             Setting::optional("", "batch", 2..=65_536, |t: &mut Self| &mut t.batch)
                 .help("Samples in a training step [default: 2048 on a GPU, else 256]"),
-            Setting::optional("", "rate", 0.0..=1e6, |t: &mut Self| &mut t.rate).help(
+            Setting::optional("", "rate", 0.0..=1e6, |t: &mut Self| &mut t.learning_rate).help(
                 "Peak learning rate [default: high for a new network, lower for a trained one]",
             ),
+            Setting::number("", "priority", 0.0..=1.0, |t: &mut Self| &mut t.priority)
+                .help("How much more often to draw the positions where the search overturned the network; 0 draws evenly"),
             Setting::number("", "window", 1..=10_000_000_000, |t: &mut Self| {
                 &mut t.window
             })
@@ -60,9 +66,9 @@ impl Settings for Training {
                 .map(|setting| setting.within(|t: &mut Self| &mut t.value_mix)),
         );
         settings.extend(
-            Recipe::settings()
+            Hyperparameters::settings()
                 .into_iter()
-                .map(|setting| setting.within(|t: &mut Self| &mut t.recipe)),
+                .map(|setting| setting.within(|t: &mut Self| &mut t.hyperparameters)),
         );
         settings
     }
@@ -70,18 +76,46 @@ impl Settings for Training {
 
 /// The settings, and the machine that they run on.
 #[derive(Clone)]
-pub struct Setup {
-    pub training: Training,
+pub struct TrainingSetup {
+    pub training: TrainingConfig,
     pub device: Device,
     pub precision: Precision,
     /// Where players and teachers run: on that device and any others, or else on the CPU.
-    pub fleet: Option<Arc<Fleet>>,
+    pub fleet: Option<Arc<DevicePool>>,
     /// The cores that the whole run may use.
     pub threads: usize,
-    pub pinning: Option<Arc<Cores>>,
+    pub pinning: Option<Arc<CoreSet>>,
 }
 
-impl Setup {
+impl TrainingSetup {
+    /// Training takes the first of these. It may be an OpenCL device that is no GPU.
+    pub fn find_devices(config: &BackendConfig) -> Result<Vec<Device>> {
+        let any_device = BackendConfig {
+            backend: BackendKind::OpenCl,
+            ..config.clone()
+        };
+        any_device
+            .devices()
+            .context("training needs an OpenCL device")
+    }
+
+    pub fn new(config: &BackendConfig, training: TrainingConfig) -> Result<TrainingSetup> {
+        let devices = TrainingSetup::find_devices(config)?;
+        let device = devices[0].clone();
+        let evaluates_on_device = match config.backend {
+            BackendKind::Auto => device.is_gpu || config.gpu != Gpus::Auto,
+            kind => kind == BackendKind::OpenCl,
+        };
+        Ok(TrainingSetup {
+            training,
+            fleet: evaluates_on_device.then(|| config.pool(devices)),
+            pinning: config.pinning(),
+            device,
+            precision: config.precision,
+            threads: config.threads_on(false),
+        })
+    }
+
     pub fn batch(&self) -> usize {
         self.training.batch.unwrap_or(if self.device.is_gpu {
             GPU_BATCH
@@ -103,7 +137,7 @@ impl Setup {
     pub fn open(&self, network: Network) -> Result<Arc<dyn Backend>> {
         let network = Arc::new(network);
         let backend: Arc<dyn Backend> = match &self.fleet {
-            Some(fleet) => Arc::new(Guard::next(fleet, network)?),
+            Some(fleet) => Arc::new(CheckedBackend::next(fleet, network)?),
             None => Arc::new(CpuBackend::with_precision(&network, self.precision)),
         };
         Ok(pinned(backend, self.pinning.as_ref()))
@@ -123,17 +157,48 @@ impl Setup {
             state,
             batch,
             precision,
-            self.training.recipe,
+            self.training.hyperparameters,
         )?)
     }
 }
 
+impl State {
+    /// The network of `--weights` or `--built-in`, if either is given.
+    pub fn from_weights(config: &BackendConfig, seed: u64) -> Result<Option<State>> {
+        let weights = match (config.read_weights()?, config.bundled) {
+            (Some(weights), _) => weights,
+            (None, Some(bundled)) => Weights::bundled(bundled)?,
+            (None, None) => return Ok(None),
+        };
+        let state = State::from_network(&weights.network, seed);
+        state
+            .map(Some)
+            .with_context(|| format!("cannot train {}", weights.name))
+    }
+
+    /// The same, or else a new network of that `shape`, or of 64x6.
+    pub fn from_weights_or_new(
+        config: &BackendConfig,
+        shape: Option<Shape>,
+        seed: u64,
+    ) -> Result<State> {
+        let imported = match shape {
+            Some(_) => None,
+            None => State::from_weights(config, seed)?,
+        };
+        imported.map_or_else(
+            || Ok(State::new(shape.unwrap_or(Shape::new(64, 6)), seed)?),
+            Ok,
+        )
+    }
+}
+
 /// Unfolds the batch norm of a network that came from a file. It takes no batch from the run's own
-/// feed, whose numbers must stay those of the steps for a resumed run to get the same ones.
-pub fn calibrate(trainer: &mut Trainer, menu: &Menu) -> Result<()> {
-    if !trainer.state()?.is_calibrated() {
-        let mut feed = Feed::new(menu, 1, 0)?;
-        let batches = (0..CALIBRATION_BATCHES).map(|_| feed.take().cloned());
+/// data loader, whose numbers must stay those of the steps for a resumed run to get the same ones.
+pub fn calibrate(trainer: &mut Trainer, loader_config: &LoaderConfig) -> Result<()> {
+    if !trainer.is_calibrated() {
+        let mut loader = DataLoader::new(loader_config, 1, 0)?;
+        let batches = (0..CALIBRATION_BATCHES).map(|_| loader.take().cloned());
         trainer.calibrate(&batches.collect::<Result<Vec<_>>>()?)?;
     }
     Ok(())

@@ -8,6 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use shakmaty::{Chess, Color, KnownOutcome, Position};
 
+use super::dataset::DataEvent;
 use super::*;
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Batch, Outputs, Values};
@@ -59,11 +60,12 @@ fn encoded(game: &Game, format: InputFormat, fill: HistoryFill) -> Batch {
     batch
 }
 
-fn menu(record: &GameRecord, batch: usize) -> Menu {
-    let window = Arc::new(Window::default());
-    window.push(Episode::new(record, ValueMix::default()).unwrap(), u64::MAX);
-    Menu {
-        windows: vec![(window, batch)],
+fn loader_config(record: &GameRecord, batch: usize) -> LoaderConfig {
+    let buffer = Arc::new(ReplayBuffer::default());
+    buffer.push(Episode::new(record, ValueMix::default()).unwrap(), u64::MAX);
+    LoaderConfig {
+        buffers: vec![(buffer, batch)],
+        priority: 0.0,
         format: InputFormat::Classical,
         teacher: None,
         seed: 1,
@@ -154,12 +156,12 @@ fn assert_mirrors(format: InputFormat, kinds_of_sample: usize) {
             expected.insert(describe(&encoded(game, format, fill), 0, &policy));
         }
     }
-    let menu = Menu {
+    let loader_config = LoaderConfig {
         format,
-        ..menu(&last_ply_of(games[0].clone()), 400)
+        ..loader_config(&last_ply_of(games[0].clone()), 400)
     };
-    let mut feed = Feed::new(&menu, 1, 0).unwrap();
-    let samples = feed.take().unwrap();
+    let mut loader = DataLoader::new(&loader_config, 1, 0).unwrap();
+    let samples = loader.take().unwrap();
     let found: HashSet<_> = (0..400)
         .map(|at| describe(&samples.positions, at, &samples.policy))
         .collect();
@@ -168,10 +170,16 @@ fn assert_mirrors(format: InputFormat, kinds_of_sample: usize) {
 
 #[test]
 fn a_position_with_castling_rights_is_never_mirrored() {
-    let mut feed = Feed::new(&menu(&last_ply_of(line("startpos moves e2e4")), 50), 1, 0).unwrap();
+    let mut loader = DataLoader::new(
+        &loader_config(&last_ply_of(line("startpos moves e2e4")), 50),
+        1,
+        0,
+    )
+    .unwrap();
     let our_king = |planes: &crate::encode::Planes| planes.masks[5];
     assert!(
-        feed.take()
+        loader
+            .take()
             .unwrap()
             .positions
             .planes()
@@ -183,11 +191,11 @@ fn a_position_with_castling_rights_is_never_mirrored() {
 #[test]
 fn value_targets_mix_the_searches_with_the_result() {
     let mut game = record(line("startpos moves f2f3 e7e5 g2g4 d8h4"), None);
-    let targets = |game: &GameRecord, lookahead, result_share| {
+    let targets = |game: &GameRecord, td_lambda, result_share| {
         let episode = Episode::new(
             game,
             ValueMix {
-                lookahead,
+                td_lambda,
                 result_share,
                 material_share: 0.0,
             },
@@ -195,8 +203,8 @@ fn value_targets_mix_the_searches_with_the_result() {
         .unwrap();
         [0, 1, 2, 3].map(|at| episode.target(at))
     };
-    let scores = |game: &GameRecord, lookahead, result_share| {
-        targets(game, lookahead, result_share).map(|target| target.wdl[0] - target.wdl[2])
+    let scores = |game: &GameRecord, td_lambda, result_share| {
+        targets(game, td_lambda, result_share).map(|target| target.wdl[0] - target.wdl[2])
     };
     assert_eq!(scores(&game, 0.0, 0.0), [-1.0, 1.0, -1.0, 1.0]);
     assert_eq!(
@@ -249,7 +257,7 @@ fn the_material_after_each_move_pulls_the_values_before_it() {
         (label.visits, label.best_values) = (16, Some(Values::default()));
     }
     let mix = ValueMix {
-        lookahead: 1.0,
+        td_lambda: 1.0,
         result_share: 0.0,
         material_share: 0.5,
     };
@@ -263,17 +271,22 @@ fn the_material_after_each_move_pulls_the_values_before_it() {
 }
 
 #[test]
-fn a_window_keeps_the_newest_games_and_draws_every_position() {
-    let (window, records) = (Window::default(), random_games(5, 10));
+fn a_replay_buffer_keeps_the_newest_games_and_draws_every_position() {
+    let (buffer, records) = (ReplayBuffer::default(), random_games(5, 10));
     let episodes = || {
         records
             .iter()
             .map(|record| Episode::new(record, ValueMix::default()).unwrap())
     };
-    episodes().for_each(|episode| window.push(episode, 25));
-    assert_eq!((window.positions(), window.added()), (20, 50));
+    episodes().for_each(|episode| buffer.push(episode, 25));
+    assert_eq!((buffer.positions(), buffer.added()), (20, 50));
     let mut picks = Vec::new();
-    window.draw(500, &mut Xoshiro256PlusPlus::seed_from_u64(1), &mut picks);
+    buffer.draw(
+        500,
+        0.0,
+        &mut Xoshiro256PlusPlus::seed_from_u64(1),
+        &mut picks,
+    );
     let drawn: HashSet<_> = picks
         .iter()
         .map(|(episode, at)| (episode.key(), *at))
@@ -285,12 +298,33 @@ fn a_window_keeps_the_newest_games_and_draws_every_position() {
 }
 
 #[test]
-fn a_feed_gives_the_same_batches_on_any_threads_and_from_any_start() {
-    let menu = menu(&random_games(1, 100)[0], 8);
+fn surprising_positions_are_drawn_by_the_power_of_their_surprise() {
+    let mut game = record(line("startpos moves e2e4 e7e5"), Some(WHITE_WINS));
+    for (ply, surprise) in game.plies.iter_mut().zip([0.28, 1.18]) {
+        ply.label.as_mut().unwrap().surprise = surprise;
+    }
+    let buffer = ReplayBuffer::default();
+    buffer.push(Episode::new(&game, ValueMix::default()).unwrap(), u64::MAX);
+    for (priority, expected) in [(0.0, 0.5), (0.5, 2.0 / 3.0), (1.0, 0.8)] {
+        let mut picks = Vec::new();
+        buffer.draw(
+            4000,
+            priority,
+            &mut Xoshiro256PlusPlus::seed_from_u64(1),
+            &mut picks,
+        );
+        let share = picks.iter().filter(|(_, at)| *at == 1).count() as f32 / 4000.0;
+        assert!((share - expected).abs() < 0.02, "{priority}: {share}");
+    }
+}
+
+#[test]
+fn a_data_loader_gives_the_same_batches_on_any_threads_and_from_any_start() {
+    let loader_config = loader_config(&random_games(1, 100)[0], 8);
     let batches = |threads, first, count| {
-        let mut feed = Feed::new(&menu, threads, first).unwrap();
+        let mut loader = DataLoader::new(&loader_config, threads, first).unwrap();
         (0..count)
-            .map(|_| feed.take().unwrap().positions.planes().to_vec())
+            .map(|_| loader.take().unwrap().positions.planes().to_vec())
             .collect::<Vec<_>>()
     };
     let all = batches(1, 0, 9);
@@ -310,23 +344,23 @@ fn a_teacher_of_another_format_supplies_the_targets() {
         shape.format,
         HistoryFill::FenOnly,
     );
-    backend.lane().unwrap().run(&start, &mut outputs).unwrap();
+    backend.stream().unwrap().run(&start, &mut outputs).unwrap();
     let teacher = Some(Teacher {
         backend,
         shape,
         share: 1.0,
     });
-    let mut feed = Feed::new(
-        &Menu {
+    let mut loader = DataLoader::new(
+        &LoaderConfig {
             teacher,
-            ..menu(&last_ply_of(line("startpos moves e2e4")), 2)
+            ..loader_config(&last_ply_of(line("startpos moves e2e4")), 2)
         },
         1,
         0,
     )
     .unwrap();
 
-    let samples = feed.take().unwrap();
+    let samples = loader.take().unwrap();
     let sum: f32 = outputs.logits.iter().map(|logit| logit.exp()).sum();
     let expected = outputs.logits.iter().cycle().map(|logit| logit.exp() / sum);
     assert!(
@@ -348,15 +382,15 @@ fn random_pgn(games: usize, plies: u32) -> String {
         .collect()
 }
 
-fn corpus_of(
+fn dataset_of(
     games: usize,
     capacity: u64,
     follows: bool,
-) -> (Corpus, Vec<String>, tempfile::TempDir) {
+) -> (Dataset, Vec<String>, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("games.pgn"), random_pgn(games, 8)).unwrap();
     fs::write(folder.path().join("broken.gz"), "broken").unwrap();
-    let plan = CorpusPlan {
+    let plan = DatasetConfig {
         capacity,
         value_mix: ValueMix::default(),
         holds_out: true,
@@ -365,17 +399,20 @@ fn corpus_of(
         seed: 1,
     };
     let mut damage = Vec::new();
-    let corpus = Corpus::open(&[folder.path().into()], plan, |_, cause| {
-        damage.extend(cause.map(String::from));
+    let dataset = Dataset::open(&[folder.path().into()], plan, &false.into(), |event| {
+        if let DataEvent::Damage(cause) = event {
+            damage.push(cause.to_owned());
+        }
         Ok(())
     });
-    (corpus.unwrap(), damage, folder)
+    (dataset.unwrap(), damage, folder)
 }
 
-fn keys(window: &Window) -> HashSet<u64> {
+fn keys(buffer: &ReplayBuffer) -> HashSet<u64> {
     let mut picks = Vec::new();
-    window.draw(
+    buffer.draw(
         20_000,
+        0.0,
         &mut Xoshiro256PlusPlus::seed_from_u64(1),
         &mut picks,
     );
@@ -384,47 +421,47 @@ fn keys(window: &Window) -> HashSet<u64> {
 
 #[test]
 fn whole_games_are_held_out_unless_there_are_few() {
-    let (corpus, damage, _) = corpus_of(1000, u64::MAX, false);
+    let (dataset, damage, _) = dataset_of(1000, u64::MAX, false);
     assert!(matches!(&damage[..], [cause] if cause.contains("broken.gz")));
     assert_eq!(
-        corpus.training.positions() + corpus.held_out.positions(),
+        dataset.training.positions() + dataset.held_out.positions(),
         8000
     );
-    assert!(keys(&corpus.training).is_disjoint(&keys(&corpus.held_out)));
-    let (corpus, ..) = corpus_of(100, u64::MAX, false);
+    assert!(keys(&dataset.training).is_disjoint(&keys(&dataset.held_out)));
+    let (dataset, ..) = dataset_of(100, u64::MAX, false);
     assert_eq!(
-        (corpus.training.positions(), corpus.held_out.positions()),
+        (dataset.training.positions(), dataset.held_out.positions()),
         (800, 0)
     );
 }
 
 #[test]
 fn data_beyond_the_window_streams_through_it_again_and_again() {
-    let (corpus, _, _folder) = corpus_of(30, 80, false);
-    assert!(corpus.is_streaming);
+    let (dataset, _, _folder) = dataset_of(30, 80, false);
+    assert!(dataset.is_streaming);
     let mut seen = HashSet::new();
     for round in 1..=6 {
-        corpus.advance(80).for_each(drop);
-        while corpus.training.added() < 80 * (round + 1) {
+        dataset.advance(80).for_each(drop);
+        while dataset.training.added() < 80 * (round + 1) {
             std::thread::yield_now();
         }
-        assert_eq!(corpus.training.positions(), 80);
-        seen.extend(keys(&corpus.training));
+        assert_eq!(dataset.training.positions(), 80);
+        seen.extend(keys(&dataset.training));
     }
     assert_eq!(seen.len(), 30);
 }
 
 #[test]
 fn a_followed_folder_gives_each_file_once_as_it_appears() {
-    let (corpus, _, folder) = corpus_of(10, u64::MAX, true);
+    let (dataset, _, folder) = dataset_of(10, u64::MAX, true);
     for (name, plies, total) in [("b.pgn", 5, 130), ("a.pgn", 6, 190)] {
         let file = folder.path().join(name);
         super::checkpoint::replace(&file, random_pgn(10, plies).as_bytes()).unwrap();
-        while corpus.training.added() < total {
-            assert_eq!(corpus.advance(80).next(), None);
+        while dataset.training.added() < total {
+            assert_eq!(dataset.advance(80).next(), None);
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
-        assert_eq!(corpus.training.added(), total);
+        assert_eq!(dataset.training.added(), total);
     }
-    assert_eq!(keys(&corpus.training).len(), 30);
+    assert_eq!(keys(&dataset.training).len(), 30);
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, Recipe, Samples, State, Target, TrainError, Trainer};
+use super::{Architecture, Hyperparameters, Samples, State, Target, TrainError, Trainer};
 use crate::backend::Precision;
 use crate::eval::{sample_batch, trials};
 use crate::gpu::Device;
@@ -39,7 +39,13 @@ impl Trial {
             Precision::Fp32
         };
         let state = State::untrained(self.architecture, 0);
-        let mut trainer = Trainer::new(device, state, self.batch, precision, Recipe::default())?;
+        let mut trainer = Trainer::new(
+            device,
+            state,
+            self.batch,
+            precision,
+            Hyperparameters::default(),
+        )?;
         alive();
         trainer.step(&samples, 0.0, 0.0)?;
         trainer.state().map(drop)

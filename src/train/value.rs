@@ -5,9 +5,9 @@ use shakmaty::{Chess, KnownOutcome, Move, Position};
 use crate::backend::Values;
 use crate::chess::{Game, material};
 use crate::data::{GameRecord, Label, Termination};
-use crate::setting::{Setting, Settings};
+use crate::util::setting::{Setting, Settings};
 
-/// A lead of so many pawns' worth of material has the value tanh(1).
+/// A lead of this many pawns' worth of material has the value tanh(1).
 const MATERIAL_SCALE: f32 = 4.0;
 /// The chance of a draw at level material.
 const LEVEL_DRAWS: f32 = 0.3;
@@ -18,8 +18,8 @@ const EXPLORING_LOSS: f32 = 0.2;
 /// How a game's values and result become a position's value target.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ValueMix {
-    /// The lambda of temporal-difference learning.
-    pub lookahead: f32,
+    /// The λ of TD(λ) (Sutton, 1988).
+    pub td_lambda: f32,
     pub result_share: f32,
     /// How far each ply pulls the average towards the material on the board. Applied along the
     /// game, that rewards what wins material within about its inverse in plies.
@@ -29,7 +29,7 @@ pub struct ValueMix {
 impl Default for ValueMix {
     fn default() -> ValueMix {
         ValueMix {
-            lookahead: 0.85,
+            td_lambda: 0.85,
             result_share: 0.25,
             material_share: 0.0,
         }
@@ -39,7 +39,7 @@ impl Default for ValueMix {
 impl Settings for ValueMix {
     fn settings() -> Vec<Setting<ValueMix>> {
         vec![
-            Setting::number("", "lookahead", 0.0..=1.0, |mix: &mut Self| &mut mix.lookahead)
+            Setting::number("", "lookahead", 0.0..=1.0, |mix: &mut Self| &mut mix.td_lambda)
                 .help("Weight of the next position's search value against this one's, applied along the game"),
             Setting::number("", "result-share", 0.0..=1.0, |mix: &mut Self| &mut mix.result_share)
                 .help("Share of the game's result in the value target; the rest is search value"),
@@ -48,7 +48,7 @@ impl Settings for ValueMix {
 }
 
 /// The chances of a win, a draw and a loss.
-pub(super) fn chances(values: Values) -> [f32; 3] {
+pub(super) fn wdl(values: Values) -> [f32; 3] {
     let q = values.q.clamp(-1.0, 1.0);
     let draw = values.d.clamp(0.0, 1.0 - q.abs());
     [(1.0 - draw + q) / 2.0, draw, (1.0 - draw - q) / 2.0].map(|chance| chance.max(0.0))
@@ -79,13 +79,13 @@ pub(super) fn value_targets(
     let mut targets = vec![None; plies.len()];
     for (at, (ply, target)) in plies.iter().zip(&mut targets).enumerate().rev() {
         if let Some(label) = &ply.label
-            && let Some(searched) = label.best_values.or(label.root_values).map(chances)
+            && let Some(searched) = label.best_values.or(label.root_values).map(wdl)
         {
             // A teacher's score says more than a game between its shallow searches does.
             let is_final = label.proven || label.visits == 0;
             let goes_on = !is_cut && !is_final && !explores(label, ply.played);
             let (average, result) = later.filter(|_| goes_on).unwrap_or((searched, searched));
-            let mut average = blend(searched, average, mix.lookahead);
+            let mut average = blend(searched, average, mix.td_lambda);
             if mix.material_share > 0.0 && !label.proven {
                 let material = last_mover_material(&game.frames()[at + 1].position);
                 average = blend(average, material, mix.material_share);
@@ -104,7 +104,7 @@ pub(super) fn value_targets(
 fn last_mover_material(position: &Chess) -> [f32; 3] {
     let q = (-material::lead(position) as f32 / MATERIAL_SCALE).tanh();
     let d = LEVEL_DRAWS * (1.0 - q.abs());
-    chances(Values { q, d, m: 0.0 })
+    wdl(Values { q, d, m: 0.0 })
 }
 
 fn explores(label: &Label, played: Move) -> bool {

@@ -12,15 +12,18 @@ use shakmaty::KnownOutcome;
 use super::{Common, SEED};
 use crate::chess::pgn::PgnGame;
 use crate::chess::sample_games;
-use crate::cli::fit::{setup, starting_state};
+use crate::cli::fit::listen_to;
 use crate::data::GameRecord;
-use crate::train::{Episode, Feed, Menu, Training, Window, calibrate};
+use crate::train::{
+    DataLoader, Episode, LoaderConfig, ReplayBuffer, State, TrainingConfig, TrainingSetup,
+    calibrate,
+};
 
 /// With their histories, these are more positions than a core's cache holds.
 const GAMES: usize = 4096;
 const WARM_UP_STEPS: usize = 2;
 const RATE: f32 = 1e-3;
-const AVERAGING: f32 = 0.01;
+const EMA_WEIGHT: f32 = 0.01;
 
 #[derive(clap::Args)]
 #[command(mut_arg("weights", |flag| flag.help("Network to train; without it or --shape, a new 64x6 one")))]
@@ -33,7 +36,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct FitSpeed {
     shape: String,
     trainer: String,
     batch: usize,
@@ -44,13 +47,14 @@ struct Report {
 }
 
 pub fn run(Args { common, batch }: Args) -> Result<()> {
-    let training = Training {
+    let training = TrainingConfig {
         batch: batch.map(usize::from),
-        ..Training::default()
+        ..TrainingConfig::default()
     };
-    let state = starting_state(&common.choice, common.shape, SEED)?;
-    let setup = setup(&common.choice, training)?;
-    let window = Arc::new(Window::default());
+    let state = State::from_weights_or_new(&common.choice, common.shape, SEED)?;
+    let setup = TrainingSetup::new(&common.choice, training)?;
+    listen_to(&setup);
+    let buffer = Arc::new(ReplayBuffer::default());
     for game in sample_games(SEED, GAMES) {
         let pgn = PgnGame {
             tags: Default::default(),
@@ -60,24 +64,25 @@ pub fn run(Args { common, batch }: Args) -> Result<()> {
         let episode = Episode::new(&GameRecord::from_pgn(0, &pgn), training.value_mix);
         episode
             .into_iter()
-            .for_each(|episode| window.push(episode, u64::MAX));
+            .for_each(|episode| buffer.push(episode, u64::MAX));
     }
     let (batch, shape) = (setup.batch(), state.shape().to_string());
-    let menu = Menu {
-        windows: vec![(window, batch)],
+    let loader_config = LoaderConfig {
+        buffers: vec![(buffer, batch)],
+        priority: training.priority,
         format: state.format(),
         teacher: None,
         seed: SEED,
     };
-    let mut feed = Feed::new(&menu, setup.sampling_threads(), 0)?;
-    let sampled = rate(common.seconds / 4, || feed.take().map(drop))?;
+    let mut loader = DataLoader::new(&loader_config, setup.sampling_threads(), 0)?;
+    let sampled = rate(common.seconds / 4, || loader.take().map(drop))?;
     let mut trainer = setup.trainer(state, &false.into())?;
-    calibrate(&mut trainer, &menu)?;
+    calibrate(&mut trainer, &loader_config)?;
     let steps = rate(common.seconds, || {
-        Ok(trainer.step(feed.take()?, RATE, AVERAGING).map(drop)?)
+        Ok(trainer.step(loader.take()?, RATE, EMA_WEIGHT).map(drop)?)
     })?;
 
-    let report = Report {
+    let report = FitSpeed {
         shape,
         trainer: trainer.describe(),
         batch,

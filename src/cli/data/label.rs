@@ -13,8 +13,10 @@ use indicatif::HumanCount;
 use crate::cli::fit::parse_minutes;
 use crate::cli::{interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
-use crate::devices::config::Choice;
-use crate::teacher::{self, Event, Program, Recipe, Session, Settings, Statistics};
+use crate::devices::BackendConfig;
+use crate::teacher::{
+    self, LabelConfig, LabelEvent, LabelRun, LabelStatistics, TeacherProgram, UciSession,
+};
 use crate::util::setting::{Flags, Number, Settings as _};
 
 #[derive(clap::Args)]
@@ -41,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     openings: Option<PathBuf>,
     #[command(flatten)]
-    recipe: Flags<Recipe>,
+    config: Flags<LabelConfig>,
     /// Decides the games [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -67,19 +69,19 @@ fn option(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Args {
-    fn settings(&self) -> Result<Settings> {
-        let choice = Choice {
+    fn settings(&self) -> Result<LabelRun> {
+        let choice = BackendConfig {
             threads: self.threads.into(),
-            ..Choice::default()
+            ..BackendConfig::default()
         };
-        Ok(Settings {
-            program: Program {
+        Ok(LabelRun {
+            program: TeacherProgram {
                 path: self.engine.clone(),
                 arguments: self.engine_arg.clone(),
                 options: self.option.clone(),
                 timeout: Duration::from_secs_f64(self.timeout),
             },
-            recipe: self.recipe.0.clone(),
+            config: self.config.0.clone(),
             book: crate::selfplay::read_book(self.openings.as_deref(), note)?,
             games: self.games.unwrap_or(u64::MAX),
             time: self.minutes.unwrap_or(Duration::MAX),
@@ -90,7 +92,7 @@ impl Args {
     }
 
     fn provenance(&self, player: String, seed: u64) -> Provenance {
-        let mut settings = self.recipe.describe();
+        let mut settings = self.config.describe();
         settings.extend(
             self.openings
                 .iter()
@@ -131,11 +133,11 @@ pub fn run(args: Args) -> Result<()> {
     let rate = |labels: u64| HumanCount((labels as f64 / start.elapsed().as_secs_f64()) as u64);
     let labelled = teacher::label(&settings, &stop, |event| {
         match event {
-            Event::Game(record) => writer.write(record)?,
-            Event::Restart(cause) => {
+            LabelEvent::Game(record) => writer.write(record)?,
+            LabelEvent::Restart(cause) => {
                 bar.suspend(|| note(format_args!("restarting a teacher: {cause:#}")))
             }
-            Event::Progress(Statistics { games, labels, .. }) => {
+            LabelEvent::Progress(LabelStatistics { games, labels, .. }) => {
                 bar.set_position(games);
                 bar.set_message(format!(
                     "{} labels, {} a second",
@@ -148,7 +150,7 @@ pub fn run(args: Args) -> Result<()> {
     });
     bar.finish_and_clear();
     let saved = writer.finish();
-    let Statistics {
+    let LabelStatistics {
         games,
         labels,
         restarts,
@@ -166,8 +168,8 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Starts the teacher once, to find what no restart would mend. Returns its name.
-fn audition(settings: &Settings, stop: &AtomicBool) -> Result<String> {
-    let session = Session::start(&settings.program, stop)?;
+fn audition(settings: &LabelRun, stop: &AtomicBool) -> Result<String> {
+    let session = UciSession::start(&settings.program, stop)?;
     let mut modes = settings
         .book
         .iter()

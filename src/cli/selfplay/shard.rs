@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{Args, note_warnings, report, show};
-use crate::cli::cluster::{self, MAX_SHARDS};
 use crate::cli::{announce, interrupt, note, progress};
+use crate::cluster::{self, MAX_SHARDS};
 use crate::data::{Format, Shard, ShardWriter};
 use crate::devices::OpenNetwork;
 use crate::selfplay::{Manifest, SelfPlayConfig, ShardRun, ShardedRun};

@@ -10,9 +10,9 @@ use indicatif::HumanCount;
 
 use super::Args;
 use super::shard::{format_name, join, stopped};
-use crate::cli::cluster::{self, Words};
 use crate::cli::{interrupt, note, progress};
-use crate::cluster::{Crew, Dispatcher, Ending, Headcount, Need, Script};
+use crate::cluster::JobArgs;
+use crate::cluster::{Completion, JobArray, JobSupervisor, PendingTask, Script, TaskCounts};
 use crate::selfplay::ShardedRun;
 
 pub fn run(args: &Args) -> Result<()> {
@@ -21,7 +21,7 @@ pub fn run(args: &Args) -> Result<()> {
     args.play.recipe.to_config(note)?;
     let run = join(args, args.cluster.shards())?;
     let script = task_script(args, &run)?;
-    let mut crew = Crew::of_arrays("shard", script, args.cluster.sbatch_arg.clone());
+    let mut jobs = JobArray::new("shard", script, args.cluster.sbatch_arg.clone());
     let logs = run.metadata_folder().join("logs");
     let mut unfinished: BTreeMap<_, _> = (0..run.shards).map(|number| (number, 0)).collect();
     let earlier = run.survey(&mut unfinished);
@@ -38,31 +38,31 @@ pub fn run(args: &Args) -> Result<()> {
     ));
     let bar = progress::bar(run.games, "games").with_position(earlier);
     bar.reset_eta();
-    let (mut headcount, mut speed) = (Headcount::default(), None);
-    let work = |dispatcher: &mut Dispatcher| {
+    let (mut counts, mut speed) = (TaskCounts::default(), None);
+    let work = |supervisor: &mut JobSupervisor| {
         while !stop.load(Relaxed) {
-            let queue = dispatcher.look()?;
+            let queue = supervisor.poll_queue()?;
             let saved = run.survey(&mut unfinished);
-            let need = |(&number, &progress)| Need { number, progress };
-            let needs: Vec<_> = unfinished.iter().map(need).collect();
-            if needs.is_empty() {
+            let need = |(&number, &progress)| PendingTask { number, progress };
+            let pending: Vec<_> = unfinished.iter().map(need).collect();
+            if pending.is_empty() {
                 speed = Some(hourly(saved));
-                return Ok(Ending::Done);
+                return Ok(Completion::Done);
             }
             if let Some(queue) = queue {
-                headcount = queue.headcount(crew.role);
-                dispatcher.staff(&mut crew, &needs, &queue)?;
+                counts = queue.counts(jobs.role);
+                supervisor.submit_missing(&mut jobs, &pending, &queue)?;
             }
-            (dispatcher.notes.drain(..)).for_each(|line| bar.suspend(|| note(line)));
+            (supervisor.notes.drain(..)).for_each(|line| bar.suspend(|| note(line)));
             bar.set_position(saved);
-            let tasks = cluster::describe(headcount);
+            let tasks = counts;
             bar.set_message(format!("tasks: {tasks}; {} games an hour", hourly(saved)));
-            dispatcher.rest(&stop);
+            supervisor.pause(&stop);
         }
-        Ok(Ending::Stopped)
+        Ok(Completion::Stopped)
     };
     let overseen = match earlier < run.games {
-        true => Dispatcher::new(&run.manifest_file(), &logs).and_then(|new| new.oversee(work)),
+        true => JobSupervisor::new(&run.manifest_file(), &logs).and_then(|new| new.supervise(work)),
         false => Ok(()),
     };
     bar.finish_and_clear();
@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn task_script(args: &Args, run: &ShardedRun) -> Result<Script> {
-    let mut words = Words::new("selfplay");
+    let mut words = JobArgs::new("selfplay");
     words.flag("out", &args.out);
     words.flag("format", format_name(args.format));
     words.optional("games", args.games);

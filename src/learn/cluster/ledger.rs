@@ -9,7 +9,7 @@ use crate::selfplay::share;
 
 /// One generation is trained on while the next is played, and the third waits in Slurm's queue.
 const OPEN_GENERATIONS: usize = 3;
-/// A young network changes fast, so a generation begins small. It has a game for so many before it,
+/// A young network changes fast, so a generation begins small. It has a game for this many before it,
 /// and a shard has from a few seconds' to a minute's worth of a large GPU.
 const GAMES_BEFORE_EACH: u64 = 4;
 const SHARD_GAMES: [u64; 2] = [1_000, 50_000];
@@ -26,7 +26,7 @@ pub struct Ledger {
     /// The shards that have not been trained on: each one's number and games.
     pub open: BTreeMap<u64, Range<u64>>,
     next_shard: u64,
-    /// The games of each generation that is planned and not over. A generation ends after so many
+    /// The games of each generation that is planned and not over. A generation ends after that many
     /// games from whichever shards, so that a slow one holds nothing up.
     quotas: VecDeque<u64>,
     /// The games trained on that no generation has claimed.
@@ -43,7 +43,8 @@ impl Ledger {
             let shards = sizes.shards.min(games);
             for shard in 0..shards {
                 let Range { start, end } = share(games, shard, shards);
-                (self.open).insert(self.next_shard, next_game + start..next_game + end);
+                self.open
+                    .insert(self.next_shard, next_game + start..next_game + end);
                 self.next_shard += 1;
             }
             self.quotas.push_back(games);
@@ -52,12 +53,9 @@ impl Ledger {
         next_game
     }
 
-    /// Returns its number of games.
-    pub(super) fn close_shard(&mut self, number: u64) -> u64 {
+    pub(super) fn close_shard(&mut self, number: u64) {
         let games = self.open.remove(&number);
-        let games = games.map_or(0, |games| games.end - games.start);
-        self.unclaimed += games;
-        games
+        self.unclaimed += games.map_or(0, |games| games.end - games.start);
     }
 
     /// The games of the oldest generation, if it is complete.

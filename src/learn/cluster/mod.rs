@@ -2,19 +2,141 @@
 //!
 //! | Process | Does |
 //! |---|---|
-//! | `trainer`, one job | plans the shards, trains on the finished ones, gates, and keeps the folder |
-//! | `player`, a task for each shard | plays it with the newest network |
-//! | `submitter`, the user's command | keeps those in Slurm's queue, and reports |
+//! | [`train`], one job | runs the loop on the finished shards, and plans new ones |
+//! | [`ShardOrder`], a task for each shard | plays it with the newest network |
+//! | [`submit`], the user's command | keeps those in Slurm's queue, and reports |
 
-mod bulletin;
-mod intake;
 mod ledger;
-mod player;
+mod manifest;
+mod shards;
+mod source;
 mod submitter;
-mod trainer;
 
-pub use bulletin::logs;
-pub use ledger::{Ledger, Sizes};
-pub use player::Order;
-pub use submitter::{News, Submitter};
-pub use trainer::train;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+
+pub(super) use ledger::Ledger;
+pub use submitter::submit;
+
+use super::plan::Plan;
+use super::start::Run;
+use super::training_loop::{self, Clock, PATIENCE};
+use super::{Reporter, RunConfig, RunFolder, RunLimits, openings};
+use crate::chess::mix;
+use crate::cluster::confined;
+use crate::data::Shard;
+use crate::devices::{BackendConfig, BackendKind, Gpus};
+use crate::selfplay::SelfPlayConfig;
+use crate::train::TrainingSetup;
+use manifest::RunManifest;
+use source::ShardGames;
+
+fn stored_config(folder: &Path) -> Result<RunConfig> {
+    RunFolder::config(folder)?.with_context(|| no_run(folder))
+}
+
+fn no_run(folder: &Path) -> String {
+    format!("{} holds no run on a cluster", folder.display())
+}
+
+/// The training job of a command that began when the run was `command_began_at` seconds old.
+pub fn train(
+    path: &Path,
+    limits: RunLimits,
+    command_began_at: f64,
+    interrupt: &AtomicBool,
+    report: Reporter,
+) -> Result<()> {
+    // The last job may have been given up with its node, and still hold the lock for a while.
+    let folder = loop {
+        match RunFolder::try_open(path)? {
+            Some(folder) => break folder,
+            None if interrupt.load(Relaxed) => return Ok(()),
+            None => thread::sleep(PATIENCE),
+        }
+    };
+    let mut clock = Clock::start();
+    clock.command_began_at = Some(command_began_at);
+    let (state, history) = RunFolder::load(path)?.with_context(|| no_run(path))?;
+    let mut run = Run {
+        config: stored_config(path)?,
+        state,
+        history,
+    };
+    let setup = training_setup(&run.config)?;
+    let plan = Arc::new(Plan::new(&run, setup, limits, report)?);
+    let extra = plan.read_data(interrupt, report)?;
+    folder.ensure_best(&run.state)?;
+    let source = ShardGames::start(plan.clone(), &folder, &mut run.history)?;
+    training_loop::learn(&plan, &folder, run, extra, source, clock, interrupt, report)
+}
+
+/// The training job's device, which must not be another job's GPU.
+fn training_setup(config: &RunConfig) -> Result<TrainingSetup> {
+    let device = BackendConfig {
+        backend: config.device.backend,
+        ..confined(&config.device)
+    };
+    let setup = TrainingSetup::new(&device, config.training)?;
+    let is_named = device.backend == BackendKind::OpenCl || device.gpu != Gpus::Auto;
+    ensure!(
+        !setup.device.is_gpu || is_named,
+        "Slurm gave the training job no GPU; ask for one with --trainer-sbatch-arg=--gpus=1"
+    );
+    Ok(setup)
+}
+
+/// What a task of self-play is to do.
+pub struct ShardOrder {
+    pub shard: Shard,
+    /// Its network is the newest when the task starts, however long it has waited in the queue.
+    pub device: BackendConfig,
+    /// Its `parallel` is the most games in flight.
+    pub settings: SelfPlayConfig,
+    /// For the files of games.
+    pub flags: BTreeMap<String, String>,
+}
+
+impl ShardOrder {
+    /// `None` if the shard has been trained on already.
+    pub fn read(
+        folder: &Path,
+        number: u64,
+        note: impl FnMut(String),
+    ) -> Result<Option<ShardOrder>> {
+        let config = stored_config(folder)?;
+        let manifest = RunManifest::read(folder)?.with_context(|| no_run(folder))?;
+        let Some((_, shard)) = manifest.shards(folder).find(|(other, _)| *other == number) else {
+            return Ok(None);
+        };
+        let shape = config.origin.shape.with_context(|| no_run(folder))?;
+        let device = BackendConfig {
+            weights: Some(manifest.network(folder, shape)),
+            ..confined(&config.device)
+        };
+        let given = config.self_play.to_config(note)?;
+        let seed = mix(manifest.seed, shard.games.start);
+        let settings = SelfPlayConfig {
+            games: u64::MAX,
+            seed: manifest.seed,
+            visits: manifest.visits,
+            openings: openings::for_self_play(&given.openings, &config.learning, seed),
+            threads: device.threads_on(false),
+            parallel: config.learning.parallel,
+            ..given
+        };
+        let mut flags = config.self_play.in_effect();
+        flags.insert("visits".into(), manifest.visits.to_string());
+        Ok(Some(ShardOrder {
+            shard,
+            device,
+            settings,
+            flags,
+        }))
+    }
+}

@@ -1,187 +1,223 @@
 //! The user's command: it keeps the trainer and the open shards in Slurm's queue.
 
+use std::ffi::OsString;
+use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
-use super::bulletin::{self, Bulletin};
-use crate::cluster::{Crew, Dispatcher, Ending, Headcount, Need};
-use crate::learn::{Folder, Generation, Notes};
-use crate::train::State;
+use super::manifest::{self, RunManifest};
+use crate::cluster::{
+    Completion, JobArgs, JobArray, JobSupervisor, PendingTask, Script, TaskCounts,
+};
+use crate::learn::start::{Machine, Run};
+use crate::learn::{LearnEvent, Progress, Reporter, RunFolder, RunLimits};
 
-/// A trainer with nothing to do makes way after so long, if no player can start.
+/// A trainer with nothing to do makes way after this long, if no player can start.
 const STANDOFF: Duration = Duration::from_secs(10);
 
-pub enum News<'a> {
-    Note(&'a str),
-    Progress {
-        /// Saved, whether trained on or not.
-        games: u64,
-        steps: u64,
-        players: Headcount,
-        trainer: Headcount,
-    },
-    Generation(&'a Generation),
-}
+/// Runs the loop in `folder` as jobs, until the run has its generations, the trainer has had its
+/// time, or `stop` is set. No job is left behind.
+pub fn submit(
+    folder: &Path,
+    flags: &toml::Table,
+    limits: RunLimits,
+    stop: &AtomicBool,
+    report: Reporter,
+) -> Result<()> {
+    let run = prepare(folder, flags, report)?;
+    let [mut players, mut trainer] = jobs(folder, &run, limits)?;
+    let logs = manifest::logs(folder);
+    report(LearnEvent::Note(&format!("logs: {}", logs.display())))?;
+    report(LearnEvent::Started)?;
 
-pub struct Submitter<'a> {
-    folder: &'a Path,
-    /// As they were when this command began.
-    notes: Notes,
-}
-
-impl<'a> Submitter<'a> {
-    /// `start` is called only if the folder holds no run to resume.
-    pub fn open(
-        folder: &'a Path,
-        seed: u64,
-        start: impl FnOnce() -> Result<State>,
-    ) -> Result<Submitter<'a>> {
-        // The trainer of an earlier command may hold the folder's lock.
-        let notes = match Folder::peek(folder)? {
-            Some(notes) if bulletin::logs(folder).exists() => notes,
-            _ => Folder::open(folder)?.resume_or_begin(seed, start)?.1,
-        };
-        Ok(Submitter { folder, notes })
-    }
-
-    /// The run's age, from which the trainer must count its time.
-    pub fn earlier_seconds(&self) -> f64 {
-        self.notes.seconds
-    }
-
-    /// Returns when the run has so many generations, the trainer has run for `time`, or `stop` is
-    /// set. No job is left behind.
-    pub fn run(
-        &self,
-        [mut players, mut trainer]: [Crew; 2],
-        (generations, time): (Option<u32>, Option<Duration>),
-        stop: &AtomicBool,
-        mut report: impl FnMut(News) -> Result<()>,
-    ) -> Result<()> {
-        let folder = self.folder;
-        let is_over = |bulletin: &Bulletin| {
-            generations.is_some_and(|wanted| bulletin.generations >= wanted as usize)
-                || time
-                    .is_some_and(|time| bulletin.seconds >= self.notes.seconds + time.as_secs_f64())
-        };
-        let first = Bulletin::read(folder)?;
-        let mut told = Told {
-            generations: self.notes.generations.len(),
-            damage: first.iter().flat_map(|old| old.damage.clone()).collect(),
-        };
-        let (mut headcounts, mut standoff) = ([Headcount::default(); 2], None);
-        let work = |dispatcher: &mut Dispatcher| {
-            while !stop.load(Relaxed) {
-                let queue = dispatcher.look()?;
-                let bulletin = Bulletin::read(folder)?;
-                let mut outlook = Outlook::of(folder, bulletin.as_ref());
-                // Only a trainer can plan by this command's flags.
-                outlook.needs_trainer |= bulletin == first;
-                if let Some(bulletin) = &bulletin {
-                    told.catch_up(folder, bulletin, &mut report)?;
-                }
-                if let Some(queue) = queue {
-                    headcounts = [&players, &trainer].map(|crew| queue.headcount(crew.role));
-                    let [playing, training] = headcounts;
-                    let is_over = bulletin.as_ref().is_some_and(is_over);
-                    if !is_over {
-                        let trainers = outlook.needs_trainer.then_some(outlook.training);
-                        dispatcher.staff(&mut trainer, trainers.as_slice(), &queue)?;
-                        dispatcher.staff(&mut players, &outlook.shards, &queue)?;
-                    } else if training.running == 0 || standoff.is_some_and(is_long) {
-                        return Ok(Ending::Done);
-                    }
-                    let players_are_stuck = playing.running == 0 && playing.waiting > 0;
-                    let is_idle = is_over || !outlook.needs_trainer && players_are_stuck;
-                    let is_in_the_way = training.running > 0 && is_idle;
-                    standoff = is_in_the_way.then(|| standoff.unwrap_or_else(Instant::now));
-                    if standoff.is_some_and(is_long) {
-                        dispatcher.release(&mut trainer, &queue)?;
-                    }
-                }
-                (dispatcher.notes.drain(..)).try_for_each(|note| report(News::Note(&note)))?;
-                report(News::Progress {
-                    games: outlook.games,
-                    steps: bulletin.map_or(0, |bulletin| bulletin.steps),
-                    players: headcounts[0],
-                    trainer: headcounts[1],
-                })?;
-                dispatcher.rest(stop);
+    let deadline = limits
+        .time
+        .map(|time| run.history.seconds + time.as_secs_f64());
+    let is_over = |manifest: &RunManifest| {
+        limits.generations_left(manifest.generations) == 0
+            || deadline.is_some_and(|deadline| manifest.seconds >= deadline)
+    };
+    let first = RunManifest::read(folder)?;
+    let mut reported = Reported {
+        generations: run.history.generations.len(),
+        damage: first.iter().flat_map(|old| old.damage.clone()).collect(),
+    };
+    let mut playing = TaskCounts::default();
+    let mut training = TaskCounts::default();
+    let mut standoff = None;
+    let work = |supervisor: &mut JobSupervisor| {
+        while !stop.load(Relaxed) {
+            let queue = supervisor.poll_queue()?;
+            let manifest = RunManifest::read(folder)?;
+            let mut backlog = Backlog::of(folder, manifest.as_ref());
+            // Only a trainer can plan by this command's flags.
+            backlog.needs_trainer |= manifest == first;
+            if let Some(manifest) = &manifest {
+                reported.catch_up(folder, manifest, report)?;
             }
-            Ok(Ending::Stopped)
-        };
-        Dispatcher::new(folder, &bulletin::logs(folder))?.oversee(work)?;
-        let last = Bulletin::read(folder)?;
-        last.map_or(Ok(()), |last| told.catch_up(folder, &last, &mut report))
+            if let Some(queue) = queue {
+                playing = queue.counts(players.role);
+                training = queue.counts(trainer.role);
+                let is_over = manifest.as_ref().is_some_and(is_over);
+                if !is_over {
+                    let trainers = backlog.needs_trainer.then_some(backlog.training);
+                    supervisor.submit_missing(&mut trainer, trainers.as_slice(), &queue)?;
+                    supervisor.submit_missing(&mut players, &backlog.shards, &queue)?;
+                } else if training.running == 0 || standoff.is_some_and(is_long) {
+                    return Ok(Completion::Done);
+                }
+                let players_are_stuck = playing.running == 0 && playing.waiting > 0;
+                let is_idle = is_over || !backlog.needs_trainer && players_are_stuck;
+                let is_in_the_way = training.running > 0 && is_idle;
+                standoff = is_in_the_way.then(|| standoff.unwrap_or_else(Instant::now));
+                if standoff.is_some_and(is_long) {
+                    supervisor.release(&mut trainer, &queue)?;
+                }
+            }
+            for note in supervisor.notes.drain(..) {
+                report(LearnEvent::Note(&note))?;
+            }
+            let trainer_status = match (training.running, training.waiting) {
+                (0, 0) => "not needed",
+                (0, _) => "waiting",
+                _ => "running",
+            };
+            report(LearnEvent::Progress(Progress {
+                games: backlog.games,
+                steps: manifest.map_or(0, |manifest| manifest.steps),
+                status: format!("shards: {playing}; trainer {trainer_status}"),
+            }))?;
+            supervisor.pause(stop);
+        }
+        Ok(Completion::Stopped)
+    };
+    JobSupervisor::new(folder, &logs)?.supervise(work)?;
+    let last = RunManifest::read(folder)?;
+    last.map_or(Ok(()), |last| reported.catch_up(folder, &last, report))
+}
+
+/// Makes the folder hold the run, with the settings that its jobs are to read.
+fn prepare(path: &Path, flags: &toml::Table, report: Reporter) -> Result<Run> {
+    // The trainer of an earlier command may hold the folder's lock.
+    let folder = match manifest::logs(path).exists() {
+        true => RunFolder::try_open(path)?,
+        false => Some(RunFolder::open(path)?),
+    };
+    let run = Run::find(path, flags, Machine::Cluster, report)?;
+    // A mistake is better found here than in a log.
+    let config = &run.config;
+    ensure!(
+        config.relabelling.engine.is_none(),
+        "--engine works only on one machine; give --engine= to go on without it"
+    );
+    config.load_self_play(report)?;
+    for path in config
+        .data
+        .iter()
+        .map(Path::new)
+        .chain(config.origin.teacher.as_deref())
+    {
+        fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
     }
+    if let Some(folder) = folder {
+        run.store(&folder)?;
+    } else {
+        let stored = RunFolder::config(path)?.and_then(|stored| stored.origin.shape);
+        ensure!(
+            stored.is_none_or(|shape| shape.to_string() == run.state.shape().to_string()),
+            "the network cannot grow while a job is training it"
+        );
+        RunFolder::replace_config(path, config)?;
+    }
+    Ok(run)
+}
+
+/// The players and the trainer.
+fn jobs(folder: &Path, run: &Run, limits: RunLimits) -> Result<[JobArray; 2]> {
+    let mut args = JobArgs::new("learn");
+    // The dot keeps a leading dash from reading as a flag.
+    let folder = match folder.to_string_lossy().starts_with('-') {
+        true => Path::new(".").join(folder),
+        false => folder.into(),
+    };
+    args.0.extend([folder.into(), "--slurm".into()]);
+    let player = Script::new(&args.0)?.numbered("--as-player=", "");
+    args.optional("generations", limits.generations);
+    args.optional("minutes", limits.time.map(|time| time.as_secs_f64() / 60.0));
+    args.optional("as-trainer", Some(run.history.seconds));
+
+    let cluster = &run.config.cluster;
+    let for_all = cluster.sbatch_args.iter().map(OsString::from);
+    let for_trainer = for_all
+        .clone()
+        .chain(cluster.trainer_sbatch_args.iter().map(Into::into));
+    Ok([
+        JobArray::new("shard", player, for_all.collect()),
+        JobArray::single("trainer", Script::new(&args.0)?, for_trainer.collect()),
+    ])
 }
 
 fn is_long(standoff: Instant) -> bool {
     standoff.elapsed() >= STANDOFF
 }
 
-/// The work that is left, by a bulletin and the shards' tallies.
-struct Outlook {
+/// The work that is left, by a manifest and the shards' tallies.
+struct Backlog {
     games: u64,
-    shards: Vec<Need>,
-    training: Need,
+    shards: Vec<PendingTask>,
+    training: PendingTask,
     needs_trainer: bool,
 }
 
-impl Outlook {
-    fn of(folder: &Path, bulletin: Option<&Bulletin>) -> Outlook {
-        let games = bulletin.map_or(0, |bulletin| bulletin.games);
-        let mut outlook = Outlook {
+impl Backlog {
+    fn of(folder: &Path, manifest: Option<&RunManifest>) -> Backlog {
+        let games = manifest.map_or(0, |manifest| manifest.games);
+        let mut backlog = Backlog {
             games,
             shards: Vec::new(),
-            training: Need {
+            training: PendingTask {
                 number: 0,
-                progress: games + bulletin.map_or(0, |bulletin| bulletin.generations as u64),
+                progress: games + manifest.map_or(0, |manifest| manifest.generations as u64),
             },
-            needs_trainer: bulletin.is_none_or(|bulletin| {
-                bulletin.ledger.open.is_empty() || bulletin.ledger.due().is_some()
+            needs_trainer: manifest.is_none_or(|manifest| {
+                manifest.ledger.open.is_empty() || manifest.ledger.due().is_some()
             }),
         };
-        for (number, shard) in bulletin.iter().flat_map(|bulletin| bulletin.shards(folder)) {
+        for (number, shard) in manifest.iter().flat_map(|manifest| manifest.shards(folder)) {
             let progress = shard.saved();
-            outlook.games += progress;
-            // A folder that is gone has been filed away since the bulletin was read.
+            backlog.games += progress;
+            // A folder that is gone has been emptied since the manifest was read.
             if progress == shard.size() || !shard.folder.exists() {
-                outlook.needs_trainer = true;
+                backlog.needs_trainer = true;
             } else {
-                outlook.shards.push(Need { number, progress });
+                backlog.shards.push(PendingTask { number, progress });
             }
         }
-        outlook
+        backlog
     }
 }
 
-/// What the user knows already.
-struct Told {
+/// What the user has been told already.
+struct Reported {
     generations: usize,
     damage: Vec<String>,
 }
 
-impl Told {
-    fn catch_up(
-        &mut self,
-        folder: &Path,
-        bulletin: &Bulletin,
-        report: &mut impl FnMut(News) -> Result<()>,
-    ) -> Result<()> {
-        for line in &bulletin.damage {
+impl Reported {
+    fn catch_up(&mut self, folder: &Path, manifest: &RunManifest, report: Reporter) -> Result<()> {
+        for line in &manifest.damage {
             if !self.damage.contains(line) {
-                report(News::Note(self.damage.push_mut(line.clone())))?;
+                report(LearnEvent::Note(self.damage.push_mut(line.clone())))?;
             }
         }
-        if bulletin.generations > self.generations {
-            let notes = Folder::peek(folder)?.unwrap_or_default();
-            for generation in notes.generations.iter().skip(self.generations) {
+        if manifest.generations > self.generations {
+            let history = RunFolder::history(folder)?.unwrap_or_default();
+            for generation in history.generations.iter().skip(self.generations) {
                 self.generations += 1;
-                report(News::Generation(generation))?;
+                report(LearnEvent::Generation(generation))?;
             }
         }
         Ok(())

@@ -1,14 +1,14 @@
 //! Products in fp32, on the engine's tuned GEMM.
 
 use super::Graph;
-use crate::backend::opencl::tuning;
+use crate::backend::opencl::dispatch;
 use crate::gpu::launch_list::{Arg, BufferId, Launch, args};
 use crate::gpu::source::Source;
 
 /// `count` products C = A B, where A is `rows` by `depth` and B is `depth` by `width`. Each of the
 /// three buffers holds its matrices one after another.
 #[derive(Clone, Copy)]
-pub(super) struct Product {
+pub(super) struct GemmCall {
     pub count: usize,
     pub rows: usize,
     pub depth: usize,
@@ -24,13 +24,13 @@ pub(super) struct Product {
     pub biases: Option<usize>,
 }
 
-impl Product {
+impl GemmCall {
     pub fn new(
         count: usize,
         [rows, depth, width]: [usize; 3],
         [a, b, c]: [BufferId; 3],
-    ) -> Product {
-        Product {
+    ) -> GemmCall {
+        GemmCall {
             count,
             rows,
             depth,
@@ -44,8 +44,8 @@ impl Product {
         }
     }
 
-    pub fn transposed(self) -> Product {
-        Product {
+    pub fn transposed(self) -> GemmCall {
+        GemmCall {
             transposed: true,
             ..self
         }
@@ -53,8 +53,8 @@ impl Product {
 }
 
 impl Graph {
-    pub(super) fn multiply(&mut self, product: Product) {
-        let Product {
+    pub(super) fn multiply(&mut self, product: GemmCall) {
+        let GemmCall {
             count,
             rows,
             depth,
@@ -62,7 +62,7 @@ impl Graph {
             transposed,
             ..
         } = product;
-        let gemm = tuning::covering(&self.config.gemms, count * rows * width);
+        let gemm = dispatch::covering(&self.config.gemms, count * rows * width);
         let bias = match product.biases {
             Some(_) => self.packing.vectors.buffer,
             None => self.scratch("zeros", width),

@@ -3,7 +3,7 @@
 //! The use that comes last in the backward pass may do that in its own epilogue, which saves a pass
 //! over the tensor. Otherwise a small kernel does it when the gradient is taken.
 
-use super::{Graph, Layout, Value};
+use super::{Graph, Layout, TensorId};
 use crate::gpu::launch_list::{Args, BufferId, args};
 use crate::net::Function;
 
@@ -73,7 +73,7 @@ impl ConvEpilogue {
 }
 
 impl Graph {
-    pub(super) fn gradient_share(&mut self, value: Value) -> Share {
+    pub(super) fn gradient_share(&mut self, value: TensorId) -> Share {
         let tensor = self.tensor(value);
         let (layout, existing) = (tensor.layout, tensor.gradient);
         let buffer = existing.map_or_else(|| self.gradient_buffer(layout), |it| it.buffer);
@@ -87,7 +87,7 @@ impl Graph {
     }
 
     /// Makes `buffer`, which its owner has done with, a share of `value`'s gradient.
-    pub(super) fn pass_gradient(&mut self, value: Value, buffer: BufferId) {
+    pub(super) fn pass_gradient(&mut self, value: TensorId, buffer: BufferId) {
         if self.tensor(value).gradient.is_none() {
             return self.count_share(value, buffer);
         }
@@ -102,7 +102,7 @@ impl Graph {
         self.release(layout, buffer);
     }
 
-    fn count_share(&mut self, value: Value, buffer: BufferId) {
+    fn count_share(&mut self, value: TensorId, buffer: BufferId) {
         let tensor = self.tensor(value);
         tensor.uses -= 1;
         tensor.gradient = Some(Gradient {
@@ -112,7 +112,7 @@ impl Graph {
     }
 
     /// The epilogue with which a dense layer stores its share of `value`'s gradient.
-    pub(super) fn dense_gradient_epilogue(&mut self, value: Value) -> DenseEpilogue {
+    pub(super) fn dense_gradient_epilogue(&mut self, value: TensorId) -> DenseEpilogue {
         let share = self.gradient_share(value);
         match share.activation {
             Some(Activation::Dense(function)) if !share.accumulate => {
@@ -128,7 +128,7 @@ impl Graph {
     }
 
     /// The same for a convolution.
-    pub(super) fn conv_gradient_epilogue(&mut self, value: Value) -> ConvEpilogue {
+    pub(super) fn conv_gradient_epilogue(&mut self, value: TensorId) -> ConvEpilogue {
         let share = self.gradient_share(value);
         let mut epilogue = match share.activation {
             Some(Activation::BatchNorm { raw, d_sums }) => self.through_relu(value, raw, d_sums),
@@ -156,7 +156,7 @@ impl Graph {
         }
     }
 
-    fn through_dense_activation(&mut self, value: Value, function: Function) -> DenseEpilogue {
+    fn through_dense_activation(&mut self, value: TensorId, function: Function) -> DenseEpilogue {
         DenseEpilogue {
             mode: BACKWARD,
             function,
@@ -165,7 +165,7 @@ impl Graph {
         }
     }
 
-    fn through_relu(&mut self, value: Value, raw: BufferId, d_sums: BufferId) -> ConvEpilogue {
+    fn through_relu(&mut self, value: TensorId, raw: BufferId, d_sums: BufferId) -> ConvEpilogue {
         ConvEpilogue {
             mode: BACKWARD,
             result: self.pass_activation(value),
@@ -175,7 +175,7 @@ impl Graph {
         }
     }
 
-    fn pass_activation(&mut self, value: Value) -> BufferId {
+    fn pass_activation(&mut self, value: TensorId) -> BufferId {
         let gradient = self.tensor(value).gradient.as_mut();
         let gradient = gradient.expect("it has had a share");
         gradient.has_passed_activation = true;
@@ -184,7 +184,7 @@ impl Graph {
 
     /// The whole gradient of `value` before its activation, for the operation that made it. That
     /// should end by releasing the buffer or passing it on.
-    pub(super) fn take_gradient(&mut self, value: Value) -> BufferId {
+    pub(super) fn take_gradient(&mut self, value: TensorId) -> BufferId {
         let tensor = self.tensor(value);
         assert_eq!(tensor.uses, 0, "a use gave no gradient");
         let gradient = tensor.gradient.expect("every tensor leads to a loss");

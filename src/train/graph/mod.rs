@@ -16,12 +16,12 @@ use std::collections::HashMap;
 pub use ops::{Conv, Linear, Loss, MAX_TENSOR_CORE_CHANNELS, Mlp};
 pub use optimiser::OptimiserBuffers;
 pub use parameters::{Init, Parameter, Registry, Role};
-pub use tensor::{Layout, Value};
+pub use tensor::{Layout, TensorId};
 
-use super::Recipe;
-use crate::backend::opencl::layout::Size;
+use super::Hyperparameters;
+use crate::backend::opencl::layout::BatchSize;
 use crate::backend::opencl::source::WINOGRAD;
-use crate::backend::opencl::variant::Gemm;
+use crate::backend::opencl::variant::GemmTiling;
 use crate::gpu::launch_list::{Args, BufferId, Buffers, Launch, args};
 use crate::gpu::source::{Source, TACTICAL};
 use packing::Packing;
@@ -61,9 +61,9 @@ const MAX_PARTS: usize = 16;
 
 /// What a recording depends on, other than the architecture.
 #[derive(Clone)]
-pub struct Config {
+pub struct GraphConfig {
     pub boards: usize,
-    pub recipe: Recipe,
+    pub hyperparameters: Hyperparameters,
     /// The source of a warp's operations, to work in bfloat16 on tensor cores. Else all is fp32.
     pub warp: Option<&'static str>,
     pub compute_units: usize,
@@ -72,19 +72,19 @@ pub struct Config {
     /// The items of a work-group that sums over the batch: a power of two.
     pub group: usize,
     /// The engine's fp32 GEMMs, each with the results of the largest product that it is tuned for.
-    pub gemms: Vec<(usize, Gemm)>,
+    pub gemms: Vec<(usize, GemmTiling)>,
 }
 
-impl Default for Config {
-    fn default() -> Config {
-        Config {
+impl Default for GraphConfig {
+    fn default() -> GraphConfig {
+        GraphConfig {
             boards: 2,
-            recipe: Recipe::default(),
+            hyperparameters: Hyperparameters::default(),
             warp: None,
             compute_units: 1,
             items: 128,
             group: 64,
-            gemms: vec![(1, Gemm::BESIDE_TOWER)],
+            gemms: vec![(1, GemmTiling::BESIDE_TOWER)],
         }
     }
 }
@@ -121,7 +121,7 @@ pub struct Recording {
 type Backward = Box<dyn FnOnce(&mut Graph)>;
 
 pub struct Graph {
-    config: Config,
+    config: GraphConfig,
     /// The parts of a sum over the batch, in fp32.
     parts: usize,
     /// What buffers have room for. The gradients of the boards past the batch stay zero.
@@ -141,17 +141,17 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn new(config: Config) -> Graph {
+    pub fn new(config: GraphConfig) -> Graph {
         let boards = config.boards;
         let parts = (boards / PART_BOARDS).clamp(1, MAX_PARTS);
         let common = match config.warp {
-            Some(warp) => Source::matrix(warp, true, &COMMON),
+            Some(warp) => Source::tensor_core(warp, true, &COMMON),
             None => Source::portable(&[&COMMON[..], &[WINOGRAD, kernels!("winograd.cl")]].concat()),
         };
         let moves = boards * MAX_MOVES;
         let mut buffers = Buffers::default();
         let host = HostBuffers {
-            input: buffers.zeros(Size { boards, moves }.input_bytes()),
+            input: buffers.zeros(BatchSize { boards, moves }.input_bytes()),
             targets: buffers.zeros(4 * (CONTROLS + 4 * boards + moves)),
             losses: buffers.zeros(16 * boards),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::gemm::Product;
+use super::gemm::GemmCall;
 use super::parameters::BLOCK;
 use super::{Graph, Parameter, Role};
 use crate::gpu::launch_list::{BufferId, args};
@@ -18,11 +18,11 @@ const NORM_GROUPS: usize = 512;
 pub struct OptimiserBuffers {
     pub values: BufferId,
     pub gradients: BufferId,
-    pub average: BufferId,
+    pub ema: BufferId,
     /// Muon's momentum, or Adam's m.
-    pub first: BufferId,
+    pub adam_m: BufferId,
     /// Adam's v. For Muon's parameters it is scratch.
-    pub second: BufferId,
+    pub adam_v: BufferId,
 }
 
 /// As in `kernels/train/optimiser.cl`.
@@ -44,13 +44,13 @@ fn sides(parameter: &Parameter) -> [usize; 2] {
 impl Graph {
     pub(super) fn record_update(&mut self) -> OptimiserBuffers {
         let size = self.registry.size;
-        let [values, gradients, average, first, second] = [(); 5].map(|()| self.floats(size));
+        let [values, gradients, ema, adam_m, adam_v] = [(); 5].map(|()| self.floats(size));
         let buffers = OptimiserBuffers {
             values,
             gradients,
-            average,
-            first,
-            second,
+            ema,
+            adam_m,
+            adam_v,
         };
         let rules = self.registry.parameters.iter().flat_map(|parameter| {
             std::iter::repeat_n(
@@ -82,17 +82,17 @@ impl Graph {
         }
 
         let controls = self.host.targets;
-        let args = args! { rules, controls, clipping, gradients, values, first, second, average };
+        let args = args! { rules, controls, clipping, gradients, values, adam_m, adam_v, ema };
         self.launch_items("update", size, args);
         buffers
     }
 
     fn rule(&self, parameter: &Parameter) -> Rule {
-        let recipe = &self.config.recipe;
+        let hyperparameters = &self.config.hyperparameters;
         let (method, rate_share, decay) = match parameter.role {
-            Role::Muon => (0, 1.0, recipe.decay),
-            Role::Filters => (1, 1.0, recipe.decay),
-            Role::Dense => (1, recipe.dense_share, recipe.decay),
+            Role::Muon => (0, 1.0, hyperparameters.decay),
+            Role::Filters => (1, 1.0, hyperparameters.decay),
+            Role::Dense => (1, hyperparameters.dense_share, hyperparameters.decay),
             Role::Vector(share) => (1, share, 0.0),
             Role::Statistic => (2, 0.0, 0.0),
         };
@@ -133,24 +133,24 @@ impl Graph {
             ["grams", "squares", "factors"].map(|it| self.scratch(it, count * side * side));
 
         let args = args! {
-            indices, clipping, gradients: buffers.gradients, first: buffers.first, directions,
+            indices, clipping, gradients: buffers.gradients, adam_m: buffers.adam_m, directions,
         };
         self.launch_items("nesterov", size, args);
         // Each step pushes the matrices' singular values towards 1.
         for step in 0..NEWTON_SCHULZ_STEPS {
-            let gram = Product::new(count, [side, rows, side], [directions, directions, grams]);
+            let gram = GemmCall::new(count, [side, rows, side], [directions, directions, grams]);
             self.multiply(gram.transposed());
-            self.multiply(Product::new(count, [side; 3], [grams, grams, squares]));
+            self.multiply(GemmCall::new(count, [side; 3], [grams, grams, squares]));
             let args = args! { side, is_first: step == 0, grams, squares, factors };
             self.launch_items("newton_schulz_factors", count * side * side, args);
-            self.multiply(Product::new(
+            self.multiply(GemmCall::new(
                 count,
                 [rows, side, side],
                 [directions, factors, spare],
             ));
             std::mem::swap(&mut directions, &mut spare);
         }
-        let args = args! { indices, directions, second: buffers.second };
+        let args = args! { indices, directions, adam_v: buffers.adam_v };
         self.launch_items("scatter_directions", size, args);
     }
 }

@@ -7,7 +7,7 @@ use crate::net::SQUARES;
 
 /// One of a graph's tensors.
 #[derive(Clone, Copy, Debug)]
-pub struct Value(usize);
+pub struct TensorId(usize);
 
 /// Where a board's features lie. Each of its rows holds `groups` of `channels`, such as queries,
 /// keys and values, and each group is padded with zeros to `group_pitch`.
@@ -55,7 +55,7 @@ pub(super) struct Tensor {
 }
 
 impl Graph {
-    pub fn channels(&self, value: Value) -> usize {
+    pub fn channels(&self, value: TensorId) -> usize {
         self.tensors[value.0].layout.channels
     }
 
@@ -81,12 +81,12 @@ impl Graph {
     }
 
     /// A new tensor for an operation to fill.
-    pub(super) fn output(&mut self, layout: Layout) -> (Value, BufferId) {
+    pub(super) fn output(&mut self, layout: Layout) -> (TensorId, BufferId) {
         let buffer = self.allocate(layout);
         (self.view(buffer, layout), buffer)
     }
 
-    pub(super) fn view(&mut self, buffer: BufferId, layout: Layout) -> Value {
+    pub(super) fn view(&mut self, buffer: BufferId, layout: Layout) -> TensorId {
         self.tensors.push(Tensor {
             buffer,
             layout,
@@ -96,15 +96,15 @@ impl Graph {
             uses: 0,
             gradient: None,
         });
-        Value(self.tensors.len() - 1)
+        TensorId(self.tensors.len() - 1)
     }
 
-    pub(super) fn tensor(&mut self, value: Value) -> &mut Tensor {
+    pub(super) fn tensor(&mut self, value: TensorId) -> &mut Tensor {
         &mut self.tensors[value.0]
     }
 
     /// Takes a tensor as an operation's input. The backward pass must then add to its gradient once.
-    pub(super) fn read(&mut self, value: Value) -> (BufferId, Layout) {
+    pub(super) fn read(&mut self, value: TensorId) -> (BufferId, Layout) {
         let tensor = self.tensor(value);
         tensor.uses += 1;
         (tensor.buffer, tensor.layout)

@@ -110,7 +110,7 @@ impl State {
                 }
             }
         }
-        state.average = state.values.clone();
+        state.ema = state.values.clone();
         state.calibrated = false;
         Ok(state)
     }
@@ -151,8 +151,8 @@ impl State {
         self.fold(&self.values)
     }
 
-    pub fn averaged_network(&self) -> Network {
-        self.fold(&self.average)
+    pub fn ema_network(&self) -> Network {
+        self.fold(&self.ema)
     }
 
     fn fold(&self, values: &[f32]) -> Network {

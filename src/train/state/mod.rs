@@ -9,7 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use super::graph::{Config, Graph, Init, Parameter, Registry, Role};
+use super::graph::{Graph, GraphConfig, Init, Parameter, Registry, Role};
 use super::{Architecture, TrainError};
 use crate::encode::InputFormat;
 use crate::net::Shape;
@@ -27,18 +27,19 @@ pub struct State {
     pub(super) registry: Registry,
     pub(super) values: Vec<f32>,
     /// The exponential moving average of the values.
-    pub(super) average: Vec<f32>,
+    pub(super) ema: Vec<f32>,
     /// Muon's momentum and Adam's m.
-    pub(super) first: Vec<f32>,
+    pub(super) adam_m: Vec<f32>,
     /// Adam's v.
-    pub(super) second: Vec<f32>,
+    pub(super) adam_v: Vec<f32>,
     pub(super) steps: u64,
+    /// False from [`State::from_network`] until a trainer has calibrated it.
     pub(super) calibrated: bool,
 }
 
 impl Architecture {
     pub(super) fn registry(&self) -> Registry {
-        let mut graph = Graph::new(Config::default());
+        let mut graph = Graph::new(GraphConfig::default());
         self.record(&mut graph);
         graph.registry
     }
@@ -60,9 +61,9 @@ impl State {
         let zeros = || vec![0.0; registry.size];
         State {
             values: zeros(),
-            average: zeros(),
-            first: zeros(),
-            second: zeros(),
+            ema: zeros(),
+            adam_m: zeros(),
+            adam_v: zeros(),
             steps: 0,
             calibrated: true,
             architecture,
@@ -79,8 +80,14 @@ impl State {
         for parameter in parameters {
             draw(parameter, &mut state.values[parameter.range()], &mut rng);
         }
-        state.average = state.values.clone();
+        state.ema = state.values.clone();
         state
+    }
+
+    // TRANSITION
+    #[cfg(test)]
+    pub fn averaged_network(&self) -> crate::net::Network {
+        self.ema_network()
     }
 
     pub fn steps(&self) -> u64 {
@@ -94,11 +101,6 @@ impl State {
     pub fn shape(&self) -> Shape {
         let shape = self.architecture.checked_shape();
         shape.expect("a state's architecture is sound")
-    }
-
-    /// False from [`State::from_network`] until a trainer has calibrated it.
-    pub fn is_calibrated(&self) -> bool {
-        self.calibrated
     }
 
     /// Tells one starting point of a run from another.

@@ -124,9 +124,9 @@ pub fn read(bytes: &[u8]) -> Result<State, TrainError> {
     state.calibrated = calibrated != 0;
     let arrays = [
         &mut state.values,
-        &mut state.average,
-        &mut state.first,
-        &mut state.second,
+        &mut state.ema,
+        &mut state.adam_m,
+        &mut state.adam_v,
     ];
     for (array, stretch) in arrays.into_iter().zip(stretches(ends)) {
         let held = places.iter().filter(|place| stretch.contains(&place.start));

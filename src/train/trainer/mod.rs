@@ -6,22 +6,23 @@ mod tests;
 use half::bf16;
 
 use super::graph::{
-    CONTROLS, Config, Graph, Layout, MAX_TENSOR_CORE_CHANNELS, Mlp, OptimiserBuffers, Recording,
-    Role,
+    CONTROLS, Graph, GraphConfig, Layout, MAX_TENSOR_CORE_CHANNELS, Mlp, OptimiserBuffers,
+    Recording, Role,
 };
 use super::state::{PLIES_SCALE, State};
-use super::{Recipe, Samples, Target, TrainError};
+use super::{Hyperparameters, Samples, Target, TrainError};
 use crate::backend::Precision;
-use crate::backend::opencl::layout::{Size, move_offsets, write_input};
-use crate::backend::opencl::tuning;
-use crate::gpu::api::{Event, Mirror};
+use crate::backend::opencl::layout::{BatchSize, move_offsets, write_input};
+use crate::devices::tuning;
+use crate::gpu::api::{ClEvent, PinnedBuffer};
 use crate::gpu::launch_list::{BufferId, Buffers};
-use crate::gpu::replay::{LeakIfStalled, Memory, Replay, Stream};
+use crate::gpu::replay::{DeviceMemory, Replay, TimedQueue};
+use crate::gpu::wait::LeakIfStalled;
 use crate::gpu::{Device, source};
 use crate::net::Shape;
 
 /// How fast Adam's two moments forget, as in `kernels/train/optimiser.cl`.
-const ADAM_DECAYS: [f64; 2] = [0.9, 0.98];
+const ADAM_BETAS: [f64; 2] = [0.9, 0.98];
 /// GEMMs tuned for fewer boards than this suit no product of training.
 const LEAST_TUNED_BOARDS: usize = 16;
 
@@ -35,15 +36,15 @@ pub struct Losses {
 
 /// What a trainer has on its device.
 struct Resources {
-    input: Mirror,
-    targets: Mirror,
-    losses: Mirror,
+    input: PinnedBuffer,
+    targets: PinnedBuffer,
+    losses: PinnedBuffer,
     forward: Replay,
     backward: Replay,
     collect: Replay,
     update: Replay,
-    memory: Memory,
-    stream: Stream,
+    memory: DeviceMemory,
+    stream: TimedQueue,
 }
 
 pub struct Trainer {
@@ -54,7 +55,7 @@ pub struct Trainer {
     device_name: String,
     move_offsets: Vec<u16>,
     /// Whether transfers may be under way, after a failure in the middle of a pass.
-    unsettled: bool,
+    has_pending_transfers: bool,
     buffers: OptimiserBuffers,
     mlps: Vec<(Mlp, BufferId, Layout)>,
     #[cfg(test)]
@@ -62,17 +63,22 @@ pub struct Trainer {
     gpu: LeakIfStalled<Resources>,
 }
 
-impl Config {
-    fn for_device(device: &Device, channels: usize, boards: usize, recipe: Recipe) -> Config {
+impl GraphConfig {
+    fn for_device(
+        device: &Device,
+        channels: usize,
+        boards: usize,
+        hyperparameters: Hyperparameters,
+    ) -> GraphConfig {
         let items = device.limits.row_items();
         let mut gemms = tuning::gemms(device, &Shape::new(channels, 1));
         let too_small = gemms.partition_point(|&(batch, _)| batch < LEAST_TUNED_BOARDS);
         gemms.drain(..too_small.min(gemms.len() - 1));
         // In the engine a board's product has 144 results for each channel.
         (gemms.iter_mut()).for_each(|(batch, _)| *batch = batch.saturating_mul(144 * channels));
-        Config {
+        GraphConfig {
             boards,
-            recipe,
+            hyperparameters,
             warp: None,
             compute_units: device.compute_units,
             items,
@@ -87,7 +93,7 @@ impl Trainer {
     /// Whether [`Trainer::new`] would work in bfloat16 on tensor cores.
     pub fn would_use_tensor_cores(device: &Device, state: &State, precision: Precision) -> bool {
         precision != Precision::Fp32
-            && device.limits.matrix_units
+            && device.limits.tensor_cores
             && state.architecture.channels <= MAX_TENSOR_CORE_CHANNELS
     }
 
@@ -97,17 +103,21 @@ impl Trainer {
         state: State,
         batch: usize,
         precision: Precision,
-        recipe: Recipe,
+        hyperparameters: Hyperparameters,
     ) -> Result<Trainer, TrainError> {
         let tensor_cores = Trainer::would_use_tensor_cores(device, &state, precision);
-        let config = Config {
+        let config = GraphConfig {
             warp: tensor_cores.then_some(source::WARP),
-            ..Config::for_device(device, state.architecture.channels, batch, recipe)
+            ..GraphConfig::for_device(device, state.architecture.channels, batch, hyperparameters)
         };
         Trainer::with_config(device, state, config)
     }
 
-    fn with_config(device: &Device, state: State, config: Config) -> Result<Trainer, TrainError> {
+    fn with_config(
+        device: &Device,
+        state: State,
+        config: GraphConfig,
+    ) -> Result<Trainer, TrainError> {
         let (boards, uses_tensor_cores) = (config.boards, config.warp.is_some());
         let mut graph = Graph::new(config);
         state.architecture.record(&mut graph);
@@ -124,11 +134,11 @@ impl Trainer {
             collect,
             update,
         } = graph.finish();
-        check_room(device, &buffers, boards)?;
+        check_memory(device, &buffers, boards)?;
 
-        let stream = Stream::new(device)?;
+        let stream = TimedQueue::new(device)?;
         let session = stream.session.clone();
-        let mirror = |id| Mirror::new(&session.context, &stream.queue, buffers.size(id));
+        let mirror = |id| PinnedBuffer::new(&session.context, &stream.queue, buffers.size(id));
         let (input, targets, losses) = (
             mirror(host.input)?,
             mirror(host.targets)?,
@@ -139,7 +149,7 @@ impl Trainer {
             (host.targets, &targets.device),
             (host.losses, &losses.device),
         ];
-        let memory = Memory::allocate(&session, &buffers, &given)?;
+        let memory = DeviceMemory::allocate(&session, &buffers, &given)?;
         let [clear, forward, backward, collect, update] = Replay::bind(
             &session,
             &memory,
@@ -162,7 +172,7 @@ impl Trainer {
             uses_tensor_cores,
             device_name: device.name.clone(),
             move_offsets: move_offsets(&state.shape()),
-            unsettled: false,
+            has_pending_transfers: false,
             buffers: optimiser,
             mlps,
             #[cfg(test)]
@@ -176,6 +186,15 @@ impl Trainer {
         Ok(trainer)
     }
 
+    pub fn steps(&self) -> u64 {
+        self.state.steps
+    }
+
+    /// False until [`Trainer::calibrate`], for a network that came from a file.
+    pub fn is_calibrated(&self) -> bool {
+        self.state.calibrated
+    }
+
     pub fn describe(&self) -> String {
         let arithmetic = match self.uses_tensor_cores {
             true => "bfloat16 on tensor cores",
@@ -185,13 +204,13 @@ impl Trainer {
     }
 
     /// Sends a full batch, and starts the forward pass. The event is that of its losses.
-    fn start(&mut self, samples: &Samples, controls: [f32; 5]) -> Result<Event, TrainError> {
-        let (size, gpu) = (Size::of(&samples.positions), &mut *self.gpu);
+    fn start(&mut self, samples: &Samples, controls: [f32; 5]) -> Result<ClEvent, TrainError> {
+        let (size, gpu) = (BatchSize::of(&samples.positions), &mut *self.gpu);
         assert_eq!(
             [size.boards, samples.len(), samples.policy.len()],
             [self.boards, self.boards, size.moves]
         );
-        if std::mem::replace(&mut self.unsettled, true) {
+        if std::mem::replace(&mut self.has_pending_transfers, true) {
             gpu.stream.finish()?;
         }
         write_input(&samples.positions, &self.move_offsets, gpu.input.host());
@@ -219,9 +238,9 @@ impl Trainer {
     }
 
     /// Waits for the losses, and averages those of the first `count` samples.
-    fn finish(&mut self, losses: &Event, count: usize) -> Result<Losses, TrainError> {
+    fn finish(&mut self, losses: &ClEvent, count: usize) -> Result<Losses, TrainError> {
         self.gpu.stream.wait(losses)?;
-        self.unsettled = false;
+        self.has_pending_transfers = false;
         let boards: &[[f32; 4]] = bytemuck::cast_slice(self.gpu.losses.host());
         let mean = |part: usize| {
             (boards[..count]
@@ -242,17 +261,21 @@ impl Trainer {
     }
 
     /// Trains on a full batch, and returns its losses while the device goes on with the update.
-    /// `averaging` is the share of the new weights in their average. A step that is not finite
+    /// `ema_weight` is the share of the new weights in their EMA. A step that is not finite
     /// changes nothing.
     pub fn step(
         &mut self,
         samples: &Samples,
-        rate: f32,
-        averaging: f32,
+        learning_rate: f32,
+        ema_weight: f32,
     ) -> Result<Losses, TrainError> {
         let steps = self.state.steps as f64 + 1.0;
-        let [first, second] = ADAM_DECAYS.map(|decay| (1.0 - decay.powf(steps)).recip() as f32);
-        let event = self.start(samples, [1.0, rate, averaging, first, second])?;
+        let [m_correction, v_correction] =
+            ADAM_BETAS.map(|decay| (1.0 - decay.powf(steps)).recip() as f32);
+        let event = self.start(
+            samples,
+            [1.0, learning_rate, ema_weight, m_correction, v_correction],
+        )?;
         let gpu = &mut *self.gpu;
         for replay in [&gpu.backward, &gpu.collect, &gpu.update] {
             // SAFETY: `start` has laid out the batch.
@@ -300,7 +323,7 @@ impl Trainer {
         self.state.adopt_statistics(&measured);
         let mlps = self.mlps.iter().map(|(mlp, ..)| mlp);
         self.state.revive(mlps.zip(&fired));
-        self.state.average = self.state.values.clone();
+        self.state.ema = self.state.values.clone();
         self.state.calibrated = true;
         self.upload_state()
     }
@@ -327,12 +350,12 @@ impl Trainer {
         let mut state = self.state.clone();
         let size = state.registry.size;
         state.values = self.read(self.buffers.values, size)?;
-        state.average = self.read(self.buffers.average, size)?;
-        state.first = self.read(self.buffers.first, size)?;
-        state.second = self.read(self.buffers.second, size)?;
+        state.ema = self.read(self.buffers.ema, size)?;
+        state.adam_m = self.read(self.buffers.adam_m, size)?;
+        state.adam_v = self.read(self.buffers.adam_v, size)?;
         for parameter in &state.registry.parameters {
             if parameter.role == Role::Muon {
-                state.second[parameter.range()].fill(0.0);
+                state.adam_v[parameter.range()].fill(0.0);
             }
         }
         Ok(state)
@@ -343,9 +366,9 @@ impl Trainer {
         gpu.stream.finish()?;
         for (buffer, array) in [
             (buffers.values, &state.values),
-            (buffers.average, &state.average),
-            (buffers.first, &state.first),
-            (buffers.second, &state.second),
+            (buffers.ema, &state.ema),
+            (buffers.adam_m, &state.adam_m),
+            (buffers.adam_v, &state.adam_v),
         ] {
             gpu.stream.queue.write(&gpu.memory[buffer], array)?;
         }
@@ -372,7 +395,7 @@ impl Trainer {
 }
 
 /// Drivers accept more buffers than they have memory for, and fail only at a launch.
-fn check_room(device: &Device, buffers: &Buffers, boards: usize) -> Result<(), TrainError> {
+fn check_memory(device: &Device, buffers: &Buffers, boards: usize) -> Result<(), TrainError> {
     let sizes = buffers.ids().map(|id| buffers.size(id) as u64);
     let (total, largest) = sizes.fold((0, 0), |(total, largest), size| {
         (total + size, size.max(largest))

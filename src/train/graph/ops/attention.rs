@@ -4,7 +4,7 @@ use crate::encode::tactical::RELATIONS;
 use crate::gpu::launch_list::{Args, BufferId, Launch, args};
 use crate::gpu::source::{Source, TACTICAL};
 use crate::net::{OFFSETS, SQUARES};
-use crate::train::graph::{Graph, Init, Role, Value, kernels};
+use crate::train::graph::{Graph, Init, Role, TensorId, kernels};
 
 /// Of one head.
 const BIASES: usize = OFFSETS + RELATIONS;
@@ -15,7 +15,7 @@ const RESIDENT_GROUPS: usize = 6;
 
 impl Graph {
     /// `x` has three groups: the queries, the keys and the values.
-    pub fn attention(&mut self, name: &str, heads: usize, x: Value) -> Value {
+    pub fn attention(&mut self, name: &str, heads: usize, x: TensorId) -> TensorId {
         let (qkv, input) = self.read(x);
         let output = self.layout(SQUARES, 1, input.channels);
         let (y, mixed) = self.output(output);
@@ -40,7 +40,7 @@ impl Graph {
         let forward = [sizes.clone(), biases.clone(), args! { mixed }].concat();
         let tensor_cores = self.config.warp.filter(|_| matches!(width, 16 | 32));
         let source = tensor_cores.map(|warp| {
-            Source::matrix(warp, true, &[TACTICAL, kernels!("attention_tensor.cl")])
+            Source::tensor_core(warp, true, &[TACTICAL, kernels!("attention_tensor.cl")])
                 .define("WIDTH", width)
         });
         match &source {

@@ -1,14 +1,14 @@
 //! Convolutions without biases: in bfloat16 on tensor cores, or by Winograd's method in fp32.
 
 use super::linear::Matrix;
-use crate::backend::opencl::source::{CONVOLVE, convolution_order, operand_order};
+use crate::backend::opencl::source::{CONVOLVE, a_fragment_order, convolution_order};
 use crate::backend::winograd;
 use crate::gpu::launch_list::{BufferId, Launch, args};
 use crate::gpu::source::Source;
 use crate::net::{Function, SQUARES};
-use crate::train::graph::gemm::Product;
+use crate::train::graph::gemm::GemmCall;
 use crate::train::graph::gradient::ConvEpilogue;
-use crate::train::graph::{Graph, Init, Layout, MAPS, Role, Value, kernels};
+use crate::train::graph::{Graph, Init, Layout, MAPS, Role, TensorId, kernels};
 
 /// Wider layers overflow a work-group's registers on tensor cores.
 pub const MAX_TENSOR_CORE_CHANNELS: usize = 256;
@@ -42,7 +42,7 @@ impl Conv<'_> {
 }
 
 impl Graph {
-    pub fn conv(&mut self, conv: Conv, x: Value) -> Value {
+    pub fn conv(&mut self, conv: Conv, x: TensorId) -> TensorId {
         let input = self.tensor(x).layout;
         let output = self.layout(SQUARES, 1, conv.channels);
         let dimensions = [conv.channels, input.channels, conv.side, conv.side];
@@ -103,7 +103,7 @@ impl Graph {
             let map = self.scratch("sums", boards * SQUARES * outputs);
             let args = args! { blends, filters, filters_at, elements };
             self.launch_items("to_elements", size, args);
-            self.multiply(Product::new(
+            self.multiply(GemmCall::new(
                 36,
                 [4 * boards, inputs, outputs],
                 [tiles, elements, products],
@@ -113,14 +113,14 @@ impl Graph {
             return self.finish_convolution(map, output, epilogue);
         };
         let operands: Vec<_> = convolution_order(outputs, inputs, 3).collect();
-        let places: Vec<_> = operand_order().collect();
+        let places: Vec<_> = a_fragment_order().collect();
         let filters_at = self.packing.weights.add(9 * size, move |at| {
             let ([tile, chunk, tap], [row, column]) = (operands[at / 256], places[at % 256]);
             weight(tap, chunk * 16 + column, tile * 16 + row)
         });
         let no_biases = self.scratch("zeros", outputs);
         self.launches.push(Launch {
-            source: Source::matrix(warp, true, &[MAPS, CONVOLVE, kernels!("convolution.cl")])
+            source: Source::tensor_core(warp, true, &[MAPS, CONVOLVE, kernels!("convolution.cl")])
                 .define("INPUTS", inputs)
                 .define("OUTPUTS", outputs)
                 .define("TILES", 2)
@@ -154,7 +154,7 @@ impl Graph {
             let d_elements = self.scratch("elements", 36 * parts * size);
             let sizes = [inputs, 4 * self.padded_boards / parts, outputs];
             self.multiply(
-                Product::new(36 * parts, sizes, [tiles, d_tiles, d_elements]).transposed(),
+                GemmCall::new(36 * parts, sizes, [tiles, d_tiles, d_elements]).transposed(),
             );
             let partials_at = self.packing.partials.add(9 * size, by_tap);
             let args = args! { blends, d_elements, parts, partials, partials_at };
@@ -167,7 +167,7 @@ impl Graph {
         let parts = (self.config.compute_units / blocks).clamp(1, boards);
         let partials_at = self.packing.partials.add_parts(parts, 9 * size, by_tap);
         self.launches.push(Launch {
-            source: Source::matrix(warp, true, &[kernels!("filter_gradient.cl")]),
+            source: Source::tensor_core(warp, true, &[kernels!("filter_gradient.cl")]),
             kernel: "filter_gradient",
             groups: [parts, blocks],
             items: 256,
@@ -190,7 +190,7 @@ impl Graph {
     }
 
     fn blends(&mut self) -> BufferId {
-        let blends = || winograd::blends().map(|blend| blend.map(|share| share as f32));
+        let blends = || winograd::filter_transform().map(|blend| blend.map(|share| share as f32));
         *(self.scratch.entry("blends")).or_insert_with(|| self.buffers.holding(&blends()))
     }
 }

@@ -3,9 +3,9 @@
 use crate::gpu::launch_list::{BufferId, Launch, args};
 use crate::gpu::source::Source;
 use crate::net::Function;
-use crate::train::graph::gemm::Product;
+use crate::train::graph::gemm::GemmCall;
 use crate::train::graph::gradient::{ADD, Activation, DenseEpilogue};
-use crate::train::graph::{Graph, Init, Layout, MAPS, Role, Value, kernels};
+use crate::train::graph::{Graph, Init, Layout, MAPS, Role, TensorId, kernels};
 
 /// The warps that the weights' gradient gives each compute unit, on tensor cores.
 const RESIDENT_WARPS: usize = 16;
@@ -20,7 +20,7 @@ pub struct Linear {
     /// What the biases start at, if there are any.
     bias: Option<f32>,
     function: Function,
-    residual: Option<Value>,
+    residual: Option<TensorId>,
 }
 
 impl Linear {
@@ -70,7 +70,7 @@ impl Linear {
     }
 
     /// Ends by adding a skip connection, in place of any function.
-    pub fn plus(self, residual: Value) -> Linear {
+    pub fn plus(self, residual: TensorId) -> Linear {
         Linear {
             residual: Some(residual),
             function: Function::Linear,
@@ -106,7 +106,7 @@ impl Matrix {
 }
 
 impl Graph {
-    pub fn linear(&mut self, name: &str, layer: Linear, x: Value) -> Value {
+    pub fn linear(&mut self, name: &str, layer: Linear, x: TensorId) -> TensorId {
         let input = self.tensor(x).layout;
         let output = self.layout(input.rows, layer.groups, layer.channels);
         let dimensions = [output.features(), input.features()];
@@ -129,7 +129,7 @@ impl Graph {
     }
 
     /// A layer of `hidden` units with ReLU, and then `output`.
-    pub fn mlp(&mut self, name: &str, hidden: usize, output: Linear, x: Value) -> Value {
+    pub fn mlp(&mut self, name: &str, hidden: usize, output: Linear, x: TensorId) -> TensorId {
         let first = Linear::new(hidden).then(Function::Relu);
         let hidden = self.linear(&format!("{name}.hidden"), first, x);
         let tensor = self.tensor(hidden);
@@ -142,9 +142,9 @@ impl Graph {
         &mut self,
         matrix: Matrix,
         function: Function,
-        residual: Option<Value>,
-        x: Value,
-    ) -> Value {
+        residual: Option<TensorId>,
+        x: TensorId,
+    ) -> TensorId {
         let from = self.read(x).0;
         let (y, result) = self.output(matrix.output);
         if function != Function::Linear {
@@ -206,10 +206,10 @@ impl Graph {
                 weight(at / outputs, at % outputs)
             });
             let sums = self.scratch("sums", rows * outputs);
-            self.multiply(Product {
+            self.multiply(GemmCall {
                 b_start,
                 biases,
-                ..Product::new(1, [rows, inputs, outputs], [from, b, sums])
+                ..GemmCall::new(1, [rows, inputs, outputs], [from, b, sums])
             });
             return self.finish_dense(sums, output, epilogue);
         };
@@ -230,7 +230,7 @@ impl Graph {
             parameters: self.packing.vectors.buffer, biases_at: biases,
         };
         self.launches.push(Launch {
-            source: Source::matrix(warp, true, &[MAPS, kernels!("dense.cl")])
+            source: Source::tensor_core(warp, true, &[MAPS, kernels!("dense.cl")])
                 .define("BLOCKS", blocks),
             kernel: "dense",
             groups: [(rows / 32 * outputs / 32 / blocks).div_ceil(4), 1],
@@ -249,7 +249,7 @@ impl Graph {
             let (parts, size) = (self.parts, inputs * outputs);
             let sums = self.scratch("sums", parts * size);
             let depth = self.padded_boards * matrix.input.rows / parts;
-            let product = Product::new(parts, [inputs, depth, outputs], [from, d_result, sums]);
+            let product = GemmCall::new(parts, [inputs, depth, outputs], [from, d_result, sums]);
             self.multiply(product.transposed());
             self.sum_columns(sums, [parts, size], weight);
             if matrix.biases.is_some() {
@@ -269,7 +269,7 @@ impl Graph {
         let parts = (groups / tiles).min(rows / 128).max(1);
         let partials = &mut self.packing.partials;
         self.launches.push(Launch {
-            source: Source::matrix(warp, true, &[MAPS, kernels!("dense_gradient.cl")])
+            source: Source::tensor_core(warp, true, &[MAPS, kernels!("dense_gradient.cl")])
                 .define("TILE_INPUTS", tile_inputs)
                 .define("TILE_OUTPUTS", tile_outputs),
             kernel: "dense_gradient",

@@ -4,7 +4,7 @@ use super::attention::LOGIT_BIAS;
 use crate::encode::tactical::MOVE_KINDS;
 use crate::gpu::launch_list::{Args, BufferId, args};
 use crate::net::POLICY_PLANES;
-use crate::train::graph::{Graph, Init, Layout, Role, Value};
+use crate::train::graph::{Graph, Init, Layout, Role, TensorId};
 
 /// What a head with one row for each board is trained towards.
 #[derive(Clone, Copy)]
@@ -25,10 +25,13 @@ impl Loss {
 }
 
 impl Graph {
-    pub fn scalar_loss(&mut self, loss: Loss, x: Value) {
+    pub fn scalar_loss(&mut self, loss: Loss, x: TensorId) {
         let (kernel, weight) = match loss {
-            Loss::Wdl => ("wdl_loss", self.config.recipe.value_weight),
-            Loss::MovesLeft => ("moves_left_loss", self.config.recipe.moves_left_weight),
+            Loss::Wdl => ("wdl_loss", self.config.hyperparameters.value_weight),
+            Loss::MovesLeft => (
+                "moves_left_loss",
+                self.config.hyperparameters.moves_left_weight,
+            ),
         };
         let (outputs, d_outputs, layout) = self.read_head(x);
         let args = args! {
@@ -39,7 +42,7 @@ impl Graph {
     }
 
     /// The policy loss of lc0's planes, with a bias of that `name` for each plane.
-    pub fn convolution_policy_loss(&mut self, name: &str, x: Value) {
+    pub fn convolution_policy_loss(&mut self, name: &str, x: TensorId) {
         let (planes, d_planes, layout) = self.read_head(x);
         let words = self.buffers.size(d_planes) / 16;
         self.launch_items("clear", words, args! { words: d_planes });
@@ -49,7 +52,7 @@ impl Graph {
     }
 
     /// The loss of the from-to policy, with a bias of that `name` for each kind of move.
-    pub fn query_key_policy_loss(&mut self, name: &str, queries: Value, keys: Value) {
+    pub fn query_key_policy_loss(&mut self, name: &str, queries: TensorId, keys: TensorId) {
         let (queries, d_queries, layout) = self.read_head(queries);
         let (keys, d_keys, _) = self.read_head(keys);
         let args = args! {
@@ -80,7 +83,7 @@ impl Graph {
     }
 
     /// Takes a head's outputs, and returns them with a buffer for their gradient.
-    fn read_head(&mut self, x: Value) -> (BufferId, BufferId, Layout) {
+    fn read_head(&mut self, x: TensorId) -> (BufferId, BufferId, Layout) {
         let (outputs, layout) = self.read(x);
         let gradient = self.allocate(layout);
         self.on_backward(move |graph| graph.pass_gradient(x, gradient));

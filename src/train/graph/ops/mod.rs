@@ -10,14 +10,14 @@ pub use convolution::{Conv, MAX_TENSOR_CORE_CHANNELS};
 pub use linear::{Linear, Mlp};
 pub use losses::Loss;
 
-use super::{Graph, Layout, Value};
+use super::{Graph, Layout, TensorId};
 use crate::encode::InputFormat;
 use crate::gpu::launch_list::args;
 use crate::net::SQUARES;
 
 impl Graph {
     /// The given `planes` of the batch, with the clock's multiplied by `clock_scale`.
-    pub fn input(&mut self, format: InputFormat, planes: &[usize], clock_scale: f32) -> Value {
+    pub fn input(&mut self, format: InputFormat, planes: &[usize], clock_scale: f32) -> TensorId {
         let layout = self.layout(SQUARES, 1, planes.len());
         let (value, result) = self.output(layout);
         self.tensor(value).is_input = true;
@@ -34,7 +34,7 @@ impl Graph {
     }
 
     /// A feature map as one row for each board.
-    pub fn flatten(&mut self, x: Value) -> Value {
+    pub fn flatten(&mut self, x: TensorId) -> TensorId {
         let (buffer, layout) = self.read(x);
         let flat = Layout {
             rows: 1,

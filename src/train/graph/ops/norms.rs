@@ -3,7 +3,7 @@
 use crate::gpu::launch_list::{BufferId, args};
 use crate::net::SQUARES;
 use crate::train::graph::gradient::Activation;
-use crate::train::graph::{Graph, Init, Layout, Role, Value};
+use crate::train::graph::{Graph, Init, Layout, Role, TensorId};
 
 /// The squares that a work-item of `batch_norm` and its backward pass takes.
 const ITEM_SQUARES: usize = 4;
@@ -11,7 +11,7 @@ const ITEM_SQUARES: usize = 4;
 /// What the kernels of one batch norm share; see `kernels/train/batch_norm.cl`.
 #[derive(Clone, Copy)]
 struct BatchNorm {
-    x: Value,
+    x: TensorId,
     layout: Layout,
     raw: BufferId,
     board_sums: BufferId,
@@ -22,14 +22,14 @@ struct BatchNorm {
 /// The tensors around an SE unit.
 #[derive(Clone, Copy)]
 struct Excitation {
-    means: Value,
-    gates: Value,
-    skip: Value,
+    means: TensorId,
+    gates: TensorId,
+    skip: TensorId,
 }
 
 impl Graph {
     /// Batch norm and ReLU, after the convolution of that `name`.
-    pub fn batch_norm(&mut self, name: &str, x: Value) -> Value {
+    pub fn batch_norm(&mut self, name: &str, x: TensorId) -> TensorId {
         let norm = self.batch_statistics(name, 1.0, x, None);
         let (y, d_sums) = self.normalise(norm, None);
         self.on_backward(move |graph| graph.batch_norm_backward(norm, y, d_sums, None));
@@ -41,10 +41,10 @@ impl Graph {
     pub fn batch_norm_excited(
         &mut self,
         name: &str,
-        x: Value,
-        skip: Value,
-        excite: impl FnOnce(&mut Graph, Value) -> Value,
-    ) -> Value {
+        x: TensorId,
+        skip: TensorId,
+        excite: impl FnOnce(&mut Graph, TensorId) -> TensorId,
+    ) -> TensorId {
         let row = Layout {
             rows: 1,
             ..self.tensor(x).layout
@@ -77,7 +77,7 @@ impl Graph {
         &mut self,
         name: &str,
         scale: f32,
-        x: Value,
+        x: TensorId,
         means: Option<BufferId>,
     ) -> BatchNorm {
         let (raw, layout) = self.read(x);
@@ -122,7 +122,11 @@ impl Graph {
     }
 
     /// Returns the output, and where the board sums of its gradient will be.
-    fn normalise(&mut self, norm: BatchNorm, excitation: Option<Excitation>) -> (Value, BufferId) {
+    fn normalise(
+        &mut self,
+        norm: BatchNorm,
+        excitation: Option<Excitation>,
+    ) -> (TensorId, BufferId) {
         let (y, result) = self.output(norm.layout);
         let (raw, d_sums) = (norm.raw, self.allocate_sums(norm.layout));
         self.tensor(y).activation = Some(Activation::BatchNorm { raw, d_sums });
@@ -143,7 +147,7 @@ impl Graph {
     fn batch_norm_backward(
         &mut self,
         norm: BatchNorm,
-        y: Value,
+        y: TensorId,
         d_sums: BufferId,
         excitation: Option<Excitation>,
     ) {
@@ -180,7 +184,7 @@ impl Graph {
     }
 
     /// The RMS norm of each square's channels, without a gain.
-    pub fn rms_norm(&mut self, x: Value) -> Value {
+    pub fn rms_norm(&mut self, x: TensorId) -> TensorId {
         let (from, layout) = self.read(x);
         let (y, result) = self.output(layout);
         let shared = args! { channels: layout.channels, octets: layout.pitch() / 8, from };

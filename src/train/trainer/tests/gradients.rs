@@ -63,13 +63,13 @@ fn pointed_samples(shape: Shape, count: usize) -> Samples {
 /// The weighted loss of a forward pass in training.
 fn loss(trainer: &mut Trainer, samples: &Samples) -> f32 {
     let event = trainer.start(samples, [1.0; 5]).unwrap();
-    let (losses, recipe) = (
+    let (losses, hyperparameters) = (
         trainer.finish(&event, samples.len()).unwrap(),
-        Recipe::default(),
+        Hyperparameters::default(),
     );
     losses.policy
-        + recipe.value_weight * losses.value
-        + recipe.moves_left_weight * losses.moves_left
+        + hyperparameters.value_weight * losses.value
+        + hyperparameters.moves_left_weight * losses.moves_left
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn tensor_cores_give_the_tensors_and_gradients_of_fp32() {
     const TOLERANCE: f32 = 0.02;
     let Some(device) = device() else { return };
     // The plain twin of the tensor cores is slow.
-    let (warp, shapes, count): (_, &[_], _) = match device.limits.matrix_units {
+    let (warp, shapes, count): (_, &[_], _) = match device.limits.tensor_cores {
         true => (source::WARP, &["96x1", "64-rer", "128-erer", "40-er"], 301),
         false => (source::PLAIN_WARP, &["32-er-2h", "32-er-1h"], 5),
     };

@@ -12,13 +12,13 @@ fn shape(text: &str) -> Shape {
 }
 
 fn open(device: &Device, state: State, boards: usize, warp: Option<&'static str>) -> Trainer {
-    let config = Config::for_device(
+    let config = GraphConfig::for_device(
         device,
         state.architecture.channels,
         boards,
-        Recipe::default(),
+        Hyperparameters::default(),
     );
-    Trainer::with_config(device, state, Config { warp, ..config }).unwrap()
+    Trainer::with_config(device, state, GraphConfig { warp, ..config }).unwrap()
 }
 
 /// Real positions with arbitrary targets, some of them without moves left.
@@ -101,9 +101,9 @@ fn assert_close(got: &[f32], want: &[f32], tolerance: f32) {
 fn every_launch_has_the_arguments_of_its_kernel() {
     for warp in [None, Some(source::WARP)] {
         for shape in ["8x1", "32-re-1h", "8-e"].map(shape) {
-            let mut graph = Graph::new(Config {
+            let mut graph = Graph::new(GraphConfig {
                 warp,
-                ..Config::default()
+                ..GraphConfig::default()
             });
             Architecture::new(shape).record(&mut graph);
             let it = graph.finish();
@@ -158,7 +158,7 @@ fn a_stored_state_goes_on_exactly_and_a_non_finite_step_changes_nothing() {
         "{losses:?}"
     );
     let state = trainer.state().unwrap();
-    assert_ne!(state.network(), state.averaged_network());
+    assert_ne!(state.network(), state.ema_network());
 
     let mut poisoned = samples.clone();
     poisoned.targets[3].plies_left = f32::INFINITY;

@@ -12,37 +12,37 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::slurm::{Job, Slurm};
-use super::{Queue, Script};
+use super::{Script, SlurmQueue};
 
-/// The run fails once a task has ended so many times in a row with nothing to show.
+/// The run fails once a task has ended this many times in a row with nothing to show.
 const MAX_FAILURES: u32 = 4;
 /// Slurm's default for the highest index allows this.
 const FIRST_ARRAY_LIMIT: u64 = 1000;
 /// Slurm asks that its controller be polled sparingly, so the interval grows with the run's age.
 const QUEUE_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(15)];
-const SHORTEST_REST: Duration = Duration::from_millis(200);
-/// A controller may be away for so long, as when it restarts.
-const PATIENCE: Duration = Duration::from_secs(600);
-/// Tasks whose work is done get so long to end by themselves.
-const FAREWELL: Duration = Duration::from_secs(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+/// A controller may be away for this long, as when it restarts.
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(600);
+/// Tasks whose work is done get this long to end by themselves.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// A little more than Slurm's default between its request to end and its kill.
-const LONGEST_CANCELLING: Duration = Duration::from_secs(40);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// A piece of work that is not done.
 #[derive(Clone, Copy)]
-pub struct Need {
+pub struct PendingTask {
     pub number: u64,
     /// Grows as the work goes on.
     pub progress: u64,
 }
 
-pub enum Ending {
+pub enum Completion {
     Done,
     Stopped,
 }
 
 /// The tasks that run one script.
-pub struct Crew {
+pub struct JobArray {
     /// One word.
     pub role: &'static str,
     script: Script,
@@ -61,9 +61,9 @@ struct Attempt {
     failures: u32,
 }
 
-impl Crew {
-    pub fn of_arrays(role: &'static str, script: Script, sbatch_args: Vec<OsString>) -> Crew {
-        Crew {
+impl JobArray {
+    pub fn new(role: &'static str, script: Script, sbatch_args: Vec<OsString>) -> JobArray {
+        JobArray {
             role,
             script,
             sbatch_args,
@@ -72,10 +72,10 @@ impl Crew {
         }
     }
 
-    pub fn of_one(role: &'static str, script: Script, sbatch_args: Vec<OsString>) -> Crew {
-        Crew {
+    pub fn single(role: &'static str, script: Script, sbatch_args: Vec<OsString>) -> JobArray {
+        JobArray {
             array_limit: 1,
-            ..Crew::of_arrays(role, script, sbatch_args)
+            ..JobArray::new(role, script, sbatch_args)
         }
     }
 
@@ -124,58 +124,62 @@ impl Crew {
     }
 }
 
-pub struct Dispatcher {
+pub struct JobSupervisor {
     slurm: Slurm,
     start: Instant,
-    next_look: Instant,
+    next_poll: Instant,
     awake_since: Instant,
     /// Whether the run has had a task in the queue. Until then every complaint of Slurm's is final.
     is_established: bool,
-    troubled_since: Option<Instant>,
+    failing_since: Option<Instant>,
     /// Those for a wait that the user has been told.
     reasons: HashSet<String>,
     /// Lines for the user, which the caller takes.
     pub notes: Vec<String>,
 }
 
-impl Dispatcher {
+impl JobSupervisor {
     /// `run` is a file or folder that belongs to this run alone. Tasks that an earlier process
     /// submitted for it are taken over.
-    pub fn new(run: &Path, logs: &Path) -> Result<Dispatcher> {
+    pub fn new(run: &Path, logs: &Path) -> Result<JobSupervisor> {
         let start = Instant::now();
-        Ok(Dispatcher {
+        Ok(JobSupervisor {
             slurm: Slurm::new(run, logs)?,
             start,
-            next_look: start,
+            next_poll: start,
             awake_since: start,
             is_established: false,
-            troubled_since: None,
+            failing_since: None,
             reasons: HashSet::new(),
             notes: Vec::new(),
         })
     }
 
     /// Runs `work`, and however that ends, returns only when the run's tasks have ended too.
-    pub fn oversee(mut self, work: impl FnOnce(&mut Self) -> Result<Ending>) -> Result<()> {
+    pub fn supervise(mut self, work: impl FnOnce(&mut Self) -> Result<Completion>) -> Result<()> {
         let outcome = work(&mut self);
-        let is_done = matches!(outcome, Ok(Ending::Done));
-        let dismissed = self.dismiss(if is_done { FAREWELL } else { Duration::ZERO });
-        outcome.and(dismissed)
+        let is_done = matches!(outcome, Ok(Completion::Done));
+        let cancelled = self.cancel_all(if is_done {
+            GRACE_PERIOD
+        } else {
+            Duration::ZERO
+        });
+        outcome.and(cancelled)
     }
 
     /// The queue, if it is time to ask. What the tasks have done must be read after it, or one that
     /// ends in between would seem to have failed.
-    pub fn look(&mut self) -> Result<Option<Queue>> {
-        if Instant::now() < self.next_look {
+    pub fn poll_queue(&mut self) -> Result<Option<SlurmQueue>> {
+        if Instant::now() < self.next_poll {
             return Ok(None);
         }
         let queue = self.slurm.queue();
         let [shortest, longest] = QUEUE_INTERVALS;
-        self.next_look = Instant::now() + (self.start.elapsed() / 30).clamp(shortest, longest);
-        let queue = self.bear(queue)?;
+        self.next_poll = Instant::now() + (self.start.elapsed() / 30).clamp(shortest, longest);
+        let queue = self.tolerate(queue)?;
         for task in queue
             .iter()
-            .flat_map(Queue::live)
+            .flat_map(SlurmQueue::live)
             .filter(|it| it.is_held_up())
         {
             let (role, id, reason) = (&task.role, &task.id, &task.reason);
@@ -184,7 +188,7 @@ impl Dispatcher {
                     "job {id} ({role}) can never start, for Slurm's reason {reason}; change its --sbatch-arg"
                 );
             } else if self.reasons.insert(reason.clone()) {
-                (self.notes).push(format!(
+                self.notes.push(format!(
                     "job {id} ({role}) waits, for Slurm's reason {reason}"
                 ));
             }
@@ -192,13 +196,18 @@ impl Dispatcher {
         Ok(queue)
     }
 
-    /// Submits a task for each need, in rising order, that has none. Fails if one keeps failing.
-    pub fn staff(&mut self, crew: &mut Crew, needs: &[Need], queue: &Queue) -> Result<()> {
-        let live = queue.live().filter(|task| task.role == crew.role);
+    /// Submits a task for each piece of work, in rising order, that has none. Fails if one keeps failing.
+    pub fn submit_missing(
+        &mut self,
+        jobs: &mut JobArray,
+        pending: &[PendingTask],
+        queue: &SlurmQueue,
+    ) -> Result<()> {
+        let live = queue.live().filter(|task| task.role == jobs.role);
         let live: HashMap<_, _> = live.map(|task| (task.number, &task.id)).collect();
-        let mut earlier = std::mem::take(&mut crew.attempts);
-        let mut vacancies = Vec::new();
-        for &Need { number, progress } in needs {
+        let mut earlier = std::mem::take(&mut jobs.attempts);
+        let mut missing = Vec::new();
+        for &PendingTask { number, progress } in pending {
             let mut attempt = earlier.remove(&number).unwrap_or(Attempt {
                 progress,
                 ..Attempt::default()
@@ -206,78 +215,83 @@ impl Dispatcher {
             if let Some(&id) = live.get(&number) {
                 attempt.id = Some(id.clone());
             } else {
-                self.review(crew.role, Need { number, progress }, &mut attempt, queue)?;
-                vacancies.push(number);
+                self.record_failure(
+                    jobs.role,
+                    PendingTask { number, progress },
+                    &mut attempt,
+                    queue,
+                )?;
+                missing.push(number);
             }
-            crew.attempts.insert(number, attempt);
+            jobs.attempts.insert(number, attempt);
         }
-        let submitted = crew.submit(&vacancies, queue.live().next().is_some(), |job| {
+        let submitted = jobs.submit(&missing, queue.live().next().is_some(), |job| {
             self.slurm.submit(job)
         });
-        if submitted.is_ok() && !needs.is_empty() {
-            (self.is_established, self.troubled_since) = (true, None);
+        if submitted.is_ok() && !pending.is_empty() {
+            (self.is_established, self.failing_since) = (true, None);
         }
-        self.bear(submitted).map(drop)
+        self.tolerate(submitted).map(drop)
     }
 
-    /// Judges an attempt whose task has left its work undone.
-    fn review(
+    /// Counts a failure for an attempt whose task has left its work undone.
+    fn record_failure(
         &mut self,
         role: &str,
-        need: Need,
+        work: PendingTask,
         attempt: &mut Attempt,
-        queue: &Queue,
+        queue: &SlurmQueue,
     ) -> Result<()> {
         let Some(id) = attempt.id.take() else {
             return Ok(());
         };
         let task = queue.0.iter().find(|task| task.id == id);
         let state = task.map_or("GONE", |task| &task.state);
-        if need.progress > attempt.progress {
+        if work.progress > attempt.progress {
             attempt.failures = 0;
         } else if state != "PREEMPTED" {
             attempt.failures += 1;
         }
-        attempt.progress = need.progress;
-        let (number, log) = (need.number, self.slurm.log(&id));
+        attempt.progress = work.progress;
+        let (number, log) = (work.number, self.slurm.log(&id));
         let ending = format!("{role} {number} (job {id}) ended unfinished, as {state}");
         if attempt.failures >= MAX_FAILURES {
-            let last_words = last_line(&log).map(|line| format!(", which ends with\n{line}"));
+            let quote = last_line(&log).map(|line| format!(", which ends with\n{line}"));
             bail!(
                 "{ending}, and has failed {MAX_FAILURES} times in a row; see {}{}",
                 log.display(),
-                last_words.unwrap_or_default()
+                quote.unwrap_or_default()
             );
         }
         self.notes.push(format!("{ending}; submitting it again"));
         Ok(())
     }
 
-    /// Asks a crew's tasks to save their work and end.
-    pub fn release(&mut self, crew: &mut Crew, queue: &Queue) -> Result<()> {
-        crew.attempts.clear();
-        let tasks = queue.live().filter(|task| task.role == crew.role);
+    /// Asks the array's tasks to save their work and end.
+    pub fn release(&mut self, jobs: &mut JobArray, queue: &SlurmQueue) -> Result<()> {
+        jobs.attempts.clear();
+        let tasks = queue.live().filter(|task| task.role == jobs.role);
         let cancelled = self.slurm.cancel(tasks);
-        self.bear(cancelled).map(drop)
+        self.tolerate(cancelled).map(drop)
     }
 
     /// Sleeps at least four times as long as the caller has worked, to spare the file system.
-    pub fn rest(&mut self, stop: &AtomicBool) {
-        let end = Instant::now() + SHORTEST_REST.max(4 * self.awake_since.elapsed());
+    pub fn pause(&mut self, stop: &AtomicBool) {
+        let end = Instant::now() + SHORTEST_PAUSE.max(4 * self.awake_since.elapsed());
         while Instant::now() < end && !stop.load(Ordering::Relaxed) {
-            thread::sleep(SHORTEST_REST / 4);
+            thread::sleep(SHORTEST_PAUSE / 4);
         }
         self.awake_since = Instant::now();
     }
 
-    fn bear<T>(&mut self, answer: Result<T>) -> Result<Option<T>> {
+    fn tolerate<T>(&mut self, answer: Result<T>) -> Result<Option<T>> {
         let error = match answer {
             Ok(answer) => return Ok(Some(answer)),
             Err(error) => error,
         };
-        let is_new = self.troubled_since.is_none();
-        let since = *self.troubled_since.get_or_insert_with(Instant::now);
-        if !self.is_established || since.elapsed() > PATIENCE {
+        let is_new = self.failing_since.is_none();
+        let since = *self.failing_since.get_or_insert_with(Instant::now);
+        if !self.is_established || since.elapsed() > CONTROLLER_TIMEOUT {
             return Err(error);
         }
         if is_new {
@@ -286,9 +300,9 @@ impl Dispatcher {
         Ok(None)
     }
 
-    fn dismiss(&self, grace: Duration) -> Result<()> {
+    fn cancel_all(&self, grace: Duration) -> Result<()> {
         let (start, mut is_cancelled) = (Instant::now(), false);
-        while start.elapsed() < LONGEST_CANCELLING {
+        while start.elapsed() < CANCEL_TIMEOUT {
             let queue = self.slurm.queue()?;
             let is_all_waiting = queue.live().all(|task| task.state == "PENDING");
             if queue.live().next().is_none() {
@@ -298,7 +312,7 @@ impl Dispatcher {
                 self.slurm.cancel(queue.live())?;
                 is_cancelled = true;
             }
-            thread::sleep(SHORTEST_REST.max(start.elapsed() / 4));
+            thread::sleep(SHORTEST_PAUSE.max(start.elapsed() / 4));
         }
         Ok(())
     }
@@ -324,9 +338,9 @@ mod tests {
         numbers: &[u64],
         refusal: impl Fn(&Job, usize) -> Option<&'static str>,
     ) -> Result<Vec<Vec<u64>>> {
-        let mut crew = Crew::of_arrays("shard", Script::new(&[])?, Vec::new());
+        let mut array = JobArray::new("shard", Script::new(&[])?, Vec::new());
         let jobs = RefCell::new(Vec::<Vec<u64>>::new());
-        crew.submit(numbers, true, |job| {
+        array.submit(numbers, true, |job| {
             let queued = jobs.borrow().iter().map(Vec::len).sum();
             if let Some(reason) = refusal(job, queued) {
                 bail!(reason);

@@ -38,7 +38,7 @@ const PLAYED_OUT_MAX_PLIES: usize = 450;
 
 /// What the teacher is asked for each position of a game.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Search {
+pub struct TeacherSearch {
     pub depth: u8,
     /// The moves to score.
     pub lines: u8,
@@ -47,14 +47,14 @@ pub struct Search {
 }
 
 /// `DEPTHxLINES[:WEIGHT]`.
-impl FromStr for Search {
+impl FromStr for TeacherSearch {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Search, String> {
+    fn from_str(text: &str) -> Result<TeacherSearch, String> {
         let (shape, weight) = text.split_once(':').unwrap_or((text, "1"));
         let (depth, lines) = shape.split_once('x').ok_or("DEPTHxLINES, such as 4x6")?;
         let read = |text: &str| u8::read(text.trim(), &(1..=u8::MAX));
-        Ok(Search {
+        Ok(TeacherSearch {
             depth: read(depth)?,
             lines: read(lines)?,
             weight: read(weight)?,
@@ -62,16 +62,16 @@ impl FromStr for Search {
     }
 }
 
-impl Display for Search {
+impl Display for TeacherSearch {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         write!(out, "{}x{}:{}", self.depth, self.lines, self.weight)
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Recipe {
+pub struct LabelConfig {
     /// Never empty.
-    pub searches: Vec<Search>,
+    pub searches: Vec<TeacherSearch>,
     pub book_share: f64,
     pub played_out_share: f64,
     /// In centipawns.
@@ -79,16 +79,16 @@ pub struct Recipe {
     pub value_scale: f32,
 }
 
-impl Default for Recipe {
-    fn default() -> Recipe {
-        Recipe {
+impl Default for LabelConfig {
+    fn default() -> LabelConfig {
+        LabelConfig {
             searches: vec![
-                Search {
+                TeacherSearch {
                     depth: 2,
                     lines: 6,
                     weight: 3,
                 },
-                Search {
+                TeacherSearch {
                     depth: 4,
                     lines: 4,
                     weight: 2,
@@ -102,10 +102,10 @@ impl Default for Recipe {
     }
 }
 
-impl Settings for Recipe {
-    fn settings() -> Vec<Setting<Recipe>> {
+impl Settings for LabelConfig {
+    fn settings() -> Vec<Setting<LabelConfig>> {
         let get_searches = |r: &mut Self| {
-            let searches: Vec<_> = r.searches.iter().map(Search::to_string).collect();
+            let searches: Vec<_> = r.searches.iter().map(TeacherSearch::to_string).collect();
             searches.join(",")
         };
         let set_searches = |r: &mut Self, text: &str| {
@@ -145,7 +145,7 @@ impl Settings for Recipe {
     }
 }
 
-impl Recipe {
+impl LabelConfig {
     /// `scored` holds at least one move, best first.
     pub(super) fn label(&self, scored: &[Scored], played: Move) -> Label {
         let (best, top) = scored[0];
@@ -178,12 +178,12 @@ fn boltzmann(centipawns: i32, temperature: f32) -> f32 {
 }
 
 /// A game in progress. Its seed and index decide it, if the teacher is deterministic.
-pub struct Lesson<'a> {
-    recipe: &'a Recipe,
+pub struct TeacherGame<'a> {
+    config: &'a LabelConfig,
     rng: Xoshiro256PlusPlus,
     index: u64,
-    pub search: Search,
-    pub game: Game,
+    pub search: TeacherSearch,
+    pub board: Game,
     /// One for each move of the game.
     labels: Vec<Option<Label>>,
     temperature: f32,
@@ -192,28 +192,33 @@ pub struct Lesson<'a> {
     lopsided: u32,
 }
 
-impl<'a> Lesson<'a> {
-    pub fn new(recipe: &'a Recipe, book: &[Opening], seed: u64, index: u64) -> Lesson<'a> {
+impl<'a> TeacherGame<'a> {
+    pub fn new(
+        config: &'a LabelConfig,
+        book: &[Opening],
+        seed: u64,
+        index: u64,
+    ) -> TeacherGame<'a> {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(seed, 0).wrapping_add(index));
         let line = book
             .choose(&mut rng)
-            .filter(|_| rng.random_bool(recipe.book_share));
+            .filter(|_| rng.random_bool(config.book_share));
         let (mut game, plies) = match line {
             Some(line) => (line.game(), RANDOM_PLIES_AFTER_BOOK),
             None => (Game::default(), RANDOM_PLIES_WITHOUT_BOOK),
         };
         play_at_random(&mut game, rng.random_range(plies), &mut rng);
-        let search = recipe
+        let search = config
             .searches
             .choose_weighted(&mut rng, |search| u32::from(search.weight));
-        Lesson {
-            recipe,
+        TeacherGame {
+            config,
             index,
             search: *search.expect("a search has weight"),
             labels: vec![None; game.plies()],
-            game,
+            board: game,
             temperature: rng.random_range(MOVE_TEMPERATURES),
-            played_out: rng.random_bool(recipe.played_out_share),
+            played_out: rng.random_bool(config.played_out_share),
             lopsided: 0,
             rng,
         }
@@ -229,13 +234,13 @@ impl<'a> Lesson<'a> {
                     0
                 };
                 let played = self.choose(scored);
-                (played, Some(self.recipe.label(scored, played)))
+                (played, Some(self.config.label(scored, played)))
             }
             None => (self.random_move(), None),
         };
-        self.game.push(played);
+        self.board.push(played);
         self.labels.push(label);
-        self.game.outcome().is_none() && !self.is_cut_off()
+        self.board.outcome().is_none() && !self.is_cut_off()
     }
 
     fn choose(&mut self, scored: &[Scored]) -> Move {
@@ -256,27 +261,27 @@ impl<'a> Lesson<'a> {
     }
 
     fn random_move(&mut self) -> Move {
-        let legal = self.game.position().legal_moves();
+        let legal = self.board.position().legal_moves();
         *legal.choose(&mut self.rng).expect("the game goes on")
     }
 
     fn is_cut_off(&self) -> bool {
         if self.played_out {
-            return self.game.plies() >= PLAYED_OUT_MAX_PLIES;
+            return self.board.plies() >= PLAYED_OUT_MAX_PLIES;
         }
         self.lopsided >= LOPSIDED_PLIES
-            || self.game.position().halfmoves() >= STUCK_PLIES
-            || self.game.plies() >= SHORT_MAX_PLIES
+            || self.board.position().halfmoves() >= STUCK_PLIES
+            || self.board.plies() >= SHORT_MAX_PLIES
     }
 
     /// The game so far. Only one that was played out ends by [`Termination::Rule`], which lets its
     /// length be a target.
     pub fn finish(self) -> GameRecord {
-        let result = self.game.outcome();
-        let plies = self.game.moves().zip(self.labels);
+        let result = self.board.outcome();
+        let plies = self.board.moves().zip(self.labels);
         GameRecord {
             index: self.index,
-            start: self.game.start().clone(),
+            start: self.board.start().clone(),
             plies: plies.map(|(played, label)| Ply { played, label }).collect(),
             result,
             termination: match result {

@@ -1,4 +1,4 @@
-//! The games that samples are drawn from.
+//! The replay buffer: the games that samples are drawn from.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, RwLock, RwLockReadGuard};
@@ -8,11 +8,11 @@ use rand::{Rng, RngExt};
 use super::Episode;
 
 /// A game, and one of its examples.
-pub type Pick = (Arc<Episode>, usize);
+pub type SampledPosition = (Arc<Episode>, usize);
 
 /// The newest games, shared by those who add and those who draw.
 #[derive(Default)]
-pub struct Window(RwLock<Games>);
+pub struct ReplayBuffer(RwLock<Games>);
 
 #[derive(Default)]
 struct Games {
@@ -28,7 +28,7 @@ impl Games {
     }
 }
 
-impl Window {
+impl ReplayBuffer {
     fn games(&self) -> RwLockReadGuard<'_, Games> {
         self.0.read().expect("no holder of the lock panics")
     }
@@ -56,16 +56,29 @@ impl Window {
         self.games().added
     }
 
-    /// Appends `count` positions, each drawn uniformly. The window must not be empty.
-    pub fn draw(&self, count: usize, rng: &mut impl Rng, picks: &mut Vec<Pick>) {
+    /// Appends `count` positions. The buffer must not be empty.
+    ///
+    /// A position's chance is proportional to its surprise to the power of `priority`, as in
+    /// prioritised experience replay (Schaul and others, 2015) and KataGo's policy surprise
+    /// weighting. At 0 all are equally likely.
+    pub fn draw(
+        &self,
+        count: usize,
+        priority: f32,
+        rng: &mut impl Rng,
+        picks: &mut Vec<SampledPosition>,
+    ) {
         let games = self.games();
-        picks.extend((0..count).map(|_| {
+        let wanted = picks.len() + count;
+        while picks.len() < wanted {
             let position = rng.random_range(games.first()..games.added);
             let at = games.starts.partition_point(|&start| start <= position) - 1;
-            (
-                games.episodes[at].clone(),
-                (position - games.starts[at]) as usize,
-            )
-        }));
+            let episode = &games.episodes[at];
+            let example = (position - games.starts[at]) as usize;
+            // Rejection sampling.
+            if priority == 0.0 || rng.random::<f32>() < episode.surprise(example).powf(priority) {
+                picks.push((episode.clone(), example));
+            }
+        }
     }
 }

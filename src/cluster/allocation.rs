@@ -2,33 +2,33 @@
 
 use std::env;
 
-use crate::eval::choice::{BackendKind, Choice, Gpus, cores};
+use crate::devices::{BackendConfig, BackendKind, Gpus, cores};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Allotment {
+struct Allocation {
     cores: Option<usize>,
     /// The drivers show a job only its own GPUs, unless it has none: then they may show all.
     has_gpus: bool,
 }
 
-impl Allotment {
+impl Allocation {
     /// `None` outside a job.
-    pub fn of_this_job() -> Option<Allotment> {
-        Allotment::read(|name| env::var(name).ok())
+    fn of_this_job() -> Option<Allocation> {
+        Allocation::read(|name| env::var(name).ok())
     }
 
-    fn read(variable: impl Fn(&str) -> Option<String>) -> Option<Allotment> {
+    fn read(variable: impl Fn(&str) -> Option<String>) -> Option<Allocation> {
         variable("SLURM_JOB_ID")?;
         let count = |name| variable(name)?.parse().ok().filter(|&count| count > 0);
         let gpus = ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS"].map(&variable);
-        Some(Allotment {
+        Some(Allocation {
             cores: count("SLURM_CPUS_PER_TASK").or(count("SLURM_CPUS_ON_NODE")),
             has_gpus: gpus.iter().flatten().any(|list| !list.is_empty()),
         })
     }
 
     /// Settles what the user left open.
-    pub fn confine(self, choice: &mut Choice) {
+    fn confine(self, choice: &mut BackendConfig) {
         if choice.threads == 0 {
             choice.threads = self.cores.map_or(0, |given| given.min(cores()));
         }
@@ -40,13 +40,22 @@ impl Allotment {
     }
 }
 
+/// Inside a Slurm job, keeps to its cores and GPUs.
+pub fn confined(choice: &BackendConfig) -> BackendConfig {
+    let mut choice = choice.clone();
+    if let Some(allocation) = Allocation::of_this_job() {
+        allocation.confine(&mut choice);
+    }
+    choice
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(environment: &[(&str, &str)]) -> Option<Allotment> {
+    fn read(environment: &[(&str, &str)]) -> Option<Allocation> {
         let find = |name: &str| environment.iter().find(|(key, _)| *key == name);
-        Allotment::read(|name| find(name).map(|(_, value)| value.to_string()))
+        Allocation::read(|name| find(name).map(|(_, value)| value.to_string()))
     }
 
     #[test]
@@ -59,17 +68,17 @@ mod tests {
             (choice.threads, choice.backend, choice.gpu)
         };
         assert_eq!(
-            confined("", Choice::default()),
+            confined("", BackendConfig::default()),
             (1, BackendKind::Cpu, Gpus::Auto)
         );
         assert_eq!(
-            confined("0", Choice::default()),
+            confined("0", BackendConfig::default()),
             (1, BackendKind::Auto, Gpus::All)
         );
-        let wishes = Choice {
+        let wishes = BackendConfig {
             threads: 3,
             backend: BackendKind::OpenCl,
-            ..Choice::default()
+            ..BackendConfig::default()
         };
         assert_eq!(confined("", wishes), (3, BackendKind::OpenCl, Gpus::Auto));
     }

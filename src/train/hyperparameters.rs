@@ -1,10 +1,10 @@
 //! The weights of the losses, and the optimiser's settings.
 
-use crate::setting::{Setting, Settings};
+use crate::util::setting::{Setting, Settings};
 
 /// The settings of the loss and the optimiser that stay the same through a run.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Recipe {
+pub struct Hyperparameters {
     pub decay: f32,
     pub value_weight: f32,
     pub moves_left_weight: f32,
@@ -13,9 +13,9 @@ pub struct Recipe {
     pub dense_share: f32,
 }
 
-impl Default for Recipe {
-    fn default() -> Recipe {
-        Recipe {
+impl Default for Hyperparameters {
+    fn default() -> Hyperparameters {
+        Hyperparameters {
             decay: 0.05,
             value_weight: 2.0,
             moves_left_weight: 0.2,
@@ -24,8 +24,8 @@ impl Default for Recipe {
     }
 }
 
-impl Settings for Recipe {
-    fn settings() -> Vec<Setting<Recipe>> {
+impl Settings for Hyperparameters {
+    fn settings() -> Vec<Setting<Hyperparameters>> {
         vec![
             Setting::number("", "weight-decay", 0.0..=1.0, |r: &mut Self| &mut r.decay)
                 .help("Weight decay, as a multiple of the learning rate"),

@@ -1,0 +1,184 @@
+//! Games from the shards that a cluster's tasks have finished.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::ledger::Sizes;
+use super::manifest::{self, RunManifest};
+use super::shards::{self, OpenShard};
+use crate::data::{Format, Provenance, Writer};
+use crate::learn::RunFolder;
+use crate::learn::gating::GAMES_PER_GATE_GAME;
+use crate::learn::history::History;
+use crate::learn::plan::Plan;
+use crate::learn::training_loop::{Arrival, GameSource, PATIENCE, Totals};
+use crate::net::{Bits, Network};
+use crate::train::checkpoint;
+
+/// After this long without games the job gives its GPU back. The submitter may be dead.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// The lines of damage that a manifest repeats.
+const DAMAGE_KEPT: usize = 20;
+
+pub struct ShardGames {
+    plan: Arc<Plan>,
+    folder: PathBuf,
+    games_folder: PathBuf,
+    /// `None` once it has been stopped.
+    reader: Option<Reader>,
+    /// The reader has been told of the shards below this number.
+    next_announced: u64,
+    damage: Vec<String>,
+    last_arrival: Instant,
+    /// Whether something has come that the manifest does not show yet.
+    is_manifest_stale: bool,
+}
+
+/// The thread that reads shards, one ahead of the loop. It ends when its channels close.
+struct Reader {
+    announcer: Sender<OpenShard>,
+    arrivals: Receiver<Arrival>,
+    thread: JoinHandle<Result<()>>,
+}
+
+impl ShardGames {
+    pub fn start(plan: Arc<Plan>, folder: &RunFolder, history: &mut History) -> Result<ShardGames> {
+        // Self-play on one machine may have saved games after its last checkpoint.
+        let provenance = Provenance {
+            seed: plan.seed,
+            ..Provenance::default()
+        };
+        let writer = Writer::create(&folder.games(), Format::Native, provenance)?;
+        history.next_game = history.next_game.max(writer.next_index());
+
+        let (announcer, announced) = mpsc::channel();
+        let (sender, arrivals) = mpsc::sync_channel(0);
+        let threads = plan.setup.threads;
+        let thread = thread::spawn(move || shards::read_when_finished(announced, sender, threads));
+        Ok(ShardGames {
+            plan,
+            folder: folder.path().into(),
+            games_folder: folder.games(),
+            reader: Some(Reader {
+                announcer,
+                arrivals,
+                thread,
+            }),
+            next_announced: 0,
+            damage: Vec::new(),
+            last_arrival: Instant::now(),
+            is_manifest_stale: false,
+        })
+    }
+}
+
+impl GameSource for ShardGames {
+    fn receive(&mut self) -> Result<Arrival> {
+        let reader = self.reader.as_ref().context("the reader has stopped")?;
+        let arrival = match reader.arrivals.recv_timeout(PATIENCE) {
+            Ok(arrival) => arrival,
+            // The submitter must learn that there is nothing left to do.
+            Err(RecvTimeoutError::Timeout) if self.is_manifest_stale => return Ok(Arrival::Idle),
+            Err(RecvTimeoutError::Timeout) if self.last_arrival.elapsed() < LONGEST_WAIT => {
+                return Ok(Arrival::Nothing);
+            }
+            Err(_) => return Ok(Arrival::End),
+        };
+        if let Arrival::Damage(causes) = &arrival {
+            self.damage.extend_from_slice(causes);
+            self.damage
+                .drain(..self.damage.len().saturating_sub(DAMAGE_KEPT));
+        }
+        self.is_manifest_stale = true;
+        Ok(arrival)
+    }
+
+    fn close_delivery(&mut self, shard: u64, history: &mut History) {
+        history.ledger.get_or_insert_default().close_shard(shard);
+        self.last_arrival = Instant::now();
+    }
+
+    fn complete_generation(&self, history: &History, _: &Totals) -> Option<u64> {
+        history.ledger.as_ref()?.due()
+    }
+
+    fn plan_ahead(&mut self, history: &mut History, has_ended_generation: bool) {
+        let config = &self.plan.config;
+        let by_gating = config
+            .learning
+            .gate_games
+            .map(|games| GAMES_PER_GATE_GAME * games);
+        let sizes = Sizes {
+            shards: config.cluster.shards,
+            games: config.cluster.games.or(by_gating),
+        };
+        let left = self.plan.limits.generations_left(history.generations.len());
+        let ledger = history.ledger.get_or_insert_default();
+        if has_ended_generation {
+            ledger.close_generation();
+        }
+        history.next_game = ledger.plan(sizes, left, history.next_game);
+    }
+
+    /// Brings the rest of the folder into line with the checkpoint.
+    fn publish(&mut self, network: Network, history: &History, steps: u64) -> Result<()> {
+        let manifest = RunManifest {
+            ledger: history.ledger.clone().unwrap_or_default(),
+            seed: history.seed,
+            generations: history.generations.len(),
+            visits: self.plan.visits(history.positions),
+            seconds: history.seconds,
+            games: history.games,
+            steps,
+            damage: self.damage.clone(),
+        };
+        let open = manifest.shards(&self.folder);
+        let new: Vec<_> = open
+            .filter(|(number, _)| *number >= self.next_announced)
+            .collect();
+        let path = manifest.network(&self.folder, network.shape());
+        let parents = [manifest::shards(&self.folder), path.with_file_name("")];
+        for folder in parents
+            .iter()
+            .chain(new.iter().map(|(_, shard)| &shard.folder))
+        {
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot write to {}", folder.display()))?;
+        }
+        if !path.exists() {
+            checkpoint::replace(&path, &network.to_file(Bits::Sixteen)?)?;
+        }
+        manifest.write(&self.folder)?;
+        self.is_manifest_stale = false;
+        for (number, shard) in new {
+            self.next_announced = number + 1;
+            let open = OpenShard {
+                number,
+                shard,
+                value_mix: self.plan.value_mix(history.positions),
+            };
+            // A reader that has failed is found out when its next shard is awaited.
+            let _ = self
+                .reader
+                .as_ref()
+                .map(|reader| reader.announcer.send(open));
+        }
+        shards::move_closed(&self.folder, &manifest, &self.games_folder)
+            .with_context(|| format!("cannot move games to {}", self.games_folder.display()))
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        let Some(reader) = self.reader.take() else {
+            return Ok(());
+        };
+        drop((reader.announcer, reader.arrivals));
+        let joined = reader.thread.join();
+        joined.map_err(|_| anyhow!("the reader of shards crashed"))?
+    }
+}

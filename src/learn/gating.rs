@@ -1,0 +1,148 @@
+//! The match between a candidate and the best network so far, which ends each generation.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Result;
+
+use super::plan::Plan;
+use crate::backend::Backend;
+use crate::chess::mix;
+use crate::encode::InputFormat;
+use crate::eval::Evaluator;
+use crate::selfplay::Openings;
+use crate::selfplay::matches::{self, MatchConfig, MatchEvent, Player, Score};
+
+/// Self-play games for each game of a match, which has as many visits.
+pub const GAMES_PER_GATE_GAME: u64 = 16;
+const MIN_GAMES: u64 = 32;
+const MAX_GAMES: u64 = 512;
+/// The last match decides what the run leaves. It has a game for this many of self-play.
+const GAMES_PER_LAST_GATE_GAME: u64 = 200;
+const MAX_LAST_GAMES: u64 = 2048;
+/// Without them, a small book would give the same games again and again.
+const PLIES_AFTER_BOOK: u32 = 2;
+const RESIGN_BELOW: f32 = 0.05;
+/// Larger minibatches than in play, which shortens the wait for the last games.
+const BATCH_GROWTH: f32 = 0.125;
+
+/// The size of the match after a generation that has `played` games.
+pub fn match_size(plan: &Plan, played: u64) -> u64 {
+    let earned = (played / GAMES_PER_GATE_GAME).clamp(MIN_GAMES, MAX_GAMES);
+    plan.config.learning.gate_games.unwrap_or(earned)
+}
+
+/// The size of the last match of a command that has `played` games.
+pub fn last_match_size(plan: &Plan, played: u64) -> u64 {
+    let earned = (played / GAMES_PER_LAST_GATE_GAME).min(MAX_LAST_GAMES);
+    earned.max(plan.config.learning.gate_games.unwrap_or(MIN_GAMES))
+}
+
+/// What a candidate's matches against the best network showed.
+pub struct Verdict {
+    pub score: Score,
+    pub promoted: bool,
+    /// The Elo that the candidate is credited with over the best network.
+    pub rated_gain: f64,
+}
+
+impl Verdict {
+    /// `None` if a match was cut short. A match that promotes was chosen for its result, so such
+    /// matches would add up to hundreds of Elo between equals. A second one gives the rating.
+    fn reach(
+        games: u64,
+        seed: u64,
+        mut play: impl FnMut(u64) -> Result<Score>,
+    ) -> Result<Option<Verdict>> {
+        let score = play(seed)?;
+        let promoted = score.games() >= games && score.wins >= score.losses;
+        let rating = if promoted { play(mix(seed, 1))? } else { score };
+        Ok((rating.games() >= games).then(|| Verdict {
+            score,
+            promoted,
+            rated_gain: rating.elo().value,
+        }))
+    }
+}
+
+pub struct GatingMatch<'a> {
+    pub plan: &'a Plan,
+    /// The candidate, and the best network.
+    pub players: [&'a Arc<dyn Backend>; 2],
+    pub format: InputFormat,
+    pub games: u64,
+    pub visits: u32,
+    pub seed: u64,
+}
+
+impl GatingMatch<'_> {
+    /// `goes_on` is asked several times a second, and cuts the match short by saying no.
+    pub fn play(&self, mut goes_on: impl FnMut() -> Result<bool>) -> Result<Option<Verdict>> {
+        let mut settings = self.settings();
+        let [candidate, best] = self.players.map(|backend| {
+            let cache_bytes = settings.cache_bytes(backend.hints());
+            Evaluator::new(backend.clone(), self.format, cache_bytes)
+        });
+        let players = [&candidate?, &best?];
+        let stop = AtomicBool::new(false);
+        let verdict = Verdict::reach(self.games, self.seed, |seed| {
+            settings.seed = seed;
+            let poll = |_: MatchEvent| goes_on().map(|yes| _ = stop.fetch_or(!yes, Relaxed));
+            Ok(matches::play(players, &settings, &stop, poll)?.score)
+        })?;
+        self.plan.setup.ensure_trusted()?;
+        Ok(verdict)
+    }
+
+    fn settings(&self) -> MatchConfig {
+        let self_play = &self.plan.self_play;
+        let mut player = Player::new(self.visits);
+        player.search.batch_growth = BATCH_GROWTH;
+        // They would take most of the time, and are the same for both.
+        player.search.solvers = false;
+        MatchConfig {
+            pairs: self.games.div_ceil(2),
+            players: [player; 2],
+            openings: Openings {
+                random_plies: match self_play.openings.book.is_empty() {
+                    true => MatchConfig::RANDOM_PLIES,
+                    false => PLIES_AFTER_BOOK,
+                },
+                ..self_play.openings.clone()
+            },
+            max_plies: self_play.max_plies,
+            resign_below: RESIGN_BELOW,
+            threads: self.plan.setup.threads,
+            ..MatchConfig::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn score(wins: u64, losses: u64) -> Score {
+        let pairs = [losses / 2, 0, 0, 0, wins / 2];
+        Score {
+            wins,
+            draws: 0,
+            losses,
+            pairs,
+        }
+    }
+
+    fn verdict(first: Score, second: Score) -> Option<(bool, f64)> {
+        let play = |seed| Ok(if seed == 7 { first } else { second });
+        let verdict = Verdict::reach(10, 7, play).unwrap();
+        verdict.map(|verdict| (verdict.promoted, verdict.rated_gain.round()))
+    }
+
+    #[test]
+    fn a_promotion_is_rated_by_a_match_that_did_not_decide_it() {
+        assert_eq!(verdict(score(8, 2), score(4, 6)), Some((true, -70.0)));
+        assert_eq!(verdict(score(4, 6), score(8, 2)), Some((false, -70.0)));
+        assert_eq!(verdict(score(8, 0), score(4, 6)), None);
+        assert_eq!(verdict(score(8, 2), score(4, 0)), None);
+    }
+}

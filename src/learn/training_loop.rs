@@ -1,0 +1,458 @@
+//! The learning loop: take games in, train, publish the weights, gate, and save.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::gating::{self, GatingMatch, Verdict};
+use super::history::History;
+use super::learner::{self, Learner};
+use super::plan::Plan;
+use super::start::Run;
+use super::{Generation, RunFolder};
+use crate::backend::Backend;
+use crate::chess::mix;
+use crate::net::Network;
+use crate::train::dataset::DataEvent;
+use crate::train::metrics::MeanLosses;
+use crate::train::{Dataset, Episode, State, TrainingSetup};
+
+/// The longest that a source keeps the loop waiting.
+pub const PATIENCE: Duration = Duration::from_millis(100);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+/// The time kept for the last match is this many times what self-play needs for as many games.
+/// Some seconds are added for the longest game, but it is never more than a share of the whole.
+const RESERVE_FACTOR: f64 = 1.5;
+const RESERVE_SECONDS: f64 = 5.0;
+const MAX_RESERVE_SHARE: f64 = 0.3;
+/// Later than this share of the time, a generation is left for the last match to end.
+const LAST_GENERATION_END: f64 = 0.9;
+
+pub enum LearnEvent<'a> {
+    /// A line for the user.
+    Note(&'a str),
+    /// The devices have been found, and nothing has run on them yet.
+    Setup(&'a TrainingSetup),
+    Data(DataEvent<'a>),
+    /// Generations follow.
+    Started,
+    Progress(Progress),
+    Generation(&'a Generation),
+}
+
+pub type Reporter<'a> = &'a mut dyn FnMut(LearnEvent) -> Result<()>;
+
+/// The run's totals.
+pub struct Progress {
+    pub games: u64,
+    pub steps: u64,
+    /// What it is doing, or how well.
+    pub status: String,
+}
+
+/// Games that count as played once they have had their share of training.
+#[derive(Default)]
+pub struct Delivery {
+    pub episodes: Vec<Episode>,
+    pub games: u64,
+    pub draws: u64,
+    /// Identifies it to its source.
+    pub number: u64,
+}
+
+pub enum Arrival {
+    Games(Delivery),
+    /// Where games were found damaged, and how.
+    Damage(Vec<String>),
+    /// Nothing came within [`PATIENCE`].
+    Nothing,
+    /// Nothing came, and the source needs a checkpoint.
+    Idle,
+    /// No more will come.
+    End,
+}
+
+/// Where the games come from, and where the weights for more of them go.
+pub trait GameSource {
+    fn receive(&mut self) -> Result<Arrival>;
+
+    /// Records that the delivery of this `number` has been trained on.
+    fn close_delivery(&mut self, number: u64, history: &mut History);
+
+    /// The games of the present generation, if it is complete. It has had `totals` so far.
+    fn complete_generation(&self, history: &History, totals: &Totals) -> Option<u64>;
+
+    /// Called before the first checkpoint, and after each generation that has entered `history`.
+    fn plan_ahead(&mut self, _history: &mut History, _has_ended_generation: bool) {}
+
+    /// Whether it would like new weights, even without a checkpoint.
+    fn wants_weights(&self) -> bool {
+        false
+    }
+
+    /// Gives it the network to play with, after each checkpoint and whenever it wants one.
+    fn publish(&mut self, network: Network, history: &History, steps: u64) -> Result<()>;
+
+    /// Stops taking games in. The error is that of a source that has ended by itself.
+    fn stop(&mut self) -> Result<()>;
+}
+
+/// What has been done since some moment.
+#[derive(Clone, Copy)]
+pub struct Totals {
+    pub since: Instant,
+    pub games: u64,
+    pub draws: u64,
+    pub positions: u64,
+    pub steps: u64,
+}
+
+impl Totals {
+    fn since(since: Instant) -> Totals {
+        Totals {
+            since,
+            games: 0,
+            draws: 0,
+            positions: 0,
+            steps: 0,
+        }
+    }
+}
+
+/// The time of one command, which on a cluster may span several jobs.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    start: Instant,
+    /// The run's age when the command began, if another process has worked for it.
+    pub command_began_at: Option<f64>,
+}
+
+impl Clock {
+    pub fn start() -> Clock {
+        Clock {
+            start: Instant::now(),
+            command_began_at: None,
+        }
+    }
+}
+
+/// Learns until a limit is reached, `interrupt` is set or the source ends.
+#[expect(clippy::too_many_arguments, reason = "each has its own type")]
+pub fn learn(
+    plan: &Plan,
+    folder: &RunFolder,
+    run: Run,
+    extra: Option<Dataset>,
+    mut source: impl GameSource,
+    clock: Clock,
+    interrupt: &AtomicBool,
+    report: Reporter,
+) -> Result<()> {
+    let (state, mut history) = (run.state, run.history);
+    let best = folder.best(state.shape())?;
+    // A cluster's players start while the replay buffer is read.
+    source.plan_ahead(&mut history, false);
+    folder.save(&state, &history)?;
+    let network = network_to_play(&state, &best, &history);
+    source.publish(network, &history, history.earlier_steps + state.steps())?;
+
+    let buffer = learner::refill(plan, folder, history.positions, report)?;
+    if history.positions > 0 {
+        report(LearnEvent::Note(&format!(
+            "resuming the folder's network after generation {}, with {} positions in the window",
+            history.generations.len(),
+            buffer.positions()
+        )))?;
+    }
+    let shape = state.shape();
+    let learner = Learner::new(plan, state, buffer, extra, interrupt)?;
+    let best_backend = plan.setup.open(best.clone())?;
+    report(LearnEvent::Note(&format!(
+        "training {shape} with {}, batch {}; playing on {}",
+        learner.describe(),
+        plan.setup.batch(),
+        best_backend.describe()
+    )))?;
+    report(LearnEvent::Started)?;
+
+    let now = Instant::now();
+    let mut training = TrainingLoop {
+        plan,
+        folder,
+        interrupt,
+        report,
+        source,
+        learner,
+        best,
+        best_backend,
+        start: clock.start,
+        age_at_start: history.seconds,
+        command_began_at: clock.command_began_at.unwrap_or(history.seconds),
+        history,
+        generation: Totals::since(now),
+        process: Totals::since(now),
+        saved: now,
+        reported: now,
+    };
+    let trained = training.train();
+    let played = training.source.stop();
+    // A trainer that goes wrong makes the games fail too, so its error names the cause.
+    let state = training.learner.state();
+    let state = state.context("training stopped; the folder has the last good state")?;
+    let saved = training.save(&state);
+    trained.and(played).and(saved)?;
+    training.conclude(&state)
+}
+
+/// Self-play takes the newest weights, so that a noisy match never holds learning up.
+fn network_to_play(state: &State, best: &Network, history: &History) -> Network {
+    match history.has_regressed() {
+        true => best.clone(),
+        false => state.ema_network(),
+    }
+}
+
+struct TrainingLoop<'a, Source> {
+    plan: &'a Plan,
+    folder: &'a RunFolder,
+    interrupt: &'a AtomicBool,
+    report: Reporter<'a>,
+    source: Source,
+    learner: Learner<'a>,
+    history: History,
+    best: Network,
+    best_backend: Arc<dyn Backend>,
+    /// When this process began, and the run's age in seconds then and when the command began.
+    start: Instant,
+    age_at_start: f64,
+    command_began_at: f64,
+    generation: Totals,
+    process: Totals,
+    saved: Instant,
+    reported: Instant,
+}
+
+impl<Source: GameSource> TrainingLoop<'_, Source> {
+    fn age(&self) -> f64 {
+        self.age_at_start + self.start.elapsed().as_secs_f64()
+    }
+
+    fn steps(&self) -> u64 {
+        self.history.earlier_steps + self.learner.steps()
+    }
+
+    /// The run's age at which the command must be over.
+    fn deadline(&self) -> f64 {
+        let time = self.plan.limits.time;
+        self.command_began_at + time.map_or(f64::INFINITY, |time| time.as_secs_f64())
+    }
+
+    /// The share of the time for training that has passed. The rest is kept for the last match.
+    fn progress(&self) -> f64 {
+        let Some(time) = self.plan.limits.time.map(|time| time.as_secs_f64()) else {
+            return 0.0;
+        };
+        let played = self.process.games;
+        let seconds_a_game = self.process.since.elapsed().as_secs_f64() / played.max(1) as f64;
+        // A candidate that is promoted plays twice.
+        let games = 2 * gating::last_match_size(self.plan, played);
+        let reserve = RESERVE_FACTOR * games as f64 * seconds_a_game + RESERVE_SECONDS;
+        (self.age() - self.command_began_at) / (time - reserve.min(MAX_RESERVE_SHARE * time))
+    }
+
+    fn is_stopped(&self) -> bool {
+        let generations = self.history.generations.len();
+        self.interrupt.load(Relaxed) || self.plan.limits.generations_left(generations) == 0
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_stopped() || self.progress() >= 1.0
+    }
+
+    fn train(&mut self) -> Result<()> {
+        while !self.is_over() {
+            let complete = self
+                .source
+                .complete_generation(&self.history, &self.generation);
+            if let Some(games) = complete.filter(|_| self.progress() < LAST_GENERATION_END) {
+                let state = self.learner.state()?;
+                self.gate(&state, gating::match_size(self.plan, games), true)?;
+                self.checkpoint(&state)?;
+                continue;
+            }
+            match self.source.receive()? {
+                Arrival::Games(delivery) => self.take_in(delivery)?,
+                Arrival::Damage(causes) => {
+                    for cause in causes {
+                        (self.report)(LearnEvent::Data(DataEvent::Damage(&cause)))?;
+                    }
+                }
+                Arrival::Nothing => self.show_progress(None)?,
+                Arrival::Idle => {
+                    let state = self.learner.state()?;
+                    self.checkpoint(&state)?;
+                }
+                Arrival::End => break,
+            }
+            if self.saved.elapsed() >= CHECKPOINT_INTERVAL {
+                let state = self.learner.state()?;
+                self.checkpoint(&state)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives games their share of training. A delivery that is cut short stays open.
+    fn take_in(&mut self, delivery: Delivery) -> Result<()> {
+        let mut positions = 0;
+        for episode in delivery.episodes {
+            let capacity = self.plan.window(self.history.positions + positions);
+            positions += episode.positions() as u64;
+            self.learner.buffer.push(episode, capacity);
+            while self.learner.is_step_due() {
+                if self.is_over() {
+                    return Ok(());
+                }
+                self.step()?;
+            }
+        }
+        self.source
+            .close_delivery(delivery.number, &mut self.history);
+        self.history.games += delivery.games;
+        self.history.positions += positions;
+        for totals in [&mut self.generation, &mut self.process] {
+            totals.games += delivery.games;
+            totals.draws += delivery.draws;
+            totals.positions += positions;
+        }
+        self.show_progress(None)
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let progress = self.progress();
+        self.learner.step(progress, self.report)?;
+        self.generation.steps += 1;
+        if self.source.wants_weights() && !self.history.has_regressed() {
+            let state = self.learner.state()?;
+            self.publish(&state)?;
+        }
+        self.show_progress(None)
+    }
+
+    fn show_progress(&mut self, activity: Option<&str>) -> Result<()> {
+        if self.reported.elapsed() < PATIENCE {
+            return Ok(());
+        }
+        self.reported = Instant::now();
+        let MeanLosses { policy, value, .. } = self.learner.losses;
+        let status = match activity {
+            Some(activity) => activity.into(),
+            None if self.generation.steps == 0 => "collecting games".into(),
+            None => format!("policy loss {policy:.3}, value loss {value:.3}"),
+        };
+        let progress = Progress {
+            games: self.history.games,
+            steps: self.steps(),
+            status,
+        };
+        (self.report)(LearnEvent::Progress(progress))
+    }
+
+    /// Gives the last weights their match, if the time is up.
+    fn conclude(&mut self, state: &State) -> Result<()> {
+        let is_time_up = !self.is_stopped() && self.progress() >= 1.0;
+        if is_time_up && self.generation.steps > 0 {
+            let games = gating::last_match_size(self.plan, self.process.games);
+            self.gate(state, games, false)?;
+        }
+        if is_time_up {
+            // What the match has left of its reserve is of no use to another job.
+            self.age_at_start += (self.deadline() - self.age()).max(0.0);
+        }
+        self.checkpoint(state)
+    }
+
+    /// Ends the generation with a match of `games`, unless that is cut short.
+    fn gate(&mut self, state: &State, games: u64, is_complete: bool) -> Result<()> {
+        let network = state.ema_network();
+        let candidate = self.plan.setup.open(network.clone())?;
+        let gating = GatingMatch {
+            plan: self.plan,
+            players: [&candidate, &self.best_backend.clone()],
+            format: network.format,
+            games,
+            visits: self.plan.visits(self.history.positions),
+            seed: mix(self.plan.seed, self.steps()),
+        };
+        let verdict = gating.play(|| {
+            self.show_progress(Some("playing the best network"))?;
+            Ok(!self.interrupt.load(Relaxed) && self.age() < self.deadline())
+        })?;
+        let Some(verdict) = verdict else {
+            return Ok(());
+        };
+        let generation = self.describe(&verdict)?;
+        if verdict.promoted {
+            self.folder.promote(&network)?;
+            self.best = network;
+            self.best_backend = candidate;
+        }
+        self.generation = Totals::since(Instant::now());
+        self.history.generations.push(generation.clone());
+        self.source.plan_ahead(&mut self.history, is_complete);
+        (self.report)(LearnEvent::Generation(&generation))
+    }
+
+    /// The log's line for the present generation.
+    fn describe(&mut self, verdict: &Verdict) -> Result<Generation> {
+        let (losses, dead_units) = self.learner.take_metrics()?;
+        let (history, totals) = (&self.history, self.generation);
+        let played = totals.games.max(1) as f64;
+        let elo = verdict.score.elo();
+        Ok(Generation {
+            generation: history.generations.len() + 1,
+            seconds: self.age(),
+            games: history.games,
+            positions: history.positions,
+            steps: self.steps(),
+            visits: self.plan.visits(history.positions),
+            window: self.learner.buffer.positions(),
+            positions_per_second: totals.positions as f64 / totals.since.elapsed().as_secs_f64(),
+            positions_per_game: totals.positions as f64 / played,
+            draw_share: totals.draws as f64 / played,
+            learning_rate: self.learner.learning_rate,
+            losses,
+            dead_units,
+            wins: verdict.score.wins,
+            draws: verdict.score.draws,
+            defeats: verdict.score.losses,
+            gain: elo.value,
+            margin: elo.margin,
+            elo: history.best().map_or(0.0, |best| best.elo) + verdict.rated_gain,
+            promoted: verdict.promoted,
+        })
+    }
+
+    fn save(&mut self, state: &State) -> Result<()> {
+        self.history.seconds = self.age();
+        self.saved = Instant::now();
+        self.folder.save(state, &self.history)
+    }
+
+    fn publish(&mut self, state: &State) -> Result<()> {
+        let network = network_to_play(state, &self.best, &self.history);
+        let steps = self.steps();
+        self.source.publish(network, &self.history, steps)
+    }
+
+    fn checkpoint(&mut self, state: &State) -> Result<()> {
+        self.save(state)?;
+        self.publish(state)?;
+        match self.plan.config.learning.keep_megabytes {
+            Some(megabytes) => self.folder.prune(self.plan.seed, megabytes * 1_000_000),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Has another engine search some positions of self-play again, on cores that would be idle.
+//!
+//! Self-play's value targets are bootstrapped from the network's own values, so an error that it
+//! makes everywhere is slow to go. The engine's values have other errors. They also reach the
+//! positions before, through the TD(λ) average.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, TrySendError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use shakmaty::Position;
+
+use super::game::TeacherSearch;
+use super::{LabelConfig, TeacherProgram, UciSession};
+use crate::backend::Values;
+use crate::chess::{Game, mix};
+use crate::data::{GameRecord, Label, Policy};
+use crate::util::setting::{Setting, Settings};
+
+/// One position in this many is searched. It is odd, so that both sides get their turn.
+const STRIDE: u64 = 7;
+/// The games that may wait for each engine.
+const QUEUE: usize = 32;
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The run ends when an engine has failed on this many games in a row.
+const MAX_FAILURES: u32 = 5;
+
+#[derive(Clone, Debug)]
+pub struct RelabelConfig {
+    pub engine: Option<PathBuf>,
+    depth: u8,
+    value_share: f32,
+    policy_share: f32,
+    processes: Option<usize>,
+}
+
+impl Default for RelabelConfig {
+    fn default() -> RelabelConfig {
+        RelabelConfig {
+            engine: None,
+            depth: 7,
+            value_share: 0.8,
+            policy_share: 0.4,
+            processes: None,
+        }
+    }
+}
+
+impl Settings for RelabelConfig {
+    #[rustfmt::skip]
+    fn settings() -> Vec<Setting<RelabelConfig>> {
+        type S = Setting<RelabelConfig>;
+        vec![
+            S::path("", "engine", |c| &mut c.engine)
+                .help("A UCI engine, such as Stockfish, that searches some of self-play's positions again"),
+            S::number("", "engine-depth", 1..=100, |c| &mut c.depth)
+                .help("Depth of the engine's searches"),
+            S::number("", "engine-value-share", 0.0..=1.0, |c| &mut c.value_share)
+                .help("Share of the engine's score in such a position's value target"),
+            S::number("", "engine-policy-share", 0.0..=1.0, |c| &mut c.policy_share)
+                .help("Share of the engine's move in such a position's policy target"),
+            S::optional("", "engine-processes", 1..=512, |c| &mut c.processes)
+                .help("Copies of the engine that run at once [default: half of --threads]"),
+        ]
+    }
+}
+
+impl RelabelConfig {
+    fn program(&self) -> Option<TeacherProgram> {
+        Some(TeacherProgram {
+            path: self.engine.clone()?,
+            arguments: Vec::new(),
+            options: Vec::new(),
+            timeout: TIMEOUT,
+        })
+    }
+
+    /// Fails if there is an engine that cannot be started.
+    pub fn check(&self) -> Result<()> {
+        let Some(program) = self.program() else {
+            return Ok(());
+        };
+        let started = UciSession::start(&program, &false.into()).map(drop);
+        started.with_context(|| format!("cannot use {} as --engine", program.path.display()))
+    }
+
+    fn relabel(&self, session: &mut UciSession, record: &mut GameRecord) -> Result<()> {
+        let mut game = Game::new(record.start.clone());
+        if game.castling_mode().is_chess960() && !session.plays_chess960() {
+            return Ok(());
+        }
+        let search = TeacherSearch {
+            depth: self.depth,
+            lines: 1,
+            weight: 1,
+        };
+        session.new_game(game.castling_mode(), search)?;
+        let phase = mix(record.index, 0) % STRIDE;
+        for (at, ply) in (phase..).zip(&mut record.plies) {
+            if at % STRIDE == 0
+                && let Some(label) = ply.label.as_mut().filter(|it| it.full && !it.proven)
+                && let scored @ [_, ..] = &session.score(&game, search)?[..]
+            {
+                let legal = game.position().legal_moves();
+                let own = label.policy.probabilities(&legal, ply.played);
+                let theirs = LabelConfig::default().label(scored, ply.played);
+                self.blend(label, legal.into_iter().zip(own), &theirs);
+            }
+            game.push(ply.played);
+        }
+        Ok(())
+    }
+
+    /// Moves self-play's `label`, whose policy is `own`, towards `theirs`.
+    fn blend(
+        &self,
+        label: &mut Label,
+        own: impl Iterator<Item = (shakmaty::Move, f32)>,
+        theirs: &Label,
+    ) {
+        let share = self.policy_share;
+        let mixed = own.map(|(m, p)| (m, p + share * (f32::from(m == theirs.best) - p)));
+        label.policy = Policy::Probabilities(mixed.collect());
+        let towards = |from: f32, to: f32| from + self.value_share * (to - from);
+        let values = label.best_values.zip(theirs.best_values);
+        label.best_values = values.map(|(own, theirs)| Values {
+            q: towards(own.q, theirs.q),
+            d: towards(own.d, theirs.d),
+            m: own.m,
+        });
+        // Training takes the value of a label without visits as it is.
+        label.visits = 0;
+    }
+
+    /// Relabels games from the queue until that closes. None is lost, whatever the engine does.
+    fn work(
+        &self,
+        program: &TeacherProgram,
+        queue: &Mutex<Receiver<GameRecord>>,
+        stop: &AtomicBool,
+        deliver: &impl Fn(GameRecord) -> Result<()>,
+    ) -> Result<()> {
+        let mut session = None;
+        let mut failures = 0;
+        let mut outcome = Ok(());
+        while let Some(mut record) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
+            if !stop.load(Relaxed) {
+                let started = session
+                    .take()
+                    .map_or_else(|| UciSession::start(program, stop), Ok);
+                match started.and_then(|mut it| self.relabel(&mut it, &mut record).map(|()| it)) {
+                    Ok(working) => (session, failures) = (Some(working), 0),
+                    Err(_) if failures + 1 < MAX_FAILURES => failures += 1,
+                    Err(_) if stop.swap(true, Relaxed) => {}
+                    Err(error) => outcome = Err(error),
+                }
+            }
+            deliver(record)?;
+        }
+        outcome.with_context(|| format!("--engine failed {MAX_FAILURES} times in a row"))
+    }
+}
+
+/// Runs `produce`, and passes each game that it submits to `deliver`: by way of an engine if one is
+/// free, and else at once. An engine that keeps failing sets `stop`.
+pub fn relabel_some(
+    config: &RelabelConfig,
+    threads: usize,
+    stop: &AtomicBool,
+    deliver: impl Fn(GameRecord) -> Result<()> + Sync,
+    produce: impl FnOnce(&dyn Fn(GameRecord) -> Result<()>) -> Result<()>,
+) -> Result<()> {
+    let Some(program) = config.program() else {
+        return produce(&deliver);
+    };
+    let processes = config.processes.unwrap_or(threads.div_ceil(2));
+    let (sender, queue) = mpsc::sync_channel(QUEUE * processes);
+    let queue = Mutex::new(queue);
+    thread::scope(|scope| {
+        let work = || config.work(&program, &queue, stop, &deliver);
+        let workers: Vec<_> = (0..processes).map(|_| scope.spawn(work)).collect();
+        let produced = produce(&|record| match sender.try_send(record) {
+            Ok(()) => Ok(()),
+            Err(TrySendError::Full(record) | TrySendError::Disconnected(record)) => deliver(record),
+        });
+        drop(sender);
+        let crashed = |_| Err(anyhow!("relabelling crashed"));
+        let outcomes = workers
+            .into_iter()
+            .map(|it| it.join().unwrap_or_else(crashed));
+        outcomes.fold(produced, Result::and)
+    })
+}
