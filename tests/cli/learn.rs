@@ -1,6 +1,7 @@
 //! `ouzel learn`, on games that are over in a few plies.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -77,7 +78,21 @@ fn a_network_learns_to_mate_by_self_play_and_the_run_resumes() {
     }
     assert_eq!(fs::read_dir(path("games")).unwrap().count(), 0);
 
+    // The settings are the folder's, and the checkpoint may be left behind in a move.
     fs::remove_file(path("checkpoint")).unwrap();
+    let mut bare = ouzel(["learn", "--generations=5", "--reuse=4"]);
+    let moved = run(bare.arg(path("")), "");
+    assert!(moved.stderr.contains("--reuse changes from 2.5 to 4"), "{moved:#?}");
+    moved.success();
+    let last = rows(&path("metrics.jsonl")).remove(4);
+    assert!(last["steps"].as_u64() > log[3]["steps"].as_u64(), "{last}");
+    assert!(last["positions_per_game"].as_f64() <= Some(2.0), "{last}");
+    assert!(on_an_unseen_position()[0] > 0.8);
+    run(&mut learn(&folder, &["--seed=2"]), "").failure("--seed cannot change");
+
+    for name in ["checkpoint", "history.json"] {
+        fs::remove_file(path(name)).unwrap();
+    }
     run(&mut learn(&folder, &[]), "").failure("has a network but no checkpoint");
 }
 
@@ -122,6 +137,51 @@ fn a_sprint_plays_with_its_own_defaults_and_the_flags_given() {
 }
 
 #[test]
+fn a_teacher_is_distilled_on_the_students_own_games() {
+    let Some(folder) = workplace() else { return };
+    let teacher = concat!(env!("CARGO_MANIFEST_DIR"), "/weights/small.safetensors");
+    // No game of two plies shows that the rook wins, and no material is counted.
+    let rook_up = "4k3/pppppppp/8/8/8/8/PPPPPPPP/R3K3 w - -";
+    fs::write(folder.path().join("quiet.epd"), rook_up).unwrap();
+    let flags = ["--openings=quiet.epd", "--random-plies=0", "--generations=2"];
+    let mut command = learn(&folder, &flags);
+    run(command.args(["--gate-games=30", "--teacher", teacher]), "").success();
+    let value = |network: &Path| evaluate(network, rook_up)["q"].as_f64().unwrap();
+    let learnt = value(&folder.path().join("run/latest.pb.gz"));
+    assert!((learnt - value(teacher.as_ref())).abs() < 0.25, "{learnt}");
+}
+
+#[cfg(unix)]
+#[test]
+fn an_engine_labels_some_positions_and_one_that_fails_ends_the_run() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let Some(folder) = workplace() else { return };
+    // White wins, says the first. No game of one ply shows that.
+    let winning = "echo 'info score cp 900 pv a2a3'; echo 'bestmove a2a3'";
+    for (name, answer) in [("sure", winning), ("broken", "exit")] {
+        let script = format!(
+            "#!/bin/sh\nwhile read -r word _; do case $word in
+            uci) echo uciok ;; isready) echo readyok ;; go) {answer} ;; esac; done\n"
+        );
+        let path = folder.path().join(name);
+        fs::write(&path, script).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let level = "4k3/pppppppp/8/8/8/8/PPPPPPPP/4K3 w - -";
+    fs::write(folder.path().join("level.epd"), level).unwrap();
+    let with = |flags: &[&str]| {
+        let mut command = learn(&folder, &["--openings=level.epd", "--max-plies=1"]);
+        run(command.args(["--gate-games=50", "--material-share=0"]).args(flags), "")
+    };
+    with(&["--engine=./missing"]).failure("as --engine");
+    with(&["--engine=./sure", "--generations=3"]).success();
+    let answer = evaluate(&folder.path().join("run/latest.pb.gz"), level);
+    assert!(answer["q"].as_f64() > Some(0.05), "{answer}");
+    with(&["--engine=./broken"]).failure("--engine failed 5 times in a row");
+}
+
+#[test]
 fn a_run_stops_when_its_time_is_up() {
     let Some(folder) = workplace() else { return };
     assert!(
@@ -162,15 +222,17 @@ fn a_run_keeps_others_out_and_is_saved_on_an_interrupt() {
 }
 
 #[test]
-fn a_hybrid_run_keeps_its_networks_as_safetensors() {
+fn a_hybrid_run_keeps_its_networks_as_safetensors_and_can_grow() {
     let Some(folder) = workplace() else { return };
-    for (generations, shape) in [("1", "8-re"), ("2", "8x1")] {
+    for (generations, shape) in [("1", "8-re"), ("2", "8-ree")] {
         let mut command = ouzel("learn run -t1 --batch 32 --max-plies 2 --gate-games 2".split(' '));
         command.args(["--generations", generations, "--shape", shape]);
         let printed = run(command.current_dir(&folder), "").success();
         assert!(printed.contains("best.safetensors is"), "{printed}");
     }
     let path = |name| folder.path().join("run").join(name);
+    let info = run(ouzel(["net", "info"]).arg(path("latest.safetensors")), "");
+    assert!(info.success().contains("8-ree"));
     fs::copy(TINY_NETWORK, path("best.safetensors")).unwrap();
     let mut again = ouzel("learn run --generations 3".split(' '));
     run(again.current_dir(&folder), "").failure("reads other input planes");
