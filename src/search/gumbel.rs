@@ -23,6 +23,10 @@ pub struct GumbelParams {
     /// The logits that a unit of value is worth. Without it the values' range decides, as in the
     /// paper, which makes much of the noise between moves that are about equal.
     pub scale: Option<f32>,
+    /// Whether unvisited moves keep the network's probability in the policy target. The paper
+    /// gives them the root's value, which is too kind: over many generations the bad moves that are
+    /// never tried rise to the level of the fair ones that are.
+    pub keep_unvisited: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +45,9 @@ pub struct Gumbel {
     contenders: Vec<Contender>,
     candidates: usize,
     scale: Option<f32>,
+    keep_unvisited: bool,
+    /// That of the edges' priors.
+    policy_temperature: f32,
     max_visits: u64,
     /// The visits for each phase.
     phase_visits: u64,
@@ -63,6 +70,8 @@ impl Gumbel {
     ) {
         self.candidates = params.candidates;
         self.scale = params.scale;
+        self.keep_unvisited = params.keep_unvisited;
+        self.policy_temperature = 1.0;
         self.max_visits = max_visits;
         self.contenders.clear();
         self.variates.clear();
@@ -102,6 +111,7 @@ impl Gumbel {
         selector: &mut Selector,
         params: &SearchParams,
     ) {
+        self.policy_temperature = params.eval.policy_temperature;
         self.read_root(tree);
         if self
             .contenders
@@ -136,6 +146,9 @@ impl Gumbel {
         let top = self.scores.iter().copied().fold(f32::MIN, f32::max);
         let weights = self.scores.iter().map(|score| (score - top).exp());
         let mut policy: Vec<_> = edges.iter().map(to_move).zip(weights).collect();
+        if self.keep_unvisited {
+            self.restore_unvisited(&mut policy);
+        }
         let sum: f32 = policy.iter().map(|&(_, weight)| weight).sum();
         policy.iter_mut().for_each(|(_, weight)| *weight /= sum);
         // A proof may have ruled out every contender that is left.
@@ -152,6 +165,29 @@ impl Gumbel {
             policy.retain(|(m, _)| tree.moves.contains(m));
         }
         (played, policy)
+    }
+
+    /// Has the visited moves share out the probability that the network gave them together, and
+    /// gives each of the others its own. Moves that a proof rules out stay at zero.
+    fn restore_unvisited(&self, policy: &mut [(Move, f32)]) {
+        let untempered = |edge: &Edge| edge.candidate.prior().powf(self.policy_temperature);
+        let mut prior_sum = 0.0;
+        let mut weight_sum = 0.0;
+        for (edge, (_, weight)) in self.edges.iter().zip(&*policy) {
+            if edge.visits > 0 {
+                prior_sum += untempered(edge);
+                weight_sum += weight;
+            }
+        }
+        // Without a weight among the visited, the search's own scores are all that there is.
+        if !(weight_sum / prior_sum).is_normal() {
+            return;
+        }
+        for ((edge, score), (_, weight)) in self.edges.iter().zip(&self.scores).zip(policy) {
+            if edge.visits == 0 && score.is_finite() {
+                *weight = untempered(edge) * (weight_sum / prior_sum);
+            }
+        }
     }
 
     /// Brings the scores up to date and sorts the contenders.

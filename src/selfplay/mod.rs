@@ -39,5 +39,3 @@ pub fn provenance(opened: &OpenNetwork, seed: u64, flags: Manifest) -> Provenanc
 fn hex(digest: [u8; 32]) -> String {
     digest.map(|byte| format!("{byte:02x}")).concat()
 }
-
-pub use {SelfPlayConfig as Settings, SelfPlayEvent as Event, matches as duel}; // TRANSITION

@@ -49,6 +49,7 @@ impl Default for Recipe {
             gumbel: GumbelParams {
                 candidates: 16,
                 scale: None,
+                keep_unvisited: false,
             },
             fast: FastMoves {
                 share: 0.0,
@@ -99,6 +100,8 @@ impl Settings for Recipe {
                 .help("With gumbel, the moves sampled at the root"),
             Setting::optional("", "gumbel-scale", 0.0..=1000.0, |r: &mut Self| &mut r.gumbel.scale)
                 .help("With gumbel, the logits that a unit of value is worth [default: about 6 over the values' range]"),
+            Setting::switch("", "keep-unvisited", |r: &mut Self| &mut r.gumbel.keep_unvisited)
+                .help("With gumbel, unvisited moves keep the network's probability in the policy target"),
             real("fast-share", 0.0..=0.99, |r| &mut r.fast.share)
                 .help("Share of moves that get only --fast-visits and no training target"),
             whole("fast-visits", 1..=MAX_VISITS, |r| &mut r.fast.visits)
@@ -133,11 +136,6 @@ impl Settings for Recipe {
 }
 
 impl Recipe {
-    // TRANSITION
-    pub fn to_settings(&self) -> Result<SelfPlayConfig> {
-        self.to_config(|line| eprintln!("{line}"))
-    }
-
     /// The flags that have a bearing on the games. Every file repeats them, so the rest is left out.
     pub fn in_effect(&self) -> BTreeMap<String, String> {
         let is_puct = self.root == Root::Puct;
@@ -148,6 +146,7 @@ impl Recipe {
                 is_puct && self.final_temperature.is_some()
             }
             "candidates" | "gumbel-scale" => !is_puct,
+            "keep-unvisited" => !is_puct && self.gumbel.keep_unvisited,
             "fast-share" | "fast-visits" => self.fast.share > 0.0,
             "resign-below" | "resign-earliest-ply" | "played-out-share" => {
                 self.resignation.win_rate > 0.0

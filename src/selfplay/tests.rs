@@ -20,6 +20,7 @@ const DEVICE: BatchHints = BatchHints::on_device(16);
 const GUMBEL: RootPolicy = RootPolicy::Gumbel(GumbelParams {
     candidates: 16,
     scale: None,
+    keep_unvisited: false,
 });
 
 fn quick(games: u64, visits: u32) -> SelfPlayConfig {

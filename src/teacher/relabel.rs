@@ -44,7 +44,7 @@ impl Default for RelabelConfig {
             engine: None,
             depth: 7,
             value_share: 0.8,
-            policy_share: 0.4,
+            policy_share: 0.2,
             processes: None,
         }
     }

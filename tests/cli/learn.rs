@@ -82,7 +82,10 @@ fn a_network_learns_to_mate_by_self_play_and_the_run_resumes() {
     fs::remove_file(path("checkpoint")).unwrap();
     let mut bare = ouzel(["learn", "--generations=5", "--reuse=4"]);
     let moved = run(bare.arg(path("")), "");
-    assert!(moved.stderr.contains("--reuse changes from 2.5 to 4"), "{moved:#?}");
+    assert!(
+        moved.stderr.contains("--reuse changes from 2.5 to 4"),
+        "{moved:#?}"
+    );
     moved.success();
     let last = rows(&path("metrics.jsonl")).remove(4);
     assert!(last["steps"].as_u64() > log[3]["steps"].as_u64(), "{last}");
@@ -143,7 +146,11 @@ fn a_teacher_is_distilled_on_the_students_own_games() {
     // No game of two plies shows that the rook wins, and no material is counted.
     let rook_up = "4k3/pppppppp/8/8/8/8/PPPPPPPP/R3K3 w - -";
     fs::write(folder.path().join("quiet.epd"), rook_up).unwrap();
-    let flags = ["--openings=quiet.epd", "--random-plies=0", "--generations=2"];
+    let flags = [
+        "--openings=quiet.epd",
+        "--random-plies=0",
+        "--generations=2",
+    ];
     let mut command = learn(&folder, &flags);
     run(command.args(["--gate-games=30", "--teacher", teacher]), "").success();
     let value = |network: &Path| evaluate(network, rook_up)["q"].as_f64().unwrap();
@@ -172,7 +179,12 @@ fn an_engine_labels_some_positions_and_one_that_fails_ends_the_run() {
     fs::write(folder.path().join("level.epd"), level).unwrap();
     let with = |flags: &[&str]| {
         let mut command = learn(&folder, &["--openings=level.epd", "--max-plies=1"]);
-        run(command.args(["--gate-games=50", "--material-share=0"]).args(flags), "")
+        run(
+            command
+                .args(["--gate-games=50", "--material-share=0"])
+                .args(flags),
+            "",
+        )
     };
     with(&["--engine=./missing"]).failure("as --engine");
     with(&["--engine=./sure", "--generations=3"]).success();

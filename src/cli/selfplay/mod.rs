@@ -18,7 +18,7 @@ use super::{announce, interrupt, note, progress};
 use crate::chess::Tablebases;
 use crate::data::{Format, Writer};
 use crate::devices::BackendConfig;
-pub use crate::selfplay::Recipe; // TRANSITION
+use crate::selfplay::Recipe;
 use crate::selfplay::{
     self, PgnFile, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, ShardedRun, provenance,
 };

@@ -16,5 +16,3 @@ pub use run::{MatchEvent, MatchStats, half_points, play, white_player};
 pub use score::Score;
 pub use sprt::{Hypothesis, Sprt};
 pub use varied::Varied;
-
-pub use MatchConfig as Settings; // TRANSITION
