@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use shakmaty::Position;
+use shakmaty::{Move, Position};
 
 use super::game::TeacherSearch;
 use super::{LabelConfig, TeacherProgram, UciSession};
@@ -116,12 +116,7 @@ impl RelabelConfig {
     }
 
     /// Moves self-play's `label`, whose policy is `own`, towards `theirs`.
-    fn blend(
-        &self,
-        label: &mut Label,
-        own: impl Iterator<Item = (shakmaty::Move, f32)>,
-        theirs: &Label,
-    ) {
+    fn blend(&self, label: &mut Label, own: impl Iterator<Item = (Move, f32)>, theirs: &Label) {
         let share = self.policy_share;
         let mixed = own.map(|(m, p)| (m, p + share * (f32::from(m == theirs.best) - p)));
         label.policy = Policy::Probabilities(mixed.collect());
@@ -194,4 +189,30 @@ pub fn relabel_some(
             .map(|it| it.join().unwrap_or_else(crashed));
         outcomes.fold(produced, Result::and)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chess::pgn::tests::game;
+
+    #[test]
+    fn a_label_moves_towards_the_engines_by_the_two_shares() {
+        let moves: Vec<_> = game("1. e4 e5 *").game.moves().collect();
+        let valued = |best, q| Label {
+            best_values: Some(Values { q, d: 0.0, m: 9.0 }),
+            visits: 32,
+            ..Label::imitating(best)
+        };
+        let config = RelabelConfig {
+            value_share: 0.75,
+            policy_share: 0.25,
+            ..RelabelConfig::default()
+        };
+        let mut label = valued(moves[0], -0.5);
+        let own = moves.iter().copied().zip([1.0, 0.0]);
+        config.blend(&mut label, own, &valued(moves[1], 0.5));
+        assert_eq!(label.policy.probabilities(&moves, moves[0]), [0.75, 0.25]);
+        assert_eq!((label.best_values.unwrap().q, label.visits), (0.25, 0));
+    }
 }

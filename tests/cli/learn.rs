@@ -164,11 +164,10 @@ fn an_engine_labels_some_positions_and_one_that_fails_ends_the_run() {
     use std::os::unix::fs::PermissionsExt;
 
     let Some(folder) = workplace() else { return };
-    // White wins, says the first. No game of one ply shows that.
-    let winning = "echo 'info score cp 900 pv a2a3'; echo 'bestmove a2a3'";
+    let winning = "echo $rest >>asked; echo 'info score cp 900 pv a2a3'; echo 'bestmove a2a3'";
     for (name, answer) in [("sure", winning), ("broken", "exit")] {
         let script = format!(
-            "#!/bin/sh\nwhile read -r word _; do case $word in
+            "#!/bin/sh\nwhile read -r word rest; do case $word in
             uci) echo uciok ;; isready) echo readyok ;; go) {answer} ;; esac; done\n"
         );
         let path = folder.path().join(name);
@@ -179,17 +178,12 @@ fn an_engine_labels_some_positions_and_one_that_fails_ends_the_run() {
     fs::write(folder.path().join("level.epd"), level).unwrap();
     let with = |flags: &[&str]| {
         let mut command = learn(&folder, &["--openings=level.epd", "--max-plies=1"]);
-        run(
-            command
-                .args(["--gate-games=50", "--material-share=0"])
-                .args(flags),
-            "",
-        )
+        run(command.args(["--gate-games=8"]).args(flags), "")
     };
     with(&["--engine=./missing"]).failure("as --engine");
-    with(&["--engine=./sure", "--generations=3"]).success();
-    let answer = evaluate(&folder.path().join("run/latest.pb.gz"), level);
-    assert!(answer["q"].as_f64() > Some(0.05), "{answer}");
+    with(&["--engine=./sure", "--generations=1"]).success();
+    let asked = fs::read_to_string(folder.path().join("asked")).unwrap();
+    assert!(asked.starts_with("depth 7\n"), "{asked}");
     with(&["--engine=./broken"]).failure("--engine failed 5 times in a row");
 }
 
