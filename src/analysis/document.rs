@@ -13,7 +13,7 @@ use super::suite::{self, SuiteScore};
 use super::{Budget, InputEntry, ReviewConfig, page, pgn, puzzles};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum OutputFormat {
     Pgn,
     Json,
     Html,
@@ -23,23 +23,23 @@ pub enum Format {
     Table,
 }
 
-impl Format {
-    pub(super) fn of_file(path: &Path) -> Option<Format> {
+impl OutputFormat {
+    pub(super) fn of_file(path: &Path) -> Option<OutputFormat> {
         match path.extension()?.to_str()?.to_lowercase().as_str() {
-            "pgn" => Some(Format::Pgn),
-            "json" => Some(Format::Json),
-            "html" | "htm" => Some(Format::Html),
+            "pgn" => Some(OutputFormat::Pgn),
+            "json" => Some(OutputFormat::Json),
+            "html" | "htm" => Some(OutputFormat::Html),
             _ => None,
         }
     }
 
     fn has_json(self) -> bool {
-        matches!(self, Format::Json | Format::Html)
+        matches!(self, OutputFormat::Json | OutputFormat::Html)
     }
 
     fn to_json(self, value: &impl Serialize) -> io::Result<String> {
         let text = serde_json::to_string(value)?;
-        Ok(if self == Format::Html {
+        Ok(if self == OutputFormat::Html {
             page::escape(&text)
         } else {
             text
@@ -49,7 +49,7 @@ impl Format {
 
 /// What a document is made with, beside its games.
 pub struct DocumentInfo<'a> {
-    pub format: Format,
+    pub format: OutputFormat,
     pub config: &'a ReviewConfig,
     pub network: &'a str,
     pub human_network: Option<String>,
@@ -80,11 +80,12 @@ impl Fragment {
         let side = info
             .player
             .and_then(|name| player::side(name, entry.tags()));
-        let (line, last) = (entry.first_line, review.last_position());
+        let line = entry.first_line;
+        let last = review.last_position();
         let text = match info.format {
-            Format::Pgn => pgn::annotate(parsed, review, info.config.multipv),
-            Format::Puzzles => puzzles::all(parsed, review, side),
-            Format::Table => suite::row(line, parsed, last, info.config.multipv),
+            OutputFormat::Pgn => pgn::annotate(parsed, review, info.config.multipv),
+            OutputFormat::Puzzles => puzzles::all(parsed, review, side),
+            OutputFormat::Table => suite::row(line, parsed, last, info.config.multipv),
             format => format.to_json(&GameJson::new(line, parsed, review, side, info.config))?,
         };
         let score = parsed.test.as_ref().map(|test| SuiteScore::new(test, last));
@@ -96,15 +97,15 @@ impl Fragment {
     }
 }
 
-fn unanalysed_text(format: Format, entry: &InputEntry) -> io::Result<String> {
+fn unanalysed_text(format: OutputFormat, entry: &InputEntry) -> io::Result<String> {
     Ok(match (&entry.content, format) {
-        (_, Format::Pgn) if entry.is_pgn => format!("{}\n\n", entry.text.trim()),
+        (_, OutputFormat::Pgn) if entry.is_pgn => format!("{}\n\n", entry.text.trim()),
         // It must not read as moves among the games.
-        (_, Format::Pgn) => format!("% {}\n\n", entry.text),
-        (Content::Broken(fault, _), Format::Table) => {
+        (_, OutputFormat::Pgn) => format!("% {}\n\n", entry.text),
+        (Content::Broken(fault, _), OutputFormat::Table) => {
             format!("{:>6}  {}\n", fault.line, fault.cause)
         }
-        (Content::Broken(fault, tags), Format::Json | Format::Html) => {
+        (Content::Broken(fault, tags), OutputFormat::Json | OutputFormat::Html) => {
             format.to_json(&BrokenJson::new(fault, tags, &entry.text))?
         }
         _ => String::new(),
@@ -120,7 +121,7 @@ pub struct Totals {
 
 pub struct Document<W> {
     out: W,
-    format: Format,
+    format: OutputFormat,
     /// Those written so far, broken ones included.
     games: usize,
     totals: Totals,
@@ -129,7 +130,7 @@ pub struct Document<W> {
 impl<W: Write> Document<W> {
     pub fn begin(mut out: W, info: &DocumentInfo) -> io::Result<Document<W>> {
         let format = info.format;
-        if format == Format::Html {
+        if format == OutputFormat::Html {
             page::write_start(&mut out)?;
         }
         if format.has_json() {
@@ -180,9 +181,9 @@ impl<W: Write> Document<W> {
             writeln!(self.out, "}}")?;
         }
         match self.format {
-            Format::Html => page::write_end(&mut self.out)?,
-            Format::Table => write!(self.out, "{score}")?,
-            Format::Pgn | Format::Json | Format::Puzzles => {}
+            OutputFormat::Html => page::write_end(&mut self.out)?,
+            OutputFormat::Table => write!(self.out, "{score}")?,
+            OutputFormat::Pgn | OutputFormat::Json | OutputFormat::Puzzles => {}
         }
         self.out.flush()?;
         Ok(self.totals)

@@ -26,7 +26,7 @@ use crate::eval::EvalError;
 /// A move that seems to lose this many points of winning chances is searched again.
 const SUSPECTED_LOSS: f32 = 3.5;
 
-struct Node<'a> {
+struct GameNode<'a> {
     line: GameLine<'a>,
     ply: usize,
     /// The position before, and the move from it, unless that is a null move.
@@ -42,13 +42,13 @@ struct Node<'a> {
 
 pub struct GameTree<'a> {
     /// Parents come before their children.
-    nodes: Vec<Node<'a>>,
+    nodes: Vec<GameNode<'a>>,
     /// For each line, its nodes from the position that it starts in.
     lines: Vec<Vec<usize>>,
 }
 
 /// The outcome of minimax, by node.
-struct Backup {
+struct Minimax {
     results: Vec<PositionResult>,
     /// The node whose search has given the value.
     sources: Vec<usize>,
@@ -87,7 +87,7 @@ impl<'a> GameTree<'a> {
             self.nodes[parent].children.push((mv, index));
         }
         let ending = (ply == line.game.plies()).then(|| line.ending()).flatten();
-        self.nodes.push(Node {
+        self.nodes.push(GameNode {
             line,
             ply,
             parent,
@@ -129,7 +129,7 @@ impl<'a> GameTree<'a> {
 
     /// Those on whose first search a mark or a praise would rest.
     fn doubtful_nodes(&self) -> BTreeSet<usize> {
-        let Backup { results, sources } = self.back_up();
+        let Minimax { results, sources } = self.back_up();
         let mut doubtful = BTreeSet::new();
         for (index, node) in self.nodes.iter().enumerate() {
             let result = &results[index];
@@ -146,7 +146,7 @@ impl<'a> GameTree<'a> {
         doubtful
     }
 
-    fn back_up(&self) -> Backup {
+    fn back_up(&self) -> Minimax {
         let count = self.nodes.len();
         let mut results = vec![None; count];
         let mut sources: Vec<_> = (0..count).collect();
@@ -168,14 +168,15 @@ impl<'a> GameTree<'a> {
                 results[index].eval = eval.after_move();
             }
         }
-        Backup { results, sources }
+        Minimax { results, sources }
     }
 
     pub fn into_review(self) -> GameReview {
         let results = self.back_up().results;
-        let review_move = |node: &Node| {
+        let review_move = |node: &GameNode| {
             let (parent, mv) = node.parent?;
-            let (before, human) = (&results[parent], self.nodes[parent].human.as_ref());
+            let before = &results[parent];
+            let human = self.nodes[parent].human.as_ref();
             let eval = played(before, mv).eval;
             Some(MoveReview {
                 mv,
@@ -189,14 +190,17 @@ impl<'a> GameTree<'a> {
     }
 }
 
-impl<'a> Node<'a> {
+impl<'a> GameNode<'a> {
     fn is_in_game(&self, mv: Move) -> bool {
         self.children.iter().any(|&(other, _)| other == mv)
     }
 
     fn can_search_again(&self) -> bool {
         let legal = self.line.game.frames()[self.ply].position.legal_moves();
-        let is_over = (self.first_search.as_ref()).is_some_and(|it| it.candidates.is_empty());
+        let is_over = self
+            .first_search
+            .as_ref()
+            .is_some_and(|it| it.candidates.is_empty());
         self.second_search.is_none() && !is_over && legal.iter().any(|&mv| !self.is_in_game(mv))
     }
 

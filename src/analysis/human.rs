@@ -40,7 +40,8 @@ impl HumanNetwork {
 
     /// For the last position of `game`, which must have a legal move.
     pub fn policy(&mut self, game: &Game) -> Result<HumanPolicy, EvalError> {
-        let (queue, position) = (&mut self.queue, game.position());
+        let queue = &mut self.queue;
+        let position = game.position();
         queue.clear(&EvalParams {
             policy_temperature: 1.0,
             ..EvalParams::default()

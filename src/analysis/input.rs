@@ -102,7 +102,7 @@ impl InputEntry {
 }
 
 /// A file that is known to have something to analyse.
-pub struct Input {
+pub struct AnalysisInput {
     pub(super) name: String,
     pub(super) is_pgn: bool,
     /// Whether it is one position, which is no test.
@@ -112,21 +112,23 @@ pub struct Input {
     pub(super) entries: Box<dyn Iterator<Item = Result<InputEntry>>>,
 }
 
-impl Input {
+impl AnalysisInput {
     /// With a `player`, the games of others are left out.
     pub fn new(
         name: String,
         entries: impl Iterator<Item = Result<InputEntry>> + 'static,
         has_named_encoding: bool,
         player: Option<String>,
-    ) -> Result<Input> {
+    ) -> Result<AnalysisInput> {
         let mut entries = entries.map(move |entry| match has_named_encoding {
             true => entry,
             false => entry?.check_utf8(),
         });
         let wanted = player.clone();
         let is_wanted = move |entry: &InputEntry| {
-            (wanted.as_deref()).is_none_or(|name| player::side(name, entry.tags()).is_some())
+            wanted
+                .as_deref()
+                .is_none_or(|name| player::side(name, entry.tags()).is_some())
         };
         let mut other_players = BTreeMap::<String, usize>::new();
         let first = loop {
@@ -147,7 +149,7 @@ impl Input {
         let rest = entries.filter(move |entry| entry.as_ref().map_or(true, &is_wanted));
         let mut rest = rest.peekable();
         let test = first.parsed().and_then(|parsed| parsed.test.as_ref());
-        Ok(Input {
+        Ok(AnalysisInput {
             name,
             is_pgn: first.is_pgn,
             is_single_position: test.is_some_and(|test| SuiteScore::possible(test).is_empty())

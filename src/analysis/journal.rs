@@ -49,7 +49,8 @@ impl Journal {
             // Until the file has been read, it must not be taken for empty.
             has_entries: true,
         };
-        let (mut stored, mut end) = (None, 0);
+        let mut stored = None;
+        let mut end = 0;
         for record in records(&journal.file)? {
             let (record, bytes) = record?;
             end += bytes;

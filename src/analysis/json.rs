@@ -251,7 +251,8 @@ struct LineWriter<'a> {
 
 impl LineWriter<'_> {
     fn main_line(&self) -> Vec<PositionJson> {
-        let (line, review) = (self.lines[0], self.review.main_line());
+        let line = self.lines[0];
+        let review = self.review.main_line();
         let clocks = clocks::read(self.parsed);
         let played = |ply: usize| {
             let notes = line.notes(ply + 1);
@@ -290,7 +291,8 @@ impl LineWriter<'_> {
     }
 
     fn variation(&self, number: usize) -> VariationJson {
-        let (line, review) = (self.lines[number], self.review.line(number));
+        let line = self.lines[number];
+        let review = self.review.line(number);
         let side_move = |ply: usize| SideMoveJson {
             mv: Notation::at(line, ply - 1).or_null(line.game.frames()[ply].last_move),
             result: review.map(|review| self.result(line, review, ply)),
@@ -310,7 +312,8 @@ impl LineWriter<'_> {
 
     /// Lists the best moves, and the line's next move.
     fn result(&self, line: GameLine, review: LineReview, ply: usize) -> ResultJson {
-        let (notation, result) = (Notation::at(line, ply), review.position(ply - line.start));
+        let notation = Notation::at(line, ply);
+        let result = review.position(ply - line.start);
         let mut listed: Vec<_> = result.top(self.candidates).collect();
         let played = line.game.frames().get(ply + 1).and_then(|it| it.last_move);
         if !listed.iter().any(|it| Some(it.mv) == played) {
@@ -332,7 +335,8 @@ impl LineWriter<'_> {
         let Some(played) = review.move_after(ply - line.start) else {
             return VerdictJson::default();
         };
-        let (notation, result) = (Notation::at(line, ply), review.position(ply - line.start));
+        let notation = Notation::at(line, ply);
+        let result = review.position(ply - line.start);
         let legal_move = |mv: Move| {
             let verdict = result.candidate(mv).and_then(|it| verdict_on(it, result));
             LegalJson {

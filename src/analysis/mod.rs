@@ -34,7 +34,7 @@ mod tests;
 mod variations;
 mod verdict;
 
-pub use document::Format;
-pub use input::{Input, InputEntry};
+pub use document::OutputFormat;
+pub use input::{AnalysisInput, InputEntry};
 pub use run::{Budget, ReviewConfig};
 pub use session::{Analysis, AnalysisObserver};

@@ -104,7 +104,8 @@ fn describe(
         None => String::new(),
     };
     let human = played.human.map_or(String::new(), |odds| {
-        let (err, find) = (percent(odds.played), percent(odds.best));
+        let err = percent(odds.played);
+        let find = percent(odds.best);
         format!(" Of players at this level, {err} play this and {find} find {best}.")
     });
     Some((

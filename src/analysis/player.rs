@@ -133,7 +133,8 @@ pub struct PlayerSummary {
 
 impl PlayerSummary {
     pub fn of_game(parsed: &ParsedGame, review: &GameReview, side: Color) -> PlayerSummary {
-        let (game, names) = (parsed.game(), names(&parsed.pgn.tags));
+        let game = parsed.game();
+        let names = names(&parsed.pgn.tags);
         let position = |ply: usize| &game.frames()[ply].position;
         let mut moves = review.scored_moves(game);
         moves.retain(|it| it.side == side);
@@ -277,7 +278,8 @@ impl Display for PlayerSummary {
             writeln!(out, "\nWorst move        Loss  Game  Against")?;
         }
         for it in &self.worst {
-            let (san, loss) = (format!("{}{}", it.san, it.mark.sign()), 100.0 * it.loss);
+            let san = format!("{}{}", it.san, it.mark.sign());
+            let loss = 100.0 * it.loss;
             writeln!(
                 out,
                 "{san:<17} {loss:>4.0} {:>5}  {}",

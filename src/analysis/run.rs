@@ -119,7 +119,8 @@ impl Reviewer<'_> {
         let mut ended = None;
         while ended.is_none() && !self.stop.load(Relaxed) {
             let mut chunk = Vec::new();
-            let (mut positions, mut bytes) = (0, 0);
+            let mut positions = 0;
+            let mut bytes = 0;
             while positions < chunk_positions && bytes < CHUNK_TEXT_BYTES {
                 match entries.next() {
                     Some(Ok(entry)) => {
@@ -171,7 +172,8 @@ impl Reviewer<'_> {
             if pending.is_empty() || self.stop.load(Relaxed) {
                 return Ok(());
             }
-            let (mut owners, mut jobs) = (Vec::new(), Vec::new());
+            let mut owners = Vec::new();
+            let mut jobs = Vec::new();
             for (index, entry) in pending.iter_mut().enumerate() {
                 entry.running = entry.next_jobs.len();
                 for (node, job) in entry.next_jobs.drain(..) {
@@ -179,7 +181,8 @@ impl Reviewer<'_> {
                     jobs.push(job);
                 }
             }
-            let (entries, earlier) = (pending.len(), *total);
+            let entries = pending.len();
+            let earlier = *total;
             let lines = share * (end - start).max(0.0);
             let on_search = |event| match event {
                 BatchEvent::Output((job, result)) => {
@@ -214,7 +217,9 @@ impl Reviewer<'_> {
     }
 
     fn prepare<'a>(&mut self, entry: &'a InputEntry) -> Result<PendingEntry<'a>> {
-        let mut tree = (entry.parsed()).map(|parsed| GameTree::new(parsed, self.config.variations));
+        let mut tree = entry
+            .parsed()
+            .map(|parsed| GameTree::new(parsed, self.config.variations));
         if let (Some(tree), Some(network)) = (&mut tree, &mut self.human) {
             tree.add_human_policies(network)?;
         }

@@ -12,7 +12,7 @@ use super::human::HumanNetwork;
 use super::input::Content;
 use super::output::Output;
 use super::run::{ReviewUpdate, Reviewer};
-use super::{Format, Input, InputEntry, ReviewConfig};
+use super::{AnalysisInput, InputEntry, OutputFormat, ReviewConfig};
 use crate::devices::{BackendConfig, OpenNetwork};
 use crate::eval::Evaluator;
 use crate::schedule::Work;
@@ -40,7 +40,7 @@ pub struct Analysis {
     /// A network that predicts people's moves.
     pub human: Option<PathBuf>,
     /// `None` leaves it to the output's name, or else to the input.
-    pub format: Option<Format>,
+    pub format: Option<OutputFormat>,
     /// `None` is standard output.
     pub out: Option<PathBuf>,
 }
@@ -90,7 +90,11 @@ impl EntryCounts {
 
 impl Analysis {
     /// If it is stopped, it ends with an error and a whole document of the finished games.
-    pub fn run(mut self, mut input: Input, observer: &mut dyn AnalysisObserver) -> Result<()> {
+    pub fn run(
+        mut self,
+        mut input: AnalysisInput,
+        observer: &mut dyn AnalysisObserver,
+    ) -> Result<()> {
         if self.config.multipv == 0 {
             self.config.multipv = if input.is_single_position {
                 SINGLE_POSITION_MULTIPV
@@ -164,7 +168,7 @@ impl Analysis {
         let work = outcome?;
         let totals = totals.with_context(|| self.cannot_write())?;
         observer.note(&counts.describe(noun, work, start));
-        if info.format != Format::Table && !totals.score.is_empty() {
+        if info.format != OutputFormat::Table && !totals.score.is_empty() {
             observer.note(totals.score.to_string().trim_end());
         }
         if let Some(player) = totals.player {
@@ -179,12 +183,12 @@ impl Analysis {
         Ok(())
     }
 
-    fn format(&self, input: &Input) -> Format {
-        let by_name = self.out.as_deref().and_then(Format::of_file);
+    fn format(&self, input: &AnalysisInput) -> OutputFormat {
+        let by_name = self.out.as_deref().and_then(OutputFormat::of_file);
         let by_content = if input.is_pgn {
-            Format::Pgn
+            OutputFormat::Pgn
         } else {
-            Format::Table
+            OutputFormat::Table
         };
         self.format.or(by_name).unwrap_or(by_content)
     }

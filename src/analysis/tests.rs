@@ -1,5 +1,6 @@
 use std::sync::atomic::AtomicBool;
 
+use anyhow::Result;
 use shakmaty::{Color, Position};
 
 use super::accuracy::{MoveAccuracy, accuracy};
@@ -12,10 +13,12 @@ use super::suite::SuiteScore;
 use super::variations::history;
 use super::verdict::{Mark, MateError, Verdict};
 use super::*;
-use crate::backend::Values;
+use crate::backend::{BatchHints, Values};
 use crate::chess::pgn::read_move;
 use crate::chess::{Frame, entries, sample_games};
 use crate::eval::Evaluator;
+use crate::eval::tests::tampered;
+use crate::schedule::Work;
 
 fn entry(text: &str) -> InputEntry {
     let mut entries = entries(text.as_bytes(), "", None).unwrap();
@@ -97,10 +100,10 @@ fn marks_follow_lichess() {
         ("#2", "#9", None, None),
         ("#-9", "#-1", None, None),
         ("#2", "800", Some(Inaccuracy), Some(Missed)),
-        ("#2", "650", Some(Blunder), Some(Missed)),
+        ("#2", "300", Some(Blunder), Some(Missed)),
         ("#2", "#-1", Some(Blunder), Some(Missed)),
         ("-1100", "#-3", Some(Inaccuracy), Some(Allowed)),
-        ("-500", "#-3", Some(Blunder), Some(Allowed)),
+        ("-500", "#-3", Some(Mistake), Some(Allowed)),
     ] {
         let verdict = Verdict::new(eval(best), eval(played));
         assert_eq!(
@@ -263,23 +266,31 @@ fn a_shortened_history_is_the_same_to_the_network_and_the_rules() {
     }
 }
 
-#[test]
-fn progress_is_reported_however_short_the_searches_are() {
+/// Reviews a short game at one visit a position.
+fn run_on(
+    evaluator: &Evaluator,
+    on_update: impl FnMut(ReviewUpdate) -> Result<()>,
+) -> Result<Work> {
     let mut reviewer = Reviewer {
         config: &ReviewConfig {
             budget: Budget::Visits(1),
             search: Default::default(),
-            threads: 1,
+            threads: 2,
             variations: false,
             multipv: 1,
             tablebases: None,
         },
-        evaluator: &Evaluator::free(0).unwrap(),
+        evaluator,
         human: None,
         stop: &AtomicBool::new(false),
     };
+    reviewer.run([Ok(entry("1. e4\ne5 *"))].into_iter(), on_update)
+}
+
+#[test]
+fn progress_is_reported_however_short_the_searches_are() {
     let mut reached = None;
-    let work = reviewer.run([Ok(entry("1. e4\ne5 *"))].into_iter(), |update| {
+    let work = run_on(&Evaluator::free(0).unwrap(), |update| {
         if let ReviewUpdate::Progress(work, line) = update {
             reached = Some((work.positions, line));
         }
@@ -288,4 +299,11 @@ fn progress_is_reported_however_short_the_searches_are() {
     let searches = work.unwrap().positions;
     assert!(searches >= 3);
     assert_eq!(reached, Some((searches, 2.0)));
+}
+
+#[test]
+fn a_workers_panic_ends_the_run_with_an_error() {
+    let buggy = tampered(BatchHints::on_cpu(8), |_| panic!("a bug"));
+    let error = run_on(&buggy, |_| Ok(())).unwrap_err();
+    assert_eq!(error.to_string(), "internal error: a bug");
 }

@@ -68,13 +68,10 @@ impl Verdict {
             None
         };
         let mut marks = [Mark::Blunder, Mark::Mistake, Mark::Inaccuracy].into_iter();
-        let mark = match (marks.find(|mark| loss >= mark.least_loss()), mate_error) {
-            (mark, None) => mark,
-            (Some(_), Some(_)) => Some(Mark::Blunder),
-            // The game is decided, and often a longer mate lies beyond the search's horizon. So
-            // this is never a mistake, as it is on Lichess between 7 and 10 pawns.
-            (None, Some(_)) => Some(Mark::Inaccuracy),
-        };
+        // Lichess is harsher on a mate that is missed or allowed in a decided game. But there a
+        // longer one often lies beyond this search's horizon, and the move has changed nothing.
+        let least_mark = mate_error.map(|_| Mark::Inaccuracy);
+        let mark = marks.find(|mark| loss >= mark.least_loss()).or(least_mark);
         Verdict {
             loss,
             mark,

@@ -15,7 +15,7 @@ use indicatif::{HumanCount, ProgressBar};
 use super::games_file::{EncodingFlag, GamesFile};
 use super::{announce, interrupt, note, progress};
 use crate::analysis::{
-    Analysis, AnalysisObserver, Budget, Format, Input, InputEntry, ReviewConfig,
+    Analysis, AnalysisInput, AnalysisObserver, Budget, InputEntry, OutputFormat, ReviewConfig,
 };
 use crate::chess::Found;
 use crate::devices::{BackendConfig, OpenNetwork};
@@ -52,7 +52,7 @@ pub struct Args {
     out: Option<PathBuf>,
     /// By default as --out is named
     #[arg(long, value_enum, help_heading = "Output")]
-    format: Option<Format>,
+    format: Option<OutputFormat>,
     /// Review only this player's games, and sum them up
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(), help_heading = "Review")]
     player: Option<String>,
@@ -87,18 +87,23 @@ fn hide_if_rare(flag: Arg) -> Arg {
     flag.hide_short_help(!is_common)
 }
 
-impl ValueEnum for Format {
-    fn value_variants<'a>() -> &'a [Format] {
-        &[Format::Pgn, Format::Json, Format::Html, Format::Puzzles]
+impl ValueEnum for OutputFormat {
+    fn value_variants<'a>() -> &'a [OutputFormat] {
+        &[
+            OutputFormat::Pgn,
+            OutputFormat::Json,
+            OutputFormat::Html,
+            OutputFormat::Puzzles,
+        ]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         let (name, help) = match self {
-            Format::Pgn => ("pgn", "The games with evaluations, marks and better lines"),
-            Format::Json => ("json", "Everything that was found, as one object"),
-            Format::Html => ("html", "One page that needs no other file"),
-            Format::Puzzles => ("puzzles", "The mistakes and blunders as puzzles in PGN"),
-            Format::Table => return None,
+            OutputFormat::Pgn => ("pgn", "The games with evaluations, marks and better lines"),
+            OutputFormat::Json => ("json", "Everything that was found, as one object"),
+            OutputFormat::Html => ("html", "One page that needs no other file"),
+            OutputFormat::Puzzles => ("puzzles", "The mistakes and blunders as puzzles in PGN"),
+            OutputFormat::Table => return None,
         };
         Some(PossibleValue::new(name).help(help))
     }
@@ -134,7 +139,7 @@ pub fn run(args: Args) -> Result<()> {
     outcome
 }
 
-fn open_input(args: &Args) -> Result<Input> {
+fn open_input(args: &Args) -> Result<AnalysisInput> {
     let file = GamesFile::open(&args.file)?;
     let name = file.name.clone();
     let mut member = Arc::from("");
@@ -147,7 +152,7 @@ fn open_input(args: &Args) -> Result<Input> {
         None
     });
     let has_named_encoding = args.encoding.encoding.is_some();
-    Input::new(
+    AnalysisInput::new(
         name,
         entries.into_iter(),
         has_named_encoding,

@@ -65,7 +65,8 @@ impl Entry {
 pub fn read_variation(game: Game, words: &[String]) -> (Game, Annotations) {
     let mut draft = Draft::new(0);
     (draft.pgn.game, draft.has_movetext) = (game, true);
-    let (text, mut tokenizer) = (words.join(" "), Tokenizer::default());
+    let text = words.join(" ");
+    let mut tokenizer = Tokenizer::default();
     for (token, place) in tokenizer.split(&text) {
         if matches!(token, Token::Tag(..) | Token::Escape(_)) || !draft.take(0, token) {
             draft.unread = text[place.start..].into();
@@ -85,7 +86,8 @@ pub fn read_variation(game: Game, words: &[String]) -> (Game, Annotations) {
 pub fn entries(
     lines: impl Iterator<Item = io::Result<Line>>,
 ) -> impl Iterator<Item = io::Result<Entry>> {
-    let (mut lines, mut parser) = (lines.fuse(), Parser::default());
+    let mut lines = lines.fuse();
+    let mut parser = Parser::default();
     std::iter::from_fn(move || {
         while parser.finished.is_empty() {
             match lines.next() {
@@ -163,7 +165,11 @@ impl Parser {
                 let is_repeated = |draft: &Draft| {
                     ["Event", "FEN"].contains(&name.as_str()) && draft.pgn.tag(&name).is_some()
                 };
-                if (self.draft.as_ref()).is_some_and(|it| it.has_movetext || is_repeated(it)) {
+                if self
+                    .draft
+                    .as_ref()
+                    .is_some_and(|it| it.has_movetext || is_repeated(it))
+                {
                     self.copy(text, place.start);
                     self.finish();
                 }
@@ -194,14 +200,19 @@ impl Parser {
             }
             Token::FirstNumber => {
                 let begins_line = text[..place.start].trim().is_empty();
-                if (self.draft.as_ref()).is_some_and(|draft| draft.is_past_move_one(begins_line)) {
+                if self
+                    .draft
+                    .as_ref()
+                    .is_some_and(|draft| draft.is_past_move_one(begins_line))
+                {
                     self.copy(text, place.start);
                     self.finish();
                 }
             }
             Token::Word(word, _) if word == "*" || result(word).is_some() => {
                 self.copy(text, place.start);
-                let (read, draft) = (mem::take(&mut self.text), self.draft());
+                let read = mem::take(&mut self.text);
+                let draft = self.draft();
                 draft.end_unread(&read);
                 draft.begin_movetext();
                 draft.set_result(line, result(word));
@@ -211,7 +222,8 @@ impl Parser {
             }
             Token::Word(..) => {
                 self.copy(text, place.start);
-                let (at, draft) = (self.text.len(), self.draft());
+                let at = self.text.len();
+                let draft = self.draft();
                 draft.begin_movetext();
                 if !draft.take(line, token) {
                     draft.unread_from = Some(at);
@@ -228,8 +240,12 @@ impl Parser {
     }
 
     fn finish(&mut self) {
-        let (early, preamble) = (mem::take(&mut self.early), mem::take(&mut self.preamble));
-        let first_line = (self.draft.as_ref()).map_or(self.line, |draft| draft.first_line);
+        let early = mem::take(&mut self.early);
+        let preamble = mem::take(&mut self.preamble);
+        let first_line = self
+            .draft
+            .as_ref()
+            .map_or(self.line, |draft| draft.first_line);
         let text = mem::take(&mut self.text);
         let mut flaws = Flaws::default();
         let mut tags_of_broken_game = Vec::new();
@@ -331,7 +347,8 @@ impl Draft {
 
     /// Takes the result that ends the moves, and checks it against the tag and the board.
     fn set_result(&mut self, line: usize, written: Option<KnownOutcome>) {
-        let (tagged, position) = (self.pgn.result, self.pgn.game.position());
+        let tagged = self.pgn.result;
+        let position = self.pgn.game.position();
         let by_rule = position.outcome().known();
         self.pgn.result = tagged.or(written);
         let cause = match (self.pgn.result, written, by_rule) {

@@ -89,7 +89,8 @@ impl Tokenizer {
             return one(self.end_comment(comment), rest);
         }
         let mut chars = text.chars();
-        let (first, rest) = (chars.next().unwrap_or_default(), chars.as_str());
+        let first = chars.next().unwrap_or_default();
+        let rest = chars.as_str();
         match first {
             _ if first.is_whitespace() => return one(None, rest.trim_start()),
             // It will be written between braces.

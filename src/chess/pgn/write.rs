@@ -36,7 +36,8 @@ impl Display for PgnGame {
             write_tag(out, "Variant", "Chess960")?;
         }
         let fen = |position| Fen::from_position::<Chess>(position, EnPassantMode::Always);
-        let (start, standard) = (self.game.start(), Chess::default());
+        let start = self.game.start();
+        let standard = Chess::default();
         if chess960 || fen(start) != fen(&standard) {
             write_tag(out, "SetUp", "1")?;
             write_tag(out, "FEN", &fen(start).to_string())?;
@@ -62,7 +63,9 @@ impl Display for Annotated<'_> {
             .preamble
             .iter()
             .try_for_each(|text| writeln!(out, "{text}"))?;
-        (pgn.tags.iter()).try_for_each(|(name, value)| write_tag(out, name, value))?;
+        pgn.tags
+            .iter()
+            .try_for_each(|(name, value)| write_tag(out, name, value))?;
         // Few other programs can tell by the castling rights.
         if pgn.game.castling_mode().is_chess960() && pgn.tag("Variant").is_none() {
             write_tag(out, "Variant", "Chess960")?;
