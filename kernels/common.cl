@@ -82,12 +82,3 @@ INLINE float activate(float x, uint activation) {
     if (activation == SIGMOID) return sigmoid(x);
     return x;
 }
-
-// TRANSITION
-#define multiply mma
-#define load_operands load_b_fragments
-#define fetch_line prefetch_l2
-#define load_now load_early
-#define keep_order scheduling_barrier
-#define Share WarpWork
-#define Sums Accumulators

@@ -12,11 +12,6 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, unused_macros))]
 
 mod util;
-#[cfg(feature = "cli")]
-#[allow(unused_imports)]
-use util::signals; // TRANSITION
-#[allow(unused_imports)] // TRANSITION
-use util::{lock, memory, setting, small_file, spawn, text, unpack, whole_file}; // TRANSITION
 
 #[cfg(test)]
 mod fuzz;

@@ -276,7 +276,7 @@ impl Analyser {
 mod tests {
     use super::*;
     use crate::backend::Precision;
-    use crate::devices::checked::tests::{Mock, corrupt, guarded, network};
+    use crate::devices::checked::tests::{Mock, checked, corrupt, network};
 
     fn analyser(option: (&str, &str)) -> Result<Analyser, Error> {
         Analyser::new(&[("Backend", "cpu"), ("Threads", "1"), ("Hash", "8"), option])
@@ -300,7 +300,7 @@ mod tests {
             options.set("Backend", "cpu").unwrap();
             let network = network().as_ref().clone();
             let mut opened = options.backend.open_on(network, String::new()).unwrap();
-            opened.backend = Arc::new(guarded(&[mock], Precision::Fp32).0);
+            opened.backend = Arc::new(checked(&[mock], Precision::Fp32).0);
             let mut analyser = Analyser::on(opened, options).unwrap();
             ["e2e4", "d2d4", "c2c4"]
                 .map(|m| analyser.evaluate(&format!("startpos moves {m}")).unwrap())

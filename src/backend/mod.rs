@@ -55,23 +55,6 @@ impl BatchHints {
     }
 }
 
-pub use Stream as Lane; // TRANSITION
-#[derive(Clone, Copy, Debug, PartialEq, Eq)] // TRANSITION
-pub struct Appetite {
-    pub batch: usize,
-    pub lanes: usize,
-}
-// TRANSITION
-impl From<Appetite> for BatchHints {
-    fn from(Appetite { batch, lanes }: Appetite) -> BatchHints {
-        BatchHints {
-            batch,
-            streams: lanes,
-            on_device: lanes > 1,
-        }
-    }
-}
-
 /// How far a backend's answers can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Health {
@@ -82,17 +65,8 @@ pub struct Health {
 }
 
 impl Health {
-    #[allow(dead_code)] // TRANSITION
-    pub fn and(self, other: Health) -> Health {
-        let times = [self.unchecked_since, other.unchecked_since];
-        Health {
-            faults: self.faults + other.faults,
-            unchecked_since: times.into_iter().flatten().min(),
-        }
-    }
-
     /// Whether a good self-check has followed `time`.
-    pub fn vouches_for(&self, time: Instant) -> bool {
+    pub fn has_verified(&self, time: Instant) -> bool {
         self.unchecked_since.is_none_or(|since| time <= since)
     }
 }
@@ -102,23 +76,7 @@ pub trait Backend: Send + Sync {
     /// Names the device and the kernels, for the user.
     fn describe(&self) -> String;
 
-    fn hints(&self) -> BatchHints {
-        self.appetite().into() // TRANSITION
-    }
-
-    #[allow(dead_code)] // TRANSITION
-    fn appetite(&self) -> Appetite {
-        let BatchHints { batch, streams, .. } = self.hints();
-        Appetite {
-            batch,
-            lanes: streams,
-        }
-    }
-
-    #[allow(dead_code)] // TRANSITION
-    fn lane(&self) -> Result<Box<dyn Stream>, BackendError> {
-        self.stream()
-    }
+    fn hints(&self) -> BatchHints;
 
     /// Positions a second, by the tuning in use; 0 if that has no timings. Unlike a measurement at
     /// the start, it does not depend on what else the machine is doing.
@@ -127,9 +85,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// Opens a stream. Streams share the weights, and run at the same time from any threads.
-    fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {
-        self.lane() // TRANSITION
-    }
+    fn stream(&self) -> Result<Box<dyn Stream>, BackendError>;
 
     /// The narrowest arithmetic in use.
     fn precision(&self) -> Precision {

@@ -23,6 +23,3 @@ pub fn filter_transform() -> [[f64; 9]; 36] {
         array::from_fn(|tap| line[point / 6][tap / 3] * line[point % 6][tap % 3])
     })
 }
-
-#[allow(unused_imports)]
-pub use filter_transform as blends; // TRANSITION

@@ -187,12 +187,6 @@ mod tests {
     #[test]
     fn every_long_help_has_an_example_and_headings_over_its_many_flags() {
         for (path, mut command) in commands() {
-            if "selfplay,match,fit,learn,data label,bench selfplay"
-                .split(',')
-                .any(|it| it == path)
-            {
-                continue;
-            } // TRANSITION
             let shown = command.get_arguments().filter(|arg| !arg.is_hide_set());
             let ungrouped = shown.filter(|arg| arg.get_help_heading().is_none()).count();
             assert!(ungrouped <= 12, "{path}: {ungrouped} flags lack a heading");

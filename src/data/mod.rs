@@ -20,7 +20,7 @@ use std::io;
 pub use files::{DataFiles, ScanListener, counted};
 pub use folder::{Format, name_prefix};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
-pub use scan::{Chunks, Item, Place, Source, sources};
+pub use scan::{Chunks, DataSource, Item, Place, sources};
 pub use shard::{DAMAGED, Shard, ShardWriter, set_aside};
 pub use summary::DataSummary;
 pub use writer::Writer;

@@ -60,7 +60,7 @@ pub enum Chunks {
 }
 
 /// A file that may hold data, or a folder that could not be listed.
-pub struct Source {
+pub struct DataSource {
     path: PathBuf,
     /// Whether the user named it, and not its folder.
     is_named: bool,
@@ -70,7 +70,7 @@ pub struct Source {
 }
 
 /// Everything under `paths`, folders in the order of their names.
-pub fn sources(paths: &[PathBuf]) -> Vec<Source> {
+pub fn sources(paths: &[PathBuf]) -> Vec<DataSource> {
     let mut found = Vec::new();
     paths
         .iter()
@@ -78,12 +78,12 @@ pub fn sources(paths: &[PathBuf]) -> Vec<Source> {
     found
 }
 
-fn find_sources(path: &Path, is_named: bool, found: &mut Vec<Source>) {
+fn find_sources(path: &Path, is_named: bool, found: &mut Vec<DataSource>) {
     match path.is_dir().then(|| children(path)).transpose() {
         Ok(Some(children)) => children
             .iter()
             .for_each(|child| find_sources(child, false, found)),
-        listing => found.push(Source {
+        listing => found.push(DataSource {
             path: path.to_owned(),
             is_named,
             encoding: None,
@@ -110,7 +110,7 @@ fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(children)
 }
 
-impl Source {
+impl DataSource {
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -142,7 +142,7 @@ impl Source {
 }
 
 struct Scanner<'a, E> {
-    source: &'a Source,
+    source: &'a DataSource,
     chunks: Chunks,
     visit: &'a mut dyn FnMut(ScanEntry) -> Result<(), E>,
     skipped: Vec<String>,

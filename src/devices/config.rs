@@ -9,10 +9,8 @@ use std::thread;
 
 use anyhow::Result;
 
-pub use super::Weights;
+use super::Weights;
 use super::pinning::CoreSet;
-#[allow(unused_imports)]
-pub use super::{BackendConfig as Choice, OpenNetwork as Opened}; // TRANSITION
 use crate::backend::Precision;
 use crate::net::{Bundled, Heads};
 use crate::util::setting::{Kind, Setting, Settings};

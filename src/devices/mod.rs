@@ -2,14 +2,10 @@
 //!
 //! A [`BackendConfig`] holds the user's wishes, and opening it gives an [`OpenNetwork`].
 
-#![allow(dead_code)] // TRANSITION
-
 pub mod benchmark;
 mod bundled;
 pub mod checked;
-pub mod config; // TRANSITION: private
-#[allow(unused_imports)]
-pub use crate::eval::guard; // TRANSITION
+mod config;
 #[cfg(feature = "cli")]
 pub mod doctor;
 #[cfg(feature = "cli")]

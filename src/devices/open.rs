@@ -38,16 +38,11 @@ impl OpenNetwork {
     /// works then, but a game is better served by [`BackendConfig::on_cpu`].
     pub fn recover(&self) -> Option<OpenNetwork> {
         self.backend.verify();
-        self.backend.hints().on_device.then(|| self.recovered())
-    }
-
-    pub fn recovered(&self) -> OpenNetwork {
-        // TRANSITION: fold into `recover`
-        OpenNetwork {
+        self.backend.hints().on_device.then(|| OpenNetwork {
             note: note(&self.name, &*self.backend),
             warning: None,
             ..self.clone()
-        }
+        })
     }
 
     fn pinned(self, cores: Option<&Arc<CoreSet>>) -> OpenNetwork {
@@ -263,26 +258,26 @@ mod tests {
     #[test]
     fn a_built_in_network_that_is_asked_for_is_taken_whatever_its_rate() {
         for network in [Bundled::Small, Bundled::Large] {
-            let choice = BackendConfig {
+            let config = BackendConfig {
                 bundled: Some(network),
                 backend: BackendKind::Cpu,
                 threads: 1,
                 ..BackendConfig::default()
             };
-            assert_eq!(choice.open().unwrap().sha256, network.file().sha256());
+            assert_eq!(config.open().unwrap().sha256, network.file().sha256());
         }
     }
 
     #[test]
     fn the_cpu_gets_at_most_a_thread_a_core() {
         for (threads, expected) in [(0, cores()), (1, 1), (cores() + 1, cores())] {
-            let choice = BackendConfig {
+            let config = BackendConfig {
                 backend: BackendKind::Cpu,
                 threads,
                 ..BackendConfig::default()
             };
             let network = Network::random(Shape::new(8, 1), 0);
-            let opened = choice.open_on(network, String::new()).unwrap();
+            let opened = config.open_on(network, String::new()).unwrap();
             assert_eq!(opened.threads, expected);
         }
     }

@@ -44,7 +44,6 @@ impl BackendConfig {
     /// Takes from a device what the user has switched off.
     pub fn limit(&self, device: &mut Device) {
         device.limits.tensor_cores &= self.tensor_cores;
-        device.limits.matrix_units &= self.tensor_cores; // TRANSITION
     }
 
     pub fn pool(&self, devices: Vec<Device>) -> Arc<DevicePool> {
@@ -52,10 +51,6 @@ impl BackendConfig {
         let devices = devices.into_iter().map(share).collect();
         DevicePool::new(devices, self.precision, self.duty_percent)
     }
-
-    pub fn fleet(&self, devices: Vec<Device>) -> Arc<DevicePool> {
-        self.pool(devices)
-    } // TRANSITION
 
     /// All that `gpu` allows, by likely speed; never none. With `warnings`, a number that names no
     /// device is passed over, as long as another does.

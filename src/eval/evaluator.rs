@@ -80,7 +80,6 @@ pub struct Evaluator {
     recovered: AtomicU64,
 }
 
-#[allow(dead_code)] // TRANSITION
 impl Evaluator {
     /// What the cache takes for each position that it holds.
     pub const CACHE_ENTRY_BYTES: usize = Cache::SLOT_BYTES;
@@ -136,7 +135,7 @@ impl Evaluator {
     /// them. Self-checks ride along with the batches, at least once a second.
     pub fn has_verified(&self, epoch: u64, time: Instant) -> bool {
         let health = self.backend.health();
-        health.faults == epoch && health.vouches_for(time)
+        health.faults == epoch && health.has_verified(time)
     }
 
     /// Runs a self-check now, for results that cannot wait for the next one.

@@ -7,11 +7,11 @@ use crate::backend::{Backend, BackendError, Batch, BatchHints, Outputs, Stream};
 
 /// The free evaluator with other batch hints, whose outputs pass through `tamper`.
 pub fn tampered(
-    hints: impl Into<BatchHints>, // TRANSITION
+    hints: BatchHints,
     tamper: impl Fn(&mut Outputs) + Send + Sync + 'static,
 ) -> Evaluator {
     let backend = Tampered {
-        hints: hints.into(),
+        hints,
         tamper: Arc::new(tamper),
         busy: false,
     };

@@ -229,9 +229,7 @@ fn checkpoints() {
     let parse = |bytes: &[u8]| {
         fs::write(&stored, bytes).unwrap();
         let loaded = checkpoint::load::<String>(stored.path());
-        loaded
-            .map(|loaded| loaded.unwrap().0.averaged_network())
-            .is_ok()
+        loaded.map(|loaded| loaded.unwrap().0.ema_network()).is_ok()
     };
     fuzz("checkpoint", 500, mutant, parse);
 }

@@ -155,7 +155,7 @@ impl Context {
     /// # Safety
     /// If `flags` ask for a copy, `source` must point at `bytes` readable bytes.
     unsafe fn create(&self, flags: u64, bytes: usize, source: *const u8) -> Result<Buffer> {
-        // SAFETY: the caller vouches for `source`, which the driver only reads.
+        // SAFETY: the caller guarantees `source`, which the driver only reads.
         let raw = unsafe {
             memory::create_buffer(self.handle.raw, flags, bytes, source.cast_mut().cast())
         }
@@ -242,7 +242,7 @@ impl CommandQueue {
     /// # Safety
     /// The kernel's buffers must be alive, and large enough for all that it will touch.
     pub unsafe fn launch(&self, kernel: &Kernel, groups: [usize; 2], items: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the kernel.
+        // SAFETY: the caller guarantees the kernel.
         unsafe { self.launch_from(kernel, [0, 0], groups, items) }
     }
 
@@ -459,6 +459,3 @@ impl Drop for PinnedBuffer {
         let _ = (event.map(ClEvent::new), self.queue.finish());
     }
 }
-
-#[allow(unused_imports)] // TRANSITION
-pub use {ClEvent as Event, PinnedBuffer as Mirror}; // TRANSITION

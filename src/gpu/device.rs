@@ -64,7 +64,6 @@ pub struct DeviceLimits {
     pub fp16_arithmetic: bool,
     /// Whether it has tensor cores that the kernels may use.
     pub tensor_cores: bool,
-    pub matrix_units: bool, // TRANSITION
 }
 
 impl DeviceLimits {
@@ -124,7 +123,6 @@ impl Device {
                 // NVIDIA has it without the extension; see `kernels/precision.cl`.
                 fp16_arithmetic: extensions.contains("cl_khr_fp16") || capability >= Some((5, 3)),
                 tensor_cores: capability >= Some((8, 0)),
-                matrix_units: capability >= Some((8, 0)), // TRANSITION
             },
         })
     }

@@ -183,7 +183,7 @@ impl TimedQueue {
                     unflushed = Duration::ZERO;
                 }
                 unflushed += time;
-                // SAFETY: the piece lies within the recorded launch, which the caller vouches for.
+                // SAFETY: the piece lies within the recorded launch, which the caller guarantees.
                 unsafe {
                     self.queue
                         .launch_from(&bound.kernel, first, groups, bound.items)
@@ -224,9 +224,3 @@ impl TimedQueue {
         self.session.check_alive()
     }
 }
-
-#[allow(unused_imports)]
-pub use {super::wait::LeakIfStalled, TimedQueue as Stream}; // TRANSITION
-
-#[allow(unused_imports)] // TRANSITION
-pub use DeviceMemory as Memory; // TRANSITION

@@ -55,11 +55,6 @@ impl Source {
         source.define("BFLOAT", u8::from(bfloat))
     }
 
-    #[allow(dead_code)] // TRANSITION
-    pub fn matrix(warp: &'static str, bfloat: bool, files: &[&'static str]) -> Source {
-        Source::tensor_core(warp, bfloat, files)
-    }
-
     pub fn define(mut self, name: &str, value: impl Display) -> Source {
         write!(self.options, " -D{name}={value}").expect("a string takes any text");
         self

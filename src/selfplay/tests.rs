@@ -10,7 +10,7 @@ use super::*;
 use crate::backend::{BatchHints, Precision};
 use crate::chess::{Game, read_openings};
 use crate::data::{GameRecord, Label, Policy, Termination};
-use crate::devices::checked::tests::{Mock, corrupt, guarded, network};
+use crate::devices::checked::tests::{Mock, checked, corrupt, network};
 use crate::eval::Evaluator;
 use crate::eval::tests::tampered;
 use crate::search::{GumbelParams, Temperature, open_tablebases};
@@ -349,7 +349,7 @@ fn no_game_is_lost_repeated_or_changed_by_a_faulty_device() {
         ..quick(16, 6)
     };
     let play_on = |mock: Mock| {
-        let (guard, lines) = guarded(&[mock], Precision::Fp32);
+        let (guard, lines) = checked(&[mock], Precision::Fp32);
         let evaluator = Evaluator::new(Arc::new(guard), network().format, 1 << 20).unwrap();
         let records = records_on(&evaluator, &config).0;
         let lines = lines.lock().unwrap().clone();

@@ -15,7 +15,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
 use super::{Episode, ReplayBuffer, TrainingSetup, ValueMix};
-use crate::data::{self, Chunks, Item, Source};
+use crate::data::{self, Chunks, DataSource, Item};
 
 /// One game in this many is held out.
 const HOLD_OUT_PERIOD: u64 = 64;
@@ -39,7 +39,7 @@ pub enum Loaded {
 pub type LoadedGames = Flatten<mpsc::IntoIter<Vec<Loaded>>>;
 
 /// Reads each source once, on several threads, in about the order given.
-pub fn read(sources: Arc<[Source]>, value_mix: ValueMix, threads: usize) -> LoadedGames {
+pub fn read(sources: Arc<[DataSource]>, value_mix: ValueMix, threads: usize) -> LoadedGames {
     let (sender, loaded) = mpsc::sync_channel(CHANNEL_CAPACITY);
     let next = Arc::new(AtomicUsize::new(0));
     for _ in 0..threads.clamp(1, sources.len().max(1)) {
@@ -55,7 +55,7 @@ pub fn read(sources: Arc<[Source]>, value_mix: ValueMix, threads: usize) -> Load
 
 /// Fails only when nobody listens any more.
 fn read_source(
-    source: &Source,
+    source: &DataSource,
     value_mix: ValueMix,
     sender: &SyncSender<Vec<Loaded>>,
 ) -> Result<(), ()> {

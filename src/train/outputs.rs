@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::fit::FitConfig;
-use crate::{lock, whole_file};
+use crate::util::{lock, whole_file};
 
 /// A file beside the network, such as `new.svg` for `new.pb.gz`.
 pub fn companion(out: &Path, extension: &str) -> PathBuf {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Architecture, Hyperparameters, Samples, State, Target, TrainError, Trainer};
 use crate::backend::Precision;
-use crate::eval::{sample_batch, trials};
+use crate::devices::trials;
+use crate::eval::sample_batch;
 use crate::gpu::Device;
 
 /// Enough different positions for batch norm to have statistics.

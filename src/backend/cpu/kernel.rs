@@ -122,7 +122,7 @@ impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> MicroKernel<'_, V, A, WIDT
             let (fours, _) = step.as_chunks::<WIDTH>().0.as_chunks::<4>();
             for (index, weights) in fours.iter().enumerate() {
                 let lanes = rows.cast::<f32>().wrapping_add(4 * index);
-                // SAFETY: the caller vouches for the rows, and these are four of their lanes.
+                // SAFETY: the caller guarantees the rows, and these are four of their lanes.
                 unsafe {
                     self.accumulate(lanes, weights[0], &mut acc);
                     self.accumulate(lanes.add(1), weights[1], &mut acc);
@@ -138,7 +138,7 @@ impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> MicroKernel<'_, V, A, WIDT
                 let acc = self.arithmetic.finish(acc, first + quad, vector);
                 for (row, &sum) in acc.iter().enumerate() {
                     let offset = self.output.offset(first + quad, vector) + row;
-                    // SAFETY: the caller vouches for this row.
+                    // SAFETY: the caller guarantees this row.
                     unsafe { self.output.cells.get_unchecked(offset) }.set(sum);
                 }
             }
@@ -160,7 +160,7 @@ impl<V: Vector, A: Arithmetic<V>, const WIDTH: usize> MicroKernel<'_, V, A, WIDT
         for (quad, acc) in acc.iter_mut().enumerate() {
             for (row, acc) in acc.iter_mut().enumerate() {
                 let offset = (quad * self.input.quad_stride + row) * V::LANES;
-                // SAFETY: the caller vouches for all rows of these quads.
+                // SAFETY: the caller guarantees all rows of these quads.
                 let value = V::splat(unsafe { *first.add(offset) });
                 for vector in 0..WIDTH {
                     acc[vector] = A::add_product(value, weights[vector], acc[vector]);

@@ -65,6 +65,3 @@ pub fn write_input(batch: &Batch, offsets: &[u16], input: &mut [u8]) {
         *offset = offsets[usize::from(index)];
     }
 }
-
-#[allow(unused_imports)] // TRANSITION
-pub use BatchSize as Size; // TRANSITION

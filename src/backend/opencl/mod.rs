@@ -22,12 +22,6 @@ pub mod tests;
 pub mod variant;
 mod weights;
 
-#[allow(unused_imports)] // TRANSITION
-pub mod tuning {
-    pub use super::dispatch::covering;
-    pub use crate::devices::tuning::gemms;
-}
-
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 

@@ -137,7 +137,7 @@ impl Runner {
                     .items
                     .map_or((free, shares.div_ceil(free)), |items| (items, shares));
                 // SAFETY: the plan sizes the weights and the scratch buffers, which hold `count`
-                // boards, and the caller vouches for the rest.
+                // boards, and the caller guarantees the rest.
                 unsafe {
                     queue.launch(kernel, [groups * launch.copies[0], launch.copies[1]], items)
                 }?;

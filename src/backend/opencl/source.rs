@@ -119,6 +119,3 @@ impl Source {
             .define("WARPGROUPS", u8::from(tower.warpgroups))
     }
 }
-
-#[allow(unused_imports)] // TRANSITION
-pub use a_fragment_order as operand_order; // TRANSITION

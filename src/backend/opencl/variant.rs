@@ -346,6 +346,3 @@ impl FromStr for Variant {
             .ok_or_else(|| format!("{text:?} names no kernels"))
     }
 }
-
-#[allow(unused_imports)] // TRANSITION
-pub use GemmTiling as Gemm; // TRANSITION

@@ -106,7 +106,7 @@ fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {
             BinaryBytes(limits.global_memory).to_string(),
         ),
         ("Largest buffer", BinaryBytes(limits.buffer).to_string()),
-        ("Matrix units", tensor_cores),
+        ("Tensor cores", tensor_cores),
     ];
     writeln!(out, "  Device {}: {}", device.index, device.name)?;
     rows.iter()

@@ -47,11 +47,11 @@ fn turn(threads: &mut [Vec<Box<dyn Stream>>], batch: &Batch) -> (f64, f64) {
 #[ignore = "a benchmark"]
 fn what_the_checks_cost() {
     let Some(device) = device() else { return };
-    let choice = BackendConfig::default();
+    let config = BackendConfig::default();
     let is_gpu = device.is_gpu;
     let network = Weights::bundled(Bundled::Small).unwrap().network;
     let backend =
-        CheckedBackend::new(&choice.pool(vec![device]), network.clone(), &mut Vec::new()).unwrap();
+        CheckedBackend::new(&config.pool(vec![device]), network.clone(), &mut Vec::new()).unwrap();
     let replicas = backend.replicas();
     let hints = backend.hints();
     let checks = || lock(&replicas.all[0].timer).checks;
@@ -61,7 +61,7 @@ fn what_the_checks_cost() {
                 .map(|_| backend.stream().unwrap())
                 .collect()
         };
-        (0..choice.threads_on(is_gpu))
+        (0..config.threads_on(is_gpu))
             .map(streams)
             .collect::<Vec<Vec<_>>>()
     });
@@ -71,14 +71,14 @@ fn what_the_checks_cost() {
         // A stream's first batch allocates.
         sides.iter_mut().for_each(|side| _ = turn(side, &batch));
         let earlier_checks = checks();
-        let mut guarded = (0.0, 0.0);
+        let mut checked = (0.0, 0.0);
         let mut costs = Vec::new();
         for round in 0..ROUNDS {
             let mut turns = [(0.0, 0.0); 2];
             for side in [round % 2, 1 - round % 2] {
                 turns[side] = turn(&mut sides[side], &batch);
             }
-            guarded = (guarded.0 + turns[1].0, guarded.1 + turns[1].1);
+            checked = (checked.0 + turns[1].0, checked.1 + turns[1].1);
             let rates = turns.map(|(positions, seconds)| positions / seconds);
             costs.push(100.0 * (rates[0] / rates[1]).ln());
         }
@@ -86,10 +86,10 @@ fn what_the_checks_cost() {
         let squares: f64 = costs.iter().map(|cost| (cost - mean).powi(2)).sum();
         println!(
             "batch {size}: {:.0} evaluations/s; time {mean:+.1}% ± {:.1}; slots at most {:.3}%",
-            guarded.0 / guarded.1,
+            checked.0 / checked.1,
             (squares / (ROUNDS * (ROUNDS - 1)) as f64).sqrt(),
             // A check takes one slot or two.
-            100.0 * (2 * (checks() - earlier_checks)) as f64 / guarded.0,
+            100.0 * (2 * (checks() - earlier_checks)) as f64 / checked.0,
         );
     }
     assert_eq!(backend.health().faults, 0);

@@ -136,7 +136,7 @@ pub fn network() -> Arc<Network> {
 }
 
 /// A backend over `mocks`, and the lines that it has said.
-pub fn guarded(mocks: &[Mock], precision: Precision) -> (CheckedBackend, Arc<Mutex<Vec<String>>>) {
+pub fn checked(mocks: &[Mock], precision: Precision) -> (CheckedBackend, Arc<Mutex<Vec<String>>>) {
     let devices = mocks.iter().map(|mock| Arc::new(mock.clone()) as _);
     let pool = DevicePool::new(devices.collect(), precision, 100);
     let lines = Arc::new(Mutex::new(Vec::new()));
@@ -178,11 +178,11 @@ fn run(backend: &CheckedBackend, batches: usize) -> (usize, Result<(), BackendEr
 
 #[test]
 fn checks_leave_no_trace_in_the_answers() {
-    let (backend, lines) = guarded(&[Mock::healthy()], Precision::Auto);
+    let (backend, lines) = checked(&[Mock::healthy()], Precision::Auto);
     let start = Instant::now();
     let mut stream = backend.stream().unwrap();
     let mut outputs = Outputs::default();
-    assert!(!backend.health().vouches_for(start));
+    assert!(!backend.health().has_verified(start));
     for size in [5, 0, 1, 2, 3, 4, 9] {
         *lock(&backend.replicas().all[0].timer) = CheckTimer::default();
         let (batch, right) = right_answers(size);
@@ -192,7 +192,7 @@ fn checks_leave_no_trace_in_the_answers() {
             (&right.logits, &right.values)
         );
     }
-    assert!(backend.health().vouches_for(start) && !backend.health().vouches_for(Instant::now()));
+    assert!(backend.health().has_verified(start) && !backend.health().has_verified(Instant::now()));
     assert!(backend.health().faults == 0 && lock(&lines).is_empty());
 }
 
@@ -207,7 +207,7 @@ fn rounding_errors_pass() {
                 .for_each(|values| values.q -= error);
             Ok(())
         });
-        let (backend, _) = guarded(&[noisy], precision);
+        let (backend, _) = checked(&[noisy], precision);
         (0..10).for_each(|_| backend.verify());
         assert_eq!(backend.health().faults, 0);
     }
@@ -230,7 +230,7 @@ fn wrong_answers_are_caught_from_the_start_from_batch_500_and_in_the_last_slot()
             }
             Ok(())
         });
-        let (backend, lines) = guarded(&[mock], Precision::Fp32);
+        let (backend, lines) = checked(&[mock], Precision::Fp32);
         let (wrong, outcome) = run(&backend, usize::MAX);
         assert!(
             outcome
@@ -261,7 +261,7 @@ fn a_lost_device_fails_every_stream_until_it_has_a_new_context() {
         } => Err("gone\nwith a long log"),
         _ => Ok(()),
     });
-    let (backend, lines) = guarded(&[mock], Precision::Auto);
+    let (backend, lines) = checked(&[mock], Precision::Auto);
     let other_network = CheckedBackend::new(&backend.pool, network(), &mut Vec::new()).unwrap();
     let mut bystanders = [backend.stream().unwrap(), other_network.stream().unwrap()];
     assert!(run(&backend, 10).1.is_err());
@@ -292,7 +292,7 @@ fn a_rare_overflow_is_redone_and_a_frequent_one_ends_half_precision() {
             }
             Ok(())
         });
-        let (backend, _) = guarded(&[mock], Precision::Auto);
+        let (backend, _) = checked(&[mock], Precision::Auto);
         let (wrong, outcome) = run(&backend, 150);
         assert_eq!(outcome.is_err(), faults == 1);
         assert_eq!((wrong, backend.health().faults), (0, faults));
@@ -397,7 +397,7 @@ fn the_other_device_carries_on_when_one_fails() {
         Mock::new(move |_, _| (pause(), breaks.get()).1.map_or(Ok(()), |()| Err("gone"))),
         Mock::new(move |_, _| (pause(), Ok(())).1),
     ];
-    let (backend, _) = guarded(&mocks, Precision::Fp32);
+    let (backend, _) = checked(&mocks, Precision::Fp32);
     let counts = || mocks.each_ref().map(|mock| mock.batches.load(SeqCst));
     let before = counts();
     assert!(matches!(run(&backend, 200), (0, Ok(()))));
@@ -415,7 +415,7 @@ fn a_device_that_fails_between_networks_is_given_up_for_all_of_them() {
     // With one more load the first network gets onto the new context, and must leave it again.
     for spare_loads in [0, 1] {
         let mock = Mock::healthy();
-        let (first, lines) = guarded(std::slice::from_ref(&mock), Precision::Fp32);
+        let (first, lines) = checked(std::slice::from_ref(&mock), Precision::Fp32);
         mock.loads.store(0, SeqCst);
         assert!(CheckedBackend::new(&first.pool, network(), &mut Vec::new()).is_err());
         assert_eq!(first.health().faults, 0);
@@ -438,7 +438,7 @@ fn work_is_repeated_until_a_check_follows_it() {
         }
         Ok(())
     });
-    let (backend, _) = guarded(&[mock], Precision::Fp32);
+    let (backend, _) = checked(&[mock], Precision::Fp32);
     let mut tries = 0;
     let (wrong, outcome) = repeat_until_verified(&backend, || {
         tries += 1;
@@ -458,7 +458,7 @@ fn a_new_epoch_empties_the_cache_and_old_queues_work_again() {
         (0, 2..) => Err("gone"),
         _ => Ok(()),
     });
-    let backend = Arc::new(guarded(&[mock], Precision::Fp32).0);
+    let backend = Arc::new(checked(&[mock], Precision::Fp32).0);
     let evaluator = Evaluator::new(backend, network().format, 1 << 20).unwrap();
     let mut queue = evaluator.queue().unwrap();
     let games = sample_games(1, 3);

@@ -47,7 +47,6 @@ fn described(
             capability,
             fp16_arithmetic: capability.is_some(),
             tensor_cores: capability >= Some((8, 0)),
-            matrix_units: false, // TRANSITION
         },
     }
 }

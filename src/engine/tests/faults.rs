@@ -3,7 +3,7 @@
 use super::*;
 use crate::backend::Precision;
 use crate::backend::cpu::CpuBackend;
-use crate::devices::checked::tests::{Mock, corrupt, guarded, network};
+use crate::devices::checked::tests::{Mock, checked, corrupt, network};
 
 type Flag = Watched<bool>;
 
@@ -44,7 +44,7 @@ impl NetworkOpener for Computer {
             Arc::new(CpuBackend::new(network()))
         } else {
             self.is_starting.wait_until(|is_set| !is_set);
-            Arc::new(guarded(std::slice::from_ref(&self.mock), Precision::Fp32).0)
+            Arc::new(checked(std::slice::from_ref(&self.mock), Precision::Fp32).0)
         };
         let tuned = if self.is_tuned.get() { ", tuned" } else { "" };
         Ok(OpenNetwork {

@@ -84,12 +84,6 @@ impl State {
         state
     }
 
-    // TRANSITION
-    #[cfg(test)]
-    pub fn averaged_network(&self) -> crate::net::Network {
-        self.ema_network()
-    }
-
     pub fn steps(&self) -> u64 {
         self.steps
     }

@@ -69,7 +69,7 @@ impl<V: Vector, const INT16: bool> StripKernel<'_, V, INT16> {
     ) -> usize {
         let mut acc = [[V::zero(); 2]; ROWS];
         let (fours, rest) = self.b.as_chunks::<4>();
-        // SAFETY: the caller vouches for these rows, at each step of `b`.
+        // SAFETY: the caller guarantees these rows, at each step of `b`.
         unsafe {
             // The compiler does not unroll this by itself.
             for strips in fours {
@@ -106,7 +106,7 @@ impl<V: Vector, const INT16: bool> StripKernel<'_, V, INT16> {
         acc: &mut [Strip<V>; ROWS],
     ) {
         for (row, acc) in acc.iter_mut().enumerate() {
-            // SAFETY: the caller vouches for this row.
+            // SAFETY: the caller guarantees this row.
             let value = V::splat(unsafe { *column.add(row * self.a.row_stride) });
             for half in 0..2 {
                 acc[half] = if INT16 {

@@ -60,7 +60,7 @@ impl<V: Vector, const INT16: bool> Accumulators<V, INT16> {
     #[inline(always)]
     unsafe fn step(&mut self, column: *const f32, row_stride: usize, strip: Strip<V>) {
         for (row, acc) in self.0.iter_mut().enumerate() {
-            // SAFETY: the caller vouches for this row.
+            // SAFETY: the caller guarantees this row.
             let value = V::splat(unsafe { *column.add(row * row_stride) });
             *acc = if INT16 {
                 value.add_strip_products(strip, *acc)

@@ -41,7 +41,7 @@ unsafe fn transpose(from: &[f32], from_stride: usize, to: &mut [f32], to_stride:
     let from = from[..extent(from_stride)].as_ptr();
     let to = to[..extent(to_stride)].as_mut_ptr();
     for column in [0, 4] {
-        // SAFETY: the caller vouches for AVX, and both slices were cut to hold all the rows.
+        // SAFETY: the caller guarantees AVX, and both slices were cut to hold all the rows.
         unsafe {
             let mut rows = [_mm256_setzero_ps(); 4];
             for (row, register) in rows.iter_mut().enumerate() {

@@ -57,7 +57,7 @@ pub fn plan(planner: &mut Planner, body: &Transformer, kernels: AttentionKernels
     let tokens = embed(steps, body)?;
     encoders::plan(steps, &tokens, &body.encoders)?;
     if let AttentionKernels::TensorCore { fused, .. } = &mut steps.kernels {
-        // The variant vouches only for the body's width.
+        // The variant checks only the body's width.
         *fused = false;
     }
     policy(steps, &tokens)?;

@@ -152,7 +152,7 @@ impl AttentionLaunch {
                 launch.units_each = 16 * blocks * down;
                 launch.copies[0] = panels.div_ceil(across);
             }
-            _ => unreachable!("only an attention variant plans for matrix units"),
+            _ => unreachable!("only an attention variant plans for tensor cores"),
         }
         launch
     }
