@@ -30,6 +30,7 @@ const COMMON_FLAGS: &[(&str, &str)] = &[
 const ENGINE_HEADINGS: &[(&str, &str)] = &[
     ("Time and limits", "hash move-overhead slow-mover smart-pruning-factor nodes-limit nodes"),
     ("Output", "multipv show-wdl show-movesleft score-type verbose-move-stats log-live-stats show-hidden logfile quiet"),
+    ("Saved analysis", "tree-file auto-save-minutes"),
     ("As in lczero", "playouts noise randomize tempdecay resignpct seed puct fpu_reduction uci start supervise tune-only full-tuner"),
 ];
 
@@ -42,6 +43,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("--multipv 3 --syzygypath tables --hash 4096", "Analyse three lines, with tablebases"),
     ("analyse games.pgn --out games.html", "Make a page to step through the games"),
     ("analyse wac.epd --movetime 100", "Score a suite of test positions"),
+    ("tree analysis.tree --visits 10000", "Print saved analysis, down to that many visits"),
     ("selfplay --games 1000 --visits 800 --out games", "Make a thousand training games"),
     ("selfplay --root gumbel --visits 32 --out games", "Make quick games until Ctrl-C"),
     ("selfplay --games 100000 --out games --slurm --shards 8 --sbatch-arg=--gpus=1", "Share the games among eight GPUs of a cluster"),

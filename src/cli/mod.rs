@@ -19,6 +19,7 @@ mod net;
 mod play;
 mod progress;
 mod selfplay;
+mod tree;
 mod tune;
 
 use std::ffi::OsString;
@@ -46,6 +47,8 @@ enum Command {
     /// Annotate games with evaluations and mistakes, or score a suite of test positions
     #[command(alias = "analyze")]
     Analyse(Box<analyse::Args>),
+    /// Print the analysis that the engine has saved as PGN, with variations and scores
+    Tree(tree::Args),
     /// Play games against itself and save them as training data
     Selfplay(Box<selfplay::Args>),
     /// Play two networks, or two sets of search settings, against each other
@@ -99,6 +102,7 @@ impl Cli {
         };
         match command {
             Command::Analyse(args) => analyse::run(*args),
+            Command::Tree(args) => tree::run(args),
             Command::Selfplay(args) => selfplay::run(*args),
             Command::Match(args) => matches::run(*args),
             Command::Fit(args) => fit::run(*args),

@@ -29,6 +29,8 @@ enum Phase {
         since: Instant,
         _stop: StopGuard,
     },
+    /// While the tree is saved or loaded.
+    Paused,
     /// There is nothing more to find out.
     Finished,
 }
@@ -166,7 +168,18 @@ impl ActiveSearch {
     }
 
     pub fn is_waiting(&self) -> bool {
-        matches!(self.phase, Phase::Waiting)
+        matches!(self.phase, Phase::Waiting | Phase::Paused)
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.deadlines.is_some() || self.limits.clock.is_some() || self.limits.move_time.is_some()
+    }
+
+    /// Has a running search let go of its context for a while.
+    pub fn pause(&mut self) {
+        if self.is_running() {
+            self.phase = Phase::Paused;
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -219,7 +232,8 @@ impl ActiveSearch {
                 root_moves: self.moves.clone(),
                 // Nibbler asks for 500 lines to see the statistics of one unbiased search.
                 multi_pv: if options.move_stats { 1 } else { options.lines },
-                reuse_tree: !new_game && handicap.is_none(),
+                reuse_tree: (!new_game || options.tree_file.is_some()) && handicap.is_none(),
+                keep_all_trees: options.tree_file.is_some(),
                 tablebases: tables.filter(|_| handicap.is_none()),
                 probe_timeout: Some(timeout.unwrap_or(Duration::MAX)),
                 ..Query::new(options.search_params(), visits)
@@ -227,6 +241,7 @@ impl ActiveSearch {
             noise: options.root_noise(),
             seed,
             new_game,
+            resumes: matches!(self.phase, Phase::Paused),
             lines: if all_lines {
                 self.moves.len()
             } else {
@@ -288,6 +303,7 @@ impl ActiveSearch {
             (Phase::Running { since, .. }, Some(summary)) => {
                 self.has_enough(summary, now - *since, now)
             }
+            (Phase::Paused, Some(_)) => self.deadlines.is_some_and(|at| now >= at.target),
             _ => self.deadlines.is_some_and(|at| now >= at.limit),
         }
     }

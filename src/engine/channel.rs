@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::Result;
 
+use super::EngineEvent;
 use super::context::SearchContext;
 use super::job::LoadResult;
 use crate::chess::Tablebases;
@@ -20,6 +21,10 @@ pub enum EngineMessage {
     Summary {
         search: u64,
         summary: Summary,
+    },
+    TreeJobDone {
+        context: Box<SearchContext>,
+        event: Option<EngineEvent>,
     },
     /// A search has left the device.
     Returned {

@@ -29,7 +29,9 @@ pub struct SearchContext {
     epoch: u64,
     evaluator: Evaluator,
     threads: SearchThreads,
-    searcher: Searcher,
+    pub searcher: Searcher,
+    /// Whether the last search can go on where it paused.
+    pub can_resume: bool,
 }
 
 pub struct SearchTask {
@@ -38,6 +40,8 @@ pub struct SearchTask {
     pub noise: Option<Noise>,
     pub seed: u64,
     pub new_game: bool,
+    /// Whether this is the search that has paused.
+    pub resumes: bool,
     /// How many of the best moves get a line of play.
     pub lines: usize,
 }
@@ -67,6 +71,7 @@ impl SearchContext {
         Ok(SearchContext {
             generation: 0,
             is_fallback: false,
+            can_resume: false,
             epoch: evaluator.recover(),
             on_device: evaluator.hints().on_device,
             network: opened.clone(),
@@ -119,11 +124,14 @@ impl SearchContext {
         if task.new_game {
             self.evaluator.clear_cache();
         }
-        self.searcher.start(&task.game, task.query);
-        if let Some(noise) = task.noise {
-            let mut rng = Xoshiro256PlusPlus::seed_from_u64(task.seed);
-            self.searcher.add_noise(noise, &mut rng);
+        if !(task.resumes && self.can_resume) {
+            self.searcher.start(&task.game, task.query);
+            if let Some(noise) = task.noise {
+                let mut rng = Xoshiro256PlusPlus::seed_from_u64(task.seed);
+                self.searcher.add_noise(noise, &mut rng);
+            }
         }
+        self.can_resume = !self.is_fallback;
         let started = Instant::now();
         // Often enough that the engine's last summary lacks only a few percent of the visits.
         let pause =

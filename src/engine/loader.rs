@@ -96,6 +96,10 @@ impl Loader {
             .for_each(drop_in_background);
     }
 
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
     pub fn is_loading(&self) -> bool {
         self.stage == Stage::Loading
     }
@@ -136,9 +140,14 @@ impl Loader {
         }
     }
 
-    /// Readies the CPU as well, for a device that is slow to start or to answer.
-    pub fn load_fallback(&mut self) {
-        if !self.wants_fallback && !self.is_ready() && !self.has_failed() && self.uses_device() {
+    /// Readies the CPU as well, for a device that is slow to start or to answer, or for a context
+    /// that `is_at_file`.
+    pub fn load_fallback(&mut self, is_at_file: bool) {
+        if !self.wants_fallback
+            && !self.is_ready()
+            && !self.has_failed()
+            && (is_at_file || self.uses_device())
+        {
             self.wants_fallback = true;
             self.spawn(LoadJob::Fallback, self.config.on_cpu(), Arc::default());
         }
@@ -261,7 +270,7 @@ impl Loader {
                     self.wanted(),
                     Arc::default(),
                 );
-                self.load_fallback();
+                self.load_fallback(false);
                 let warning =
                     format!("{error:#}; dropping the tree and the cache, and starting afresh");
                 events.push(EngineEvent::Warning(warning));

@@ -19,6 +19,7 @@ mod tablebases;
 mod temperature;
 #[cfg(test)]
 mod tests;
+mod tree_file;
 mod watchdog;
 
 use std::mem;
@@ -39,6 +40,8 @@ use loader::Loader;
 pub use opener::{FileOpener, NetworkOpener};
 pub use options::{AUTODISCOVER, Options};
 use tablebases::TablebaseLoader;
+pub use tree_file::TreeAction;
+use tree_file::TreeJobs;
 use watchdog::Watchdog;
 
 use crate::chess::Game;
@@ -60,6 +63,8 @@ pub enum EngineCommand {
     /// Gets one [`EngineEvent::Finished`]. A search that is still running ends first.
     Go(Box<GoRequest>),
     PonderHit,
+    /// Saves the tree in `TreeFile` or loads it, which an event then tells of.
+    Tree(TreeAction),
     Stop,
     /// Stops this search and any to come, and has whatever is owed answered very soon.
     Quit,
@@ -116,9 +121,10 @@ pub struct Engine {
     loader: Loader,
     watchdog: Watchdog,
     tables: TablebaseLoader,
+    tree_jobs: TreeJobs,
     rng: Xoshiro256PlusPlus,
     active: Option<ActiveSearch>,
-    /// Counts searches, so that late messages from one is not taken for the next one's.
+    /// Counts searches, so that late messages from one are not taken for the next one's.
     searches: u64,
     new_game: bool,
     /// When each unanswered [`EngineCommand::IsReady`] came.
@@ -140,6 +146,7 @@ impl Engine {
         tables.configure(options.syzygy_path.as_ref(), &sender);
         Engine {
             tables,
+            tree_jobs: TreeJobs::default(),
             loader: Loader::new(&options, opener, sender.clone()),
             watchdog: Watchdog::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed_or_random()),
@@ -180,6 +187,12 @@ impl Engine {
                 self.active = Some(active);
             }
             EngineCommand::PonderHit => self.active.iter_mut().for_each(|t| t.ponder_hit(now)),
+            EngineCommand::Tree(action) => match self.options.tree_file.clone() {
+                Some(path) => self.tree_jobs.push(action, path),
+                None => self
+                    .events
+                    .push(EngineEvent::Error("set TreeFile first".into())),
+            },
             EngineCommand::Stop => self.active.iter_mut().for_each(|t| t.stop(now)),
             EngineCommand::Quit => self.quit = self.quit.or(Some(now)),
         }
@@ -196,6 +209,7 @@ impl Engine {
         self.tables.warn(&mut self.events);
         self.answer_pings(now);
         self.watch_device(now);
+        self.run_tree_jobs(now);
         self.start_search(now);
         if let Some(active) = &mut self.active {
             if active.is_due(now) {
@@ -213,10 +227,19 @@ impl Engine {
         match &self.active {
             Some(active) => Some(active.until_deadline(now).map_or(TICK, |t| t.min(TICK))),
             None if !self.pings.is_empty() => Some(TICK),
-            None => self
-                .loader
-                .has_idle_job()
-                .then(|| self.watchdog.until_idle(now).max(TICK)),
+            None => {
+                let tuning = self
+                    .loader
+                    .has_idle_job()
+                    .then(|| self.watchdog.until_idle(now));
+                let saving = self.tree_jobs.next_auto_save(&self.options);
+                let saving = saving.map(|due| due.saturating_duration_since(now));
+                tuning
+                    .into_iter()
+                    .chain(saving)
+                    .min()
+                    .map(|time| time.max(TICK))
+            }
         }
     }
 
@@ -234,6 +257,11 @@ impl Engine {
                     active.update(summary);
                 }
             }
+            EngineMessage::TreeJobDone { context, event } => {
+                self.tree_jobs.is_running = false;
+                self.loader.take_back(context, Ok(()), &mut self.events);
+                self.events.extend(event);
+            }
             EngineMessage::Returned {
                 search,
                 context,
@@ -241,7 +269,10 @@ impl Engine {
             } => {
                 let active = self.active.as_mut().filter(|_| current(search));
                 if self.loader.take_back(context, result, &mut self.events) {
-                    active.into_iter().for_each(ActiveSearch::finish);
+                    active
+                        .filter(|it| it.is_running())
+                        .into_iter()
+                        .for_each(ActiveSearch::finish);
                 } else {
                     active.into_iter().for_each(ActiveSearch::restart);
                 }
@@ -261,7 +292,7 @@ impl Engine {
                 }
                 self.events
                     .push(EngineEvent::Status("still loading".into()));
-                self.loader.load_fallback();
+                self.loader.load_fallback(false);
             }
         }
         self.events
@@ -295,16 +326,20 @@ impl Engine {
         };
         self.loader.load();
         let is_short_of_time = active.is_short_of_time(now);
+        if self.tree_jobs.is_running && !is_short_of_time {
+            return;
+        }
         if self
             .watchdog
             .has_waited_enough(is_short_of_time, self.loader.is_loading(), now)
         {
-            self.loader.load_fallback();
+            self.loader.load_fallback(self.tree_jobs.is_running);
         }
         if self.tables.is_loading() && !is_short_of_time {
             return;
         }
         if let Some(context) = self.loader.lend() {
+            self.searches += 1;
             self.watchdog.started(context.is_fallback, now);
             let new_game = mem::take(&mut self.new_game);
             let task = active.task(new_game, self.rng.random(), self.tables.loaded(), now);
@@ -331,8 +366,8 @@ impl Engine {
 impl Drop for Engine {
     /// Gives a search a moment to leave the device, since drivers dislike an exit in mid-call.
     fn drop(&mut self) {
-        self.active = None;
         self.loader.interrupt_idle_job();
+        self.close(Instant::now());
         while self.loader.is_busy()
             && let Ok(message) = self.inbox.recv_timeout(Duration::from_millis(250))
         {

@@ -494,6 +494,32 @@ fn no_other_network_plays_for_a_missing_one() {
 }
 
 #[test]
+fn an_endless_search_is_saved_every_few_minutes_and_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tree");
+    let mut harness = Harness::new(Machine::default());
+    harness.set("TreeFile", path.to_str().unwrap());
+    harness.set("AutoSaveMinutes", "2");
+    let only = parse::uci_move(Game::default().position(), "a2a3").unwrap();
+    let limits = Limits {
+        infinite: true,
+        moves: vec![only],
+        ..Limits::default()
+    };
+    harness.go(&Game::default(), limits);
+    harness.wait_for_visits(100);
+    harness.pass(119_000);
+    assert!(harness.engine.active.as_ref().unwrap().is_running() && !path.exists());
+    harness.pass(1_000);
+    harness.wait(|harness| harness.has_said("saved"));
+    let visits = harness.engine.active.as_ref().unwrap().visits();
+    harness.wait_for_visits(visits + 100);
+    harness.send(EngineCommand::Stop);
+    let summary = harness.answer().report.summary.unwrap();
+    assert!(path.exists() && summary.new_visits == summary.visits);
+}
+
+#[test]
 fn a_full_tree_does_not_end_a_search() {
     let mut harness = Harness::new(Machine::default());
     harness.set("Hash", "1");

@@ -9,6 +9,8 @@ mod apply;
 mod arena;
 mod backup;
 mod correction;
+mod export;
+mod file;
 mod gather;
 mod gumbel;
 pub mod lone_king;
@@ -33,6 +35,7 @@ mod transpositions;
 mod tree;
 mod variety;
 
+pub use file::{NetworkId, SavedTrees, TreeFile};
 pub use gather::Selector;
 pub use gumbel::GumbelParams;
 pub use minibatch::Minibatch;

@@ -13,7 +13,7 @@ use crate::eval::Candidate;
 pub const MAX_EDGES: usize = 256;
 
 /// Names a node in the pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct NodeId(pub(super) u32);
 
@@ -136,6 +136,7 @@ pub struct Node {
     pub weight: f32,
 }
 
+// Saved trees hold both as they lie in memory.
 const _: () = assert!(size_of::<Edge>() == 40 && size_of::<Node>() == 32);
 
 impl Node {

@@ -289,6 +289,23 @@ impl NodePool {
         bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..CANDIDATE_BYTES])
     }
 
+    /// Appends the bytes of all a node's candidates.
+    pub fn append_candidates(&self, node: NodeId, bytes: &mut Vec<u8>) {
+        let length = usize::from(self.node(node).moves) * CANDIDATE_BYTES;
+        let end = bytes.len() + length;
+        for word in &self.words[self.address(node.0) + HEADER_WORDS..][..length.div_ceil(8)] {
+            bytes.extend_from_slice(&word.load(Relaxed).to_le_bytes());
+        }
+        bytes.truncate(end);
+    }
+
+    /// The memory that a node takes with its edges.
+    pub fn bytes_of(&self, node: &Node) -> usize {
+        let edges = usize::from(node.edge_count);
+        8 * (self.padded(node_words(node.moves))
+            + edges.div_ceil(GROUP) * self.padded(block_words(edges)))
+    }
+
     #[inline(always)]
     pub fn edge_ids(&self, node: &Node) -> EdgeIds<'_> {
         EdgeIds {

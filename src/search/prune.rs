@@ -1,6 +1,6 @@
 //! Garbage collection and pruning: makes room in a full tree, incrementally while the search goes on.
 //!
-//! The trees of other positions go first. Then a sweep passes through the root's tree and cuts off
+//! The trees of other positions go first, unless they are kept for a file. Then a sweep passes through the root's tree and cuts off
 //! the branches with few visits. A move keeps its visits and its value when its branch is cut, and
 //! the branch grows again if the search comes back to it.
 
@@ -69,7 +69,9 @@ impl Pruner {
                 nodes
             } else if !is_exhausted && pool.fill() < MOST_FILL {
                 break;
-            } else if let Some(oldest) = self.retained.evict() {
+            } else if self.may_evict(root)
+                && let Some(oldest) = self.retained.evict()
+            {
                 self.garbage.push(oldest);
                 1
             } else {
@@ -79,11 +81,25 @@ impl Pruner {
         }
     }
 
+    /// The visits of all the trees that a sweep prunes.
+    fn swept_visits(&self, root: &Edge) -> u64 {
+        self.retained
+            .kept_roots()
+            .fold(root.visits, |sum, kept| sum + kept.visits)
+    }
+
+    /// A tree that is kept for a file goes only once a whole sweep has cut all that it could.
+    fn may_evict(&self, root: &Edge) -> bool {
+        let is_between_sweeps = self.frontier.is_empty() && self.freed.is_some();
+        !self.retained.keeps_all || is_between_sweeps && self.threshold >= self.swept_visits(root)
+    }
+
     /// Frees something for the root itself, giving up even the lines of mates if it must.
     pub fn make_room(&mut self, pool: &NodePool, root: &Edge) {
         self.collect_garbage(pool, root, 0);
-        if pool.is_exhausted() && self.threshold >= root.visits {
+        if pool.is_exhausted() && self.threshold >= self.swept_visits(root) {
             self.frontier.clear();
+            self.retained.pinned.clear();
             for id in pool.edge_ids(&pool.node(root.child)) {
                 let child = pool
                     .cursor()
@@ -124,7 +140,7 @@ impl Pruner {
                     continue;
                 }
                 pool.prefetch_node(edge.child);
-                if is_needed || edge.in_flight > 0 {
+                if is_needed || edge.in_flight > 0 || self.retained.pinned.contains(&edge.child) {
                     deeper.push(Unswept {
                         node: edge.child,
                         is_mate: mates,
@@ -142,17 +158,20 @@ impl Pruner {
     /// Sets the threshold so that a sweep frees between a quarter and a half of the memory.
     fn start_sweep(&mut self, pool: &NodePool, root: &Edge) {
         let capacity = pool.capacity();
-        let fitting = root.visits / (capacity as u64 / USUAL_WORDS_PER_VISIT);
+        let visits = self.swept_visits(root);
+        let fitting = visits / (capacity as u64 / USUAL_WORDS_PER_VISIT);
         let threshold = match self.freed.replace(0) {
             None => self.threshold.min(fitting),
             Some(words) if words < capacity / 4 => self.threshold.saturating_mul(2),
             Some(words) if words > capacity / 2 => self.threshold / 2,
             Some(_) => self.threshold,
         };
-        self.threshold = threshold.clamp(1, root.visits.max(1));
-        self.frontier.push(vec![Unswept {
+        self.threshold = threshold.clamp(1, visits.max(1));
+        let roots = self.retained.kept_roots().chain([*root]);
+        let unswept = roots.map(|root| Unswept {
             node: root.child,
             is_mate: false,
-        }]);
+        });
+        self.frontier.push(unswept.collect());
     }
 }

@@ -1,8 +1,10 @@
 //! One search of one position: the tree, with the solvers, tablebases and limits around it.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use rand::Rng;
 use shakmaty::Move;
 
@@ -11,7 +13,8 @@ use super::mate_search::MateSearch;
 use super::pool::lock;
 use super::root_probe::RootProbe;
 use super::{
-    GumbelParams, LeafProbe, Minibatch, Noise, SearchParams, Selector, Summary, Tree, is_settled,
+    GumbelParams, LeafProbe, Minibatch, NetworkId, Noise, SavedTrees, SearchParams, Selector,
+    Summary, Tree, TreeFile, is_settled,
 };
 use crate::chess::{Game, Tablebases};
 use crate::eval::Queue;
@@ -37,6 +40,9 @@ pub struct Query {
     /// Whether to go on from what earlier searches know of the position, be they of earlier or of
     /// later positions of the game. Other `params` or `tablebases` empty the tree in any case.
     pub reuse_tree: bool,
+    /// For trees that are saved to a file: no position's tree is dropped whole, and a position is
+    /// found whatever moves lead to it.
+    pub keep_all_trees: bool,
     pub tablebases: Option<Arc<Tablebases>>,
     /// For a search on a clock. The root is then probed on other threads, and tables that take
     /// longer than this are done without. With `None`, [`Searcher::start`] does the probing itself.
@@ -56,6 +62,7 @@ impl Query {
             root_moves: Vec::new(),
             multi_pv: 1,
             reuse_tree: false,
+            keep_all_trees: false,
             tablebases: None,
             probe_timeout: None,
         }
@@ -127,15 +134,20 @@ impl Searcher {
             .map(|it| (it.clone(), it.dropped()));
         let identity =
             |(tables, dropped): &(Arc<Tablebases>, usize)| (Arc::as_ptr(tables), *dropped);
+        let mut is_stale = !query.reuse_tree || query.params != self.query.params;
         if leaf_tables.as_ref().map(identity) != self.leaf_tables.as_ref().map(identity) {
             let probe_of =
                 |tables: Arc<Tablebases>| -> LeafProbe { Arc::new(move |at| tables.probe(at)) };
             self.tree.set_probe(probe.leaf_tables.clone().map(probe_of));
+            // Results from sound tables stay true, and only hide mates. A kept tree is worth more.
+            let dropped = |tables: &Option<(_, usize)>| tables.as_ref().map_or(0, |it| it.1);
+            is_stale |= !query.keep_all_trees || dropped(&leaf_tables) > dropped(&self.leaf_tables);
             self.leaf_tables = leaf_tables;
-            self.tree.clear();
-        } else if !query.reuse_tree || query.params != self.query.params {
+        }
+        if is_stale {
             self.tree.clear();
         }
+        lock(&self.tree.pruner).retained.keeps_all = query.keep_all_trees;
         self.tree.move_root(move_root);
         self.tree.restrict(
             probe
@@ -255,6 +267,40 @@ impl Searcher {
     /// After [`Searcher::use_gumbel`]: the move to play, and the improved policy to learn.
     pub fn gumbel_result(&self) -> (Move, Vec<(Move, f32)>) {
         lock(&self.gumbel).finish(&self.tree)
+    }
+
+    /// Adds the trees in a file to those that later searches with `params` can reuse. Returns `None`
+    /// if they are there already. A file that is refused changes nothing.
+    pub fn load(
+        &mut self,
+        path: &Path,
+        network: &NetworkId,
+        params: SearchParams,
+    ) -> Result<Option<SavedTrees>> {
+        if params == self.query.params && self.tree.continues(path) {
+            return Ok(None);
+        }
+        let file = TreeFile::open(path)?;
+        file.check(network, &params)?;
+        if params != self.query.params {
+            self.tree.clear();
+            self.query.params = params;
+        }
+        self.tree.load(file, 0).map(Some)
+    }
+
+    /// Saves the trees of all positions. A file that is there is loaded first, so that nothing of it
+    /// is lost, and is left alone if that fails. No minibatch may be in flight.
+    pub fn save(&mut self, path: &Path, network: &NetworkId) -> Result<SavedTrees> {
+        let params = self.query.params;
+        if !path.try_exists()? {
+            return self.tree.save(path, network, &params);
+        }
+        let is_pruned = self
+            .load(path, network, params)?
+            .is_some_and(|it| it.is_pruned);
+        let saved = self.tree.save(&path.canonicalize()?, network, &params)?;
+        Ok(SavedTrees { is_pruned, ..saved })
     }
 
     pub fn game(&self) -> &Game {

@@ -70,6 +70,8 @@ pub struct Tree {
     noise_weight: f32,
     /// A share for each move that the root may play, or nothing.
     noise: Vec<f32>,
+    /// Of the file that was last loaded or saved, unless the tree has been cleared since.
+    pub(super) file_checksum: Option<u32>,
 }
 
 impl Tree {
@@ -100,6 +102,7 @@ impl Tree {
             probe: None,
             noise_weight: 0.0,
             noise: Vec::new(),
+            file_checksum: None,
         };
         tree.enter_position();
         Ok(tree)
@@ -128,6 +131,10 @@ impl Tree {
         !self.moves.is_empty()
     }
 
+    pub(super) fn is_restricted(&self) -> bool {
+        self.unrestricted.is_some()
+    }
+
     pub fn is_evaluated(&self) -> bool {
         self.root_state().root.child != NodeId::NONE
     }
@@ -149,6 +156,7 @@ impl Tree {
     /// Forgets every visit, in this position and all others, and keeps the position.
     pub fn clear(&mut self) {
         self.pool.clear();
+        self.file_checksum = None;
         self.transpositions.clear();
         self.corrections.clear();
         lock(&self.pruner).clear();
@@ -162,12 +170,14 @@ impl Tree {
     /// Moves the root to the position that `change` makes of the tree's game. What is known of the
     /// new position is found again, and the rest is kept while memory allows.
     pub fn move_root(&mut self, change: impl FnOnce(&mut Game)) {
-        let is_partial = self.unrestricted.is_some();
+        let is_partial = self.is_restricted();
         self.lift_restriction();
         let old = self.root_state().clone();
         let mut pruner = lock(&self.pruner);
         if old.root.child != NodeId::NONE {
-            let evicted = pruner.retained.put(&self.game, old.root, is_partial);
+            let evicted = pruner
+                .retained
+                .put(&self.pool, &self.game, old.root, is_partial);
             pruner.garbage.extend(evicted);
         }
         pruner.retained.put_mate(&self.game, &old.mate);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use shakmaty::{CastlingMode, Move};
 
+use super::parse::BUTTONS;
 use crate::engine::{Guess, Options, SearchInfo, depth_at};
 use crate::eval::score::{Scale, per_mille};
 use crate::search::{MoveSummary, Summary};
@@ -59,6 +60,7 @@ pub fn handshake(options: &Options, as_lczero: bool) -> Vec<String> {
     ]
     .into_iter()
     .chain(listed.map(|setting| option(&setting, options)))
+    .chain(BUTTONS.map(|(name, _)| format!("option name {name} type button")))
     .chain(["uciok".into()])
     .collect()
 }

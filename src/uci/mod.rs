@@ -51,5 +51,5 @@ pub fn run(mut startup: Startup) -> Result<()> {
         let input = inputs.recv_timeout(session.next_wakeup());
         session.receive(input.unwrap_or(Input::Wake))?;
     }
-    Ok(())
+    Ok(session.close()?)
 }

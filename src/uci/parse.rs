@@ -7,8 +7,13 @@ use shakmaty::uci::UciMove;
 use shakmaty::{ByColor, Chess, Position};
 
 use crate::chess::parse::{self, excerpt};
-use crate::engine::{Clock, Limits};
+use crate::engine::{Clock, Limits, TreeAction};
 
+/// The options that have no value.
+pub const BUTTONS: [(&str, TreeAction); 2] = [
+    ("SaveTree", TreeAction::Save),
+    ("LoadTree", TreeAction::Load),
+];
 /// A deeper count could never finish.
 const DEEPEST_PERFT: u32 = 15;
 
@@ -22,6 +27,7 @@ pub enum UciCommand {
         name: String,
         value: String,
     },
+    Button(TreeAction),
     NewGame,
     /// Its arguments are read when its turn comes, as are those of `Go`.
     Position(String),
@@ -111,6 +117,12 @@ fn set_option(arguments: &str) -> UciCommand {
             break;
         }
         name.push(word);
+    }
+    if let Some(&(_, action)) = BUTTONS
+        .iter()
+        .find(|(it, _)| it.eq_ignore_ascii_case(&name.join(" ")))
+    {
+        return UciCommand::Button(action);
     }
     let unquoted = rest
         .strip_prefix('"')

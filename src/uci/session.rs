@@ -181,7 +181,10 @@ impl UciSession {
             | UciCommand::Train { .. } => (false, true),
             UciCommand::Board(BoardAction::Undo | BoardAction::Play(_)) => (false, will_play),
             UciCommand::Board(BoardAction::Show(_)) => (false, will_play && !endless),
-            UciCommand::Uci | UciCommand::SetOption { .. } | UciCommand::Bad(_) => (false, false),
+            UciCommand::Uci
+            | UciCommand::Button(_)
+            | UciCommand::SetOption { .. }
+            | UciCommand::Bad(_) => (false, false),
         }
     }
 
@@ -202,6 +205,7 @@ impl UciSession {
                 self.engine.send(EngineCommand::IsReady, now);
             }
             UciCommand::SetOption { name, value } => self.set_option(&name, &value, now)?,
+            UciCommand::Button(action) => self.engine.send(EngineCommand::Tree(action), now),
             UciCommand::NewGame => {
                 self.game = Some(Game::default());
                 self.engine.send(EngineCommand::NewGame, now);
@@ -355,7 +359,18 @@ impl UciSession {
 
     /// Prints what the engine has to say.
     fn report(&mut self, now: Instant) -> io::Result<()> {
-        for event in self.engine.poll(now) {
+        let events = self.engine.poll(now);
+        self.print(events)
+    }
+
+    /// Waits until the tree is saved, if that was asked for.
+    pub fn close(&mut self) -> io::Result<()> {
+        let events = self.engine.close(Instant::now());
+        self.print(events)
+    }
+
+    fn print(&mut self, events: Vec<EngineEvent>) -> io::Result<()> {
+        for event in events {
             let style = self
                 .search
                 .as_ref()

@@ -26,6 +26,7 @@ mod lczero;
 mod learn;
 mod net;
 mod page;
+mod saved_trees;
 mod selfplay;
 mod sequences;
 mod shards;

@@ -47,6 +47,8 @@ pub struct Options {
     rating: u32,
     pub temperature: TemperatureOptions,
     pub syzygy_path: Option<PathBuf>,
+    pub tree_file: Option<PathBuf>,
+    auto_save_minutes: u32,
     pub log_file: Option<PathBuf>,
     pub quiet: bool,
     search: SearchParams,
@@ -80,6 +82,8 @@ impl Default for Options {
             rating: 1500,
             temperature: TemperatureOptions::default(),
             syzygy_path: None,
+            tree_file: None,
+            auto_save_minutes: 0,
             log_file: None,
             quiet: false,
             search: SearchParams::default(),
@@ -146,6 +150,10 @@ fn play_settings() -> Vec<Setting<Options>> {
             .help("BestMove `uci` with every option, the search's constants and lc0's included, and as Nibbler expects of Leela"),
         S::paths("SyzygyPath", "syzygypath", |o| &mut o.syzygy_path).short('e')
             .help("Folders of Syzygy tablebases, joined by `:`, or on Windows by `;`"),
+        S::path("TreeFile", "tree-file", |o| &mut o.tree_file)
+            .help("File that keeps the analysis, through `AutoSaveMinutes` or the buttons `SaveTree` and `LoadTree`"),
+        S::number("AutoSaveMinutes", "auto-save-minutes", 0..=10_000, |o| &mut o.auto_save_minutes)
+            .help("Load `TreeFile` at the start, and save it this often and on `quit`; 0 is never"),
         S::path("LogFile", "logfile", |o| &mut o.log_file).short('l')
             .help("File to append all input and output to"),
         S::switch("Quiet", "quiet", |o| &mut o.quiet).short('q')
@@ -204,6 +212,12 @@ impl Options {
         megabytes.saturating_mul(1 << 20)
     }
 
+    /// The file that the tree is saved to without being asked, and how often.
+    pub fn auto_save(&self) -> Option<(&PathBuf, Duration)> {
+        let interval = Duration::from_mins(self.auto_save_minutes.into());
+        Some((self.tree_file.as_ref()?, interval)).filter(|_| !interval.is_zero())
+    }
+
     pub fn handicap(&self) -> Option<Handicap> {
         self.limit_strength.then(|| Handicap::at(self.rating))
     }
@@ -234,6 +248,10 @@ impl Options {
             limit(self.nodes.or(self.lczero.visits).or(default)),
             limit(self.lczero.playouts),
         )
+    }
+
+    pub fn analysis_params(&self) -> SearchParams {
+        self.search_params()
     }
 
     pub fn search_params(&self) -> SearchParams {

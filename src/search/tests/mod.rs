@@ -1,6 +1,7 @@
 //! Whole searches on the free evaluator.
 
 mod endings;
+mod files;
 
 use std::cmp::Ordering;
 use std::sync::Arc;
