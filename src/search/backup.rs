@@ -19,6 +19,9 @@
 
 use std::f32::consts::LOG2_E;
 
+use shakmaty::{Color, Position};
+
+use super::contempt::WdlRescale;
 use super::node::{Edge, Estimate, Node};
 use super::proof::Proof;
 use super::select::Utility;
@@ -27,10 +30,12 @@ use crate::backend::Values;
 use crate::eval::exp2;
 
 pub struct Backup<'a> {
-    pub params: &'a SearchParams,
-    pub tree: &'a Tree,
+    params: &'a SearchParams,
+    tree: &'a Tree,
     /// What a draw is worth to the side to move at the root.
-    pub draw: f32,
+    draw: f32,
+    root_turn: Color,
+    rescale: Option<WdlRescale>,
 }
 
 /// What a draw is worth to the side to move at `depth`, given its worth at the root.
@@ -40,6 +45,24 @@ pub fn draw_at(depth: u32, draw: f32) -> f32 {
 }
 
 impl Backup<'_> {
+    pub fn new<'a>(tree: &'a Tree, params: &'a SearchParams) -> Backup<'a> {
+        Backup {
+            params,
+            tree,
+            draw: tree.draw_worth(params),
+            root_turn: tree.game().position().turn(),
+            rescale: params.contempt.rescale(),
+        }
+    }
+
+    /// The network's `values` of a position at `depth`, with any contempt.
+    #[inline]
+    pub fn with_contempt(&self, values: Values, depth: u32) -> Values {
+        let turn = self.root_turn ^ (depth % 2 == 1);
+        self.rescale
+            .map_or(values, |rescale| rescale.apply(values, turn))
+    }
+
     /// A node's own values, with the correction history's share added.
     #[inline]
     fn own(&self, node: &Node) -> Values {
@@ -89,7 +112,13 @@ impl Backup<'_> {
         let draw = draw_at(depth, self.draw);
         let own = self.own(node);
         let utility = Utility::new(self.params, own, draw);
-        let sharpness = self.params.backup_sharpness * LOG2_E;
+        // An opponent whose choices are frozen plays its bad moves as often as they are visited.
+        let is_fallible = self.params.contempt.is_fallible(self.root_turn, depth);
+        let sharpness = if is_fallible {
+            0.0
+        } else {
+            self.params.backup_sharpness * LOG2_E
+        };
         // Of the weights, and of q, its square, d and m by their weights.
         let mut sums = [0.0f32; 5];
         let mut add = |visits: f32, estimate: Estimate| {
@@ -125,7 +154,11 @@ impl Backup<'_> {
             best = best.max(edge.proof);
             // Nobody would play a lost move, but it hints that the untried ones are bad too.
             add(
-                if edge.proof.is_loss() { 1.0 } else { count },
+                if edge.proof.is_loss() && !is_fallible {
+                    1.0
+                } else {
+                    count
+                },
                 edge.estimate,
             );
         }

@@ -3,12 +3,15 @@
 //! lc0's and lczero's names and scales stay in their modules. The rest of the engine sees only what
 //! [`Options`] makes of them.
 
+mod contempt;
 mod lc0;
 mod lczero;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use shakmaty::Color;
 
 use super::opener::{Stamp, stamp};
 use super::strength::{Handicap, RATINGS};
@@ -18,6 +21,7 @@ use crate::eval::score::Scale;
 use crate::net::Bundled;
 use crate::search::{Noise, SearchParams};
 use crate::util::setting::{Setting, Settings};
+use contempt::ContemptOptions;
 pub use lc0::AUTODISCOVER;
 use lc0::Lc0Options;
 use lczero::LczeroOptions;
@@ -46,6 +50,7 @@ pub struct Options {
     limit_strength: bool,
     rating: u32,
     pub temperature: TemperatureOptions,
+    pub contempt: ContemptOptions,
     pub syzygy_path: Option<PathBuf>,
     pub tree_file: Option<PathBuf>,
     auto_save_minutes: u32,
@@ -81,6 +86,7 @@ impl Default for Options {
             limit_strength: false,
             rating: 1500,
             temperature: TemperatureOptions::default(),
+            contempt: ContemptOptions::default(),
             syzygy_path: None,
             tree_file: None,
             auto_save_minutes: 0,
@@ -171,7 +177,14 @@ impl Options {
     pub fn listed(&self) -> Vec<Setting<Options>> {
         let mut inner = Vec::from_iter(SearchParams::settings().iter().map(|it| it.about.flag));
         inner.retain(|&flag| flag != "draw-score");
-        inner.extend(["smart-pruning-factor", "log-live-stats"]);
+        inner.extend([
+            "smart-pruning-factor",
+            "log-live-stats",
+            "policy-head",
+            "value-head",
+            "pin-threads",
+            "quiet",
+        ]);
         let is_usual = |it: &Setting<Options>| !it.about.hidden && !inner.contains(&it.about.flag);
         let mut listed = match self.show_hidden {
             true => Options::settings(),
@@ -189,6 +202,7 @@ impl Options {
         part(|o| &mut o.backend)
             .chain(play_settings())
             .chain(part(|o| &mut o.temperature))
+            .chain(part(|o| &mut o.contempt))
             .chain(part(|o| &mut o.search).map(|setting| setting.noting(note)))
             .collect()
     }
@@ -251,7 +265,15 @@ impl Options {
     }
 
     pub fn analysis_params(&self) -> SearchParams {
-        self.search_params()
+        self.params_for(None)
+    }
+
+    /// For a search in which the engine plays `own_side`, or for analysis.
+    pub fn params_for(&self, own_side: Option<Color>) -> SearchParams {
+        SearchParams {
+            contempt: self.contempt.resolve(own_side),
+            ..self.search_params()
+        }
     }
 
     pub fn search_params(&self) -> SearchParams {

@@ -94,8 +94,8 @@ fn a_position_is_found_as_moves_and_as_a_fen() {
     let (folder, _) = saved(&[("7k/8/8/8/8/8/P7/KR6 w - - 0 120", 500)]);
     let (mut searcher, _) = load(&folder.path().join("tree"), 8 << 20);
     assert_eq!(
-        analyse(&mut searcher, "7k/8/8/8/8/8/P7/KR6 w - - 99 120", 0).visits,
-        0
+        analyse(&mut searcher, "7k/8/8/8/8/8/P7/KR6 w - - 99 120", 1).visits,
+        1
     );
 }
 

@@ -329,12 +329,11 @@ fn counts_and_means_stay_exact_into_the_billions() {
             },
             ..Edge::new(Default::default())
         });
-        let backup = Backup {
-            params: &SearchParams::plain(),
-            tree: &tree,
-            draw: 0.0,
-        };
-        -backup.node(&root, edges.into_iter(), 0, 1).0.q
+        let params = SearchParams::plain();
+        -Backup::new(&tree, &params)
+            .node(&root, edges.into_iter(), 0, 1)
+            .0
+            .q
     };
     assert!((mean([20_000_000; 2]) - 0.5).abs() < 1e-6);
     assert!((mean([30 << 32, 10 << 32]) - 0.25).abs() < 1e-6);
@@ -608,6 +607,37 @@ fn the_draw_score_decides_whether_to_repeat() {
         text(&search_with(&mut tree_at(&twice), 2000, &params).moves[0]) == "f6g8"
     };
     assert_eq!([-0.8, 0.8].map(repeats), [true, false]);
+}
+
+#[test]
+fn an_opponents_choices_are_frozen_after_its_visits() {
+    // The shares of the replies to White's best move, after a short and a long search.
+    let shares = |opponent_visits| {
+        let mut params = SearchParams::default();
+        params.contempt.opponent_visits = opponent_visits;
+        params.contempt.side = Some(shakmaty::Color::White);
+        let mut tree = tree_at(&Game::default());
+        tree.restrict(&[parse::uci_move(&Chess::default(), "e2e4").unwrap()]);
+        let [early, late] = [200, 5000].map(|visits| {
+            search_with(&mut tree, visits, &params);
+            let root = tree.pool.node(tree.root_state().root.child);
+            let played = tree.pool.edges(&root).find(|edge| edge.visits > 0).unwrap();
+            let replies = tree.pool.edges(&tree.pool.node(played.child));
+            Vec::from_iter(replies.map(|reply| reply.visits as f32 / visits as f32))
+        });
+        tree.assert_sound();
+        early
+            .iter()
+            .zip(late)
+            .map(|(early, late)| (early - late).abs())
+            .sum::<f32>()
+    };
+    assert!(
+        shares(40) < 0.1 && shares(0) > 0.2,
+        "{} {}",
+        shares(40),
+        shares(0)
+    );
 }
 
 #[test]
