@@ -25,6 +25,7 @@ pub enum EngineMessage {
     TreeJobDone {
         context: Box<SearchContext>,
         event: Option<EngineEvent>,
+        has_saved: bool,
     },
     /// A search has left the device.
     Returned {

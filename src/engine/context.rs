@@ -27,7 +27,7 @@ pub struct SearchContext {
     pub network: OpenNetwork,
     /// The evaluator's epoch, in which the whole tree was grown.
     epoch: u64,
-    evaluator: Evaluator,
+    pub evaluator: Evaluator,
     threads: SearchThreads,
     pub searcher: Searcher,
     /// Whether the last search can go on where it paused.

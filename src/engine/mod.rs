@@ -257,7 +257,12 @@ impl Engine {
                     active.update(summary);
                 }
             }
-            EngineMessage::TreeJobDone { context, event } => {
+            EngineMessage::TreeJobDone {
+                context,
+                event,
+                has_saved,
+            } => {
+                self.tree_jobs.is_dirty &= !has_saved;
                 self.tree_jobs.is_running = false;
                 self.loader.take_back(context, Ok(()), &mut self.events);
                 self.events.extend(event);
@@ -340,6 +345,7 @@ impl Engine {
         }
         if let Some(context) = self.loader.lend() {
             self.searches += 1;
+            self.tree_jobs.search_started(now);
             self.watchdog.started(context.is_fallback, now);
             let new_game = mem::take(&mut self.new_game);
             let task = active.task(new_game, self.rng.random(), self.tables.loaded(), now);

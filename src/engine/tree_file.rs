@@ -28,7 +28,9 @@ pub struct TreeJobs {
     pending: VecDeque<(TreeAction, PathBuf)>,
     /// Whether one has the search context.
     pub is_running: bool,
-    /// When the tree began to have visits that no file has.
+    /// Whether the tree has visits that no file has.
+    pub is_dirty: bool,
+    /// When the first search since the last attempt to save began.
     unsaved_since: Option<Instant>,
     /// What `AutoLoad` was last for: the context's generation, the file and the parameters.
     auto_loaded: Option<(u64, PathBuf, SearchParams)>,
@@ -42,6 +44,11 @@ impl TreeJobs {
         }
     }
 
+    pub fn search_started(&mut self, now: Instant) {
+        self.is_dirty = true;
+        self.unsaved_since.get_or_insert(now);
+    }
+
     pub fn next_auto_save(&self, options: &Options) -> Option<Instant> {
         Some(self.unsaved_since? + options.auto_save()?.1)
     }
@@ -51,9 +58,6 @@ impl Engine {
     /// Queues the jobs that `AutoSaveMinutes` asks for, and starts the next one if it can.
     pub(super) fn run_tree_jobs(&mut self, now: Instant) {
         let jobs = &mut self.tree_jobs;
-        if self.active.as_ref().is_some_and(|it| it.is_running()) {
-            jobs.unsaved_since.get_or_insert(now);
-        }
         if let Some((path, _)) = self.options.auto_save().filter(|_| self.quit.is_none()) {
             let wanted = (
                 self.loader.generation(),
@@ -103,7 +107,9 @@ impl Engine {
         let jobs = &mut self.tree_jobs;
         jobs.pending
             .retain(|&(action, _)| action == TreeAction::Save);
-        if let Some(((path, _), _)) = self.options.auto_save().zip(jobs.unsaved_since.take()) {
+        if std::mem::take(&mut jobs.is_dirty)
+            && let Some((path, _)) = self.options.auto_save()
+        {
             jobs.push(TreeAction::Save, path.clone());
         }
         loop {
@@ -150,6 +156,7 @@ impl SearchContext {
         self.can_resume &= action == TreeAction::Save;
         thread::spawn(move || {
             let result = catch_panic(|| {
+                self.evaluator.verify();
                 anyhow::ensure!(
                     !self.has_faulted(),
                     "a device has failed since the last search"
@@ -160,6 +167,7 @@ impl SearchContext {
                     _ => self.searcher.load(&path, &network, params),
                 }
             });
+            let has_saved = action == TreeAction::Save && result.is_ok();
             let name = path.display();
             let event = match (action, result) {
                 (TreeAction::Save, Err(error)) => Some(EngineEvent::Error(format!(
@@ -188,6 +196,7 @@ impl SearchContext {
             sender.send(EngineMessage::TreeJobDone {
                 context: self,
                 event,
+                has_saved,
             });
         });
     }
