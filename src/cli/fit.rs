@@ -59,7 +59,7 @@ pub struct Args {
     checkpoint_minutes: Duration,
     #[command(flatten)]
     choice: Flags<BackendConfig>,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Training")]
     training: Flags<TrainingConfig>,
 }
 

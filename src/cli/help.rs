@@ -104,6 +104,10 @@ fn add_at(path: &str, command: Command) -> Command {
     };
     headings.retain(|(_, flags)| flags.iter().all(has));
     if path.is_empty() {
+        // A heading over this one flag would lengthen `ouzel -h`, which lists the commands too.
+        headings
+            .iter_mut()
+            .for_each(|(_, flags)| flags.retain(|&flag| flag != "weights"));
         let engine = ENGINE_HEADINGS.iter();
         headings.extend(engine.map(|(heading, flags)| (*heading, flags.split(' ').collect())));
     }
@@ -177,7 +181,7 @@ mod tests {
     fn every_short_help_fits_a_screen() {
         for (path, mut command) in commands() {
             let help = command.render_help().to_string();
-            // The list of commands alone takes 15 lines.
+            // The list of commands alone takes 16 lines.
             let lines = if path.is_empty() { 30 } else { 24 };
             assert!(help.lines().count() <= lines, "{help}");
             let common = COMMON_FLAGS.iter().filter(|(command, _)| *command == path);

@@ -42,8 +42,6 @@ pub struct Args {
     /// EPD or PGN file to draw openings from
     #[arg(long, value_name = "PATH")]
     openings: Option<PathBuf>,
-    #[command(flatten)]
-    config: Flags<LabelConfig>,
     /// Decides the games [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -53,6 +51,8 @@ pub struct Args {
     /// Seconds without an answer after which a teacher is restarted
     #[arg(long, value_name = "X", default_value_t = 30.0, value_parser = parse_seconds)]
     timeout: f64,
+    #[command(flatten, next_help_heading = "Games and targets")]
+    config: Flags<LabelConfig>,
 }
 
 fn parse_seconds(text: &str) -> Result<f64, String> {
