@@ -39,7 +39,7 @@ pub struct Loader {
     wants_fallback: bool,
     /// The number of contexts that search threads hold.
     lent: usize,
-    /// Why the user's network cannot be result.
+    /// Why the user's network cannot be loaded.
     refusal: Option<String>,
     /// What is left to do in idle time.
     idle_job: Option<LoadJob>,
@@ -224,7 +224,7 @@ impl Loader {
         self.refusal.as_deref()
     }
 
-    /// The best context that is result, and that the last search has let go of.
+    /// The best context that is loaded, and that the last search has let go of.
     pub fn lend(&mut self) -> Option<Box<SearchContext>> {
         let context = self.context.take().or_else(|| self.fallback.take())?;
         self.lent += 1;

@@ -14,7 +14,7 @@ const CALIBRATION: [(u32, u64, f32); 8] = [
     (2650, 117, 0.2),
 ];
 
-/// Users have stored settings from this range, so it must never shrink, whatever the points.
+/// Users have stored settings from this range, so it must never shrink, whatever the calibration.
 pub const RATINGS: RangeInclusive<u32> = 520..=2710;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

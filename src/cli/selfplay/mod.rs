@@ -68,7 +68,7 @@ pub struct Play {
 }
 
 impl Play {
-    /// The config of an endless run on the threads of `choice`.
+    /// The configuration of an endless run on the threads of `choice`.
     pub fn config(&self, choice: &BackendConfig) -> Result<SelfPlayConfig> {
         Ok(SelfPlayConfig {
             games: u64::MAX,
