@@ -12,6 +12,7 @@ function mistakesIn(number) {
 function startRetry(error, number = state.number) {
   if (!error) return;
   show({ number, node: error, retry: { error } });
+  scrollTo(0, 0);
 }
 
 function updateRetry(changes) {
