@@ -47,20 +47,28 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// `None` if a match was cut short. A match that promotes was chosen for its result, so such
-    /// matches would add up to hundreds of Elo between equals. A second one gives the rating.
+    /// `None` if the match was cut short. A match that promotes was chosen for its result, so such
+    /// matches would add up to hundreds of Elo between equals. A second one gives the rating, by
+    /// as many of its games as there is time for.
     fn reach(
         games: u64,
         seed: u64,
         mut play: impl FnMut(u64) -> Result<Score>,
     ) -> Result<Option<Verdict>> {
         let score = play(seed)?;
-        let promoted = score.games() >= games && score.wins >= score.losses;
+        if score.games() < games {
+            return Ok(None);
+        }
+        let promoted = score.wins >= score.losses;
         let rating = if promoted { play(mix(seed, 1))? } else { score };
-        Ok((rating.games() >= games).then(|| Verdict {
+        Ok(Some(Verdict {
             score,
             promoted,
-            rated_gain: rating.elo().value,
+            rated_gain: if rating.games() > 0 {
+                rating.elo().value
+            } else {
+                0.0
+            },
         }))
     }
 }
@@ -143,6 +151,7 @@ mod tests {
         assert_eq!(verdict(score(8, 2), score(4, 6)), Some((true, -70.0)));
         assert_eq!(verdict(score(4, 6), score(8, 2)), Some((false, -70.0)));
         assert_eq!(verdict(score(8, 0), score(4, 6)), None);
-        assert_eq!(verdict(score(8, 2), score(4, 0)), None);
+        assert_eq!(verdict(score(8, 2), score(2, 2)), Some((true, 0.0)));
+        assert_eq!(verdict(score(8, 2), score(0, 0)), Some((true, 0.0)));
     }
 }

@@ -22,11 +22,10 @@ use crate::train::{Dataset, Episode, State, TrainingSetup};
 /// The longest that a source keeps the loop waiting.
 pub const PATIENCE: Duration = Duration::from_millis(100);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
-/// The time kept for the last match is this many times what self-play needs for as many games.
-/// Some seconds are added for the longest game, but it is never more than a share of the whole.
-const RESERVE_FACTOR: f64 = 1.5;
+/// The time kept for the last match is what self-play needs for as many games, and these seconds
+/// for the longest one. It is never more than this share of the whole.
 const RESERVE_SECONDS: f64 = 5.0;
-const MAX_RESERVE_SHARE: f64 = 0.3;
+const MAX_RESERVE_SHARE: f64 = 0.15;
 /// Later than this share of the time, a generation is left for the last match to end.
 const LAST_GENERATION_END: f64 = 0.9;
 
@@ -258,7 +257,7 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
         let seconds_a_game = self.process.since.elapsed().as_secs_f64() / played.max(1) as f64;
         // A candidate that is promoted plays twice.
         let games = 2 * gating::last_match_size(self.plan, played);
-        let reserve = RESERVE_FACTOR * games as f64 * seconds_a_game + RESERVE_SECONDS;
+        let reserve = games as f64 * seconds_a_game + RESERVE_SECONDS;
         (self.age() - self.command_began_at) / (time - reserve.min(MAX_RESERVE_SHARE * time))
     }
 

@@ -8,9 +8,6 @@ use clap::{ArgMatches, Command, FromArgMatches};
 use crate::learn::RunConfig;
 use crate::util::setting::{Flags, Settings};
 
-/// The flags that `-h` shows.
-const ESSENTIAL: [&str; 4] = ["weights", "built-in", "shape", "teacher"];
-
 /// The flags of `T` that are on the command line, as in a run's TOML file.
 pub struct Given<T>(pub toml::Table, PhantomData<T>);
 
@@ -25,7 +22,6 @@ impl<T: Settings> clap::Args for Given<T> {
                     .get(flag)
                     .filter(|text| is_shown && *text != "false");
                 arg.default_values(default)
-                    .hide_short_help(!ESSENTIAL.contains(&flag))
             })
         })
     }

@@ -39,13 +39,13 @@ pub struct Args {
     #[arg(long, value_name = "X", value_parser = parse_minutes)]
     minutes: Option<Duration>,
     /// Stop once the run has this many generations
-    #[arg(long, value_name = "N", hide_short_help = true)]
+    #[arg(long, value_name = "N")]
     generations: Option<u32>,
     /// Short for --preset sprint: a 128x6 network that lc0 loads, in sizes for a fast GPU
-    #[arg(long, conflicts_with_all = ["weights", "preset"], hide_short_help = true)]
+    #[arg(long, conflicts_with_all = ["weights", "preset"])]
     sprint: bool,
     /// Stored games to train on as well, of any kind that `fit` reads; with no path, none
-    #[arg(long, value_name = "PATH", num_args = 0.., hide_short_help = true)]
+    #[arg(long, value_name = "PATH", num_args = 0..)]
     data: Option<Vec<String>>,
     #[command(flatten)]
     origin: Given<Origin>,
@@ -66,17 +66,17 @@ pub struct Args {
 #[derive(clap::Args)]
 struct ClusterArgs {
     /// Run as jobs on a Slurm cluster, whose nodes must share the folder and this program
-    #[arg(long, hide_short_help = true)]
+    #[arg(long)]
     slurm: bool,
     #[command(flatten)]
     sizes: Given<ClusterConfig>,
     /// An option for sbatch, such as --sbatch-arg=--gpus=1; may be repeated
     #[arg(long, value_name = "ARG", requires = "slurm")]
-    #[arg(allow_hyphen_values = true, hide_short_help = true)]
+    #[arg(allow_hyphen_values = true)]
     sbatch_arg: Option<Vec<String>>,
     /// An option for the training job's sbatch alone; may be repeated
     #[arg(long, value_name = "ARG", requires = "slurm")]
-    #[arg(allow_hyphen_values = true, hide_short_help = true)]
+    #[arg(allow_hyphen_values = true)]
     trainer_sbatch_arg: Option<Vec<String>>,
     /// Be the task that plays this shard
     #[arg(long, hide = true, requires = "slurm")]
