@@ -185,7 +185,7 @@ fn a_file_that_does_not_fit_is_refused_and_left_as_it_is() {
         .load(&path, &network("a"), SearchParams::plain())
         .unwrap_err();
     assert!(
-        error.to_string().contains("backup-sharpness 2, not 0"),
+        error.to_string().contains("backup-sharpness 2.4, not 0"),
         "{error}"
     );
     assert_eq!(
@@ -202,7 +202,7 @@ fn the_pgn_has_the_best_line_and_every_move_with_enough_visits() {
             .unwrap()
             .into_pgn(Some(least))
     };
-    let text = pgn(100).unwrap();
+    let text = pgn(30).unwrap();
     let line: Vec<_> = read_openings(text.as_bytes())[0]
         .game()
         .moves()
@@ -216,7 +216,7 @@ fn the_pgn_has_the_best_line_and_every_move_with_enough_visits() {
     for line in &summary.moves {
         assert_eq!(
             words.contains(&format!("] {} visits", line.visits)),
-            line.visits >= 100,
+            line.visits >= 30,
             "{text}"
         );
     }

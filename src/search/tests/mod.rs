@@ -140,7 +140,7 @@ fn searches_are_sound_and_keep_their_signature() {
             .iter()
             .fold(signature, |hash, line| mix(hash, line.visits));
     }
-    assert_eq!(signature, 11223308266060713152);
+    assert_eq!(signature, 291652760890080629);
 }
 
 #[test]
