@@ -63,7 +63,7 @@ const UNWANTED_VARIABLES: [&str; 8] = [
 ];
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Task {
+pub(super) struct SlurmTask {
     pub role: String,
     pub number: u64,
     /// `JOB` or `JOB_INDEX`.
@@ -75,7 +75,7 @@ pub(super) struct Task {
     cluster: Option<String>,
 }
 
-impl Task {
+impl SlurmTask {
     pub fn has_ended(&self) -> bool {
         FINAL_STATES.contains(&&*self.state)
     }
@@ -96,7 +96,7 @@ impl Task {
 
 /// A run's tasks, with those that ended in the last few minutes.
 #[derive(Default)]
-pub struct SlurmQueue(pub(super) Vec<Task>);
+pub struct SlurmQueue(pub(super) Vec<SlurmTask>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TaskCounts {
@@ -121,7 +121,7 @@ impl SlurmQueue {
             let name = name.strip_prefix("ouzel-")?.strip_suffix(run)?;
             let (role, first) = name.strip_suffix('-')?.split_once('-')?;
             let index = id.split_once('_').map_or("0", |(_, index)| index);
-            Some(Task {
+            Some(SlurmTask {
                 role: role.into(),
                 number: first.parse::<u64>().ok()? + index.parse::<u64>().ok()?,
                 id: id.into(),
@@ -133,7 +133,7 @@ impl SlurmQueue {
         SlurmQueue(listing.lines().filter_map(task).collect())
     }
 
-    pub(super) fn live(&self) -> impl Iterator<Item = &Task> {
+    pub(super) fn live(&self) -> impl Iterator<Item = &SlurmTask> {
         self.0.iter().filter(|task| !task.has_ended())
     }
 
@@ -177,7 +177,7 @@ impl Slurm {
     }
 
     pub fn queue(&self) -> Result<SlurmQueue> {
-        let (clusters, mut tasks) = (self.clusters(), Vec::<Task>::new());
+        let (clusters, mut tasks) = (self.clusters(), Vec::<SlurmTask>::new());
         for cluster in clusters.lines().map(Some).chain([None]) {
             let args = "--me --all --array --states=all --noheader".split(' ');
             let args = args.chain(["--format=%i %T %j %r"]);
@@ -241,7 +241,7 @@ impl Slurm {
     }
 
     /// Cancels the tasks' whole jobs.
-    pub fn cancel<'a>(&self, tasks: impl Iterator<Item = &'a Task>) -> Result<()> {
+    pub fn cancel<'a>(&self, tasks: impl Iterator<Item = &'a SlurmTask>) -> Result<()> {
         let mut by_cluster = BTreeMap::<_, BTreeSet<_>>::new();
         for task in tasks {
             let jobs = by_cluster.entry(task.cluster.as_deref()).or_default();

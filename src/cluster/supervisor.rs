@@ -333,7 +333,7 @@ mod tests {
 
     use super::*;
 
-    /// The jobs that a cluster accepts beside a trainer, given why it refuses one after so many tasks.
+    /// The jobs that a cluster accepts beside a trainer, given why it refuses one after a number of tasks.
     fn accepted(
         numbers: &[u64],
         refusal: impl Fn(&Job, usize) -> Option<&'static str>,

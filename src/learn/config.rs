@@ -1,12 +1,13 @@
 //! A run's settings, and their TOML form, whose keys are the flags of `ouzel learn`.
 
+use std::env;
 use std::fmt::Write;
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use toml::{Table, Value};
 
-use super::{LearnEvent, Reporter};
+use super::{LearnEvent, LearnReporter};
 use crate::cluster::MAX_SHARDS;
 use crate::devices::BackendConfig;
 use crate::net::Shape;
@@ -42,17 +43,17 @@ impl Preset {
 
 /// What a run is made from, beside the starting network.
 #[derive(Clone, Debug, Default)]
-pub struct Origin {
+pub struct RunOrigin {
     pub preset: Option<Preset>,
     pub shape: Option<Shape>,
     pub seed: Option<u64>,
     pub teacher: Option<PathBuf>,
 }
 
-impl Settings for Origin {
+impl Settings for RunOrigin {
     #[rustfmt::skip]
-    fn settings() -> Vec<Setting<Origin>> {
-        type S = Setting<Origin>;
+    fn settings() -> Vec<Setting<RunOrigin>> {
+        type S = Setting<RunOrigin>;
         const PRESETS: &[(&str, Option<Preset>)] = &[
             ("new", Some(Preset::New)),
             ("sprint", Some(Preset::Sprint)),
@@ -62,7 +63,8 @@ impl Settings for Origin {
         ];
         let get_shape = |o: &mut Self| o.shape.map_or(String::new(), |shape| shape.to_string());
         let set_shape = |o: &mut Self, text: &str| {
-            o.shape = Some(text.parse().map_err(|error| format!("a shape: {error}"))?);
+            let shape = (!text.is_empty()).then(|| text.parse()).transpose();
+            o.shape = shape.map_err(|error| format!("a shape: {error}"))?;
             Ok(())
         };
         vec![
@@ -176,7 +178,7 @@ impl Settings for ClusterConfig {
 /// All the settings of a run. `Default` is what the presets are laid over.
 #[derive(Clone, Debug, Default)]
 pub struct RunConfig {
-    pub origin: Origin,
+    pub origin: RunOrigin,
     /// Stored games that are trained on as well.
     pub data: Vec<String>,
     pub device: BackendConfig,
@@ -224,8 +226,15 @@ impl RunConfig {
         RunConfig::of(Preset::New)
     }
 
+    /// A setting that the text lacks has the value of the text's preset.
     pub fn from_toml(text: &str) -> Result<RunConfig> {
-        RunConfig::default().with(&text.parse()?)
+        let table = text.parse()?;
+        let named = RunConfig::default().with(&table)?;
+        RunConfig::of(named.preset()).with(&table)
+    }
+
+    fn preset(&self) -> Preset {
+        self.origin.preset.unwrap_or(Preset::New)
     }
 
     /// These settings, with the table's in place of their own.
@@ -248,6 +257,7 @@ impl RunConfig {
             if let Some((_, list)) = self.lists().into_iter().find(|(name, _)| name == key) {
                 let texts = value.clone().try_into().ok();
                 *list = texts.with_context(|| format!("{key} must be a list of strings"))?;
+                list.retain(|text| !text.is_empty());
                 continue;
             }
             let Some(setting) = settings.iter().find(|setting| setting.about.flag == key) else {
@@ -261,7 +271,7 @@ impl RunConfig {
     }
 
     /// Checks the settings of self-play, and reads its book.
-    pub(super) fn load_self_play(&self, report: Reporter) -> Result<SelfPlayConfig> {
+    pub(super) fn load_self_play(&self, report: LearnReporter) -> Result<SelfPlayConfig> {
         let mut notes = Vec::new();
         let loaded = self.self_play.to_config(|note| notes.push(note));
         notes
@@ -281,10 +291,17 @@ impl RunConfig {
             let text = setting.value(self);
             // A bare name of an engine is looked up in the PATH.
             let is_command = setting.about.flag == "engine" && !text.contains(path::is_separator);
-            if setting.about.kind == Kind::Path && !text.is_empty() && !is_command {
-                let set = setting.set(self, &absolute(&text)?);
-                set.map_err(anyhow::Error::msg)?;
-            }
+            let text = match setting.about.kind {
+                _ if text.is_empty() || is_command => continue,
+                Kind::Path => absolute(&text)?,
+                Kind::Paths => {
+                    let paths = env::split_paths(&text).filter(|it| !it.as_os_str().is_empty());
+                    let paths: Vec<_> = paths.map(path::absolute).collect::<Result<_, _>>()?;
+                    env::join_paths(paths)?.display().to_string()
+                }
+                _ => continue,
+            };
+            setting.set(self, &text).map_err(anyhow::Error::msg)?;
         }
         for path in &mut self.data {
             *path = absolute(path)?;
@@ -317,8 +334,10 @@ impl RunConfig {
     pub fn to_toml(&self) -> String {
         let mut text =
             "# The settings of this run. Each is also a flag of `ouzel learn`.\n".to_owned();
-        for (key, value, help) in self.entries() {
-            if let Some(value) = value {
+        let defaults = RunConfig::of(self.preset()).entries();
+        for ((key, value, help), (_, default, _)) in self.entries().into_iter().zip(defaults) {
+            // The empty text clears what the preset sets.
+            if let Some(value) = value.or(default.map(|_| "".into())) {
                 write!(text, "\n# {help}\n{key} = {value}\n").expect("it writes to a string");
             }
         }
@@ -326,11 +345,11 @@ impl RunConfig {
     }
 
     /// The settings in which `self` differs from `earlier`.
-    pub fn changes_from(&self, earlier: &RunConfig) -> Vec<Change> {
+    pub fn changes_from(&self, earlier: &RunConfig) -> Vec<SettingChange> {
         let show = |value: Option<Value>| value.map_or("none".into(), |value| value.to_string());
         let pairs = earlier.entries().into_iter().zip(self.entries());
         let differing = pairs.filter(|(old, new)| old.1 != new.1);
-        let change = |((flag, old, _), (_, new, _))| Change {
+        let change = |((flag, old, _), (_, new, _))| SettingChange {
             flag,
             old: show(old),
             new: show(new),
@@ -341,7 +360,7 @@ impl RunConfig {
 
 /// A setting that a flag has changed.
 #[derive(Debug, PartialEq)]
-pub struct Change {
+pub struct SettingChange {
     pub flag: &'static str,
     pub old: String,
     pub new: String,

@@ -101,9 +101,7 @@ impl RunFolder {
     /// checkpoint, which is large, goes on from its latest network with a fresh optimiser.
     pub(super) fn load(folder: &Path) -> Result<Option<(State, History)>> {
         let saved = checkpoint::load::<History>(&folder.join(CHECKPOINT))?;
-        let is_newer = |history: &History| {
-            (saved.as_ref()).is_none_or(|(_, saved)| saved.seconds < history.seconds)
-        };
+        let is_newer = |history: &History| saved.iter().all(|(_, it)| it.seconds < history.seconds);
         let history = RunFolder::history(folder)?.filter(is_newer);
         let (Some(history), Some(latest)) = (history, find_network(folder, LATEST)) else {
             return Ok(saved);

@@ -19,6 +19,8 @@ const MIN_GAMES: u64 = 32;
 const MAX_GAMES: u64 = 512;
 /// The last match decides what the run leaves. It has a game for this many of self-play.
 const GAMES_PER_LAST_GATE_GAME: u64 = 200;
+/// However little time is left.
+const MIN_LAST_GAMES: u64 = 8;
 const MAX_LAST_GAMES: u64 = 2048;
 /// Without them, a small book would give the same games again and again.
 const PLIES_AFTER_BOOK: u32 = 2;
@@ -32,21 +34,22 @@ pub fn match_size(plan: &Plan, played: u64) -> u64 {
     plan.config.learning.gate_games.unwrap_or(earned)
 }
 
-/// The size of the last match of a command that has `played` games.
-pub fn last_match_size(plan: &Plan, played: u64) -> u64 {
-    let earned = (played / GAMES_PER_LAST_GATE_GAME).min(MAX_LAST_GAMES);
-    earned.max(plan.config.learning.gate_games.unwrap_or(MIN_GAMES))
+/// The size of the last match of a command that has `played` games, and has time for `affordable`.
+pub fn last_match_size(plan: &Plan, played: u64, affordable: u64) -> u64 {
+    let earned = (played / GAMES_PER_LAST_GATE_GAME).clamp(MIN_GAMES, MAX_LAST_GAMES);
+    let least = plan.config.learning.gate_games.unwrap_or(MIN_LAST_GAMES);
+    earned.min(affordable).max(least)
 }
 
 /// What a candidate's matches against the best network showed.
-pub struct Verdict {
+pub struct GateResult {
     pub score: Score,
     pub promoted: bool,
     /// The Elo that the candidate is credited with over the best network.
     pub rated_gain: f64,
 }
 
-impl Verdict {
+impl GateResult {
     /// `None` if the match was cut short. A match that promotes was chosen for its result, so such
     /// matches would add up to hundreds of Elo between equals. A second one gives the rating, by
     /// as many of its games as there is time for.
@@ -54,14 +57,14 @@ impl Verdict {
         games: u64,
         seed: u64,
         mut play: impl FnMut(u64) -> Result<Score>,
-    ) -> Result<Option<Verdict>> {
+    ) -> Result<Option<GateResult>> {
         let score = play(seed)?;
         if score.games() < games {
             return Ok(None);
         }
         let promoted = score.wins >= score.losses;
         let rating = if promoted { play(mix(seed, 1))? } else { score };
-        Ok(Some(Verdict {
+        Ok(Some(GateResult {
             score,
             promoted,
             rated_gain: if rating.games() > 0 {
@@ -84,8 +87,12 @@ pub struct GatingMatch<'a> {
 }
 
 impl GatingMatch<'_> {
-    /// `goes_on` is asked several times a second, and cuts the match short by saying no.
-    pub fn play(&self, mut goes_on: impl FnMut() -> Result<bool>) -> Result<Option<Verdict>> {
+    /// `goes_on` is asked several times a second, and cuts the match short by saying no. It is told
+    /// whether the promotion has been decided already.
+    pub fn play(
+        &self,
+        mut goes_on: impl FnMut(bool) -> Result<bool>,
+    ) -> Result<Option<GateResult>> {
         let mut settings = self.settings();
         let [candidate, best] = self.players.map(|backend| {
             let cache_bytes = settings.cache_bytes(backend.hints());
@@ -93,13 +100,15 @@ impl GatingMatch<'_> {
         });
         let players = [&candidate?, &best?];
         let stop = AtomicBool::new(false);
-        let verdict = Verdict::reach(self.games, self.seed, |seed| {
+        let result = GateResult::reach(self.games, self.seed, |seed| {
             settings.seed = seed;
-            let poll = |_: MatchEvent| goes_on().map(|yes| _ = stop.fetch_or(!yes, Relaxed));
+            let is_decided = seed != self.seed;
+            let poll =
+                |_: MatchEvent| goes_on(is_decided).map(|yes| _ = stop.fetch_or(!yes, Relaxed));
             Ok(matches::play(players, &settings, &stop, poll)?.score)
         })?;
         self.plan.setup.ensure_trusted()?;
-        Ok(verdict)
+        Ok(result)
     }
 
     fn settings(&self) -> MatchConfig {
@@ -140,18 +149,18 @@ mod tests {
         }
     }
 
-    fn verdict(first: Score, second: Score) -> Option<(bool, f64)> {
+    fn result(first: Score, second: Score) -> Option<(bool, f64)> {
         let play = |seed| Ok(if seed == 7 { first } else { second });
-        let verdict = Verdict::reach(10, 7, play).unwrap();
-        verdict.map(|verdict| (verdict.promoted, verdict.rated_gain.round()))
+        let result = GateResult::reach(10, 7, play).unwrap();
+        result.map(|result| (result.promoted, result.rated_gain.round()))
     }
 
     #[test]
     fn a_promotion_is_rated_by_a_match_that_did_not_decide_it() {
-        assert_eq!(verdict(score(8, 2), score(4, 6)), Some((true, -70.0)));
-        assert_eq!(verdict(score(4, 6), score(8, 2)), Some((false, -70.0)));
-        assert_eq!(verdict(score(8, 0), score(4, 6)), None);
-        assert_eq!(verdict(score(8, 2), score(2, 2)), Some((true, 0.0)));
-        assert_eq!(verdict(score(8, 2), score(0, 0)), Some((true, 0.0)));
+        assert_eq!(result(score(8, 2), score(4, 6)), Some((true, -70.0)));
+        assert_eq!(result(score(4, 6), score(8, 2)), Some((false, -70.0)));
+        assert_eq!(result(score(8, 0), score(4, 6)), None);
+        assert_eq!(result(score(8, 2), score(2, 2)), Some((true, 0.0)));
+        assert_eq!(result(score(8, 2), score(0, 0)), Some((true, 0.0)));
     }
 }

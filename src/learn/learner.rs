@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 
 use super::plan::Plan;
-use super::{LearnEvent, Reporter, RunFolder};
+use super::{LearnEvent, LearnReporter, RunFolder};
 use crate::data;
 use crate::train::dataset::{self, DataEvent, Loaded};
 use crate::train::metrics::MeanLosses;
@@ -95,7 +95,7 @@ impl<'a> Learner<'a> {
     }
 
     /// `progress` is the share of the time that has passed.
-    pub fn step(&mut self, progress: f64, report: Reporter) -> Result<()> {
+    pub fn step(&mut self, progress: f64, report: LearnReporter) -> Result<()> {
         let (plan, steps) = (self.plan, self.steps());
         let loader = match &mut self.loader {
             Some(loader) => loader,
@@ -151,9 +151,9 @@ pub fn refill(
     plan: &Plan,
     folder: &RunFolder,
     positions: u64,
-    report: Reporter,
+    report: LearnReporter,
 ) -> Result<ReplayBuffer> {
-    let capacity = plan.window(positions);
+    let capacity = plan.buffer_capacity(positions);
     let sources = data::sources(&folder.newest_games(plan.seed)?);
     let mut loaded = dataset::read(
         sources.into(),

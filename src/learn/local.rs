@@ -15,7 +15,7 @@ use super::gating::{self, GAMES_PER_GATE_GAME};
 use super::history::History;
 use super::hot_swap::HotSwap;
 use super::plan::Plan;
-use super::training_loop::{Arrival, Delivery, GameSource, PATIENCE, Totals};
+use super::training_loop::{Arrival, Delivery, GameSource, PlayTotals, RECEIVE_TIMEOUT};
 use super::{RunFolder, openings};
 use crate::backend::Backend;
 use crate::chess::mix;
@@ -25,6 +25,7 @@ use crate::net::Network;
 use crate::selfplay::{self, SelfPlayConfig, SelfPlayEvent};
 use crate::teacher;
 use crate::train::Episode;
+use crate::util::setting::Settings;
 
 /// Self-play waits while a game for every this many samples of a batch has had no training. That
 /// is about 40 batches' worth of positions.
@@ -72,11 +73,15 @@ impl LocalGames {
     fn spawn(&self) -> Result<(Receiver<Delivery>, JoinHandle<Result<()>>)> {
         let plan = self.plan.clone();
         let (_, evaluator) = self.network.as_ref().context("self-play has no network")?;
+        let mut settings = plan.config.self_play.in_effect();
+        if plan.config.relabelling.engine.is_some() {
+            settings.extend(plan.config.relabelling.describe());
+        }
         let provenance = Provenance {
             player: PLAYER.into(),
             network_sha256: None,
             seed: plan.seed,
-            settings: plan.config.self_play.in_effect(),
+            settings,
         };
         let writer = Writer::create(&self.folder, Format::Native, provenance)?;
         let (sender, deliveries) =
@@ -101,7 +106,7 @@ impl GameSource for LocalGames {
             Some(running) => running,
             None => self.running.insert(self.spawn()?),
         };
-        Ok(match deliveries.recv_timeout(PATIENCE) {
+        Ok(match deliveries.recv_timeout(RECEIVE_TIMEOUT) {
             Ok(delivery) => Arrival::Games(delivery),
             Err(RecvTimeoutError::Timeout) => Arrival::Nothing,
             Err(RecvTimeoutError::Disconnected) => Arrival::End,
@@ -112,7 +117,7 @@ impl GameSource for LocalGames {
         history.next_game = history.next_game.max(game + 1);
     }
 
-    fn complete_generation(&self, history: &History, totals: &Totals) -> Option<u64> {
+    fn complete_generation(&self, history: &History, totals: &PlayTotals) -> Option<u64> {
         let shortest = SHORTEST_GENERATION_SECONDS[usize::from(history.is_fine_tuning)];
         let seconds = GENERATION_SHARE * history.seconds;
         let seconds = seconds.clamp(shortest, LONGEST_GENERATION_SECONDS);

@@ -26,12 +26,12 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 
-pub use config::{ClusterConfig, LoopConfig, Origin, RunConfig};
+pub use config::{ClusterConfig, LoopConfig, RunConfig, RunOrigin};
 pub use folder::RunFolder;
 pub use history::Generation;
 pub use local::within_need;
 pub use plan::RunLimits;
-pub use training_loop::{LearnEvent, Progress, Reporter};
+pub use training_loop::{LearnEvent, LearnReporter, Progress};
 
 /// Learns on this machine until a limit is reached or `interrupt` is set. `flags` override the
 /// settings of the run in `folder`, or those of a new one's preset.
@@ -40,14 +40,18 @@ pub fn run(
     flags: &toml::Table,
     limits: RunLimits,
     interrupt: &AtomicBool,
-    report: Reporter,
+    report: LearnReporter,
 ) -> Result<()> {
-    let clock = training_loop::Clock::start();
+    let clock = training_loop::CommandClock::start();
     let folder = RunFolder::open(folder)?;
     let run = start::Run::find(folder.path(), flags, start::Machine::Local, report)?;
     let setup = crate::train::TrainingSetup::new(&run.config.device, run.config.training)?;
     let plan = Arc::new(plan::Plan::new(&run, setup, limits, report)?);
     let extra = plan.read_data(interrupt, report)?;
+    if run.has_grown {
+        // A network that is too large for the device must not replace the checkpoint.
+        plan.setup.trainer(run.state.clone(), interrupt)?;
+    }
     run.store(&folder)?;
     let source = local::LocalGames::new(plan.clone(), &folder, &run.history);
     training_loop::learn(&plan, &folder, run, extra, source, clock, interrupt, report)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::start::Run;
-use super::{LearnEvent, LoopConfig, Reporter, RunConfig};
+use super::{LearnEvent, LearnReporter, LoopConfig, RunConfig};
 use crate::selfplay::SelfPlayConfig;
 use crate::train::schedule::FINE_TUNING_RATE;
 use crate::train::{Dataset, DatasetConfig, Teacher, TrainingSetup, ValueMix};
@@ -63,7 +63,7 @@ impl Plan {
         run: &Run,
         mut setup: TrainingSetup,
         limits: RunLimits,
-        report: Reporter,
+        report: LearnReporter,
     ) -> Result<Plan> {
         report(LearnEvent::Setup(&setup))?;
         if setup.device.is_gpu {
@@ -87,7 +87,11 @@ impl Plan {
     }
 
     /// The stored games that are trained on as well, if any.
-    pub fn read_data(&self, interrupt: &AtomicBool, report: Reporter) -> Result<Option<Dataset>> {
+    pub fn read_data(
+        &self,
+        interrupt: &AtomicBool,
+        report: LearnReporter,
+    ) -> Result<Option<Dataset>> {
         let paths: Vec<PathBuf> = self.config.data.iter().map(Into::into).collect();
         let config = DatasetConfig::new(&self.setup, false, self.seed);
         let read = || Dataset::open(&paths, config, interrupt, |it| report(LearnEvent::Data(it)));
@@ -116,7 +120,7 @@ impl Plan {
     }
 
     /// The capacity of the replay buffer, once the run has played this many `positions`.
-    pub fn window(&self, positions: u64) -> u64 {
+    pub fn buffer_capacity(&self, positions: u64) -> u64 {
         let newest = self.config.learning.window_share * positions as f64;
         let grown = MIN_WINDOW_BATCHES * self.setup.batch() as u64 + newest as u64;
         grown.min(self.setup.training.window)

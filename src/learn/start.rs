@@ -5,11 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use toml::Table;
 
-use super::config::Preset;
+use super::config::{Preset, SettingChange};
 use super::history::History;
-use super::{LearnEvent, Reporter, RunConfig, RunFolder};
+use super::{LearnEvent, LearnReporter, RunConfig, RunFolder};
 use crate::net::Shape;
 use crate::train::{State, TrainingSetup, schedule};
+use crate::util::setting::Settings;
 
 /// The shapes of a network from nothing. The CPU's learns visibly within minutes.
 const GPU_SHAPE: &str = "64-rereee";
@@ -29,15 +30,25 @@ pub struct Run {
     pub config: RunConfig,
     pub state: State,
     pub history: History,
+    /// Whether the state has a larger shape than the stored one.
+    pub has_grown: bool,
 }
 
 impl Run {
     /// The run in `folder`, or else a new one, with `flags` laid over its settings. Nothing is written.
-    pub fn find(folder: &Path, flags: &Table, machine: Machine, report: Reporter) -> Result<Run> {
+    pub fn find(
+        folder: &Path,
+        flags: &Table,
+        machine: Machine,
+        report: LearnReporter,
+    ) -> Result<Run> {
         let given = RunConfig::default().with(flags)?;
         let mut run = match RunFolder::load(folder)? {
             Some((state, history)) => {
-                let stored = RunFolder::config(folder)?;
+                let stored = match RunFolder::config(folder)? {
+                    Some(stored) => stored,
+                    None => assumed_config(folder, &state, &history, flags, report)?,
+                };
                 Run::resume(stored, state, history, flags, report)?
             }
             None => {
@@ -45,8 +56,7 @@ impl Run {
                 Run::begin(&given, flags, machine)?
             }
         };
-        // A preset's shape is only for a network from nothing.
-        if let Some(shape) = given.origin.shape {
+        if let Some(shape) = run.config.origin.shape {
             run.grow(shape)?;
         }
         run.config.origin.shape = Some(run.state.shape());
@@ -57,7 +67,9 @@ impl Run {
     fn begin(given: &RunConfig, flags: &Table, machine: Machine) -> Result<Run> {
         let seed = given.origin.seed.unwrap_or_else(rand::random);
         let imported = State::from_weights(&given.device, seed)?;
-        let is_trained = (imported.as_ref()).is_some_and(|it| schedule::is_trained(&it.network()));
+        let is_trained = imported
+            .iter()
+            .any(|it| schedule::is_trained(&it.network()));
         let preset = given.origin.preset.unwrap_or(match given.origin.teacher {
             Some(_) => Preset::Distil,
             None if is_trained => Preset::Trained,
@@ -69,6 +81,14 @@ impl Run {
             preset != Preset::Distil || config.origin.teacher.is_some(),
             "--preset distil needs a --teacher"
         );
+        ensure!(
+            preset != Preset::Sprint || !is_trained,
+            "a sprint would undo a trained network; leave --sprint out"
+        );
+        if imported.is_some() {
+            // A preset's shape is only for a network from nothing.
+            config.origin.shape = given.origin.shape;
+        }
         let state = match (imported, config.origin.shape) {
             (Some(state), _) => state,
             (None, Some(shape)) => State::new(shape, seed)?,
@@ -88,36 +108,31 @@ impl Run {
             config,
             state,
             history,
+            has_grown: false,
         })
     }
 
-    /// A folder of version 1 has no `stored` settings.
     fn resume(
-        stored: Option<RunConfig>,
+        mut stored: RunConfig,
         state: State,
         history: History,
         flags: &Table,
-        report: Reporter,
+        report: LearnReporter,
     ) -> Result<Run> {
-        let mut earlier = match stored {
-            Some(stored) => stored,
-            None => {
-                let preset = RunConfig::default().with(flags)?.origin.preset;
-                let by_state = match history.is_fine_tuning {
-                    true => Preset::Trained,
-                    false => Preset::RulesOnly,
-                };
-                RunConfig::of(preset.unwrap_or(by_state)).with(flags)?
-            }
-        };
-        earlier.origin.seed = Some(history.seed);
-        earlier.origin.shape = Some(state.shape());
-        earlier.make_paths_absolute()?;
-        let mut config = earlier.clone().with(flags)?;
+        stored.make_paths_absolute()?;
+        let mut config = stored.clone().with(flags)?;
         config.make_paths_absolute()?;
+        config.origin.seed.get_or_insert(history.seed);
+        config.origin.shape.get_or_insert(state.shape());
+        // An edit of these two in the file counts as a flag does.
+        stored.origin.seed = Some(history.seed);
+        stored.origin.shape = Some(state.shape());
 
-        let changes = config.changes_from(&earlier);
-        if let Some(change) = changes.iter().find(|change| FIXED.contains(&change.flag)) {
+        let changes = config.changes_from(&stored);
+        let is_fixed = |flag: &str| {
+            FIXED.contains(&flag) || flag.ends_with("-head") && config.origin.teacher.is_none()
+        };
+        if let Some(change) = changes.iter().find(|change| is_fixed(change.flag)) {
             bail!(
                 "--{} cannot change in a run that has begun, where it is {}; leave it out, or choose another folder",
                 change.flag,
@@ -125,7 +140,7 @@ impl Run {
             );
         }
         for change in changes {
-            let (flag, old, new) = (change.flag, change.old, change.new);
+            let SettingChange { flag, old, new } = change;
             report(LearnEvent::Note(&format!(
                 "--{flag} changes from {old} to {new}"
             )))?;
@@ -134,6 +149,7 @@ impl Run {
             config,
             state,
             history,
+            has_grown: false,
         })
     }
 
@@ -146,6 +162,7 @@ impl Run {
         }
         let grown = self.state.ema_network().grown_into(&untrained.network());
         let grown = grown.with_context(|| format!("--shape cannot turn {old} into {shape}"))?;
+        self.has_grown = true;
         self.history.earlier_steps += self.state.steps();
         self.state = State::from_network(&grown, self.history.seed)?;
         Ok(())
@@ -159,8 +176,35 @@ impl Run {
     }
 }
 
+/// The settings of a run that has none stored, as one of version 0.1.0: the flags over a preset.
+fn assumed_config(
+    folder: &Path,
+    state: &State,
+    history: &History,
+    flags: &Table,
+    report: LearnReporter,
+) -> Result<RunConfig> {
+    let preset = match RunConfig::default().with(flags)?.origin.preset {
+        Some(preset) => preset,
+        None if RunFolder::history(folder)?.is_some() => bail!(
+            "{} has lost its run.toml; put that back, or give the run's --preset and flags again",
+            folder.display()
+        ),
+        None if history.is_fine_tuning => Preset::Trained,
+        None => Preset::RulesOnly,
+    };
+    let mut config = RunConfig::of(preset);
+    config.origin.shape = Some(state.shape());
+    let name = &config.describe()["preset"];
+    let note = format!("the folder has no settings yet; storing these flags over --preset {name}");
+    report(LearnEvent::Note(&note))?;
+    config.with(flags)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn find(folder: &Path, flags: &str) -> Result<(Run, Vec<String>)> {
@@ -208,6 +252,8 @@ mod tests {
             assert_eq!(run.config.learning.reuse, 7.0);
         }
         assert!(refusal(empty.path(), "preset='distil'").contains("needs a --teacher"));
+        let trained_sprint = refusal(empty.path(), "preset='sprint', built-in='small'");
+        assert!(trained_sprint.contains("would undo a trained network"));
     }
 
     #[test]
@@ -239,11 +285,27 @@ mod tests {
     }
 
     #[test]
+    fn an_edit_of_the_stored_file_counts_and_a_missing_line_takes_the_presets_value() {
+        let path = stored("shape='8-re', seed=4, syzygypath='tables', data=['']");
+        let (run, _) = find(path.path(), "").unwrap();
+        assert!(Path::new(&run.config.describe()["syzygypath"]).is_absolute());
+        assert!(run.config.data.is_empty());
+
+        let edit = |text| fs::write(path.path().join("run.toml"), text).unwrap();
+        edit("preset = 'new'\nshape = '8-rree'");
+        let (run, _) = find(path.path(), "").unwrap();
+        assert_eq!(run.config.describe()["visits"], "28");
+        assert_eq!(run.state.shape().blocks, 4);
+        edit("preset = 'new'\nseed = 5");
+        assert!(refusal(path.path(), "").contains("--seed cannot change"));
+    }
+
+    #[test]
     fn a_folder_without_stored_settings_goes_on_with_the_flags_given() {
         let path = stored("shape='8x1', seed=4");
-        for name in ["run.toml", "history.json"] {
-            std::fs::remove_file(path.path().join(name)).unwrap();
-        }
+        fs::remove_file(path.path().join("run.toml")).unwrap();
+        assert!(refusal(path.path(), "").contains("has lost its run.toml"));
+        fs::remove_file(path.path().join("history.json")).unwrap();
         let (run, _) = find(path.path(), "shape='8x1', seed=4, weights='gone', reuse=7").unwrap();
         assert_eq!(run.config.origin.preset, Some(Preset::RulesOnly));
         assert_eq!((run.history.seed, run.config.learning.reuse), (4, 7.0));

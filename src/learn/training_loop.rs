@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::gating::{self, GatingMatch, Verdict};
+use super::gating::{self, GateResult, GatingMatch};
 use super::history::History;
 use super::learner::{self, Learner};
 use super::plan::Plan;
@@ -20,7 +20,7 @@ use crate::train::metrics::MeanLosses;
 use crate::train::{Dataset, Episode, State, TrainingSetup};
 
 /// The longest that a source keeps the loop waiting.
-pub const PATIENCE: Duration = Duration::from_millis(100);
+pub const RECEIVE_TIMEOUT: Duration = Duration::from_millis(100);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 /// The time kept for the last match is what self-play needs for as many games, and these seconds
 /// for the longest one. It is never more than this share of the whole.
@@ -41,7 +41,7 @@ pub enum LearnEvent<'a> {
     Generation(&'a Generation),
 }
 
-pub type Reporter<'a> = &'a mut dyn FnMut(LearnEvent) -> Result<()>;
+pub type LearnReporter<'a> = &'a mut dyn FnMut(LearnEvent) -> Result<()>;
 
 /// The run's totals.
 pub struct Progress {
@@ -65,7 +65,7 @@ pub enum Arrival {
     Games(Delivery),
     /// Where games were found damaged, and how.
     Damage(Vec<String>),
-    /// Nothing came within [`PATIENCE`].
+    /// Nothing came within [`RECEIVE_TIMEOUT`].
     Nothing,
     /// Nothing came, and the source needs a checkpoint.
     Idle,
@@ -81,7 +81,7 @@ pub trait GameSource {
     fn close_delivery(&mut self, number: u64, history: &mut History);
 
     /// The games of the present generation, if it is complete. It has had `totals` so far.
-    fn complete_generation(&self, history: &History, totals: &Totals) -> Option<u64>;
+    fn complete_generation(&self, history: &History, totals: &PlayTotals) -> Option<u64>;
 
     /// Called before the first checkpoint, and after each generation that has entered `history`.
     fn plan_ahead(&mut self, _history: &mut History, _has_ended_generation: bool) {}
@@ -100,7 +100,7 @@ pub trait GameSource {
 
 /// What has been done since some moment.
 #[derive(Clone, Copy)]
-pub struct Totals {
+pub struct PlayTotals {
     pub since: Instant,
     pub games: u64,
     pub draws: u64,
@@ -108,9 +108,9 @@ pub struct Totals {
     pub steps: u64,
 }
 
-impl Totals {
-    fn since(since: Instant) -> Totals {
-        Totals {
+impl PlayTotals {
+    fn since(since: Instant) -> PlayTotals {
+        PlayTotals {
             since,
             games: 0,
             draws: 0,
@@ -122,15 +122,15 @@ impl Totals {
 
 /// The time of one command, which on a cluster may span several jobs.
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub struct CommandClock {
     start: Instant,
     /// The run's age when the command began, if another process has worked for it.
     pub command_began_at: Option<f64>,
 }
 
-impl Clock {
-    pub fn start() -> Clock {
-        Clock {
+impl CommandClock {
+    pub fn start() -> CommandClock {
+        CommandClock {
             start: Instant::now(),
             command_began_at: None,
         }
@@ -145,9 +145,9 @@ pub fn learn(
     run: Run,
     extra: Option<Dataset>,
     mut source: impl GameSource,
-    clock: Clock,
+    clock: CommandClock,
     interrupt: &AtomicBool,
-    report: Reporter,
+    report: LearnReporter,
 ) -> Result<()> {
     let (state, mut history) = (run.state, run.history);
     let best = folder.best(state.shape())?;
@@ -190,8 +190,8 @@ pub fn learn(
         age_at_start: history.seconds,
         command_began_at: clock.command_began_at.unwrap_or(history.seconds),
         history,
-        generation: Totals::since(now),
-        process: Totals::since(now),
+        generation: PlayTotals::since(now),
+        process: PlayTotals::since(now),
         saved: now,
         reported: now,
     };
@@ -217,7 +217,7 @@ struct TrainingLoop<'a, Source> {
     plan: &'a Plan,
     folder: &'a RunFolder,
     interrupt: &'a AtomicBool,
-    report: Reporter<'a>,
+    report: LearnReporter<'a>,
     source: Source,
     learner: Learner<'a>,
     history: History,
@@ -227,8 +227,8 @@ struct TrainingLoop<'a, Source> {
     start: Instant,
     age_at_start: f64,
     command_began_at: f64,
-    generation: Totals,
-    process: Totals,
+    generation: PlayTotals,
+    process: PlayTotals,
     saved: Instant,
     reported: Instant,
 }
@@ -248,17 +248,27 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
         self.command_began_at + time.map_or(f64::INFINITY, |time| time.as_secs_f64())
     }
 
+    /// The games of the last match, and the seconds kept for it out of `time`.
+    fn last_match(&self, time: f64) -> (u64, f64) {
+        let played = self.process.games;
+        // A candidate that is promoted plays twice.
+        let seconds_a_game =
+            2.0 * self.process.since.elapsed().as_secs_f64() / played.max(1) as f64;
+        let most = MAX_RESERVE_SHARE * time;
+        let games = gating::last_match_size(self.plan, played, (most / seconds_a_game) as u64);
+        (
+            games,
+            most.min(games as f64 * seconds_a_game + RESERVE_SECONDS),
+        )
+    }
+
     /// The share of the time for training that has passed. The rest is kept for the last match.
     fn progress(&self) -> f64 {
         let Some(time) = self.plan.limits.time.map(|time| time.as_secs_f64()) else {
             return 0.0;
         };
-        let played = self.process.games;
-        let seconds_a_game = self.process.since.elapsed().as_secs_f64() / played.max(1) as f64;
-        // A candidate that is promoted plays twice.
-        let games = 2 * gating::last_match_size(self.plan, played);
-        let reserve = games as f64 * seconds_a_game + RESERVE_SECONDS;
-        (self.age() - self.command_began_at) / (time - reserve.min(MAX_RESERVE_SHARE * time))
+        let (_, reserve) = self.last_match(time);
+        (self.age() - self.command_began_at) / (time - reserve)
     }
 
     fn is_stopped(&self) -> bool {
@@ -307,7 +317,9 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
     fn take_in(&mut self, delivery: Delivery) -> Result<()> {
         let mut positions = 0;
         for episode in delivery.episodes {
-            let capacity = self.plan.window(self.history.positions + positions);
+            let capacity = self
+                .plan
+                .buffer_capacity(self.history.positions + positions);
             positions += episode.positions() as u64;
             self.learner.buffer.push(episode, capacity);
             while self.learner.is_step_due() {
@@ -341,7 +353,7 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
     }
 
     fn show_progress(&mut self, activity: Option<&str>) -> Result<()> {
-        if self.reported.elapsed() < PATIENCE {
+        if self.reported.elapsed() < RECEIVE_TIMEOUT {
             return Ok(());
         }
         self.reported = Instant::now();
@@ -363,7 +375,7 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
     fn conclude(&mut self, state: &State) -> Result<()> {
         let is_time_up = !self.is_stopped() && self.progress() >= 1.0;
         if is_time_up && self.generation.steps > 0 {
-            let games = gating::last_match_size(self.plan, self.process.games);
+            let (games, _) = self.last_match(self.deadline() - self.command_began_at);
             self.gate(state, games, false)?;
         }
         if is_time_up {
@@ -373,7 +385,8 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
         self.checkpoint(state)
     }
 
-    /// Ends the generation with a match of `games`, unless that is cut short.
+    /// Ends the generation with a match of `games`, unless that is cut short. Only the last
+    /// generation of a command is not complete.
     fn gate(&mut self, state: &State, games: u64, is_complete: bool) -> Result<()> {
         let network = state.ema_network();
         let candidate = self.plan.setup.open(network.clone())?;
@@ -385,31 +398,33 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
             visits: self.plan.visits(self.history.positions),
             seed: mix(self.plan.seed, self.steps()),
         };
-        let verdict = gating.play(|| {
+        let result = gating.play(|is_decided| {
             self.show_progress(Some("playing the best network"))?;
-            Ok(!self.interrupt.load(Relaxed) && self.age() < self.deadline())
+            // Nothing follows the last match, so its decision is worth a little overtime.
+            let has_time = self.age() < self.deadline() || !is_complete && !is_decided;
+            Ok(has_time && !self.interrupt.load(Relaxed))
         })?;
-        let Some(verdict) = verdict else {
+        let Some(result) = result else {
             return Ok(());
         };
-        let generation = self.describe(&verdict)?;
-        if verdict.promoted {
+        let generation = self.describe(&result)?;
+        if result.promoted {
             self.folder.promote(&network)?;
             self.best = network;
             self.best_backend = candidate;
         }
-        self.generation = Totals::since(Instant::now());
+        self.generation = PlayTotals::since(Instant::now());
         self.history.generations.push(generation.clone());
         self.source.plan_ahead(&mut self.history, is_complete);
         (self.report)(LearnEvent::Generation(&generation))
     }
 
     /// The log's line for the present generation.
-    fn describe(&mut self, verdict: &Verdict) -> Result<Generation> {
+    fn describe(&mut self, result: &GateResult) -> Result<Generation> {
         let (losses, dead_units) = self.learner.take_metrics()?;
         let (history, totals) = (&self.history, self.generation);
         let played = totals.games.max(1) as f64;
-        let elo = verdict.score.elo();
+        let elo = result.score.elo();
         Ok(Generation {
             generation: history.generations.len() + 1,
             seconds: self.age(),
@@ -424,13 +439,13 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
             learning_rate: self.learner.learning_rate,
             losses,
             dead_units,
-            wins: verdict.score.wins,
-            draws: verdict.score.draws,
-            defeats: verdict.score.losses,
+            wins: result.score.wins,
+            draws: result.score.draws,
+            defeats: result.score.losses,
             gain: elo.value,
             margin: elo.margin,
-            elo: history.best().map_or(0.0, |best| best.elo) + verdict.rated_gain,
-            promoted: verdict.promoted,
+            elo: history.best().map_or(0.0, |best| best.elo) + result.rated_gain,
+            promoted: result.promoted,
         })
     }
 

@@ -12,4 +12,4 @@ mod tests;
 pub use game::LabelConfig;
 pub use relabel::{RelabelConfig, relabel_some};
 pub use run::{LabelEvent, LabelRun, LabelStatistics, label};
-pub use session::{TeacherProgram, UciSession};
+pub use session::{TeacherProgram, TeacherSession};

@@ -15,10 +15,11 @@ use anyhow::{Context, Result, anyhow};
 use shakmaty::{Move, Position};
 
 use super::game::TeacherSearch;
-use super::{LabelConfig, TeacherProgram, UciSession};
+use super::{LabelConfig, TeacherProgram, TeacherSession};
 use crate::backend::Values;
 use crate::chess::{Game, mix};
 use crate::data::{GameRecord, Label, Policy};
+use crate::schedule::catch_panic;
 use crate::util::setting::{Setting, Settings};
 
 /// One position in this many is searched. It is odd, so that both sides get their turn.
@@ -84,11 +85,11 @@ impl RelabelConfig {
         let Some(program) = self.program() else {
             return Ok(());
         };
-        let started = UciSession::start(&program, &false.into()).map(drop);
+        let started = TeacherSession::start(&program, &false.into()).map(drop);
         started.with_context(|| format!("cannot use {} as --engine", program.path.display()))
     }
 
-    fn relabel(&self, session: &mut UciSession, record: &mut GameRecord) -> Result<()> {
+    fn relabel(&self, session: &mut TeacherSession, record: &mut GameRecord) -> Result<()> {
         let mut game = Game::new(record.start.clone());
         if game.castling_mode().is_chess960() && !session.plays_chess960() {
             return Ok(());
@@ -146,7 +147,7 @@ impl RelabelConfig {
             if !stop.load(Relaxed) {
                 let started = session
                     .take()
-                    .map_or_else(|| UciSession::start(program, stop), Ok);
+                    .map_or_else(|| TeacherSession::start(program, stop), Ok);
                 match started.and_then(|mut it| self.relabel(&mut it, &mut record).map(|()| it)) {
                     Ok(working) => (session, failures) = (Some(working), 0),
                     Err(_) if failures + 1 < MAX_FAILURES => failures += 1,
@@ -161,7 +162,7 @@ impl RelabelConfig {
 }
 
 /// Runs `produce`, and passes each game that it submits to `deliver`: by way of an engine if one is
-/// free, and else at once. An engine that keeps failing sets `stop`.
+/// free, and else at once. A failure sets `stop`.
 pub fn relabel_some(
     config: &RelabelConfig,
     threads: usize,
@@ -176,7 +177,10 @@ pub fn relabel_some(
     let (sender, queue) = mpsc::sync_channel(QUEUE * processes);
     let queue = Mutex::new(queue);
     thread::scope(|scope| {
-        let work = || config.work(&program, &queue, stop, &deliver);
+        let work = || {
+            let worked = catch_panic(|| config.work(&program, &queue, stop, &deliver));
+            worked.inspect_err(|_| stop.store(true, Relaxed))
+        };
         let workers: Vec<_> = (0..processes).map(|_| scope.spawn(work)).collect();
         let produced = produce(&|record| match sender.try_send(record) {
             Ok(()) => Ok(()),

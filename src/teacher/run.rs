@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::game::TeacherGame;
-use super::{LabelConfig, TeacherProgram, UciSession};
+use super::{LabelConfig, TeacherProgram, TeacherSession};
 use crate::chess::Opening;
 use crate::data::GameRecord;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// Games that may wait for the caller before the threads do.
 const BACKLOG: usize = 256;
-/// The run ends when a thread's teacher has failed so often without a recovery.
+/// The run ends when a thread's teacher has failed this often without a recovery.
 const MAX_FAILURES: u32 = 5;
 /// The answers in a row that count as a recovery.
 const RECOVERY: u32 = 20;
-/// A position that so many teachers fail on ends its game.
+/// A position that this many teachers fail on ends its game.
 const TRIES: u32 = 2;
 
 #[derive(Clone, Debug)]
@@ -64,7 +64,7 @@ pub fn label(
         // Leaving this closure early drops the receiver, which ends the threads.
         let (sender, events) = mpsc::sync_channel(BACKLOG);
         for _ in 0..settings.games.min(settings.threads as u64) {
-            let mut worker = Worker {
+            let mut worker = LabelWorker {
                 settings,
                 halt,
                 events: sender.clone(),
@@ -119,19 +119,19 @@ impl LabelStatistics {
     }
 }
 
-struct Worker<'a> {
+struct LabelWorker<'a> {
     settings: &'a LabelRun,
     halt: &'a AtomicBool,
     events: SyncSender<Result<LabelEvent>>,
     /// `None` before the first game and after a failure.
-    session: Option<UciSession<'a>>,
+    session: Option<TeacherSession<'a>>,
     /// Since the last recovery.
     failures: u32,
     /// Since the last failure.
     answers: u32,
 }
 
-impl Worker<'_> {
+impl LabelWorker<'_> {
     fn is_halted(&self) -> bool {
         self.halt.load(Ordering::Relaxed)
     }
@@ -182,7 +182,7 @@ impl Worker<'_> {
     fn play(&mut self, game: &mut TeacherGame) -> Result<()> {
         let session = match &mut self.session {
             Some(session) => session,
-            none => none.insert(UciSession::start(&self.settings.program, self.halt)?),
+            none => none.insert(TeacherSession::start(&self.settings.program, self.halt)?),
         };
         session.new_game(game.board.castling_mode(), game.search)?;
         loop {

@@ -35,18 +35,18 @@ pub struct TeacherProgram {
 /// A move and its score in centipawns, for the side that plays it.
 pub type Scored = (Move, i32);
 
-pub struct UciSession<'a> {
+pub struct TeacherSession<'a> {
     program: &'a TeacherProgram,
     stop: &'a AtomicBool,
     process: Process,
     identity: EngineIdentity,
 }
 
-impl<'a> UciSession<'a> {
+impl<'a> TeacherSession<'a> {
     /// Starts the program and sets its options. Every wait fails once `stop` is set.
-    pub fn start(program: &'a TeacherProgram, stop: &'a AtomicBool) -> Result<UciSession<'a>> {
+    pub fn start(program: &'a TeacherProgram, stop: &'a AtomicBool) -> Result<TeacherSession<'a>> {
         let process = Process::spawn(spawn::command(&program.path).args(&program.arguments));
-        let mut session = UciSession {
+        let mut session = TeacherSession {
             program,
             stop,
             process: process.context("it cannot be started")?,
@@ -168,7 +168,7 @@ impl<'a> UciSession<'a> {
         })
     }
 
-    /// As [`UciSession::set`], with the nearest value that the teacher allows.
+    /// As [`TeacherSession::set`], with the nearest value that the teacher allows.
     fn set_number(&self, name: &str, wanted: i64) -> String {
         let range = self.identity.option(name).map(|option| &option.range);
         let value = range.map_or(wanted, |range| wanted.max(*range.start()).min(*range.end()));

@@ -15,7 +15,7 @@ use crate::cli::{interrupt, note, progress};
 use crate::data::{Format, Provenance, Writer};
 use crate::devices::BackendConfig;
 use crate::teacher::{
-    self, LabelConfig, LabelEvent, LabelRun, LabelStatistics, TeacherProgram, UciSession,
+    self, LabelConfig, LabelEvent, LabelRun, LabelStatistics, TeacherProgram, TeacherSession,
 };
 use crate::util::setting::{Flags, Number, Settings as _};
 
@@ -115,7 +115,7 @@ impl Args {
 pub fn run(args: Args) -> Result<()> {
     let mut settings = args.settings()?;
     let stop = interrupt::flag()?;
-    let name = audition(&settings, &stop)
+    let name = check_teacher(&settings, &stop)
         .with_context(|| format!("cannot use {} as a teacher", args.engine.display()))?;
     note(format_args!(
         "teacher: {name}; seed: {}; threads: {}",
@@ -168,8 +168,8 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Starts the teacher once, to find what no restart would mend. Returns its name.
-fn audition(settings: &LabelRun, stop: &AtomicBool) -> Result<String> {
-    let session = UciSession::start(&settings.program, stop)?;
+fn check_teacher(settings: &LabelRun, stop: &AtomicBool) -> Result<String> {
+    let session = TeacherSession::start(&settings.program, stop)?;
     let mut modes = settings
         .book
         .iter()

@@ -15,7 +15,7 @@ use super::{interrupt, note};
 use crate::data::Format;
 use crate::devices::BackendConfig;
 use crate::learn::cluster::{self, ShardOrder};
-use crate::learn::{self, ClusterConfig, LearnEvent, LoopConfig, Origin, RunFolder, RunLimits};
+use crate::learn::{self, ClusterConfig, LearnEvent, LoopConfig, RunFolder, RunLimits, RunOrigin};
 use crate::selfplay::Recipe;
 use crate::teacher::RelabelConfig;
 use crate::train::TrainingConfig;
@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH", num_args = 0..)]
     data: Option<Vec<String>>,
     #[command(flatten)]
-    origin: Given<Origin>,
+    origin: Given<RunOrigin>,
     #[command(flatten, next_help_heading = "Network and device")]
     device: Given<BackendConfig>,
     #[command(flatten, next_help_heading = "Learning loop")]

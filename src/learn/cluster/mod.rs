@@ -25,8 +25,8 @@ pub use submitter::submit;
 
 use super::plan::Plan;
 use super::start::Run;
-use super::training_loop::{self, Clock, PATIENCE};
-use super::{Reporter, RunConfig, RunFolder, RunLimits, openings};
+use super::training_loop::{self, CommandClock, RECEIVE_TIMEOUT};
+use super::{LearnReporter, RunConfig, RunFolder, RunLimits, openings};
 use crate::chess::mix;
 use crate::cluster::confined;
 use crate::data::Shard;
@@ -50,23 +50,24 @@ pub fn train(
     limits: RunLimits,
     command_began_at: f64,
     interrupt: &AtomicBool,
-    report: Reporter,
+    report: LearnReporter,
 ) -> Result<()> {
     // The last job may have been given up with its node, and still hold the lock for a while.
     let folder = loop {
         match RunFolder::try_open(path)? {
             Some(folder) => break folder,
             None if interrupt.load(Relaxed) => return Ok(()),
-            None => thread::sleep(PATIENCE),
+            None => thread::sleep(RECEIVE_TIMEOUT),
         }
     };
-    let mut clock = Clock::start();
+    let mut clock = CommandClock::start();
     clock.command_began_at = Some(command_began_at);
     let (state, history) = RunFolder::load(path)?.with_context(|| no_run(path))?;
     let mut run = Run {
         config: stored_config(path)?,
         state,
         history,
+        has_grown: false,
     };
     let setup = training_setup(&run.config)?;
     let plan = Arc::new(Plan::new(&run, setup, limits, report)?);
@@ -117,6 +118,7 @@ impl ShardOrder {
         let shape = config.origin.shape.with_context(|| no_run(folder))?;
         let device = BackendConfig {
             weights: Some(manifest.network(folder, shape)),
+            heads: Default::default(),
             ..confined(&config.device)
         };
         let given = config.self_play.to_config(note)?;

@@ -17,7 +17,7 @@ use crate::learn::RunFolder;
 use crate::learn::gating::GAMES_PER_GATE_GAME;
 use crate::learn::history::History;
 use crate::learn::plan::Plan;
-use crate::learn::training_loop::{Arrival, GameSource, PATIENCE, Totals};
+use crate::learn::training_loop::{Arrival, GameSource, PlayTotals, RECEIVE_TIMEOUT};
 use crate::net::{Bits, Network};
 use crate::train::checkpoint;
 
@@ -31,7 +31,7 @@ pub struct ShardGames {
     folder: PathBuf,
     games_folder: PathBuf,
     /// `None` once it has been stopped.
-    reader: Option<Reader>,
+    reader: Option<ShardReader>,
     /// The reader has been told of the shards below this number.
     next_announced: u64,
     damage: Vec<String>,
@@ -41,7 +41,7 @@ pub struct ShardGames {
 }
 
 /// The thread that reads shards, one ahead of the loop. It ends when its channels close.
-struct Reader {
+struct ShardReader {
     announcer: Sender<OpenShard>,
     arrivals: Receiver<Arrival>,
     thread: JoinHandle<Result<()>>,
@@ -65,7 +65,7 @@ impl ShardGames {
             plan,
             folder: folder.path().into(),
             games_folder: folder.games(),
-            reader: Some(Reader {
+            reader: Some(ShardReader {
                 announcer,
                 arrivals,
                 thread,
@@ -81,7 +81,7 @@ impl ShardGames {
 impl GameSource for ShardGames {
     fn receive(&mut self) -> Result<Arrival> {
         let reader = self.reader.as_ref().context("the reader has stopped")?;
-        let arrival = match reader.arrivals.recv_timeout(PATIENCE) {
+        let arrival = match reader.arrivals.recv_timeout(RECEIVE_TIMEOUT) {
             Ok(arrival) => arrival,
             // The submitter must learn that there is nothing left to do.
             Err(RecvTimeoutError::Timeout) if self.is_manifest_stale => return Ok(Arrival::Idle),
@@ -104,7 +104,7 @@ impl GameSource for ShardGames {
         self.last_arrival = Instant::now();
     }
 
-    fn complete_generation(&self, history: &History, _: &Totals) -> Option<u64> {
+    fn complete_generation(&self, history: &History, _: &PlayTotals) -> Option<u64> {
         history.ledger.as_ref()?.due()
     }
 

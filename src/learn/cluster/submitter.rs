@@ -13,10 +13,10 @@ use crate::cluster::{
     Completion, JobArgs, JobArray, JobSupervisor, PendingTask, Script, TaskCounts,
 };
 use crate::learn::start::{Machine, Run};
-use crate::learn::{LearnEvent, Progress, Reporter, RunFolder, RunLimits};
+use crate::learn::{LearnEvent, LearnReporter, Progress, RunFolder, RunLimits};
 
 /// A trainer with nothing to do makes way after this long, if no player can start.
-const STANDOFF: Duration = Duration::from_secs(10);
+const IDLE_TRAINER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs the loop in `folder` as jobs, until the run has its generations, the trainer has had its
 /// time, or `stop` is set. No job is left behind.
@@ -25,7 +25,7 @@ pub fn submit(
     flags: &toml::Table,
     limits: RunLimits,
     stop: &AtomicBool,
-    report: Reporter,
+    report: LearnReporter,
 ) -> Result<()> {
     let run = prepare(folder, flags, report)?;
     let [mut players, mut trainer] = jobs(folder, &run, limits)?;
@@ -47,7 +47,7 @@ pub fn submit(
     };
     let mut playing = TaskCounts::default();
     let mut training = TaskCounts::default();
-    let mut standoff = None;
+    let mut idle_since = None;
     let work = |supervisor: &mut JobSupervisor| {
         while !stop.load(Relaxed) {
             let queue = supervisor.poll_queue()?;
@@ -66,14 +66,14 @@ pub fn submit(
                     let trainers = backlog.needs_trainer.then_some(backlog.training);
                     supervisor.submit_missing(&mut trainer, trainers.as_slice(), &queue)?;
                     supervisor.submit_missing(&mut players, &backlog.shards, &queue)?;
-                } else if training.running == 0 || standoff.is_some_and(is_long) {
+                } else if training.running == 0 || idle_since.is_some_and(is_long) {
                     return Ok(Completion::Done);
                 }
                 let players_are_stuck = playing.running == 0 && playing.waiting > 0;
                 let is_idle = is_over || !backlog.needs_trainer && players_are_stuck;
                 let is_in_the_way = training.running > 0 && is_idle;
-                standoff = is_in_the_way.then(|| standoff.unwrap_or_else(Instant::now));
-                if standoff.is_some_and(is_long) {
+                idle_since = is_in_the_way.then(|| idle_since.unwrap_or_else(Instant::now));
+                if idle_since.is_some_and(is_long) {
                     supervisor.release(&mut trainer, &queue)?;
                 }
             }
@@ -100,7 +100,7 @@ pub fn submit(
 }
 
 /// Makes the folder hold the run, with the settings that its jobs are to read.
-fn prepare(path: &Path, flags: &toml::Table, report: Reporter) -> Result<Run> {
+fn prepare(path: &Path, flags: &toml::Table, report: LearnReporter) -> Result<Run> {
     // The trainer of an earlier command may hold the folder's lock.
     let folder = match manifest::logs(path).exists() {
         true => RunFolder::try_open(path)?,
@@ -125,9 +125,8 @@ fn prepare(path: &Path, flags: &toml::Table, report: Reporter) -> Result<Run> {
     if let Some(folder) = folder {
         run.store(&folder)?;
     } else {
-        let stored = RunFolder::config(path)?.and_then(|stored| stored.origin.shape);
         ensure!(
-            stored.is_none_or(|shape| shape.to_string() == run.state.shape().to_string()),
+            !run.has_grown,
             "the network cannot grow while a job is training it"
         );
         RunFolder::replace_config(path, config)?;
@@ -160,8 +159,8 @@ fn jobs(folder: &Path, run: &Run, limits: RunLimits) -> Result<[JobArray; 2]> {
     ])
 }
 
-fn is_long(standoff: Instant) -> bool {
-    standoff.elapsed() >= STANDOFF
+fn is_long(idle_since: Instant) -> bool {
+    idle_since.elapsed() >= IDLE_TRAINER_TIMEOUT
 }
 
 /// The work that is left, by a manifest and the shards' tallies.
@@ -207,7 +206,12 @@ struct Reported {
 }
 
 impl Reported {
-    fn catch_up(&mut self, folder: &Path, manifest: &RunManifest, report: Reporter) -> Result<()> {
+    fn catch_up(
+        &mut self,
+        folder: &Path,
+        manifest: &RunManifest,
+        report: LearnReporter,
+    ) -> Result<()> {
         for line in &manifest.damage {
             if !self.damage.contains(line) {
                 report(LearnEvent::Note(self.damage.push_mut(line.clone())))?;
