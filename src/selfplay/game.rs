@@ -57,6 +57,8 @@ pub struct GameSlot<'a> {
     driver: &'a GameDriver<'a>,
     /// One for each player, or one for both.
     searchers: Vec<Searcher>,
+    /// The index of the one that is searching. In self-play it is always 0.
+    current: usize,
     game: Option<GameInProgress>,
 }
 
@@ -80,16 +82,17 @@ impl GameDriver<'_> {
         Ok(GameSlot {
             driver: self,
             searchers: searchers.collect::<Result<_, _>>()?,
+            current: 0,
             game: None,
         })
     }
 }
 
 impl GameSlot<'_> {
-    fn parts(&mut self) -> (&mut GameInProgress, &mut Searcher) {
-        let searcher = self.evaluator().min(self.searchers.len() - 1);
+    fn start_search(&mut self) {
         let game = self.game.as_mut().expect("a game has begun");
-        (game, &mut self.searchers[searcher])
+        self.current = game.player().min(self.searchers.len() - 1);
+        game.start_search(&mut self.searchers[self.current], self.driver);
     }
 }
 
@@ -97,23 +100,25 @@ impl Slot for GameSlot<'_> {
     type Output = GameOutput;
 
     fn begin(&mut self, job: u64) {
-        let driver = self.driver;
-        self.game = Some(GameInProgress::new((driver.setup)(job), driver.config));
-        let (game, searcher) = self.parts();
-        game.start_search(searcher, driver);
+        self.game = Some(GameInProgress::new(
+            (self.driver.setup)(job),
+            self.driver.config,
+        ));
+        self.start_search();
     }
 
     fn searcher(&mut self) -> &mut Searcher {
-        self.parts().1
+        &mut self.searchers[self.current]
     }
 
     fn evaluator(&self) -> usize {
-        self.game.as_ref().map_or(0, GameInProgress::player)
+        self.current
     }
 
     fn advance(&mut self, outputs: &mut Vec<GameOutput>) -> bool {
         let driver = self.driver;
-        let (game, searcher) = self.parts();
+        let game = self.game.as_mut().expect("a game has begun");
+        let searcher = &self.searchers[self.current];
         let ply = game.choose_move(searcher, driver);
         if driver.config.report_moves {
             outputs.push(GameOutput::Move(searcher.result(usize::MAX), ply.played));
@@ -124,8 +129,7 @@ impl Slot for GameSlot<'_> {
             outputs.push(GameOutput::Game(game.finish(result, termination)));
             return false;
         }
-        let (game, searcher) = self.parts();
-        game.start_search(searcher, driver);
+        self.start_search();
         true
     }
 }
