@@ -112,13 +112,7 @@ impl Backup<'_> {
         let draw = draw_at(depth, self.draw);
         let own = self.own(node);
         let utility = Utility::new(self.params, own, draw);
-        // An opponent whose choices are frozen plays its bad moves as often as they are visited.
-        let is_fallible = self.params.contempt.is_fallible(self.root_turn, depth);
-        let sharpness = if is_fallible {
-            0.0
-        } else {
-            self.params.backup_sharpness * LOG2_E
-        };
+        let sharpness = self.params.backup_sharpness * LOG2_E;
         // Of the weights, and of q, its square, d and m by their weights.
         let mut sums = [0.0f32; 5];
         let mut add = |visits: f32, estimate: Estimate| {
@@ -154,11 +148,7 @@ impl Backup<'_> {
             best = best.max(edge.proof);
             // Nobody would play a lost move, but it hints that the untried ones are bad too.
             add(
-                if edge.proof.is_loss() && !is_fallible {
-                    1.0
-                } else {
-                    count
-                },
+                if edge.proof.is_loss() { 1.0 } else { count },
                 edge.estimate,
             );
         }

@@ -30,8 +30,6 @@ pub struct Contempt {
     max_elo: u32,
     /// The engine's own rating, from which the draw rate follows; 0 if it is not known.
     pub own_elo: u32,
-    /// The visits after which an opponent's choice of move is frozen; 0 for never.
-    pub opponent_visits: u32,
     /// `None` turns the rating gap off.
     pub side: Option<Color>,
 }
@@ -42,7 +40,6 @@ impl Default for Contempt {
             elo: 0,
             max_elo: 420,
             own_elo: 0,
-            opponent_visits: 0,
             side: None,
         }
     }
@@ -60,8 +57,6 @@ impl Settings for Contempt {
                 .help("The engine's own rating, which sets how often it expects a draw; 0 leaves that to the network"),
             S::number("ContemptMaxValue", "contempt-max-value", 0..=10_000, |c| &mut c.max_elo).hidden()
                 .help("The largest rating gap that counts"),
-            S::number("OpponentVisits", "opponent-visits", 0..=1_000_000, |c| &mut c.opponent_visits)
-                .help("For odds games: visits after which the opponent is taken to see no further; 0 is never"),
         ]
     }
 }
@@ -79,21 +74,12 @@ impl Contempt {
     /// For an engine that plays `side`. Without an effect the side is left out, so that a tree can be
     /// reused for either.
     pub fn for_side(self, side: Option<Color>) -> Contempt {
-        let side = side.filter(|_| self.elo != 0 || self.opponent_visits > 0);
+        let side = side.filter(|_| self.elo != 0);
         Contempt {
             elo: side.map_or(0, |_| self.elo),
-            opponent_visits: side.map_or(0, |_| self.opponent_visits),
             side,
             ..self
         }
-    }
-
-    /// Whether the side to move at `depth` is an opponent whose choices are frozen.
-    #[inline]
-    pub(super) fn is_fallible(&self, root_turn: Color, depth: u32) -> bool {
-        self.opponent_visits > 0
-            && depth > 0
-            && self.side == Some(root_turn ^ depth.is_multiple_of(2))
     }
 
     /// `None` if it changes nothing.

@@ -1,7 +1,5 @@
 //! Selection: sends a minibatch's visits down the tree.
 
-use shakmaty::Position;
-
 use super::backup::draw_at;
 use super::minibatch::{NO_STEP, PathStep};
 use super::node::{Edge, Node, NodeId};
@@ -126,7 +124,6 @@ impl Tree {
         let pool = &self.pool;
         let params = minibatch.params;
         let draw = self.draw_worth(&params);
-        let turn = self.game().position().turn();
         let mut cursor = pool.cursor();
         for current in start.. {
             let Some(&step) = minibatch.steps.get(current) else {
@@ -149,15 +146,6 @@ impl Tree {
             }
             edges.clear();
             edges.extend(pool.edges(&node));
-            if params.contempt.is_fallible(turn, step.depth)
-                && self.freeze(guard, step.node, edges, &params)
-            {
-                for choice in 0..allocator.share_by_priors(edges, step.visits) {
-                    let (index, visits) = allocator.take(choice);
-                    self.follow(guard, minibatch, current, &node, index, visits);
-                }
-                continue;
-            }
             let draw = draw_at(step.depth, draw);
             let puct = Puct::new(&params, step.estimate, edges, draw, step.depth == 0);
             let mut visits = step.visits;
@@ -181,34 +169,6 @@ impl Tree {
                 }
             }
         }
-    }
-
-    /// Search contempt: once an opponent's node has `opponent_visits`, its later visits keep the
-    /// shares that its moves had then, as if it could see no further. Those shares replace the
-    /// priors in its `edges`. Returns whether the node is frozen.
-    fn freeze(
-        &self,
-        guard: &mut DepthGuard,
-        node: NodeId,
-        edges: &mut [Edge],
-        params: &SearchParams,
-    ) -> bool {
-        let visits: u64 = edges.iter().map(|edge| edge.visits).sum();
-        if visits < params.contempt.opponent_visits.into() {
-            return false;
-        }
-        if edges[0].candidate == self.pool.candidate(node, 0) {
-            for (edge, id) in edges
-                .iter_mut()
-                .zip(self.pool.edge_ids(&self.pool.node(node)))
-            {
-                edge.candidate = edge
-                    .candidate
-                    .with_prior(edge.visits as f32 / visits as f32);
-                guard.set_edge(id, *edge);
-            }
-        }
-        true
     }
 
     /// Sends some of a step's visits along one of its node's edges.

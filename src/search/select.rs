@@ -208,28 +208,6 @@ impl VisitAllocator {
         }
     }
 
-    /// As [`VisitAllocator::share`], but keeps the moves' visits in proportion to their priors.
-    pub fn share_by_priors(&mut self, edges: &[Edge], visits: u32) -> usize {
-        let mut chosen = 0;
-        let mut left = visits;
-        while left > 0 {
-            let begun = |index: usize| {
-                edges[index].visits + u64::from(edges[index].in_flight + self.shares[index])
-            };
-            let claim =
-                |&index: &usize| edges[index].candidate.prior() / (begun(index) as f32 + 0.5);
-            let index = (0..edges.len())
-                .max_by(|a, b| claim(a).total_cmp(&claim(b)))
-                .expect("it has visits");
-            let portion = (left / 4).min((begun(index) / 16) as u32).max(1);
-            self.chosen[chosen] = index as u8;
-            chosen += usize::from(self.shares[index] == 0);
-            self.shares[index] += portion;
-            left -= portion;
-        }
-        chosen
-    }
-
     #[inline]
     fn enter(&mut self, index: usize, child: ChildScore) -> i64 {
         self.children[index] = child;

@@ -183,7 +183,6 @@ impl Options {
             "policy-head",
             "value-head",
             "pin-threads",
-            "opponent-visits",
             "quiet",
         ]);
         let is_usual = |it: &Setting<Options>| !it.about.hidden && !inner.contains(&it.about.flag);

@@ -610,37 +610,6 @@ fn the_draw_score_decides_whether_to_repeat() {
 }
 
 #[test]
-fn an_opponents_choices_are_frozen_after_its_visits() {
-    // The shares of the replies to White's best move, after a short and a long search.
-    let shares = |opponent_visits| {
-        let mut params = SearchParams::default();
-        params.contempt.opponent_visits = opponent_visits;
-        params.contempt.side = Some(shakmaty::Color::White);
-        let mut tree = tree_at(&Game::default());
-        tree.restrict(&[parse::uci_move(&Chess::default(), "e2e4").unwrap()]);
-        let [early, late] = [200, 5000].map(|visits| {
-            search_with(&mut tree, visits, &params);
-            let root = tree.pool.node(tree.root_state().root.child);
-            let played = tree.pool.edges(&root).find(|edge| edge.visits > 0).unwrap();
-            let replies = tree.pool.edges(&tree.pool.node(played.child));
-            Vec::from_iter(replies.map(|reply| reply.visits as f32 / visits as f32))
-        });
-        tree.assert_sound();
-        early
-            .iter()
-            .zip(late)
-            .map(|(early, late)| (early - late).abs())
-            .sum::<f32>()
-    };
-    assert!(
-        shares(40) < 0.1 && shares(0) > 0.2,
-        "{} {}",
-        shares(40),
-        shares(0)
-    );
-}
-
-#[test]
 fn tablebase_results_are_proofs_without_a_mate_score() {
     let mut tree = tree_at(&game("7k/8/8/8/8/2n5/8/K1R5 w - - 0 1"));
     tree.set_probe(Some(Arc::new(|position: &Chess| {
