@@ -10,7 +10,7 @@ use crate::util::small_file::read_text;
 pub const VERSION: u32 = 1;
 /// Two runs differ by more than their own samples suggest, so a smaller loss is never flagged.
 const LEAST_LOSS: f64 = 0.05;
-/// A loss must also be so many standard errors.
+/// A loss must also be this many standard errors.
 const STANDARD_ERRORS: f64 = 3.0;
 
 #[derive(Deserialize, Serialize)]

@@ -11,7 +11,7 @@ use crate::chess::mix;
 use crate::encode::InputFormat;
 use crate::eval::Evaluator;
 use crate::selfplay::Openings;
-use crate::selfplay::matches::{self, MatchConfig, MatchEvent, Player, Score};
+use crate::selfplay::matches::{self, MatchConfig, MatchEvent, MatchScore, Player};
 
 /// Self-play games for each game of a match, which has as many visits.
 pub const GAMES_PER_GATE_GAME: u64 = 16;
@@ -43,7 +43,7 @@ pub fn last_match_size(plan: &Plan, played: u64, affordable: u64) -> u64 {
 
 /// What a candidate's matches against the best network showed.
 pub struct GateResult {
-    pub score: Score,
+    pub score: MatchScore,
     pub promoted: bool,
     /// The Elo that the candidate is credited with over the best network.
     pub rated_gain: f64,
@@ -56,7 +56,7 @@ impl GateResult {
     fn reach(
         games: u64,
         seed: u64,
-        mut play: impl FnMut(u64) -> Result<Score>,
+        mut play: impl FnMut(u64) -> Result<MatchScore>,
     ) -> Result<Option<GateResult>> {
         let score = play(seed)?;
         if score.games() < games {
@@ -139,9 +139,9 @@ impl GatingMatch<'_> {
 mod tests {
     use super::*;
 
-    fn score(wins: u64, losses: u64) -> Score {
+    fn score(wins: u64, losses: u64) -> MatchScore {
         let pairs = [losses / 2, 0, 0, 0, wins / 2];
-        Score {
+        MatchScore {
             wins,
             draws: 0,
             losses,
@@ -149,7 +149,7 @@ mod tests {
         }
     }
 
-    fn result(first: Score, second: Score) -> Option<(bool, f64)> {
+    fn result(first: MatchScore, second: MatchScore) -> Option<(bool, f64)> {
         let play = |seed| Ok(if seed == 7 { first } else { second });
         let result = GateResult::reach(10, 7, play).unwrap();
         result.map(|result| (result.promoted, result.rated_gain.round()))

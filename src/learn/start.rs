@@ -20,7 +20,7 @@ const FIXED: [&str; 4] = ["preset", "seed", "weights", "built-in"];
 
 /// Where the run is to train.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Machine {
+pub enum Venue {
     Local,
     Cluster,
 }
@@ -36,12 +36,7 @@ pub struct Run {
 
 impl Run {
     /// The run in `folder`, or else a new one, with `flags` laid over its settings. Nothing is written.
-    pub fn find(
-        folder: &Path,
-        flags: &Table,
-        machine: Machine,
-        report: LearnReporter,
-    ) -> Result<Run> {
+    pub fn find(folder: &Path, flags: &Table, venue: Venue, report: LearnReporter) -> Result<Run> {
         let given = RunConfig::default().with(flags)?;
         let mut run = match RunFolder::load(folder)? {
             Some((state, history)) => {
@@ -53,7 +48,7 @@ impl Run {
             }
             None => {
                 RunFolder::check_unused(folder)?;
-                Run::begin(&given, flags, machine)?
+                Run::begin(&given, flags, venue)?
             }
         };
         if let Some(shape) = run.config.origin.shape {
@@ -64,7 +59,7 @@ impl Run {
         Ok(run)
     }
 
-    fn begin(given: &RunConfig, flags: &Table, machine: Machine) -> Result<Run> {
+    fn begin(given: &RunConfig, flags: &Table, venue: Venue) -> Result<Run> {
         let seed = given.origin.seed.unwrap_or_else(rand::random);
         let imported = State::from_weights(&given.device, seed)?;
         let is_trained = imported
@@ -93,7 +88,7 @@ impl Run {
             (Some(state), _) => state,
             (None, Some(shape)) => State::new(shape, seed)?,
             (None, None) => {
-                let has_gpu = machine == Machine::Cluster
+                let has_gpu = venue == Venue::Cluster
                     || TrainingSetup::find_devices(&config.device)?[0].is_gpu;
                 let shape = if has_gpu { GPU_SHAPE } else { CPU_SHAPE };
                 State::new(shape.parse().expect("it is a shape"), seed)?
@@ -216,7 +211,7 @@ mod tests {
             Ok(())
         };
         let flags = flags.replace(", ", "\n").parse().unwrap();
-        let run = Run::find(folder, &flags, Machine::Cluster, &mut report)?;
+        let run = Run::find(folder, &flags, Venue::Cluster, &mut report)?;
         Ok((run, notes))
     }
 

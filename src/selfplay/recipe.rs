@@ -11,7 +11,7 @@ use crate::search::{GumbelParams, Noise, SearchParams, Temperature, open_tableba
 use crate::util::setting::{Setting, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Root {
+enum RootKind {
     Puct,
     Gumbel,
 }
@@ -19,7 +19,7 @@ enum Root {
 #[derive(Clone, Debug)]
 pub struct Recipe {
     visits: u32,
-    root: Root,
+    root: RootKind,
     noise: Noise,
     temperature: f32,
     final_temperature: Option<f32>,
@@ -41,7 +41,7 @@ impl Default for Recipe {
         let defaults = SelfPlayConfig::default();
         Recipe {
             visits: defaults.visits,
-            root: Root::Puct,
+            root: RootKind::Puct,
             noise: Noise::default(),
             temperature: 1.0,
             final_temperature: None,
@@ -73,7 +73,8 @@ impl Default for Recipe {
 
 impl Settings for Recipe {
     fn settings() -> Vec<Setting<Recipe>> {
-        const ROOTS: &[(&str, Root)] = &[("puct", Root::Puct), ("gumbel", Root::Gumbel)];
+        const ROOTS: &[(&str, RootKind)] =
+            &[("puct", RootKind::Puct), ("gumbel", RootKind::Gumbel)];
         let whole = |flag, range, field| Setting::<Recipe>::number::<u32>("", flag, range, field);
         let real = |flag, range, field| Setting::<Recipe>::number::<f32>("", flag, range, field);
         let mut settings = vec![
@@ -138,7 +139,7 @@ impl Settings for Recipe {
 impl Recipe {
     /// The flags that have a bearing on the games. Every file repeats them, so the rest is left out.
     pub fn in_effect(&self) -> BTreeMap<String, String> {
-        let is_puct = self.root == Root::Puct;
+        let is_puct = self.root == RootKind::Puct;
         let mut flags = self.describe();
         flags.retain(|flag, _| match flag.as_str() {
             "noise-epsilon" | "noise-alpha" | "temperature" => is_puct,
@@ -175,8 +176,8 @@ impl Recipe {
             );
         }
         let root = match self.root {
-            Root::Gumbel => RootPolicy::Gumbel(self.gumbel),
-            Root::Puct => RootPolicy::Puct {
+            RootKind::Gumbel => RootPolicy::Gumbel(self.gumbel),
+            RootKind::Puct => RootPolicy::Puct {
                 noise: (self.noise.weight > 0.0).then_some(self.noise),
                 temperature: self.final_temperature.map_or(
                     Temperature::Constant(self.temperature),

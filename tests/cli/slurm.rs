@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::fit::{rows, workplace};
 use crate::learn::learn;
-use crate::selfplay::{checked, command, selfplay};
+use crate::selfplay::{checked, command};
 use crate::shards::{damage, files, game_files, games};
 use crate::support::{Finished, interrupt_when, ouzel, run};
 use crate::testing::skip;
@@ -158,14 +158,20 @@ fn more_shards_than_an_array_holds_are_played_in_folders_of_any_name() {
     assert!(last_line.contains("OpenCL") && fs::read_to_string(log).unwrap().ends_with(last_line));
 }
 
-#[track_caller]
-fn assert_has_each_game_once(folder: &Path, count: u64) {
+/// The numbers of a folder's games, which count from 1, in rising order.
+fn game_numbers(folder: &Path) -> Vec<u64> {
     let number = |game: &String| {
         let (_, rest) = game.split_once("[Round \"").unwrap();
         rest.split('"').next().unwrap().parse().unwrap()
     };
     let mut numbers: Vec<u64> = games(folder).iter().map(number).collect();
     numbers.sort();
+    numbers
+}
+
+#[track_caller]
+fn assert_has_each_game_once(folder: &Path, count: u64) {
+    let numbers = game_numbers(folder);
     assert!(numbers.iter().copied().eq(1..=count), "{numbers:?}");
 }
 
@@ -176,11 +182,12 @@ fn self_play_outlives_a_task_a_node_its_own_command_pre_emption_and_ctrl_c() {
     };
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path().join("o");
-    // A shard must take several times the two seconds after which it first saves, in any build.
-    let start = Instant::now();
-    selfplay(folder.path(), "--out trial --games 100 -t1").success();
-    let games = ((100.0 * 14.0 / start.elapsed().as_secs_f64()) as u64).max(1000);
-    let flags = format!("--out o --slurm --shards 2 --games {games} --random-plies 8");
+    // No machine finishes these, so every task is still at work when its fate meets it.
+    const SHARD: u64 = 100_000_000;
+    let flags = format!(
+        "--out o --slurm --shards 2 --games {} --random-plies 8",
+        2 * SHARD
+    );
     let start = || Running::new(cluster.on(&mut command(folder.path(), &flags)));
     let starts = || logs(&out).matches("games saved:").count();
     let submitted = || {
@@ -213,10 +220,25 @@ fn self_play_outlives_a_task_a_node_its_own_command_pre_emption_and_ctrl_c() {
     assert_eq!(logs(&out).matches("stopped with").count(), 2);
 
     cluster.script("revive", &[&tasks[0].1]);
-    start().finish().success();
+    // The games that were lost in flight are played again, and none that was saved.
+    let before = game_numbers(&out);
+    let last_of = |shard: u64| {
+        before
+            .iter()
+            .rfind(|&&number| number <= (shard + 1) * SHARD)
+    };
+    let begun = [0, 1].map(|shard| shard * SHARD + 1..=last_of(shard).unwrap() + 1);
+    let mut third = start();
+    third.until(|| {
+        let saved = game_numbers(&out);
+        let mut wanted = begun.iter().cloned().flatten();
+        wanted.all(|number| saved.binary_search(&number).is_ok())
+    });
+    interrupt_when(third.0.take().unwrap(), || true).failure("the same command goes on");
     assert!(cluster.is_idle());
-    assert_eq!(checked(&out)["games"], games);
-    assert_has_each_game_once(&out, games);
+    let saved = game_numbers(&out);
+    assert!(saved.is_sorted_by(|a, b| a < b), "{saved:?}");
+    assert_eq!(checked(&out)["games"], saved.len());
 }
 
 const LEARNING: &str = "--slurm --shards=2 --games=300 --generations=2 --gate-games=4";

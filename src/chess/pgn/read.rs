@@ -257,7 +257,9 @@ impl Parser {
             draft.notes[0].comments.splice(..0, early);
             flaws = draft.flaws;
             let has_no_move = draft.pgn.game.plies() == 0;
-            let fault = (draft.fault).or(flaws.bad_move.clone().filter(|_| has_no_move));
+            let fault = draft
+                .fault
+                .or(flaws.bad_move.clone().filter(|_| has_no_move));
             let annotations = Annotations {
                 preamble,
                 notes: draft.notes,

@@ -12,13 +12,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::announce;
-use crate::bench::record;
+use crate::bench::SEED;
 use crate::devices::{BackendConfig, OpenNetwork};
 use crate::net::{Network, Shape};
 use crate::util::setting::Flags;
-
-/// Makes every run time the same positions and the same random weights.
-const SEED: u64 = 1;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

@@ -6,12 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Common, SEED};
-use crate::bench::throughput::Throughput;
-pub use crate::bench::throughput::{batches, measure};
+use crate::bench::POSITIONS;
+use crate::bench::throughput::{Throughput, batches, measure};
 use crate::chess::sample_games;
-
-/// The distinct positions that the batches go through.
-pub const POSITIONS: usize = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {

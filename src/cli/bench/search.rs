@@ -6,7 +6,8 @@ use anyhow::Result;
 use clap::value_parser;
 use serde::Serialize;
 
-use super::subject::{Speed, SubjectArgs, level_games, percent, ratio};
+use super::subject::{Speed, SubjectArgs, percent, ratio};
+use crate::bench::subject::level_games;
 use crate::chess::Game;
 use crate::schedule::{SearchThreads, ThreadTimes};
 use crate::search::{Query, SearchParams, Searcher};

@@ -1,20 +1,14 @@
-//! What the search and self-play benchmarks share: what they run on, and how they report.
+//! What the search and self-play benchmarks share: their flags, and how they report.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use shakmaty::Position;
 
-use super::{Common, SEED};
-use crate::backend::Backend;
-use crate::chess::{Game, sample_games};
-use crate::devices::pinning::pinned;
-use crate::devices::{BackendConfig, OpenNetwork};
-use crate::encode::InputFormat;
-use crate::eval::{Evaluator, FreeBackend, Usage};
+use super::Common;
+use crate::bench::subject::Subject;
+use crate::eval::Usage;
 use crate::util::memory;
 
 #[derive(clap::Args)]
@@ -26,15 +20,6 @@ pub struct SubjectArgs {
     pub common: Common,
 }
 
-/// A network on a device, or the free stand-in.
-pub struct Subject {
-    pub network: String,
-    pub backend: Arc<dyn Backend>,
-    format: InputFormat,
-    /// For one search.
-    pub threads: usize,
-}
-
 impl SubjectArgs {
     pub fn open(&self) -> Result<Subject> {
         if self.free {
@@ -42,44 +27,6 @@ impl SubjectArgs {
         }
         self.common.open().map(Subject::of)
     }
-}
-
-impl Subject {
-    pub fn of(opened: OpenNetwork) -> Subject {
-        Subject {
-            network: opened.name,
-            backend: opened.backend,
-            format: opened.network.format,
-            threads: opened.threads,
-        }
-    }
-
-    pub fn free(config: &BackendConfig) -> Subject {
-        Subject {
-            network: "free".into(),
-            backend: pinned(Arc::new(FreeBackend), config.pinning().as_ref()),
-            format: FreeBackend::FORMAT,
-            threads: config.threads_on(false),
-        }
-    }
-
-    pub fn evaluator(&self, cache_bytes: usize) -> Result<Evaluator> {
-        Ok(Evaluator::new(
-            self.backend.clone(),
-            self.format,
-            cache_bytes,
-        )?)
-    }
-}
-
-/// Positions with the same material on both sides. In lopsided ones, visits to mates cost nothing.
-pub fn level_games() -> Vec<Game> {
-    let mut games = sample_games(SEED, 10_000);
-    games.retain(|game| {
-        let material = game.position().board().material();
-        material.white == material.black && !game.position().is_check()
-    });
-    games
 }
 
 /// The figures that both benchmarks give.

@@ -2,26 +2,15 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::record::{Figure, Record, VERSION};
-use super::subject::{Subject, level_games, percent};
-use super::{Common, SEED, net, selfplay};
-use crate::chess::{Game, sample_games};
+use super::Common;
+use super::subject::percent;
+use crate::bench::record::{Record, VERSION};
+use crate::bench::suite::measure;
 use crate::cli::note;
-use crate::devices::OpenNetwork;
-use crate::schedule::SearchThreads;
-use crate::search::{Query, SearchParams, Searcher};
-use crate::selfplay::SelfPlayConfig;
 use crate::util::whole_file::WholeFile;
-
-/// The benchmarks take turns this many times, so that a busy moment spoils no figure whole.
-const SAMPLES: u32 = 5;
-const TREE_BYTES: usize = 1 << 30;
-const CACHE_BYTES: usize = 64 << 20;
-const SELF_PLAY_VISITS: u32 = 100;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -35,9 +24,6 @@ pub struct Args {
     #[command(flatten)]
     common: Common,
 }
-
-/// Measures a rate for about the time that it is given.
-type Benchmark<'a> = Box<dyn FnMut(Duration) -> Result<f64> + 'a>;
 
 pub fn run(args: Args) -> Result<()> {
     let earlier = args.compare.as_deref().map(Record::read).transpose()?;
@@ -75,7 +61,7 @@ pub fn run(args: Args) -> Result<()> {
             ));
         }
     }
-    record.figures = measure(&opened, &args.common)?;
+    record.figures = measure(&opened, &args.common.choice, args.common.seconds)?;
 
     let json = serde_json::to_string(&record)? + "\n";
     // Saved first, so that a closed output loses nothing; shown even if saving failed.
@@ -92,70 +78,6 @@ pub fn run(args: Args) -> Result<()> {
         slower.join("; ")
     );
     Ok(shown?)
-}
-
-fn measure(opened: &OpenNetwork, common: &Common) -> Result<Vec<Figure>> {
-    let subject = Subject::of(opened.clone());
-    let free = Subject::free(&common.choice);
-    let games = sample_games(SEED, net::POSITIONS);
-    let level = level_games();
-    let network = |size| -> Benchmark {
-        let batches = net::batches(opened, &games, size);
-        Box::new(move |time| Ok(net::measure(opened, &batches, time)?.evaluations_per_second))
-    };
-    let mut config = SelfPlayConfig {
-        games: u64::MAX,
-        visits: SELF_PLAY_VISITS,
-        threads: common.choice.threads_on(false),
-        ..SelfPlayConfig::default()
-    };
-    selfplay::vary(&mut config);
-    let self_play = |time| {
-        let (work, time) = selfplay::measure(&subject, &config, time)?;
-        Ok(work.visits as f64 / time.as_secs_f64())
-    };
-    let mut benchmarks = [
-        ("evaluations/s, one at a time", network(1)),
-        (
-            "evaluations/s, in full batches",
-            network(opened.backend.hints().batch),
-        ),
-        ("visits/s, in a search", search(&subject, &level[0])?),
-        ("visits/s, in the search alone", search(&free, &level[0])?),
-        ("visits/s, in self-play", Box::new(self_play)),
-    ];
-    let mut figures = Vec::from(benchmarks.each_ref().map(|(name, _)| Figure {
-        name: name.to_string(),
-        samples: Vec::new(),
-    }));
-    for _ in 0..SAMPLES {
-        for ((_, benchmark), figure) in benchmarks.iter_mut().zip(&mut figures) {
-            figure.samples.push(benchmark(common.seconds / SAMPLES)?);
-        }
-    }
-    Ok(figures)
-}
-
-/// Always the same position, so that the samples differ by noise alone.
-fn search<'a>(subject: &Subject, game: &'a Game) -> Result<Benchmark<'a>> {
-    let evaluator = subject.evaluator(CACHE_BYTES)?;
-    let mut threads = SearchThreads::new(&evaluator, subject.threads)?;
-    let mut searcher = Searcher::new(TREE_BYTES)?;
-    let mut is_warm = false;
-    let mut sample = move |time| {
-        searcher.start(game, Query::new(SearchParams::default(), u64::MAX));
-        evaluator.clear_cache();
-        let start = Instant::now();
-        threads.run_for(&mut searcher, time)?;
-        Ok(searcher.visits() as f64 / start.elapsed().as_secs_f64())
-    };
-    Ok(Box::new(move |time| {
-        // The first run pays for the memory that it touches.
-        if !std::mem::replace(&mut is_warm, true) {
-            sample(time)?;
-        }
-        sample(time)
-    }))
 }
 
 /// The table, and the names of the figures that have fallen.

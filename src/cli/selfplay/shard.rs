@@ -44,7 +44,9 @@ pub(super) fn format_name(format: Format) -> String {
 }
 
 pub(super) fn join(args: &Args, shards: u64) -> Result<ShardedRun> {
-    let games = (args.games).context("shards need --games, which counts those of all")?;
+    let games = args
+        .games
+        .context("shards need --games, which counts those of all")?;
     let manifest = ShardedRun::manifest(&args.play.recipe, &args.choice, format_name(args.format))?;
     ShardedRun::join(&args.out, args.seed, games, shards, manifest)
 }

@@ -12,7 +12,7 @@ use super::manifest::{self, RunManifest};
 use crate::cluster::{
     Completion, JobArgs, JobArray, JobSupervisor, PendingTask, Script, TaskCounts,
 };
-use crate::learn::start::{Machine, Run};
+use crate::learn::start::{Run, Venue};
 use crate::learn::{LearnEvent, LearnReporter, Progress, RunFolder, RunLimits};
 
 /// A trainer with nothing to do makes way after this long, if no player can start.
@@ -106,7 +106,7 @@ fn prepare(path: &Path, flags: &toml::Table, report: LearnReporter) -> Result<Ru
         true => RunFolder::try_open(path)?,
         false => Some(RunFolder::open(path)?),
     };
-    let run = Run::find(path, flags, Machine::Cluster, report)?;
+    let run = Run::find(path, flags, Venue::Cluster, report)?;
     // A mistake is better found here than in a log.
     let config = &run.config;
     ensure!(

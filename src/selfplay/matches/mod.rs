@@ -13,6 +13,6 @@ mod varied;
 pub use config::{MatchConfig, Player};
 pub use results::{ResultsFile, to_pgn};
 pub use run::{MatchEvent, MatchStats, half_points, play, white_player};
-pub use score::Score;
+pub use score::MatchScore;
 pub use sprt::{Hypothesis, Sprt};
 pub use varied::Varied;

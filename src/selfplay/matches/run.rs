@@ -10,7 +10,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use shakmaty::{Color, KnownOutcome};
 
 use super::pairings::Pairings;
-use super::{Hypothesis, MatchConfig, Score, Sprt};
+use super::{Hypothesis, MatchConfig, MatchScore, Sprt};
 use crate::data::GameRecord;
 use crate::eval::Evaluator;
 use crate::schedule::{BatchEvent, BatchScheduler, Work};
@@ -38,7 +38,7 @@ pub enum MatchEvent {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MatchStats {
     /// Of all the whole pairs; or once the test has decided, of those that it saw.
-    pub score: Score,
+    pub score: MatchScore,
     /// The test's log-likelihood ratio.
     pub llr: f64,
     pub accepted: Option<Hypothesis>,
@@ -110,7 +110,7 @@ pub(super) struct Scorer {
     waiting: HashMap<u64, usize>,
     /// The pairs up to the first unfinished one. The test sees only these, because short games
     /// finish first and are no fair sample.
-    in_order: Score,
+    in_order: MatchScore,
 }
 
 impl Scorer {

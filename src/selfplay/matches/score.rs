@@ -4,12 +4,12 @@ use std::f64::consts::LN_10;
 
 /// The standard errors on each side of a 95% interval.
 const Z_95: f64 = 1.959_964;
-/// The share of a pair's points that each entry of [`Score::pairs`] stands for.
+/// The share of a pair's points that each entry of [`MatchScore::pairs`] stands for.
 pub(super) const SHARES: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
 
 /// The first player's results in whole pairs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Score {
+pub struct MatchScore {
     pub wins: u64,
     pub draws: u64,
     pub losses: u64,
@@ -25,7 +25,7 @@ pub struct Elo {
     pub margin: f64,
 }
 
-impl Score {
+impl MatchScore {
     /// Adds a pair, given the half points from each of its games.
     pub(super) fn add(&mut self, half_points: [usize; 2]) {
         self.pairs[half_points[0] + half_points[1]] += 1;

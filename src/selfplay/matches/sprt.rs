@@ -1,6 +1,6 @@
 //! The generalised sequential probability ratio test, over pairs of games.
 
-use super::Score;
+use super::MatchScore;
 use super::score::SHARES;
 
 /// Stands in for a result that has not occurred, which must remain possible.
@@ -28,7 +28,7 @@ impl Sprt {
     }
 
     /// The log-likelihood ratio, which is positive in favour of `elo1`.
-    pub fn llr(&self, score: &Score) -> f64 {
+    pub fn llr(&self, score: &MatchScore) -> f64 {
         if score.games() == 0 {
             return 0.0;
         }

@@ -67,8 +67,8 @@ fn play_match(
     (statistics.unwrap(), games)
 }
 
-fn score_of(pairs: [u64; 5]) -> Score {
-    let mut score = Score::default();
+fn score_of(pairs: [u64; 5]) -> MatchScore {
+    let mut score = MatchScore::default();
     for (total, count) in pairs.into_iter().enumerate() {
         (0..count).for_each(|_| score.add([total / 2, total.div_ceil(2)]));
     }
@@ -334,7 +334,7 @@ fn the_test_errs_about_as_often_as_it_promises() {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
     for (win_chance, wrong) in [(0.3, Hypothesis::H1), (0.3715, Hypothesis::H0)] {
         let mut verdict = || {
-            let mut score = Score::default();
+            let mut score = MatchScore::default();
             loop {
                 let mut game = || {
                     let luck = rng.random::<f64>();

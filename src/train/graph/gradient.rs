@@ -12,7 +12,7 @@ pub(super) const ADD: usize = 1;
 pub(super) const BACKWARD: usize = 2;
 
 #[derive(Clone, Copy)]
-pub(super) enum Activation {
+pub(super) enum FusedActivation {
     /// ReLU or its square, after a dense layer.
     Dense(Function),
     /// ReLU after the batch norm of `raw`. The backward pass leaves its board sums in `d_sums`.
@@ -32,7 +32,7 @@ pub(super) struct Share {
     /// Whether other shares are there already.
     pub accumulate: bool,
     /// If no more will follow, the activation that this use may fuse.
-    activation: Option<Activation>,
+    activation: Option<FusedActivation>,
 }
 
 /// What `dense_epilogue` does with a result.
@@ -115,7 +115,7 @@ impl Graph {
     pub(super) fn dense_gradient_epilogue(&mut self, value: TensorId) -> DenseEpilogue {
         let share = self.gradient_share(value);
         match share.activation {
-            Some(Activation::Dense(function)) if !share.accumulate => {
+            Some(FusedActivation::Dense(function)) if !share.accumulate => {
                 self.through_dense_activation(value, function)
             }
             _ => DenseEpilogue {
@@ -131,7 +131,9 @@ impl Graph {
     pub(super) fn conv_gradient_epilogue(&mut self, value: TensorId) -> ConvEpilogue {
         let share = self.gradient_share(value);
         let mut epilogue = match share.activation {
-            Some(Activation::BatchNorm { raw, d_sums }) => self.through_relu(value, raw, d_sums),
+            Some(FusedActivation::BatchNorm { raw, d_sums }) => {
+                self.through_relu(value, raw, d_sums)
+            }
             _ => {
                 let count = self.padded_boards * self.tensor(value).layout.pitch() * 2;
                 let board_sums = self.scratch("unwanted board sums", count);
@@ -191,11 +193,11 @@ impl Graph {
         let (layout, activation) = (tensor.layout, tensor.activation);
         match activation.filter(|_| !gradient.has_passed_activation) {
             None => {}
-            Some(Activation::Dense(function)) => {
+            Some(FusedActivation::Dense(function)) => {
                 let epilogue = self.through_dense_activation(value, function);
                 self.finish_dense(gradient.buffer, layout, epilogue);
             }
-            Some(Activation::BatchNorm { raw, d_sums }) => {
+            Some(FusedActivation::BatchNorm { raw, d_sums }) => {
                 let epilogue = self.through_relu(value, raw, d_sums);
                 self.finish_convolution(gradient.buffer, layout, epilogue);
             }

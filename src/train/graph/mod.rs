@@ -25,7 +25,7 @@ use crate::backend::opencl::variant::GemmTiling;
 use crate::gpu::launch_list::{Args, BufferId, Buffers, Launch, args};
 use crate::gpu::source::{Source, TACTICAL};
 use packing::Packing;
-use tensor::Tensor;
+use tensor::GraphTensor;
 
 macro_rules! kernels {
     ($file:literal) => {
@@ -132,7 +132,7 @@ pub struct Graph {
     host: HostBuffers,
     pub registry: Registry,
     packing: Packing,
-    tensors: Vec<Tensor>,
+    tensors: Vec<GraphTensor>,
     /// Buffers of gradients that have been used up.
     spare_gradients: Vec<(Layout, BufferId)>,
     launches: Vec<Launch>,

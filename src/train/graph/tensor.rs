@@ -1,7 +1,7 @@
 //! The tensors that pass between operations.
 
 use super::Graph;
-use super::gradient::{Activation, Gradient};
+use super::gradient::{FusedActivation, Gradient};
 use crate::gpu::launch_list::BufferId;
 use crate::net::SQUARES;
 
@@ -41,14 +41,14 @@ impl Layout {
     }
 }
 
-pub(super) struct Tensor {
+pub(super) struct GraphTensor {
     pub buffer: BufferId,
     pub layout: Layout,
     /// Where a convolution has left its sums over each board.
     pub board_sums: Option<BufferId>,
     pub is_input: bool,
     /// What the gradient has to pass back through before the operation that made this takes it.
-    pub activation: Option<Activation>,
+    pub activation: Option<FusedActivation>,
     /// The uses whose backward passes have yet to add to the gradient.
     pub uses: usize,
     pub gradient: Option<Gradient>,
@@ -87,7 +87,7 @@ impl Graph {
     }
 
     pub(super) fn view(&mut self, buffer: BufferId, layout: Layout) -> TensorId {
-        self.tensors.push(Tensor {
+        self.tensors.push(GraphTensor {
             buffer,
             layout,
             board_sums: None,
@@ -99,7 +99,7 @@ impl Graph {
         TensorId(self.tensors.len() - 1)
     }
 
-    pub(super) fn tensor(&mut self, value: TensorId) -> &mut Tensor {
+    pub(super) fn tensor(&mut self, value: TensorId) -> &mut GraphTensor {
         &mut self.tensors[value.0]
     }
 

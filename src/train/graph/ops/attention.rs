@@ -21,7 +21,8 @@ impl Graph {
         let (y, mixed) = self.output(output);
         let mut declare = |part: &str, count: usize, deviation: f32| {
             let (name, init) = (format!("{name}.{part}"), Init::Normal(deviation));
-            (self.registry).declare(name, &[heads, count], LOGIT_BIAS, init)
+            self.registry
+                .declare(name, &[heads, count], LOGIT_BIAS, init)
         };
         let offsets = declare("offset_bias", OFFSETS, 1.2);
         let relations = declare("relation_bias", RELATIONS, 2.0);

@@ -47,7 +47,9 @@ impl Graph {
         let output = self.layout(SQUARES, 1, conv.channels);
         let dimensions = [conv.channels, input.channels, conv.side, conv.side];
         let name = format!("{}.weight", conv.name);
-        let weights = (self.registry).declare(name, &dimensions, conv.role, conv.init);
+        let weights = self
+            .registry
+            .declare(name, &dimensions, conv.role, conv.init);
         if conv.side == 1 {
             let matrix = Matrix {
                 input,

@@ -4,7 +4,7 @@ use crate::gpu::launch_list::{BufferId, Launch, args};
 use crate::gpu::source::Source;
 use crate::net::Function;
 use crate::train::graph::gemm::GemmCall;
-use crate::train::graph::gradient::{ADD, Activation, DenseEpilogue};
+use crate::train::graph::gradient::{ADD, DenseEpilogue, FusedActivation};
 use crate::train::graph::{Graph, Init, Layout, MAPS, Role, TensorId, kernels};
 
 /// The warps that the weights' gradient gives each compute unit, on tensor cores.
@@ -148,7 +148,7 @@ impl Graph {
         let from = self.read(x).0;
         let (y, result) = self.output(matrix.output);
         if function != Function::Linear {
-            self.tensor(y).activation = Some(Activation::Dense(function));
+            self.tensor(y).activation = Some(FusedActivation::Dense(function));
         }
         let epilogue = DenseEpilogue {
             mode: residual.map_or(0, |_| ADD),
@@ -156,7 +156,8 @@ impl Graph {
             operand: residual.map_or(result, |skip| self.read(skip).0),
             result,
         };
-        let biases = (matrix.biases)
+        let biases = matrix
+            .biases
             .map(|_| (self.packing.vectors).add(matrix.output.pitch(), move |at| matrix.bias(at)));
         let weight = move |input, output| matrix.weight(input, output);
         self.dense(

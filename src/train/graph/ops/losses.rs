@@ -69,7 +69,9 @@ impl Graph {
         args: Args,
     ) {
         let boards = self.config.boards;
-        let start = (self.registry).declare(name.into(), &[classes], role, Init::Constant(0.0));
+        let start = self
+            .registry
+            .declare(name.into(), &[classes], role, Init::Constant(0.0));
         let index = move |class| Some(start + class);
         let d_biases = self.floats(boards * classes);
         let shared = args! {

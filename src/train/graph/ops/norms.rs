@@ -2,7 +2,7 @@
 
 use crate::gpu::launch_list::{BufferId, args};
 use crate::net::SQUARES;
-use crate::train::graph::gradient::Activation;
+use crate::train::graph::gradient::FusedActivation;
 use crate::train::graph::{Graph, Init, Layout, Role, TensorId};
 
 /// The squares that a work-item of `batch_norm` and its backward pass takes.
@@ -96,7 +96,8 @@ impl Graph {
         ]
         .map(|(part, role, start)| {
             let name = format!("{name}.norm.{part}");
-            (self.registry).declare(name, &[layout.channels], role, Init::Constant(start))
+            self.registry
+                .declare(name, &[layout.channels], role, Init::Constant(start))
         });
         let channels = layout.pitch();
         let index =
@@ -129,7 +130,7 @@ impl Graph {
     ) -> (TensorId, BufferId) {
         let (y, result) = self.output(norm.layout);
         let (raw, d_sums) = (norm.raw, self.allocate_sums(norm.layout));
-        self.tensor(y).activation = Some(Activation::BatchNorm { raw, d_sums });
+        self.tensor(y).activation = Some(FusedActivation::BatchNorm { raw, d_sums });
         let [gates, skip] = match excitation {
             Some(it) => [it.gates, it.skip].map(|value| self.read(value).0),
             None => [self.unused(); 2],
