@@ -1,10 +1,11 @@
 //! `ouzel fit`: trains a network on stored games.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, value_parser};
 use indicatif::{HumanCount, ProgressBar};
 
@@ -12,8 +13,9 @@ use super::{interrupt, note, progress};
 use crate::devices::BackendConfig;
 use crate::net::Shape;
 use crate::train::dataset::DataEvent;
-use crate::train::fit::{self, FitConfig, FitEvent, LogRow};
-use crate::train::{Dataset, State, Teacher, TrainingConfig, TrainingSetup};
+use crate::train::fit::{self, Comparison, FitConfig, FitEvent, FitOutcome, LogRow};
+use crate::train::player::{PlayerConfig, Speed};
+use crate::train::{Dataset, State, Teacher, TrainingConfig, TrainingSetup, starting_weights};
 use crate::util::setting::{Flags, Number};
 
 /// Skipped files and games beyond this many are only counted.
@@ -23,7 +25,7 @@ const BAR_STEPS: f64 = 1000.0;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("start").args(["weights", "built-in", "shape"]).required(true)))]
-#[command(group(ArgGroup::new("length").args(["steps", "minutes"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("length").args(["steps", "minutes"]).multiple(true)))]
 #[command(mut_arg("weights", |flag| flag.help("Network to start from")))]
 #[command(mut_arg("backend", |flag| flag.help("Where the teacher runs; training always needs an OpenCL device")))]
 pub struct Args {
@@ -31,12 +33,15 @@ pub struct Args {
     #[arg(long, value_name = "PATH", num_args = 1.., required = true)]
     data: Vec<PathBuf>,
     /// Read each file once, and take up those that appear in the folders during the run
-    #[arg(long)]
+    #[arg(long, requires = "length")]
     follow: bool,
+    /// Games to test on, and never to train on [default: some of --data]
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    validation: Vec<PathBuf>,
     /// The network to write; the checkpoint, the log and the chart go beside it
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Training steps
+    /// Training steps [default: by the data, with early stopping]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     steps: Option<u64>,
     /// Minutes of training; with --steps, whichever ends first
@@ -61,6 +66,41 @@ pub struct Args {
     choice: Flags<BackendConfig>,
     #[command(flatten, next_help_heading = "Training")]
     training: Flags<TrainingConfig>,
+    #[command(flatten, next_help_heading = "One player")]
+    player: PlayerArgs,
+}
+
+#[derive(clap::Args)]
+struct PlayerArgs {
+    /// Learn this player's moves alone, from PGN; repeat it for their other names
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["shape", "teacher", "follow"], value_parser = NonEmptyStringValueParser::new())]
+    player: Vec<String>,
+    /// Only the games in which the player was rated at least this
+    #[arg(long, value_name = "N", requires = "player")]
+    min_rating: Option<u32>,
+    /// Only the games in which the player was rated at most this
+    #[arg(long, value_name = "N", requires = "player")]
+    max_rating: Option<u32>,
+    /// Only the games of these speeds, with commas between
+    #[arg(
+        long,
+        value_name = "SPEED",
+        requires = "player",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
+    time_control: Vec<Speed>,
+}
+
+impl PlayerArgs {
+    fn config(self) -> Option<PlayerConfig> {
+        (!self.player.is_empty()).then_some(PlayerConfig {
+            names: self.player,
+            min_rating: self.min_rating,
+            max_rating: self.max_rating,
+            speeds: self.time_control,
+        })
+    }
 }
 
 pub fn parse_minutes(text: &str) -> Result<Duration, String> {
@@ -140,7 +180,14 @@ impl DataNotes {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let start = State::from_weights_or_new(&args.choice, args.shape, args.seed)?;
+    let imitation = match args.player.config() {
+        Some(player) => starting_weights(&args.choice)?.map(|weights| (player, weights)),
+        None => None,
+    };
+    let start = match &imitation {
+        Some((_, weights)) => State::import(weights, args.seed)?,
+        None => State::from_weights_or_new(&args.choice, args.shape, args.seed)?,
+    };
     let setup = TrainingSetup::new(&args.choice, *args.training)?;
     listen_to(&setup);
     let teacher = args.teacher.map(|path| {
@@ -153,30 +200,41 @@ pub fn run(args: Args) -> Result<()> {
         anyhow::Ok(teacher)
     });
     let teacher = teacher.transpose()?;
-    let config = FitConfig {
+    let mut config = FitConfig {
         setup,
         data: args.data,
         follows: args.follow,
+        validation: args.validation,
         out: args.out,
         steps: args.steps,
         time: args.minutes,
         teacher,
+        imitation: None,
         seed: args.seed,
         checkpoint_interval: args.checkpoint_minutes,
     };
+    if let Some((player, weights)) = imitation {
+        config.imitate(player, &weights.network)?;
+    }
     let bar = progress::percent(BAR_STEPS as u64);
     let mut data = DataNotes::under(&bar);
-    let finished = fit::run(start, &config, &*interrupt::flag()?, |event| {
+    let outcome = fit::run(start, &config, &*interrupt::flag()?, |event| {
         match event {
             FitEvent::Resumed { step } => {
                 bar.suspend(|| note(format_args!("resuming after step {step}")))
             }
-            FitEvent::Started { trainer } => {
+            FitEvent::Started {
+                trainer,
+                default_steps,
+            } => {
                 let batch = config.setup.batch();
-                bar.suspend(|| note(format_args!("training with {trainer}, batch {batch}")));
-            }
-            FitEvent::Data(event @ DataEvent::Read(_)) => {
-                data.show(event);
+                let length = default_steps.map(|steps| format!(", for up to {steps} steps"));
+                let length = length.unwrap_or_default();
+                bar.suspend(|| {
+                    note(format_args!(
+                        "training with {trainer}, batch {batch}{length}"
+                    ))
+                });
                 bar.set_message("");
                 bar.reset_eta();
             }
@@ -187,10 +245,45 @@ pub fn run(args: Args) -> Result<()> {
         Ok(())
     });
     data.finish();
-    if !finished? {
+    conclude(outcome?, &config.out)
+}
+
+/// A network that is worse than the one it started from is an error.
+fn conclude(outcome: FitOutcome, out: &Path) -> Result<()> {
+    let (mut stdout, out) = (io::stdout(), out.display());
+    if !outcome.is_finished {
         note("stopped; the same command resumes the run");
     }
-    Ok(writeln!(io::stdout(), "saved {}", config.out.display())?)
+    let Some(Comparison {
+        positions,
+        before,
+        after,
+        steps,
+    }) = outcome.comparison
+    else {
+        return Ok(writeln!(stdout, "saved {out}")?);
+    };
+    writeln!(
+        stdout,
+        "on {} held-out positions: moves matched {:.1}% before, {:.1}% after step {steps}; \
+         loss {:.4} before, {:.4} after",
+        HumanCount(positions as u64),
+        100.0 * before.matched,
+        100.0 * after.matched,
+        before.total_loss,
+        after.total_loss
+    )?;
+    ensure!(
+        after.total_loss <= before.total_loss,
+        "{out} was written, but it is worse on held-out games than the network it started from; \
+         give more data or a lower --rate, or leave out --steps and --minutes to keep the best state"
+    );
+    if steps == 0 {
+        note(format_args!(
+            "no step improved on the starting network, so {out} is only a copy of it"
+        ));
+    }
+    Ok(writeln!(stdout, "saved {out}")?)
 }
 
 /// Each loss has its held-out value in brackets.
@@ -199,8 +292,11 @@ fn describe(row: &LogRow) -> String {
         Some(held_out) => format!("{training:.4} ({held_out:.4})"),
         None => format!("{training:.4}"),
     };
+    let matched = row
+        .matched
+        .map(|share| format!("; {:.1}% matched", 100.0 * share));
     format!(
-        "step {}: policy {}, value {}, moves left {}; {} samples/s",
+        "step {}: policy {}, value {}, moves left {}{}; {} samples/s",
         row.step,
         pair(
             row.training.policy,
@@ -211,6 +307,7 @@ fn describe(row: &LogRow) -> String {
             row.training.moves_left,
             row.held_out.map(|losses| losses.moves_left)
         ),
+        matched.unwrap_or_default(),
         HumanCount(row.samples_per_second as u64)
     )
 }

@@ -33,6 +33,8 @@ impl fmt::Display for Place {
 pub struct ScanEntry<'a> {
     pub place: Place,
     pub item: Item<'a>,
+    /// Those of a PGN game; else empty.
+    pub tags: &'a [(String, String)],
 }
 
 pub enum Item<'a> {
@@ -155,12 +157,22 @@ impl<E> Scanner<'_, E> {
         part: Option<(&'static str, usize)>,
         item: io::Result<Item>,
     ) -> Result<(), E> {
+        self.report_tagged(file, part, item, &[])
+    }
+
+    fn report_tagged(
+        &mut self,
+        file: &Rc<str>,
+        part: Option<(&'static str, usize)>,
+        item: io::Result<Item>,
+        tags: &[(String, String)],
+    ) -> Result<(), E> {
         let item = item.unwrap_or_else(|error| Item::Damage(explain(&error)));
         let place = Place {
             file: file.clone(),
             part,
         };
-        (self.visit)(ScanEntry { place, item })
+        (self.visit)(ScanEntry { place, item, tags })
     }
 
     fn member(&mut self, member: Member) -> Result<(), E> {
@@ -255,13 +267,18 @@ impl<E> Scanner<'_, E> {
         };
         self.report(file, None, Ok(begun))?;
         for (index, entry) in (0..).zip(entries) {
-            let (line, item) = match entry.map(|entry| entry.game_with_result(Castling::Detect)) {
-                Ok(Some(Ok((line, pgn)))) => (line, Item::Game(GameRecord::from_pgn(index, &pgn))),
-                Ok(Some(Err(Fault { line, cause }))) => (line, Item::Damage(cause)),
-                Ok(None) => continue,
-                Err(error) => return self.report(file, None, Err(error)),
-            };
-            self.report(file, Some(("line", line)), Ok(item))?;
+            let (line, item, tags) =
+                match entry.map(|entry| entry.game_with_result(Castling::Detect)) {
+                    Ok(Some(Ok((line, pgn)))) => (
+                        line,
+                        Item::Game(GameRecord::from_pgn(index, &pgn)),
+                        pgn.tags,
+                    ),
+                    Ok(Some(Err(Fault { line, cause }))) => (line, Item::Damage(cause), Vec::new()),
+                    Ok(None) => continue,
+                    Err(error) => return self.report(file, None, Err(error)),
+                };
+            self.report_tagged(file, Some(("line", line)), Ok(item), &tags)?;
         }
         Ok(())
     }

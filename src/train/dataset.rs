@@ -9,18 +9,16 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
-use super::{Episode, ReplayBuffer, TrainingSetup, ValueMix};
+use super::hold_out::HoldOut;
+use super::player::PlayerFilter;
+use super::{Episode, ReplayBuffer, TrainError, TrainingSetup, ValueMix};
 use crate::data::{self, Chunks, DataSource, Item};
 
-/// One game in this many is held out.
-const HOLD_OUT_PERIOD: u64 = 64;
-/// Fewer held-out games say too little to be worth their loss.
-const MIN_HELD_OUT_GAMES: usize = 8;
 /// Readers hand over this many games at a time. One by one, they would spend their time on the channel.
 const GAMES_PER_MESSAGE: usize = 64;
 /// Messages that may wait between the readers and the replay buffer.
@@ -40,13 +38,23 @@ pub type LoadedGames = Flatten<mpsc::IntoIter<Vec<Loaded>>>;
 
 /// Reads each source once, on several threads, in about the order given.
 pub fn read(sources: Arc<[DataSource]>, value_mix: ValueMix, threads: usize) -> LoadedGames {
+    read_filtered(sources, value_mix, None, threads)
+}
+
+fn read_filtered(
+    sources: Arc<[DataSource]>,
+    value_mix: ValueMix,
+    player: Option<&Arc<PlayerFilter>>,
+    threads: usize,
+) -> LoadedGames {
     let (sender, loaded) = mpsc::sync_channel(CHANNEL_CAPACITY);
     let next = Arc::new(AtomicUsize::new(0));
     for _ in 0..threads.clamp(1, sources.len().max(1)) {
         let (sources, sender, next) = (sources.clone(), sender.clone(), next.clone());
+        let player = player.cloned();
         thread::spawn(move || {
             while let Some(source) = sources.get(next.fetch_add(1, Relaxed))
-                && read_source(source, value_mix, &sender).is_ok()
+                && read_source(source, value_mix, player.as_deref(), &sender).is_ok()
             {}
         });
     }
@@ -57,12 +65,16 @@ pub fn read(sources: Arc<[DataSource]>, value_mix: ValueMix, threads: usize) -> 
 fn read_source(
     source: &DataSource,
     value_mix: ValueMix,
+    player: Option<&PlayerFilter>,
     sender: &SyncSender<Vec<Loaded>>,
 ) -> Result<(), ()> {
     let mut message = Vec::new();
     let skipped = source.scan(Chunks::AsGames, |entry| {
         let item = match entry.item {
-            Item::Game(game) => Episode::new(&game, value_mix).map(Loaded::Game),
+            Item::Game(game) => match player {
+                Some(player) => player.episode(game, entry.tags).map(Loaded::Game),
+                None => Episode::new(&game, value_mix).map(Loaded::Game),
+            },
             Item::Damage(cause) => Some(Loaded::Damage(format!("{}: {cause}", entry.place))),
             Item::File { .. } | Item::Record { .. } => None,
         };
@@ -90,6 +102,9 @@ pub struct DatasetConfig {
     pub capacity: u64,
     pub value_mix: ValueMix,
     pub holds_out: bool,
+    /// The games to hold out, in place of a part of the data.
+    pub validation: Vec<PathBuf>,
+    pub player: Option<Arc<PlayerFilter>>,
     /// Whether to read each file once, and then those that appear later.
     pub follows: bool,
     pub threads: usize,
@@ -102,6 +117,8 @@ impl DatasetConfig {
             capacity: setup.training.window,
             value_mix: setup.training.value_mix,
             holds_out,
+            validation: Vec::new(),
+            player: None,
             follows: false,
             threads: setup.threads,
             seed,
@@ -112,7 +129,7 @@ impl DatasetConfig {
 /// The games of some files, split into those to train on and those held out.
 pub struct Dataset {
     pub training: Arc<ReplayBuffer>,
-    /// Empty if there are too few games.
+    /// Empty if there is only one game, or none is to be held out.
     pub held_out: Arc<ReplayBuffer>,
     /// Whether more games wait than the replay buffer holds.
     pub is_streaming: bool,
@@ -130,50 +147,46 @@ impl Dataset {
         stop: &AtomicBool,
         mut report: impl FnMut(DataEvent) -> Result<()>,
     ) -> Result<Dataset> {
-        for path in paths {
+        for path in paths.iter().chain(&config.validation) {
             path.metadata()
                 .with_context(|| format!("cannot read {}", path.display()))?;
         }
-        let mut files = Files {
-            paths: paths.into(),
-            begun: HashSet::new(),
-            rng: Xoshiro256PlusPlus::seed_from_u64(config.seed),
-        };
+        let mut files = Files::new(paths, config.seed);
         let mut loaded = files.read(&config);
-        let (mut games, mut positions) = (Vec::new(), 0);
-        while positions < config.capacity
-            && let Some(item) = loaded.next()
-        {
-            ensure!(!stop.load(Relaxed), "stopped while reading the data");
-            match item {
-                Loaded::Game(episode) => {
-                    positions += episode.positions() as u64;
-                    games.push(episode);
-                    report(DataEvent::Reading(positions))?;
-                }
-                Loaded::Damage(cause) => report(DataEvent::Damage(&cause))?,
-            }
-        }
-        if games.is_empty() {
-            bail!("the data has no position to train on");
-        }
+        let games = fill(&mut loaded, config.capacity, stop, &mut report)?;
+        ensure!(!games.is_empty(), TrainError::NoPositions);
+        let positions: u64 = games.iter().map(|game| game.positions() as u64).sum();
 
-        // The threads deliver in any order, and a seed is to give the same run every time.
-        games.sort_by_key(Episode::key);
-        let spared = games.iter().filter(|&game| is_held_out(game)).count();
-        let holds_out = config.holds_out && (MIN_HELD_OUT_GAMES..games.len()).contains(&spared);
         let (training, held_out) = (
             Arc::<ReplayBuffer>::default(),
             Arc::<ReplayBuffer>::default(),
         );
+        let splits = config.validation.is_empty();
+        let hold_out = if !splits {
+            let mut given = Files::new(&config.validation, config.seed).read(&config);
+            let given = fill(&mut given, config.capacity, stop, &mut report)?;
+            ensure!(!given.is_empty(), "--validation has no position to test on");
+            let hold_out = HoldOut::these(&given);
+            for game in given {
+                held_out.push(game.without_augmentation(), u64::MAX);
+            }
+            hold_out
+        } else if config.holds_out {
+            HoldOut::some_of(&games, config.player.is_some())
+        } else {
+            HoldOut::these(&[])
+        };
         for game in games {
-            let buffer = if holds_out && is_held_out(&game) {
-                &held_out
-            } else {
-                &training
-            };
-            buffer.push(game, u64::MAX);
+            if !hold_out.contains(&game) {
+                training.push(game, u64::MAX);
+            } else if splits {
+                held_out.push(game.without_augmentation(), u64::MAX);
+            }
         }
+        ensure!(
+            training.positions() > 0,
+            "every game of the data is in --validation too, so none is left to train on"
+        );
 
         let (damage_sender, damage) = mpsc::channel();
         let (waker, wake_ups) = mpsc::sync_channel(1);
@@ -182,7 +195,7 @@ impl Dataset {
             drawn: Arc::default(),
             wake_ups,
             damage_sender,
-            holds_out,
+            hold_out,
         };
         let dataset = Dataset {
             training,
@@ -211,8 +224,30 @@ impl Dataset {
     }
 }
 
-fn is_held_out(game: &Episode) -> bool {
-    game.key().is_multiple_of(HOLD_OUT_PERIOD)
+/// Takes games until they have `capacity` positions, or are at their end.
+fn fill(
+    loaded: &mut LoadedGames,
+    capacity: u64,
+    stop: &AtomicBool,
+    report: &mut impl FnMut(DataEvent) -> Result<()>,
+) -> Result<Vec<Episode>> {
+    let (mut games, mut positions) = (Vec::new(), 0);
+    while positions < capacity
+        && let Some(item) = loaded.next()
+    {
+        ensure!(!stop.load(Relaxed), "stopped while reading the data");
+        match item {
+            Loaded::Game(episode) => {
+                positions += episode.positions() as u64;
+                games.push(episode);
+                report(DataEvent::Reading(positions))?;
+            }
+            Loaded::Damage(cause) => report(DataEvent::Damage(&cause))?,
+        }
+    }
+    // The threads deliver in any order, and a seed is to give the same run every time.
+    games.sort_by_key(Episode::key);
+    Ok(games)
 }
 
 /// The files under some paths.
@@ -224,12 +259,25 @@ struct Files {
 }
 
 impl Files {
+    fn new(paths: &[PathBuf], seed: u64) -> Files {
+        Files {
+            paths: paths.into(),
+            begun: HashSet::new(),
+            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
+        }
+    }
+
     /// Starts a pass over them, in a new order.
     fn read(&mut self, config: &DatasetConfig) -> LoadedGames {
         let mut sources = data::sources(&self.paths);
         sources.retain(|source| !config.follows || self.begun.insert(source.path().into()));
         sources.shuffle(&mut self.rng);
-        read(sources.into(), config.value_mix, config.threads)
+        read_filtered(
+            sources.into(),
+            config.value_mix,
+            config.player.as_ref(),
+            config.threads,
+        )
     }
 }
 
@@ -239,7 +287,7 @@ struct Streamer {
     drawn: Arc<AtomicU64>,
     wake_ups: Receiver<()>,
     damage_sender: mpsc::Sender<String>,
-    holds_out: bool,
+    hold_out: HoldOut,
 }
 
 impl Streamer {
@@ -252,7 +300,7 @@ impl Streamer {
                     self.wake_ups.recv().ok()?;
                 }
                 match item {
-                    Loaded::Game(game) if self.holds_out && is_held_out(&game) => {}
+                    Loaded::Game(game) if self.hold_out.contains(&game) => {}
                     Loaded::Game(game) => self.buffer.push(game, config.capacity),
                     Loaded::Damage(cause) if pass == 0 || config.follows => {
                         self.damage_sender.send(cause).ok()?

@@ -43,6 +43,7 @@ struct Example {
 
 pub struct Episode {
     key: u64,
+    is_augmented: bool,
     moves: Box<[Move]>,
     anchors: Box<[Chess]>,
     examples: Box<[Example]>,
@@ -93,6 +94,7 @@ impl Episode {
         }
         (!examples.is_empty()).then(|| Episode {
             key: frames.iter().fold(0, |key, frame| mix(key, frame.key)),
+            is_augmented: true,
             moves: game.moves().collect(),
             anchors: frames
                 .iter()
@@ -102,6 +104,18 @@ impl Episode {
             examples: examples.into(),
             policy: policy.into(),
         })
+    }
+
+    /// Its samples are neither mirrored nor lose their history.
+    pub fn without_augmentation(self) -> Episode {
+        Episode {
+            is_augmented: false,
+            ..self
+        }
+    }
+
+    pub fn is_augmented(&self) -> bool {
+        self.is_augmented
     }
 
     /// A hash of the game's positions, the same for all copies of it.

@@ -20,6 +20,11 @@ pub struct MeanLosses {
 }
 
 impl MeanLosses {
+    /// Weighted as in training. Moves left do not count, since a network may start without that head.
+    pub fn total(&self, value_weight: f32) -> f32 {
+        self.policy + value_weight * self.value
+    }
+
     pub fn add(&mut self, losses: Losses) {
         self.batches += 1;
         let share = (self.batches as f32).recip();

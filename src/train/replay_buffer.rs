@@ -26,6 +26,15 @@ impl Games {
     fn first(&self) -> u64 {
         self.starts.front().copied().unwrap_or(self.added)
     }
+
+    /// `position` counts all that were ever added.
+    fn at(&self, position: u64) -> SampledPosition {
+        let at = self.starts.partition_point(|&start| start <= position) - 1;
+        (
+            self.episodes[at].clone(),
+            (position - self.starts[at]) as usize,
+        )
+    }
 }
 
 impl ReplayBuffer {
@@ -56,6 +65,16 @@ impl ReplayBuffer {
         self.games().added
     }
 
+    /// All its positions, or `most` of them at even distances.
+    pub fn spread(&self, most: u64) -> Vec<SampledPosition> {
+        let games = self.games();
+        let held = games.added - games.first();
+        let count = held.min(most);
+        (0..count)
+            .map(|at| games.at(games.first() + at * held / count))
+            .collect()
+    }
+
     /// Appends `count` positions. The buffer must not be empty.
     ///
     /// A position's chance is proportional to its surprise to the power of `priority`, as in
@@ -71,13 +90,10 @@ impl ReplayBuffer {
         let games = self.games();
         let wanted = picks.len() + count;
         while picks.len() < wanted {
-            let position = rng.random_range(games.first()..games.added);
-            let at = games.starts.partition_point(|&start| start <= position) - 1;
-            let episode = &games.episodes[at];
-            let example = (position - games.starts[at]) as usize;
+            let (episode, example) = games.at(rng.random_range(games.first()..games.added));
             // Rejection sampling.
             if priority == 0.0 || rng.random::<f32>() < episode.surprise(example).powf(priority) {
-                picks.push((episode.clone(), example));
+                picks.push((episode, example));
             }
         }
     }

@@ -23,8 +23,10 @@ const HISTORY_DROPOUT: f32 = 0.11;
 pub struct Teacher {
     pub backend: Arc<dyn Backend>,
     pub shape: Shape,
-    /// Its share in the targets; the rest comes from the games.
-    pub share: f32,
+    /// Its share in the policy targets; the rest comes from the games.
+    pub policy_share: f32,
+    /// The same for the value and the moves left.
+    pub value_share: f32,
 }
 
 impl Teacher {
@@ -38,7 +40,8 @@ impl Teacher {
         Ok(Teacher {
             shape: network.shape(),
             backend: setup.open(network)?,
-            share,
+            policy_share: share,
+            value_share: share,
         })
     }
 }
@@ -90,7 +93,7 @@ impl Sampler {
         for (episode, example) in picks {
             episode.replay(*example, game);
             let mut fill = HistoryFill::No;
-            if rng.random::<f32>() < HISTORY_DROPOUT {
+            if episode.is_augmented() && rng.random::<f32>() < HISTORY_DROPOUT {
                 game.restart(game.position().clone());
                 if rng.random() {
                     fill = HistoryFill::Always;
@@ -98,8 +101,10 @@ impl Sampler {
             }
             let legal = game.position().legal_moves();
             // The canonical formats undo a reflection by themselves.
-            let mirrors =
-                !self.format.is_canonical() && game.position().castles().is_empty() && rng.random();
+            let mirrors = episode.is_augmented()
+                && !self.format.is_canonical()
+                && game.position().castles().is_empty()
+                && rng.random();
             samples.positions.push_with(|planes, moves| {
                 let (format, first) = (self.format, moves.len());
                 Encoder { format, fill }.encode(game, &legal, planes, moves);
@@ -128,7 +133,12 @@ impl Sampler {
 impl TeacherPass {
     fn relabel(&mut self, samples: &mut Samples) -> Result<(), BackendError> {
         self.lane.run(&self.positions, &mut self.outputs)?;
-        let Teacher { shape, share, .. } = self.teacher;
+        let Teacher {
+            shape,
+            policy_share,
+            value_share,
+            ..
+        } = self.teacher;
         for (at, target) in samples.targets.iter_mut().enumerate() {
             let span = self.positions.span(at);
             let weights = &mut self.outputs.logits[span.clone()];
@@ -144,19 +154,19 @@ impl TeacherPass {
                 ));
             }
             for (probability, weight) in samples.policy[span].iter_mut().zip(weights) {
-                *probability += share * (*weight / sum - *probability);
+                *probability += policy_share * (*weight / sum - *probability);
             }
             if !shape.wdl {
                 values.d = target.wdl[1];
             }
-            target.wdl = blend(target.wdl, wdl(values), share);
+            target.wdl = blend(target.wdl, wdl(values), value_share);
             if shape.moves_left {
                 let known = if target.plies_left < 0.0 {
                     values.m
                 } else {
                     target.plies_left
                 };
-                target.plies_left = known + share * (values.m - known);
+                target.plies_left = known + value_share * (values.m - known);
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 
-use super::{DataLoader, Hyperparameters, LoaderConfig, State, Trainer, ValueMix, trial};
+use super::{DataLoader, Hyperparameters, LoaderConfig, Samples, State, Trainer, ValueMix, trial};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Precision};
 use crate::devices::checked::{CheckedBackend, DevicePool};
@@ -162,18 +162,24 @@ impl TrainingSetup {
     }
 }
 
+/// The network of `--weights` or `--built-in`, if either is given.
+pub fn starting_weights(config: &BackendConfig) -> Result<Option<Weights>> {
+    match (config.read_weights()?, config.bundled) {
+        (None, Some(bundled)) => Ok(Some(Weights::bundled(bundled)?)),
+        (weights, _) => Ok(weights),
+    }
+}
+
 impl State {
-    /// The network of `--weights` or `--built-in`, if either is given.
-    pub fn from_weights(config: &BackendConfig, seed: u64) -> Result<Option<State>> {
-        let weights = match (config.read_weights()?, config.bundled) {
-            (Some(weights), _) => weights,
-            (None, Some(bundled)) => Weights::bundled(bundled)?,
-            (None, None) => return Ok(None),
-        };
-        let state = State::from_network(&weights.network, seed);
-        state
-            .map(Some)
+    pub fn import(weights: &Weights, seed: u64) -> Result<State> {
+        State::from_network(&weights.network, seed)
             .with_context(|| format!("cannot train {}", weights.name))
+    }
+
+    /// The state of the [`starting_weights`], if there are any.
+    pub fn from_weights(config: &BackendConfig, seed: u64) -> Result<Option<State>> {
+        let weights = starting_weights(config)?;
+        weights.map(|it| State::import(&it, seed)).transpose()
     }
 
     /// The same, or else a new network of that `shape`, or of 64x6.
@@ -193,13 +199,19 @@ impl State {
     }
 }
 
-/// Unfolds the batch norm of a network that came from a file. It takes no batch from the run's own
-/// data loader, whose numbers must stay those of the steps for a resumed run to get the same ones.
+/// Unfolds the batch norm of a network that came from a file.
 pub fn calibrate(trainer: &mut Trainer, loader_config: &LoaderConfig) -> Result<()> {
     if !trainer.is_calibrated() {
-        let mut loader = DataLoader::new(loader_config, 1, 0)?;
-        let batches = (0..CALIBRATION_BATCHES).map(|_| loader.take().cloned());
-        trainer.calibrate(&batches.collect::<Result<Vec<_>>>()?)?;
+        trainer.calibrate(&calibration_batches(loader_config)?)?;
     }
     Ok(())
+}
+
+/// They do not come from the run's own data loader, whose numbers must stay those of the steps for
+/// a resumed run to get the same ones.
+pub(super) fn calibration_batches(loader_config: &LoaderConfig) -> Result<Vec<Samples>> {
+    let mut loader = DataLoader::new(loader_config, 1, 0)?;
+    (0..CALIBRATION_BATCHES)
+        .map(|_| loader.take().cloned())
+        .collect()
 }

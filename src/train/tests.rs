@@ -348,7 +348,8 @@ fn a_teacher_of_another_format_supplies_the_targets() {
     let teacher = Some(Teacher {
         backend,
         shape,
-        share: 1.0,
+        policy_share: 1.0,
+        value_share: 1.0,
     });
     let mut loader = DataLoader::new(
         &LoaderConfig {
@@ -385,6 +386,7 @@ fn random_pgn(games: usize, plies: u32) -> String {
 fn dataset_of(
     games: usize,
     capacity: u64,
+    holds_out: bool,
     follows: bool,
 ) -> (Dataset, Vec<String>, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
@@ -393,7 +395,9 @@ fn dataset_of(
     let plan = DatasetConfig {
         capacity,
         value_mix: ValueMix::default(),
-        holds_out: true,
+        holds_out,
+        validation: Vec::new(),
+        player: None,
         follows,
         threads: 2,
         seed: 1,
@@ -420,24 +424,41 @@ fn keys(buffer: &ReplayBuffer) -> HashSet<u64> {
 }
 
 #[test]
-fn whole_games_are_held_out_unless_there_are_few() {
-    let (dataset, damage, _) = dataset_of(1000, u64::MAX, false);
+fn whole_games_are_held_out_however_few_there_are() {
+    let (dataset, damage, _) = dataset_of(1000, u64::MAX, true, false);
     assert!(matches!(&damage[..], [cause] if cause.contains("broken.gz")));
     assert_eq!(
         dataset.training.positions() + dataset.held_out.positions(),
         8000
     );
     assert!(keys(&dataset.training).is_disjoint(&keys(&dataset.held_out)));
-    let (dataset, ..) = dataset_of(100, u64::MAX, false);
-    assert_eq!(
-        (dataset.training.positions(), dataset.held_out.positions()),
-        (800, 0)
-    );
+    for (games, held_out) in [(1, 0), (2, 1), (17, 3), (100, 8)] {
+        let (dataset, ..) = dataset_of(games, u64::MAX, true, false);
+        assert_eq!(
+            [dataset.training.positions(), dataset.held_out.positions()],
+            [8 * (games as u64 - held_out), 8 * held_out]
+        );
+    }
+}
+
+#[test]
+fn a_held_out_game_never_streams_into_training() {
+    let (dataset, _, _folder) = dataset_of(30, 80, true, false);
+    let mut seen = HashSet::new();
+    for _ in 0..12 {
+        let wanted = dataset.training.added() + 40;
+        dataset.advance(40).for_each(drop);
+        while dataset.training.added() < wanted {
+            std::thread::yield_now();
+        }
+        seen.extend(keys(&dataset.training));
+    }
+    assert!(seen.len() == 28 && seen.is_disjoint(&keys(&dataset.held_out)));
 }
 
 #[test]
 fn data_beyond_the_window_streams_through_it_again_and_again() {
-    let (dataset, _, _folder) = dataset_of(30, 80, false);
+    let (dataset, _, _folder) = dataset_of(30, 80, false, false);
     assert!(dataset.is_streaming);
     let mut seen = HashSet::new();
     for round in 1..=6 {
@@ -453,7 +474,7 @@ fn data_beyond_the_window_streams_through_it_again_and_again() {
 
 #[test]
 fn a_followed_folder_gives_each_file_once_as_it_appears() {
-    let (dataset, _, folder) = dataset_of(10, u64::MAX, true);
+    let (dataset, _, folder) = dataset_of(10, u64::MAX, false, true);
     for (name, plies, total) in [("b.pgn", 5, 130), ("a.pgn", 6, 190)] {
         let file = folder.path().join(name);
         super::checkpoint::replace(&file, random_pgn(10, plies).as_bytes()).unwrap();

@@ -267,6 +267,121 @@ fn a_run_takes_no_file_and_no_checkpoint_that_is_not_its_own() {
     assert!(path("new.checkpoint").exists() && fs::read(path("new.pb.gz")).unwrap() == b"mine");
 }
 
+/// Ann always answers 1. e4 with 1... a5 and 2... h5, and always loses.
+fn anns_games(second_moves: &str) -> String {
+    let game = |second| {
+        format!("[White \"Bob\"]\n[Black \"Lee, Ann\"]\n\n1. e4 a5 2. {second} h5 1-0\n\n")
+    };
+    second_moves.split(' ').map(game).collect()
+}
+
+/// Runs `fit` in a folder that has Ann's games, and a network to start from.
+fn fit_ann(folder: &TempDir, flags: &str) -> Command {
+    let start = folder.path().join("start.pb.gz");
+    if !start.exists() {
+        run(
+            ouzel("net new --channels 8 --blocks 1".split(' ')).arg(&start),
+            "",
+        )
+        .success();
+        let games = anns_games("a3 b3 c3 d3 f3 g3 h3 d4 Nf3 Nc3");
+        fs::write(folder.path().join("ann.pgn"), games).unwrap();
+    }
+    let line = format!("fit -t1 --batch 32 -w start.pb.gz --data ann.pgn {flags}");
+    let mut command = ouzel(line.split(' '));
+    command.current_dir(folder);
+    command
+}
+
+#[test]
+fn a_players_moves_are_learnt_but_neither_the_opponents_nor_the_results() {
+    let Some(folder) = workplace() else { return };
+    let path = |name| folder.path().join(name);
+    let fit = |flags: &str| {
+        run(
+            &mut fit_ann(&folder, &format!("--out me.pb.gz {flags}")),
+            "",
+        )
+    };
+    fit("--player Cyd").failure(r#"most games are "Lee, Ann" (10), "Bob" (10)"#);
+    fit("--player ann --time-control blitz").failure("nothing of the player's 10 games");
+    fit("--player ann --validation ann.pgn").failure("none is left to train on");
+    let finished = fit("--player ANN --rate 0.03");
+    assert!(
+        finished.stderr.contains("16 positions, and 4 held out"),
+        "{finished:#?}"
+    );
+    let report = finished.success();
+    assert!(report.contains("before, 100.0% after"), "{report}");
+    assert!(!path("me.checkpoint").exists() && !path("me.best-checkpoint").exists());
+
+    let [before, after] =
+        ["start.pb.gz", "me.pb.gz"].map(|it| evaluate(&path(it), "startpos moves e2e4"));
+    assert!(after["policy"]["a7a5"].as_f64() > Some(0.5), "{after}");
+    let drift = after["q"].as_f64().unwrap() - before["q"].as_f64().unwrap();
+    assert!(drift.abs() < 0.1, "{before}\n{after}");
+    let as_white = evaluate(&path("me.pb.gz"), "startpos");
+    assert!(
+        as_white["policy"]["e2e4"].as_f64() < Some(0.1),
+        "{as_white}"
+    );
+}
+
+#[test]
+fn a_network_that_gets_worse_is_no_success_and_early_stopping_keeps_the_start() {
+    let Some(folder) = workplace() else { return };
+    let path = |name| folder.path().join(name);
+    let otherwise = "[Black \"Lee, Ann\"]\n\n1. e4 Nf6 2. a3 Nc6 0-1";
+    fs::write(path("other.pgn"), otherwise).unwrap();
+    let fit = |flags: &str| {
+        let flags = format!("--validation other.pgn --rate 0.03 {flags}");
+        run(&mut fit_ann(&folder, &flags), "")
+    };
+    let failed = fit("--steps 40 --out worse.pb.gz").failure("worse on held-out games");
+    assert!(!failed.stdout.contains("saved") && path("worse.pb.gz").exists());
+
+    let finished = fit("--out kept.pb.gz");
+    assert!(
+        finished.stderr.contains("for up to 40 steps"),
+        "{finished:#?}"
+    );
+    assert!(
+        finished.stderr.contains("no step improved"),
+        "{finished:#?}"
+    );
+    finished.success();
+    assert!(rows(&path("kept.jsonl")).last().unwrap()["step"].as_u64() < Some(40));
+    let [start, kept] = ["start.pb.gz", "kept.pb.gz"].map(|it| {
+        let answer = evaluate(&path(it), "startpos moves e2e4");
+        answer["policy"]["a7a5"].as_f64().unwrap()
+    });
+    assert!((start - kept).abs() < 1e-3);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_players_run_resumes_with_its_best_state() {
+    let Some(folder) = workplace() else { return };
+    let path = |name| folder.path().join(name);
+    let fit = |player: &str, out: &str| {
+        let flags = "--steps 200 --rate 0.03 --checkpoint-minutes 0.001";
+        fit_ann(&folder, &format!("{flags} --player {player} --out {out}"))
+    };
+    let child = fit("ann", "broken.pb.gz").spawn().unwrap();
+    crate::support::interrupt_when(child, || path("broken.best-checkpoint").exists()).success();
+    if !path("broken.checkpoint").exists() {
+        return skip("a device slow enough to stop a run on");
+    }
+    run(&mut fit("bob", "broken.pb.gz"), "").failure(r#"--steps 200 --player "ann""#);
+    let summaries = ["broken.pb.gz", "whole.pb.gz"].map(|out| {
+        let report = run(&mut fit("Ann", out), "").success();
+        let summary = report.lines().find(|line| line.contains("held-out"));
+        summary.unwrap().to_owned()
+    });
+    assert_eq!(summaries[0], summaries[1]);
+    assert!(fs::read(path("broken.pb.gz")).unwrap() == fs::read(path("whole.pb.gz")).unwrap());
+}
+
 #[test]
 fn a_run_that_diverges_stops_with_its_last_good_state() {
     let Some(folder) = workplace() else { return };
@@ -287,7 +402,7 @@ fn what_cannot_be_trained_is_refused_with_the_cause() {
         "",
     )
     .failure("cannot read absent");
-    run(&mut fit_new(&folder, &[]), "").failure("--steps");
+    run(&mut fit_new(&folder, &["--follow"]), "").failure("--steps");
     let legacy = path::absolute("tests/golden/legacy-v2.txt.gz").unwrap();
     run(
         fit(&folder, &["--steps", "1", "--out", "new", "-w"]).arg(legacy),

@@ -299,6 +299,15 @@ impl Trainer {
     /// Fits batch norm to these full batches, and revives the hidden units that none of them
     /// fires. The outputs stay as they were.
     pub fn calibrate(&mut self, batches: &[Samples]) -> Result<(), TrainError> {
+        let fired = self.fit_batch_norm(batches)?;
+        let mlps = self.mlps.iter().map(|(mlp, ..)| mlp);
+        self.state.revive(mlps.zip(&fired));
+        self.state.ema = self.state.values.clone();
+        self.upload_state()
+    }
+
+    /// Calibrates batch norm alone. Returns whether each hidden unit of each MLP fired.
+    pub fn fit_batch_norm(&mut self, batches: &[Samples]) -> Result<Vec<Vec<bool>>, TrainError> {
         assert!(!batches.is_empty(), "calibration needs data");
         let mut measured = vec![0.0; self.state.registry.size];
         let mut fired = Vec::new();
@@ -321,11 +330,10 @@ impl Trainer {
         }
         self.state = self.state()?;
         self.state.adopt_statistics(&measured);
-        let mlps = self.mlps.iter().map(|(mlp, ..)| mlp);
-        self.state.revive(mlps.zip(&fired));
         self.state.ema = self.state.values.clone();
         self.state.calibrated = true;
-        self.upload_state()
+        self.upload_state()?;
+        Ok(fired)
     }
 
     /// Whether each hidden unit of each MLP fired in the last batch.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::fit::FitConfig;
+use super::FitConfig;
 use crate::util::{lock, whole_file};
 
 /// A file beside the network, such as `new.svg` for `new.pb.gz`.
@@ -62,6 +62,13 @@ pub fn check_free(out: &Path) -> Result<()> {
     bail!("{first} already exists; remove it{others}, or choose another --out")
 }
 
+pub fn remove_if_present(path: &Path) -> Result<()> {
+    if path.exists() {
+        fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(())
+}
+
 /// The checksum of the network at `out`, if there is one. It must be one of the run's `own`.
 pub fn check_network(out: &Path, own: &[Option<u32>]) -> Result<Option<u32>> {
     let found = out.exists().then(|| whole_file::checksum(out)).transpose();
@@ -79,7 +86,7 @@ pub fn check_network(out: &Path, own: &[Option<u32>]) -> Result<Option<u32>> {
 pub struct Identity {
     /// Each path as it was given, and in full.
     data: Vec<[String; 2]>,
-    /// The flags for the length and the teacher.
+    /// The flags for the length, the teacher, the player and the validation.
     flags: String,
 }
 
@@ -92,7 +99,14 @@ impl Identity {
         let flags = [
             config.steps.map(|steps| format!(" --steps {steps}")),
             (config.time).map(|time| format!(" --minutes {}", time.as_secs_f64() / 60.0)),
-            (config.teacher.as_ref()).map(|it| format!(" --teacher ({})", it.shape)),
+            match &config.imitation {
+                Some(imitation) => Some(format!(" {}", imitation.player)),
+                None => config
+                    .teacher
+                    .as_ref()
+                    .map(|it| format!(" --teacher ({})", it.shape)),
+            },
+            (!config.validation.is_empty()).then(|| " --validation".into()),
         ];
         Identity {
             data: config.data.iter().map(names).collect(),

@@ -1,0 +1,315 @@
+//! Picks one player's moves out of PGN games.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::{Result, bail};
+use shakmaty::{ByColor, KnownOutcome, Position};
+
+use super::{Episode, ValueMix};
+use crate::data::{GameRecord, Termination, counted};
+
+/// Beyond this many names, only those that resemble the player's are counted.
+const COUNTED_NAMES: usize = 100_000;
+const SUGGESTED_NAMES: usize = 5;
+
+/// Lichess's classes of time control.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Speed {
+    Bullet,
+    Blitz,
+    Rapid,
+    Classical,
+    Correspondence,
+}
+
+impl Speed {
+    /// By the seconds for 40 moves, in a `TimeControl` tag such as `180+2` or `40/5400+30:1800`.
+    fn of(time_control: &str) -> Option<Speed> {
+        if time_control == "-" || time_control.starts_with("1/") {
+            return Some(Speed::Correspondence);
+        }
+        let mut parts = time_control
+            .split(':')
+            .next()?
+            .rsplit('/')
+            .next()?
+            .split('+');
+        let start: f64 = parts.next()?.parse().ok()?;
+        let increment: f64 = parts.next().unwrap_or("0").parse().ok()?;
+        Some(match start + 40.0 * increment {
+            ..180.0 => Speed::Bullet,
+            ..480.0 => Speed::Blitz,
+            ..1500.0 => Speed::Rapid,
+            _ => Speed::Classical,
+        })
+    }
+}
+
+/// Whose moves to learn, and from which of their games.
+#[derive(Clone, Debug, Default)]
+pub struct PlayerConfig {
+    /// The player's accounts, or the spellings of their name.
+    pub names: Vec<String>,
+    pub min_rating: Option<u32>,
+    pub max_rating: Option<u32>,
+    /// Empty for all games.
+    pub speeds: Vec<Speed>,
+}
+
+impl PlayerConfig {
+    /// A game that lacks a filter's tag does not pass it.
+    fn admits(&self, rating: Option<u32>, speed: Option<Speed>) -> bool {
+        self.min_rating.is_none_or(|min| rating >= Some(min))
+            && self
+                .max_rating
+                .is_none_or(|max| rating.is_some_and(|it| it <= max))
+            && (self.speeds.is_empty() || speed.is_some_and(|it| self.speeds.contains(&it)))
+    }
+}
+
+/// As flags, the same however a name is written. Checkpoints store this.
+impl fmt::Display for PlayerConfig {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let names = self.names.iter().map(|name| {
+            let words = Vec::from_iter(words(name));
+            format!("--player {:?}", words.join(" "))
+        });
+        let ratings = [("min", self.min_rating), ("max", self.max_rating)]
+            .into_iter()
+            .filter_map(|(end, rating)| Some(format!("--{end}-rating {}", rating?)));
+        let speeds = self.speeds.iter();
+        let speeds = speeds.map(|speed| format!("--time-control {speed:?}").to_lowercase());
+        let flags: Vec<_> = names.chain(ratings).chain(speeds).collect();
+        out.write_str(&flags.join(" "))
+    }
+}
+
+/// What is left of a name without its case, its order and its punctuation.
+type Words = BTreeSet<String>;
+
+fn words(name: &str) -> Words {
+    let words = name.split([' ', ',', '.']).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect()
+}
+
+/// Shared by the threads that read the games. It takes only whole names, since a part of one would
+/// mix namesakes into one network; [`PlayerFilter::complete_names`] finds the rest.
+pub struct PlayerFilter {
+    config: PlayerConfig,
+    wanted: Vec<Words>,
+    /// Each name's first spelling, and its games.
+    seen: Mutex<BTreeMap<Words, (String, u64)>>,
+    has_admitted: AtomicBool,
+}
+
+impl PlayerFilter {
+    pub fn new(config: PlayerConfig) -> PlayerFilter {
+        PlayerFilter {
+            wanted: config.names.iter().map(|name| words(name)).collect(),
+            config,
+            seen: Mutex::default(),
+            has_admitted: false.into(),
+        }
+    }
+
+    fn seen(&self) -> MutexGuard<'_, BTreeMap<Words, (String, u64)>> {
+        self.seen.lock().expect("no holder of the lock panics")
+    }
+
+    /// Counts a game for `name`, and tells whether it is the player's.
+    fn recognise(&self, name: &str) -> bool {
+        let (words, mut seen) = (words(name), self.seen());
+        let is_player = self.wanted.contains(&words);
+        let is_counted = seen.len() < COUNTED_NAMES
+            || seen.contains_key(&words)
+            || self.wanted.iter().any(|wanted| wanted.is_subset(&words));
+        if is_counted && name != "?" && !words.is_empty() {
+            seen.entry(words).or_insert((name.into(), 0)).1 += 1;
+        }
+        is_player
+    }
+
+    /// The player's moves in a game, if any. Their value targets are left for a teacher to give,
+    /// so a game needs no result.
+    pub fn episode(&self, mut game: GameRecord, tags: &[(String, String)]) -> Option<Episode> {
+        let tag = |name: &str| {
+            let found = tags.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
+            found.map(|(_, value)| value.trim())
+        };
+        let speed = tag("TimeControl").and_then(Speed::of);
+        let is_learnt = ByColor::new_with(|side| {
+            let rating = tag(side.fold_wb("WhiteElo", "BlackElo")).and_then(|it| it.parse().ok());
+            tag(side.fold_wb("White", "Black")).is_some_and(|name| self.recognise(name))
+                && self.config.admits(rating, speed)
+        });
+        if !is_learnt.white && !is_learnt.black {
+            return None;
+        }
+        self.has_admitted.store(true, Relaxed);
+        for (at, ply) in game.plies.iter_mut().enumerate() {
+            ply.label
+                .take_if(|_| !is_learnt[game.start.turn() ^ (at % 2 == 1)]);
+        }
+        game.result = Some(KnownOutcome::Draw);
+        game.termination = Termination::Other;
+        // A mirrored position is none that the player would reach, or treat alike.
+        Episode::new(&game, ValueMix::default()).map(Episode::without_augmentation)
+    }
+
+    /// After the games have been read: a filter to read them again with, if a name was only a part
+    /// of one player's. Fails if a name fits nobody or several, or the filters left no game.
+    pub fn complete_names(&self) -> Result<Option<PlayerFilter>> {
+        let seen = self.seen();
+        if seen.is_empty() {
+            bail!("the data names no players; --player needs PGN with White and Black tags");
+        }
+        let mut config = self.config.clone();
+        for (name, wanted) in config.names.iter_mut().zip(&self.wanted) {
+            if seen.contains_key(wanted) {
+                continue;
+            }
+            let similar = seen.iter().filter(|(words, _)| wanted.is_subset(words));
+            match &Vec::from_iter(similar.map(|(_, player)| player))[..] {
+                [] => bail!(
+                    "the data has no game of {name:?}; those with the most games are {}",
+                    commonest(seen.values())
+                ),
+                [(whole, _)] => name.clone_from(whole),
+                several => bail!(
+                    "{name:?} fits several names: {}; give a whole one, or --player for each",
+                    commonest(several.iter().copied())
+                ),
+            }
+        }
+        if config.names != self.config.names {
+            return Ok(Some(PlayerFilter::new(config)));
+        }
+        if !self.has_admitted.load(Relaxed) {
+            let games = self.wanted.iter().map(|wanted| seen[wanted].1).sum();
+            bail!(
+                "the filters leave nothing of the player's {}; a game passes one only if it has \
+                 the tag for it (WhiteElo or BlackElo, TimeControl)",
+                counted(games, "game")
+            );
+        }
+        Ok(None)
+    }
+}
+
+fn commonest<'a>(players: impl Iterator<Item = &'a (String, u64)>) -> String {
+    let mut players: Vec<_> = players.collect();
+    players.sort_by_key(|(_, games)| Reverse(*games));
+    let shown = players.iter().take(SUGGESTED_NAMES);
+    let shown: Vec<_> = shown
+        .map(|(name, games)| format!("{name:?} ({games})"))
+        .collect();
+    shown.join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chess::parse::Castling;
+    use crate::chess::{Game, entries};
+
+    fn filter(name: &str, config: PlayerConfig) -> PlayerFilter {
+        let names = vec![name.into()];
+        PlayerFilter::new(PlayerConfig { names, ..config })
+    }
+
+    /// The numbers of the moves that are learnt, with `w` or `b` for the side.
+    fn learnt(filter: &PlayerFilter, pgn: &str) -> String {
+        let entry = entries(pgn.as_bytes(), "a.pgn", None)
+            .unwrap()
+            .next()
+            .unwrap();
+        let (_, pgn) = entry.unwrap().game(Castling::Detect).unwrap().unwrap();
+        let Some(episode) = filter.episode(GameRecord::from_pgn(0, &pgn), &pgn.tags) else {
+            return String::new();
+        };
+        let describe = |example| {
+            let mut game = Game::default();
+            episode.replay(example, &mut game);
+            format!(
+                "{}{}",
+                game.position().fullmoves(),
+                game.position().turn().char()
+            )
+        };
+        (0..episode.positions()).map(describe).collect()
+    }
+
+    const SISTERS: &str = r#"[White "Polgar, Judit"] [Black "Polgar, Sofia"] [WhiteElo "2700"]
+        [TimeControl "180+2"] 1. e4 c5 2. Nf3 d6 3. d4 *"#;
+
+    #[test]
+    fn only_the_players_moves_are_learnt_even_without_a_result() {
+        let of = |name, pgn| learnt(&filter(name, PlayerConfig::default()), pgn);
+        assert_eq!(of("judit POLGAR", SISTERS), "1w2w3w");
+        assert_eq!(of("Polgar,Sofia", SISTERS), "1b2b");
+        let from_black =
+            r#"[White "É"] [FEN "4k3/8/8/8/8/8/4P3/4K3 b - - 0 7"] 7... Kd7 8. e4 Ke6 *"#;
+        assert_eq!(of("é", from_black), "8w");
+    }
+
+    #[test]
+    fn a_part_of_a_name_must_fit_one_player() {
+        let complete = |name| {
+            let filter = filter(name, PlayerConfig::default());
+            assert_eq!(learnt(&filter, SISTERS), "");
+            learnt(&filter, r#"[White "Polgar, Sofia"] [Black "?"] 1. e4 *"#);
+            filter.complete_names().map_err(|error| error.to_string())
+        };
+        assert_eq!(
+            learnt(&complete("sofia").unwrap().unwrap(), SISTERS),
+            "1b2b"
+        );
+        let both = r#""Polgar, Sofia" (2), "Polgar, Judit" (1)"#;
+        let refusal = |name| complete(name).err().unwrap();
+        assert!(refusal("polgar").contains(&format!("several names: {both};")));
+        assert!(refusal("Pol").ends_with(&format!("most games are {both}")));
+    }
+
+    #[test]
+    fn filters_go_by_the_players_own_rating_and_the_time_control() {
+        for (name, min_rating, max_rating, speeds, passes) in [
+            (
+                "Judit Polgar",
+                Some(2700),
+                Some(2700),
+                vec![Speed::Bullet, Speed::Blitz],
+                true,
+            ),
+            ("Judit Polgar", Some(2701), None, vec![], false),
+            ("Judit Polgar", None, Some(2699), vec![], false),
+            ("Judit Polgar", None, None, vec![Speed::Rapid], false),
+            ("Sofia Polgar", None, Some(3000), vec![], false),
+        ] {
+            let config = PlayerConfig {
+                names: Vec::new(),
+                min_rating,
+                max_rating,
+                speeds,
+            };
+            let filter = filter(name, config);
+            assert_eq!(!learnt(&filter, SISTERS).is_empty(), passes);
+            assert_eq!(filter.complete_names().is_ok(), passes);
+        }
+        let tags = ["120+1", "180", "300+5", "40/5400+30:1800", "1/259200", "-"];
+        use Speed::*;
+        let speeds = [
+            Bullet,
+            Blitz,
+            Rapid,
+            Classical,
+            Correspondence,
+            Correspondence,
+        ];
+        assert_eq!(tags.map(Speed::of), speeds.map(Some));
+        assert_eq!(Speed::of("?"), None);
+    }
+}
