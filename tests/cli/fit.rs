@@ -331,7 +331,7 @@ fn a_players_moves_are_learnt_but_neither_the_opponents_nor_the_results() {
 fn a_network_that_gets_worse_is_no_success_and_early_stopping_keeps_the_start() {
     let Some(folder) = workplace() else { return };
     let path = |name| folder.path().join(name);
-    let otherwise = "[Black \"Lee, Ann\"]\n\n1. e4 Nf6 2. a3 Nc6 0-1";
+    let otherwise = "[Black \"Lee, Ann\"]\n\n1. e4 Nf6 2. a3 Nc6 1/2-1/2";
     fs::write(path("other.pgn"), otherwise).unwrap();
     let fit = |flags: &str| {
         let flags = format!("--validation other.pgn --rate 0.03 {flags}");
