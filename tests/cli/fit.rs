@@ -63,13 +63,10 @@ fn a_network_learns_a_game_and_keeps_it_when_training_goes_on() {
     let Some(folder) = workplace() else { return };
     let path = |name| folder.path().join(name);
     fs::write(path("broken.gz"), "broken").unwrap();
-    let finished = run(
-        &mut fit_new(
-            &folder,
-            &["--steps", "100", "--rate", "0.03", "--data", "broken.gz"],
-        ),
-        "",
-    );
+    // A checkpoint would add a row, on a machine slow enough to reach one.
+    let flags = "--steps 100 --rate 0.03 --data broken.gz --checkpoint-minutes 60";
+    let flags: Vec<_> = flags.split(' ').collect();
+    let finished = run(&mut fit_new(&folder, &flags), "");
     assert!(
         finished.stderr.contains("skipping broken.gz"),
         "{finished:#?}"
@@ -141,7 +138,7 @@ fn a_hybrid_network_is_made_trained_grown_quantised_and_played() {
     command("net new --shape 8-re new.pb.gz").failure("name a .safetensors file");
     command("net new --shape 8-re new.safetensors").success();
     train("-w new.safetensors --steps 1 --out wrong.pb.gz").failure("name a .safetensors file");
-    train("-w new.safetensors --steps 100 --rate 0.03 --out teacher.safetensors").success();
+    train("-w new.safetensors --steps 100 --rate 0.03 --checkpoint-minutes 60 --out teacher.safetensors").success();
     assert_eq!(rows(&folder.path().join("teacher.jsonl")).len(), 10);
     train("--shape 8-re --teacher teacher.safetensors --steps 100 --rate 0.03 --out taught")
         .success();
