@@ -19,9 +19,6 @@
 
 use std::f32::consts::LOG2_E;
 
-use shakmaty::{Color, Position};
-
-use super::contempt::WdlRescale;
 use super::node::{Edge, Estimate, Node};
 use super::proof::Proof;
 use super::select::Utility;
@@ -30,12 +27,10 @@ use crate::backend::Values;
 use crate::eval::exp2;
 
 pub struct Backup<'a> {
-    params: &'a SearchParams,
-    tree: &'a Tree,
+    pub params: &'a SearchParams,
+    pub tree: &'a Tree,
     /// What a draw is worth to the side to move at the root.
-    draw: f32,
-    root_turn: Color,
-    rescale: Option<WdlRescale>,
+    pub draw: f32,
 }
 
 /// What a draw is worth to the side to move at `depth`, given its worth at the root.
@@ -45,24 +40,6 @@ pub fn draw_at(depth: u32, draw: f32) -> f32 {
 }
 
 impl Backup<'_> {
-    pub fn new<'a>(tree: &'a Tree, params: &'a SearchParams) -> Backup<'a> {
-        Backup {
-            params,
-            tree,
-            draw: tree.draw_worth(params),
-            root_turn: tree.game().position().turn(),
-            rescale: params.contempt.rescale(),
-        }
-    }
-
-    /// The network's `values` of a position at `depth`, with any contempt.
-    #[inline]
-    pub fn with_contempt(&self, values: Values, depth: u32) -> Values {
-        let turn = self.root_turn ^ (depth % 2 == 1);
-        self.rescale
-            .map_or(values, |rescale| rescale.apply(values, turn))
-    }
-
     /// A node's own values, with the correction history's share added.
     #[inline]
     fn own(&self, node: &Node) -> Values {

@@ -91,12 +91,6 @@ fn settings_of(params: &SearchParams) -> BTreeMap<String, String> {
         "history-fill".into(),
         format!("{:?}", params.eval.history_fill),
     );
-    settings.extend(params.contempt.describe());
-    let side = params
-        .contempt
-        .side
-        .map_or("nobody", |side| side.fold_wb("White", "Black"));
-    settings.insert("contempt for".into(), side.into());
     settings
 }
 

@@ -8,7 +8,6 @@
 mod apply;
 mod arena;
 mod backup;
-mod contempt;
 mod correction;
 mod export;
 mod file;
@@ -36,7 +35,6 @@ mod transpositions;
 mod tree;
 mod variety;
 
-pub use contempt::Contempt;
 pub use file::{NetworkId, SavedTrees, TreeFile};
 pub use gather::Selector;
 pub use gumbel::GumbelParams;

@@ -1,6 +1,5 @@
 //! The search's parameters.
 
-use super::Contempt;
 use crate::eval::EvalParams;
 use crate::util::setting::{Setting, Settings};
 
@@ -33,7 +32,6 @@ pub struct SearchParams {
     pub lone_king: bool,
     /// Whether the root gets the exact mate solver and the solved endings.
     pub solvers: bool,
-    pub contempt: Contempt,
     pub eval: EvalParams,
 }
 
@@ -89,7 +87,6 @@ impl SearchParams {
             leaf_mate: 1,
             lone_king: false,
             solvers: false,
-            contempt: Contempt::default(),
             eval: EvalParams::default(),
         }
     }

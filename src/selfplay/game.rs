@@ -163,11 +163,7 @@ impl GameInProgress {
 
     fn start_search(&mut self, searcher: &mut Searcher, driver: &GameDriver) {
         let config = driver.config;
-        let mut player = self.setup.players[self.player()];
-        player.search.contempt = player
-            .search
-            .contempt
-            .for_side(Some(self.game.position().turn()));
+        let player = self.setup.players[self.player()];
         // Nothing may be left of the last game, or results would depend on which slot had which.
         let is_first = self.searched_plies() <= usize::from(driver.is_match);
         let rng = &mut self.setup.rng;

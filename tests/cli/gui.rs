@@ -194,55 +194,11 @@ fn a_limited_strength_searches_less_whatever_came_before() {
 fn a_gui_is_shown_the_usual_options_and_can_set_the_others() {
     let mut engine = engine();
     let listed = engine.ask("uci");
-    assert!(listed.matches("option name").count() <= 38, "{listed}");
+    assert!(listed.matches("option name").count() <= 32, "{listed}");
     for name in ["CPuct", "Puct", "LeafMate"] {
         assert!(!listed.contains(&format!("name {name} ")));
         assert_eq!(engine.ask(format!("setoption name {name} value 2")), "");
     }
-}
-
-#[test]
-fn contempt_favours_the_engine_with_either_colour_and_stays_out_of_analysis() {
-    let score = |options: &[&str], moves: &str, go: &str| {
-        let mut engine = engine_with(&["--score-type=Q", "--nodes-limit=1"]);
-        for option in options {
-            assert_eq!(engine.ask(format!("setoption name {option}")), "");
-        }
-        engine.send(format!("position startpos moves {moves}\n{go}"));
-        if go.ends_with("infinite") {
-            engine.until("info depth");
-            engine.send("stop");
-        }
-        Reply(engine.until("bestmove"))
-            .field("cp")
-            .unwrap()
-            .parse::<i32>()
-            .unwrap()
-    };
-    let (contempt, shown) = ("Contempt value 200", "WDLEvalObjectivity value 0");
-    for moves in ["e2e4", "e2e4 e7e5"] {
-        let plain = score(&[], moves, "go");
-        let bold = score(&[contempt, shown], moves, "go");
-        assert!(bold > plain + 2000, "{bold} {plain}");
-        assert_eq!(
-            score(&["UCI_RatingAdv value 200", shown], moves, "go"),
-            bold
-        );
-        assert_eq!(score(&[contempt, shown], moves, "go infinite"), plain);
-        assert!((score(&[contempt], moves, "go") - plain).abs() < 200);
-    }
-    let opponent = "UCI_Opponent value GM 2500 human Some One";
-    let calibrated = "WDLCalibrationElo value 2700";
-    assert_eq!(
-        score(&[opponent, shown], "e2e4", "go"),
-        score(&[], "e2e4", "go")
-    );
-    assert_eq!(
-        score(&[opponent, calibrated, shown], "e2e4", "go"),
-        score(&[contempt, calibrated, shown], "e2e4", "go")
-    );
-    let for_white = "ContemptMode value white_side_analysis";
-    assert!(score(&[contempt, for_white, shown], "e2e4", "go infinite") < -2000);
 }
 
 #[test]

@@ -3,15 +3,12 @@
 //! lc0's and lczero's names and scales stay in their modules. The rest of the engine sees only what
 //! [`Options`] makes of them.
 
-mod contempt;
 mod lc0;
 mod lczero;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
-
-use shakmaty::Color;
 
 use super::opener::{Stamp, stamp};
 use super::strength::{Handicap, RATINGS};
@@ -21,7 +18,6 @@ use crate::eval::score::Scale;
 use crate::net::Bundled;
 use crate::search::{Noise, SearchParams};
 use crate::util::setting::{Setting, Settings};
-use contempt::ContemptOptions;
 pub use lc0::AUTODISCOVER;
 use lc0::Lc0Options;
 use lczero::LczeroOptions;
@@ -50,7 +46,6 @@ pub struct Options {
     limit_strength: bool,
     rating: u32,
     pub temperature: TemperatureOptions,
-    pub contempt: ContemptOptions,
     pub syzygy_path: Option<PathBuf>,
     pub tree_file: Option<PathBuf>,
     auto_save_minutes: u32,
@@ -86,7 +81,6 @@ impl Default for Options {
             limit_strength: false,
             rating: 1500,
             temperature: TemperatureOptions::default(),
-            contempt: ContemptOptions::default(),
             syzygy_path: None,
             tree_file: None,
             auto_save_minutes: 0,
@@ -202,7 +196,6 @@ impl Options {
         part(|o| &mut o.backend)
             .chain(play_settings())
             .chain(part(|o| &mut o.temperature))
-            .chain(part(|o| &mut o.contempt))
             .chain(part(|o| &mut o.search).map(|setting| setting.noting(note)))
             .collect()
     }
@@ -265,15 +258,7 @@ impl Options {
     }
 
     pub fn analysis_params(&self) -> SearchParams {
-        self.params_for(None)
-    }
-
-    /// For a search in which the engine plays `own_side`, or for analysis.
-    pub fn params_for(&self, own_side: Option<Color>) -> SearchParams {
-        SearchParams {
-            contempt: self.contempt.resolve(own_side),
-            ..self.search_params()
-        }
+        self.search_params()
     }
 
     pub fn search_params(&self) -> SearchParams {

@@ -329,11 +329,12 @@ fn counts_and_means_stay_exact_into_the_billions() {
             },
             ..Edge::new(Default::default())
         });
-        let params = SearchParams::plain();
-        -Backup::new(&tree, &params)
-            .node(&root, edges.into_iter(), 0, 1)
-            .0
-            .q
+        let backup = Backup {
+            params: &SearchParams::plain(),
+            tree: &tree,
+            draw: 0.0,
+        };
+        -backup.node(&root, edges.into_iter(), 0, 1).0.q
     };
     assert!((mean([20_000_000; 2]) - 0.5).abs() < 1e-6);
     assert!((mean([30 << 32, 10 << 32]) - 0.25).abs() < 1e-6);

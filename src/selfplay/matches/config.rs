@@ -10,7 +10,7 @@ use crate::backend::BatchHints;
 use crate::chess::{Tablebases, mix};
 use crate::eval::EvalParams;
 use crate::schedule::MAX_VISITS;
-use crate::search::{Contempt, SearchParams, Temperature};
+use crate::search::{SearchParams, Temperature};
 use crate::selfplay::{Openings, Resignation, RootPolicy, SelfPlayConfig};
 use crate::util::setting::{Setting, Settings};
 
@@ -85,14 +85,7 @@ impl Settings for Player {
             .help("Use the exact mate solver and the built-in solved endings");
         let search = SearchParams::settings().into_iter();
         let search = search.map(|setting| setting.within(|p: &mut Self| &mut p.search));
-        let contempt = Contempt::settings().into_iter();
-        let contempt =
-            contempt.map(|setting| setting.within(|p: &mut Self| &mut p.search.contempt));
-        [visits, reuse, solvers]
-            .into_iter()
-            .chain(contempt)
-            .chain(search)
-            .collect()
+        [visits, reuse, solvers].into_iter().chain(search).collect()
     }
 }
 
