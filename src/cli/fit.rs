@@ -63,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "X", default_value = "0.5", value_parser = parse_minutes)]
     checkpoint_minutes: Duration,
     #[command(flatten)]
-    choice: Flags<BackendConfig>,
+    backend_config: Flags<BackendConfig>,
     #[command(flatten, next_help_heading = "Training")]
     training: Flags<TrainingConfig>,
     #[command(flatten, next_help_heading = "One player")]
@@ -114,8 +114,8 @@ fn parse_share(text: &str) -> Result<f32, String> {
 
 /// Shows what goes wrong with the devices that play or teach.
 pub fn listen_to(setup: &TrainingSetup) {
-    if let Some(fleet) = &setup.fleet {
-        fleet.alarm.listen(|line| note(line));
+    if let Some(pool) = &setup.pool {
+        pool.alarm.listen(|line| note(line));
     }
 }
 
@@ -181,17 +181,17 @@ impl DataNotes {
 
 pub fn run(args: Args) -> Result<()> {
     let imitation = match args.player.config() {
-        Some(player) => starting_weights(&args.choice)?.map(|weights| (player, weights)),
+        Some(player) => starting_weights(&args.backend_config)?.map(|weights| (player, weights)),
         None => None,
     };
     let start = match &imitation {
         Some((_, weights)) => State::import(weights, args.seed)?,
-        None => State::from_weights_or_new(&args.choice, args.shape, args.seed)?,
+        None => State::from_weights_or_new(&args.backend_config, args.shape, args.seed)?,
     };
-    let setup = TrainingSetup::new(&args.choice, *args.training)?;
+    let setup = TrainingSetup::new(&args.backend_config, *args.training)?;
     listen_to(&setup);
     let teacher = args.teacher.map(|path| {
-        let teacher = Teacher::open(&path, args.choice.heads, args.teacher_share, &setup)?;
+        let teacher = Teacher::open(&path, args.backend_config.heads, args.teacher_share, &setup)?;
         let backend = teacher.backend.describe();
         note(format_args!(
             "teaching with {} on {backend}",

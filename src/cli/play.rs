@@ -131,7 +131,7 @@ pub fn run(args: Args, matches: &ArgMatches, program: &Path) -> Result<()> {
     }
     let (mut options, warnings) = configured(&args, matches)?;
     let tuning = tune::Args {
-        choice: Flags(options.backend.clone()),
+        backend_config: Flags(options.backend.clone()),
         shape: None,
         full: args.full_tuner,
         afresh: false,

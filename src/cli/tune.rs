@@ -23,7 +23,7 @@ const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
 #[command(mut_arg("backend", |arg| arg.hide(true)), mut_arg("threads", |arg| arg.hide(true)))]
 pub struct Args {
     #[command(flatten)]
-    pub choice: Flags<BackendConfig>,
+    pub backend_config: Flags<BackendConfig>,
     /// Tune on a random network of this shape, such as 128x10 or 64-rrerere
     #[arg(long, conflicts_with = "weights")]
     pub shape: Option<Shape>,
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<()> {
 /// With `keep_stored`, does nothing for a device and shape that have been tuned.
 pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()> {
     let Args {
-        choice: config,
+        backend_config: config,
         shape,
         full,
         afresh,

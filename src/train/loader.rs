@@ -32,13 +32,13 @@ pub struct LoaderConfig {
 /// An endless sequence of batches. While the replay buffers stand still, it depends only on its
 /// configuration.
 pub struct DataLoader {
-    workers: Vec<Worker>,
+    workers: Vec<LoaderWorker>,
     /// The number of the next batch to be taken.
     next: u64,
     current: Samples,
 }
 
-struct Worker {
+struct LoaderWorker {
     /// A batch's number, and memory to make it in.
     requests: Sender<(u64, Samples)>,
     batches: Receiver<Result<Samples, BackendError>>,
@@ -48,7 +48,7 @@ struct Worker {
 impl DataLoader {
     /// The sequence begins with batch number `first`.
     pub fn new(config: &LoaderConfig, threads: usize, first: u64) -> Result<DataLoader> {
-        let workers = (0..threads.max(1)).map(|_| Worker::start(config.clone()));
+        let workers = (0..threads.max(1)).map(|_| LoaderWorker::start(config.clone()));
         let loader = DataLoader {
             workers: workers.collect::<Result<_>>()?,
             next: first,
@@ -64,7 +64,7 @@ impl DataLoader {
         (BATCHES_PER_THREAD * self.workers.len()) as u64
     }
 
-    fn worker(&self, number: u64) -> &Worker {
+    fn worker(&self, number: u64) -> &LoaderWorker {
         &self.workers[(number % self.workers.len() as u64) as usize]
     }
 
@@ -91,8 +91,8 @@ impl DataLoader {
     }
 }
 
-impl Worker {
-    fn start(config: LoaderConfig) -> Result<Worker> {
+impl LoaderWorker {
+    fn start(config: LoaderConfig) -> Result<LoaderWorker> {
         let mut sampler = Sampler::new(config.format, config.teacher.as_ref())?;
         let (requests, inbox) = mpsc::channel::<(u64, Samples)>();
         let (outbox, batches) = mpsc::channel();
@@ -112,7 +112,7 @@ impl Worker {
                     }
                 }
             })?;
-        Ok(Worker {
+        Ok(LoaderWorker {
             requests,
             batches,
             thread,

@@ -81,7 +81,7 @@ pub struct TrainingSetup {
     pub device: Device,
     pub precision: Precision,
     /// Where players and teachers run: on that device and any others, or else on the CPU.
-    pub fleet: Option<Arc<DevicePool>>,
+    pub pool: Option<Arc<DevicePool>>,
     /// The cores that the whole run may use.
     pub threads: usize,
     pub pinning: Option<Arc<CoreSet>>,
@@ -108,7 +108,7 @@ impl TrainingSetup {
         };
         Ok(TrainingSetup {
             training,
-            fleet: evaluates_on_device.then(|| config.pool(devices)),
+            pool: evaluates_on_device.then(|| config.pool(devices)),
             pinning: config.pinning(),
             device,
             precision: config.precision,
@@ -136,8 +136,8 @@ impl TrainingSetup {
     /// A backend that shares the trainer's context, where it shares its device.
     pub fn open(&self, network: Network) -> Result<Arc<dyn Backend>> {
         let network = Arc::new(network);
-        let backend: Arc<dyn Backend> = match &self.fleet {
-            Some(fleet) => Arc::new(CheckedBackend::next(fleet, network)?),
+        let backend: Arc<dyn Backend> = match &self.pool {
+            Some(pool) => Arc::new(CheckedBackend::next(pool, network)?),
             None => Arc::new(CpuBackend::with_precision(&network, self.precision)),
         };
         Ok(pinned(backend, self.pinning.as_ref()))
@@ -145,7 +145,7 @@ impl TrainingSetup {
 
     /// Training steps are not checked, so they stand or fall with the games on the same device.
     pub fn ensure_trusted(&self) -> Result<()> {
-        Ok(self.fleet.iter().try_for_each(|it| it.ensure_trusted(0))?)
+        Ok(self.pool.iter().try_for_each(|it| it.ensure_trusted(0))?)
     }
 
     /// A trainer whose kernels have run in a child process, now or at an earlier start.

@@ -51,8 +51,8 @@ pub fn run(Args { common, batch }: Args) -> Result<()> {
         batch: batch.map(usize::from),
         ..TrainingConfig::default()
     };
-    let state = State::from_weights_or_new(&common.choice, common.shape, SEED)?;
-    let setup = TrainingSetup::new(&common.choice, training)?;
+    let state = State::from_weights_or_new(&common.backend_config, common.shape, SEED)?;
+    let setup = TrainingSetup::new(&common.backend_config, training)?;
     listen_to(&setup);
     let buffer = Arc::new(ReplayBuffer::default());
     for game in sample_games(SEED, GAMES) {

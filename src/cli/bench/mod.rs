@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<()> {
 #[derive(clap::Args)]
 struct Common {
     #[command(flatten)]
-    choice: Flags<BackendConfig>,
+    backend_config: Flags<BackendConfig>,
     /// Use a random network of this shape, such as 128x10 or 64-rrerere
     #[arg(long, conflicts_with = "weights")]
     shape: Option<Shape>,
@@ -72,11 +72,11 @@ struct Common {
 impl Common {
     fn open(&self) -> Result<OpenNetwork> {
         let opened = match self.shape {
-            Some(shape) => self.choice.0.open_on(
+            Some(shape) => self.backend_config.0.open_on(
                 Network::random(shape, SEED),
                 format!("a random {shape} network"),
             ),
-            None => self.choice.0.open(),
+            None => self.backend_config.0.open(),
         };
         opened.inspect(announce)
     }

@@ -27,7 +27,7 @@ struct SelfPlaySpeed {
 
 pub fn run(args: Args) -> Result<()> {
     let common = &args.subject.common;
-    let mut config = args.play.config(&common.choice)?;
+    let mut config = args.play.config(&common.backend_config)?;
     vary(&mut config);
     let subject = args.subject.open()?;
     let (work, time) = measure(&subject, &config, common.seconds)?;

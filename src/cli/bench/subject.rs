@@ -23,7 +23,7 @@ pub struct SubjectArgs {
 impl SubjectArgs {
     pub fn open(&self) -> Result<Subject> {
         if self.free {
-            return Ok(Subject::free(&self.common.choice));
+            return Ok(Subject::free(&self.common.backend_config));
         }
         self.common.open().map(Subject::of)
     }

@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<()> {
             ));
         }
     }
-    record.figures = measure(&opened, &args.common.choice, args.common.seconds)?;
+    record.figures = measure(&opened, &args.common.backend_config, args.common.seconds)?;
 
     let json = serde_json::to_string(&record)? + "\n";
     // Saved first, so that a closed output loses nothing; shown even if saving failed.

@@ -70,7 +70,7 @@ fn option(text: &str) -> Result<(String, String), &'static str> {
 
 impl Args {
     fn settings(&self) -> Result<LabelRun> {
-        let choice = BackendConfig {
+        let backend_config = BackendConfig {
             threads: self.threads.into(),
             ..BackendConfig::default()
         };
@@ -87,7 +87,7 @@ impl Args {
             time: self.minutes.unwrap_or(Duration::MAX),
             first_game: 0,
             seed: self.seed.unwrap_or_else(rand::random),
-            threads: choice.threads_on(false),
+            threads: backend_config.threads_on(false),
         })
     }
 

@@ -27,7 +27,7 @@ pub struct PlayerArgs {
     #[command(flatten)]
     both: Flags<Player>,
     #[command(flatten)]
-    choice: Flags<BackendConfig>,
+    backend_config: Flags<BackendConfig>,
 }
 
 /// Two players that are ready to play.
@@ -63,17 +63,17 @@ impl PlayerArgs {
 
     /// Even beside a GPU, it is the cores that limit a match.
     pub fn threads(&self) -> usize {
-        self.choice.threads_on(false)
+        self.backend_config.threads_on(false)
     }
 
     pub fn open(&self, settings: &MatchConfig) -> Result<LoadedPlayers> {
         let paths = [&self.first_network, &self.second_network];
         let mut paths =
-            Vec::from(paths.map(|path| path.as_deref().or(self.choice.weights.as_deref())));
+            Vec::from(paths.map(|path| path.as_deref().or(self.backend_config.weights.as_deref())));
         paths.dedup();
         let mut evaluators = Vec::new();
         let mut networks = Vec::new();
-        for opened in self.choice.open_together(&paths)? {
+        for opened in self.backend_config.open_together(&paths)? {
             announce(&opened);
             let cache_bytes = settings.cache_bytes(opened.backend.hints());
             evaluators.push(Evaluator::new(

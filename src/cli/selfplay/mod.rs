@@ -48,7 +48,7 @@ pub struct Args {
     #[command(flatten)]
     cluster: SlurmArgs,
     #[command(flatten)]
-    choice: Flags<BackendConfig>,
+    backend_config: Flags<BackendConfig>,
     #[command(flatten)]
     play: Play,
 }
@@ -68,12 +68,12 @@ pub struct Play {
 }
 
 impl Play {
-    /// The configuration of an endless run on the threads of `choice`.
-    pub fn config(&self, choice: &BackendConfig) -> Result<SelfPlayConfig> {
+    /// The configuration of an endless run on the threads of `backend_config`.
+    pub fn config(&self, backend_config: &BackendConfig) -> Result<SelfPlayConfig> {
         Ok(SelfPlayConfig {
             games: u64::MAX,
             // Even beside a GPU, it is the cores that limit self-play.
-            threads: choice.threads_on(false),
+            threads: backend_config.threads_on(false),
             parallel: self.parallel.unwrap_or(0).into(),
             batch: self.batch.unwrap_or(0).into(),
             ..self.recipe.to_config(note)?
@@ -88,10 +88,10 @@ pub fn run(args: Args) -> Result<()> {
     if args.cluster.slurm {
         return slurm::run(&args);
     }
-    let mut config = args.play.config(&args.choice)?;
+    let mut config = args.play.config(&args.backend_config)?;
     config.games = args.games.unwrap_or(u64::MAX);
     config.seed = args.seed.unwrap_or_else(rand::random);
-    let opened = args.choice.open()?;
+    let opened = args.backend_config.open()?;
     announce(&opened);
     let provenance = provenance(&opened, config.seed, args.play.recipe.in_effect());
     let evaluator = config.evaluator(&opened)?;

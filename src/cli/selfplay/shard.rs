@@ -47,22 +47,26 @@ pub(super) fn join(args: &Args, shards: u64) -> Result<ShardedRun> {
     let games = args
         .games
         .context("shards need --games, which counts those of all")?;
-    let manifest = ShardedRun::manifest(&args.play.recipe, &args.choice, format_name(args.format))?;
+    let manifest = ShardedRun::manifest(
+        &args.play.recipe,
+        &args.backend_config,
+        format_name(args.format),
+    )?;
     ShardedRun::join(&args.out, args.seed, games, shards, manifest)
 }
 
 pub fn run(args: &Args, Part { number, shards }: Part) -> Result<()> {
     let stop = interrupt::flag()?;
-    let choice = cluster::confined(&args.choice);
-    let mut config = args.play.config(&choice)?;
+    let backend_config = cluster::confined(&args.backend_config);
+    let mut config = args.play.config(&backend_config)?;
     let run = join(args, shards)?;
     config.seed = run.seed;
     let shard = run.shard(number);
     fs::create_dir_all(&shard.folder)
         .with_context(|| format!("cannot save games in {}", shard.folder.display()))?;
     let open = || {
-        let opened = choice.open()?;
-        if choice.weights.is_none() {
+        let opened = backend_config.open()?;
+        if backend_config.weights.is_none() {
             run.agree_on_built_in(opened.sha256)?;
         }
         Ok((opened, config))

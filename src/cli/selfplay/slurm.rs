@@ -86,7 +86,7 @@ fn task_script(args: &Args, run: &ShardedRun) -> Result<Script> {
     words.optional("seed", Some(run.seed));
     words.optional("parallel", args.play.parallel);
     words.optional("batch", args.play.batch);
-    words.settings(&*args.choice);
+    words.settings(&*args.backend_config);
     words.settings(&*args.play.recipe);
     Ok(Script::new(&words.0)?.numbered("--shard=", &format!("/{}", run.shards)))
 }

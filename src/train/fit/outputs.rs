@@ -98,7 +98,9 @@ impl Identity {
         };
         let flags = [
             config.steps.map(|steps| format!(" --steps {steps}")),
-            (config.time).map(|time| format!(" --minutes {}", time.as_secs_f64() / 60.0)),
+            config
+                .time
+                .map(|time| format!(" --minutes {}", time.as_secs_f64() / 60.0)),
             match &config.imitation {
                 Some(imitation) => Some(format!(" {}", imitation.player)),
                 None => config

@@ -101,7 +101,9 @@ impl State {
     pub fn checksum(&self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&serde_json::to_vec(&self.architecture).expect("it is plain data"));
-        (self.values.iter()).for_each(|value| hasher.update(&value.to_le_bytes()));
+        self.values
+            .iter()
+            .for_each(|value| hasher.update(&value.to_le_bytes()));
         hasher.finalize()
     }
 

@@ -75,7 +75,9 @@ impl GraphConfig {
         let too_small = gemms.partition_point(|&(batch, _)| batch < LEAST_TUNED_BOARDS);
         gemms.drain(..too_small.min(gemms.len() - 1));
         // In the engine a board's product has 144 results for each channel.
-        (gemms.iter_mut()).for_each(|(batch, _)| *batch = batch.saturating_mul(144 * channels));
+        gemms
+            .iter_mut()
+            .for_each(|(batch, _)| *batch = batch.saturating_mul(144 * channels));
         GraphConfig {
             boards,
             hyperparameters,
@@ -231,7 +233,8 @@ impl Trainer {
         // touched after `finish` has waited for the event, or after the wait above.
         unsafe {
             gpu.input.send(size.input_bytes())?;
-            (gpu.targets).send(4 * (CONTROLS + 4 * self.boards + size.moves))?;
+            gpu.targets
+                .send(4 * (CONTROLS + 4 * self.boards + size.moves))?;
             gpu.stream.run(&gpu.forward)?;
             Ok(gpu.losses.fetch(16 * self.boards)?)
         }

@@ -14,7 +14,11 @@ fn gradients(trainer: &mut Trainer, samples: &Samples) -> Vec<f32> {
 }
 
 fn learnt(state: &State) -> impl Iterator<Item = &Parameter> {
-    (state.registry.parameters.iter()).filter(|parameter| parameter.role != Role::Statistic)
+    state
+        .registry
+        .parameters
+        .iter()
+        .filter(|parameter| parameter.role != Role::Statistic)
 }
 
 fn length(numbers: impl Iterator<Item = f32>) -> f32 {
