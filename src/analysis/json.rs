@@ -1,4 +1,4 @@
-//! A reviewed game as JSON, for programs and for the page. `docs/analysis.md` defines it.
+//! A reviewed game as JSON, for programs and for the page. `docs/formats.md` defines it.
 
 use std::collections::HashMap;
 

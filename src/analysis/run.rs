@@ -33,7 +33,7 @@ const PASS_SHARE: f64 = 0.5;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Budget {
     Visits(u32),
-    /// Of the whole machine.
+    /// The average for a position. Searches that run at the same time each last longer.
     Time(Duration),
 }
 

@@ -65,7 +65,7 @@ pub struct Args {
     /// Visits for each position; errors get more
     #[arg(long, value_name = "N", default_value_t = 800, value_parser = value_parser!(u32).range(1..), help_heading = "Review")]
     nodes: u32,
-    /// Milliseconds of the whole machine, in place of --nodes
+    /// Average milliseconds for each position, in place of --nodes
     #[arg(long, value_name = "MS", conflicts_with = "nodes", value_parser = value_parser!(u32).range(1..), help_heading = "Review")]
     movetime: Option<u32>,
     /// Best lines to search [default: 1; 3 for a single FEN]

@@ -228,7 +228,7 @@ fn read_native(file: &[u8]) -> std::io::Result<Vec<GameRecord>> {
     reader.collect()
 }
 
-/// Holds a decoded game to the bounds that `docs/formats.md` states.
+/// Holds a decoded game to the bounds that `native/game.rs` states.
 fn assert_within_bounds(original: &GameRecord, copy: &GameRecord) {
     let outline = |record: &GameRecord| {
         (

@@ -21,7 +21,7 @@ pub enum Scale {
     /// Reads as Stockfish's scores do, with the built-in networks.
     #[default]
     Pawns,
-    /// 100 is an even chance to win.
+    /// A score of 100 means a 50% chance of a win.
     Mu,
     Centipawn,
     Centipawn2019,

@@ -1,5 +1,5 @@
 //! A network as named tensors, in PyTorch's layouts. Safetensors files and the trainer both use
-//! these names; `docs/networks.md` lists them.
+//! these names; `docs/formats.md` lists them.
 
 use super::{
     Block, Body, Conv, Dense, EXPANSION, FromTo, Hybrid, HybridLayer, Network, OFFSETS,

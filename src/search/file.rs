@@ -1,8 +1,26 @@
-//! Saves the trees to a file and loads them again. `docs/saved-trees.md` gives the format.
+//! Saves the trees to a file and loads them again.
 //!
 //! Nodes are streamed in post-order, so neither direction needs a second copy in memory. Each has a
 //! *size class*, the bits in the visits of the busiest node at or below it. No node has a higher
 //! class than its parent, so leaving out the low classes prunes a tree as it loads.
+//!
+//! # Format
+//!
+//! Version 1. Numbers are little-endian.
+//!
+//! | Part | Content |
+//! |---|---|
+//! | Header | `Ouzel tree`, a line feed, a zero byte, and the version in 32 bits |
+//! | Nodes | Each tree's in post-order. A position with a single visit has no node; its move has its value. |
+//! | Index | JSON: `network` (`name`, `sha256`, `heads`), `settings`, `roots` in the order of their trees (`game`, `visits`, `estimate`, `is_partial`, `mate`), and `bytes_by_class` |
+//! | Trailer | The index's length in 64 bits, and the CRC-32 of all that goes before |
+//!
+//! | Part of a node | Bytes | Content |
+//! |---|--:|---|
+//! | Size class | 1 | As above |
+//! | Header | 32 | 4 zero bytes; the counts of moves and of edges, a byte each; 10 bytes of hashes; Q, D, M and their weight as floats |
+//! | Each move | 3 | Its two squares in the low 12 bits, and its prior in the high 12 |
+//! | Each edge | 40 | Visits in 64 bits; Q, its variance, D and M as floats; 1 in 32 bits if a node lies below; 4 zero bytes; the move; a zero byte; the proof and the length of a repetition in 16 bits each |
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -140,7 +140,7 @@ impl Settings for LabelConfig {
             Setting::number("", "value-scale", 1.0..=1000.0, |r: &mut Self| {
                 &mut r.value_scale
             })
-            .help("The teacher's score, in centipawns, for an even chance to win"),
+            .help("The teacher's score, in centipawns, that means a 50% chance of a win"),
         ]
     }
 }

@@ -1,5 +1,17 @@
-//! A training state and a run's own notes, as one safetensors file. `docs/training.md` lists its
-//! contents.
+//! A training state and a run's own notes, as one safetensors file of fp32 tensors.
+//!
+//! | Tensor | Holds |
+//! |---|---|
+//! | `NAME` | A parameter, named as in a network (`docs/formats.md`). A convolution with batch norm has `norm.weight`, `norm.bias`, `norm.running_mean` and `norm.running_var` in place of its bias. |
+//! | `ema.NAME` | Its moving average, which is what plays |
+//! | `m.NAME`, `v.NAME` | Adam's moments. Muon's matrices have only `m`. |
+//! | `checksum` | Four bytes: the CRC-32 of the description, and of the other tensors, parameter by parameter |
+//!
+//! The metadata's entry `ouzel.checkpoint` is a JSON description: `version` (2), `architecture`,
+//! `steps`, `calibrated` and the run's `notes`. The moves-left head gives plies over 50. A residual
+//! network's stem has only the planes that it reads, and sees the fifty-move count over 99.
+//!
+//! Version 1, which had no names, is still read.
 
 use std::collections::HashMap;
 use std::fs;

@@ -7,7 +7,7 @@ use crate::support::{ouzel, run};
 use crate::testing;
 
 /// Debian's, or one on the path.
-fn stockfish() -> Option<PathBuf> {
+pub fn stockfish() -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(["/usr/games".into()]);
     let name = format!("stockfish{}", std::env::consts::EXE_SUFFIX);

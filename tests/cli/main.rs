@@ -24,6 +24,7 @@ mod gui;
 mod label;
 mod lczero;
 mod learn;
+mod manual;
 mod net;
 mod page;
 mod saved_trees;

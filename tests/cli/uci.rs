@@ -455,7 +455,7 @@ fn lc0s_rarer_flags_do_not_end_the_start() {
 #[test]
 fn the_manuals_settings_for_lichess_bot_quote_their_string_options() {
     let handshake = run(&mut ouzel([""; 0]), "uci").success();
-    let page = fs::read_to_string("docs/gui.md").unwrap();
+    let page = fs::read_to_string("docs/bot.md").unwrap();
     let (_, settings) = page.split_once("uci_options:").unwrap();
     for line in settings.split("```").next().unwrap().trim().lines() {
         let (name, value) = line.trim().split_once(": ").unwrap();

@@ -1,4 +1,84 @@
 //! One game as a stream of bits.
+//!
+//! # Bit streams
+//!
+//! A game's content is a stream of bits, padded with zeros to a whole byte. Each byte is filled
+//! from its lowest bit, and each field is written from its lowest bit.
+//!
+//! | Field type | Coding |
+//! |---|---|
+//! | flag | One bit |
+//! | move | The move's place among the position's *n* legal moves, in ⌈log₂ *n*⌉ bits; a forced move takes none |
+//! | count(*k*) | *z* zero bits, a one bit, then *x* in *z* + *k* bits. The value is *x* + 2^(*z* + *k*) − 2^*k*, and is below 2³². |
+//!
+//! Legal moves are ordered by from-square, then to-square, then promotion (knight, bishop, rook,
+//! queen). Squares count a1, b1, … h8. Castling goes from the king's square to its rook's.
+//!
+//! # Game
+//!
+//! | Bits | Content |
+//! |---|---|
+//! | 64 | The game's index. With the seed, it identifies a self-play game. |
+//! | 16 | The number of plies, at most 32,768 |
+//! | 2 | The result: 0 none, 1 White won, 2 Black won, 3 drawn |
+//! | 2 | The termination: 0 by the rules, 1 resignation, 2 the ply limit, 3 other or unknown |
+//! | 4 | 0 for standard chess, 1 for Chess960 |
+//! | 8 | The length *n* of the start position's FEN; 0 for the standard start |
+//! | 8*n* | The FEN, with X-FEN castling rights |
+//!
+//! Then, for each ply:
+//!
+//! | Type | Content |
+//! |---|---|
+//! | move | The move played |
+//! | flag | A label follows. Opening moves have none. |
+//!
+//! # Label
+//!
+//! A label describes the position before the move.
+//!
+//! | Type | Content |
+//! |---|---|
+//! | flag | The search was a full one. Only these positions are for training. |
+//! | flag | The best move's values are a proven result |
+//! | flag, move if set | The best move, if it is not the move played |
+//! | count(0) | The root's visits, its own evaluation included; 0 without a tree search |
+//! | flag, 8 bits *s* if set | The Kullback-Leibler divergence of the policy from the prior, (*s* / 64)²; else 0 |
+//! | values | The mean of the whole search |
+//! | values | The best move's |
+//! | flag, values if set | The played move's, if they are not the best move's |
+//! | values | The network's own output |
+//! | 2 bits | The kind of policy: 0 the move played, 1 visit counts, 2 probabilities |
+//! | 3 bits | For kinds 1 and 2, the order *k* |
+//! | count(*k*) each | For kinds 1 and 2, a number *c* for every legal move in order |
+//!
+//! A move's probability is *c* / Σ*c* for kind 1, and *c*² / Σ*c*² for kind 2, where *c* is *s*√*p*
+//! rounded. The scale *s* is 255 or 128, whichever first fits the numbers in 160 bits, or else 64.
+//! If every *c* is 0, the move played has probability 1.
+//!
+//! Values are a flag, which is clear if they are unknown, and else three fields. They are for the
+//! side to move.
+//!
+//! | Bits | Value |
+//! |---|---|
+//! | 12 | Win minus loss: *q* = *x* / 2047 − 1, at most 1 |
+//! | 10 | The chance of a draw: *d* = *x* / 1023, at most 1 − \|*q*\| |
+//! | 9 | Plies left from this position; 0 if the network has no such head |
+//!
+//! # Error bounds
+//!
+//! At 32 visits a position takes at most 48 bytes on average, with either root policy.
+//!
+//! | Quantity | Largest error |
+//! |---|---|
+//! | Moves, results, flags and visit counts | None |
+//! | *q* | 0.00025 |
+//! | *d* | 0.0005 |
+//! | Plies left, up to 511 | 0.5 |
+//! | The divergence, up to 15.8 | 0.008 in its square root |
+//! | Probabilities of *n* legal moves | 1/(2*s*) in each square root as stored; √*n* / (2*s*) in total variation (for 35 moves, 1.2% to 4.6%) |
+//!
+//! A probability below 1/(2*s*)², which is at most 6.2 · 10⁻⁵, becomes 0.
 
 use shakmaty::fen::Fen;
 use shakmaty::{Chess, Color, EnPassantMode, KnownOutcome, Move, MoveList, Position};

@@ -1,4 +1,30 @@
-//! Ouzel's own format, which stores games instead of planes. `docs/formats.md` defines it.
+//! Ouzel's own format, which stores games instead of planes. This is version 1, and `game.rs`
+//! defines the content of a game's block.
+//!
+//! Numbers are little-endian.
+//!
+//! | Bytes | Content |
+//! |---|---|
+//! | 8 | `4f 55 5a 45 4c 47 0a 1a` (`OUZELG`, line feed, Ctrl-Z) |
+//! | 4 | The version, 1. A reader refuses a version that it does not know. |
+//! | a block | The header |
+//! | a block each | The games |
+//! | a block | An empty block, which ends the file |
+//!
+//! | Bytes of a block | Content |
+//! |---|---|
+//! | 4 | The length *n*, at most 16 MiB |
+//! | *n* | The content |
+//! | 4 | CRC-32, as in gzip, of the length and the content |
+//!
+//! The header is a JSON object in UTF-8. A reader ignores keys that it does not know.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `player` | The name of the network or engine that chose the moves; `?` for games from PGN or chunks |
+//! | `network_sha256` | The SHA-256 of the network's file in hexadecimal, or `null` |
+//! | `seed` | The run's seed, a 64-bit number |
+//! | `settings` | An object with the name of each setting in effect and its value as text |
 
 mod bits;
 mod game;

@@ -141,13 +141,13 @@ fn play_settings() -> Vec<Setting<Options>> {
         S::number("UCI_Elo", "", RATINGS, |o| &mut o.rating)
             .help("The rating to play at under `UCI_LimitStrength`"),
         S::choice("ScoreType", "score-type", Scale::NAMES, |o| &mut o.scale)
-            .help("The scale of scores; pawns reads as Stockfish's do, and on WDL_mu 100 is an even chance to win"),
+            .help("The scale of scores; pawns matches Stockfish's, and the others are lc0's"),
         S::switch("VerboseMoveStats", "verbose-move-stats", |o| &mut o.move_stats)
             .help("List every move's visits, prior and values at the end of a search"),
         S::switch("LogLiveStats", "log-live-stats", |o| &mut o.live_stats)
             .help("List them during the search too"),
         S::switch("", "show-hidden", |o| &mut o.show_hidden)
-            .help("BestMove `uci` with every option, the search's constants and lc0's included, and as Nibbler expects of Leela"),
+            .help("List every option to the GUI, including the search's parameters and lc0's; Nibbler needs this"),
         S::paths("SyzygyPath", "syzygypath", |o| &mut o.syzygy_path).short('e')
             .help("Folders of Syzygy tablebases, joined by `:`, or on Windows by `;`"),
         S::path("TreeFile", "tree-file", |o| &mut o.tree_file)
