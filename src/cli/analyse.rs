@@ -50,7 +50,7 @@ pub struct Args {
     /// A new file to write; the same command resumes a stopped run
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     out: Option<PathBuf>,
-    /// By default as --out is named
+    /// Output format [default: by the extension of --out]
     #[arg(long, value_enum, help_heading = "Output")]
     format: Option<OutputFormat>,
     /// Review only this player's games, and sum them up

@@ -16,7 +16,7 @@ use crate::util::unpack::Origin;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct EncodingFlag {
-    /// Of PGN or EPD without a byte-order mark, such as latin1 or windows-1251 [default: utf-8]
+    /// Text encoding of the input, such as latin1 or windows-1251 [default: utf-8]
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     pub encoding: Option<&'static Encoding>,
 }

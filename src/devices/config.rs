@@ -152,7 +152,7 @@ impl Settings for BackendConfig {
             S::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu).repeatable()
                 .help("OpenCL devices, by their numbers in `ouzel devices` with commas between, or all"),
             S::number("GPUDuty", "gpu-duty", 10..=100, |c| &mut c.duty_percent)
-                .help("Most of its time that a GPU spends evaluating, in percent"),
+                .help("Cap on the GPU's load, as the percentage of the time that it works"),
             S::number("Threads", "threads", 0..=512, |c| &mut c.threads).short('t')
                 .help("Threads to work on; 0 takes as many as the device can use"),
             S::switch("PinThreads", "pin-threads", |c| &mut c.pin_threads)

@@ -73,7 +73,7 @@ impl Settings for RunOrigin {
             S::path("", "teacher", |o| &mut o.teacher)
                 .help("Distil this network: its outputs become the targets"),
             S::choice("", "preset", PRESETS, |o| &mut o.preset)
-                .help("Defaults of a new run [default: distil with --teacher, else trained or new, as the network is]"),
+                .help("Defaults of a new run [default: distil with --teacher, trained for a trained network, else new]"),
             S::optional("", "seed", 0..=u64::MAX, |o| &mut o.seed)
                 .help("Decides a new run's first weights and its openings [default: random]"),
         ]
@@ -122,7 +122,7 @@ impl Settings for LoopConfig {
             S::optional("", "first-visits", 2..=1_000_000, |l| &mut l.first_visits)
                 .help("Visits at the start, rising to --visits"),
             S::number("", "window-share", 0.0..=1.0, |l| &mut l.window_share)
-                .help("Newest share of all positions that the replay buffer holds"),
+                .help("Size of the replay buffer, as a share of all positions played"),
             S::number("", "material-share", 0.0..=1.0, |l| &mut l.material_share)
                 .help("Share of the material in a new network's value targets at first"),
             S::number("", "data-share", 0.0..=0.9, |l| &mut l.data_share)
@@ -134,7 +134,7 @@ impl Settings for LoopConfig {
             S::number("", "parallel", 1..=65_535, |l| &mut l.parallel)
                 .help("Most games in flight; more fill a GPU better, but each takes longer to reach training"),
             S::optional("", "gate-games", 2..=100_000, |l| &mut l.gate_games)
-                .help("Games in a gating match, which follows 16 times as many of self-play [default: by the speed]"),
+                .help("Games in a gating match; a generation has 16 times as many self-play games [default: by the speed]"),
             S::optional("", "keep-megabytes", 0..=1_000_000_000, |l| &mut l.keep_megabytes)
                 .help("Delete the run's oldest games beyond this size [default: keep all]"),
         ]

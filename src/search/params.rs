@@ -132,17 +132,17 @@ impl Settings for SearchParams {
             S::number("CPuctVariance", "cpuct-variance", 0.0..=1.0, |p| &mut p.cpuct_variance)
                 .help("How far exploration follows the variance of the values below a position"),
             S::number("RootExploration", "root-exploration", 0.1..=10.0, |p| &mut p.root_exploration)
-                .help("What multiplies the weight of exploration at the root"),
+                .help("Multiplier for the weight of exploration at the root"),
             S::number("FpuValue", "fpu-value", -100.0..=100.0, |p| &mut p.fpu_reduction)
                 .help("First-play urgency reduction: how much worse than its parent an unvisited move is taken to be"),
             S::number("VirtualLoss", "virtual-loss", 0.0..=2.0, |p| &mut p.virtual_loss)
-                .help("How much worse than its move's mean a visit in flight is taken to be"),
+                .help("Virtual loss: how far below its move's value a pending visit counts"),
             S::number("BatchGrowth", "batch-growth", 0.0..=1.0, |p| &mut p.batch_growth)
                 .help("Visits in flight as a share of the tree's; more is faster but less selective"),
             S::number("BackupSharpness", "backup-sharpness", 0.0..=10.0, |p| &mut p.backup_sharpness)
                 .help("How much more a position's better moves count in its value; 0 gives the mean"),
             S::number("OwnValueWeight", "own-value-weight", 0.01..=10.0, |p| &mut p.own_value_weight)
-                .help("The visits that a position's own evaluation counts for beside its moves'"),
+                .help("Weight, in visits, of a position's own evaluation in its backed-up value"),
             S::number("PawnCorrection", "pawn-correction", 0.0..=1.0, |p| &mut p.pawn_correction)
                 .help("Weight of the pawn-structure correction history"),
             S::number("MoveCorrection", "move-correction", 0.0..=1.0, |p| &mut p.move_correction)
@@ -150,11 +150,11 @@ impl Settings for SearchParams {
             S::switch("Transpositions", "transpositions", |p| &mut p.transpositions)
                 .help("Use a transposition table: a position takes its value from the move order that has searched it most"),
             S::number("ChoiceShare", "choice-share", 0.0..=1.0, |p| &mut p.choice_share)
-                .help("Share of the most visits that a move needs to be played; 1 goes by visits alone"),
+                .help("Visits that a move needs to be played, as a share of the most visited move's; 1 always plays that move"),
             S::number("ChoiceMargin", "choice-margin", 0.0..=20.0, |p| &mut p.choice_margin)
-                .help("Standard errors taken off each move's value when choosing among those"),
+                .help("Standard errors in the lower confidence bound by which the move is chosen"),
             S::number("MovesLeftSlope", "moves-left-slope", 0.0..=1.0, |p| &mut p.moves_left_slope)
-                .help("What a ply less is worth to the winner, and a ply more to the loser"),
+                .help("Value of each ply by which the winning side shortens the game, or the losing side prolongs it"),
             S::number("MovesLeftMaxEffect", "moves-left-max-effect", 0.0..=1.0, |p| &mut p.moves_left_max)
                 .help("The most that the plies left can add to a move's value or take from it"),
             S::number("MovesLeftThreshold", "moves-left-threshold", 0.0..=1.0, |p| &mut p.moves_left_threshold)

@@ -100,7 +100,7 @@ impl Settings for Recipe {
             Setting::number("", "candidates", 2..=218, |r: &mut Self| &mut r.gumbel.candidates)
                 .help("With gumbel, the moves sampled at the root"),
             Setting::optional("", "gumbel-scale", 0.0..=1000.0, |r: &mut Self| &mut r.gumbel.scale)
-                .help("With gumbel, the logits that a unit of value is worth [default: about 6 over the values' range]"),
+                .help("With gumbel, the factor from values to logits [default: about 6, divided by the values' range]"),
             Setting::switch("", "keep-unvisited", |r: &mut Self| &mut r.gumbel.keep_unvisited)
                 .help("With gumbel, unvisited moves keep the network's probability in the policy target"),
             real("fast-share", 0.0..=0.99, |r| &mut r.fast.share)

@@ -121,7 +121,7 @@ impl Settings for LabelConfig {
                 set_searches,
             )
             .help(
-                "The teacher's depth and the moves that it scores; each game draws one by weight",
+                "The teacher's search depth and number of lines; each game picks one entry by its weight",
             ),
             Setting::number("", "book-share", 0.0..=1.0, |r: &mut Self| {
                 &mut r.book_share
@@ -135,7 +135,7 @@ impl Settings for LabelConfig {
                 &mut r.policy_scale
             })
             .help(
-                "Centipawns by which a move is worse when the policy target gives it e times less",
+                "Softmax temperature, in centipawns, that turns the moves' scores into the policy target",
             ),
             Setting::number("", "value-scale", 1.0..=1000.0, |r: &mut Self| {
                 &mut r.value_scale

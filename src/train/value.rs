@@ -39,10 +39,16 @@ impl Default for ValueMix {
 impl Settings for ValueMix {
     fn settings() -> Vec<Setting<ValueMix>> {
         vec![
-            Setting::number("", "lookahead", 0.0..=1.0, |mix: &mut Self| &mut mix.td_lambda)
-                .help("Weight of the next position's search value against this one's, applied along the game"),
-            Setting::number("", "result-share", 0.0..=1.0, |mix: &mut Self| &mut mix.result_share)
-                .help("Share of the game's result in the value target; the rest is search value"),
+            Setting::number("", "lookahead", 0.0..=1.0, |mix: &mut Self| {
+                &mut mix.td_lambda
+            })
+            .help(
+                "The λ of TD(λ): how much later positions' search values count in the value target",
+            ),
+            Setting::number("", "result-share", 0.0..=1.0, |mix: &mut Self| {
+                &mut mix.result_share
+            })
+            .help("Share of the game's result in the value target; the rest is search value"),
         ]
     }
 }

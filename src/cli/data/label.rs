@@ -21,7 +21,7 @@ use crate::util::setting::{Flags, Number, Settings as _};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The teacher: any UCI engine
+    /// The teacher: the path of any UCI engine
     #[arg(long, value_name = "PATH")]
     engine: PathBuf,
     /// An argument for the teacher's command line; may be repeated

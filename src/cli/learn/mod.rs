@@ -24,9 +24,9 @@ use flags::Given;
 
 #[derive(clap::Args)]
 #[command(
-    after_long_help = "The defaults shown are those from nothing. DIR/run.toml lists a run's own."
+    after_long_help = "The defaults shown are for a run from random weights. DIR/run.toml lists a run's own."
 )]
-#[command(mut_arg("weights", |flag| flag.help("Network for a new run to improve; without one, it starts from nothing")))]
+#[command(mut_arg("weights", |flag| flag.help("Network for a new run to improve; without one, it starts from random weights")))]
 #[command(mut_arg("built-in", |flag| flag.help("Built-in network for a new run to improve")))]
 #[command(mut_arg("backend", |flag| flag.help("Where games are played; training always needs an OpenCL device")))]
 #[command(mut_arg("batch", |flag| flag.help("Samples in a training step [default: up to 4096, by a GPU's memory; else 256]")))]

@@ -101,7 +101,7 @@ impl Settings for GameFlags {
             Setting::number("", "resign-below", 0.0..=0.5, |r: &mut Self| {
                 &mut r.resign_below
             })
-            .help("End a game when both players put one's expected score below this; 0 never does"),
+            .help("End a game when both players agree that one side's expected score is below this; 0 never does"),
             Setting::paths("", "syzygypath", |r: &mut Self| &mut r.tablebases).help(
                 "Folders of Syzygy tablebases; a game that reaches them ends with their result",
             ),

@@ -119,11 +119,11 @@ fn play_settings() -> Vec<Setting<Options>> {
         S::number("Hash", "hash", 1..=1 << 20, |o| &mut o.hash_megabytes)
             .help("Megabytes for the tree and the evaluation cache together"),
         S::number("Move Overhead", "move-overhead", 0..=60_000, |o| &mut o.overhead_milliseconds)
-            .help("Milliseconds that a move may lose on its way to the clock"),
+            .help("Milliseconds to set aside on each move for GUI and network lag"),
         S::number("SlowMover", "slow-mover", 1..=i32::MAX as u32, |o| &mut o.pace_percent)
             .help("Time to spend on a move, in percent of the usual share of the clock"),
         S::number("SmartPruningFactor", "smart-pruning-factor", 0.0..=10.0, |o| &mut o.pruning_factor)
-            .help("How readily a move on the clock ends once no other can catch up; 0 is never"),
+            .help("How readily a timed search stops once no move can overtake the best; 0 is never"),
         S::number("MultiPV", "multipv", 1..=500, |o| &mut o.lines)
             .help("Lines to search and to show"),
         S::switch("Ponder", "", |o| &mut o.ponder)
@@ -145,7 +145,7 @@ fn play_settings() -> Vec<Setting<Options>> {
         S::switch("VerboseMoveStats", "verbose-move-stats", |o| &mut o.move_stats)
             .help("List every move's visits, prior and values at the end of a search"),
         S::switch("LogLiveStats", "log-live-stats", |o| &mut o.live_stats)
-            .help("List them during the search too"),
+            .help("List the verbose move statistics during the search too"),
         S::switch("", "show-hidden", |o| &mut o.show_hidden)
             .help("List every option to the GUI, including the search's parameters and lc0's; Nibbler needs this"),
         S::paths("SyzygyPath", "syzygypath", |o| &mut o.syzygy_path).short('e')
@@ -159,7 +159,7 @@ fn play_settings() -> Vec<Setting<Options>> {
         S::switch("Quiet", "quiet", |o| &mut o.quiet).short('q')
             .help("Print only results and warnings"),
         S::number("NodesLimit", "nodes-limit", 0..=i32::MAX as u64, |o| &mut o.nodes_limit)
-            .help("Most visits of any `go`, on a clock too; 1 plays without search, and 0 is no limit"),
+            .help("Cap on the visits of every search, timed ones too; 1 plays without search, and 0 is no cap"),
         S::optional("", "nodes", 0..=u64::MAX, |o| &mut o.nodes).short('v')
             .help("Visits of a `go` that names no limit: 800 unless set, and 0 for no limit"),
     ]
