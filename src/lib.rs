@@ -70,8 +70,5 @@ mod uci;
 mod cli;
 
 #[cfg(feature = "cli")]
-pub use cli::run;
-#[cfg(feature = "opencl")]
-#[doc(hidden)]
-pub use devices::trials::enable_child_processes;
+pub use cli::{enable_child_processes, run};
 pub use library::{Analyser, Error, Evaluation, Limit, Line, Score};

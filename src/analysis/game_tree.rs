@@ -113,7 +113,7 @@ impl<'a> GameTree<'a> {
         let is_unsearched = |&index: &usize| self.nodes[index].first_search.is_none();
         let mut wanted: BTreeSet<_> = (0..self.nodes.len()).filter(is_unsearched).collect();
         if wanted.is_empty() {
-            wanted = self.doubtful_nodes();
+            wanted = self.unverified_nodes();
         }
         let job = |index: usize| (index, self.nodes[index].job());
         wanted.into_iter().map(job).collect()
@@ -128,9 +128,9 @@ impl<'a> GameTree<'a> {
     }
 
     /// Those on whose first search a mark or a praise would rest.
-    fn doubtful_nodes(&self) -> BTreeSet<usize> {
+    fn unverified_nodes(&self) -> BTreeSet<usize> {
         let Minimax { results, sources } = self.back_up();
-        let mut doubtful = BTreeSet::new();
+        let mut unverified = BTreeSet::new();
         for (index, node) in self.nodes.iter().enumerate() {
             let result = &results[index];
             for &(mv, child) in &node.children {
@@ -138,12 +138,12 @@ impl<'a> GameTree<'a> {
                 if is_suspected(result.eval, played(result, mv).eval)
                     || node.human.as_ref().is_some_and(may_be_praised)
                 {
-                    doubtful.extend([index, sources[index], sources[child]]);
+                    unverified.extend([index, sources[index], sources[child]]);
                 }
             }
         }
-        doubtful.retain(|&index| self.nodes[index].can_search_again());
-        doubtful
+        unverified.retain(|&index| self.nodes[index].can_search_again());
+        unverified
     }
 
     fn back_up(&self) -> Minimax {
@@ -237,8 +237,8 @@ impl<'a> GameNode<'a> {
             }
         }
         in_game.sort_by(|a, b| b.eval.sort_key().total_cmp(&a.eval.sort_key()));
-        // A first search hardly looks at the rivals of its choice, so their values are rough. They
-        // displace it only if they lead by enough to be searched again.
+        // A first search hardly looks at the alternatives to its choice, so their values are rough.
+        // They displace it only if they lead by enough to be searched again.
         let favours_game = second.is_none() && first.best().is_some_and(|mv| self.is_in_game(mv));
         let mut earliest = 0;
         for candidate in in_game {

@@ -9,7 +9,7 @@ use super::result::PositionResult;
 use super::verdict::Verdict;
 use crate::chess::Game;
 use crate::devices::{BackendConfig, BackendKind};
-use crate::eval::{EvalError, EvalParams, Evaluator, Queue};
+use crate::eval::{EvalError, EvalParams, Queue};
 
 /// A move is praised only if fewer than this share of players would find it or one as good,
 const MAX_PRAISED_SHARE: f32 = 0.25;
@@ -32,7 +32,7 @@ impl HumanNetwork {
         }
         .open()?;
         Ok(HumanNetwork {
-            queue: Evaluator::new(opened.backend, opened.network.format, 0)?.queue()?,
+            queue: opened.evaluator(0)?.queue()?,
             name: opened.name,
             sha256: opened.sha256,
         })

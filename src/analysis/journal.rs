@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::InputEntry;
 use super::document::{Document, Fragment, Totals};
-use crate::util::lock;
+use crate::util::file_lock;
 use crate::util::whole_file::{self, WholeFile};
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +42,7 @@ impl Journal {
         ensure!(path.exists() || is_free(out), "it already exists");
         let mut journal = Journal {
             out: out.into(),
-            file: lock::open(&path)?,
+            file: file_lock::open(&path)?,
             path,
             finished: VecDeque::new(),
             outputs: Vec::new(),

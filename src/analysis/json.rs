@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Serialize, Serializer};
-use shakmaty::fen::Fen;
-use shakmaty::{CastlingMode, Chess, Color, EnPassantMode, Move, Outcome, Position};
+use shakmaty::{CastlingMode, Chess, Color, Move, Outcome, Position};
 
 use super::accuracy::accuracy;
 use super::parsed_game::{GameLine, ParsedGame};
@@ -15,6 +14,7 @@ use super::variations::Branch;
 use super::verdict::{Mark, MateError};
 use super::{ReviewConfig, clocks, puzzles};
 use crate::chess::pgn::{self, Fault, Notes};
+use crate::chess::to_fen;
 use crate::eval::score::per_mille;
 
 #[derive(Serialize)]
@@ -267,7 +267,7 @@ impl LineWriter<'_> {
             })
         };
         let position = |ply: usize| PositionJson {
-            fen: Notation::at(line, ply).fen(),
+            fen: to_fen(&line.game.frames()[ply].position),
             result: self.result(line, review, ply),
             comments: comments(line.notes(ply)),
             played: played(ply),
@@ -394,10 +394,6 @@ impl<'a> Notation<'a> {
             position: &line.game.frames()[ply].position,
             castling: line.game.castling_mode(),
         }
-    }
-
-    fn fen(&self) -> String {
-        Fen::from_position(self.position, EnPassantMode::Legal).to_string()
     }
 
     fn line(&self, moves: &[Move]) -> Vec<MoveJson> {

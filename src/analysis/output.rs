@@ -10,40 +10,42 @@ use super::InputEntry;
 use super::document::{Document, DocumentInfo, Fragment, Totals};
 use super::journal::Journal;
 
-pub enum Output {
+pub enum Destination {
     /// Standard output, a pipe or a device.
     Stream(Box<Document<BufWriter<Box<dyn Write>>>>),
     File(Journal),
 }
 
-impl Output {
+impl Destination {
     /// `None` is standard output. A file is resumed only if it was begun with the same `settings`.
-    pub fn open(path: Option<&Path>, info: &DocumentInfo, settings: String) -> Result<Output> {
+    pub fn open(path: Option<&Path>, info: &DocumentInfo, settings: String) -> Result<Destination> {
         let stream: Box<dyn Write> = match path {
             None => Box::new(io::stdout()),
             Some(path) if path.exists() && !path.is_file() => Box::new(File::create(path)?),
             // A link, such as /dev/stdout, must not be replaced by the file.
             Some(path) if path.is_symlink() => {
-                return Journal::open(&path.canonicalize()?, settings).map(Output::File);
+                return Journal::open(&path.canonicalize()?, settings).map(Destination::File);
             }
-            Some(path) => return Journal::open(path, settings).map(Output::File),
+            Some(path) => return Journal::open(path, settings).map(Destination::File),
         };
         let document = Document::begin(BufWriter::new(stream), info)?;
-        Ok(Output::Stream(Box::new(document)))
+        Ok(Destination::Stream(Box::new(document)))
     }
 
     pub fn add(&mut self, entry: &InputEntry, fragment: &Fragment) -> io::Result<()> {
         match self {
-            Output::Stream(document) => document.add(fragment),
-            Output::File(journal) => journal.add(entry, fragment.clone()),
+            Destination::Stream(document) => document.add(fragment),
+            Destination::File(journal) => journal.add(entry, fragment.clone()),
         }
     }
 
     /// Leaves a whole document, even if the analysis has been cut short.
     pub fn close(self, info: &DocumentInfo, is_complete: bool) -> Result<Totals> {
         match self {
-            Output::Stream(document) => Ok(document.end()?),
-            Output::File(journal) => journal.publish(is_complete, |out| Document::begin(out, info)),
+            Destination::Stream(document) => Ok(document.end()?),
+            Destination::File(journal) => {
+                journal.publish(is_complete, |out| Document::begin(out, info))
+            }
         }
     }
 }

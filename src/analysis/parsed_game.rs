@@ -2,14 +2,13 @@
 
 use std::iter;
 
-use shakmaty::fen::Fen;
-use shakmaty::{EnPassantMode, Position};
+use shakmaty::Position;
 
 use super::variations::{self, Variation};
 use crate::chess::epd::Test;
 use crate::chess::parse::{self, Castling};
 use crate::chess::pgn::{Annotations, Fault, Notes, PgnGame};
-use crate::chess::{Ending, Game};
+use crate::chess::{Ending, Game, to_fen};
 
 pub struct ParsedGame {
     pub pgn: PgnGame,
@@ -36,12 +35,11 @@ impl ParsedGame {
     pub fn of_position(text: &str) -> Result<ParsedGame, String> {
         let game = parse::game(text, Castling::Detect).map_err(|error| error.to_string())?;
         let test = Test::read(text, game.position())?;
-        let fen = Fen::from_position(game.start(), EnPassantMode::Legal);
         let tags = [
             ("Event", test.id.clone().unwrap_or("?".into())),
             ("Result", "*".into()),
             ("SetUp", "1".into()),
-            ("FEN", fen.to_string()),
+            ("FEN", to_fen(game.start())),
         ];
         let pgn = PgnGame {
             tags: tags.map(|(name, value)| (name.into(), value)).into(),

@@ -1,14 +1,13 @@
 //! A mistake as a puzzle in PGN: the position before it, with the better line as the solution.
 
-use shakmaty::fen::Fen;
-use shakmaty::{Chess, Color, EnPassantMode, Position};
+use shakmaty::{Chess, Color, Position};
 
 use super::parsed_game::ParsedGame;
 use super::result::PositionResult;
 use super::review::{GameReview, MoveReview, verdict_on};
 use super::verdict::Mark;
-use crate::chess::Game;
 use crate::chess::pgn::{self, Annotated, Annotations, Notes, PgnGame};
+use crate::chess::{Game, to_fen};
 
 /// The length of a solution that does not end in mate. It ends with the solver's move.
 const SOLUTION_PLIES: usize = 3;
@@ -77,7 +76,7 @@ pub fn puzzle(
         variations: others.chain([error]).collect(),
         ..Notes::default()
     };
-    let fen = Fen::from_position(position, EnPassantMode::Legal).to_string();
+    let fen = to_fen(position);
     let copied = COPIED_TAGS
         .iter()
         .filter_map(|&name| Some((name, parsed.pgn.tag(name)?)));

@@ -10,11 +10,10 @@ use anyhow::{Context, Result, ensure};
 use super::document::{DocumentInfo, Fragment};
 use super::human::HumanNetwork;
 use super::input::Content;
-use super::output::Output;
+use super::output::Destination;
 use super::run::{ReviewUpdate, Reviewer};
 use super::{AnalysisInput, InputEntry, OutputFormat, ReviewConfig};
 use crate::devices::{BackendConfig, OpenNetwork};
-use crate::eval::Evaluator;
 use crate::schedule::Work;
 use crate::util::setting::Settings;
 
@@ -106,7 +105,7 @@ impl Analysis {
         let opened = self.device.open()?;
         let stop = &*observer.start(&opened)?;
         let cache_bytes = self.config.workload().cache_bytes(opened.backend.hints());
-        let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)?;
+        let evaluator = opened.evaluator(cache_bytes)?;
         let info = DocumentInfo {
             format: self.format(&input),
             config: &self.config,
@@ -115,12 +114,12 @@ impl Analysis {
             player: input.player.as_deref(),
         };
         let settings = self.describe(&info, &opened, human.as_ref());
-        let output = Output::open(self.out.as_deref(), &info, settings);
+        let output = Destination::open(self.out.as_deref(), &info, settings);
         let mut output = output.with_context(|| self.cannot_write())?;
 
         let noun = if input.is_pgn { "games" } else { "lines" };
         let mut counts = EntryCounts::default();
-        if let Output::File(journal) = &mut output
+        if let Destination::File(journal) = &mut output
             && let finished @ 1.. = journal.finished()
         {
             for _ in 0..finished {
@@ -161,8 +160,8 @@ impl Analysis {
 
         let is_stopped = stop.load(Ordering::Relaxed);
         let advice = match output {
-            Output::File(_) => "; the same command resumes",
-            Output::Stream(_) => "",
+            Destination::File(_) => "; the same command resumes",
+            Destination::Stream(_) => "",
         };
         let totals = output.close(&info, outcome.is_ok() && !is_stopped);
         let work = outcome?;

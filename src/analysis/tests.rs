@@ -140,7 +140,7 @@ fn a_later_refutation_reaches_the_searchs_own_choice_along_best_play() {
 }
 
 #[test]
-fn a_move_is_not_blamed_if_its_rivals_fail_too() {
+fn a_move_is_not_blamed_if_the_alternatives_fail_too() {
     let script = ["e4 30, d4 20 | d4 -320", "e5 300 | e5 300"];
     assert_eq!(marks("1. e4 *", &script), [None]);
 }

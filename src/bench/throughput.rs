@@ -1,6 +1,5 @@
 //! The throughput and latency of a whole network with its transfers, and no cache.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -9,6 +8,7 @@ use crate::backend::{BackendError, Batch, Outputs, Stream};
 use crate::chess::Game;
 use crate::devices::OpenNetwork;
 use crate::eval::batch_of;
+use crate::util::sync::parallel_map;
 
 /// The part of the duration that is spent again on the latency.
 const LATENCY_SHARE: f64 = 0.25;
@@ -47,16 +47,10 @@ pub fn measure(
         .collect::<Result<_, BackendError>>()?;
 
     let start = Instant::now();
-    let finished = thread::scope(|scope| {
-        let threads: Vec<_> = streams
-            .chunks_mut(per_thread)
-            .map(|streams| scope.spawn(move || keep_busy(streams, batches, start + duration)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().expect("evaluation does not panic"))
-            .sum::<Result<usize, _>>()
-    })?;
+    let finished = parallel_map(streams.chunks_mut(per_thread), |streams| {
+        keep_busy(streams, batches, start + duration)
+    });
+    let finished = finished.into_iter().sum::<Result<usize, _>>()?;
     let seconds = start.elapsed().as_secs_f64();
     let evaluations = finished * batches[0].len();
     let latency = median_latency(&mut *streams[0], batches, duration.mul_f64(LATENCY_SHARE))?;

@@ -6,16 +6,16 @@ use encoding_rs::Encoding;
 
 use super::parse::{self, Castling};
 use super::pgn::{self, Fault, PgnGame};
-use crate::util::text::{self, Line};
+use crate::util::text::{self, TextLine};
 use crate::util::unpack;
 
 /// The most lines of prose that may stand above the first game.
 const MAX_TITLE_LINES: usize = 20;
 
 pub enum Entry {
-    Pgn(Box<pgn::Entry>),
+    Pgn(Box<pgn::PgnEntry>),
     /// As [`parse::game`] takes it, if it is sound.
-    Position(Line),
+    Position(TextLine),
 }
 
 impl Entry {
@@ -27,28 +27,30 @@ impl Entry {
                 let line = entry.first_line;
                 entry.legal_game()?.map(|pgn| (line, pgn))
             }
-            Entry::Position(Line { number: line, text }) => match parse::game(&text, castling) {
-                Ok(game) => {
-                    let tags = Vec::new();
-                    let result = None;
-                    Ok((line, PgnGame { tags, game, result }))
+            Entry::Position(TextLine { number: line, text }) => {
+                match parse::game(&text, castling) {
+                    Ok(game) => {
+                        let tags = Vec::new();
+                        let result = None;
+                        Ok((line, PgnGame { tags, game, result }))
+                    }
+                    Err(error) => Err(Fault {
+                        line,
+                        cause: error.to_string(),
+                    }),
                 }
-                Err(error) => Err(Fault {
-                    line,
-                    cause: error.to_string(),
-                }),
-            },
+            }
         })
     }
 
     /// As [`Entry::game`], for a use that relies on the result.
     pub fn game_with_result(self, castling: Castling) -> Option<Result<(usize, PgnGame), Fault>> {
-        let doubt = match &self {
+        let flaw = match &self {
             Entry::Pgn(entry) => entry.flaws.result.clone(),
             Entry::Position(_) => None,
         };
         let game = self.game(castling)?;
-        Some(game.and_then(|game| doubt.map_or(Ok(game), Err)))
+        Some(game.and_then(|game| flaw.map_or(Ok(game), Err)))
     }
 }
 
@@ -85,7 +87,7 @@ pub fn entries<'a>(
     encoding: Option<&'static Encoding>,
 ) -> io::Result<Entries<'a>> {
     let mut lines = text::lines(input, encoding);
-    let mut head = Vec::<Line>::new();
+    let mut head = Vec::<TextLine>::new();
     let mut is_pgn = unpack::extension(name) == "pgn";
     while head.len() <= MAX_TITLE_LINES
         && let Some(line) = lines.next().transpose()?
@@ -100,7 +102,7 @@ pub fn entries<'a>(
             is_pgn = true;
             break;
         } else if is_like_position(&head.push_mut(line).text) {
-            let is_sound = |line: &Line| parse::game(&line.text, Castling::Detect).is_ok();
+            let is_sound = |line: &TextLine| parse::game(&line.text, Castling::Detect).is_ok();
             is_pgn &= !head.last().is_some_and(is_sound);
             if !is_pgn {
                 break;
@@ -111,7 +113,7 @@ pub fn entries<'a>(
     let entries: Box<dyn Iterator<Item = _>> = if is_pgn {
         Box::new(pgn::entries(lines).map(|entry| Ok(Entry::Pgn(entry?.into()))))
     } else {
-        let lines = lines.filter(|line| !line.as_ref().is_ok_and(Line::is_blank_or_comment));
+        let lines = lines.filter(|line| !line.as_ref().is_ok_and(TextLine::is_blank_or_comment));
         Box::new(lines.map(|line| line.map(Entry::Position)))
     };
     Ok(Entries { is_pgn, entries })

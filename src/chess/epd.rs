@@ -50,9 +50,10 @@ impl Test {
         }
 
         // These operations are comments, so any other text in them is no fault.
-        let prize = |(m, points): (&str, &str)| Some((read(m).ok()?, points.parse().ok()?));
-        let lists = ["c9", "c7"].map(|moves| words(moves).zip(words("c8")).map(prize).collect());
-        let pairs = words("c0").map(|pair| prize(pair.rsplit_once('=')?));
+        let scored_move = |(m, points): (&str, &str)| Some((read(m).ok()?, points.parse().ok()?));
+        let lists =
+            ["c9", "c7"].map(|moves| words(moves).zip(words("c8")).map(scored_move).collect());
+        let pairs = words("c0").map(|pair| scored_move(pair.rsplit_once('=')?));
         let lists = lists.into_iter().chain([pairs.collect::<Option<Vec<_>>>()]);
         test.points = (lists.flatten().find(|list| !list.is_empty())).unwrap_or_default();
         Ok(test)

@@ -8,7 +8,6 @@ mod game;
 pub mod material;
 mod openings;
 pub mod parse;
-mod perft;
 pub mod pgn;
 mod queen_against_rook;
 mod sample;
@@ -19,12 +18,19 @@ mod tablebases;
 #[cfg(test)]
 mod tests;
 
+use shakmaty::fen::Fen;
+use shakmaty::{Chess, EnPassantMode};
+
 pub use entries::{Entry, entries, has_text_name};
 pub use files::{Found, read_file};
 pub use game::{Ending, Frame, Game, mix};
 pub use openings::Opening;
 #[cfg(test)]
 pub use openings::read_openings;
-pub use perft::perft;
 pub use sample::sample_games;
 pub use tablebases::{Ranking, Tablebases};
+
+/// A position's FEN, with an en-passant square only if the capture is legal.
+pub fn to_fen(position: &Chess) -> String {
+    Fen::from_position(position, EnPassantMode::Legal).to_string()
+}

@@ -29,7 +29,7 @@ pub fn sample_games(seed: u64, count: usize) -> Vec<Game> {
             }
             let scored = legal
                 .iter()
-                .map(|&m| (appeal(game.position(), m) + rng.random_range(0..100), m));
+                .map(|&m| (move_score(game.position(), m) + rng.random_range(0..100), m));
             let (_, best) = scored
                 .max_by_key(|&(score, _)| score)
                 .expect("the game goes on");
@@ -42,7 +42,7 @@ pub fn sample_games(seed: u64, count: usize) -> Vec<Game> {
 }
 
 /// Roughly what a move gains, in centipawns.
-fn appeal(position: &Chess, m: Move) -> i32 {
+fn move_score(position: &Chess, m: Move) -> i32 {
     let Move::Normal {
         role,
         from,

@@ -14,7 +14,7 @@ const FAR: i32 = 1000;
 pub struct SolvedMove {
     pub mv: Move,
     /// The better the move, the higher.
-    pub merit: i32,
+    pub quality: i32,
     /// For the side that plays it; `None` if that hangs on the fifty-move rule or another ending.
     pub result: Option<Ordering>,
     /// In moves; negative if that side is mated.
@@ -49,7 +49,7 @@ pub fn judge(game: &Game, moves: &[Move]) -> Vec<SolvedMove> {
         let Some(moves) = moves.map(i32::from) else {
             return SolvedMove {
                 mv,
-                merit: if is_attacking { -FAR } else { FAR },
+                quality: if is_attacking { -FAR } else { FAR },
                 result: is_mating.then_some(Ordering::Equal),
                 mate: None,
                 line: Vec::new(),
@@ -61,7 +61,7 @@ pub fn judge(game: &Game, moves: &[Move]) -> Vec<SolvedMove> {
         let mate = (is_mating && is_in_time).then_some(signed);
         SolvedMove {
             mv,
-            merit: -signed,
+            quality: -signed,
             result: is_in_time.then(|| signed.cmp(&0)),
             mate,
             line: mate.map_or(Vec::new(), |_| mating_line(start, mv)),
@@ -133,11 +133,11 @@ mod tests {
         parse::game(line, Castling::Standard).unwrap()
     }
 
-    /// The moves of the highest merit.
+    /// The moves of the highest quality.
     fn best(game: &Game) -> Vec<SolvedMove> {
         let mut moves = judge(game, &game.position().legal_moves());
-        let merit = moves.iter().map(|it| it.merit).max();
-        moves.retain(|it| Some(it.merit) == merit);
+        let quality = moves.iter().map(|it| it.quality).max();
+        moves.retain(|it| Some(it.quality) == quality);
         moves
     }
 

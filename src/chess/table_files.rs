@@ -7,9 +7,11 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use shakmaty_syzygy::filesystem::{Filesystem, RandomAccessFile, ReadHint};
+
+use crate::util::sync::lock;
 
 /// Every table ends in a checksum of this length.
 const TRAILER_BYTES: u64 = 16;
@@ -38,7 +40,7 @@ impl TableFiles {
 
     /// Drops a table that has given answers, by the name of its file, such as `KRvKP.rtbw`.
     pub fn drop_table(&self, name: &str) {
-        let opened = self.damage.lock().unwrap_or_else(PoisonError::into_inner);
+        let opened = lock(&self.damage);
         for (_, damage) in opened.iter().filter(|(path, _)| path.ends_with(name)) {
             if damage.set("is damaged").is_ok() {
                 self.dropped.fetch_add(1, Relaxed);
@@ -62,7 +64,7 @@ impl Filesystem for TableFiles {
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn RandomAccessFile>> {
-        let mut opened = self.damage.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut opened = lock(&self.damage);
         let damage = opened.entry(path.into()).or_default().clone();
         drop(opened);
         refuse(&damage)?;

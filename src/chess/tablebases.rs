@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{env, io, mem};
 
 use shakmaty::{Chess, Move, Position};
@@ -15,6 +15,7 @@ use shakmaty_syzygy::{
 
 use super::table_files::TableFiles;
 use super::{Ending, Game};
+use crate::util::sync::lock;
 
 /// The result of best play under the fifty-move rule, as compared with a draw.
 fn result(wdl: AmbiguousWdl) -> Ordering {
@@ -252,7 +253,7 @@ impl Tablebases {
     }
 
     fn warnings(&self) -> MutexGuard<'_, Warnings> {
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.warnings)
     }
 }
 

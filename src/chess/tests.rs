@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::fs;
 
 use shakmaty::fen::Fen;
-use shakmaty::{CastlingMode, EnPassantMode, Position};
+use shakmaty::{CastlingMode, EnPassantMode, Position, perft};
 
 use super::parse::{self, Castling};
 use super::*;

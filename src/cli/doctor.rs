@@ -5,11 +5,12 @@ use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
-use super::{devices, hex};
+use super::devices;
 use crate::devices::doctor::{self, ReferenceCase};
 use crate::devices::{BackendConfig, Gpus, cores};
 use crate::util::cache::cache_folder;
 use crate::util::setting::Flags;
+use crate::util::text::hex;
 
 /// The beginnings of the variables that steer Ouzel or a driver.
 const VARIABLES: [&str; 7] = [
@@ -46,7 +47,7 @@ pub fn run(Args { config }: Args) -> Result<()> {
 
     for (weights, devices) in doctor::networks(&config, &devices, given.as_ref())? {
         let (name, shape) = (&weights.name, weights.network.shape());
-        let digest = hex(weights.sha256);
+        let digest = hex(&weights.sha256);
         writeln!(out, "\nNetwork: {name} ({shape}, SHA-256 {digest})")?;
         let case = ReferenceCase::new(weights.network)?;
         writeln!(out, "  {}", case.cpu)?;

@@ -67,11 +67,11 @@ pub struct Args {
     #[command(flatten, next_help_heading = "Training")]
     training: Flags<TrainingConfig>,
     #[command(flatten, next_help_heading = "One player")]
-    player: PlayerArgs,
+    player: ImitationArgs,
 }
 
 #[derive(clap::Args)]
-struct PlayerArgs {
+struct ImitationArgs {
     /// Learn this player's moves alone, from PGN; repeat it for their other names
     #[arg(long, value_name = "NAME", conflicts_with_all = ["shape", "teacher", "follow"], value_parser = NonEmptyStringValueParser::new())]
     player: Vec<String>,
@@ -92,7 +92,7 @@ struct PlayerArgs {
     time_control: Vec<Speed>,
 }
 
-impl PlayerArgs {
+impl ImitationArgs {
     fn config(self) -> Option<PlayerConfig> {
         (!self.player.is_empty()).then_some(PlayerConfig {
             names: self.player,
@@ -115,7 +115,7 @@ fn parse_share(text: &str) -> Result<f32, String> {
 /// Shows what goes wrong with the devices that play or teach.
 pub fn listen_to(setup: &TrainingSetup) {
     if let Some(pool) = &setup.pool {
-        pool.alarm.listen(|line| note(line));
+        pool.fault_listener.listen(|line| note(line));
     }
 }
 

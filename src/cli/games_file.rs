@@ -11,7 +11,7 @@ use encoding_rs::Encoding;
 
 use crate::chess::parse::{self, Castling};
 use crate::chess::{self, Found};
-use crate::schedule::catch_panic;
+use crate::util::sync::catch_panic;
 use crate::util::unpack::Origin;
 
 #[derive(clap::Args, Clone, Copy, Default)]

@@ -30,7 +30,8 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::devices::OpenNetwork;
+use crate::devices::{OpenNetwork, trials};
+use crate::train::Trial;
 
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]
@@ -119,6 +120,13 @@ impl Cli {
     }
 }
 
+/// Lets Ouzel start this program again, to try OpenCL drivers where a crash does no harm. It must
+/// be the first thing that `main` does, since in such a child it does the work and never returns.
+#[doc(hidden)]
+pub fn enable_child_processes() {
+    trials::enable_child_processes(Trial::run);
+}
+
 /// Runs the `ouzel` command line. The first argument is the program's name.
 ///
 /// The exit status is 0 on success and 1 on any failure, a mistake in the arguments included.
@@ -160,12 +168,8 @@ fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-fn hex(digest: [u8; 32]) -> String {
-    digest.map(|byte| format!("{byte:02x}")).concat()
-}
-
 /// Says which network runs where, and from now on what goes wrong with its devices.
 fn announce(opened: &OpenNetwork) {
     opened.warning.iter().chain([&opened.note]).for_each(note);
-    opened.alarm.listen(|line| note(line));
+    opened.fault_listener.listen(|line| note(line));
 }

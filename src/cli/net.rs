@@ -8,7 +8,8 @@ use anyhow::{Context, Result, anyhow};
 use crate::encode::InputFormat;
 use crate::net::{self, Activation, Bits, HeadNames, Heads, NetFile, Network, PolicyHead, Shape};
 use crate::train::State;
-use crate::util::whole_file::WholeFile;
+use crate::util::file;
+use crate::util::text::hex;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -115,8 +116,7 @@ fn parse_bits(text: &str) -> Result<Bits, &'static str> {
 
 fn save(network: &Network, bits: Bits, path: &Path) -> Result<()> {
     network.shape().check_file_name(path)?;
-    let written = WholeFile::create(path, &network.to_file(bits)?);
-    written.with_context(|| format!("cannot write {}", path.display()))
+    file::create(path, &network.to_file(bits)?)
 }
 
 fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static str, String); 10] {
@@ -140,7 +140,7 @@ fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static 
         [_] => kind.to_owned(),
         _ => format!("{kind}; heads {}", names.join(", ")),
     };
-    let digest = super::hex(file.sha256());
+    let digest = hex(&file.sha256());
     [
         ("File", file.name().into()),
         ("SHA-256", digest),

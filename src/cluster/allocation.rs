@@ -28,25 +28,25 @@ impl Allocation {
     }
 
     /// Settles what the user left open.
-    fn confine(self, choice: &mut BackendConfig) {
-        if choice.threads == 0 {
-            choice.threads = self.cores.map_or(0, |given| given.min(cores()));
+    fn confine(self, device: &mut BackendConfig) {
+        if device.threads == 0 {
+            device.threads = self.cores.map_or(0, |given| given.min(cores()));
         }
-        match (&choice.gpu, self.has_gpus, choice.backend) {
-            (Gpus::Auto, true, _) => choice.gpu = Gpus::All,
-            (Gpus::Auto, false, BackendKind::Auto) => choice.backend = BackendKind::Cpu,
+        match (&device.gpu, self.has_gpus, device.backend) {
+            (Gpus::Auto, true, _) => device.gpu = Gpus::All,
+            (Gpus::Auto, false, BackendKind::Auto) => device.backend = BackendKind::Cpu,
             _ => {}
         }
     }
 }
 
 /// Inside a Slurm job, keeps to its cores and GPUs.
-pub fn confined(choice: &BackendConfig) -> BackendConfig {
-    let mut choice = choice.clone();
+pub fn confined(device: &BackendConfig) -> BackendConfig {
+    let mut device = device.clone();
     if let Some(allocation) = Allocation::of_this_job() {
-        allocation.confine(&mut choice);
+        allocation.confine(&mut device);
     }
-    choice
+    device
 }
 
 #[cfg(test)]
@@ -62,10 +62,10 @@ mod tests {
     fn a_job_keeps_to_its_cores_and_off_the_gpus_of_others() {
         assert_eq!(read(&[("SLURM_CPUS_ON_NODE", "1")]), None);
         let job = [("SLURM_JOB_ID", "5"), ("SLURM_CPUS_ON_NODE", "1")];
-        let confined = |gpus, mut choice| {
+        let confined = |gpus, mut device| {
             let environment = [&job[..], &[("SLURM_JOB_GPUS", gpus)]].concat();
-            read(&environment).unwrap().confine(&mut choice);
-            (choice.threads, choice.backend, choice.gpu)
+            read(&environment).unwrap().confine(&mut device);
+            (device.threads, device.backend, device.gpu)
         };
         assert_eq!(
             confined("", BackendConfig::default()),

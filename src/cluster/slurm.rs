@@ -16,7 +16,8 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::Script;
-use crate::util::whole_file::WholeFile;
+use crate::util::file;
+use crate::util::text::hex;
 
 /// The states that a job never leaves.
 const FINAL_STATES: [&str; 10] = [
@@ -202,8 +203,7 @@ impl Slurm {
         if known.lines().any(|name| name == cluster) {
             return Ok(());
         }
-        WholeFile::replace(&path, format!("{known}{cluster}\n").as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))
+        file::replace(&path, format!("{known}{cluster}\n").as_bytes())
     }
 
     /// Returns the tasks' ids.
@@ -290,8 +290,7 @@ fn on<'a>(cluster: Option<&str>, args: impl Iterator<Item = &'a str>) -> Vec<Str
 /// It must never change, or a new version would not find the jobs that an older one submitted.
 fn run_name(path: &Path) -> String {
     let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
-    let digits = digest[..6].iter().map(|byte| format!("{byte:02x}"));
-    digits.collect()
+    hex(&digest[..6])
 }
 
 /// Returns what the program printed, or fails with its complaint.

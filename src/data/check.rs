@@ -7,7 +7,7 @@ use std::io;
 
 use anyhow::ensure;
 
-use super::{Chunks, DataFiles, Item, Place};
+use super::{Chunks, DataFiles, DataLocation, ScanItem};
 
 /// Chunks of a fixed size end anywhere in a game. A part with up to this number of records may
 /// be only an opening, which games may well share.
@@ -21,9 +21,9 @@ pub struct DataCheck {
     pub damaged: u64,
     pub duplicates: u64,
     /// Where each game was first seen, by its hash.
-    seen: HashMap<u64, Place>,
+    seen: HashMap<u64, DataLocation>,
     /// The game whose records are being read, and their number.
-    unfinished: Option<(Place, DefaultHasher, usize)>,
+    unfinished: Option<(DataLocation, DefaultHasher, usize)>,
     /// Whether the chunk has had another game before that one.
     follows_a_game: bool,
     /// Not yet reported.
@@ -47,16 +47,16 @@ pub fn check(
 }
 
 impl DataCheck {
-    fn take(&mut self, place: Place, item: Item) {
+    fn take(&mut self, place: DataLocation, item: ScanItem) {
         self.positions += item.positions();
         match item {
-            Item::File { .. } => {
+            ScanItem::File { .. } => {
                 self.finish_chunk();
                 self.files += 1;
             }
             // Games without moves, such as forfeits, are all alike.
-            Item::Game(game) if game.plies.is_empty() => self.games += 1,
-            Item::Game(game) => {
+            ScanItem::Game(game) if game.plies.is_empty() => self.games += 1,
+            ScanItem::Game(game) => {
                 let mut hasher = DefaultHasher::new();
                 game.start.hash(&mut hasher);
                 game.plies
@@ -64,7 +64,7 @@ impl DataCheck {
                     .for_each(|ply| ply.played.hash(&mut hasher));
                 self.add_game(place, &hasher);
             }
-            Item::Record {
+            ScanItem::Record {
                 record,
                 begins_game,
             } => {
@@ -77,7 +77,7 @@ impl DataCheck {
                 *records += 1;
                 hasher.write(record.position_bytes());
             }
-            Item::Damage(cause) => {
+            ScanItem::Damage(cause) => {
                 self.damaged += 1;
                 self.problems.push(format!("{place}: {cause}"));
             }
@@ -100,7 +100,7 @@ impl DataCheck {
         self.follows_a_game = false;
     }
 
-    fn add_game(&mut self, place: Place, hasher: &DefaultHasher) {
+    fn add_game(&mut self, place: DataLocation, hasher: &DefaultHasher) {
         self.games += 1;
         match self.seen.entry(hasher.finish()) {
             Entry::Vacant(entry) => _ = entry.insert(place),

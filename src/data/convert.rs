@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::{Chunks, DataFiles, Format, GameRecord, Item, Provenance, Writer, counted};
+use super::{Chunks, DataFiles, Format, GameRecord, Provenance, ScanItem, Writer, counted};
 use crate::util::whole_file::WholeFile;
 
 /// The file must not exist.
@@ -68,7 +68,7 @@ pub fn to_folder(files: &DataFiles, format: Format, folder: &Path) -> anyhow::Re
                 game.index = writer.next_index() + written;
             }
             written += 1;
-            Ok(writer.write(game)?)
+            writer.write(game)
         },
     )?;
     open.map(|(_, writer)| writer.finish()).transpose()?;
@@ -98,16 +98,16 @@ fn for_each_game(
             files.listener.note(format!("skipped {place}: {cause}"));
         };
         match item {
-            Item::File { provenance, .. } => run = provenance.cloned(),
-            Item::Game(game) => match refusal(&game) {
+            ScanItem::File { provenance, .. } => run = provenance.cloned(),
+            ScanItem::Game(game) => match refusal(&game) {
                 Some(cause) => skip(cause),
                 None => {
                     write(game, run.as_ref())?;
                     games += 1;
                 }
             },
-            Item::Record { .. } => {}
-            Item::Damage(cause) => skip(&cause),
+            ScanItem::Record { .. } => {}
+            ScanItem::Damage(cause) => skip(&cause),
         }
         Ok(())
     })?;

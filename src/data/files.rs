@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use encoding_rs::Encoding;
 
-use super::{Chunks, Item, Place, sources};
+use super::{Chunks, DataLocation, ScanItem, sources};
+use crate::util::file;
 
 /// Hears how a scan is going.
 pub trait ScanListener {
@@ -26,11 +27,10 @@ impl DataFiles<'_> {
     pub(super) fn scan(
         &self,
         chunks: Chunks,
-        mut visit: impl FnMut(Place, Item) -> Result<()>,
+        mut visit: impl FnMut(DataLocation, ScanItem) -> Result<()>,
     ) -> Result<()> {
         for path in self.paths {
-            let failed = || format!("cannot read {}", path.display());
-            path.metadata().with_context(failed)?;
+            file::ensure_exists(path)?;
         }
         let note = |line| self.listener.note(line);
         let mut skipped = 0;
@@ -54,13 +54,13 @@ impl DataFiles<'_> {
     }
 }
 
-impl Item<'_> {
+impl ScanItem<'_> {
     /// The positions that it gives to train on.
     pub(super) fn positions(&self) -> u64 {
         match self {
-            Item::Game(game) => game.targets().count() as u64,
-            Item::Record { record, .. } => u64::from(!record.is_placeholder()),
-            Item::File { .. } | Item::Damage(_) => 0,
+            ScanItem::Game(game) => game.targets().count() as u64,
+            ScanItem::Record { record, .. } => u64::from(!record.is_placeholder()),
+            ScanItem::File { .. } | ScanItem::Damage(_) => 0,
         }
     }
 }

@@ -20,10 +20,10 @@ use std::io;
 pub use files::{DataFiles, ScanListener, counted};
 pub use folder::{Format, name_prefix};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
-pub use scan::{Chunks, DataSource, Item, Place, sources};
+pub use scan::{Chunks, DataLocation, DataSource, ScanItem, sources};
 pub use shard::{DAMAGED, Shard, ShardWriter, set_aside};
 pub use summary::DataSummary;
-pub use writer::Writer;
+pub use writer::{Writer, cannot_save};
 
 fn damaged(cause: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.into())

@@ -16,13 +16,13 @@ use crate::util::unpack::{self, Member, Origin, explain, is_hidden};
 
 /// A file, or a game, record or line in it.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct DataLocation {
     /// The path, and for an archive the member after a colon.
     file: Rc<str>,
     part: Option<(&'static str, usize)>,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for DataLocation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.file)?;
         self.part
@@ -31,13 +31,13 @@ impl fmt::Display for Place {
 }
 
 pub struct ScanEntry<'a> {
-    pub place: Place,
-    pub item: Item<'a>,
+    pub place: DataLocation,
+    pub item: ScanItem<'a>,
     /// Those of a PGN game; else empty.
     pub tags: &'a [(String, String)],
 }
 
-pub enum Item<'a> {
+pub enum ScanItem<'a> {
     /// A data file begins.
     File {
         format: String,
@@ -155,7 +155,7 @@ impl<E> Scanner<'_, E> {
         &mut self,
         file: &Rc<str>,
         part: Option<(&'static str, usize)>,
-        item: io::Result<Item>,
+        item: io::Result<ScanItem>,
     ) -> Result<(), E> {
         self.report_tagged(file, part, item, &[])
     }
@@ -164,11 +164,11 @@ impl<E> Scanner<'_, E> {
         &mut self,
         file: &Rc<str>,
         part: Option<(&'static str, usize)>,
-        item: io::Result<Item>,
+        item: io::Result<ScanItem>,
         tags: &[(String, String)],
     ) -> Result<(), E> {
-        let item = item.unwrap_or_else(|error| Item::Damage(explain(&error)));
-        let place = Place {
+        let item = item.unwrap_or_else(|error| ScanItem::Damage(explain(&error)));
+        let place = DataLocation {
             file: file.clone(),
             part,
         };
@@ -197,7 +197,7 @@ impl<E> Scanner<'_, E> {
         } else {
             "not native games, a training chunk, a tar archive or PGN"
         };
-        self.report(file, None, Ok(Item::Damage(refusal.into())))
+        self.report(file, None, Ok(ScanItem::Damage(refusal.into())))
     }
 
     fn is_pgn(&self, file: &str, start: &[u8]) -> bool {
@@ -212,13 +212,13 @@ impl<E> Scanner<'_, E> {
         self.report(
             file,
             None,
-            Ok(Item::File {
+            Ok(ScanItem::File {
                 format: "native".into(),
                 provenance: Some(&provenance),
             }),
         )?;
         (1..).zip(reader).try_for_each(|(number, game)| {
-            self.report(file, Some(("game", number)), game.map(Item::Game))
+            self.report(file, Some(("game", number)), game.map(ScanItem::Game))
         })
     }
 
@@ -235,19 +235,19 @@ impl<E> Scanner<'_, E> {
         self.report(
             file,
             None,
-            Ok(Item::File {
+            Ok(ScanItem::File {
                 format,
                 provenance: None,
             }),
         )?;
         if self.chunks == Chunks::AsGames {
             return chunk::games(reader).try_for_each(|(number, game)| {
-                self.report(file, Some(("record", number)), game.map(Item::Game))
+                self.report(file, Some(("record", number)), game.map(ScanItem::Game))
             });
         }
         let mut games = chunk::GameFinder::default();
         (1..).zip(reader).try_for_each(|(number, record)| {
-            let item = record.map(|record| Item::Record {
+            let item = record.map(|record| ScanItem::Record {
                 begins_game: games.begins_at(&record),
                 record,
             });
@@ -261,23 +261,24 @@ impl<E> Scanner<'_, E> {
             Ok(entries) => entries,
             Err(error) => return self.report(file, None, Err(error)),
         };
-        let begun = Item::File {
+        let begun = ScanItem::File {
             format: if entries.is_pgn { "pgn" } else { "epd" }.into(),
             provenance: None,
         };
         self.report(file, None, Ok(begun))?;
         for (index, entry) in (0..).zip(entries) {
-            let (line, item, tags) =
-                match entry.map(|entry| entry.game_with_result(Castling::Detect)) {
-                    Ok(Some(Ok((line, pgn)))) => (
-                        line,
-                        Item::Game(GameRecord::from_pgn(index, &pgn)),
-                        pgn.tags,
-                    ),
-                    Ok(Some(Err(Fault { line, cause }))) => (line, Item::Damage(cause), Vec::new()),
-                    Ok(None) => continue,
-                    Err(error) => return self.report(file, None, Err(error)),
-                };
+            let (line, item, tags) = match entry
+                .map(|entry| entry.game_with_result(Castling::Detect))
+            {
+                Ok(Some(Ok((line, pgn)))) => (
+                    line,
+                    ScanItem::Game(GameRecord::from_pgn(index, &pgn)),
+                    pgn.tags,
+                ),
+                Ok(Some(Err(Fault { line, cause }))) => (line, ScanItem::Damage(cause), Vec::new()),
+                Ok(None) => continue,
+                Err(error) => return self.report(file, None, Err(error)),
+            };
             self.report_tagged(file, Some(("line", line)), Ok(item), &tags)?;
         }
         Ok(())

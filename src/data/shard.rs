@@ -305,7 +305,7 @@ mod tests {
 
     use super::*;
     use crate::chess::pgn;
-    use crate::data::{Chunks, Item, sources};
+    use crate::data::{Chunks, ScanItem, sources};
 
     const GAMES: Range<u64> = 10..40;
 
@@ -330,8 +330,8 @@ mod tests {
         let mut games = Vec::new();
         for source in sources(&[folder.into()]) {
             let scanned = source.scan(Chunks::AsGames, |entry| match entry.item {
-                Item::Damage(cause) => Err(cause),
-                Item::Game(game) => {
+                ScanItem::Damage(cause) => Err(cause),
+                ScanItem::Game(game) => {
                     games.push(game.index);
                     Ok(())
                 }

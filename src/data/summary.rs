@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde::Serialize;
 use shakmaty::{Color, KnownOutcome};
 
-use super::{Chunks, DataFiles, Item, Provenance};
+use super::{Chunks, DataFiles, Provenance, ScanItem};
 
 #[derive(Default, Serialize)]
 pub struct DataSummary {
@@ -28,20 +28,20 @@ impl DataSummary {
         files.scan(Chunks::AsRecords, |place, item| {
             summary.positions += item.positions();
             match item {
-                Item::File { format, provenance } => {
+                ScanItem::File { format, provenance } => {
                     *summary.files.entry(format).or_default() += 1;
                     // A run's files lie together, so the search from the end is short.
                     let is_new =
                         |run: &&Provenance| !summary.runs.iter().rev().any(|known| known == *run);
                     summary.runs.extend(provenance.filter(is_new).cloned());
                 }
-                Item::Game(game) => summary.add_game(game.result),
-                Item::Record {
+                ScanItem::Game(game) => summary.add_game(game.result),
+                ScanItem::Record {
                     record,
                     begins_game: true,
                 } => summary.add_game(Some(record.result())),
-                Item::Record { .. } => {}
-                Item::Damage(cause) => {
+                ScanItem::Record { .. } => {}
+                ScanItem::Damage(cause) => {
                     summary.problems += 1;
                     files.listener.note(format!("{place}: {cause}"));
                 }

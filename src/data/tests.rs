@@ -12,6 +12,7 @@ use super::*;
 use crate::backend::Values;
 use crate::chess::parse::{self, Castling};
 use crate::chess::{Game, sample_games};
+use crate::util::testing::wait_until;
 
 fn golden(name: &str) -> PathBuf {
     Path::new("tests/golden/chunks").join(name)
@@ -482,13 +483,8 @@ fn a_game_reaches_the_disk_without_waiting_for_the_next_and_the_files_stay_in_or
         ..fixture_games().remove(1)
     };
     writer.write(game(9)).unwrap();
-    let is_saved = (0..1200).any(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(50));
-        names(folder.path())
-            .iter()
-            .any(|name| name.ends_with(".ouzel"))
-    });
-    assert!(is_saved);
+    let is_game_file = |name: &String| name.ends_with(".ouzel");
+    wait_until("saved", || names(folder.path()).iter().any(is_game_file));
     writer.write(game(3)).unwrap();
     writer.finish().unwrap();
     let first_game =
@@ -518,9 +514,7 @@ fn a_game_with_a_nan_is_refused_and_those_before_it_are_kept() {
         .and_then(|()| writer.finish())
         .unwrap_err();
     assert!(
-        error
-            .to_string()
-            .ends_with("game 0, ply 3: a value is not finite"),
+        format!("{error:#}").ends_with("game 0, ply 3: a value is not finite"),
         "{error}"
     );
     let [name] = &names(folder.path())[..] else {

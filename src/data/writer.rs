@@ -1,28 +1,24 @@
 //! Saves games to a folder from background threads, so that a slow disk does not stall play.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result, bail};
+
 use super::folder::{Folder, Format};
 use super::{GameRecord, Provenance};
+use crate::util::sync::lock;
 
 /// The longest that a finished game waits for others to share its file.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 /// Games that may wait for a thread before [`Writer::write`] blocks.
 const QUEUE: usize = 256;
 /// Compressing and syncing a chunk for each game is too slow for one thread beside a large GPU.
 const V6_THREADS: usize = 8;
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot save games in {}: {cause}", folder.display())]
-pub struct WriteError {
-    folder: PathBuf,
-    cause: io::Error,
-}
 
 /// Adds games to a folder. Each is in a whole, synced file about two seconds after it is written.
 /// Dropping the writer saves the rest too, but only [`Writer::finish`] reports a failure.
@@ -35,16 +31,9 @@ pub struct Writer {
 
 impl Writer {
     /// Creates the folder if need be, and fails at once if it cannot be written to.
-    pub fn create(
-        path: &Path,
-        format: Format,
-        provenance: Provenance,
-    ) -> Result<Writer, WriteError> {
-        let failed = |cause| WriteError {
-            folder: path.to_owned(),
-            cause,
-        };
-        let folder = Arc::new(Folder::open(path, format, provenance).map_err(failed)?);
+    pub fn create(path: &Path, format: Format, provenance: Provenance) -> Result<Writer> {
+        let failed = || cannot_save(path);
+        let folder = Arc::new(Folder::open(path, format, provenance).with_context(failed)?);
         let (queue, games) = mpsc::sync_channel(QUEUE);
         let games = Arc::new(Mutex::new(games));
         let threads = (0..if format == Format::V6 { V6_THREADS } else { 1 }).map(|_| {
@@ -53,7 +42,7 @@ impl Writer {
                 .name("writer".into())
                 .spawn(move || save_all(&folder, &games))
         });
-        let threads = threads.collect::<io::Result<_>>().map_err(failed)?;
+        let threads = threads.collect::<io::Result<_>>().with_context(failed)?;
         Ok(Writer {
             folder,
             queue: Some(queue),
@@ -68,7 +57,7 @@ impl Writer {
     }
 
     /// Queues a game. An error may stem from an earlier game, and closes the writer.
-    pub fn write(&mut self, record: GameRecord) -> Result<(), WriteError> {
+    pub fn write(&mut self, record: GameRecord) -> Result<()> {
         let queued = self
             .queue
             .as_ref()
@@ -77,15 +66,18 @@ impl Writer {
             return Ok(());
         }
         self.close()?;
-        Err(self.failed(io::Error::other("an earlier game could not be saved")))
+        bail!(
+            "{}: an earlier game could not be saved",
+            cannot_save(&self.folder.path)
+        )
     }
 
     /// Returns when every game is on the disk.
-    pub fn finish(mut self) -> Result<(), WriteError> {
+    pub fn finish(mut self) -> Result<()> {
         self.close()
     }
 
-    fn close(&mut self) -> Result<(), WriteError> {
+    fn close(&mut self) -> Result<()> {
         self.queue = None;
         let join = |thread: JoinHandle<_>| {
             thread
@@ -93,18 +85,14 @@ impl Writer {
                 .unwrap_or_else(|_| Err(io::Error::other("the writer crashed")))
         };
         let results: Vec<_> = self.threads.drain(..).map(join).collect();
-        results
-            .into_iter()
-            .collect::<io::Result<()>>()
-            .map_err(|cause| self.failed(cause))
+        let saved: io::Result<()> = results.into_iter().collect();
+        saved.with_context(|| cannot_save(&self.folder.path))
     }
+}
 
-    fn failed(&self, cause: io::Error) -> WriteError {
-        WriteError {
-            folder: self.folder.path.clone(),
-            cause,
-        }
-    }
+/// The start of an error about a folder of games.
+pub fn cannot_save(folder: &Path) -> String {
+    format!("cannot save games in {}", folder.display())
 }
 
 impl Drop for Writer {
@@ -117,7 +105,7 @@ impl Drop for Writer {
 /// Makes file after file until the queue closes.
 fn save_all(folder: &Folder, queue: &Mutex<Receiver<GameRecord>>) -> io::Result<()> {
     let receive = |deadline: Option<Instant>| {
-        let queue = queue.lock().expect("receiving does not panic");
+        let queue = lock(queue);
         match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
             None => Ok(queue.recv()?),
             Some(None) => Err(RecvTimeoutError::Timeout),
@@ -127,7 +115,7 @@ fn save_all(folder: &Folder, queue: &Mutex<Receiver<GameRecord>>) -> io::Result<
     let mut bytes = Vec::new();
     let mut highest_index = 0;
     while let Ok(first) = receive(None) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + FLUSH_INTERVAL;
         let others = std::iter::from_fn(|| receive(Some(deadline)).ok());
         // Where timing decides which games share a file, the names must keep the files in order.
         if folder.format.games_per_file() == 1 {

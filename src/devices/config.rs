@@ -150,7 +150,7 @@ impl Settings for BackendConfig {
             S::switch("MatrixUnits", "matrix-units", |c| &mut c.tensor_cores)
                 .help("Use NVIDIA's tensor cores; off leaves the kernels that any device runs"),
             S::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu).repeatable()
-                .help("OpenCL devices, by their numbers in `ouzel devices` with commas between, or all"),
+                .help("Device numbers from `ouzel devices`, such as 0,1, or all"),
             S::number("GPUDuty", "gpu-duty", 10..=100, |c| &mut c.duty_percent)
                 .help("Cap on the GPU's load, as the percentage of the time that it works"),
             S::number("Threads", "threads", 0..=512, |c| &mut c.threads).short('t')

@@ -1,7 +1,6 @@
 //! Times a device apart from any network: its GEMMs, its transfers and its launches.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::tuning;
@@ -12,6 +11,7 @@ use crate::backend::opencl::variant::GemmTiling;
 use crate::gpu::api::{Buffer, CommandQueue, Kernel, PinnedBuffer};
 use crate::gpu::{Device, DeviceSession};
 use crate::net::Shape;
+use crate::util::sync::parallel_map;
 
 /// The sides of the square matrices that are tried, until a GEMM takes [`LONG_GEMM`]. The
 /// next would take eight times as long, which is still far from a display's watchdog.
@@ -158,15 +158,10 @@ pub fn measure_together(
 ) -> Vec<Result<Vec<f64>, BackendError>> {
     let mut rows = vec![Ok(Vec::new()); benchmarks.len()];
     for &quantity in quantities {
-        thread::scope(|scope| {
-            for (benchmark, row) in benchmarks.iter_mut().zip(&mut rows) {
-                scope.spawn(move || {
-                    *row = row.clone().and_then(|mut figures| {
-                        figures.push(benchmark.measure(quantity)?);
-                        Ok(figures)
-                    });
-                });
-            }
+        rows = parallel_map(benchmarks.iter_mut().zip(rows), |(benchmark, row)| {
+            let mut figures = row?;
+            figures.push(benchmark.measure(quantity)?);
+            Ok(figures)
         });
     }
     rows

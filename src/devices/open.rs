@@ -12,6 +12,7 @@ use super::pinning::{CoreSet, pinned};
 use super::{BackendConfig, BackendKind, Gpus, Weights, bundled, cores};
 use crate::backend::Backend;
 use crate::backend::cpu::CpuBackend;
+use crate::eval::{EvalError, Evaluator};
 use crate::net::{Bundled, Network};
 
 /// A network that is ready to run.
@@ -29,7 +30,7 @@ pub struct OpenNetwork {
     pub warning: Option<String>,
     /// Says what runs where, and why `auto` took the CPU.
     pub note: String,
-    pub alarm: FaultListener,
+    pub fault_listener: FaultListener,
 }
 
 impl OpenNetwork {
@@ -43,6 +44,11 @@ impl OpenNetwork {
             warning: None,
             ..self.clone()
         })
+    }
+
+    /// An evaluator on this network, with a cache of its own.
+    pub fn evaluator(&self, cache_bytes: usize) -> Result<Evaluator, EvalError> {
+        Evaluator::new(self.backend.clone(), self.network.format, cache_bytes)
     }
 
     fn pinned(self, cores: Option<&Arc<CoreSet>>) -> OpenNetwork {
@@ -198,7 +204,7 @@ impl BackendConfig {
             name: weights.name,
             sha256: weights.sha256,
             backend,
-            alarm: FaultListener::default(),
+            fault_listener: FaultListener::default(),
         }
     }
 }

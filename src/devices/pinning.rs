@@ -2,13 +2,14 @@
 
 use std::cell::OnceCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use core_affinity::CoreId;
 
 use crate::backend::{
     Backend, BackendError, Batch, BatchHints, Health, Outputs, Precision, Stream,
 };
+use crate::util::sync::lock;
 
 /// The cores that the process may use, each with the number of threads that are pinned to it.
 pub struct CoreSet {
@@ -44,7 +45,7 @@ impl CoreSet {
     }
 
     fn claim(&self) -> Option<Lease> {
-        let _alone = self.choosing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&self.choosing);
         let cores = self.cores.iter();
         let (core, threads) = cores.min_by_key(|(_, threads)| threads.load(Ordering::Relaxed))?;
         threads.fetch_add(1, Ordering::Relaxed);

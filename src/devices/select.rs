@@ -230,7 +230,7 @@ impl BackendConfig {
         let gpus = group.devices.iter().filter(|device| device.is_gpu).count();
         Ok(OpenNetwork {
             warning: lines(warnings),
-            alarm: group.pool.alarm.clone(),
+            fault_listener: group.pool.fault_listener.clone(),
             ..self.opened(weights.clone(), Arc::new(backend), gpus)
         })
     }

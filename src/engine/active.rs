@@ -84,7 +84,7 @@ pub struct ActiveSearch {
     first_q: f32,
     reported: Instant,
     /// The best move and the depth in the last report.
-    headline: Option<(Move, u32)>,
+    best_and_depth: Option<(Move, u32)>,
 }
 
 impl ActiveSearch {
@@ -108,7 +108,7 @@ impl ActiveSearch {
             let checkmate = game.position().is_check();
             events.push(EngineEvent::GameOver { checkmate });
         }
-        let mut thinking = ActiveSearch {
+        let mut search = ActiveSearch {
             game: game.unwrap_or_default().played_on(),
             phase: if moves.is_empty() {
                 Phase::Finished
@@ -126,12 +126,12 @@ impl ActiveSearch {
             summary: None,
             first_q: 0.0,
             reported: now,
-            headline: None,
+            best_and_depth: None,
         };
-        if !thinking.held {
-            thinking.start_clock(now);
+        if !search.held {
+            search.start_clock(now);
         }
-        thinking
+        search
     }
 
     fn start_clock(&mut self, now: Instant) {
@@ -333,8 +333,8 @@ impl ActiveSearch {
     /// A report, if it is time for one.
     pub fn progress(&mut self, now: Instant) -> Option<SearchInfo> {
         let summary = self.summary.as_ref();
-        let headline = summary.map(|s| (s.moves[0].mv, limits::depth_at(s.visits)));
-        let gap = if headline == self.headline {
+        let best_and_depth = summary.map(|s| (s.moves[0].mv, limits::depth_at(s.visits)));
+        let gap = if best_and_depth == self.best_and_depth {
             LONGEST_GAP
         } else {
             SHORTEST_GAP
@@ -343,7 +343,7 @@ impl ActiveSearch {
             return None;
         }
         self.reported = now;
-        self.headline = headline;
+        self.best_and_depth = best_and_depth;
         Some(SearchInfo {
             elapsed: now - self.began,
             summary: self.summary.clone(),

@@ -67,9 +67,9 @@ impl Clock {
             None if self.increment.is_zero() || self.increment < delay => SUDDEN_DEATH_HORIZON,
             None => HORIZON,
         };
-        let pool = (usable + self.increment * (moves - 1)).saturating_sub(delay * (moves - 1));
+        let total = (usable + self.increment * (moves - 1)).saturating_sub(delay * (moves - 1));
         let most = usable.mul_f64(if moves == 1 { 0.85 } else { 0.5 });
-        let share = pool.as_secs_f64() / f64::from(moves) * pace;
+        let share = total.as_secs_f64() / f64::from(moves) * pace;
         let spare = self.remaining.saturating_sub(SHORT_WAIT) / SHORT_WAIT_SHARE;
         let wait = match self.remaining <= PLACEHOLDER_CLOCK {
             true => GRACE,
@@ -93,11 +93,11 @@ pub fn difficulty(summary: &Summary, first_q: f32) -> f64 {
         // What is left to find is a quicker win, or a better try.
         return 0.25;
     }
-    let share = best.visits as f32 / summary.visits as f32;
-    let spread = (1.7 - 1.3 * share).clamp(0.5, 1.4);
-    let rivalry = 1.0 + 0.6 * summary.doubt;
-    let fall = 1.0 + (4.0 * (first_q - best.values.q)).clamp(0.0, 0.5);
-    f64::from(spread * rivalry * fall)
+    let best_share = best.visits as f32 / summary.visits as f32;
+    let scattered_visits = (1.7 - 1.3 * best_share).clamp(0.5, 1.4);
+    let close_second_move = 1.0 + 0.6 * summary.uncertainty;
+    let falling_eval = 1.0 + (4.0 * (first_q - best.values.q)).clamp(0.0, 0.5);
+    f64::from(scattered_visits * close_second_move * falling_eval)
 }
 
 /// lc0's smart pruning: whether the best move keeps the most visits for the time `left`, at the

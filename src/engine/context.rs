@@ -12,8 +12,9 @@ use super::channel::{EngineMessage, MessageSender};
 use crate::chess::Game;
 use crate::devices::OpenNetwork;
 use crate::eval::Evaluator;
-use crate::schedule::{SearchThreads, catch_panic};
+use crate::schedule::SearchThreads;
 use crate::search::{Noise, Query, Searcher, Summary};
+use crate::util::sync::catch_panic;
 
 /// The evaluation cache gets one part in this many of `Hash`, and the tree the rest.
 const CACHE_SHARE: usize = 4;
@@ -67,7 +68,7 @@ impl Drop for StopGuard {
 impl SearchContext {
     pub fn new(opened: &OpenNetwork, hash_bytes: usize) -> Result<SearchContext> {
         let cache_bytes = hash_bytes / CACHE_SHARE;
-        let evaluator = Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)?;
+        let evaluator = opened.evaluator(cache_bytes)?;
         Ok(SearchContext {
             generation: 0,
             is_fallback: false,

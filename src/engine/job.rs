@@ -8,7 +8,7 @@ use super::context::SearchContext;
 use super::opener::{NetworkOpener, Stamp};
 use super::{EngineEvent, Options};
 use crate::devices::{BackendConfig, OpenNetwork};
-use crate::schedule::catch_panic;
+use crate::util::sync::catch_panic;
 
 /// What is left to try when the wanted `Hash` cannot be had.
 const SMALL_HASH: usize = 64 << 20;

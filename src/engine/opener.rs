@@ -1,14 +1,15 @@
 //! Opens networks for play, and reads a file again only if it has changed.
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
 use anyhow::Result;
 
 use crate::devices::{BackendConfig, OpenNetwork, Weights};
 use crate::net::Heads;
+use crate::util::sync::lock;
 
 /// Where the engine gets its networks and devices. Opening may take many seconds.
 pub trait NetworkOpener: Send + Sync {
@@ -49,7 +50,7 @@ pub struct FileOpener {
 impl FileOpener {
     pub fn read(&self, path: &Path, heads: Heads) -> Result<Weights> {
         let wanted = (path.to_owned(), heads);
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         let stamp = stamp(path);
         // A pipe has no stamp, and cannot be read twice.
         let is_current =

@@ -42,7 +42,7 @@ impl Settings for TemperatureOptions {
             S::number("TempDecayMoves", "tempdecay-moves", 0..=640, |v| &mut v.decay_moves)
                 .help("Moves over which the temperature falls to 0; with 0 it stays"),
             S::number("TempValueCutoff", "temp-value-cutoff", 0.0..=100.0, |v| &mut v.value_cutoff)
-                .help("The most that a random choice gives up, in percentage points of the expected score"),
+                .help("A move chosen at random is at most this much worse than the best, in percentage points of the expected score"),
             S::number("TempDecayDelayMoves", "tempdecay-delay-moves", 0..=640, |v| &mut v.delay_moves)
                 .hidden().help("Moves before the temperature starts to fall"),
             S::number("TempCutoffMove", "temp-cutoff-move", 0..=1000, |v| &mut v.cutoff_move)

@@ -90,7 +90,7 @@ impl NetworkOpener for Arc<Machine> {
             backend,
             threads: 1,
             warning: None,
-            alarm: Default::default(),
+            fault_listener: Default::default(),
         })
     }
 }

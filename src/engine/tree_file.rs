@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use super::channel::{EngineMessage, MessageSender};
 use super::context::SearchContext;
 use super::{Engine, EngineEvent, Options};
-use crate::schedule::catch_panic;
 use crate::search::{NetworkId, SearchParams};
 use crate::util::setting::Settings;
+use crate::util::sync::catch_panic;
+use crate::util::text::hex;
 
 /// How long a closing engine waits for a search to let go of the tree.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(15);
@@ -62,7 +63,7 @@ impl Engine {
             let wanted = (
                 self.loader.generation(),
                 path.clone(),
-                self.options.analysis_params(),
+                self.options.search_params(),
             );
             if self.loader.is_ready() && jobs.auto_loaded.as_ref() != Some(&wanted) {
                 jobs.auto_loaded = Some(wanted);
@@ -145,14 +146,10 @@ impl SearchContext {
         heads.retain(|flag, _| flag.ends_with("-head"));
         let network = NetworkId {
             name: self.network.name.clone(),
-            sha256: self
-                .network
-                .sha256
-                .map(|byte| format!("{byte:02x}"))
-                .concat(),
+            sha256: hex(&self.network.sha256),
             heads,
         };
-        let params = options.analysis_params();
+        let params = options.search_params();
         self.can_resume &= action == TreeAction::Save;
         thread::spawn(move || {
             let result = catch_panic(|| {

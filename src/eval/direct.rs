@@ -1,13 +1,12 @@
 //! The network's own output for positions, in full precision and without the cache.
 
-use std::thread;
-
 use shakmaty::{Move, Position};
 
 use super::batch_of;
 use crate::backend::{Backend, BackendError, Outputs, Stream, Values, repeat_until_verified};
 use crate::chess::Game;
 use crate::encode::InputFormat;
+use crate::util::sync::parallel_map;
 
 pub struct RawOutput {
     pub values: Values,
@@ -43,16 +42,9 @@ impl<'a> DirectEvaluator<'a> {
         }
         let format = self.format;
         let batches: Result<Vec<_>, _> = repeat_until_verified(self.backend, || {
-            thread::scope(|scope| {
-                let jobs = games.chunks(batch).zip(&mut self.streams);
-                let threads: Vec<_> = jobs
-                    .map(|(games, stream)| scope.spawn(move || run(games, format, &mut **stream)))
-                    .collect();
-                let results = threads.into_iter().map(|thread| thread.join());
-                results
-                    .map(|it| it.expect("evaluation does not panic"))
-                    .collect()
-            })
+            let jobs = games.chunks(batch).zip(&mut self.streams);
+            let batches = parallel_map(jobs, |(games, stream)| run(games, format, &mut **stream));
+            batches.into_iter().collect()
         });
         Ok(batches?.into_iter().flatten().collect())
     }

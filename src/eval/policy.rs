@@ -83,8 +83,8 @@ impl Softmax {
         for (index, group) in keys.as_chunks::<GROUP>().0.iter().enumerate() {
             let mut places = [0u32; GROUP];
             for &other in &keys[..count] {
-                for stream in 0..GROUP {
-                    places[stream] += u32::from(other > group[stream]);
+                for lane in 0..GROUP {
+                    places[lane] += u32::from(other > group[lane]);
                 }
             }
             for (&key, place) in group.iter().zip(places).take(count - index * GROUP) {
@@ -102,13 +102,13 @@ fn larger(a: f32, b: f32) -> f32 {
 
 #[inline(always)]
 fn reduce(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let mut streams = [start; GROUP];
+    let mut lanes = [start; GROUP];
     for group in values.as_chunks::<GROUP>().0 {
-        for stream in 0..GROUP {
-            streams[stream] = combine(streams[stream], group[stream]);
+        for lane in 0..GROUP {
+            lanes[lane] = combine(lanes[lane], group[lane]);
         }
     }
-    streams.into_iter().fold(start, combine)
+    lanes.into_iter().fold(start, combine)
 }
 
 /// Two to a power of at most 0, with a relative error under 1e-4.

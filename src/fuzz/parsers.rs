@@ -12,7 +12,7 @@ use super::mutation::mutate_protobuf;
 use super::{Random, fuzz, meter, mutate_bytes, mutate_text};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Outputs};
-use crate::data::{self, Chunks, Item};
+use crate::data::{self, Chunks, ScanItem};
 use crate::eval::sample_batch;
 use crate::net::NetFile;
 use crate::net::samples::{unzipped, zipped};
@@ -86,7 +86,7 @@ fn damage(bytes: &[u8]) -> Vec<String> {
     let (source, mut damage) = (data::sources(&[file.path().into()]).remove(0), Vec::new());
     for chunks in [Chunks::AsRecords, Chunks::AsGames] {
         let Ok(_) = source.scan(chunks, |entry| {
-            if let Item::Damage(cause) = entry.item {
+            if let ScanItem::Damage(cause) = entry.item {
                 damage.push(cause);
             }
             Ok::<_, Infallible>(())

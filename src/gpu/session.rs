@@ -11,6 +11,7 @@ use super::Device;
 use super::api::{CommandQueue, Context, Program};
 use super::cache::ProgramCache;
 use super::source::{Source, retarget};
+use crate::util::sync::lock;
 
 type Built = Result<Arc<Program>, BackendError>;
 
@@ -57,7 +58,7 @@ impl DeviceSession {
 
     /// Builds each program once.
     pub fn program(&self, source: &Source) -> Built {
-        let mut all = self.programs.lock().expect("no holder panics");
+        let mut all = lock(&self.programs);
         let slot = all.entry(source.clone()).or_default().clone();
         drop(all);
         slot.get_or_init(|| self.build(source).map(Arc::new))
@@ -101,7 +102,7 @@ impl DeviceSession {
         let had_any = self.has_loaded_binaries.swap(false, Ordering::Relaxed);
         if had_any {
             self.distrusts_binaries.store(true, Ordering::Relaxed);
-            self.programs.lock().expect("no holder panics").clear();
+            lock(&self.programs).clear();
         }
         had_any
     }
@@ -129,7 +130,7 @@ impl DeviceSession {
             .map_or(1, usize::from)
             .min(sources.len());
         let waiting = Mutex::new(sources.into_iter());
-        let next = || waiting.lock().expect("no holder panics").next();
+        let next = || lock(&waiting).next();
         thread::scope(|scope| {
             for _ in 0..threads {
                 scope.spawn(|| {

@@ -191,21 +191,15 @@ pub struct RunConfig {
 
 impl Settings for RunConfig {
     fn settings() -> Vec<Setting<RunConfig>> {
-        fn part<T: Settings>(field: fn(&mut RunConfig) -> &mut T) -> Vec<Setting<RunConfig>> {
-            let settings = T::settings().into_iter();
-            let flags = settings.filter(|setting| !setting.about.flag.is_empty());
-            flags.map(|setting| setting.within(field)).collect()
-        }
-        let parts = [
-            part(|config| &mut config.origin),
-            part(|config| &mut config.device),
-            part(|config| &mut config.learning),
-            part(|config| &mut config.relabelling),
-            part(|config| &mut config.training),
-            part(|config| &mut config.self_play),
-            part(|config| &mut config.cluster),
-        ];
-        parts.into_iter().flatten().collect()
+        Self::nested(|config| &mut config.origin)
+            .chain(Self::nested(|config| &mut config.device))
+            .chain(Self::nested(|config| &mut config.learning))
+            .chain(Self::nested(|config| &mut config.relabelling))
+            .chain(Self::nested(|config| &mut config.training))
+            .chain(Self::nested(|config| &mut config.self_play))
+            .chain(Self::nested(|config| &mut config.cluster))
+            .filter(|setting| !setting.about.flag.is_empty())
+            .collect()
     }
 }
 

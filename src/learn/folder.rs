@@ -12,7 +12,7 @@ use super::history::History;
 use crate::data::{name_prefix, native};
 use crate::net::{self, Bits, EXTENSIONS, Network, Shape};
 use crate::train::{State, checkpoint, metrics};
-use crate::util::{lock, small_file};
+use crate::util::{file, file_lock, small_file};
 
 const CONFIG: &str = "run.toml";
 const CHECKPOINT: &str = "checkpoint";
@@ -51,7 +51,8 @@ impl RunFolder {
 
     /// `None` while another process has it.
     pub(super) fn try_open(path: &Path) -> Result<Option<RunFolder>> {
-        match fs::create_dir_all(path.join("games")).and_then(|()| lock::open(&path.join(".lock")))
+        match fs::create_dir_all(path.join("games"))
+            .and_then(|()| file_lock::open(&path.join(".lock")))
         {
             Ok(_lock) => Ok(Some(RunFolder {
                 path: path.into(),
@@ -86,15 +87,12 @@ impl RunFolder {
             // The user may have added comments.
             return Ok(());
         }
-        checkpoint::replace(&folder.join(CONFIG), config.to_toml().as_bytes())
+        file::replace(&folder.join(CONFIG), config.to_toml().as_bytes())
     }
 
     /// The history in `folder`, without reading a checkpoint.
     pub(super) fn history(folder: &Path) -> Result<Option<History>> {
-        let path = folder.join(HISTORY);
-        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
-        let history = path.exists().then(read).transpose();
-        history.with_context(|| format!("cannot read {}", path.display()))
+        file::read_json(&folder.join(HISTORY))
     }
 
     /// The state of the run in `folder`, if it holds one. A run that was moved without its
@@ -167,22 +165,22 @@ impl RunFolder {
 
     pub(super) fn promote(&self, network: &Network) -> Result<()> {
         let path = self.path.join(file_name(BEST, network.shape()));
-        checkpoint::replace(&path, &network.to_file(Bits::Sixteen)?)
+        file::replace(&path, &network.to_file(Bits::Sixteen)?)
     }
 
     /// The checkpoint comes first, so that no other file is ever ahead of it.
     pub(super) fn save(&self, state: &State, history: &History) -> Result<()> {
         let latest = state.ema_network().to_file(Bits::Sixteen)?;
         checkpoint::save(&self.path.join(CHECKPOINT), state, history)?;
-        checkpoint::replace(&self.path.join(file_name(LATEST, state.shape())), &latest)?;
+        file::replace(&self.path.join(file_name(LATEST, state.shape())), &latest)?;
         let without_optimiser = History {
             earlier_steps: history.earlier_steps + state.steps(),
             ..history.clone()
         };
         let json = serde_json::to_vec(&without_optimiser)?;
-        checkpoint::replace(&self.path.join(HISTORY), &json)?;
+        file::replace(&self.path.join(HISTORY), &json)?;
         metrics::write_log(&self.path.join(LOG), &history.generations)?;
-        checkpoint::replace(&self.path.join(CHART), history.chart().as_bytes())
+        file::replace(&self.path.join(CHART), history.chart().as_bytes())
     }
 
     /// The files of games: those of the run's `seed`, newest first, and then any others. Their names

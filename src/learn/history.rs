@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Ledger;
+use super::cluster::ShardPlan;
 use crate::train::chart::{self, Curve, Panel};
 use crate::train::metrics::{self, MeanLosses};
 
@@ -22,7 +22,7 @@ pub struct History {
     pub generations: Vec<Generation>,
     /// Once the run has been on a cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ledger: Option<Ledger>,
+    pub ledger: Option<ShardPlan>,
 }
 
 /// A line of the log. Counts are the whole run's, and means are this generation's.

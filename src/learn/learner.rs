@@ -9,10 +9,11 @@ use anyhow::Result;
 use super::plan::Plan;
 use super::{LearnEvent, LearnReporter, RunFolder};
 use crate::data;
-use crate::train::dataset::{self, DataEvent, Loaded};
 use crate::train::metrics::MeanLosses;
 use crate::train::schedule::{self, Schedule};
-use crate::train::{DataLoader, Dataset, LoaderConfig, ReplayBuffer, State, Trainer, calibrate};
+use crate::train::{
+    DataLoader, Dataset, GameReader, LoaderConfig, ReplayBuffer, State, Trainer, calibrate,
+};
 
 /// The share of the time before the learning rate begins to fall.
 const HOLD: f64 = 0.3;
@@ -117,12 +118,8 @@ impl<'a> Learner<'a> {
             .step(loader.take()?, self.learning_rate, ema_weight)?;
         self.losses.add(losses);
         self.trained_positions += self.positions_per_step;
-        for cause in self
-            .extra
-            .iter()
-            .flat_map(|(it, samples)| it.advance(*samples))
-        {
-            report(LearnEvent::Data(DataEvent::Damage(&cause)))?;
+        if let Some((dataset, samples)) = &self.extra {
+            dataset.advance(*samples, |event| report(LearnEvent::Data(event)))?;
         }
         Ok(())
     }
@@ -155,21 +152,9 @@ pub fn refill(
 ) -> Result<ReplayBuffer> {
     let capacity = plan.buffer_capacity(positions);
     let sources = data::sources(&folder.newest_games(plan.seed)?);
-    let mut loaded = dataset::read(
-        sources.into(),
-        plan.value_mix(positions),
-        plan.setup.threads,
-    );
-    let mut episodes = Vec::new();
-    let mut held = 0;
-    while held < capacity
-        && let Some(item) = loaded.next()
-    {
-        match item {
-            Loaded::Game(episode) => held += episodes.push_mut(episode).positions() as u64,
-            Loaded::Damage(cause) => report(LearnEvent::Data(DataEvent::Damage(&cause)))?,
-        }
-    }
+    let mut reader =
+        GameReader::start(sources, plan.value_mix(positions), None, plan.setup.threads);
+    let episodes = reader.take_positions(capacity, |event| report(LearnEvent::Data(event)))?;
     let buffer = ReplayBuffer::default();
     for episode in episodes.into_iter().rev() {
         buffer.push(episode, capacity);

@@ -15,7 +15,7 @@ use super::gating::{self, GAMES_PER_GATE_GAME};
 use super::history::History;
 use super::hot_swap::HotSwap;
 use super::plan::Plan;
-use super::training_loop::{Arrival, Delivery, GameSource, PlayTotals, RECEIVE_TIMEOUT};
+use super::training_loop::{GameBatch, GameSource, PlayTotals, RECEIVE_TIMEOUT, SourceEvent};
 use super::{RunFolder, openings};
 use crate::backend::Backend;
 use crate::chess::mix;
@@ -49,7 +49,7 @@ pub struct LocalGames {
     positions: u64,
     /// Each is `None` until it is needed: at the first weights, and at the first wait for games.
     network: Option<(HotSwap, Arc<Evaluator>)>,
-    running: Option<(Receiver<Delivery>, JoinHandle<Result<()>>)>,
+    running: Option<(Receiver<GameBatch>, JoinHandle<Result<()>>)>,
     stop: Arc<AtomicBool>,
     start: Instant,
     next_renewal: Instant,
@@ -70,7 +70,7 @@ impl LocalGames {
         }
     }
 
-    fn spawn(&self) -> Result<(Receiver<Delivery>, JoinHandle<Result<()>>)> {
+    fn spawn(&self) -> Result<(Receiver<GameBatch>, JoinHandle<Result<()>>)> {
         let plan = self.plan.clone();
         let (_, evaluator) = self.network.as_ref().context("self-play has no network")?;
         let mut settings = plan.config.self_play.in_effect();
@@ -101,15 +101,15 @@ impl LocalGames {
 }
 
 impl GameSource for LocalGames {
-    fn receive(&mut self) -> Result<Arrival> {
+    fn receive(&mut self) -> Result<SourceEvent> {
         let (deliveries, _) = match &self.running {
             Some(running) => running,
             None => self.running.insert(self.spawn()?),
         };
         Ok(match deliveries.recv_timeout(RECEIVE_TIMEOUT) {
-            Ok(delivery) => Arrival::Games(delivery),
-            Err(RecvTimeoutError::Timeout) => Arrival::Nothing,
-            Err(RecvTimeoutError::Disconnected) => Arrival::End,
+            Ok(delivery) => SourceEvent::Games(delivery),
+            Err(RecvTimeoutError::Timeout) => SourceEvent::Nothing,
+            Err(RecvTimeoutError::Disconnected) => SourceEvent::End,
         })
     }
 
@@ -196,7 +196,7 @@ struct Producer {
     /// The run's, those that wait for training included.
     positions: AtomicU64,
     writer: Mutex<Writer>,
-    sender: SyncSender<Delivery>,
+    sender: SyncSender<GameBatch>,
     stop: Arc<AtomicBool>,
 }
 
@@ -212,7 +212,7 @@ impl Producer {
             .writer
             .into_inner()
             .map_err(|_| anyhow!("saving a game crashed"))?;
-        played.and(writer.finish().map_err(Into::into))
+        played.and(writer.finish())
     }
 
     fn play(&self, submit: &dyn Fn(GameRecord) -> Result<()>) -> Result<()> {
@@ -248,7 +248,7 @@ impl Producer {
         let episode = Episode::new(&record, self.plan.value_mix(self.positions.load(Relaxed)));
         let positions = episode.as_ref().map_or(0, Episode::positions);
         self.positions.fetch_add(positions as u64, Relaxed);
-        let delivery = Delivery {
+        let delivery = GameBatch {
             episodes: episode.into_iter().collect(),
             games: 1,
             draws: (record.result == Some(KnownOutcome::Draw)).into(),

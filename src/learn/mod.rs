@@ -44,7 +44,7 @@ pub fn run(
 ) -> Result<()> {
     let clock = training_loop::CommandClock::start();
     let folder = RunFolder::open(folder)?;
-    let run = start::Run::find(folder.path(), flags, start::Venue::Local, report)?;
+    let run = start::Run::find(folder.path(), flags, start::RunLocation::Local, report)?;
     let setup = crate::train::TrainingSetup::new(&run.config.device, run.config.training)?;
     let plan = Arc::new(plan::Plan::new(&run, setup, limits, report)?);
     let extra = plan.read_data(interrupt, report)?;

@@ -20,7 +20,7 @@ const FIXED: [&str; 4] = ["preset", "seed", "weights", "built-in"];
 
 /// Where the run is to train.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Venue {
+pub enum RunLocation {
     Local,
     Cluster,
 }
@@ -36,7 +36,12 @@ pub struct Run {
 
 impl Run {
     /// The run in `folder`, or else a new one, with `flags` laid over its settings. Nothing is written.
-    pub fn find(folder: &Path, flags: &Table, venue: Venue, report: LearnReporter) -> Result<Run> {
+    pub fn find(
+        folder: &Path,
+        flags: &Table,
+        location: RunLocation,
+        report: LearnReporter,
+    ) -> Result<Run> {
         let given = RunConfig::default().with(flags)?;
         let mut run = match RunFolder::load(folder)? {
             Some((state, history)) => {
@@ -48,7 +53,7 @@ impl Run {
             }
             None => {
                 RunFolder::check_unused(folder)?;
-                Run::begin(&given, flags, venue)?
+                Run::begin(&given, flags, location)?
             }
         };
         if let Some(shape) = run.config.origin.shape {
@@ -59,7 +64,7 @@ impl Run {
         Ok(run)
     }
 
-    fn begin(given: &RunConfig, flags: &Table, venue: Venue) -> Result<Run> {
+    fn begin(given: &RunConfig, flags: &Table, location: RunLocation) -> Result<Run> {
         let seed = given.origin.seed.unwrap_or_else(rand::random);
         let imported = State::from_weights(&given.device, seed)?;
         let is_trained = imported
@@ -88,7 +93,7 @@ impl Run {
             (Some(state), _) => state,
             (None, Some(shape)) => State::new(shape, seed)?,
             (None, None) => {
-                let has_gpu = venue == Venue::Cluster
+                let has_gpu = location == RunLocation::Cluster
                     || TrainingSetup::find_devices(&config.device)?[0].is_gpu;
                 let shape = if has_gpu { GPU_SHAPE } else { CPU_SHAPE };
                 State::new(shape.parse().expect("it is a shape"), seed)?
@@ -211,7 +216,7 @@ mod tests {
             Ok(())
         };
         let flags = flags.replace(", ", "\n").parse().unwrap();
-        let run = Run::find(folder, &flags, Venue::Cluster, &mut report)?;
+        let run = Run::find(folder, &flags, RunLocation::Cluster, &mut report)?;
         Ok((run, notes))
     }
 

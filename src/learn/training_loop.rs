@@ -53,7 +53,7 @@ pub struct Progress {
 
 /// Games that count as played once they have had their share of training.
 #[derive(Default)]
-pub struct Delivery {
+pub struct GameBatch {
     pub episodes: Vec<Episode>,
     pub games: u64,
     pub draws: u64,
@@ -61,8 +61,8 @@ pub struct Delivery {
     pub number: u64,
 }
 
-pub enum Arrival {
-    Games(Delivery),
+pub enum SourceEvent {
+    Games(GameBatch),
     /// Where games were found damaged, and how.
     Damage(Vec<String>),
     /// Nothing came within [`RECEIVE_TIMEOUT`].
@@ -75,7 +75,7 @@ pub enum Arrival {
 
 /// Where the games come from, and where the weights for more of them go.
 pub trait GameSource {
-    fn receive(&mut self) -> Result<Arrival>;
+    fn receive(&mut self) -> Result<SourceEvent>;
 
     /// Records that the delivery of this `number` has been trained on.
     fn close_delivery(&mut self, number: u64, history: &mut History);
@@ -292,18 +292,18 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
                 continue;
             }
             match self.source.receive()? {
-                Arrival::Games(delivery) => self.take_in(delivery)?,
-                Arrival::Damage(causes) => {
+                SourceEvent::Games(delivery) => self.take_in(delivery)?,
+                SourceEvent::Damage(causes) => {
                     for cause in causes {
                         (self.report)(LearnEvent::Data(DataEvent::Damage(&cause)))?;
                     }
                 }
-                Arrival::Nothing => self.show_progress(None)?,
-                Arrival::Idle => {
+                SourceEvent::Nothing => self.show_progress(None)?,
+                SourceEvent::Idle => {
                     let state = self.learner.state()?;
                     self.checkpoint(&state)?;
                 }
-                Arrival::End => break,
+                SourceEvent::End => break,
             }
             if self.saved.elapsed() >= CHECKPOINT_INTERVAL {
                 let state = self.learner.state()?;
@@ -314,7 +314,7 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
     }
 
     /// Gives games their share of training. A delivery that is cut short stays open.
-    fn take_in(&mut self, delivery: Delivery) -> Result<()> {
+    fn take_in(&mut self, delivery: GameBatch) -> Result<()> {
         let mut positions = 0;
         for episode in delivery.episodes {
             let capacity = self

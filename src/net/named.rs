@@ -91,9 +91,9 @@ impl<'a> Lister<'a> {
 }
 
 /// Makes layers of what `source` gives for a name and its dimensions.
-struct Builder<F>(F);
+struct NetworkBuilder<F>(F);
 
-impl<E, F: FnMut(&str, &[usize]) -> Result<Vec<f32>, E>> Builder<F> {
+impl<E, F: FnMut(&str, &[usize]) -> Result<Vec<f32>, E>> NetworkBuilder<F> {
     fn conv(&mut self, name: &str, inputs: usize, outputs: usize, side: usize) -> Result<Conv, E> {
         Ok(Conv {
             inputs,
@@ -251,7 +251,7 @@ impl Network {
         [value, moves_left]: [HeadSize; 2],
         source: impl FnMut(&str, &[usize]) -> Result<Vec<f32>, E>,
     ) -> Result<Network, E> {
-        let mut builder = Builder(source);
+        let mut builder = NetworkBuilder(source);
         Ok(Network {
             format: shape.format,
             activation: shape.activation,

@@ -6,19 +6,20 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::{AddAssign, ControlFlow};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 
 use super::worker::Worker;
-use super::{BatchPlan, Workload, catch_panic};
+use super::{BatchPlan, Workload};
 use crate::eval::{EvalError, Evaluator, Usage};
 use crate::search::Searcher;
 use crate::util::memory::OutOfMemory;
+use crate::util::sync::{catch_panic, lock};
 
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// Output that has waited this long for a check among the jobs' batches gets one of its own.
@@ -78,7 +79,7 @@ pub struct BatchScheduler<'a> {
 }
 
 /// What a slot has put out after one search.
-pub(super) struct Outputs<T> {
+pub(super) struct SlotOutputs<T> {
     pub outputs: Vec<T>,
     /// The job's number, if it is over.
     pub finished: Option<u64>,
@@ -86,7 +87,7 @@ pub(super) struct Outputs<T> {
 }
 
 pub(super) enum WorkerMessage<T> {
-    Outputs(Outputs<T>),
+    Outputs(SlotOutputs<T>),
     Work(Work),
     Failure(Error),
 }
@@ -110,12 +111,8 @@ pub(super) struct JobQueue {
 }
 
 impl JobQueue {
-    fn numbers(&self) -> MutexGuard<'_, JobNumbers> {
-        self.numbers.lock().expect("no holder of the lock panics")
-    }
-
     pub fn take(&self) -> Option<u64> {
-        let mut numbers = self.numbers();
+        let mut numbers = lock(&self.numbers);
         let number = numbers.lost.pop_first().unwrap_or(numbers.next);
         (number < self.count).then(|| {
             numbers.next = numbers.next.max(number + 1);
@@ -130,7 +127,7 @@ impl JobQueue {
 
     /// Has the jobs that were begun and not passed on begin again.
     fn reopen(&self) {
-        let numbers = &mut *self.numbers();
+        let numbers = &mut *lock(&self.numbers);
         numbers.lost.append(&mut numbers.open);
         self.is_closed.store(false, Relaxed);
     }
@@ -238,7 +235,7 @@ impl BatchScheduler<'_> {
                 Ok(WorkerMessage::Failure(error)) => failure = failure.or(Some(error)),
                 Err(_) => {}
             }
-            while let Some(&Outputs { sent, .. }) = buffered.front() {
+            while let Some(&SlotOutputs { sent, .. }) = buffered.front() {
                 let is_verified = self
                     .each(epochs)
                     .all(|(it, epoch)| it.has_verified(epoch, sent));
@@ -250,7 +247,7 @@ impl BatchScheduler<'_> {
                         reporter.pass_on(BatchEvent::Output(output))?;
                     }
                     if let Some(job) = checked.finished {
-                        jobs.numbers().open.remove(&job);
+                        lock(&jobs.numbers).open.remove(&job);
                     }
                 } else if is_over || sent.elapsed() >= LONGEST_HOLD {
                     self.evaluators.iter().for_each(|it| it.verify());

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 
-use super::catch_panic;
 use crate::backend::BatchHints;
 use crate::eval::{EvalError, Evaluator, Queue, Usage};
 use crate::search::{Minibatch, Searcher, Selector};
+use crate::util::sync::{catch_panic, lock};
 
 /// A minibatch of more visits would keep the other threads waiting, and `stop` too.
 pub(super) const MAX_MINIBATCH: usize = 1024;
@@ -164,7 +164,7 @@ struct SharedSearch<'a> {
 
 impl SharedSearch<'_> {
     fn lock(&self) -> MutexGuard<'_, SharedState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Fails the search if `work` panics.

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::batch::{JobQueue, Outputs, PROGRESS_INTERVAL, WorkerMessage};
+use super::batch::{JobQueue, PROGRESS_INTERVAL, SlotOutputs, WorkerMessage};
 use super::{BatchScheduler, Slot, Work};
 use crate::eval::{EvalError, EvalParams, Queue};
 use crate::search::{Minibatch, Selector};
@@ -227,7 +227,7 @@ impl<'a, S: Slot> Worker<'a, S> {
             let finished = (!slot.advance(&mut outputs)).then_some(*job);
             if finished.is_some() || !outputs.is_empty() {
                 let sent = Instant::now();
-                self.send(WorkerMessage::Outputs(Outputs {
+                self.send(WorkerMessage::Outputs(SlotOutputs {
                     outputs,
                     finished,
                     sent,

@@ -8,7 +8,7 @@ use shakmaty::{Chess, EnPassantMode, Position};
 
 use super::file::{TreeFile, size_class};
 use super::node::{Edge, Estimate};
-use super::pool::{NodePool, lock};
+use super::pool::NodePool;
 use super::retained::RetainedTrees;
 use super::select::Puct;
 use super::{SearchParams, Tree, rank};
@@ -16,6 +16,7 @@ use crate::backend::Values;
 use crate::chess::Game;
 use crate::chess::pgn::{Annotated, Annotations, Notes, PgnGame, variation_words};
 use crate::eval::score::Scale;
+use crate::util::sync::spin_lock;
 
 /// Unless told otherwise, a move is shown if it has one part in this many of the largest tree's visits.
 const DEFAULT_SHARE: u64 = 1000;
@@ -29,7 +30,7 @@ impl TreeFile {
         let annotator = format!("Ouzel with {}", self.network().name);
         let mut tree = Tree::new((1 << 20) + 2 * self.bytes_from(class) as usize)?;
         tree.load(self, class)?;
-        let pruner = lock(&tree.pruner);
+        let pruner = spin_lock(&tree.pruner);
         let exporter = Exporter {
             pool: &tree.pool,
             retained: &pruner.retained,

@@ -34,11 +34,12 @@ use shakmaty::fen::Fen;
 use shakmaty::{CastlingMode, EnPassantMode, Move};
 
 use super::node::{Edge, Node, NodeId};
-use super::pool::{NodePool, lock};
+use super::pool::NodePool;
 use super::{SearchParams, Tree};
 use crate::chess::parse::{self, Castling};
 use crate::eval::Candidate;
 use crate::util::setting::Settings;
+use crate::util::sync::spin_lock;
 use crate::util::whole_file::WholeFile;
 
 const MAGIC: &[u8; 12] = b"Ouzel tree\n\0";
@@ -282,7 +283,7 @@ impl Tree {
         params: &SearchParams,
     ) -> Result<SavedTrees> {
         let state = self.root_state().clone();
-        let mut pruner = lock(&self.pruner);
+        let mut pruner = spin_lock(&self.pruner);
         pruner.retained.put_mate(self.game(), &state.mate);
         let own = (self.game().clone(), state.root, self.is_restricted());
         let trees = pruner.retained.iter().chain([own]);
@@ -342,11 +343,11 @@ impl Tree {
         let budget = (free_share.max(LEAST_SHARE) * (8 * self.pool.capacity()) as f64) as u64;
         let class = (least_class..).find(|&class| file.bytes_from(class) <= budget);
         let class = class.expect("the classes end");
-        lock(&self.pruner).retained.keeps_all = true;
+        spin_lock(&self.pruner).retained.keeps_all = true;
 
         let mut branches = Vec::new();
         let loaded = self.load_nodes(&mut file.nodes, class, &mut branches);
-        let mut pruner = lock(&self.pruner);
+        let mut pruner = spin_lock(&self.pruner);
         pruner.change_root();
         if let Err(error) = loaded {
             let nodes = branches.iter().map(|branch| branch.node);
@@ -429,7 +430,7 @@ impl Tree {
                 has_gap,
             });
         }
-        lock(&self.pruner).retained.pinned.extend(pinned);
+        spin_lock(&self.pruner).retained.pinned.extend(pinned);
         Ok(())
     }
 
@@ -455,7 +456,7 @@ impl Tree {
             }
             drop(cursor);
             let root = self.root_state().root;
-            lock(&self.pruner).make_room(&self.pool, &root);
+            spin_lock(&self.pruner).make_room(&self.pool, &root);
         }
         bail!("Hash has no room for it")
     }

@@ -3,10 +3,11 @@
 use super::backup::draw_at;
 use super::minibatch::{NO_STEP, PathStep};
 use super::node::{Edge, Node, NodeId};
-use super::pool::{DepthGuard, lock};
+use super::pool::DepthGuard;
 use super::select::{Puct, VisitAllocator};
 use super::tree::RootState;
 use super::{Minibatch, SearchParams, Tree, rank};
+use crate::util::sync::spin_lock;
 
 /// How many steps ahead their edges are asked for.
 pub(super) const LOOKAHEAD: usize = 6;
@@ -108,7 +109,7 @@ impl Tree {
     /// Keeps room for this many new `nodes`. One thread at a time sees to it.
     fn collect_garbage(&self, nodes: usize) {
         let pruner = match self.pool.is_exhausted() {
-            true => Some(lock(&self.pruner)),
+            true => Some(spin_lock(&self.pruner)),
             false => self.pruner.try_lock().ok(),
         };
         if let Some(mut pruner) = pruner {

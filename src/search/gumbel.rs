@@ -30,7 +30,7 @@ pub struct GumbelParams {
 }
 
 #[derive(Clone, Copy)]
-struct Contender {
+struct SampledMove {
     /// Its place among the root's edges.
     index: usize,
     gumbel: f32,
@@ -42,7 +42,7 @@ pub struct Gumbel {
     /// A Gumbel(0, 1) variate for each move of the root, until the root is evaluated.
     variates: Vec<f32>,
     /// Best first, as of the last halving.
-    contenders: Vec<Contender>,
+    sampled: Vec<SampledMove>,
     candidates: usize,
     scale: Option<f32>,
     keep_unvisited: bool,
@@ -51,7 +51,7 @@ pub struct Gumbel {
     max_visits: u64,
     /// The visits for each phase.
     phase_visits: u64,
-    /// What each contender is to have at the end of this phase.
+    /// What each sampled move is to have at the end of this phase.
     target: u64,
     /// For each of the root's edges, its logit plus its transformed completed value.
     scores: Vec<f32>,
@@ -73,13 +73,13 @@ impl Gumbel {
         self.keep_unvisited = params.keep_unvisited;
         self.policy_temperature = 1.0;
         self.max_visits = max_visits;
-        self.contenders.clear();
+        self.sampled.clear();
         self.variates.clear();
         let draw = |_| -(-rng.random::<f32>().max(f32::MIN_POSITIVE).ln()).ln();
         self.variates.extend(tree.moves.iter().map(draw));
     }
 
-    /// Reads the root, which must be evaluated. The first call samples the contenders, by the
+    /// Reads the root, which must be evaluated. The first call samples the moves, by the
     /// Gumbel-top-k trick.
     fn read_root(&mut self, tree: &Tree) {
         tree.read_root(&mut self.edges);
@@ -88,19 +88,19 @@ impl Gumbel {
         }
         let allowed = (0..self.edges.len()).filter(|&index| self.edges[index].excluded == 0);
         let drawn = allowed.zip(self.variates.drain(..));
-        self.contenders
-            .extend(drawn.map(|(index, gumbel)| Contender { index, gumbel }));
+        self.sampled
+            .extend(drawn.map(|(index, gumbel)| SampledMove { index, gumbel }));
         self.rank(tree);
         let budget = self.max_visits.saturating_sub(tree.visits());
-        self.contenders
+        self.sampled
             .truncate(self.candidates.min(budget as usize).max(1));
-        let phases = self.contenders.len().next_power_of_two().ilog2().max(1);
+        let phases = self.sampled.len().next_power_of_two().ilog2().max(1);
         self.phase_visits = budget / u64::from(phases);
         self.target = self.visits_each();
     }
 
     fn visits_each(&self) -> u64 {
-        (self.phase_visits / self.contenders.len() as u64).max(1)
+        (self.phase_visits / self.sampled.len() as u64).max(1)
     }
 
     /// Fills an empty minibatch with the next visits. No other minibatch may be in flight.
@@ -114,24 +114,24 @@ impl Gumbel {
         self.policy_temperature = params.eval.policy_temperature;
         self.read_root(tree);
         if self
-            .contenders
+            .sampled
             .iter()
-            .all(|contender| self.edges[contender.index].visits >= self.target)
+            .all(|sample| self.edges[sample.index].visits >= self.target)
         {
             self.rank(tree);
-            self.contenders.truncate((self.contenders.len() / 2).max(2));
+            self.sampled.truncate((self.sampled.len() / 2).max(2));
             self.target += self.visits_each();
         }
         let mut left = self.max_visits - tree.visits();
-        let fair = left.div_ceil(self.contenders.len() as u64);
-        let shares = self.contenders.iter().map(|contender| {
-            let visits = self.edges[contender.index].visits;
+        let fair = left.div_ceil(self.sampled.len() as u64);
+        let shares = self.sampled.iter().map(|sample| {
+            let visits = self.edges[sample.index].visits;
             let share = (self.target - visits)
                 .min(params.max_in_flight(visits).into())
                 .min(fair)
                 .min(left);
             left -= share;
-            (contender.index, share as u32)
+            (sample.index, share as u32)
         });
         let shares: Vec<_> = shares.filter(|&(_, share)| share > 0).collect();
         tree.gather_among(minibatch, selector, params, &shares);
@@ -151,8 +151,8 @@ impl Gumbel {
         }
         let sum: f32 = policy.iter().map(|&(_, weight)| weight).sum();
         policy.iter_mut().for_each(|(_, weight)| *weight /= sum);
-        // A proof may have ruled out every contender that is left.
-        let mut chosen = self.contenders[0].index;
+        // A proof may have ruled out every sampled move that is left.
+        let mut chosen = self.sampled[0].index;
         if policy[chosen].1 == 0.0 {
             chosen = self
                 .scores
@@ -190,7 +190,7 @@ impl Gumbel {
         }
     }
 
-    /// Brings the scores up to date and sorts the contenders.
+    /// Brings the scores up to date and sorts the sampled moves.
     fn rank(&mut self, tree: &Tree) {
         let edges = &self.edges;
         let (mut visits, mut most, mut policy, mut weighted) = (0.0, 0.0f32, 0.0, 0.0);
@@ -225,8 +225,7 @@ impl Gumbel {
         };
         self.scores.clear();
         self.scores.extend(edges.iter().map(score));
-        let merit = |contender: &Contender| contender.gumbel + self.scores[contender.index];
-        self.contenders
-            .sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+        let score = |sample: &SampledMove| sample.gumbel + self.scores[sample.index];
+        self.sampled.sort_by(|a, b| score(b).total_cmp(&score(a)));
     }
 }

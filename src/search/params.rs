@@ -130,7 +130,7 @@ impl Settings for SearchParams {
             S::number("CPuctFactor", "cpuct-factor", 0.0..=1000.0, |p| &mut p.cpuct_factor)
                 .help("How fast the weight of exploration grows with the logarithm of the visits"),
             S::number("CPuctVariance", "cpuct-variance", 0.0..=1.0, |p| &mut p.cpuct_variance)
-                .help("How far exploration follows the variance of the values below a position"),
+                .help("How much exploration grows with the variance of a position's value"),
             S::number("RootExploration", "root-exploration", 0.1..=10.0, |p| &mut p.root_exploration)
                 .help("Multiplier for the weight of exploration at the root"),
             S::number("FpuValue", "fpu-value", -100.0..=100.0, |p| &mut p.fpu_reduction)
@@ -156,9 +156,9 @@ impl Settings for SearchParams {
             S::number("MovesLeftSlope", "moves-left-slope", 0.0..=1.0, |p| &mut p.moves_left_slope)
                 .help("Value of each ply by which the winning side shortens the game, or the losing side prolongs it"),
             S::number("MovesLeftMaxEffect", "moves-left-max-effect", 0.0..=1.0, |p| &mut p.moves_left_max)
-                .help("The most that the plies left can add to a move's value or take from it"),
+                .help("Largest change that the moves-left estimate makes to a move's value"),
             S::number("MovesLeftThreshold", "moves-left-threshold", 0.0..=1.0, |p| &mut p.moves_left_threshold)
-                .help("The value, for either side, beyond which the plies left begin to count"),
+                .help("The moves-left estimate counts only where one side's value is above this"),
             S::number("DrawScore", "draw-score", -1.0..=1.0, |p| &mut p.draw_score)
                 .help("What a draw is worth to White; Black gets the opposite"),
             S::switch("TwoFoldDraws", "two-fold-draws", |p| &mut p.twofold_draws)
@@ -166,8 +166,7 @@ impl Settings for SearchParams {
             S::number("LeafMate", "leaf-mate", 0..=3, |p| &mut p.leaf_mate)
                 .help("Look for a mate by up to this many checks before evaluating a position"),
         ];
-        let eval = EvalParams::settings().into_iter();
-        settings.extend(eval.map(|setting| setting.within(|p: &mut Self| &mut p.eval)));
+        settings.extend(Self::nested(|p| &mut p.eval));
         settings
     }
 }

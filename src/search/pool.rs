@@ -34,7 +34,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use bytemuck::Pod;
 
@@ -42,6 +42,7 @@ use super::arena::{Arena, FreeList, SizeClass};
 use super::node::{Edge, Node, NodeId};
 use crate::eval::Candidate;
 use crate::util::memory::{self, LINE_WORDS, OutOfMemory};
+use crate::util::sync::spin_lock;
 
 const EDGE_WORDS: usize = size_of::<Edge>() / 8;
 const HEADER_WORDS: usize = size_of::<Node>() / 8;
@@ -54,22 +55,8 @@ const MIN_WORDS: usize = 6 << 10;
 /// Each lock has free lists of its own, which a small tree could not spare.
 const WORDS_PER_LOCK: usize = 1 << 17;
 const MAX_LOCKS: usize = 32;
-/// A lock is mostly free again before a sleeper could wake.
-const SPINS: usize = 2_000;
 /// How far past a new block its successors are prefetched, in words.
 const AHEAD: usize = 64;
-
-/// Takes a lock that is held briefly. A thread that panics ends the search, so poison is ignored.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    for _ in 0..SPINS {
-        if let Ok(guard) = mutex.try_lock() {
-            return guard;
-        }
-        (0..4).for_each(|_| std::hint::spin_loop());
-    }
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Names an edge by its first word, until its node gets more edges.
 #[derive(Clone, Copy)]
@@ -131,7 +118,7 @@ impl LockCursor<'_> {
         let pool = self.pool;
         let index = depth as usize & (pool.depths.len() - 1);
         self.held.take_if(|(held, _)| *held != index);
-        let take = || (index, lock(&pool.depths[index]));
+        let take = || (index, spin_lock(&pool.depths[index]));
         let allocator = &mut self.held.get_or_insert_with(take).1;
         DepthGuard { pool, allocator }
     }
@@ -207,11 +194,11 @@ impl NodePool {
 
     pub fn clear(&mut self) {
         for depth in &self.depths {
-            let mut allocator = lock(depth);
+            let mut allocator = spin_lock(depth);
             allocator.free_lists.iter_mut().for_each(FreeList::clear);
             allocator.outgrown = Default::default();
         }
-        let mut shared = lock(&self.shared);
+        let mut shared = spin_lock(&self.shared);
         shared.arena.clear();
         shared.groups.clear();
         self.occupancy.used.store(0, Relaxed);
@@ -241,7 +228,7 @@ impl NodePool {
 
     /// The memory touched since the pool was cleared, gaps included.
     pub fn bytes(&self) -> usize {
-        lock(&self.shared).arena.touched() * 8
+        spin_lock(&self.shared).arena.touched() * 8
     }
 
     /// The first word of a unit.
@@ -353,7 +340,7 @@ impl NodePool {
     /// Allocates `words` when a depth's free list has no room for them.
     #[cold]
     fn refill(&self, free_list: &mut FreeList, class: SizeClass, words: usize) -> Option<usize> {
-        let mut shared = lock(&self.shared);
+        let mut shared = spin_lock(&self.shared);
         let spare = shared.groups.pop_if(|_| words == self.padded(GROUP_WORDS));
         let address = spare.or_else(|| {
             shared.arena.refill(free_list, class, words);
@@ -392,7 +379,7 @@ impl NodePool {
                 }
             }
         }
-        let mut shared = lock(&self.shared);
+        let mut shared = spin_lock(&self.shared);
         blocks
             .iter()
             .for_each(|&(address, _)| shared.arena.prefetch(address));
@@ -411,7 +398,7 @@ impl NodePool {
 
     /// Has the next allocations look at every hole.
     pub fn rewind(&self) {
-        lock(&self.shared).arena.rewind();
+        spin_lock(&self.shared).arena.rewind();
     }
 }
 

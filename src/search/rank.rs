@@ -59,13 +59,13 @@ pub fn order(params: &SearchParams, puct: &Puct, edges: &[Edge], lines: usize) -
     }
     let chosen = order.len();
     order.extend((0..edges.len()).filter(|&index| rest[index].excluded == 0));
-    let merit = |edge: &Edge| {
+    let score = |edge: &Edge| {
         let proof = Some(edge.proof).filter(|&proof| proof != Proof::DRAW);
         (proof.unwrap_or_default(), edge.visits)
     };
     order[chosen..].sort_by(|&a, &b| {
         let (a, b) = (&edges[a], &edges[b]);
-        (merit(b).cmp(&merit(a))).then(b.estimate.q.total_cmp(&a.estimate.q))
+        (score(b).cmp(&score(a))).then(b.estimate.q.total_cmp(&a.estimate.q))
     });
     order
 }

@@ -139,7 +139,7 @@ impl RootProbe {
         }
         summary.moves.sort_by_key(|line| {
             let mate = line.mate.filter(|&moves| moves > 0).unwrap_or(i32::MAX);
-            (mate, Reverse(find(line.mv).map(|it| it.merit)))
+            (mate, Reverse(find(line.mv).map(|it| it.quality)))
         });
         let mates = self
             .solved

@@ -10,7 +10,6 @@ use shakmaty::Move;
 
 use super::gumbel::Gumbel;
 use super::mate_search::MateSearch;
-use super::pool::lock;
 use super::root_probe::RootProbe;
 use super::{
     GumbelParams, LeafProbe, Minibatch, NetworkId, Noise, SavedTrees, SearchParams, Selector,
@@ -19,6 +18,7 @@ use super::{
 use crate::chess::{Game, Tablebases};
 use crate::eval::Queue;
 use crate::util::memory::OutOfMemory;
+use crate::util::sync::spin_lock;
 
 /// How a position is to be searched. The first limit to be reached ends the search.
 #[derive(Clone)]
@@ -147,7 +147,7 @@ impl Searcher {
         if is_stale {
             self.tree.clear();
         }
-        lock(&self.tree.pruner).retained.keeps_all = query.keep_all_trees;
+        spin_lock(&self.tree.pruner).retained.keeps_all = query.keep_all_trees;
         self.tree.move_root(move_root);
         self.tree.restrict(
             probe
@@ -161,7 +161,7 @@ impl Searcher {
         }
         if query.params.solvers {
             let new = || Mutex::new(MateSearch::new(self.tree_bytes));
-            lock(self.mate_search.get_or_insert_with(new)).start(&self.tree);
+            spin_lock(self.mate_search.get_or_insert_with(new)).start(&self.tree);
         }
         let with_new = self.tree.visits().saturating_add(query.new_visits);
         self.max_visits = with_new.min(query.visits).max(1);
@@ -179,7 +179,7 @@ impl Searcher {
     /// Has the search just started share the root's visits by sequential halving. It must have an
     /// empty tree, and one minibatch in flight at a time.
     pub fn use_gumbel(&mut self, params: GumbelParams, rng: &mut impl Rng) {
-        lock(&self.gumbel).start(&self.tree, params, self.max_visits, rng);
+        spin_lock(&self.gumbel).start(&self.tree, params, self.max_visits, rng);
         self.is_gumbel = true;
     }
 
@@ -192,7 +192,7 @@ impl Searcher {
     /// for more in flight.
     pub fn gather(&self, minibatch: &mut Minibatch, selector: &mut Selector, size: u32) {
         if self.is_gumbel && self.tree.is_evaluated() {
-            lock(&self.gumbel).gather(&self.tree, minibatch, selector, &self.params);
+            spin_lock(&self.gumbel).gather(&self.tree, minibatch, selector, &self.params);
         } else {
             self.tree
                 .gather(minibatch, selector, &self.params, size, self.max_visits);
@@ -213,7 +213,7 @@ impl Searcher {
     /// visits make of a `full_batch`. Only one of a search's threads should call it.
     pub fn solve_mates(&self, minibatch: &Minibatch, full_batch: u32) {
         if let Some(search) = self.mate_search.as_ref().filter(|_| self.params.solvers) {
-            lock(search).run(&self.tree, minibatch.visits() as f32 / full_batch as f32);
+            spin_lock(search).run(&self.tree, minibatch.visits() as f32 / full_batch as f32);
         }
     }
 
@@ -250,7 +250,7 @@ impl Searcher {
     /// The root's moves as they stand, best first, with whole lines for the best `pv_lines` at
     /// least. With 0 it is cheaper, and has no lines.
     pub fn result(&self, pv_lines: usize) -> Summary {
-        let mut probe = lock(&self.root_probe);
+        let mut probe = spin_lock(&self.root_probe);
         if let Some(timeout) = self.query.probe_timeout {
             // A search that is limited by its visits must not depend on a race with the solver.
             let is_complete = self.tree.visits() >= self.max_visits;
@@ -266,7 +266,7 @@ impl Searcher {
 
     /// After [`Searcher::use_gumbel`]: the move to play, and the improved policy to learn.
     pub fn gumbel_result(&self) -> (Move, Vec<(Move, f32)>) {
-        lock(&self.gumbel).finish(&self.tree)
+        spin_lock(&self.gumbel).finish(&self.tree)
     }
 
     /// Adds the trees in a file to those that later searches with `params` can reuse. Returns `None`

@@ -6,15 +6,16 @@ use shakmaty::{Move, Position};
 
 use super::backup::draw_at;
 use super::node::{Edge, Estimate, NodeId};
-use super::pool::lock;
 use super::proof::Proof;
 use super::select::Puct;
 use super::{SearchParams, Tree, mate, rank};
 use crate::backend::Values;
 use crate::chess::Game;
+use crate::util::sync::spin_lock;
 
-/// A rival that trails the best move by this much casts a third as much doubt as an equal one.
-const DOUBTFUL_GAP: f32 = 0.04;
+/// A move whose utility trails the best move's by this much adds about a third as much to
+/// [`Summary::uncertainty`] as an equal one.
+const UNCERTAIN_GAP: f32 = 0.04;
 
 /// A snapshot of the root.
 #[derive(Clone, Debug)]
@@ -35,8 +36,8 @@ pub struct Summary {
     pub hashfull: u32,
     /// The side to move cannot force mate in this many moves or fewer.
     pub no_mate_within: u32,
-    /// From 0, if the choice of move is clear, to 1, if a rival looks as good.
-    pub doubt: f32,
+    /// From 0, if the choice of move is clear, to 1, if a second move looks as good as the best.
+    pub uncertainty: f32,
     /// Every move that may be played, best first. The best need not have the most visits.
     pub moves: Vec<MoveSummary>,
     /// The moves that the tablebases kept from the search, best first.
@@ -104,7 +105,7 @@ impl Tree {
     /// The root as it stands, with whole lines for the best `pv_lines` moves. With 0 it is cheaper,
     /// and every `pv` is empty.
     pub fn summary(&self, pv_lines: usize) -> Summary {
-        let _nothing_is_freed = lock(&self.pruner);
+        let _nothing_is_freed = spin_lock(&self.pruner);
         let state = self.root_state().clone();
         let position = self.game().position();
         let params = &self.adapt(&state);
@@ -194,7 +195,11 @@ impl Tree {
             seldepth: state.counters.deepest.max(1),
             hashfull: self.pool.fill(),
             no_mate_within: state.no_mate_within,
-            doubt: if best.is_win() { 0.0 } else { doubt(&moves) },
+            uncertainty: if best.is_win() {
+                0.0
+            } else {
+                uncertainty(&moves)
+            },
             moves,
             excluded: Vec::new(),
         }
@@ -241,19 +246,20 @@ impl Tree {
     }
 }
 
-fn doubt(moves: &[MoveSummary]) -> f32 {
-    let Some((best, rivals)) = moves.split_first() else {
+/// How close the strongest alternative comes to the best move, in utility and in visits.
+fn uncertainty(moves: &[MoveSummary]) -> f32 {
+    let Some((best, alternatives)) = moves.split_first() else {
         return 0.0;
     };
-    let threat = |rival: &MoveSummary| {
-        let closeness = ((rival.utility - best.utility) / DOUBTFUL_GAP)
+    let closeness = |other: &MoveSummary| {
+        let in_utility = ((other.utility - best.utility) / UNCERTAIN_GAP)
             .min(0.0)
             .exp();
-        let support = 4.0 * (rival.visits + 1) as f32 / (best.visits + 1) as f32;
-        closeness * support.min(1.0)
+        let in_visits = 4.0 * (other.visits + 1) as f32 / (best.visits + 1) as f32;
+        in_utility * in_visits.min(1.0)
     };
-    let rivals = rivals
+    let not_lost = alternatives
         .iter()
-        .filter(|rival| rival.proven != Some(Ordering::Less));
-    rivals.map(threat).fold(0.0, f32::max)
+        .filter(|other| other.proven != Some(Ordering::Less));
+    not_lost.map(closeness).fold(0.0, f32::max)
 }

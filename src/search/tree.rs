@@ -8,7 +8,7 @@ use shakmaty::{Move, Position};
 
 use super::correction::CorrectionHistory;
 use super::node::{Edge, NodeId};
-use super::pool::{DepthGuard, NodePool, lock};
+use super::pool::{DepthGuard, NodePool};
 use super::proof::Proof;
 use super::prune::Pruner;
 use super::transpositions::TranspositionTable;
@@ -16,6 +16,7 @@ use super::{LeafProbe, Minibatch, Noise, SearchParams, lone_king, mate};
 use crate::chess::Game;
 use crate::eval::Queue;
 use crate::util::memory::OutOfMemory;
+use crate::util::sync::spin_lock;
 
 /// The transposition table and the correction history get one part in this many of the tree's memory.
 const TABLES_SHARE: usize = 16;
@@ -110,7 +111,7 @@ impl Tree {
 
     #[inline]
     pub(super) fn root_state(&self) -> MutexGuard<'_, RootState> {
-        lock(&self.state)
+        spin_lock(&self.state)
     }
 
     pub fn game(&self) -> &Game {
@@ -159,7 +160,7 @@ impl Tree {
         self.file_checksum = None;
         self.transpositions.clear();
         self.corrections.clear();
-        lock(&self.pruner).clear();
+        spin_lock(&self.pruner).clear();
         self.unrestricted.iter_mut().for_each(Vec::clear);
         let mut state = self.root_state();
         state.root = Edge::zeroed();
@@ -173,7 +174,7 @@ impl Tree {
         let is_partial = self.is_restricted();
         self.lift_restriction();
         let old = self.root_state().clone();
-        let mut pruner = lock(&self.pruner);
+        let mut pruner = spin_lock(&self.pruner);
         if old.root.child != NodeId::NONE {
             let evicted = pruner
                 .retained
@@ -209,7 +210,7 @@ impl Tree {
         let length = mate::by_checks(&mut self.game, &self.moves, ROOT_CHECKS);
         let line = length.map(|length| mate::checking_line(&mut self.game, &self.moves, length));
         let line = line.unwrap_or_else(|| {
-            let known = lock(&self.pruner).retained.mate(&self.game).to_vec();
+            let known = spin_lock(&self.pruner).retained.mate(&self.game).to_vec();
             let is_allowed = known.first().is_some_and(|m| self.moves.contains(m));
             if is_allowed { known } else { Vec::new() }
         });
@@ -231,7 +232,7 @@ impl Tree {
     /// has room for any root. No minibatch may be in flight.
     pub(super) fn with_room(&self, root: Edge, mut attempt: impl FnMut(DepthGuard) -> bool) {
         while !attempt(self.pool.cursor().at(0)) {
-            lock(&self.pruner).make_room(&self.pool, &root);
+            spin_lock(&self.pruner).make_room(&self.pool, &root);
         }
     }
 
@@ -242,7 +243,7 @@ impl Tree {
             guard.add_edges(root.child, moves.into()).edge_count == moves
         });
         self.mark_root_edges(root);
-        let pruner = &mut *lock(&self.pruner);
+        let pruner = &mut *spin_lock(&self.pruner);
         pruner.change_root();
         pruner
             .retained

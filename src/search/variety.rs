@@ -13,7 +13,7 @@ use super::{MoveSummary, Summary};
 pub struct Noise {
     /// Its share of each prior, from 0 to 1.
     pub weight: f32,
-    /// Above 0. The smaller it is, the fewer moves get the noise.
+    /// Above 0. Dirichlet alpha of that noise; a smaller one puts it on fewer moves.
     pub alpha: f32,
 }
 

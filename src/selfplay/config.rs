@@ -94,8 +94,7 @@ impl SelfPlayConfig {
 
     /// An evaluator with a cache of that size.
     pub fn evaluator(&self, opened: &OpenNetwork) -> Result<Evaluator, EvalError> {
-        let cache_bytes = self.cache_bytes(opened.backend.hints());
-        Evaluator::new(opened.backend.clone(), opened.network.format, cache_bytes)
+        opened.evaluator(self.cache_bytes(opened.backend.hints()))
     }
 
     pub fn plan(&self, hints: BatchHints) -> BatchPlan {

@@ -49,7 +49,7 @@ pub enum GameOutput {
 pub struct FinishedGame {
     pub record: GameRecord,
     /// The first side that wanted to resign, in a game that was played out.
-    pub spared: Option<Color>,
+    pub would_resign: Option<Color>,
 }
 
 /// Plays a run's games, one after another.
@@ -68,7 +68,7 @@ struct GameInProgress {
     plies: Vec<Ply>,
     /// Whether nobody may resign.
     is_played_out: bool,
-    spared: Option<Color>,
+    would_resign: Option<Color>,
     /// Whether this move gets a full search, under playout cap randomisation.
     is_full_search: bool,
     /// Each side's expected score, from 0 to 1, by its own last search.
@@ -145,7 +145,7 @@ impl GameInProgress {
             game: setup.opening.clone(),
             plies: setup.opening.moves().map(unsearched).collect(),
             is_played_out: playthrough.is_some_and(|share| setup.rng.random::<f32>() < share),
-            spared: None,
+            would_resign: None,
             is_full_search: true,
             expected: ByColor::new_with(|_| 0.5),
             setup,
@@ -250,7 +250,7 @@ impl GameInProgress {
     fn adjudicate(&mut self, driver: &GameDriver) -> Option<(KnownOutcome, Termination)> {
         let mut resigning = self.resigning(driver);
         if self.is_played_out {
-            self.spared = self.spared.or(resigning.take());
+            self.would_resign = self.would_resign.or(resigning.take());
         }
         let position = self.game.position();
         let lost_by = |loser: Color| KnownOutcome::Decisive { winner: !loser };
@@ -282,7 +282,7 @@ impl GameInProgress {
         };
         FinishedGame {
             record,
-            spared: self.spared,
+            would_resign: self.would_resign,
         }
     }
 }

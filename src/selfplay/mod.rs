@@ -25,17 +25,14 @@ pub use sharded_run::{Manifest, ShardedRun, share};
 
 use crate::data::Provenance;
 use crate::devices::OpenNetwork;
+use crate::util::text::hex;
 
 /// What the files of a run say of where their games come from.
 pub fn provenance(opened: &OpenNetwork, seed: u64, flags: Manifest) -> Provenance {
     Provenance {
         player: opened.name.clone(),
-        network_sha256: Some(hex(opened.sha256)),
+        network_sha256: Some(hex(&opened.sha256)),
         seed,
         settings: flags,
     }
-}
-
-fn hex(digest: [u8; 32]) -> String {
-    digest.map(|byte| format!("{byte:02x}")).concat()
 }

@@ -130,8 +130,7 @@ impl Settings for Recipe {
             Setting::paths("", "syzygypath", |r: &mut Self| &mut r.tablebases)
                 .help("Folders of Syzygy tablebases; a game that reaches them ends with their result"),
         ];
-        let search = SearchParams::settings().into_iter();
-        settings.extend(search.map(|setting| setting.within(|r: &mut Self| &mut r.search)));
+        settings.extend(Self::nested(|r| &mut r.search));
         settings
     }
 }

@@ -38,7 +38,7 @@ pub struct SelfPlayStats {
     pub draws: u64,
     pub resignations: u64,
     /// Games played out although a side wanted to resign.
-    pub spared: u64,
+    pub played_out: u64,
     /// Those of them that the side did not lose.
     pub false_resignations: u64,
     /// Those of the false ones that the limit on plies drew, perhaps short of a mate.
@@ -46,7 +46,13 @@ pub struct SelfPlayStats {
 }
 
 impl SelfPlayStats {
-    fn count(&mut self, FinishedGame { record, spared }: &FinishedGame) {
+    fn count(
+        &mut self,
+        FinishedGame {
+            record,
+            would_resign,
+        }: &FinishedGame,
+    ) {
         let winner = record.result.and_then(KnownOutcome::winner);
         self.games += 1;
         self.targets += record.targets().count() as u64;
@@ -55,8 +61,8 @@ impl SelfPlayStats {
             None => self.draws += 1,
         }
         self.resignations += u64::from(record.termination == Termination::Resignation);
-        if let Some(side) = *spared {
-            self.spared += 1;
+        if let Some(side) = *would_resign {
+            self.played_out += 1;
             self.false_resignations += u64::from(winner != Some(!side));
             self.cut_off += u64::from(record.termination == Termination::PlyLimit);
         }

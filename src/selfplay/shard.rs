@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::{Manifest, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, play, provenance};
-use crate::data::{Format, GameRecord, Provenance, ShardWriter};
+use crate::data::{Format, GameRecord, Provenance, ShardWriter, cannot_save};
 use crate::devices::OpenNetwork;
 
 /// Files follow each other after an eighth of the time so far, within these bounds: a short task
@@ -62,7 +62,7 @@ impl ShardRun<'_> {
             (played, saver.join())
         });
         let saved = saved.unwrap_or_else(|_| Err(io::Error::other("the writer crashed")));
-        saved.with_context(|| format!("cannot save games in {}", folder.display()))?;
+        saved.with_context(|| cannot_save(&folder))?;
         played
     }
 

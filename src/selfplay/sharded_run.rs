@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Recipe, hex};
-use crate::data::{Shard, name_prefix};
+use super::Recipe;
+use crate::data::{Shard, cannot_save, name_prefix};
 use crate::devices::BackendConfig;
 use crate::net::NetFile;
 use crate::search::open_tablebases;
 use crate::util::setting::Settings;
+use crate::util::text::hex;
 use crate::util::whole_file::WholeFile;
 
 const METADATA_FOLDER: &str = "shards";
@@ -34,7 +35,7 @@ pub struct ShardedRun {
 impl ShardedRun {
     /// What decides the games. Files count by their content, since machines may know them by
     /// different paths.
-    pub fn manifest(recipe: &Recipe, choice: &BackendConfig, format: String) -> Result<Manifest> {
+    pub fn manifest(recipe: &Recipe, device: &BackendConfig, format: String) -> Result<Manifest> {
         let mut manifest = recipe.in_effect();
         if let Some(book) = manifest.get_mut("openings") {
             *book = format!("{:08x}", crc32fast::hash(&fs::read(&book)?));
@@ -43,15 +44,15 @@ impl ShardedRun {
             let tables = open_tablebases(Some(folders.as_ref()))?;
             *folders = tables.and_then(|it| it.description()).unwrap_or_default();
         }
-        let weights = match &choice.weights {
+        let weights = match &device.weights {
             Some(path) => {
                 let file = NetFile::read(path)?;
-                file.parse_heads(choice.heads)?;
-                hex(file.sha256())
+                file.parse_heads(device.heads)?;
+                hex(&file.sha256())
             }
             None => BUILT_IN.into(),
         };
-        let choices = choice.describe().into_iter();
+        let choices = device.describe().into_iter();
         manifest.extend(choices.filter(|(flag, _)| flag.ends_with("-head")));
         manifest.extend([("weights".into(), weights), ("format".into(), format)]);
         Ok(manifest)
@@ -75,8 +76,7 @@ impl ShardedRun {
             games,
             shards,
         };
-        fs::create_dir_all(run.metadata_folder())
-            .with_context(|| format!("cannot save games in {}", folder.display()))?;
+        fs::create_dir_all(run.metadata_folder()).with_context(|| cannot_save(folder))?;
         run.seed = match seed {
             Some(seed) => seed,
             None => read_or_create(&run.metadata_folder().join("seed.json"), &rand::random())?,
@@ -113,7 +113,7 @@ impl ShardedRun {
 
     /// Which built-in network plays depends on the device, and so may differ between machines.
     pub fn agree_on_built_in(&self, sha256: [u8; 32]) -> Result<()> {
-        let manifest = Manifest::from([(BUILT_IN_NETWORK.into(), hex(sha256))]);
+        let manifest = Manifest::from([(BUILT_IN_NETWORK.into(), hex(&sha256))]);
         self.agree(&self.network_file(), &manifest)
     }
 
@@ -129,7 +129,7 @@ impl ShardedRun {
 
     /// Counts the games saved in all shards. `unfinished` maps the shards that may lack games to
     /// those that they have; it is brought up to date, so a finished shard is not read again.
-    pub fn survey(&self, unfinished: &mut BTreeMap<u64, u64>) -> u64 {
+    pub fn count_saved(&self, unfinished: &mut BTreeMap<u64, u64>) -> u64 {
         let mut missing = 0;
         unfinished.retain(|&number, saved| {
             let shard = self.shard(number);

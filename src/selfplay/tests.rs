@@ -251,7 +251,11 @@ fn played_out_games_show_which_resignations_were_wrong() {
     }
     assert!(always.resignations > 10 && mistakes > 0);
     assert_eq!(
-        (never.resignations, never.spared, never.false_resignations),
+        (
+            never.resignations,
+            never.played_out,
+            never.false_resignations
+        ),
         (0, always.resignations, mistakes)
     );
 }

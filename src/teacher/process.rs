@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use super::reply::{Reply, ReplyParser};
 
 /// How often a wait looks at the stop flag.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A longer line is read as several.
 const MAX_LINE_BYTES: u64 = 1 << 16;
 /// Of the last words that an error quotes.
@@ -55,7 +55,7 @@ impl Process {
         let _ = self.input.write_all(commands.as_bytes());
         let start = Instant::now();
         while !stop.load(Ordering::Relaxed) {
-            match self.replies.recv_timeout(GLANCE) {
+            match self.replies.recv_timeout(POLL_INTERVAL) {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(last)) if !last.is_empty() => bail!("it ended after saying {last:?}"),
                 Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => bail!("it ended"),

@@ -19,8 +19,8 @@ use super::{LabelConfig, TeacherProgram, TeacherSession};
 use crate::backend::Values;
 use crate::chess::{Game, mix};
 use crate::data::{GameRecord, Label, Policy};
-use crate::schedule::catch_panic;
 use crate::util::setting::{Setting, Settings};
+use crate::util::sync::catch_panic;
 
 /// One position in this many is searched. It is odd, so that both sides get their turn.
 const STRIDE: u64 = 7;

@@ -7,13 +7,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use shakmaty::fen::Fen;
-use shakmaty::{CastlingMode, EnPassantMode, Move, Position};
+use shakmaty::{CastlingMode, Move, Position};
 
 use super::game::TeacherSearch;
 use super::process::Process;
 use super::reply::{EngineIdentity, Reply};
-use crate::chess::{Game, parse};
+use crate::chess::{Game, parse, to_fen};
 use crate::util::spawn;
 
 const MULTI_PV: &str = "MultiPV";
@@ -95,10 +94,8 @@ impl<'a> TeacherSession<'a> {
             bail!("it did not answer \"go\" with \"bestmove\"");
         };
         let position = game.position();
-        let illegal = |text: &str| {
-            let fen = Fen::from_position(position, EnPassantMode::Legal);
-            anyhow!("it gave the illegal move {text:?} in {fen}")
-        };
+        let illegal =
+            |text: &str| anyhow!("it gave the illegal move {text:?} in {}", to_fen(position));
         parse::uci_move(position, &best).map_err(|_| illegal(&best))?;
         let mut scored: Vec<Scored> = Vec::with_capacity(lines.len());
         for (uci, score) in lines {
@@ -181,7 +178,7 @@ pub(super) fn position_command(game: &Game) -> String {
     let first = game
         .plies()
         .saturating_sub(game.position().halfmoves() as usize);
-    let fen = Fen::from_position(&game.frames()[first].position, EnPassantMode::Legal);
+    let fen = to_fen(&game.frames()[first].position);
     let mut command = format!("position fen {fen}");
     for (place, m) in game.moves().skip(first).enumerate() {
         command += if place == 0 { " moves " } else { " " };

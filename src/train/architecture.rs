@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::graph::{Conv, Graph, Init, Linear, Loss, Role, TensorId};
+use super::graph::{ConvConfig, Graph, Init, LinearConfig, Loss, Role, TensorId};
 use crate::encode::InputFormat;
 use crate::net::{EXPANSION, Function, HeadSize, MAX_BLOCKS, MAX_WIDTH, POLICY_PLANES, Shape};
 
@@ -112,7 +112,7 @@ impl Architecture {
 
 /// A convolution with batch norm and ReLU.
 fn conv_bn(graph: &mut Graph, name: &str, side: usize, channels: usize, x: TensorId) -> TensorId {
-    let raw = graph.conv(Conv::new(name, side, channels), x);
+    let raw = graph.conv(ConvConfig::new(name, side, channels), x);
     graph.batch_norm(name, raw)
 }
 
@@ -121,9 +121,9 @@ fn residual_block(graph: &mut Graph, name: &str, se: usize, x: TensorId) -> Tens
     let channels = graph.channels(x);
     let hidden = conv_bn(graph, &format!("{name}.conv1"), 3, channels, x);
     let second = format!("{name}.conv2");
-    let raw = graph.conv(Conv::new(&second, 3, channels), hidden);
+    let raw = graph.conv(ConvConfig::new(&second, 3, channels), hidden);
     graph.batch_norm_excited(&second, raw, x, |graph, means| {
-        let gates = Linear::new(channels).groups(2).zeroed();
+        let gates = LinearConfig::new(channels).groups(2).zeroed();
         graph.mlp(&format!("{name}.se"), se, gates, means)
     })
 }
@@ -131,7 +131,7 @@ fn residual_block(graph: &mut Graph, name: &str, se: usize, x: TensorId) -> Tens
 /// Starts as the identity.
 fn attention_layer(graph: &mut Graph, name: &str, heads: usize, x: TensorId) -> TensorId {
     let channels = graph.channels(x);
-    let square = Linear::new(channels).muon();
+    let square = LinearConfig::new(channels).muon();
     let part = |part: &str| format!("{name}.{part}");
 
     let normed = graph.rms_norm(x);
@@ -140,21 +140,26 @@ fn attention_layer(graph: &mut Graph, name: &str, heads: usize, x: TensorId) -> 
     let x = graph.linear(&part("output"), square.zeroed().unbiased().plus(x), mixed);
 
     let normed = graph.rms_norm(x);
-    let expand = Linear::new(EXPANSION * channels).muon();
+    let expand = LinearConfig::new(EXPANSION * channels).muon();
     let hidden = graph.linear(&part("expand"), expand.then(Function::ReluSquared), normed);
     graph.linear(&part("contract"), square.zeroed().plus(x), hidden)
 }
 
 fn scalar_head(graph: &mut Graph, name: &str, size: HeadSize, loss: Loss, x: TensorId) {
     let conv_name = format!("{name}.conv");
-    let conv = Conv {
+    let conv = ConvConfig {
         role: Role::Filters,
-        ..Conv::new(&conv_name, 1, size.planes)
+        ..ConvConfig::new(&conv_name, 1, size.planes)
     };
     let raw = graph.conv(conv, x);
     let planes = graph.batch_norm(&conv_name, raw);
     let features = graph.flatten(planes);
-    let outputs = graph.mlp(name, size.hidden, Linear::new(loss.outputs()), features);
+    let outputs = graph.mlp(
+        name,
+        size.hidden,
+        LinearConfig::new(loss.outputs()),
+        features,
+    );
     graph.scalar_loss(loss, outputs);
 }
 
@@ -162,17 +167,17 @@ fn from_to_policy(graph: &mut Graph, x: TensorId) {
     let channels = graph.channels(x);
     let embedded = conv_bn(graph, "policy.embedding", 1, channels, x);
     let [queries, keys] = ["policy.query", "policy.key"]
-        .map(|name| graph.linear(name, Linear::new(channels).muon(), embedded));
+        .map(|name| graph.linear(name, LinearConfig::new(channels).muon(), embedded));
     graph.query_key_policy_loss("policy.kind_bias", queries, keys);
 }
 
 fn convolution_policy(graph: &mut Graph, x: TensorId) {
     let channels = graph.channels(x);
     let hidden = conv_bn(graph, "policy.hidden", 3, channels, x);
-    let conv = Conv {
+    let conv = ConvConfig {
         role: Role::Filters,
         init: Init::He(0.1),
-        ..Conv::new("policy.output", 3, POLICY_PLANES)
+        ..ConvConfig::new("policy.output", 3, POLICY_PLANES)
     };
     let planes = graph.conv(conv, hidden);
     graph.convolution_policy_loss("policy.output.bias", planes);

@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 use super::graph::{Parameter, Role};
 use super::state::version1;
 use super::{Architecture, State};
-use crate::util::whole_file::WholeFile;
+use crate::util::file;
 
 /// The metadata's only entry.
 const KEY: &str = "ouzel.checkpoint";
@@ -48,11 +48,6 @@ struct Description<Notes> {
     notes: Notes,
 }
 
-/// Replaces a file in one step, so that a kill leaves the old one or the new.
-pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    WholeFile::replace(path, bytes).with_context(|| format!("cannot write {}", path.display()))
-}
-
 /// Each tensor's name and parameter, and which of a state's four arrays has it.
 fn tensors(parameters: &[Parameter]) -> impl Iterator<Item = (String, &Parameter, usize)> {
     parameters.iter().flat_map(|parameter| {
@@ -71,7 +66,7 @@ fn tensors(parameters: &[Parameter]) -> impl Iterator<Item = (String, &Parameter
 }
 
 pub fn save(path: &Path, state: &State, notes: &impl Serialize) -> Result<()> {
-    replace(path, &to_bytes(state, notes)?)
+    file::replace(path, &to_bytes(state, notes)?)
 }
 
 pub(super) fn to_bytes(state: &State, notes: &impl Serialize) -> Result<Vec<u8>> {

@@ -1,93 +1,28 @@
-//! Reads games from files into a replay buffer, and streams them through it if they do not all fit or more come.
+//! Fills a replay buffer from files, and streams games through it if they do not all fit or more come.
 
 use std::collections::HashSet;
-use std::iter::Flatten;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
+use super::game_reader::{GameReader, Loaded};
 use super::hold_out::HoldOut;
 use super::player::PlayerFilter;
 use super::{Episode, ReplayBuffer, TrainError, TrainingSetup, ValueMix};
-use crate::data::{self, Chunks, DataSource, Item};
+use crate::data;
+use crate::util::file;
+use crate::util::sync::catch_panic;
 
-/// Readers hand over this many games at a time. One by one, they would spend their time on the channel.
-const GAMES_PER_MESSAGE: usize = 64;
-/// Messages that may wait between the readers and the replay buffer.
-const CHANNEL_CAPACITY: usize = 16;
 /// Followed folders are listed at most this often.
 const LISTING_INTERVAL: Duration = Duration::from_secs(1);
-
-/// What a reader finds.
-pub enum Loaded {
-    Game(Episode),
-    /// Where data is damaged, and how. Only a file's first fault is told.
-    Damage(String),
-}
-
-/// What some readers find. Dropping it ends their threads.
-pub type LoadedGames = Flatten<mpsc::IntoIter<Vec<Loaded>>>;
-
-/// Reads each source once, on several threads, in about the order given.
-pub fn read(sources: Arc<[DataSource]>, value_mix: ValueMix, threads: usize) -> LoadedGames {
-    read_filtered(sources, value_mix, None, threads)
-}
-
-fn read_filtered(
-    sources: Arc<[DataSource]>,
-    value_mix: ValueMix,
-    player: Option<&Arc<PlayerFilter>>,
-    threads: usize,
-) -> LoadedGames {
-    let (sender, loaded) = mpsc::sync_channel(CHANNEL_CAPACITY);
-    let next = Arc::new(AtomicUsize::new(0));
-    for _ in 0..threads.clamp(1, sources.len().max(1)) {
-        let (sources, sender, next) = (sources.clone(), sender.clone(), next.clone());
-        let player = player.cloned();
-        thread::spawn(move || {
-            while let Some(source) = sources.get(next.fetch_add(1, Relaxed))
-                && read_source(source, value_mix, player.as_deref(), &sender).is_ok()
-            {}
-        });
-    }
-    loaded.into_iter().flatten()
-}
-
-/// Fails only when nobody listens any more.
-fn read_source(
-    source: &DataSource,
-    value_mix: ValueMix,
-    player: Option<&PlayerFilter>,
-    sender: &SyncSender<Vec<Loaded>>,
-) -> Result<(), ()> {
-    let mut message = Vec::new();
-    let skipped = source.scan(Chunks::AsGames, |entry| {
-        let item = match entry.item {
-            Item::Game(game) => match player {
-                Some(player) => player.episode(game, entry.tags).map(Loaded::Game),
-                None => Episode::new(&game, value_mix).map(Loaded::Game),
-            },
-            Item::Damage(cause) => Some(Loaded::Damage(format!("{}: {cause}", entry.place))),
-            Item::File { .. } | Item::Record { .. } => None,
-        };
-        message.extend(item);
-        if message.len() < GAMES_PER_MESSAGE {
-            return Ok(());
-        }
-        sender.send(std::mem::take(&mut message)).map_err(drop)
-    })?;
-    let not_data = |name| Loaded::Damage(format!("{name}: not training data"));
-    message.extend(skipped.into_iter().map(not_data));
-    sender.send(message).map_err(drop)
-}
 
 /// How the reading of a dataset goes.
 pub enum DataEvent<'a> {
@@ -136,7 +71,8 @@ pub struct Dataset {
     drawn: Arc<AtomicU64>,
     /// Wakes the stream when more has been drawn, and ends it when dropped.
     waker: SyncSender<()>,
-    damage: Receiver<String>,
+    /// Where the stream has found damage, or why it has failed.
+    damage: Receiver<Result<String>>,
 }
 
 impl Dataset {
@@ -148,8 +84,7 @@ impl Dataset {
         mut report: impl FnMut(DataEvent) -> Result<()>,
     ) -> Result<Dataset> {
         for path in paths.iter().chain(&config.validation) {
-            path.metadata()
-                .with_context(|| format!("cannot read {}", path.display()))?;
+            file::ensure_exists(path)?;
         }
         let mut files = Files::new(paths, config.seed);
         let mut loaded = files.read(&config);
@@ -157,10 +92,8 @@ impl Dataset {
         ensure!(!games.is_empty(), TrainError::NoPositions);
         let positions: u64 = games.iter().map(|game| game.positions() as u64).sum();
 
-        let (training, held_out) = (
-            Arc::<ReplayBuffer>::default(),
-            Arc::<ReplayBuffer>::default(),
-        );
+        let training = Arc::new(ReplayBuffer::default());
+        let held_out = Arc::new(ReplayBuffer::default());
         let splits = config.validation.is_empty();
         let hold_out = if !splits {
             let mut given = Files::new(&config.validation, config.seed).read(&config);
@@ -206,45 +139,45 @@ impl Dataset {
             damage,
         };
         if dataset.is_streaming || config.follows {
-            thread::Builder::new()
-                .name("stream".into())
-                .spawn(move || streamer.run(loaded, files, &config))?;
+            let stream = move || {
+                if let Err(error) = catch_panic(|| streamer.run(loaded, files, &config)) {
+                    // It also ends with an error when the dataset is dropped, and then nobody listens.
+                    let _ = streamer.damage_sender.send(Err(error));
+                }
+            };
+            thread::Builder::new().name("stream".into()).spawn(stream)?;
         }
         report(DataEvent::Read(&dataset))?;
         Ok(dataset)
     }
 
-    /// Lets as many positions into the replay buffer as were drawn from it. Returns the damage found since
-    /// the last call.
-    pub fn advance(&self, drawn: usize) -> impl Iterator<Item = String> {
+    /// Lets as many positions into the replay buffer as were drawn from it. Reports the damage found
+    /// since the last call.
+    pub fn advance(
+        &self,
+        drawn: usize,
+        mut report: impl FnMut(DataEvent) -> Result<()>,
+    ) -> Result<()> {
         self.drawn.fetch_add(drawn as u64, Relaxed);
         // A wake-up may be waiting already, or have no listener.
         let _ = self.waker.try_send(());
-        self.damage.try_iter()
+        self.damage
+            .try_iter()
+            .try_for_each(|cause| report(DataEvent::Damage(&cause?)))
     }
 }
 
-/// Takes games until they have `capacity` positions, or are at their end.
+/// Takes games until they have `capacity` positions, in an order that no thread's speed decides.
 fn fill(
-    loaded: &mut LoadedGames,
+    loaded: &mut GameReader,
     capacity: u64,
     stop: &AtomicBool,
     report: &mut impl FnMut(DataEvent) -> Result<()>,
 ) -> Result<Vec<Episode>> {
-    let (mut games, mut positions) = (Vec::new(), 0);
-    while positions < capacity
-        && let Some(item) = loaded.next()
-    {
+    let mut games = loaded.take_positions(capacity, |event| {
         ensure!(!stop.load(Relaxed), "stopped while reading the data");
-        match item {
-            Loaded::Game(episode) => {
-                positions += episode.positions() as u64;
-                games.push(episode);
-                report(DataEvent::Reading(positions))?;
-            }
-            Loaded::Damage(cause) => report(DataEvent::Damage(&cause))?,
-        }
-    }
+        report(event)
+    })?;
     // The threads deliver in any order, and a seed is to give the same run every time.
     games.sort_by_key(Episode::key);
     Ok(games)
@@ -268,12 +201,12 @@ impl Files {
     }
 
     /// Starts a pass over them, in a new order.
-    fn read(&mut self, config: &DatasetConfig) -> LoadedGames {
+    fn read(&mut self, config: &DatasetConfig) -> GameReader {
         let mut sources = data::sources(&self.paths);
         sources.retain(|source| !config.follows || self.begun.insert(source.path().into()));
         sources.shuffle(&mut self.rng);
-        read_filtered(
-            sources.into(),
+        GameReader::start(
+            sources,
             config.value_mix,
             config.player.as_ref(),
             config.threads,
@@ -286,31 +219,31 @@ struct Streamer {
     buffer: Arc<ReplayBuffer>,
     drawn: Arc<AtomicU64>,
     wake_ups: Receiver<()>,
-    damage_sender: mpsc::Sender<String>,
+    damage_sender: Sender<Result<String>>,
     hold_out: HoldOut,
 }
 
 impl Streamer {
-    fn run(&self, mut loaded: LoadedGames, mut files: Files, config: &DatasetConfig) -> Option<()> {
+    fn run(&self, mut loaded: GameReader, mut files: Files, config: &DatasetConfig) -> Result<()> {
         let filled = self.buffer.added();
         for pass in 0.. {
             let (before, listed) = (self.buffer.added(), Instant::now());
             for item in loaded {
                 while self.buffer.added() - filled >= self.drawn.load(Relaxed) {
-                    self.wake_ups.recv().ok()?;
+                    self.wake_ups.recv()?;
                 }
-                match item {
+                match item? {
                     Loaded::Game(game) if self.hold_out.contains(&game) => {}
                     Loaded::Game(game) => self.buffer.push(game, config.capacity),
                     Loaded::Damage(cause) if pass == 0 || config.follows => {
-                        self.damage_sender.send(cause).ok()?
+                        self.damage_sender.send(Ok(cause))?
                     }
                     Loaded::Damage(_) => {}
                 }
             }
             if config.follows {
                 while listed.elapsed() < LISTING_INTERVAL {
-                    self.wake_ups.recv().ok()?;
+                    self.wake_ups.recv()?;
                 }
             } else if pass > 0 && self.buffer.added() == before {
                 // The files have gone, or were pipes.
@@ -318,6 +251,6 @@ impl Streamer {
             }
             loaded = files.read(config);
         }
-        None
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Losses;
 use super::chart::{Curve, Panel};
-use super::checkpoint::replace;
+use crate::util::file;
 
 /// The mean losses of some batches.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -63,5 +63,5 @@ pub fn write_log(path: &Path, rows: &[impl Serialize]) -> Result<()> {
         serde_json::to_writer(&mut text, row)?;
         text.push(b'\n');
     }
-    replace(path, &text)
+    file::replace(path, &text)
 }

@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Result, bail};
 use shakmaty::{ByColor, KnownOutcome, Position};
 
 use super::{Episode, ValueMix};
 use crate::data::{GameRecord, Termination, counted};
+use crate::util::sync::lock;
 
 /// Beyond this many names, only those that resemble the player's are counted.
 const COUNTED_NAMES: usize = 100_000;
@@ -116,13 +117,9 @@ impl PlayerFilter {
         }
     }
 
-    fn seen(&self) -> MutexGuard<'_, BTreeMap<Words, (String, u64)>> {
-        self.seen.lock().expect("no holder of the lock panics")
-    }
-
     /// Counts a game for `name`, and tells whether it is the player's.
     fn recognise(&self, name: &str) -> bool {
-        let (words, mut seen) = (words(name), self.seen());
+        let (words, mut seen) = (words(name), lock(&self.seen));
         let is_player = self.wanted.contains(&words);
         let is_counted = seen.len() < COUNTED_NAMES
             || seen.contains_key(&words)
@@ -163,7 +160,7 @@ impl PlayerFilter {
     /// After the games have been read: a filter to read them again with, if a name was only a part
     /// of one player's. Fails if a name fits nobody or several, or the filters left no game.
     pub fn complete_names(&self) -> Result<Option<PlayerFilter>> {
-        let seen = self.seen();
+        let seen = lock(&self.seen);
         if seen.is_empty() {
             bail!("the data names no players; --player needs PGN with White and Black tags");
         }

@@ -56,7 +56,7 @@ pub struct Sampler {
 /// A batch on its way through the teacher.
 struct TeacherPass {
     teacher: Teacher,
-    lane: Box<dyn Stream>,
+    stream: Box<dyn Stream>,
     positions: Batch,
     outputs: Outputs,
 }
@@ -66,7 +66,7 @@ impl Sampler {
         let teacher_pass = teacher.map(|teacher| {
             Ok(TeacherPass {
                 teacher: teacher.clone(),
-                lane: teacher.backend.stream()?,
+                stream: teacher.backend.stream()?,
                 positions: Batch::default(),
                 outputs: Outputs::default(),
             })
@@ -132,7 +132,7 @@ impl Sampler {
 
 impl TeacherPass {
     fn relabel(&mut self, samples: &mut Samples) -> Result<(), BackendError> {
-        self.lane.run(&self.positions, &mut self.outputs)?;
+        self.stream.run(&self.positions, &mut self.outputs)?;
         let Teacher {
             shape,
             policy_share,

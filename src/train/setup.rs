@@ -60,16 +60,8 @@ impl Settings for TrainingConfig {
             })
             .help("Most positions to hold in memory, at about 70 bytes each"),
         ];
-        settings.extend(
-            ValueMix::settings()
-                .into_iter()
-                .map(|setting| setting.within(|t: &mut Self| &mut t.value_mix)),
-        );
-        settings.extend(
-            Hyperparameters::settings()
-                .into_iter()
-                .map(|setting| setting.within(|t: &mut Self| &mut t.hyperparameters)),
-        );
+        settings.extend(Self::nested(|t| &mut t.value_mix));
+        settings.extend(Self::nested(|t| &mut t.hyperparameters));
         settings
     }
 }

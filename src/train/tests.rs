@@ -19,6 +19,7 @@ use crate::data::{GameRecord, Policy, Provenance, Termination};
 use crate::encode::{Encoder, HistoryFill, InputFormat};
 use crate::net::{Network, Shape};
 use crate::selfplay::Openings;
+use crate::util::testing::wait_until;
 
 const WHITE_WINS: KnownOutcome = KnownOutcome::Decisive {
     winner: Color::White,
@@ -447,7 +448,7 @@ fn a_held_out_game_never_streams_into_training() {
     let mut seen = HashSet::new();
     for _ in 0..12 {
         let wanted = dataset.training.added() + 40;
-        dataset.advance(40).for_each(drop);
+        dataset.advance(40, |_| Ok(())).unwrap();
         while dataset.training.added() < wanted {
             std::thread::yield_now();
         }
@@ -462,10 +463,8 @@ fn data_beyond_the_window_streams_through_it_again_and_again() {
     assert!(dataset.is_streaming);
     let mut seen = HashSet::new();
     for round in 1..=6 {
-        dataset.advance(80).for_each(drop);
-        while dataset.training.added() < 80 * (round + 1) {
-            std::thread::yield_now();
-        }
+        dataset.advance(80, |_| Ok(())).unwrap();
+        wait_until("streamed", || dataset.training.added() >= 80 * (round + 1));
         assert_eq!(dataset.training.positions(), 80);
         seen.extend(keys(&dataset.training));
     }
@@ -476,12 +475,14 @@ fn data_beyond_the_window_streams_through_it_again_and_again() {
 fn a_followed_folder_gives_each_file_once_as_it_appears() {
     let (dataset, _, folder) = dataset_of(10, u64::MAX, false, true);
     for (name, plies, total) in [("b.pgn", 5, 130), ("a.pgn", 6, 190)] {
-        let file = folder.path().join(name);
-        super::checkpoint::replace(&file, random_pgn(10, plies).as_bytes()).unwrap();
-        while dataset.training.added() < total {
-            assert_eq!(dataset.advance(80).next(), None);
-            std::thread::sleep(std::time::Duration::from_millis(10));
-        }
+        let path = folder.path().join(name);
+        crate::util::file::replace(&path, random_pgn(10, plies).as_bytes()).unwrap();
+        wait_until("read the new file", || {
+            dataset
+                .advance(80, |_| panic!("no file is damaged"))
+                .unwrap();
+            dataset.training.added() >= total
+        });
         assert_eq!(dataset.training.added(), total);
     }
     assert_eq!(keys(&dataset.training).len(), 30);

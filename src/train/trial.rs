@@ -22,8 +22,15 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// The child's part. It calls `alive` between the slow stages.
-    pub fn run(self, device: &Device, mut alive: impl FnMut()) -> Result<(), TrainError> {
+    /// The child's part, for a trial as JSON. It calls `alive` between the slow stages.
+    pub fn run(json: &str, device: &Device, alive: &mut dyn FnMut()) -> Result<(), String> {
+        let trial: Trial = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        trial
+            .take_step(device, alive)
+            .map_err(|error| error.to_string())
+    }
+
+    fn take_step(self, device: &Device, alive: &mut dyn FnMut()) -> Result<(), TrainError> {
         let positions = sample_batch(self.architecture.input, POSITIONS).repeated(self.batch);
         let target = Target {
             wdl: [0.0, 1.0, 0.0],
@@ -73,7 +80,7 @@ pub fn safe_precision(
             },
             tensor_cores,
         };
-        trials::try_training(device, trial, stop)
+        trials::try_training(device, &trial, stop)
     };
     let tensor_cores = Trainer::would_use_tensor_cores(device, state, precision);
     let Some(fault) = attempt(tensor_cores)? else {

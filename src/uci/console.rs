@@ -3,12 +3,12 @@
 use std::io;
 
 use shakmaty::san::SanPlus;
-use shakmaty::{CastlingMode, Chess, EnPassantMode, File, Move, Position, Rank, Square, fen::Fen};
+use shakmaty::{CastlingMode, Chess, File, Move, Position, Rank, Square, perft};
 
 use super::format;
 use super::output::UciOutput;
 use super::parse::{BoardAction, BoardView};
-use crate::chess::{Game, parse, perft};
+use crate::chess::{Game, parse, pgn, to_fen};
 use crate::search::Summary;
 
 /// The position that lczero's `bench` searches.
@@ -51,14 +51,10 @@ pub fn act(
 fn show(view: BoardView, game: &Game, castling: CastlingMode) -> String {
     match view {
         BoardView::Board => board(game.position()),
-        BoardView::Fen => fen(game.position()),
+        BoardView::Fen => to_fen(game.position()),
         BoardView::Pgn => move_text(game),
         BoardView::Game => position_command(game, castling),
     }
-}
-
-fn fen(position: &Chess) -> String {
-    Fen::from_position(position, EnPassantMode::Legal).to_string()
 }
 
 fn board(position: &Chess) -> String {
@@ -78,8 +74,8 @@ fn board(position: &Chess) -> String {
 }
 
 fn position_command(game: &Game, castling: CastlingMode) -> String {
-    let start = fen(game.start());
-    let mut command = if start == fen(&Chess::default()) {
+    let start = to_fen(game.start());
+    let mut command = if start == to_fen(&Chess::default()) {
         "position startpos".to_string()
     } else {
         format!("position fen {start}")
@@ -132,9 +128,7 @@ fn typed_move(position: &Chess, text: &str) -> Option<Move> {
 pub fn statistics(position: &Chess, summary: &Summary) -> Vec<String> {
     let win_rate = |q: f32| 50.0 * (q + 1.0);
     let lines = summary.moves.iter().rev().map(|line| {
-        let mut position = position.clone();
-        let san = |&m| SanPlus::from_move_and_play_unchecked(&mut position, m).to_string();
-        let pv: Vec<_> = line.pv.iter().map(san).collect();
+        let pv = pgn::sans(position, &line.pv);
         format!(
             "{:>5} -> {:7}   (V: {:5.2}%) (N: {:5.2}%) PV: {}",
             pv[0],

@@ -28,7 +28,7 @@ enum SearchPurpose {
 }
 
 /// A search whose answer is owed.
-struct OwedSearch {
+struct PendingSearch {
     /// `None` if the position was unreadable.
     game: Option<Game>,
     purpose: SearchPurpose,
@@ -38,7 +38,7 @@ struct OwedSearch {
     pondering: bool,
 }
 
-impl OwedSearch {
+impl PendingSearch {
     fn is_endless(&self) -> bool {
         self.unlimited || self.pondering
     }
@@ -61,7 +61,7 @@ pub struct UciSession {
     /// True until `uci` is sent.
     at_console: bool,
     steps: VecDeque<Queued>,
-    search: Option<OwedSearch>,
+    search: Option<PendingSearch>,
     /// The number of `readyok` lines owed.
     pings: usize,
     ended: bool,
@@ -161,7 +161,7 @@ impl UciSession {
 
     /// Whether a step may run before a `readyok`, and whether it needs the search to be over.
     fn needs(&self, step: &Queued) -> (bool, bool) {
-        let endless = self.search.as_ref().is_some_and(OwedSearch::is_endless);
+        let endless = self.search.as_ref().is_some_and(PendingSearch::is_endless);
         let purpose = self.search.as_ref().map(|search| search.purpose);
         let will_play = matches!(purpose, Some(SearchPurpose::Play | SearchPurpose::Bench));
         let Queued::Line(line) = step else {
@@ -325,7 +325,7 @@ impl UciSession {
 
     fn start(&mut self, game: Option<Game>, limits: Limits, purpose: SearchPurpose, now: Instant) {
         let no_bare_limit = self.options.bare_limits() == (u64::MAX, u64::MAX);
-        self.search = Some(OwedSearch {
+        self.search = Some(PendingSearch {
             style: self.style(game.as_ref()),
             game: game.clone(),
             purpose,

@@ -77,7 +77,7 @@ impl TrainCommand {
         output.diagnostic(&opened.note);
         // Nobody need be listening.
         opened
-            .alarm
+            .fault_listener
             .listen(|line| _ = writeln!(io::stderr(), "{line}"));
         let evaluator = config.evaluator(&opened)?;
 

@@ -1,7 +1,9 @@
-//! Skips tests whose needs a machine does not meet. `tests/cli` includes this file too.
+//! Skips tests whose needs a machine does not meet, and waits for events. `tests/cli` includes this
+//! file too.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 /// Says that the calling test is skipped for want of `missing`; the test should then return.
 /// Under `CI`, which installs every driver and tool, it fails the test.
@@ -21,6 +23,17 @@ pub fn shared(path: &str) -> Option<PathBuf> {
         None => say_skipped(&path.display().to_string()),
     }
     found
+}
+
+/// For an event that only a file or another thread's state shows. The deadline only keeps a broken
+/// test from hanging.
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < Duration::from_secs(600), "never {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 fn say_skipped(missing: &str) {

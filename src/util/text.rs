@@ -9,18 +9,23 @@ const MAX_LINE_BYTES: usize = 4 << 20;
 
 /// One line, without its ending.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Line {
+pub struct TextLine {
     /// Counts from 1.
     pub number: usize,
     pub text: String,
 }
 
-impl Line {
+impl TextLine {
     /// Whether a list of positions, one a line, passes over this one.
     pub fn is_blank_or_comment(&self) -> bool {
         let text = self.text.trim_start();
         text.is_empty() || text.starts_with('#')
     }
+}
+
+/// Two lower-case hexadecimal digits for each byte, as digests are written.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A stream as UTF-8, in which U+FFFD stands for bytes that its encoding does not have.
@@ -79,7 +84,7 @@ impl<R: Read> Read for Decoded<R> {
 pub fn lines(
     input: impl Read,
     encoding: Option<&'static Encoding>,
-) -> impl Iterator<Item = io::Result<Line>> {
+) -> impl Iterator<Item = io::Result<TextLine>> {
     let mut input = Some(decode(input, encoding));
     let mut after_return = false;
     (1..).map_while(move |number| {
@@ -96,7 +101,7 @@ fn read_line(
     input: &mut impl BufRead,
     after_return: &mut bool,
     number: usize,
-) -> io::Result<Option<Line>> {
+) -> io::Result<Option<TextLine>> {
     if *after_return && input.fill_buf()?.starts_with(b"\n") {
         input.consume(1);
     }
@@ -122,7 +127,7 @@ fn read_line(
     let text = str::from_utf8(&bytes).map_err(io::Error::other)?;
     // Files joined end to end have byte-order marks in the middle, and DOS files end with Ctrl-Z.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
-    Ok(Some(Line {
+    Ok(Some(TextLine {
         number,
         text: text.into(),
     }))

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
 /// How long a rename waits for another program to close a file.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RENAME_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A file being written under a hidden name. Dropping it removes it.
 pub struct WholeFile {
@@ -105,7 +105,7 @@ fn wait_if_held(error: io::Error, start: Instant) -> io::Result<()> {
             error.raw_os_error(),
             Some(ACCESS_DENIED | SHARING_VIOLATION)
         );
-    if !may_be_held || start.elapsed() > PATIENCE {
+    if !may_be_held || start.elapsed() > RENAME_TIMEOUT {
         return Err(error);
     }
     thread::sleep(Duration::from_millis(20));

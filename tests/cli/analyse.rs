@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::shards::files;
-use crate::support::{Finished, TINY_NETWORK, ouzel, run};
+use crate::support::{Finished, TINY_NETWORK, ouzel, run, wait_until};
 use crate::testing::{shared, skip};
 
 pub const GAMES: &str = "[White \"Réti\"]\n[Black \"B\"]\n\n1. e4 e5 2. Bc4 Nc6 3. Qh5 Nf6 {oops} 4. Qxf7# 1-0\n\n\
@@ -143,10 +143,10 @@ fn a_killed_run_resumes_and_no_other_run_takes_its_output() {
     let mut first = command("--nodes=1").spawn().unwrap();
     let mut input = first.stdin.take().unwrap();
     input.write_all(positions.as_bytes()).unwrap();
-    while fs::read_to_string(&journal).map_or(0, |text| text.lines().count()) < 3 {
+    wait_until("wrote its journal", || {
         assert!(first.try_wait().unwrap().is_none());
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
+        fs::read_to_string(&journal).is_ok_and(|text| text.lines().count() >= 3)
+    });
     run(&mut command("--nodes=1"), &positions).failure("another run is writing it");
     first.kill().unwrap();
     first.wait().unwrap();

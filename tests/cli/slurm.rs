@@ -1,10 +1,8 @@
 //! `selfplay --slurm` and `learn --slurm`, each test on a real two-node cluster of its own.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -13,7 +11,7 @@ use crate::fit::{rows, workplace};
 use crate::learn::learn;
 use crate::selfplay::{checked, command};
 use crate::shards::{damage, files, game_files, games};
-use crate::support::{Finished, interrupt_when, ouzel, run};
+use crate::support::{Finished, interrupt_when, ouzel, run, wait_until};
 use crate::testing::skip;
 
 struct Cluster(TempDir);
@@ -89,13 +87,12 @@ impl Running {
 
     #[track_caller]
     fn until(&mut self, is_ready: impl Fn() -> bool) {
-        let start = Instant::now();
-        while !is_ready() {
+        wait_until("got that far", || {
             let has_ended = self.0.as_mut().unwrap().try_wait().unwrap().is_some();
-            assert!(!has_ended, "{:#?}", self.finish());
-            assert!(start.elapsed() < Duration::from_secs(600));
-            thread::sleep(Duration::from_millis(50));
-        }
+            let is_ready = is_ready();
+            assert!(is_ready || !has_ended, "{:#?}", self.finish());
+            is_ready
+        });
     }
 
     fn finish(&mut self) -> Finished {

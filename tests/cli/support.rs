@@ -3,12 +3,13 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
-use std::time::{Duration, Instant};
 use std::{env, fs, path, thread};
 
 use shakmaty::fen::Fen;
 use shakmaty::uci::UciMove;
 use shakmaty::{CastlingMode, Chess, Move};
+
+pub use crate::testing::wait_until;
 
 /// A small network with every head, for tests that need speed and not good play.
 pub const TINY_NETWORK: &str = "tests/golden/se-conv-wdl-castling.pb.gz";
@@ -61,10 +62,10 @@ pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
 /// Sends a process what Ctrl-C does once `is_ready`, and waits for it.
 #[cfg(unix)]
 pub fn interrupt_when(mut child: std::process::Child, is_ready: impl Fn() -> bool) -> Finished {
-    while !is_ready() {
+    wait_until("ready for Ctrl-C", || {
         assert!(child.try_wait().unwrap().is_none());
-        thread::sleep(Duration::from_millis(10));
-    }
+        is_ready()
+    });
     let kill = format!("kill -INT {}", child.id());
     assert!(
         Command::new("sh")
@@ -74,15 +75,6 @@ pub fn interrupt_when(mut child: std::process::Child, is_ready: impl Fn() -> boo
             .success()
     );
     Finished::new(child.wait_with_output().unwrap())
-}
-
-/// For an event that only a file or a process's state shows.
-pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !is_so() {
-        assert!(started.elapsed() < Duration::from_secs(600), "never {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 /// A process's state, and the ticks of CPU time that it has used.

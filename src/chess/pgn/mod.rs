@@ -13,7 +13,7 @@ use shakmaty::{Chess, KnownOutcome};
 use super::Game;
 
 pub use moves::{bare_move, first_move, read_move};
-pub use read::{Entry, Fault, entries, read_variation};
+pub use read::{Fault, PgnEntry, entries, read_variation};
 pub use write::{Annotated, numbered, sans, variation_words};
 
 /// A game's tags and main line.

@@ -11,7 +11,7 @@ use super::tokens::{Token, Tokenizer};
 use super::{Annotations, Notes, PgnGame};
 use crate::chess::Game;
 use crate::chess::parse::{self, Castling, excerpt};
-use crate::util::text::Line;
+use crate::util::text::TextLine;
 
 /// More than the 75-move rule lets any game have.
 const MAX_PLIES: usize = 20_000;
@@ -30,7 +30,7 @@ pub struct Fault {
 }
 
 /// A stretch of a file. Together, the entries have all of its text.
-pub struct Entry {
+pub struct PgnEntry {
     /// The game's, after any comments before it.
     pub first_line: usize,
     pub last_line: usize,
@@ -53,7 +53,7 @@ pub struct Flaws {
     pub result: Option<Fault>,
 }
 
-impl Entry {
+impl PgnEntry {
     /// The game, if all its moves are legal; `None` for mere comments.
     pub fn legal_game(self) -> Option<Result<PgnGame, Fault>> {
         let flaw = self.flaws.null_move.or(self.flaws.bad_move);
@@ -84,8 +84,8 @@ pub fn read_variation(game: Game, words: &[String]) -> (Game, Annotations) {
 
 /// The entries of a PGN file. A failure to read is the last item.
 pub fn entries(
-    lines: impl Iterator<Item = io::Result<Line>>,
-) -> impl Iterator<Item = io::Result<Entry>> {
+    lines: impl Iterator<Item = io::Result<TextLine>>,
+) -> impl Iterator<Item = io::Result<PgnEntry>> {
     let mut lines = lines.fuse();
     let mut parser = Parser::default();
     std::iter::from_fn(move || {
@@ -117,11 +117,11 @@ struct Parser {
     early: Vec<String>,
     preamble: Vec<String>,
     draft: Option<Draft>,
-    finished: VecDeque<Entry>,
+    finished: VecDeque<PgnEntry>,
 }
 
 impl Parser {
-    fn read(&mut self, Line { number, text }: &Line) {
+    fn read(&mut self, TextLine { number, text }: &TextLine) {
         (self.line, self.copied) = (*number, 0);
         for (token, place) in self.tokenizer.split(text) {
             self.take(token, text, place);
@@ -271,7 +271,7 @@ impl Parser {
             fault.map_or(Ok((draft.pgn, annotations)), Err)
         });
         if game.is_some() || !text.trim().is_empty() {
-            self.finished.push_back(Entry {
+            self.finished.push_back(PgnEntry {
                 first_line,
                 last_line: self.line,
                 text,

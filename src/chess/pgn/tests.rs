@@ -116,7 +116,7 @@ fn written_games_read_back_and_their_tags_stay_text() {
 }
 
 fn rewritten(text: &str) -> String {
-    let write = |entry: Entry| match &entry.game {
+    let write = |entry: PgnEntry| match &entry.game {
         Some(Ok((pgn, annotations))) => Annotated(pgn, annotations).to_string(),
         _ => format!("<{}>", entry.text),
     };
@@ -185,7 +185,7 @@ fn typed_games_are_not_misread() {
 #[test]
 fn a_result_that_the_game_does_not_bear_out_is_doubted() {
     let mate = "1. f3 e5 2. g4 Qh4#";
-    for (tag, moves, doubt) in [
+    for (tag, moves, flaw) in [
         ("1-0", "1. e4 e5 2.", Some("cut short")),
         (
             "1-0",
@@ -200,11 +200,11 @@ fn a_result_that_the_game_does_not_bear_out_is_doubted() {
         let text = format!("[Result \"{tag}\"]\n{moves}");
         let mut entries = entries(text::lines(text.as_bytes(), None));
         let found = entries.next().unwrap().unwrap().flaws.result;
-        assert_eq!(found.is_some(), doubt.is_some(), "{text}");
+        assert_eq!(found.is_some(), flaw.is_some(), "{text}");
         assert!(
             found
-                .zip(doubt)
-                .is_none_or(|(found, doubt)| found.cause.contains(doubt))
+                .zip(flaw)
+                .is_none_or(|(found, flaw)| found.cause.contains(flaw))
         );
     }
 }
@@ -213,7 +213,7 @@ fn a_result_that_the_game_does_not_bear_out_is_doubted() {
 fn a_comment_without_an_end_is_cut_off() {
     let text = "{".repeat(1000);
     let endless = (1..).map(|number| {
-        Ok(text::Line {
+        Ok(text::TextLine {
             number,
             text: text.clone(),
         })

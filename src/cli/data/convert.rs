@@ -17,21 +17,21 @@ pub struct Args {
     inputs: Inputs,
     /// What to write
     #[arg(long)]
-    format: OutputFormat,
+    format: ConvertFormat,
     /// The folder to add to; for PGN a new file [default for PGN: standard output]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
-enum OutputFormat {
+enum ConvertFormat {
     Folder(Format),
     Pgn,
 }
 
-impl ValueEnum for OutputFormat {
-    fn value_variants<'a>() -> &'a [OutputFormat] {
-        use {Format::*, OutputFormat::*};
+impl ValueEnum for ConvertFormat {
+    fn value_variants<'a>() -> &'a [ConvertFormat] {
+        use {ConvertFormat::*, Format::*};
         &[
             Folder(Native),
             Folder(V6),
@@ -43,8 +43,8 @@ impl ValueEnum for OutputFormat {
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         match self {
-            OutputFormat::Folder(format) => format.to_possible_value(),
-            OutputFormat::Pgn => Some(PossibleValue::new("pgn").help("The moves and results")),
+            ConvertFormat::Folder(format) => format.to_possible_value(),
+            ConvertFormat::Pgn => Some(PossibleValue::new("pgn").help("The moves and results")),
         }
     }
 }
@@ -53,12 +53,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let games = args
         .inputs
         .scan(|files, _| match (args.format, &args.out) {
-            (OutputFormat::Folder(format), Some(folder)) => {
+            (ConvertFormat::Folder(format), Some(folder)) => {
                 convert::to_folder(files, format, folder)
             }
-            (OutputFormat::Folder(_), None) => bail!("this format needs a folder: give --out"),
-            (OutputFormat::Pgn, Some(path)) => convert::to_pgn_file(files, path),
-            (OutputFormat::Pgn, None) => convert::to_pgn(files, io::stdout().lock()),
+            (ConvertFormat::Folder(_), None) => bail!("this format needs a folder: give --out"),
+            (ConvertFormat::Pgn, Some(path)) => convert::to_pgn_file(files, path),
+            (ConvertFormat::Pgn, None) => convert::to_pgn(files, io::stdout().lock()),
         })?;
     note(format_args!("wrote {}", counted(games, "game")));
     Ok(())

@@ -25,12 +25,12 @@ pub fn run(out: &mut impl Write, devices: &[Device]) -> Result<()> {
     let quantities = COLUMNS.map(|(quantity, ..)| quantity);
     let mut benchmarks = Vec::new();
     let mut failures = 0;
-    let mut print = |index: usize, company: &str, row: Row| {
+    let mut print = |index: usize, mode: &str, row: Row| {
         let cell = |(figure, (_, _, unit)): (&f64, _)| format!("{:>17.2}", figure / unit);
         let text = row.map(|row| row.iter().zip(COLUMNS).map(cell).collect::<String>());
         failures += usize::from(text.is_err());
         let text = text.unwrap_or_else(|error| format!("  {error}"));
-        writeln!(out, "{:<20}{text}", format!("Device {index}, {company}"))
+        writeln!(out, "{:<20}{text}", format!("Device {index}, {mode}"))
     };
     for device in devices {
         let row = Microbenchmark::new(device).and_then(|benchmark| {

@@ -14,7 +14,7 @@ use super::selfplay::play_shard;
 use super::{interrupt, note};
 use crate::data::Format;
 use crate::devices::BackendConfig;
-use crate::learn::cluster::{self, ShardOrder};
+use crate::learn::cluster::{self, ShardJob};
 use crate::learn::{self, ClusterConfig, LearnEvent, LoopConfig, RunFolder, RunLimits, RunOrigin};
 use crate::selfplay::Recipe;
 use crate::teacher::RelabelConfig;
@@ -140,7 +140,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn play(folder: &Path, number: u64) -> Result<()> {
     let stop = interrupt::flag()?;
-    let Some(order) = ShardOrder::read(folder, number, note)? else {
+    let Some(order) = ShardJob::read(folder, number, note)? else {
         note("the shard has been trained on already");
         return Ok(());
     };

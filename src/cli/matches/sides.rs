@@ -76,11 +76,7 @@ impl PlayerArgs {
         for opened in self.backend_config.open_together(&paths)? {
             announce(&opened);
             let cache_bytes = settings.cache_bytes(opened.backend.hints());
-            evaluators.push(Evaluator::new(
-                opened.backend,
-                opened.network.format,
-                cache_bytes,
-            )?);
+            evaluators.push(opened.evaluator(cache_bytes)?);
             networks.push(opened.name);
         }
         let [first, second] = &settings.players;

@@ -187,7 +187,7 @@ fn report(
         games,
         targets,
         resignations,
-        spared,
+        played_out,
         false_resignations,
         cut_off,
         ..
@@ -199,7 +199,7 @@ fn report(
         writeln!(out, "resignations: {resignations}")?;
         writeln!(
             out,
-            "false resignations: {false_resignations} of {spared} played out"
+            "false resignations: {false_resignations} of {played_out} played out"
         )?;
         if cut_off > 0 {
             writeln!(out, "of those, drawn only by --max-plies: {cut_off}")?;

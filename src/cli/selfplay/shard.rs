@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use super::{Args, note_warnings, report, show};
 use crate::cli::{announce, interrupt, note, progress};
 use crate::cluster::{self, MAX_SHARDS};
-use crate::data::{Format, Shard, ShardWriter};
+use crate::data::{Format, Shard, ShardWriter, cannot_save};
 use crate::devices::OpenNetwork;
 use crate::selfplay::{Manifest, SelfPlayConfig, ShardRun, ShardedRun};
 
@@ -62,8 +62,7 @@ pub fn run(args: &Args, Part { number, shards }: Part) -> Result<()> {
     let run = join(args, shards)?;
     config.seed = run.seed;
     let shard = run.shard(number);
-    fs::create_dir_all(&shard.folder)
-        .with_context(|| format!("cannot save games in {}", shard.folder.display()))?;
+    fs::create_dir_all(&shard.folder).with_context(|| cannot_save(&shard.folder))?;
     let open = || {
         let opened = backend_config.open()?;
         if backend_config.weights.is_none() {

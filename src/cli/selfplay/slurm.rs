@@ -24,7 +24,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut jobs = JobArray::new("shard", script, args.cluster.sbatch_arg.clone());
     let logs = run.metadata_folder().join("logs");
     let mut unfinished: BTreeMap<_, _> = (0..run.shards).map(|number| (number, 0)).collect();
-    let earlier = run.survey(&mut unfinished);
+    let earlier = run.count_saved(&mut unfinished);
     let start = Instant::now();
     let hourly = |saved: u64| {
         let hours = start.elapsed().as_secs_f64() / 3600.0;
@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
     let work = |supervisor: &mut JobSupervisor| {
         while !stop.load(Relaxed) {
             let queue = supervisor.poll_queue()?;
-            let saved = run.survey(&mut unfinished);
+            let saved = run.count_saved(&mut unfinished);
             let need = |(&number, &progress)| PendingTask { number, progress };
             let pending: Vec<_> = unfinished.iter().map(need).collect();
             if pending.is_empty() {
@@ -61,13 +61,13 @@ pub fn run(args: &Args) -> Result<()> {
         }
         Ok(Completion::Stopped)
     };
-    let overseen = match earlier < run.games {
+    let supervised = match earlier < run.games {
         true => JobSupervisor::new(&run.manifest_file(), &logs).and_then(|new| new.supervise(work)),
         false => Ok(()),
     };
     bar.finish_and_clear();
-    overseen?;
-    let saved = run.survey(&mut unfinished);
+    supervised?;
+    let saved = run.count_saved(&mut unfinished);
     ensure!(saved == run.games, stopped(saved, run.games));
     let out = &mut io::stdout();
     writeln!(out, "saved in: {}", args.out.display())?;

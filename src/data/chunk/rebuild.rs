@@ -19,23 +19,25 @@ use crate::encode::{Encoder, HistoryFill, InputFormat, Planes};
 const LEGAL_SHARE: f32 = 0.98;
 
 /// A game or a fault, with the number of its first record.
-type Find = (usize, io::Result<GameRecord>);
+type NumberedGame = (usize, io::Result<GameRecord>);
 
 /// Joins the records whose positions follow from each other by a legal move.
-pub fn games(records: impl Iterator<Item = io::Result<ChunkRecord>>) -> impl Iterator<Item = Find> {
+pub fn games(
+    records: impl Iterator<Item = io::Result<ChunkRecord>>,
+) -> impl Iterator<Item = NumberedGame> {
     let mut records = (1..).zip(records);
     let mut rebuilder = Rebuilder::default();
     iter::from_fn(move || {
-        while rebuilder.finds.is_empty() {
+        while rebuilder.ready.is_empty() {
             let Some((number, record)) = records.next() else {
                 rebuilder.finish_game();
                 break;
             };
             if let Err(fault) = record.and_then(|record| rebuilder.push(number, &record)) {
-                rebuilder.finds.push_back((number, Err(fault)));
+                rebuilder.ready.push_back((number, Err(fault)));
             }
         }
-        rebuilder.finds.pop_front()
+        rebuilder.ready.pop_front()
     })
 }
 
@@ -44,7 +46,7 @@ struct Rebuilder {
     draft: Option<PartialGame>,
     finished: u64,
     /// Not yet passed on.
-    finds: VecDeque<Find>,
+    ready: VecDeque<NumberedGame>,
 }
 
 /// A game so far. The last label belongs to its current position.
@@ -97,7 +99,7 @@ impl Rebuilder {
 
     fn finish_game(&mut self) {
         if let Some(draft) = self.draft.take() {
-            self.finds
+            self.ready
                 .push_back((draft.first_record, Ok(draft.finish(self.finished))));
             self.finished += 1;
         }
@@ -277,7 +279,7 @@ mod tests {
 
     use super::*;
     use crate::chess::parse::{self, Castling};
-    use crate::data::{Chunks, Item, sources};
+    use crate::data::{Chunks, ScanItem, sources};
     use crate::util::testing::shared;
 
     /// The games of some chunks, and how many records they have.
@@ -287,10 +289,10 @@ mod tests {
             for chunks in [Chunks::AsRecords, Chunks::AsGames] {
                 let scanned = source.scan(chunks, |entry| {
                     match entry.item {
-                        Item::File { .. } => {}
-                        Item::Record { .. } => records += 1,
-                        Item::Game(game) => games.push(game),
-                        Item::Damage(cause) => return Err(format!("{}: {cause}", entry.place)),
+                        ScanItem::File { .. } => {}
+                        ScanItem::Record { .. } => records += 1,
+                        ScanItem::Game(game) => games.push(game),
+                        ScanItem::Damage(cause) => return Err(format!("{}: {cause}", entry.place)),
                     }
                     Ok(())
                 });

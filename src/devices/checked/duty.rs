@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::lock;
 use crate::backend::{BackendError, Batch, Outputs, Stream};
+use crate::util::sync::lock;
 
 /// The most idle time that can be taken in advance, which makes up for sleeps that last too long.
 const CREDIT: Duration = Duration::from_millis(16);

@@ -23,7 +23,7 @@ mod stream;
 #[cfg(test)]
 pub mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use pool::DeviceFault;
 pub use pool::{Accelerator, DevicePool, FaultListener};
@@ -33,6 +33,7 @@ use stream::{CheckedStream, ReplicaStreams};
 use crate::backend::{Backend, BackendError, BatchHints, Health, Precision, Stream};
 use crate::net::Network;
 use crate::util::memory::drop_in_background;
+use crate::util::sync::lock;
 
 pub struct CheckedBackend {
     /// Those of the latest epoch that has been loaded. The streams look here after a fault.
@@ -170,9 +171,4 @@ impl Backend for CheckedBackend {
             }
         }
     }
-}
-
-/// What these locks guard is whole at every moment, so a panic elsewhere does it no harm.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,15 +1,15 @@
 //! A benchmark of the checked backend against the bare one within it, on the best device:
 //! `cargo test --release --lib checked::overhead -- --ignored --nocapture`.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{CheckedBackend, lock};
+use super::CheckedBackend;
 use crate::backend::opencl::tests::device;
 use crate::backend::{Backend, Batch, Outputs, Stream};
 use crate::devices::{BackendConfig, Weights};
 use crate::eval::sample_batch;
 use crate::net::Bundled;
+use crate::util::sync::{lock, parallel_map};
 
 /// The two take turns, so that drift falls on both. Checks fall due during the bare turns too,
 /// which overstates their cost.
@@ -33,13 +33,7 @@ fn turn(threads: &mut [Vec<Box<dyn Stream>>], batch: &Batch) -> (f64, f64) {
         }
         positions
     };
-    let positions: usize = thread::scope(|scope| {
-        let threads = threads
-            .iter_mut()
-            .map(|streams| scope.spawn(|| work(streams)));
-        let threads: Vec<_> = threads.collect();
-        threads.into_iter().map(|it| it.join().unwrap()).sum()
-    });
+    let positions: usize = parallel_map(threads, work).into_iter().sum();
     (positions as f64, start.elapsed().as_secs_f64())
 }
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::duty::DutyCycle;
-use super::lock;
 use crate::backend::{Backend, BackendError, Health, KnownAnswers, Precision};
 use crate::net::Network;
 use crate::util::memory::drop_in_background;
+use crate::util::sync::lock;
 
 /// A device is given up at `MAX_FAULTS` faults, each within `FAULT_WINDOW` of the one before.
 /// Faults further apart have separate causes, such as two nights' sleep.
@@ -63,7 +63,7 @@ impl DeviceFault {
 /// Devices with one epoch: a fault in one withdraws the recent answers of all, for every network,
 /// since those answers have met in the same trees and games.
 pub struct DevicePool {
-    pub alarm: FaultListener,
+    pub fault_listener: FaultListener,
     pub(super) members: Vec<PoolMember>,
     /// Counts the faults. It changes only while `state` is locked.
     epoch: AtomicU64,
@@ -116,7 +116,7 @@ impl DevicePool {
             last_fault: Instant::now(),
         };
         Arc::new(DevicePool {
-            alarm: FaultListener::default(),
+            fault_listener: FaultListener::default(),
             members: devices.iter().map(member).collect(),
             epoch: AtomicU64::new(0),
             state: Mutex::new(PoolState {
@@ -213,7 +213,10 @@ impl DevicePool {
             state.last_fault
         );
         drop(state);
-        self.alarm.0.get().inspect(|callback| callback(&line));
+        self.fault_listener
+            .0
+            .get()
+            .inspect(|callback| callback(&line));
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::lock;
 use super::replicas::{Replica, Replicas};
 use super::self_check::SelfCheck;
 use crate::backend::{Backend, BackendError, Batch, Outputs, Precision, Stream, Tolerance};
 use crate::util::memory::drop_in_background;
+use crate::util::sync::lock;
 
 /// The CPU redoes `FREE_OVERFLOWS` positions that overflow fp16 on a device, and one more for each
 /// `BATCHES_PER_OVERFLOW` of its batches. Beyond that the device is better off in fp32.

@@ -141,7 +141,7 @@ pub fn checked(mocks: &[Mock], precision: Precision) -> (CheckedBackend, Arc<Mut
     let pool = DevicePool::new(devices.collect(), precision, 100);
     let lines = Arc::new(Mutex::new(Vec::new()));
     let heard = lines.clone();
-    pool.alarm
+    pool.fault_listener
         .listen(move |line| lock(&heard).push(line.into()));
     (
         CheckedBackend::new(&pool, network(), &mut Vec::new()).unwrap(),

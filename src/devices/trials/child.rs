@@ -2,8 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::{env, thread};
 
 use serde::{Deserialize, Serialize};
@@ -15,8 +14,6 @@ use crate::devices::tuning::{Timings, Tuner, TuningEffort};
 use crate::eval::sample_batch;
 use crate::gpu::{self, Device, DeviceLimits};
 use crate::net::Network;
-#[cfg(feature = "cli")]
-use crate::train::Trial;
 
 /// The one argument that makes the program a child.
 pub const FLAG: &str = "--driver-trials";
@@ -30,28 +27,32 @@ const PROBE_POSITIONS: usize = 37;
 const FEW_PROBE_POSITIONS: usize = 5;
 const LARGE_NETWORK: usize = 15_000_000;
 
-static ENABLED: AtomicBool = AtomicBool::new(false);
+/// Carries out a trial of training, which this layer knows only as JSON. It calls the last
+/// argument between its slow stages.
+pub type TrainingTrialRunner = fn(&str, &Device, &mut dyn FnMut()) -> Result<(), String>;
 
-/// Lets Ouzel start this program again, to try OpenCL drivers where a crash does no harm. It must
-/// be the first thing that `main` does, since in such a child it does the work and never returns.
-/// A program that does not call it is never started again.
-pub fn enable_child_processes() {
+/// Set once children may be started.
+static TRAINING_TRIAL_RUNNER: OnceLock<TrainingTrialRunner> = OnceLock::new();
+
+/// Lets Ouzel start this program again, to try OpenCL drivers where a crash does no harm. In such a
+/// child it does the work and never returns. A program that does not call it is never started again.
+pub fn enable_child_processes(runner: TrainingTrialRunner) {
+    TRAINING_TRIAL_RUNNER.get_or_init(|| runner);
     if env::args_os().skip(1).eq([FLAG]) {
         serve();
     }
-    ENABLED.store(true, Ordering::Relaxed);
 }
 
 pub fn is_enabled() -> bool {
-    ENABLED.load(Ordering::Relaxed)
+    TRAINING_TRIAL_RUNNER.get().is_some()
 }
 
 #[derive(Clone, Deserialize, Serialize)]
 pub enum ChildRequest {
     List,
     Try(Box<KernelTrials>),
-    #[cfg(feature = "cli")]
-    Train(DeviceName, Box<Trial>),
+    /// For the [`TrainingTrialRunner`].
+    Train(DeviceName, String),
 }
 
 /// How a child finds the parent's device.
@@ -147,14 +148,16 @@ impl ChildRequest {
         let trials = match self {
             ChildRequest::List => return Ok(()),
             ChildRequest::Try(trials) => trials,
-            #[cfg(feature = "cli")]
             ChildRequest::Train(device, trial) => {
                 let device = device.find(devices?)?;
-                let outcome = trial.run(&device, || _ = report(ChildMessage::Alive));
+                let run = TRAINING_TRIAL_RUNNER
+                    .get()
+                    .expect("only a child gets this request");
+                let outcome = run(&trial, &device, &mut || _ = report(ChildMessage::Alive));
                 if device.session()?.has_stalled() {
                     let _ = report(ChildMessage::Stalled);
                 }
-                return outcome.map_err(|error| BackendError(error.to_string()));
+                return outcome.map_err(BackendError);
             }
         };
         let device = trials.device.find(devices?)?;

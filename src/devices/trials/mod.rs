@@ -8,7 +8,6 @@ mod training;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::thread;
 use std::time::Duration;
 
 pub use child::enable_child_processes;
@@ -20,7 +19,7 @@ pub use training::try_training;
 use super::checked::Accelerator;
 use super::cores;
 use super::tuning::TrialLog;
-use super::tuning::kernels::{self, Precautions};
+use super::tuning::kernels::{self, KernelChecks};
 use crate::backend::opencl::Rejection;
 use crate::backend::opencl::variant::Variant;
 use crate::backend::{Backend, BackendError, KnownAnswers, Precision};
@@ -28,6 +27,7 @@ use crate::gpu::Device;
 use crate::gpu::cache::ProgramCache;
 use crate::gpu::pace::driver_timeout;
 use crate::net::Network;
+use crate::util::sync::parallel_map;
 
 /// A driver that takes longer to list its devices is stuck.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -74,12 +74,12 @@ impl Accelerator for Device {
             suspect_binaries: ProgramCache::of(self),
             log,
         };
-        let precautions = Precautions {
+        let checks = KernelChecks {
             known,
             broken: screening.log.broken(),
             screen: &mut |variants| screening.screen(variants),
         };
-        let opened = kernels::open(self, network.clone(), precision, precautions, warnings);
+        let opened = kernels::open(self, network.clone(), precision, checks, warnings);
         warnings.extend(screening.log.unsaved.map(|error| error.to_string()));
         Ok(Arc::new(opened?))
     }
@@ -164,14 +164,7 @@ impl Screening<'_> {
             }
         };
         let children = if device.is_nvidia() { cores() } else { 1 };
-        thread::scope(|scope| {
-            let shares = variants.chunks(variants.len().div_ceil(children).max(1));
-            let threads: Vec<_> = shares
-                .map(|share| scope.spawn(move || run(share)))
-                .collect();
-            let runs = threads.into_iter().map(|thread| thread.join());
-            runs.map(|run| run.expect("supervising does not panic"))
-                .collect()
-        })
+        let per_child = variants.len().div_ceil(children).max(1);
+        parallel_map(variants.chunks(per_child), run)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::AtomicBool;
 
+use serde::Serialize;
+
 use super::child::{ChildRequest, DeviceName};
 use super::supervisor::{ChildOutcome, supervise};
 use crate::gpu::cache::{KERNELS_DIGEST, file_stem};
 use crate::gpu::pace::driver_timeout;
 use crate::gpu::{BackendError, Device};
-use crate::train::Trial;
 use crate::util::cache::{cache_folder, write_cached};
 
 /// A stage of the trial builds about twenty programs, or takes a whole step on a slow device.
@@ -17,10 +18,11 @@ const TIMEOUTS: u32 = 5;
 /// leaves any other failure for the trainer to report.
 pub fn try_training(
     device: &Device,
-    trial: Trial,
+    trial: &impl Serialize,
     stop: &AtomicBool,
 ) -> Result<Option<String>, BackendError> {
-    let subject = serde_json::to_vec(&(&trial, KERNELS_DIGEST)).expect("it is plain data");
+    let trial = serde_json::to_string(trial).expect("it is plain data");
+    let subject = format!("[{trial},{KERNELS_DIGEST:?}]").into_bytes();
     let name = format!(
         "{}-training-{:08x}.json",
         file_stem(device),
@@ -30,7 +32,7 @@ pub fn try_training(
     if record.as_ref().is_some_and(|path| path.exists()) {
         return Ok(None);
     }
-    let request = ChildRequest::Train(DeviceName::of(device), Box::new(trial));
+    let request = ChildRequest::Train(DeviceName::of(device), trial);
     match supervise(&request, TIMEOUTS * driver_timeout(), stop, drop) {
         Some(ChildOutcome::Crashed(crash)) => Ok(Some(crash.to_string())),
         Some(ChildOutcome::Killed(cause)) => Err(cause),

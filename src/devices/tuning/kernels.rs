@@ -13,7 +13,7 @@ use crate::net::Network;
 type Screen<'a> = dyn FnMut(&[Variant]) -> Result<Option<Rejection>, BackendError> + 'a;
 
 /// What must hold of kernels before they play.
-pub struct Precautions<'a> {
+pub struct KernelChecks<'a> {
     /// Their answers must agree with this.
     pub known: &'a KnownAnswers,
     /// Those that are known to break the driver.
@@ -27,14 +27,14 @@ pub fn open(
     device: &Device,
     network: Arc<Network>,
     precision: Precision,
-    precautions: Precautions,
+    checks: KernelChecks,
     warnings: &mut Vec<String>,
 ) -> Result<OpenClBackend, BackendError> {
-    let Precautions {
+    let KernelChecks {
         known,
         broken,
         screen,
-    } = precautions;
+    } = checks;
     let sources = TuningSources::read(device, &network.shape(), warnings);
     let old_rejections = broken.len();
     let mut rejected = broken;

@@ -16,6 +16,7 @@ use crate::gpu::cache::{KERNELS_DIGEST, file_stem};
 use crate::net::Network;
 use crate::util::cache::{cache_folder, write_cached};
 use crate::util::small_file;
+use crate::util::sync::lock;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -49,7 +50,7 @@ impl TrialLog {
         let key = crc32fast::hash(subject.as_bytes());
         let name = format!("{}-{shape}-{key:08x}.json", file_stem(device));
         let path = cache_folder().map(|folder| folder.join("trials").join(&name));
-        let mut all = device.unsaved.lock().expect("no holder panics");
+        let mut all = lock(&device.unsaved);
         let fresh = || Arc::new(Mutex::new(TrialRecords::default())) as _;
         let records = all.entry(name).or_insert_with(fresh).clone().downcast();
         TrialLog::at(path, records.expect("only ledgers are kept there"))
@@ -66,7 +67,7 @@ impl TrialLog {
     }
 
     fn records(&self) -> MutexGuard<'_, TrialRecords> {
-        self.records.lock().expect("no holder panics")
+        lock(&self.records)
     }
 
     /// The records, with those that other processes have stored meanwhile.

@@ -173,7 +173,7 @@ fn with_effect() -> Vec<S> {
         S::number("DirichletNoiseEpsilon", "noise-epsilon", 0.0..=1.0, |o| &mut o.lc0.noise.weight)
             .help("Share of noise in the priors at the root"),
         S::number("DirichletNoiseAlpha", "noise-alpha", 0.001..=1e7, |o| &mut o.lc0.noise.alpha)
-            .help("The smaller it is, the fewer moves get the noise"),
+            .help("Dirichlet alpha of that noise; a smaller one puts it on fewer moves"),
     ]
 }
 

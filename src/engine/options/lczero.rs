@@ -87,7 +87,7 @@ impl Settings for LczeroOptions {
             S::optional("", "visits", 0..=u64::MAX, |o| &mut o.visits).hidden()
                 .help("Stands in for `--nodes` if that is not given"),
             S::optional("", "playouts", 0..=u64::MAX, |o| &mut o.playouts).short('p')
-                .help("New visits of a `go` that names no limit; lifts the default of `--nodes`"),
+                .help("New visits for a plain `go`, in place of the default of `--nodes`"),
             S::switch("GoNodesPlayouts", "", |o| &mut o.nodes_are_playouts)
                 .help("`go nodes` counts new visits only"),
             S::switch("", "noise", |o| &mut o.noise).short('n')

@@ -99,17 +99,10 @@ impl Default for Options {
 impl Settings for Options {
     fn settings() -> Vec<Setting<Options>> {
         let own = Options::own_settings().into_iter().map(lc0::translate);
-        own.chain(part(|o| &mut o.lczero))
+        own.chain(Self::nested(|o| &mut o.lczero))
             .chain(lc0::settings())
             .collect()
     }
-}
-
-/// The settings of one of the options' fields.
-fn part<T: Settings>(field: fn(&mut Options) -> &mut T) -> impl Iterator<Item = Setting<Options>> {
-    T::settings()
-        .into_iter()
-        .map(move |setting| setting.within(field))
 }
 
 #[rustfmt::skip]
@@ -135,7 +128,7 @@ fn play_settings() -> Vec<Setting<Options>> {
         S::switch("UCI_ShowMovesLeft", "show-movesleft", |o| &mut o.show_moves_left)
             .help("Show how many more moves the game is expected to last"),
         S::number("", "elo", RATINGS, |o| &mut o.rating).noting(|o, _| o.limit_strength = true)
-            .help("Play at this rating: sets both `UCI_Elo` and `UCI_LimitStrength`"),
+            .help("Play at this rating; sets `UCI_Elo` and `UCI_LimitStrength`"),
         S::switch("UCI_LimitStrength", "limit-strength", |o| &mut o.limit_strength)
             .help("Play at the strength of `UCI_Elo`"),
         S::number("UCI_Elo", "", RATINGS, |o| &mut o.rating)
@@ -161,7 +154,7 @@ fn play_settings() -> Vec<Setting<Options>> {
         S::number("NodesLimit", "nodes-limit", 0..=i32::MAX as u64, |o| &mut o.nodes_limit)
             .help("Cap on the visits of every search, timed ones too; 1 plays without search, and 0 is no cap"),
         S::optional("", "nodes", 0..=u64::MAX, |o| &mut o.nodes).short('v')
-            .help("Visits of a `go` that names no limit: 800 unless set, and 0 for no limit"),
+            .help("Visits for a plain `go`: 800 unless set, and 0 for no limit"),
     ]
 }
 
@@ -193,10 +186,10 @@ impl Options {
 
     fn own_settings() -> Vec<Setting<Options>> {
         let note = |options: &mut Options, flag| _ = options.constants_set.insert(flag);
-        part(|o| &mut o.backend)
+        Self::nested(|o| &mut o.backend)
             .chain(play_settings())
-            .chain(part(|o| &mut o.temperature))
-            .chain(part(|o| &mut o.search).map(|setting| setting.noting(note)))
+            .chain(Self::nested(|o| &mut o.temperature))
+            .chain(Self::nested(|o| &mut o.search).map(|setting| setting.noting(note)))
             .collect()
     }
 
@@ -255,10 +248,6 @@ impl Options {
             limit(self.nodes.or(self.lczero.visits).or(default)),
             limit(self.lczero.playouts),
         )
-    }
-
-    pub fn analysis_params(&self) -> SearchParams {
-        self.search_params()
     }
 
     pub fn search_params(&self) -> SearchParams {

@@ -21,10 +21,10 @@ impl Harness {
 }
 
 /// A choice between two moves, of which the best has `share` percent of the visits.
-fn contest(share: u64, doubt: f32, q: f32) -> Summary {
+fn contest(share: u64, uncertainty: f32, q: f32) -> Summary {
     let mut summary = Harness::new(Machine::default()).summary(10);
     summary.moves.truncate(2);
-    (summary.visits, summary.new_visits, summary.doubt) = (1_000, 1_000, doubt);
+    (summary.visits, summary.new_visits, summary.uncertainty) = (1_000, 1_000, uncertainty);
     (summary.moves[0].visits, summary.moves[1].visits) = (10 * share, 1_000 - 10 * share);
     summary.moves[0].values.q = q;
     summary
@@ -55,7 +55,9 @@ fn time_goes_to_the_unsettled_choices() {
         (55, 1.0, 0.0),
         (55, 1.0, -0.2),
     ]
-    .map(|(share, doubt, q)| time_taken(contest(share, doubt, q), clock(60_000, 600), &options));
+    .map(|(share, uncertainty, q)| {
+        time_taken(contest(share, uncertainty, q), clock(60_000, 600), &options)
+    });
     assert!(times.is_sorted_by(|a, b| 5 * a < 4 * b), "{times:?}");
     assert!(times[0] > 500 && times[3] < 10_000, "{times:?}");
 

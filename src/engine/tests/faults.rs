@@ -55,7 +55,7 @@ impl NetworkOpener for Computer {
             backend,
             threads: 2,
             warning: None,
-            alarm: Default::default(),
+            fault_listener: Default::default(),
         })
     }
 

@@ -16,13 +16,13 @@ const SHARD_GAMES: [u64; 2] = [1_000, 50_000];
 
 /// What the user asks of a generation.
 #[derive(Clone, Copy, Debug)]
-pub struct Sizes {
+pub struct GenerationSize {
     pub shards: u64,
     pub games: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct ShardPlan {
     /// The shards that have not been trained on: each one's number and games.
     pub open: BTreeMap<u64, Range<u64>>,
     next_shard: u64,
@@ -33,9 +33,14 @@ pub struct Ledger {
     unclaimed: u64,
 }
 
-impl Ledger {
+impl ShardPlan {
     /// Plans ahead, but no more than `generations`. Returns the next game's index.
-    pub(super) fn plan(&mut self, sizes: Sizes, generations: usize, mut next_game: u64) -> u64 {
+    pub(super) fn plan(
+        &mut self,
+        sizes: GenerationSize,
+        generations: usize,
+        mut next_game: u64,
+    ) -> u64 {
         while self.quotas.len() < generations.min(OPEN_GENERATIONS) {
             let [fewest, most] = SHARD_GAMES.map(|games| games * sizes.shards);
             let grown = (next_game / GAMES_BEFORE_EACH).clamp(fewest, most);
@@ -75,8 +80,8 @@ mod tests {
 
     #[test]
     fn generations_end_by_their_count_and_no_game_is_planned_in_vain() {
-        let (mut ledger, shards, games) = (Ledger::default(), 2, Some(5));
-        assert_eq!(ledger.plan(Sizes { shards, games }, 2, 100), 110);
+        let (mut ledger, shards, games) = (ShardPlan::default(), 2, Some(5));
+        assert_eq!(ledger.plan(GenerationSize { shards, games }, 2, 100), 110);
         let planned: Vec<_> = ledger.open.values().cloned().collect();
         assert_eq!(planned, [100..102, 102..105, 105..107, 107..110]);
         for (shard, due) in [(3, None), (1, Some(5))] {
@@ -84,7 +89,7 @@ mod tests {
             assert_eq!(ledger.due(), due);
         }
         ledger.close_generation();
-        assert_eq!(ledger.plan(Sizes { shards, games }, 1, 110), 110);
+        assert_eq!(ledger.plan(GenerationSize { shards, games }, 1, 110), 110);
         for (shard, due) in [(0, None), (0, None), (2, Some(5))] {
             ledger.close_shard(shard);
             assert_eq!(ledger.due(), due);
@@ -94,8 +99,9 @@ mod tests {
     #[test]
     fn generations_grow_with_the_run_within_bounds() {
         let (shards, games) = (2, None);
-        let first_quota =
-            |played| Ledger::default().plan(Sizes { shards, games }, 1, played) - played;
+        let first_quota = |played| {
+            ShardPlan::default().plan(GenerationSize { shards, games }, 1, played) - played
+        };
         assert_eq!(
             [0, 40_000, 1 << 40].map(first_quota),
             [2_000, 10_000, 100_000]

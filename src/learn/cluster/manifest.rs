@@ -1,20 +1,19 @@
 //! What the trainer tells the players and the submitter, and where in the folder they meet.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
+use super::ShardPlan;
 use crate::data::Shard;
 use crate::net::Shape;
-use crate::train::checkpoint;
+use crate::util::file;
 
 /// It follows each checkpoint, and never runs ahead of one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunManifest {
-    pub ledger: Ledger,
+    pub ledger: ShardPlan,
     pub seed: u64,
     pub generations: usize,
     pub visits: u32,
@@ -28,14 +27,11 @@ pub struct RunManifest {
 impl RunManifest {
     /// `None` until a trainer has run.
     pub fn read(folder: &Path) -> Result<Option<RunManifest>> {
-        let path = RunManifest::path(folder);
-        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
-        let manifest = path.exists().then(read).transpose();
-        manifest.with_context(|| format!("cannot read {}", path.display()))
+        file::read_json(&RunManifest::path(folder))
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
-        checkpoint::replace(&RunManifest::path(folder), &serde_json::to_vec(self)?)
+        file::replace(&RunManifest::path(folder), &serde_json::to_vec(self)?)
     }
 
     fn path(folder: &Path) -> PathBuf {

@@ -3,7 +3,7 @@
 //! | Process | Does |
 //! |---|---|
 //! | [`train`], one job | runs the loop on the finished shards, and plans new ones |
-//! | [`ShardOrder`], a task for each shard | plays it with the newest network |
+//! | [`ShardJob`], a task for each shard | plays it with the newest network |
 //! | [`submit`], the user's command | keeps those in Slurm's queue, and reports |
 
 mod ledger;
@@ -20,7 +20,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
-pub(super) use ledger::Ledger;
+pub(super) use ledger::ShardPlan;
 pub use submitter::submit;
 
 use super::plan::Plan;
@@ -93,7 +93,7 @@ fn training_setup(config: &RunConfig) -> Result<TrainingSetup> {
 }
 
 /// What a task of self-play is to do.
-pub struct ShardOrder {
+pub struct ShardJob {
     pub shard: Shard,
     /// Its network is the newest when the task starts, however long it has waited in the queue.
     pub device: BackendConfig,
@@ -103,13 +103,9 @@ pub struct ShardOrder {
     pub flags: BTreeMap<String, String>,
 }
 
-impl ShardOrder {
+impl ShardJob {
     /// `None` if the shard has been trained on already.
-    pub fn read(
-        folder: &Path,
-        number: u64,
-        note: impl FnMut(String),
-    ) -> Result<Option<ShardOrder>> {
+    pub fn read(folder: &Path, number: u64, note: impl FnMut(String)) -> Result<Option<ShardJob>> {
         let config = stored_config(folder)?;
         let manifest = RunManifest::read(folder)?.with_context(|| no_run(folder))?;
         let Some((_, shard)) = manifest.shards(folder).find(|(other, _)| *other == number) else {
@@ -134,7 +130,7 @@ impl ShardOrder {
         };
         let mut flags = config.self_play.in_effect();
         flags.insert("visits".into(), manifest.visits.to_string());
-        Ok(Some(ShardOrder {
+        Ok(Some(ShardJob {
             shard,
             device,
             settings,

@@ -12,7 +12,7 @@ use shakmaty::KnownOutcome;
 
 use super::manifest::{self, RunManifest};
 use crate::data::{DAMAGED, Shard, native, set_aside};
-use crate::learn::training_loop::{Arrival, Delivery};
+use crate::learn::training_loop::{GameBatch, SourceEvent};
 use crate::train::{Episode, ValueMix};
 
 /// How often the folder is asked whether a shard is finished.
@@ -31,7 +31,7 @@ pub struct OpenShard {
 type FileContents = Result<(Vec<Episode>, u64), String>;
 
 impl OpenShard {
-    fn read(&self, threads: usize) -> Result<Arrival> {
+    fn read(&self, threads: usize) -> Result<SourceEvent> {
         let files = self.shard.files()?;
         let read_all = |files: &[PathBuf]| -> Result<Vec<_>> {
             let read = |file: &PathBuf| {
@@ -40,10 +40,10 @@ impl OpenShard {
             };
             files.iter().map(read).collect()
         };
-        let mut delivery = Delivery {
+        let mut delivery = GameBatch {
             number: self.number,
             games: self.shard.size(),
-            ..Delivery::default()
+            ..GameBatch::default()
         };
         let mut damage = Vec::new();
         thread::scope(|scope| {
@@ -65,8 +65,8 @@ impl OpenShard {
             anyhow::Ok(())
         })?;
         Ok(match damage.is_empty() {
-            true => Arrival::Games(delivery),
-            false => Arrival::Damage(damage),
+            true => SourceEvent::Games(delivery),
+            false => SourceEvent::Damage(damage),
         })
     }
 
@@ -94,7 +94,7 @@ impl OpenShard {
 /// damage is read again when a player has made up for it.
 pub fn read_when_finished(
     announced: Receiver<OpenShard>,
-    arrivals: SyncSender<Arrival>,
+    arrivals: SyncSender<SourceEvent>,
     threads: usize,
 ) -> Result<()> {
     let mut open: Vec<OpenShard> = Vec::new();
@@ -108,7 +108,7 @@ pub fn read_when_finished(
             continue;
         };
         let arrival = open[at].read(threads)?;
-        if matches!(arrival, Arrival::Games(_)) {
+        if matches!(arrival, SourceEvent::Games(_)) {
             open.remove(at);
         }
         if arrivals.send(arrival).is_err() {

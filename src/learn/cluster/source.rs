@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::ledger::Sizes;
+use super::ledger::GenerationSize;
 use super::manifest::{self, RunManifest};
 use super::shards::{self, OpenShard};
 use crate::data::{Format, Provenance, Writer};
@@ -17,9 +17,9 @@ use crate::learn::RunFolder;
 use crate::learn::gating::GAMES_PER_GATE_GAME;
 use crate::learn::history::History;
 use crate::learn::plan::Plan;
-use crate::learn::training_loop::{Arrival, GameSource, PlayTotals, RECEIVE_TIMEOUT};
+use crate::learn::training_loop::{GameSource, PlayTotals, RECEIVE_TIMEOUT, SourceEvent};
 use crate::net::{Bits, Network};
-use crate::train::checkpoint;
+use crate::util::file;
 
 /// After this long without games the job gives its GPU back. The submitter may be dead.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -43,7 +43,7 @@ pub struct ShardGames {
 /// The thread that reads shards, one ahead of the loop. It ends when its channels close.
 struct ShardReader {
     announcer: Sender<OpenShard>,
-    arrivals: Receiver<Arrival>,
+    arrivals: Receiver<SourceEvent>,
     thread: JoinHandle<Result<()>>,
 }
 
@@ -79,18 +79,20 @@ impl ShardGames {
 }
 
 impl GameSource for ShardGames {
-    fn receive(&mut self) -> Result<Arrival> {
+    fn receive(&mut self) -> Result<SourceEvent> {
         let reader = self.reader.as_ref().context("the reader has stopped")?;
         let arrival = match reader.arrivals.recv_timeout(RECEIVE_TIMEOUT) {
             Ok(arrival) => arrival,
             // The submitter must learn that there is nothing left to do.
-            Err(RecvTimeoutError::Timeout) if self.is_manifest_stale => return Ok(Arrival::Idle),
-            Err(RecvTimeoutError::Timeout) if self.last_arrival.elapsed() < LONGEST_WAIT => {
-                return Ok(Arrival::Nothing);
+            Err(RecvTimeoutError::Timeout) if self.is_manifest_stale => {
+                return Ok(SourceEvent::Idle);
             }
-            Err(_) => return Ok(Arrival::End),
+            Err(RecvTimeoutError::Timeout) if self.last_arrival.elapsed() < LONGEST_WAIT => {
+                return Ok(SourceEvent::Nothing);
+            }
+            Err(_) => return Ok(SourceEvent::End),
         };
-        if let Arrival::Damage(causes) = &arrival {
+        if let SourceEvent::Damage(causes) = &arrival {
             self.damage.extend_from_slice(causes);
             self.damage
                 .drain(..self.damage.len().saturating_sub(DAMAGE_KEPT));
@@ -114,7 +116,7 @@ impl GameSource for ShardGames {
             .learning
             .gate_games
             .map(|games| GAMES_PER_GATE_GAME * games);
-        let sizes = Sizes {
+        let sizes = GenerationSize {
             shards: config.cluster.shards,
             games: config.cluster.games.or(by_gating),
         };
@@ -152,7 +154,7 @@ impl GameSource for ShardGames {
                 .with_context(|| format!("cannot write to {}", folder.display()))?;
         }
         if !path.exists() {
-            checkpoint::replace(&path, &network.to_file(Bits::Sixteen)?)?;
+            file::replace(&path, &network.to_file(Bits::Sixteen)?)?;
         }
         manifest.write(&self.folder)?;
         self.is_manifest_stale = false;

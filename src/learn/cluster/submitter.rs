@@ -1,19 +1,19 @@
 //! The user's command: it keeps the trainer and the open shards in Slurm's queue.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::manifest::{self, RunManifest};
 use crate::cluster::{
     Completion, JobArgs, JobArray, JobSupervisor, PendingTask, Script, TaskCounts,
 };
-use crate::learn::start::{Run, Venue};
+use crate::learn::start::{Run, RunLocation};
 use crate::learn::{LearnEvent, LearnReporter, Progress, RunFolder, RunLimits};
+use crate::util::file;
 
 /// A trainer with nothing to do makes way after this long, if no player can start.
 const IDLE_TRAINER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -106,7 +106,7 @@ fn prepare(path: &Path, flags: &toml::Table, report: LearnReporter) -> Result<Ru
         true => RunFolder::try_open(path)?,
         false => Some(RunFolder::open(path)?),
     };
-    let run = Run::find(path, flags, Venue::Cluster, report)?;
+    let run = Run::find(path, flags, RunLocation::Cluster, report)?;
     // A mistake is better found here than in a log.
     let config = &run.config;
     ensure!(
@@ -114,14 +114,10 @@ fn prepare(path: &Path, flags: &toml::Table, report: LearnReporter) -> Result<Ru
         "--engine works only on one machine; give --engine= to go on without it"
     );
     config.load_self_play(report)?;
-    for path in config
-        .data
-        .iter()
-        .map(Path::new)
+    let inputs = config.data.iter().map(Path::new);
+    inputs
         .chain(config.origin.teacher.as_deref())
-    {
-        fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
-    }
+        .try_for_each(file::ensure_exists)?;
     if let Some(folder) = folder {
         run.store(&folder)?;
     } else {

@@ -626,7 +626,7 @@ fn tablebase_results_are_proofs_without_a_mate_score() {
         (&*text(best), best.proven, best.mate, best.values.q),
         ("c1c3", Some(Ordering::Greater), None, 1.0)
     );
-    assert!(summary.table_hits > 0 && summary.doubt == 0.0);
+    assert!(summary.table_hits > 0 && summary.uncertainty == 0.0);
 }
 
 /// The move to play and the target, after 32 visits among 8 moves.

@@ -83,8 +83,7 @@ impl Settings for Player {
             .help("Keep each player's tree from move to move");
         let solvers = Setting::switch("", "solvers", |p: &mut Self| &mut p.search.solvers)
             .help("Use the exact mate solver and the built-in solved endings");
-        let search = SearchParams::settings().into_iter();
-        let search = search.map(|setting| setting.within(|p: &mut Self| &mut p.search));
+        let search = Self::nested(|p| &mut p.search);
         [visits, reuse, solvers].into_iter().chain(search).collect()
     }
 }

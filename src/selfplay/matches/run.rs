@@ -15,6 +15,7 @@ use crate::data::GameRecord;
 use crate::eval::Evaluator;
 use crate::schedule::{BatchEvent, BatchScheduler, Work};
 use crate::selfplay::game::{GameDriver, GameOutput, GameSetup};
+use crate::util::sync::lock;
 
 /// The player that has White in a game. Games `2n` and `2n + 1` are a pair.
 pub fn white_player(game: u64) -> usize {
@@ -58,10 +59,7 @@ pub fn play(
     let pairings = Mutex::new(Pairings::new(config.openings.clone(), config.seed));
     let setup = |game: u64| GameSetup {
         index: game,
-        opening: pairings
-            .lock()
-            .expect("no holder of the lock panics")
-            .opening((game / 2) as usize),
+        opening: lock(&pairings).opening((game / 2) as usize),
         players: config.players_of(game / 2),
         white: white_player(game),
         rng: Xoshiro256PlusPlus::seed_from_u64(game),

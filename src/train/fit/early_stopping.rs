@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::validation::{Score, ValidationSet};
+use super::validation::{ValidationScore, ValidationSet};
 use super::{FitConfig, LogRow};
 use crate::train::{State, checkpoint};
 
@@ -16,8 +16,8 @@ const PATIENCE: usize = 5;
 pub struct EarlyStopping {
     /// The steps between validations.
     pub interval: u64,
-    pub start: Score,
-    pub best: Score,
+    pub start: ValidationScore,
+    pub best: ValidationScore,
     pub best_state: State,
     /// Whether the share of matched moves decides, and not the loss.
     goes_by_matches: bool,
@@ -50,7 +50,7 @@ impl EarlyStopping {
         Ok(stopping)
     }
 
-    pub fn consider(&mut self, state: State, score: Score) -> Result<()> {
+    pub fn consider(&mut self, state: State, score: ValidationScore) -> Result<()> {
         if is_better(score, self.best, self.start, self.goes_by_matches) {
             checkpoint::save(&self.path, &state, &())?;
             self.best = score;
@@ -61,7 +61,12 @@ impl EarlyStopping {
 }
 
 /// Matches in a few games can rise by luck, so they count only with a loss below the start's.
-fn is_better(score: Score, best: Score, start: Score, goes_by_matches: bool) -> bool {
+fn is_better(
+    score: ValidationScore,
+    best: ValidationScore,
+    start: ValidationScore,
+    goes_by_matches: bool,
+) -> bool {
     if goes_by_matches && score.matched != best.matched {
         score.matched > best.matched && score.total_loss < start.total_loss
     } else {
@@ -93,10 +98,10 @@ mod tests {
 
     #[test]
     fn more_matches_count_only_with_a_loss_below_the_starts() {
-        let score = |matched, total_loss| Score {
+        let score = |matched, total_loss| ValidationScore {
             matched,
             total_loss,
-            ..Score::default()
+            ..ValidationScore::default()
         };
         let (start, best) = (score(0.5, 1.5), score(0.52, 1.4));
         for (candidate, by_matches, by_loss) in [

@@ -23,10 +23,11 @@ use super::{
     TrainingSetup, calibrate, chart, checkpoint, setup,
 };
 use crate::net::{Bits, Network};
+use crate::util::file;
 use early_stopping::{EarlyStopping, VALIDATIONS};
 use outputs::{OutputLock, companion};
 use resume::{FitRecord, Resumption};
-pub use validation::Score;
+pub use validation::ValidationScore;
 use validation::ValidationSet;
 
 const NEW_NETWORK_RATE: f32 = 0.01;
@@ -134,7 +135,7 @@ pub struct LogRow {
     pub samples_per_second: f64,
     pub training: MeanLosses,
     pub held_out: Option<MeanLosses>,
-    /// See [`Score::matched`]. Only a run with early stopping measures it as it goes.
+    /// See [`ValidationScore::matched`]. Only a run with early stopping measures it as it goes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matched: Option<f32>,
     pub dead_units: f32,
@@ -165,8 +166,8 @@ pub struct FitOutcome {
 /// The starting network and the written one, on the same held-out positions.
 pub struct Comparison {
     pub positions: usize,
-    pub before: Score,
-    pub after: Score,
+    pub before: ValidationScore,
+    pub after: ValidationScore,
     /// The steps that the written network has had: 0 if none made it better.
     pub steps: u64,
 }
@@ -355,9 +356,7 @@ impl Fit<'_> {
                 )?);
                 self.step += 1;
                 self.record.seconds = earlier + clock.elapsed().as_secs_f64();
-                dataset
-                    .advance(batch)
-                    .try_for_each(|cause| report(FitEvent::Data(DataEvent::Damage(&cause))))?;
+                dataset.advance(batch, |event| report(FitEvent::Data(event)))?;
                 report(FitEvent::Progress(self.progress()))?;
                 let row_is_due = match self.early_stopping {
                     Some(_) => self.is_validation_due(),
@@ -394,7 +393,7 @@ impl Fit<'_> {
     }
 
     /// Scores the network that would be written now, if early stopping is due to.
-    fn validate(&mut self) -> Result<Option<Score>> {
+    fn validate(&mut self) -> Result<Option<ValidationScore>> {
         let validation = self
             .validation
             .as_ref()
@@ -437,7 +436,7 @@ impl Fit<'_> {
             .as_ref()
             .map_or(last, |it| &it.best_state);
         outputs::check_network(&config.out, &[self.record.output])?;
-        checkpoint::replace(
+        file::replace(
             &config.out,
             &config.network_of(written).to_file(Bits::Sixteen)?,
         )?;
@@ -485,7 +484,7 @@ impl Fit<'_> {
             ("training", series(|row| Some(row.training))),
             ("held out", series(|row| row.held_out)),
         ]);
-        checkpoint::replace(&path("svg"), chart::svg("steps", &panels).as_bytes())?;
+        file::replace(&path("svg"), chart::svg("steps", &panels).as_bytes())?;
         Ok(state)
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::FitConfig;
-use crate::util::{lock, whole_file};
+use crate::util::{file_lock, whole_file};
 
 /// A file beside the network, such as `new.svg` for `new.pb.gz`.
 pub fn companion(out: &Path, extension: &str) -> PathBuf {
@@ -35,7 +35,8 @@ impl OutputLock {
         let visible = companion(out, "ouzel-lock");
         let name = visible.file_name().unwrap_or_default().display();
         let path = visible.with_file_name(format!(".{name}"));
-        let file = fs::create_dir_all(out.parent().unwrap_or(out)).and_then(|()| lock::open(&path));
+        let file =
+            fs::create_dir_all(out.parent().unwrap_or(out)).and_then(|()| file_lock::open(&path));
         let _file = file.with_context(|| format!("cannot write {}", out.display()))?;
         Ok(OutputLock { path, _file })
     }

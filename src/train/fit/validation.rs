@@ -24,7 +24,7 @@ const HUBER: f32 = 0.2;
 
 /// How well a network does on held-out positions.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Score {
+pub struct ValidationScore {
     /// The share in which its likeliest move is the target's: of PGN, the move played.
     pub matched: f32,
     pub losses: MeanLosses,
@@ -68,7 +68,7 @@ impl ValidationSet {
         self.batches.iter().map(Samples::len).sum()
     }
 
-    pub fn score(&self, network: Network, setup: &TrainingSetup) -> Result<Score> {
+    pub fn score(&self, network: Network, setup: &TrainingSetup) -> Result<ValidationScore> {
         let backend = setup.open(network)?;
         let mut stream = backend.stream()?;
         let (mut outputs, mut losses, mut matches) = (Outputs::default(), MeanLosses::default(), 0);
@@ -85,7 +85,7 @@ impl ValidationSet {
             }
         }
         let value_weight = setup.training.hyperparameters.value_weight;
-        Ok(Score {
+        Ok(ValidationScore {
             matched: matches as f32 / self.positions() as f32,
             total_loss: losses.total(value_weight),
             losses,

@@ -13,7 +13,7 @@ mod tensor;
 
 use std::collections::HashMap;
 
-pub use ops::{Conv, Linear, Loss, MAX_TENSOR_CORE_CHANNELS, Mlp};
+pub use ops::{ConvConfig, LinearConfig, Loss, MAX_TENSOR_CORE_CHANNELS, Mlp};
 pub use optimiser::OptimiserBuffers;
 pub use parameters::{Init, Parameter, Registry, Role};
 pub use tensor::{Layout, TensorId};

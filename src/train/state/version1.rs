@@ -23,14 +23,14 @@ const FORMATS: [InputFormat; 8] = [
 ];
 
 /// Where one parameter is stored.
-struct Place<'a> {
+struct StoredParameter<'a> {
     parameter: &'a Parameter,
     start: usize,
     inputs: Layout,
     outputs: Layout,
 }
 
-impl Place<'_> {
+impl StoredParameter<'_> {
     /// Each stored number's place, with its index in the registry's array unless it is padding.
     fn numbers(&self) -> impl Iterator<Item = (usize, Option<usize>)> {
         let (rows, columns) = (self.inputs.pitch(), self.outputs.pitch());
@@ -46,7 +46,10 @@ impl Place<'_> {
 }
 
 /// The parameters' places, and where each role ends.
-fn places<'a>(architecture: &Architecture, registry: &'a Registry) -> (Vec<Place<'a>>, [usize; 5]) {
+fn places<'a>(
+    architecture: &Architecture,
+    registry: &'a Registry,
+) -> (Vec<StoredParameter<'a>>, [usize; 5]) {
     let layout = |groups: usize, features: usize, multiple: usize| Layout {
         rows: 1,
         groups,
@@ -73,7 +76,7 @@ fn places<'a>(architecture: &Architecture, registry: &'a Registry) -> (Vec<Place
             Role::Muon => 9 * widest.next_multiple_of(16),
             _ => parameter.fan_in() / inputs.features() * inputs.pitch(),
         };
-        places.push(Place {
+        places.push(StoredParameter {
             parameter,
             start: next,
             inputs,
@@ -130,7 +133,7 @@ pub fn read(bytes: &[u8]) -> Result<State, TrainError> {
     ];
     for (array, stretch) in arrays.into_iter().zip(stretches(ends)) {
         let held = places.iter().filter(|place| stretch.contains(&place.start));
-        for (at, index) in held.flat_map(Place::numbers) {
+        for (at, index) in held.flat_map(StoredParameter::numbers) {
             if let Some(index) = index {
                 array[index] = f32::from_le_bytes(floats[at - stretch.start]);
             }

@@ -16,6 +16,13 @@ pub use flags::Flags;
 pub trait Settings: Default + Sized + 'static {
     fn settings() -> Vec<Setting<Self>>;
 
+    /// The settings of one of its fields.
+    fn nested<T: Settings>(field: Field<Self, T>) -> impl Iterator<Item = Setting<Self>> {
+        T::settings()
+            .into_iter()
+            .map(move |setting| setting.within(field))
+    }
+
     /// Each flag that has a value, for the record.
     fn describe(&self) -> BTreeMap<String, String>
     where
@@ -264,7 +271,7 @@ impl<T: 'static> Setting<T> {
     }
 
     /// The same setting, for a structure that contains a `T`.
-    pub fn within<Outer: 'static>(self, field: Field<Outer, T>) -> Setting<Outer> {
+    fn within<Outer: 'static>(self, field: Field<Outer, T>) -> Setting<Outer> {
         let Setting {
             about,
             get,

@@ -19,7 +19,7 @@ const TILED: usize = 144;
 
 /// The description of a convolution.
 #[derive(Clone, Copy)]
-pub struct Conv<'a> {
+pub struct ConvConfig<'a> {
     pub name: &'a str,
     /// Of its filters: 1 or 3.
     pub side: usize,
@@ -28,10 +28,10 @@ pub struct Conv<'a> {
     pub init: Init,
 }
 
-impl Conv<'_> {
+impl ConvConfig<'_> {
     /// With filters for Muon.
-    pub fn new(name: &str, side: usize, channels: usize) -> Conv<'_> {
-        Conv {
+    pub fn new(name: &str, side: usize, channels: usize) -> ConvConfig<'_> {
+        ConvConfig {
             name,
             side,
             channels,
@@ -42,7 +42,7 @@ impl Conv<'_> {
 }
 
 impl Graph {
-    pub fn conv(&mut self, conv: Conv, x: TensorId) -> TensorId {
+    pub fn conv(&mut self, conv: ConvConfig, x: TensorId) -> TensorId {
         let input = self.tensor(x).layout;
         let output = self.layout(SQUARES, 1, conv.channels);
         let dimensions = [conv.channels, input.channels, conv.side, conv.side];

@@ -12,7 +12,7 @@ const RESIDENT_WARPS: usize = 16;
 
 /// The description of a dense layer.
 #[derive(Clone, Copy)]
-pub struct Linear {
+pub struct LinearConfig {
     channels: usize,
     groups: usize,
     role: Role,
@@ -23,10 +23,10 @@ pub struct Linear {
     residual: Option<TensorId>,
 }
 
-impl Linear {
+impl LinearConfig {
     /// With small weights for AdamW, and biases that let each unit fire.
-    pub fn new(channels: usize) -> Linear {
-        Linear {
+    pub fn new(channels: usize) -> LinearConfig {
+        LinearConfig {
             channels,
             groups: 1,
             role: Role::Dense,
@@ -38,13 +38,13 @@ impl Linear {
     }
 
     /// Gives this many groups of its channels; see [`Layout`].
-    pub fn groups(self, groups: usize) -> Linear {
-        Linear { groups, ..self }
+    pub fn groups(self, groups: usize) -> LinearConfig {
+        LinearConfig { groups, ..self }
     }
 
     /// With weights for Muon, and biases that start at zero.
-    pub fn muon(self) -> Linear {
-        Linear {
+    pub fn muon(self) -> LinearConfig {
+        LinearConfig {
             role: Role::Muon,
             bias: Some(0.0),
             ..self
@@ -52,26 +52,26 @@ impl Linear {
     }
 
     /// Starts with outputs of zero.
-    pub fn zeroed(self) -> Linear {
-        Linear {
+    pub fn zeroed(self) -> LinearConfig {
+        LinearConfig {
             init: Init::Constant(0.0),
             bias: self.bias.and(Some(0.0)),
             ..self
         }
     }
 
-    pub fn unbiased(self) -> Linear {
-        Linear { bias: None, ..self }
+    pub fn unbiased(self) -> LinearConfig {
+        LinearConfig { bias: None, ..self }
     }
 
     /// Ends with ReLU or its square.
-    pub fn then(self, function: Function) -> Linear {
-        Linear { function, ..self }
+    pub fn then(self, function: Function) -> LinearConfig {
+        LinearConfig { function, ..self }
     }
 
     /// Ends by adding a skip connection, in place of any function.
-    pub fn plus(self, residual: TensorId) -> Linear {
-        Linear {
+    pub fn plus(self, residual: TensorId) -> LinearConfig {
+        LinearConfig {
             residual: Some(residual),
             function: Function::Linear,
             ..self
@@ -106,7 +106,7 @@ impl Matrix {
 }
 
 impl Graph {
-    pub fn linear(&mut self, name: &str, layer: Linear, x: TensorId) -> TensorId {
+    pub fn linear(&mut self, name: &str, layer: LinearConfig, x: TensorId) -> TensorId {
         let input = self.tensor(x).layout;
         let output = self.layout(input.rows, layer.groups, layer.channels);
         let dimensions = [output.features(), input.features()];
@@ -129,8 +129,14 @@ impl Graph {
     }
 
     /// A layer of `hidden` units with ReLU, and then `output`.
-    pub fn mlp(&mut self, name: &str, hidden: usize, output: Linear, x: TensorId) -> TensorId {
-        let first = Linear::new(hidden).then(Function::Relu);
+    pub fn mlp(
+        &mut self,
+        name: &str,
+        hidden: usize,
+        output: LinearConfig,
+        x: TensorId,
+    ) -> TensorId {
+        let first = LinearConfig::new(hidden).then(Function::Relu);
         let hidden = self.linear(&format!("{name}.hidden"), first, x);
         let tensor = self.tensor(hidden);
         let entry = (Mlp(name.to_owned()), tensor.buffer, tensor.layout);

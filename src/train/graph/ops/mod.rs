@@ -6,8 +6,8 @@ mod linear;
 mod losses;
 mod norms;
 
-pub use convolution::{Conv, MAX_TENSOR_CORE_CHANNELS};
-pub use linear::{Linear, Mlp};
+pub use convolution::{ConvConfig, MAX_TENSOR_CORE_CHANNELS};
+pub use linear::{LinearConfig, Mlp};
 pub use losses::Loss;
 
 use super::{Graph, Layout, TensorId};
