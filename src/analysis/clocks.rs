@@ -1,6 +1,7 @@
 //! The players' clocks, from the commands `[%clk]` and `[%emt]` and the tag `TimeControl`.
 
 use super::parsed_game::ParsedGame;
+use crate::chess::pgn::tags::{TimeControl, seconds};
 
 /// In seconds, as far as the file tells.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -12,7 +13,10 @@ pub struct MoveClock {
 
 /// One for each move of the main line.
 pub fn read(parsed: &ParsedGame) -> Vec<MoveClock> {
-    let control = parsed.pgn.tag("TimeControl").and_then(time_control);
+    let control = match TimeControl::of(&parsed.pgn.tags) {
+        Some(TimeControl::Clock { start, increment }) => Some((start, increment)),
+        Some(TimeControl::Correspondence) | None => None,
+    };
     let increment = control.map_or(0.0, |(_, increment)| increment);
     let mut clocks: Vec<MoveClock> = Vec::new();
     for ply in 0..parsed.game().plies() {
@@ -39,23 +43,7 @@ pub fn read(parsed: &ParsedGame) -> Vec<MoveClock> {
     clocks
 }
 
-/// The time and the increment of the first period of a tag such as `180+2` or `40/5400+30:1800`.
-/// Correspondence games, which have days for each move, have no such clock.
-fn time_control(tag: &str) -> Option<(f64, f64)> {
-    let period = tag.split(':').next().filter(|it| !it.starts_with("1/"))?;
-    let times = period.rsplit('/').next()?;
-    let (start, increment) = times.split_once('+').unwrap_or((times, "0"));
-    seconds(start).zip(seconds(increment))
-}
-
 fn command_seconds(comments: &[String], command: &str) -> Option<f64> {
     let rest = comments.iter().find_map(|it| it.split_once(command))?.1;
     seconds(rest.split_once(']')?.0)
-}
-
-/// Reads `1:02:03.4`, `2:03` or `3.4`.
-fn seconds(text: &str) -> Option<f64> {
-    let add = |total: f64, part: &str| Some(60.0 * total + part.trim().parse::<f64>().ok()?);
-    let total = text.split(':').try_fold(0.0, add)?;
-    (total.is_finite() && total >= 0.0).then_some(total)
 }

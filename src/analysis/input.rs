@@ -11,6 +11,7 @@ use super::player;
 use super::suite::SuiteScore;
 use crate::chess::Entry;
 use crate::chess::pgn::Fault;
+use crate::chess::pgn::tags::players;
 
 /// The names that are counted, and those that are suggested, when a player has no game.
 const COUNTED_NAMES: usize = 10_000;
@@ -135,7 +136,7 @@ impl AnalysisInput {
             match (entries.next().transpose()?, &player) {
                 (Some(entry), _) if is_wanted(&entry) => break entry,
                 (Some(entry), _) if other_players.len() < COUNTED_NAMES => {
-                    for name in player::names(entry.tags()).into_iter().flatten() {
+                    for name in players(entry.tags()).into_iter().flatten() {
                         *other_players.entry(name.into()).or_default() += 1;
                     }
                 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
-use shakmaty::{ByColor, Chess, Color, Position};
+use shakmaty::{Chess, Color, Position};
 
 use super::accuracy::accuracy;
 use super::clocks;
@@ -13,6 +13,7 @@ use super::parsed_game::ParsedGame;
 use super::review::{GameReview, ScoredMove};
 use super::verdict::Mark;
 use crate::chess::pgn;
+use crate::chess::pgn::tags::{name_words, players};
 
 const WORST_MOVES: usize = 10;
 /// The openings that the summary's text has room for.
@@ -30,23 +31,12 @@ const TIMES_LEFT: [(&str, f64); 5] = [
 /// The words that end the name of a family of openings.
 const FAMILY_WORDS: [&str; 6] = ["Defense", "Opening", "Game", "Gambit", "Attack", "System"];
 
-pub fn names(tags: &[(String, String)]) -> ByColor<Option<&str>> {
-    ByColor::new_with(|side| {
-        let is_side = |name: &str| name.eq_ignore_ascii_case(colour(side));
-        let tag = tags.iter().find(|(name, _)| is_side(name));
-        tag.map(|(_, value)| value.as_str())
-    })
-}
-
 /// The side whose name has all the words of `player`, in any case and order. Where both have
 /// them, it is the one with fewer other words.
 pub fn side(player: &str, tags: &[(String, String)]) -> Option<Color> {
-    let words = |name: &str| -> BTreeSet<_> {
-        let words = name.split([' ', ',']).filter(|word| !word.is_empty());
-        words.map(str::to_lowercase).collect()
-    };
-    let wanted = words(player);
-    let sides = Color::ALL.map(|side| (side, words(names(tags)[side].unwrap_or_default())));
+    let wanted = name_words(player);
+    let names = players(tags);
+    let sides = Color::ALL.map(|side| (side, name_words(names[side].unwrap_or_default())));
     let matches = sides
         .iter()
         .filter(|(_, name)| !wanted.is_empty() && name.is_superset(&wanted));
@@ -134,7 +124,7 @@ pub struct PlayerSummary {
 impl PlayerSummary {
     pub fn of_game(parsed: &ParsedGame, review: &GameReview, side: Color) -> PlayerSummary {
         let game = parsed.game();
-        let names = names(&parsed.pgn.tags);
+        let names = players(&parsed.pgn.tags);
         let position = |ply: usize| &game.frames()[ply].position;
         let mut moves = review.scored_moves(game);
         moves.retain(|it| it.side == side);

@@ -10,5 +10,7 @@ pub use script::{JobArgs, Script};
 pub use slurm::{SlurmQueue, TaskCounts};
 pub use supervisor::{Completion, JobArray, JobSupervisor, PendingTask};
 
+/// Two GPUs of self-play are what one trainer keeps up with.
+pub const DEFAULT_SHARDS: u64 = 2;
 /// More would swamp a scheduler.
 pub const MAX_SHARDS: u64 = 100_000;

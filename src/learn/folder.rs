@@ -128,10 +128,11 @@ impl RunFolder {
 
     /// Which network to play with, in a sentence for the user.
     pub fn advice(folder: &Path) -> Result<String> {
-        let Some((state, history)) = RunFolder::load(folder)? else {
+        let shape = RunFolder::config(folder)?.and_then(|config| config.origin.shape);
+        let Some((shape, history)) = shape.zip(RunFolder::history(folder)?) else {
             return Ok("it has no network yet".into());
         };
-        let [best, latest] = [BEST, LATEST].map(|name| file_name(name, state.shape()));
+        let [best, latest] = [BEST, LATEST].map(|name| file_name(name, shape));
         Ok(match (history.best(), history.is_fine_tuning) {
             (Some(_), _) => format!("{best} is the network to play with"),
             (None, true) => format!(

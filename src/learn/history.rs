@@ -21,8 +21,8 @@ pub struct History {
     pub earlier_steps: u64,
     pub generations: Vec<Generation>,
     /// Once the run has been on a cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ledger: Option<ShardPlan>,
+    #[serde(rename = "ledger", skip_serializing_if = "Option::is_none")]
+    pub shard_plan: Option<ShardPlan>,
 }
 
 /// A line of the log. Counts are the whole run's, and means are this generation's.

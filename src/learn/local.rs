@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -11,11 +11,11 @@ use anyhow::{Context, Result, anyhow};
 use shakmaty::KnownOutcome;
 
 use super::folder::PLAYER;
+use super::game_source::{GameBatch, GameSource, PlayTotals, RECEIVE_TIMEOUT, SourceEvent};
 use super::gating::{self, GAMES_PER_GATE_GAME};
 use super::history::History;
 use super::hot_swap::HotSwap;
 use super::plan::Plan;
-use super::training_loop::{GameBatch, GameSource, PlayTotals, RECEIVE_TIMEOUT, SourceEvent};
 use super::{RunFolder, openings};
 use crate::backend::Backend;
 use crate::chess::mix;
@@ -26,15 +26,16 @@ use crate::selfplay::{self, SelfPlayConfig, SelfPlayEvent};
 use crate::teacher;
 use crate::train::Episode;
 use crate::util::setting::Settings;
+use crate::util::sync::lock;
 
 /// Self-play waits while a game for every this many samples of a batch has had no training. That
 /// is about 40 batches' worth of positions.
 const SAMPLES_PER_WAITING_GAME: usize = 2;
-/// The weights are renewed after this share of the time so far, within these limits.
-const RENEWAL_SHARE: f64 = 0.02;
-const RENEWAL_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
-/// A period is at least this many times as long as the last renewal took.
-const RENEWAL_COST_FACTOR: u32 = 20;
+/// The weights are updated after this share of the time so far, within these limits.
+const UPDATE_SHARE: f64 = 0.02;
+const UPDATE_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+/// A period is at least this many times as long as the last update took.
+const UPDATE_COST_FACTOR: u32 = 20;
 /// Progress slows, and a match that comes too soon costs more than it tells. So a generation takes
 /// this share of the run so far, within limits.
 const GENERATION_SHARE: f64 = 0.15;
@@ -52,7 +53,7 @@ pub struct LocalGames {
     running: Option<(Receiver<GameBatch>, JoinHandle<Result<()>>)>,
     stop: Arc<AtomicBool>,
     start: Instant,
-    next_renewal: Instant,
+    next_update: Instant,
 }
 
 impl LocalGames {
@@ -66,7 +67,7 @@ impl LocalGames {
             running: None,
             stop: Arc::default(),
             start: Instant::now(),
-            next_renewal: Instant::now(),
+            next_update: Instant::now(),
         }
     }
 
@@ -84,8 +85,7 @@ impl LocalGames {
             settings,
         };
         let writer = Writer::create(&self.folder, Format::Native, provenance)?;
-        let (sender, deliveries) =
-            mpsc::sync_channel(plan.setup.batch() / SAMPLES_PER_WAITING_GAME);
+        let (sender, batches) = mpsc::sync_channel(plan.setup.batch() / SAMPLES_PER_WAITING_GAME);
         let producer = Producer {
             evaluator: evaluator.clone(),
             first_game: self.first_game.max(writer.next_index()),
@@ -96,24 +96,24 @@ impl LocalGames {
             plan,
         };
         let thread = thread::Builder::new().name("self-play".into());
-        Ok((deliveries, thread.spawn(|| producer.run())?))
+        Ok((batches, thread.spawn(|| producer.run())?))
     }
 }
 
 impl GameSource for LocalGames {
     fn receive(&mut self) -> Result<SourceEvent> {
-        let (deliveries, _) = match &self.running {
+        let (batches, _) = match &self.running {
             Some(running) => running,
             None => self.running.insert(self.spawn()?),
         };
-        Ok(match deliveries.recv_timeout(RECEIVE_TIMEOUT) {
-            Ok(delivery) => SourceEvent::Games(delivery),
+        Ok(match batches.recv_timeout(RECEIVE_TIMEOUT) {
+            Ok(batch) => SourceEvent::Games(batch),
             Err(RecvTimeoutError::Timeout) => SourceEvent::Nothing,
             Err(RecvTimeoutError::Disconnected) => SourceEvent::End,
         })
     }
 
-    fn close_delivery(&mut self, game: u64, history: &mut History) {
+    fn close_batch(&mut self, game: u64, history: &mut History) {
         history.next_game = history.next_game.max(game + 1);
     }
 
@@ -128,7 +128,7 @@ impl GameSource for LocalGames {
     }
 
     fn wants_weights(&self) -> bool {
-        Instant::now() >= self.next_renewal
+        Instant::now() >= self.next_update
     }
 
     fn publish(&mut self, network: Network, _: &History, _: u64) -> Result<()> {
@@ -141,13 +141,13 @@ impl GameSource for LocalGames {
         if let Some((hot_swap, evaluator)) = &self.network {
             hot_swap.set(backend);
             evaluator.clear_cache();
-            let [shortest, longest] = RENEWAL_PERIODS;
+            let [shortest, longest] = UPDATE_PERIODS;
             let period = self
                 .start
                 .elapsed()
-                .mul_f64(RENEWAL_SHARE)
+                .mul_f64(UPDATE_SHARE)
                 .clamp(shortest, longest);
-            self.next_renewal = begun + period.max(RENEWAL_COST_FACTOR * begun.elapsed());
+            self.next_update = begun + period.max(UPDATE_COST_FACTOR * begun.elapsed());
         } else {
             let settings = settings(&self.plan, self.plan.self_play.visits, &*backend);
             let cache_bytes = settings.cache_bytes(backend.hints());
@@ -160,10 +160,10 @@ impl GameSource for LocalGames {
 
     fn stop(&mut self) -> Result<()> {
         self.stop.store(true, Relaxed);
-        let Some((deliveries, thread)) = self.running.take() else {
+        let Some((batches, thread)) = self.running.take() else {
             return Ok(());
         };
-        drop(deliveries);
+        drop(batches);
         thread.join().map_err(|_| anyhow!("self-play crashed"))?
     }
 }
@@ -178,11 +178,14 @@ fn settings(plan: &Plan, visits: u32, backend: &dyn Backend) -> SelfPlayConfig {
         parallel: plan.config.learning.parallel,
         ..plan.self_play.clone()
     };
-    within_need(settings, backend)
+    limit_games_in_flight(settings, backend)
 }
 
 /// Lowers the games in flight to what fills the backend, since each delays what all the others teach.
-pub fn within_need(mut settings: SelfPlayConfig, backend: &dyn Backend) -> SelfPlayConfig {
+pub fn limit_games_in_flight(
+    mut settings: SelfPlayConfig,
+    backend: &dyn Backend,
+) -> SelfPlayConfig {
     let most = std::mem::take(&mut settings.parallel);
     settings.parallel = settings.plan(backend.hints()).slots.min(most);
     settings
@@ -211,7 +214,7 @@ impl Producer {
         let writer = self
             .writer
             .into_inner()
-            .map_err(|_| anyhow!("saving a game crashed"))?;
+            .unwrap_or_else(PoisonError::into_inner);
         played.and(writer.finish())
     }
 
@@ -248,18 +251,15 @@ impl Producer {
         let episode = Episode::new(&record, self.plan.value_mix(self.positions.load(Relaxed)));
         let positions = episode.as_ref().map_or(0, Episode::positions);
         self.positions.fetch_add(positions as u64, Relaxed);
-        let delivery = GameBatch {
+        let batch = GameBatch {
             episodes: episode.into_iter().collect(),
             games: 1,
             draws: (record.result == Some(KnownOutcome::Draw)).into(),
             number: record.index,
         };
-        let writer = self.writer.lock();
-        writer
-            .map_err(|_| anyhow!("saving a game crashed"))?
-            .write(record)?;
+        lock(&self.writer).write(record)?;
         // Once the loop has stopped, games are only saved.
-        let _ = self.sender.send(delivery);
+        let _ = self.sender.send(batch);
         Ok(())
     }
 }

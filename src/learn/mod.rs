@@ -9,7 +9,9 @@
 
 pub mod cluster;
 mod config;
+mod events;
 mod folder;
+mod game_source;
 mod gating;
 mod history;
 mod hot_swap;
@@ -17,6 +19,7 @@ mod learner;
 mod local;
 mod openings;
 mod plan;
+mod settings;
 mod start;
 mod training_loop;
 
@@ -26,12 +29,13 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 
-pub use config::{ClusterConfig, LoopConfig, RunConfig, RunOrigin};
+pub use config::RunConfig;
+pub use events::{LearnEvent, LearnReporter, Progress};
 pub use folder::RunFolder;
 pub use history::Generation;
-pub use local::within_need;
+pub use local::limit_games_in_flight;
 pub use plan::RunLimits;
-pub use training_loop::{LearnEvent, LearnReporter, Progress};
+pub use settings::{ClusterConfig, LoopConfig, RunOrigin};
 
 /// Learns on this machine until a limit is reached or `interrupt` is set. `flags` override the
 /// settings of the run in `folder`, or those of a new one's preset.

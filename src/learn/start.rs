@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use toml::Table;
 
-use super::config::{Preset, SettingChange};
+use super::config::SettingChange;
 use super::history::History;
+use super::settings::Preset;
 use super::{LearnEvent, LearnReporter, RunConfig, RunFolder};
 use crate::net::Shape;
 use crate::train::{State, TrainingSetup, schedule};
@@ -156,10 +157,11 @@ impl Run {
     /// The network keeps its outputs, and the optimiser starts afresh.
     fn grow(&mut self, shape: Shape) -> Result<()> {
         let old = self.state.shape();
-        let untrained = State::new(shape, self.history.seed)?;
-        if untrained.shape().to_string() == old.to_string() {
+        // The text leaves out the details in which an imported network may differ from a new one.
+        if shape.to_string() == old.to_string() {
             return Ok(());
         }
+        let untrained = State::new(shape, self.history.seed)?;
         let grown = self.state.ema_network().grown_into(&untrained.network());
         let grown = grown.with_context(|| format!("--shape cannot turn {old} into {shape}"))?;
         self.has_grown = true;

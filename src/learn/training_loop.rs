@@ -6,21 +6,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::game_source::{GameBatch, GameSource, PlayTotals, RECEIVE_TIMEOUT, SourceEvent};
 use super::gating::{self, GateResult, GatingMatch};
 use super::history::History;
 use super::learner::{self, Learner};
 use super::plan::Plan;
 use super::start::Run;
-use super::{Generation, RunFolder};
+use super::{Generation, LearnEvent, LearnReporter, Progress, RunFolder};
 use crate::backend::Backend;
 use crate::chess::mix;
 use crate::net::Network;
-use crate::train::dataset::DataEvent;
 use crate::train::metrics::MeanLosses;
-use crate::train::{Dataset, Episode, State, TrainingSetup};
+use crate::train::{DataEvent, Dataset, State};
 
-/// The longest that a source keeps the loop waiting.
-pub const RECEIVE_TIMEOUT: Duration = Duration::from_millis(100);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 /// The time kept for the last match is what self-play needs for as many games, and these seconds
 /// for the longest one. It is never more than this share of the whole.
@@ -28,97 +26,6 @@ const RESERVE_SECONDS: f64 = 5.0;
 const MAX_RESERVE_SHARE: f64 = 0.15;
 /// Later than this share of the time, a generation is left for the last match to end.
 const LAST_GENERATION_END: f64 = 0.9;
-
-pub enum LearnEvent<'a> {
-    /// A line for the user.
-    Note(&'a str),
-    /// The devices have been found, and nothing has run on them yet.
-    Setup(&'a TrainingSetup),
-    Data(DataEvent<'a>),
-    /// Generations follow.
-    Started,
-    Progress(Progress),
-    Generation(&'a Generation),
-}
-
-pub type LearnReporter<'a> = &'a mut dyn FnMut(LearnEvent) -> Result<()>;
-
-/// The run's totals.
-pub struct Progress {
-    pub games: u64,
-    pub steps: u64,
-    /// What it is doing, or how well.
-    pub status: String,
-}
-
-/// Games that count as played once they have had their share of training.
-#[derive(Default)]
-pub struct GameBatch {
-    pub episodes: Vec<Episode>,
-    pub games: u64,
-    pub draws: u64,
-    /// Identifies it to its source.
-    pub number: u64,
-}
-
-pub enum SourceEvent {
-    Games(GameBatch),
-    /// Where games were found damaged, and how.
-    Damage(Vec<String>),
-    /// Nothing came within [`RECEIVE_TIMEOUT`].
-    Nothing,
-    /// Nothing came, and the source needs a checkpoint.
-    Idle,
-    /// No more will come.
-    End,
-}
-
-/// Where the games come from, and where the weights for more of them go.
-pub trait GameSource {
-    fn receive(&mut self) -> Result<SourceEvent>;
-
-    /// Records that the delivery of this `number` has been trained on.
-    fn close_delivery(&mut self, number: u64, history: &mut History);
-
-    /// The games of the present generation, if it is complete. It has had `totals` so far.
-    fn complete_generation(&self, history: &History, totals: &PlayTotals) -> Option<u64>;
-
-    /// Called before the first checkpoint, and after each generation that has entered `history`.
-    fn plan_ahead(&mut self, _history: &mut History, _has_ended_generation: bool) {}
-
-    /// Whether it would like new weights, even without a checkpoint.
-    fn wants_weights(&self) -> bool {
-        false
-    }
-
-    /// Gives it the network to play with, after each checkpoint and whenever it wants one.
-    fn publish(&mut self, network: Network, history: &History, steps: u64) -> Result<()>;
-
-    /// Stops taking games in. The error is that of a source that has ended by itself.
-    fn stop(&mut self) -> Result<()>;
-}
-
-/// What has been done since some moment.
-#[derive(Clone, Copy)]
-pub struct PlayTotals {
-    pub since: Instant,
-    pub games: u64,
-    pub draws: u64,
-    pub positions: u64,
-    pub steps: u64,
-}
-
-impl PlayTotals {
-    fn since(since: Instant) -> PlayTotals {
-        PlayTotals {
-            since,
-            games: 0,
-            draws: 0,
-            positions: 0,
-            steps: 0,
-        }
-    }
-}
 
 /// The time of one command, which on a cluster may span several jobs.
 #[derive(Clone, Copy)]
@@ -137,7 +44,16 @@ impl CommandClock {
     }
 }
 
-/// Learns until a limit is reached, `interrupt` is set or the source ends.
+/// Why training has ended.
+enum EndReason {
+    /// Only the time for the last match is left.
+    TimeUp,
+    /// By the user, the limit on generations, or a source that has no more games.
+    Stopped,
+}
+
+/// Learns until a limit is reached, `interrupt` is set or the source ends. The folder's checkpoint
+/// must hold `run` already.
 #[expect(clippy::too_many_arguments, reason = "each has its own type")]
 pub fn learn(
     plan: &Plan,
@@ -149,11 +65,9 @@ pub fn learn(
     interrupt: &AtomicBool,
     report: LearnReporter,
 ) -> Result<()> {
-    let (state, mut history) = (run.state, run.history);
+    let Run { state, history, .. } = run;
     let best = folder.best(state.shape())?;
     // A cluster's players start while the replay buffer is read.
-    source.plan_ahead(&mut history, false);
-    folder.save(&state, &history)?;
     let network = network_to_play(&state, &best, &history);
     source.publish(network, &history, history.earlier_steps + state.steps())?;
 
@@ -195,14 +109,18 @@ pub fn learn(
         saved: now,
         reported: now,
     };
-    let trained = training.train();
+    let ended = training.train();
     let played = training.source.stop();
     // A trainer that goes wrong makes the games fail too, so its error names the cause.
     let state = training.learner.state();
     let state = state.context("training stopped; the folder has the last good state")?;
-    let saved = training.save(&state);
-    trained.and(played).and(saved)?;
-    training.conclude(&state)
+    let concluded = match (ended, played) {
+        (Err(error), _) | (_, Err(error)) => Err(error),
+        (Ok(EndReason::TimeUp), Ok(())) => training.play_last_match(&state),
+        (Ok(EndReason::Stopped), Ok(())) => Ok(()),
+    };
+    let saved = training.checkpoint(&state);
+    concluded.and(saved)
 }
 
 /// Self-play takes the newest weights, so that a noisy match never holds learning up.
@@ -271,17 +189,20 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
         (self.age() - self.command_began_at) / (time - reserve)
     }
 
-    fn is_stopped(&self) -> bool {
+    /// The answer may go back to `None`, since the time kept for the last match follows the speed.
+    fn end_reason(&self) -> Option<EndReason> {
         let generations = self.history.generations.len();
-        self.interrupt.load(Relaxed) || self.plan.limits.generations_left(generations) == 0
+        if self.interrupt.load(Relaxed) || self.plan.limits.generations_left(generations) == 0 {
+            return Some(EndReason::Stopped);
+        }
+        (self.progress() >= 1.0).then_some(EndReason::TimeUp)
     }
 
-    fn is_over(&self) -> bool {
-        self.is_stopped() || self.progress() >= 1.0
-    }
-
-    fn train(&mut self) -> Result<()> {
-        while !self.is_over() {
+    fn train(&mut self) -> Result<EndReason> {
+        loop {
+            if let Some(reason) = self.end_reason() {
+                return Ok(reason);
+            }
             let complete = self
                 .source
                 .complete_generation(&self.history, &self.generation);
@@ -292,7 +213,11 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
                 continue;
             }
             match self.source.receive()? {
-                SourceEvent::Games(delivery) => self.take_in(delivery)?,
+                SourceEvent::Games(batch) => {
+                    if let Some(reason) = self.take_in(batch)? {
+                        return Ok(reason);
+                    }
+                }
                 SourceEvent::Damage(causes) => {
                     for cause in causes {
                         (self.report)(LearnEvent::Data(DataEvent::Damage(&cause)))?;
@@ -303,42 +228,41 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
                     let state = self.learner.state()?;
                     self.checkpoint(&state)?;
                 }
-                SourceEvent::End => break,
+                SourceEvent::End => return Ok(EndReason::Stopped),
             }
             if self.saved.elapsed() >= CHECKPOINT_INTERVAL {
                 let state = self.learner.state()?;
                 self.checkpoint(&state)?;
             }
         }
-        Ok(())
     }
 
-    /// Gives games their share of training. A delivery that is cut short stays open.
-    fn take_in(&mut self, delivery: GameBatch) -> Result<()> {
+    /// Gives games their share of training. If training ends first, the batch stays open.
+    fn take_in(&mut self, batch: GameBatch) -> Result<Option<EndReason>> {
         let mut positions = 0;
-        for episode in delivery.episodes {
+        for episode in batch.episodes {
             let capacity = self
                 .plan
                 .buffer_capacity(self.history.positions + positions);
             positions += episode.positions() as u64;
             self.learner.buffer.push(episode, capacity);
             while self.learner.is_step_due() {
-                if self.is_over() {
-                    return Ok(());
+                if let Some(reason) = self.end_reason() {
+                    return Ok(Some(reason));
                 }
                 self.step()?;
             }
         }
-        self.source
-            .close_delivery(delivery.number, &mut self.history);
-        self.history.games += delivery.games;
+        self.source.close_batch(batch.number, &mut self.history);
+        self.history.games += batch.games;
         self.history.positions += positions;
         for totals in [&mut self.generation, &mut self.process] {
-            totals.games += delivery.games;
-            totals.draws += delivery.draws;
+            totals.games += batch.games;
+            totals.draws += batch.draws;
             totals.positions += positions;
         }
-        self.show_progress(None)
+        self.show_progress(None)?;
+        Ok(None)
     }
 
     fn step(&mut self) -> Result<()> {
@@ -371,18 +295,14 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
         (self.report)(LearnEvent::Progress(progress))
     }
 
-    /// Gives the last weights their match, if the time is up.
-    fn conclude(&mut self, state: &State) -> Result<()> {
-        let is_time_up = !self.is_stopped() && self.progress() >= 1.0;
-        if is_time_up && self.generation.steps > 0 {
+    /// Gives the weights their match, if they have changed since the last one.
+    fn play_last_match(&mut self, state: &State) -> Result<()> {
+        if self.generation.steps > 0 {
             let (games, _) = self.last_match(self.deadline() - self.command_began_at);
             self.gate(state, games, false)?;
         }
-        if is_time_up {
-            // What the match has left of its reserve is of no use to another job.
-            self.age_at_start += (self.deadline() - self.age()).max(0.0);
-        }
-        self.checkpoint(state)
+        self.source.note_time_up(self.deadline());
+        Ok(())
     }
 
     /// Ends the generation with a match of `games`, unless that is cut short. Only the last
@@ -449,12 +369,6 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
         })
     }
 
-    fn save(&mut self, state: &State) -> Result<()> {
-        self.history.seconds = self.age();
-        self.saved = Instant::now();
-        self.folder.save(state, &self.history)
-    }
-
     fn publish(&mut self, state: &State) -> Result<()> {
         let network = network_to_play(state, &self.best, &self.history);
         let steps = self.steps();
@@ -462,7 +376,9 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
     }
 
     fn checkpoint(&mut self, state: &State) -> Result<()> {
-        self.save(state)?;
+        self.history.seconds = self.age();
+        self.saved = Instant::now();
+        self.folder.save(state, &self.history)?;
         self.publish(state)?;
         match self.plan.config.learning.keep_megabytes {
             Some(megabytes) => self.folder.prune(self.plan.seed, megabytes * 1_000_000),

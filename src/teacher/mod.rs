@@ -6,10 +6,11 @@ mod relabel;
 mod reply;
 mod run;
 mod session;
+mod supervisor;
 #[cfg(test)]
 mod tests;
 
 pub use game::LabelConfig;
 pub use relabel::{RelabelConfig, relabel_some};
 pub use run::{LabelEvent, LabelRun, LabelStatistics, label};
-pub use session::{TeacherProgram, TeacherSession};
+pub use session::TeacherProgram;

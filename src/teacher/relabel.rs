@@ -11,24 +11,24 @@ use std::sync::mpsc::{self, Receiver, TrySendError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use shakmaty::{Move, Position};
 
 use super::game::TeacherSearch;
-use super::{LabelConfig, TeacherProgram, TeacherSession};
+use super::session::TeacherSession;
+use super::supervisor::TeacherSupervisor;
+use super::{LabelConfig, TeacherProgram};
 use crate::backend::Values;
 use crate::chess::{Game, mix};
 use crate::data::{GameRecord, Label, Policy};
 use crate::util::setting::{Setting, Settings};
-use crate::util::sync::catch_panic;
+use crate::util::sync::{catch_panic, lock};
 
 /// One position in this many is searched. It is odd, so that both sides get their turn.
 const STRIDE: u64 = 7;
 /// The games that may wait for each engine.
 const QUEUE: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// The run ends when an engine has failed on this many games in a row.
-const MAX_FAILURES: u32 = 5;
 
 #[derive(Clone, Debug)]
 pub struct RelabelConfig {
@@ -140,24 +140,19 @@ impl RelabelConfig {
         stop: &AtomicBool,
         deliver: &impl Fn(GameRecord) -> Result<()>,
     ) -> Result<()> {
-        let mut session = None;
-        let mut failures = 0;
+        let mut teacher = TeacherSupervisor::new("--engine", program, stop);
         let mut outcome = Ok(());
-        while let Some(mut record) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
+        let next = || lock(queue).recv();
+        while let Ok(mut record) = next() {
             if !stop.load(Relaxed) {
-                let started = session
-                    .take()
-                    .map_or_else(|| TeacherSession::start(program, stop), Ok);
-                match started.and_then(|mut it| self.relabel(&mut it, &mut record).map(|()| it)) {
-                    Ok(working) => (session, failures) = (Some(working), 0),
-                    Err(_) if failures + 1 < MAX_FAILURES => failures += 1,
-                    Err(_) if stop.swap(true, Relaxed) => {}
-                    Err(error) => outcome = Err(error),
-                }
+                outcome = teacher
+                    .attempt(|session| self.relabel(session, &mut record))
+                    .map(drop);
+                stop.fetch_or(outcome.is_err(), Relaxed);
             }
             deliver(record)?;
         }
-        outcome.with_context(|| format!("--engine failed {MAX_FAILURES} times in a row"))
+        outcome
     }
 }
 
@@ -187,10 +182,9 @@ pub fn relabel_some(
             Err(TrySendError::Full(record) | TrySendError::Disconnected(record)) => deliver(record),
         });
         drop(sender);
-        let crashed = |_| Err(anyhow!("relabelling crashed"));
         let outcomes = workers
             .into_iter()
-            .map(|it| it.join().unwrap_or_else(crashed));
+            .map(|it| it.join().expect("its panics are caught"));
         outcomes.fold(produced, Result::and)
     })
 }

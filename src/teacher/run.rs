@@ -1,27 +1,28 @@
-//! Keeps a teacher busy on each thread, and replaces those that fail.
+//! Keeps a teacher busy on each thread, playing and labelling games.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::game::TeacherGame;
-use super::{LabelConfig, TeacherProgram, TeacherSession};
+use super::session::TeacherSession;
+use super::supervisor::TeacherSupervisor;
+use super::{LabelConfig, TeacherProgram};
 use crate::chess::Opening;
-use crate::data::GameRecord;
+use crate::data::{GameRecord, Provenance};
+use crate::util::setting::Settings;
+use crate::util::sync::catch_panic;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// Games that may wait for the caller before the threads do.
 const BACKLOG: usize = 256;
-/// The run ends when a thread's teacher has failed this often without a recovery.
-const MAX_FAILURES: u32 = 5;
-/// The answers in a row that count as a recovery.
-const RECOVERY: u32 = 20;
 /// A position that this many teachers fail on ends its game.
-const TRIES: u32 = 2;
+const TRIES: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct LabelRun {
@@ -36,6 +37,40 @@ pub struct LabelRun {
     pub seed: u64,
     /// Each runs one teacher.
     pub threads: usize,
+}
+
+impl LabelRun {
+    /// Starts the teacher once, to find what no restart would mend. Returns its name.
+    pub fn check_teacher(&self, stop: &AtomicBool, note: impl FnOnce(&str)) -> Result<String> {
+        let session = TeacherSession::start(&self.program, stop)?;
+        let mut modes = self
+            .book
+            .iter()
+            .map(|opening| opening.game().castling_mode());
+        ensure!(
+            session.plays_chess960() || modes.all(|mode| mode.is_standard()),
+            "it has no option UCI_Chess960, which the openings need"
+        );
+        if !session.has_multi_pv() {
+            note("the teacher has no option MultiPV, so each policy target is its one best move");
+        }
+        Ok(session.name())
+    }
+
+    /// What the files say of where their games come from. `book` is the openings' file.
+    pub fn provenance(&self, teacher: String, book: Option<&Path>) -> Provenance {
+        let mut settings = self.config.describe();
+        settings.extend(book.map(|path| ("openings".into(), path.display().to_string())));
+        for (name, value) in &self.program.options {
+            settings.insert(format!("option {name}"), value.clone());
+        }
+        Provenance {
+            player: teacher,
+            network_sha256: None,
+            seed: self.seed,
+            settings,
+        }
+    }
 }
 
 pub enum LabelEvent {
@@ -64,18 +99,15 @@ pub fn label(
         // Leaving this closure early drops the receiver, which ends the threads.
         let (sender, events) = mpsc::sync_channel(BACKLOG);
         for _ in 0..settings.games.min(settings.threads as u64) {
-            let mut worker = LabelWorker {
+            let worker = LabelWorker {
                 settings,
                 halt,
                 events: sender.clone(),
-                session: None,
-                failures: 0,
-                answers: 0,
             };
             thread::Builder::new()
                 .name("teacher".into())
                 .spawn_scoped(scope, move || {
-                    if let Err(error) = worker.play_games(begun) {
+                    if let Err(error) = catch_panic(|| worker.play_games(begun)) {
                         worker.send(Err(error));
                     }
                 })?;
@@ -123,52 +155,33 @@ struct LabelWorker<'a> {
     settings: &'a LabelRun,
     halt: &'a AtomicBool,
     events: SyncSender<Result<LabelEvent>>,
-    /// `None` before the first game and after a failure.
-    session: Option<TeacherSession<'a>>,
-    /// Since the last recovery.
-    failures: u32,
-    /// Since the last failure.
-    answers: u32,
 }
 
 impl LabelWorker<'_> {
-    fn is_halted(&self) -> bool {
-        self.halt.load(Ordering::Relaxed)
-    }
-
     fn send(&self, event: Result<LabelEvent>) {
         if self.events.send(event).is_err() {
             self.halt.store(true, Ordering::Relaxed);
         }
     }
 
-    fn play_games(&mut self, begun: &AtomicU64) -> Result<()> {
-        let LabelRun {
-            config,
-            book,
-            games,
-            first_game,
-            seed,
-            ..
-        } = self.settings;
+    fn play_games(&self, begun: &AtomicU64) -> Result<()> {
+        let run = self.settings;
+        let mut teacher = TeacherSupervisor::new("the teacher", &run.program, self.halt);
         while let number = begun.fetch_add(1, Ordering::Relaxed)
-            && number < *games
+            && number < run.games
         {
-            let mut game = TeacherGame::new(config, book, *seed, first_game.wrapping_add(number));
-            let (mut tries, mut troubled_ply) = (0, 0);
-            while tries < TRIES
-                && let Err(error) = self.play(&mut game)
-            {
-                if self.is_halted() {
+            let index = run.first_game.wrapping_add(number);
+            let mut game = TeacherGame::new(&run.config, &run.book, run.seed, index);
+            let mut failed_plies = Vec::new();
+            while let Some(failure) = teacher.attempt(|session| play(session, &mut game))? {
+                if self.halt.load(Ordering::Relaxed) {
                     return Ok(());
                 }
-                self.restart(error)?;
-                tries = if game.board.plies() == troubled_ply {
-                    tries + 1
-                } else {
-                    1
-                };
-                troubled_ply = game.board.plies();
+                self.send(Ok(LabelEvent::Restart(failure)));
+                failed_plies.push(game.board.plies());
+                if failed_plies.ends_with(&[game.board.plies(); TRIES]) {
+                    break;
+                }
             }
             let record = game.finish();
             if record.targets().next().is_some() {
@@ -177,32 +190,15 @@ impl LabelWorker<'_> {
         }
         Ok(())
     }
+}
 
-    /// Plays the rest of a game, with a new teacher if there is none.
-    fn play(&mut self, game: &mut TeacherGame) -> Result<()> {
-        let session = match &mut self.session {
-            Some(session) => session,
-            none => none.insert(TeacherSession::start(&self.settings.program, self.halt)?),
-        };
-        session.new_game(game.board.castling_mode(), game.search)?;
-        loop {
-            let scored = session.score(&game.board, game.search)?;
-            self.answers = self.answers.saturating_add(1);
-            if !game.advance(&scored) {
-                return Ok(());
-            }
+/// Plays the rest of a game.
+fn play(session: &mut TeacherSession, game: &mut TeacherGame) -> Result<()> {
+    session.new_game(game.board.castling_mode(), game.search)?;
+    loop {
+        let scored = session.score(&game.board, game.search)?;
+        if !game.advance(&scored) {
+            return Ok(());
         }
-    }
-
-    /// Ends a teacher that has failed, and the run too if that happens all the time.
-    fn restart(&mut self, error: anyhow::Error) -> Result<()> {
-        self.session = None;
-        let recovered = std::mem::take(&mut self.answers) >= RECOVERY;
-        self.failures = if recovered { 1 } else { self.failures + 1 };
-        if self.failures >= MAX_FAILURES {
-            return Err(error.context(format!("the teacher failed {MAX_FAILURES} times in a row")));
-        }
-        self.send(Ok(LabelEvent::Restart(error)));
-        Ok(())
     }
 }

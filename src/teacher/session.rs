@@ -39,6 +39,8 @@ pub struct TeacherSession<'a> {
     stop: &'a AtomicBool,
     process: Process,
     identity: EngineIdentity,
+    /// The searches that it has answered well.
+    pub(super) answers: u64,
 }
 
 impl<'a> TeacherSession<'a> {
@@ -50,6 +52,7 @@ impl<'a> TeacherSession<'a> {
             stop,
             process: process.context("it cannot be started")?,
             identity: EngineIdentity::default(),
+            answers: 0,
         };
         let Reply::Uci(identity) = session.ask("uci\n")? else {
             bail!("it did not answer \"uci\" with \"uciok\"");
@@ -113,6 +116,7 @@ impl<'a> TeacherSession<'a> {
             search.depth
         );
         scored.sort_by_key(|&(_, score)| Reverse(score));
+        self.answers += 1;
         Ok(scored)
     }
 

@@ -1,7 +1,7 @@
 //! Picks one player's moves out of PGN games.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use shakmaty::{ByColor, KnownOutcome, Position};
 
 use super::{Episode, ValueMix};
+use crate::chess::pgn::tags::{self, NameWords, TimeControl, name_words};
 use crate::data::{GameRecord, Termination, counted};
 use crate::util::sync::lock;
 
@@ -28,25 +29,17 @@ pub enum Speed {
 }
 
 impl Speed {
-    /// By the seconds for 40 moves, in a `TimeControl` tag such as `180+2` or `40/5400+30:1800`.
-    fn of(time_control: &str) -> Option<Speed> {
-        if time_control == "-" || time_control.starts_with("1/") {
-            return Some(Speed::Correspondence);
-        }
-        let mut parts = time_control
-            .split(':')
-            .next()?
-            .rsplit('/')
-            .next()?
-            .split('+');
-        let start: f64 = parts.next()?.parse().ok()?;
-        let increment: f64 = parts.next().unwrap_or("0").parse().ok()?;
-        Some(match start + 40.0 * increment {
+    /// By the seconds for 40 moves.
+    fn of(control: TimeControl) -> Speed {
+        let TimeControl::Clock { start, increment } = control else {
+            return Speed::Correspondence;
+        };
+        match start + 40.0 * increment {
             ..180.0 => Speed::Bullet,
             ..480.0 => Speed::Blitz,
             ..1500.0 => Speed::Rapid,
             _ => Speed::Classical,
-        })
+        }
     }
 }
 
@@ -76,7 +69,7 @@ impl PlayerConfig {
 impl fmt::Display for PlayerConfig {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let names = self.names.iter().map(|name| {
-            let words = Vec::from_iter(words(name));
+            let words = Vec::from_iter(name_words(name));
             format!("--player {:?}", words.join(" "))
         });
         let ratings = [("min", self.min_rating), ("max", self.max_rating)]
@@ -89,28 +82,20 @@ impl fmt::Display for PlayerConfig {
     }
 }
 
-/// What is left of a name without its case, its order and its punctuation.
-type Words = BTreeSet<String>;
-
-fn words(name: &str) -> Words {
-    let words = name.split([' ', ',', '.']).filter(|word| !word.is_empty());
-    words.map(str::to_lowercase).collect()
-}
-
 /// Shared by the threads that read the games. It takes only whole names, since a part of one would
 /// mix namesakes into one network; [`PlayerFilter::complete_names`] finds the rest.
 pub struct PlayerFilter {
     config: PlayerConfig,
-    wanted: Vec<Words>,
+    wanted: Vec<NameWords>,
     /// Each name's first spelling, and its games.
-    seen: Mutex<BTreeMap<Words, (String, u64)>>,
+    seen: Mutex<BTreeMap<NameWords, (String, u64)>>,
     has_admitted: AtomicBool,
 }
 
 impl PlayerFilter {
     pub fn new(config: PlayerConfig) -> PlayerFilter {
         PlayerFilter {
-            wanted: config.names.iter().map(|name| words(name)).collect(),
+            wanted: config.names.iter().map(|name| name_words(name)).collect(),
             config,
             seen: Mutex::default(),
             has_admitted: false.into(),
@@ -119,7 +104,8 @@ impl PlayerFilter {
 
     /// Counts a game for `name`, and tells whether it is the player's.
     fn recognise(&self, name: &str) -> bool {
-        let (words, mut seen) = (words(name), lock(&self.seen));
+        let words = name_words(name);
+        let mut seen = lock(&self.seen);
         let is_player = self.wanted.contains(&words);
         let is_counted = seen.len() < COUNTED_NAMES
             || seen.contains_key(&words)
@@ -133,14 +119,12 @@ impl PlayerFilter {
     /// The player's moves in a game, if any. Their value targets are left for a teacher to give,
     /// so a game needs no result.
     pub fn episode(&self, mut game: GameRecord, tags: &[(String, String)]) -> Option<Episode> {
-        let tag = |name: &str| {
-            let found = tags.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
-            found.map(|(_, value)| value.trim())
-        };
-        let speed = tag("TimeControl").and_then(Speed::of);
+        let speed = TimeControl::of(tags).map(Speed::of);
+        let names = tags::players(tags);
         let is_learnt = ByColor::new_with(|side| {
-            let rating = tag(side.fold_wb("WhiteElo", "BlackElo")).and_then(|it| it.parse().ok());
-            tag(side.fold_wb("White", "Black")).is_some_and(|name| self.recognise(name))
+            let rating = tags::find(tags, side.fold_wb("WhiteElo", "BlackElo"));
+            let rating = rating.and_then(|it| it.trim().parse().ok());
+            names[side].is_some_and(|name| self.recognise(name.trim()))
                 && self.config.admits(rating, speed)
         });
         if !is_learnt.white && !is_learnt.black {
@@ -306,7 +290,9 @@ mod tests {
             Correspondence,
             Correspondence,
         ];
-        assert_eq!(tags.map(Speed::of), speeds.map(Some));
-        assert_eq!(Speed::of("?"), None);
+        let speed =
+            |tag: &str| TimeControl::of(&[("TimeControl".into(), tag.into())]).map(Speed::of);
+        assert_eq!(tags.map(speed), speeds.map(Some));
+        assert_eq!(speed("?"), None);
     }
 }

@@ -2,6 +2,7 @@
 
 mod moves;
 mod read;
+pub mod tags;
 mod tokens;
 mod write;
 
@@ -27,11 +28,7 @@ pub struct PgnGame {
 
 impl PgnGame {
     pub fn tag(&self, name: &str) -> Option<&str> {
-        let tag = self
-            .tags
-            .iter()
-            .find(|(other, _)| other.eq_ignore_ascii_case(name));
-        tag.map(|(_, value)| value.as_str())
+        tags::find(&self.tags, name)
     }
 }
 

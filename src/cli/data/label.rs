@@ -3,21 +3,19 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::value_parser;
 use indicatif::HumanCount;
 
 use crate::cli::fit::parse_minutes;
 use crate::cli::{interrupt, note, progress};
-use crate::data::{Format, Provenance, Writer};
+use crate::data::{Format, Writer};
 use crate::devices::BackendConfig;
-use crate::teacher::{
-    self, LabelConfig, LabelEvent, LabelRun, LabelStatistics, TeacherProgram, TeacherSession,
-};
-use crate::util::setting::{Flags, Number, Settings as _};
+use crate::teacher::{self, LabelConfig, LabelEvent, LabelRun, LabelStatistics, TeacherProgram};
+use crate::util::setting::{Flags, Number};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,42 +88,20 @@ impl Args {
             threads: backend_config.threads_on(false),
         })
     }
-
-    fn provenance(&self, player: String, seed: u64) -> Provenance {
-        let mut settings = self.config.describe();
-        settings.extend(
-            self.openings
-                .iter()
-                .map(|path| ("openings".into(), path.display().to_string())),
-        );
-        settings.extend(
-            self.option
-                .iter()
-                .map(|(name, value)| (format!("option {name}"), value.clone())),
-        );
-        Provenance {
-            player,
-            network_sha256: None,
-            seed,
-            settings,
-        }
-    }
 }
 
 pub fn run(args: Args) -> Result<()> {
     let mut settings = args.settings()?;
     let stop = interrupt::flag()?;
-    let name = check_teacher(&settings, &stop)
+    let name = settings
+        .check_teacher(&stop, |line| note(line))
         .with_context(|| format!("cannot use {} as a teacher", args.engine.display()))?;
     note(format_args!(
         "teacher: {name}; seed: {}; threads: {}",
         settings.seed, settings.threads
     ));
-    let mut writer = Writer::create(
-        &args.out,
-        Format::Native,
-        args.provenance(name, settings.seed),
-    )?;
+    let provenance = settings.provenance(name, args.openings.as_deref());
+    let mut writer = Writer::create(&args.out, Format::Native, provenance)?;
     settings.first_game = writer.next_index();
 
     let bar = progress::towards(args.games, "games");
@@ -165,21 +141,4 @@ pub fn run(args: Args) -> Result<()> {
     writeln!(out, "training positions: {labels}")?;
     writeln!(out, "restarts: {restarts}")?;
     Ok(writeln!(out, "speed: {} positions/s", rate(labels))?)
-}
-
-/// Starts the teacher once, to find what no restart would mend. Returns its name.
-fn check_teacher(settings: &LabelRun, stop: &AtomicBool) -> Result<String> {
-    let session = TeacherSession::start(&settings.program, stop)?;
-    let mut modes = settings
-        .book
-        .iter()
-        .map(|opening| opening.game().castling_mode());
-    ensure!(
-        session.plays_chess960() || modes.all(|mode| mode.is_standard()),
-        "it has no option UCI_Chess960, which the openings need"
-    );
-    if !session.has_multi_pv() {
-        note("the teacher has no option MultiPV, so each policy target is its one best move");
-    }
-    Ok(session.name())
 }

@@ -140,13 +140,13 @@ pub fn run(args: Args) -> Result<()> {
 
 fn play(folder: &Path, number: u64) -> Result<()> {
     let stop = interrupt::flag()?;
-    let Some(order) = ShardJob::read(folder, number, note)? else {
+    let Some(job) = ShardJob::read(folder, number, note)? else {
         note("the shard has been trained on already");
         return Ok(());
     };
-    play_shard(order.shard, Format::Native, order.flags, &stop, || {
-        let opened = order.device.open()?;
-        let settings = learn::within_need(order.settings, &*opened.backend);
+    play_shard(job.shard, Format::Native, job.flags, &stop, || {
+        let opened = job.device.open()?;
+        let settings = learn::limit_games_in_flight(job.settings, &*opened.backend);
         Ok((opened, settings))
     })
 }

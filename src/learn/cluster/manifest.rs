@@ -13,11 +13,15 @@ use crate::util::file;
 /// It follows each checkpoint, and never runs ahead of one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunManifest {
-    pub ledger: ShardPlan,
+    #[serde(rename = "ledger")]
+    pub shard_plan: ShardPlan,
     pub seed: u64,
     pub generations: usize,
     pub visits: u32,
     pub seconds: f64,
+    /// The deadline of the command whose time the trainer has found to be up, as the run's age in
+    /// seconds. The last match may have ended before it.
+    pub finished_deadline: Option<f64>,
     pub games: u64,
     pub steps: u64,
     /// A line for each of the last files that were found damaged.
@@ -34,6 +38,13 @@ impl RunManifest {
         file::replace(&RunManifest::path(folder), &serde_json::to_vec(self)?)
     }
 
+    /// Whether the time is up for the command that has this `deadline`.
+    pub fn is_time_up(&self, deadline: f64) -> bool {
+        // The trainer gets its time in minutes, as text, which rounds it.
+        let is_same = |finished: f64| (finished - deadline).abs() < 1e-3;
+        self.seconds >= deadline || self.finished_deadline.is_some_and(is_same)
+    }
+
     fn path(folder: &Path) -> PathBuf {
         folder.join("slurm/bulletin.json")
     }
@@ -41,7 +52,7 @@ impl RunManifest {
     /// The open shards, with their numbers.
     pub fn shards(&self, folder: &Path) -> impl Iterator<Item = (u64, Shard)> {
         let parent = shards(folder);
-        let open = self.ledger.open.iter();
+        let open = self.shard_plan.open.iter();
         open.map(move |(&number, games)| (number, Shard::new(&parent, self.seed, games.clone())))
     }
 
@@ -62,4 +73,27 @@ pub fn shards(folder: &Path) -> PathBuf {
 
 pub fn logs(folder: &Path) -> PathBuf {
     folder.join("slurm/logs")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_is_up_at_the_deadline_or_when_the_trainer_says_so_of_this_command() {
+        let older = r#"{"ledger": {"open": {}, "next_shard": 0, "quotas": [], "unclaimed": 0},
+            "seed": 1, "generations": 0, "visits": 8, "seconds": 55, "games": 0, "steps": 0,
+            "damage": []}"#;
+        let mut manifest: RunManifest = serde_json::from_str(older).unwrap();
+        let deadlines = [50.0, 58.0, 60.0, 115.0];
+        assert_eq!(
+            deadlines.map(|at| manifest.is_time_up(at)),
+            [true, false, false, false]
+        );
+        manifest.finished_deadline = Some(60.0 + 1e-9);
+        assert_eq!(
+            deadlines.map(|at| manifest.is_time_up(at)),
+            [true, false, true, false]
+        );
+    }
 }

@@ -6,8 +6,8 @@
 //! | [`ShardJob`], a task for each shard | plays it with the newest network |
 //! | [`submit`], the user's command | keeps those in Slurm's queue, and reports |
 
-mod ledger;
 mod manifest;
+mod shard_plan;
 mod shards;
 mod source;
 mod submitter;
@@ -20,12 +20,13 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
-pub(super) use ledger::ShardPlan;
+pub(super) use shard_plan::ShardPlan;
 pub use submitter::submit;
 
+use super::game_source::{GameSource, RECEIVE_TIMEOUT};
 use super::plan::Plan;
 use super::start::Run;
-use super::training_loop::{self, CommandClock, RECEIVE_TIMEOUT};
+use super::training_loop::{self, CommandClock};
 use super::{LearnReporter, RunConfig, RunFolder, RunLimits, openings};
 use crate::chess::mix;
 use crate::cluster::confined;
@@ -73,7 +74,9 @@ pub fn train(
     let plan = Arc::new(Plan::new(&run, setup, limits, report)?);
     let extra = plan.read_data(interrupt, report)?;
     folder.ensure_best(&run.state)?;
-    let source = ShardGames::start(plan.clone(), &folder, &mut run.history)?;
+    let mut source = ShardGames::start(plan.clone(), &folder, &mut run.history)?;
+    source.plan_ahead(&mut run.history, false);
+    folder.save(&run.state, &run.history)?;
     training_loop::learn(&plan, &folder, run, extra, source, clock, interrupt, report)
 }
 

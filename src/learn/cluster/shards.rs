@@ -2,18 +2,19 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
-use std::{io, thread};
 
 use anyhow::{Context, Result};
 use shakmaty::KnownOutcome;
 
 use super::manifest::{self, RunManifest};
 use crate::data::{DAMAGED, Shard, native, set_aside};
-use crate::learn::training_loop::{GameBatch, SourceEvent};
+use crate::learn::game_source::{GameBatch, SourceEvent};
 use crate::train::{Episode, ValueMix};
+use crate::util::sync::parallel_map;
 
 /// How often the folder is asked whether a shard is finished.
 const POLL: Duration = Duration::from_millis(200);
@@ -40,32 +41,26 @@ impl OpenShard {
             };
             files.iter().map(read).collect()
         };
-        let mut delivery = GameBatch {
+        let mut batch = GameBatch {
             number: self.number,
             games: self.shard.size(),
             ..GameBatch::default()
         };
         let mut damage = Vec::new();
-        thread::scope(|scope| {
-            let shares = files.chunks(files.len().div_ceil(threads).max(1));
-            let threads: Vec<_> = shares
-                .map(|files| scope.spawn(|| read_all(files)))
-                .collect();
-            for thread in threads {
-                for contents in thread.join().ok().context("a reader crashed")?? {
-                    match contents {
-                        Ok((episodes, draws)) => {
-                            delivery.episodes.extend(episodes);
-                            delivery.draws += draws;
-                        }
-                        Err(cause) => damage.push(cause),
+        let per_thread = files.len().div_ceil(threads).max(1);
+        for share in parallel_map(files.chunks(per_thread), read_all) {
+            for contents in share? {
+                match contents {
+                    Ok((episodes, draws)) => {
+                        batch.episodes.extend(episodes);
+                        batch.draws += draws;
                     }
+                    Err(cause) => damage.push(cause),
                 }
             }
-            anyhow::Ok(())
-        })?;
+        }
         Ok(match damage.is_empty() {
-            true => SourceEvent::Games(delivery),
+            true => SourceEvent::Games(batch),
             false => SourceEvent::Damage(damage),
         })
     }
@@ -94,7 +89,7 @@ impl OpenShard {
 /// damage is read again when a player has made up for it.
 pub fn read_when_finished(
     announced: Receiver<OpenShard>,
-    arrivals: SyncSender<SourceEvent>,
+    events: SyncSender<SourceEvent>,
     threads: usize,
 ) -> Result<()> {
     let mut open: Vec<OpenShard> = Vec::new();
@@ -107,11 +102,11 @@ pub fn read_when_finished(
             }
             continue;
         };
-        let arrival = open[at].read(threads)?;
-        if matches!(arrival, SourceEvent::Games(_)) {
+        let event = open[at].read(threads)?;
+        if matches!(event, SourceEvent::Games(_)) {
             open.remove(at);
         }
-        if arrivals.send(arrival).is_err() {
+        if events.send(event).is_err() {
             return Ok(());
         }
     }

@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::ledger::GenerationSize;
 use super::manifest::{self, RunManifest};
+use super::shard_plan::GenerationSize;
 use super::shards::{self, OpenShard};
 use crate::data::{Format, Provenance, Writer};
 use crate::learn::RunFolder;
+use crate::learn::game_source::{GameSource, PlayTotals, RECEIVE_TIMEOUT, SourceEvent};
 use crate::learn::gating::GAMES_PER_GATE_GAME;
 use crate::learn::history::History;
 use crate::learn::plan::Plan;
-use crate::learn::training_loop::{GameSource, PlayTotals, RECEIVE_TIMEOUT, SourceEvent};
 use crate::net::{Bits, Network};
 use crate::util::file;
 
@@ -35,15 +35,16 @@ pub struct ShardGames {
     /// The reader has been told of the shards below this number.
     next_announced: u64,
     damage: Vec<String>,
-    last_arrival: Instant,
+    last_games: Instant,
     /// Whether something has come that the manifest does not show yet.
     is_manifest_stale: bool,
+    finished_deadline: Option<f64>,
 }
 
 /// The thread that reads shards, one ahead of the loop. It ends when its channels close.
 struct ShardReader {
     announcer: Sender<OpenShard>,
-    arrivals: Receiver<SourceEvent>,
+    events: Receiver<SourceEvent>,
     thread: JoinHandle<Result<()>>,
 }
 
@@ -58,7 +59,7 @@ impl ShardGames {
         history.next_game = history.next_game.max(writer.next_index());
 
         let (announcer, announced) = mpsc::channel();
-        let (sender, arrivals) = mpsc::sync_channel(0);
+        let (sender, events) = mpsc::sync_channel(0);
         let threads = plan.setup.threads;
         let thread = thread::spawn(move || shards::read_when_finished(announced, sender, threads));
         Ok(ShardGames {
@@ -67,13 +68,14 @@ impl ShardGames {
             games_folder: folder.games(),
             reader: Some(ShardReader {
                 announcer,
-                arrivals,
+                events,
                 thread,
             }),
             next_announced: 0,
             damage: Vec::new(),
-            last_arrival: Instant::now(),
+            last_games: Instant::now(),
             is_manifest_stale: false,
+            finished_deadline: None,
         })
     }
 }
@@ -81,33 +83,36 @@ impl ShardGames {
 impl GameSource for ShardGames {
     fn receive(&mut self) -> Result<SourceEvent> {
         let reader = self.reader.as_ref().context("the reader has stopped")?;
-        let arrival = match reader.arrivals.recv_timeout(RECEIVE_TIMEOUT) {
-            Ok(arrival) => arrival,
+        let event = match reader.events.recv_timeout(RECEIVE_TIMEOUT) {
+            Ok(event) => event,
             // The submitter must learn that there is nothing left to do.
             Err(RecvTimeoutError::Timeout) if self.is_manifest_stale => {
                 return Ok(SourceEvent::Idle);
             }
-            Err(RecvTimeoutError::Timeout) if self.last_arrival.elapsed() < LONGEST_WAIT => {
+            Err(RecvTimeoutError::Timeout) if self.last_games.elapsed() < LONGEST_WAIT => {
                 return Ok(SourceEvent::Nothing);
             }
             Err(_) => return Ok(SourceEvent::End),
         };
-        if let SourceEvent::Damage(causes) = &arrival {
+        if let SourceEvent::Damage(causes) = &event {
             self.damage.extend_from_slice(causes);
             self.damage
                 .drain(..self.damage.len().saturating_sub(DAMAGE_KEPT));
         }
         self.is_manifest_stale = true;
-        Ok(arrival)
+        Ok(event)
     }
 
-    fn close_delivery(&mut self, shard: u64, history: &mut History) {
-        history.ledger.get_or_insert_default().close_shard(shard);
-        self.last_arrival = Instant::now();
+    fn close_batch(&mut self, shard: u64, history: &mut History) {
+        history
+            .shard_plan
+            .get_or_insert_default()
+            .close_shard(shard);
+        self.last_games = Instant::now();
     }
 
     fn complete_generation(&self, history: &History, _: &PlayTotals) -> Option<u64> {
-        history.ledger.as_ref()?.due()
+        history.shard_plan.as_ref()?.due()
     }
 
     fn plan_ahead(&mut self, history: &mut History, has_ended_generation: bool) {
@@ -121,21 +126,22 @@ impl GameSource for ShardGames {
             games: config.cluster.games.or(by_gating),
         };
         let left = self.plan.limits.generations_left(history.generations.len());
-        let ledger = history.ledger.get_or_insert_default();
+        let shard_plan = history.shard_plan.get_or_insert_default();
         if has_ended_generation {
-            ledger.close_generation();
+            shard_plan.close_generation();
         }
-        history.next_game = ledger.plan(sizes, left, history.next_game);
+        history.next_game = shard_plan.plan(sizes, left, history.next_game);
     }
 
     /// Brings the rest of the folder into line with the checkpoint.
     fn publish(&mut self, network: Network, history: &History, steps: u64) -> Result<()> {
         let manifest = RunManifest {
-            ledger: history.ledger.clone().unwrap_or_default(),
+            shard_plan: history.shard_plan.clone().unwrap_or_default(),
             seed: history.seed,
             generations: history.generations.len(),
             visits: self.plan.visits(history.positions),
             seconds: history.seconds,
+            finished_deadline: self.finished_deadline,
             games: history.games,
             steps,
             damage: self.damage.clone(),
@@ -175,11 +181,15 @@ impl GameSource for ShardGames {
             .with_context(|| format!("cannot move games to {}", self.games_folder.display()))
     }
 
+    fn note_time_up(&mut self, deadline: f64) {
+        self.finished_deadline = Some(deadline);
+    }
+
     fn stop(&mut self) -> Result<()> {
         let Some(reader) = self.reader.take() else {
             return Ok(());
         };
-        drop((reader.announcer, reader.arrivals));
+        drop((reader.announcer, reader.events));
         let joined = reader.thread.join();
         joined.map_err(|_| anyhow!("the reader of shards crashed"))?
     }

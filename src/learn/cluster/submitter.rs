@@ -38,7 +38,7 @@ pub fn submit(
         .map(|time| run.history.seconds + time.as_secs_f64());
     let is_over = |manifest: &RunManifest| {
         limits.generations_left(manifest.generations) == 0
-            || deadline.is_some_and(|deadline| manifest.seconds >= deadline)
+            || deadline.is_some_and(|deadline| manifest.is_time_up(deadline))
     };
     let first = RunManifest::read(folder)?;
     let mut reported = Reported {
@@ -178,7 +178,7 @@ impl Backlog {
                 progress: games + manifest.map_or(0, |manifest| manifest.generations as u64),
             },
             needs_trainer: manifest.is_none_or(|manifest| {
-                manifest.ledger.open.is_empty() || manifest.ledger.due().is_some()
+                manifest.shard_plan.open.is_empty() || manifest.shard_plan.due().is_some()
             }),
         };
         for (number, shard) in manifest.iter().flat_map(|manifest| manifest.shards(folder)) {

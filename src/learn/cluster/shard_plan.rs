@@ -80,19 +80,25 @@ mod tests {
 
     #[test]
     fn generations_end_by_their_count_and_no_game_is_planned_in_vain() {
-        let (mut ledger, shards, games) = (ShardPlan::default(), 2, Some(5));
-        assert_eq!(ledger.plan(GenerationSize { shards, games }, 2, 100), 110);
-        let planned: Vec<_> = ledger.open.values().cloned().collect();
+        let (mut shard_plan, shards, games) = (ShardPlan::default(), 2, Some(5));
+        assert_eq!(
+            shard_plan.plan(GenerationSize { shards, games }, 2, 100),
+            110
+        );
+        let planned: Vec<_> = shard_plan.open.values().cloned().collect();
         assert_eq!(planned, [100..102, 102..105, 105..107, 107..110]);
         for (shard, due) in [(3, None), (1, Some(5))] {
-            ledger.close_shard(shard);
-            assert_eq!(ledger.due(), due);
+            shard_plan.close_shard(shard);
+            assert_eq!(shard_plan.due(), due);
         }
-        ledger.close_generation();
-        assert_eq!(ledger.plan(GenerationSize { shards, games }, 1, 110), 110);
+        shard_plan.close_generation();
+        assert_eq!(
+            shard_plan.plan(GenerationSize { shards, games }, 1, 110),
+            110
+        );
         for (shard, due) in [(0, None), (0, None), (2, Some(5))] {
-            ledger.close_shard(shard);
-            assert_eq!(ledger.due(), due);
+            shard_plan.close_shard(shard);
+            assert_eq!(shard_plan.due(), due);
         }
     }
 
