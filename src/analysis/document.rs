@@ -12,14 +12,18 @@ use super::review::GameReview;
 use super::suite::{self, SuiteScore};
 use super::{Budget, InputEntry, ReviewConfig, page, pgn, puzzles};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum OutputFormat {
+    /// The games with evaluations, marks and better lines
     Pgn,
+    /// Everything that was found, as one object
     Json,
+    /// One page that needs no other file
     Html,
-    /// The mistakes and blunders as puzzles in PGN.
+    /// The mistakes and blunders as puzzles in PGN
     Puzzles,
     /// A row for each position of a list, and the suite's score.
+    #[value(skip)]
     Table,
 }
 

@@ -2,17 +2,23 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use encoding_rs::Encoding;
 
 use super::parsed_game::ParsedGame;
 use super::player;
 use super::suite::SuiteScore;
-use crate::chess::Entry;
 use crate::chess::pgn::Fault;
 use crate::chess::pgn::tags::players;
+use crate::chess::{Entry, Found, GamesFile};
+use crate::util::{small_file, text, unpack};
 
+/// Games that are read while others are searched.
+const READ_AHEAD: usize = 64;
 /// The names that are counted, and those that are suggested, when a player has no game.
 const COUNTED_NAMES: usize = 10_000;
 const SUGGESTED_NAMES: usize = 5;
@@ -114,17 +120,44 @@ pub struct AnalysisInput {
 }
 
 impl AnalysisInput {
-    /// With a `player`, the games of others are left out.
-    pub fn new(
+    /// With a `player`, the games of others are left out. `on_skipped` hears of the members of an
+    /// archive that hold no games.
+    pub fn open(
+        path: &Path,
+        encoding: Option<&'static Encoding>,
+        player: Option<String>,
+        on_skipped: fn(&str),
+    ) -> Result<AnalysisInput> {
+        let file = GamesFile::open(path)?;
+        let name = file.name.clone();
+        let mut member = Arc::from("");
+        let entries = file.read_ahead(encoding, READ_AHEAD, move |found| {
+            match found {
+                Found::Entry(entry) => return Some(InputEntry::new(Arc::clone(&member), entry)),
+                Found::File(name) => member = name.into(),
+                Found::Skipped(name) => on_skipped(&name),
+            }
+            None
+        });
+        let entries = entries.into_iter().map(move |entry| match encoding {
+            Some(_) => entry,
+            None => entry?.check_utf8(),
+        });
+        AnalysisInput::new(name, entries, player)
+    }
+
+    /// The lines of a plain file, which are quick to count.
+    pub fn count_lines(path: &Path, encoding: Option<&'static Encoding>) -> Option<u64> {
+        let is_plain = path.is_file() && !unpack::is_packed(&small_file::read(path, 512).ok()?);
+        let file = is_plain.then(|| File::open(path))?.ok()?;
+        Some(text::lines(file, encoding).count() as u64)
+    }
+
+    fn new(
         name: String,
-        entries: impl Iterator<Item = Result<InputEntry>> + 'static,
-        has_named_encoding: bool,
+        mut entries: impl Iterator<Item = Result<InputEntry>> + 'static,
         player: Option<String>,
     ) -> Result<AnalysisInput> {
-        let mut entries = entries.map(move |entry| match has_named_encoding {
-            true => entry,
-            false => entry?.check_utf8(),
-        });
         let wanted = player.clone();
         let is_wanted = move |entry: &InputEntry| {
             wanted

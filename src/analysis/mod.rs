@@ -35,6 +35,7 @@ mod variations;
 mod verdict;
 
 pub use document::OutputFormat;
-pub use input::{AnalysisInput, InputEntry};
+pub use input::AnalysisInput;
+use input::InputEntry;
 pub use run::{Budget, ReviewConfig};
 pub use session::{Analysis, AnalysisObserver};

@@ -1,6 +1,9 @@
 //! Measures speed, and compares a run's figures with an earlier run's.
 
+pub mod fit;
+pub mod rates;
 pub mod record;
+pub mod search;
 pub mod selfplay;
 pub mod subject;
 pub mod suite;

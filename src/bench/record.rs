@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::devices::OpenNetwork;
 use crate::util::small_file::read_text;
 
-pub const VERSION: u32 = 1;
+const VERSION: u32 = 1;
 /// Two runs differ by more than their own samples suggest, so a smaller loss is never flagged.
 const LEAST_LOSS: f64 = 0.05;
 /// A loss must also be this many standard errors.
@@ -15,7 +16,7 @@ const STANDARD_ERRORS: f64 = 3.0;
 
 #[derive(Deserialize, Serialize)]
 pub struct Record {
-    pub version: u32,
+    version: u32,
     pub shape: String,
     pub backend: String,
     pub threads: usize,
@@ -36,6 +37,42 @@ pub struct Change {
 }
 
 impl Record {
+    /// Without figures yet.
+    pub fn new(opened: &OpenNetwork) -> Record {
+        Record {
+            version: VERSION,
+            shape: opened.network.shape().to_string(),
+            backend: opened.backend.describe(),
+            threads: opened.threads,
+            figures: Vec::new(),
+        }
+    }
+
+    /// Fails if the figures are of another shape. Returns a warning if they are from another machine.
+    pub fn check_comparable(&self, earlier: &Record) -> Result<Option<String>> {
+        ensure!(
+            earlier.shape == self.shape,
+            "the saved figures are of a {} network, and this one is {}",
+            earlier.shape,
+            self.shape
+        );
+        let Record {
+            backend, threads, ..
+        } = earlier;
+        let differs = *backend != self.backend || *threads != self.threads;
+        Ok(differs.then(|| format!("the saved figures are from {backend}; threads: {threads}")))
+    }
+
+    /// Fails if saving at `path` would replace anything but saved figures.
+    pub fn check_replaceable(path: &Path) -> Result<()> {
+        let is_taken = path.metadata().is_ok_and(|file| file.len() > 0);
+        ensure!(
+            !is_taken || Record::read(path).is_ok(),
+            "{} already exists, and holds no saved figures",
+            path.display()
+        );
+        Ok(())
+    }
     pub fn read(path: &Path) -> Result<Record> {
         let read = || {
             let record: Record = serde_json::from_str(&read_text(path)?)
@@ -60,7 +97,8 @@ impl Figure {
     }
 
     pub fn standard_error(&self) -> f64 {
-        let (mean, count) = (self.mean(), self.samples.len() as f64);
+        let mean = self.mean();
+        let count = self.samples.len() as f64;
         let squares: f64 = self.samples.iter().map(|rate| (rate - mean).powi(2)).sum();
         (squares / (count - 1.0) / count).sqrt()
     }

@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::SEED;
+use super::rates::SearchRates;
 use super::subject::{Subject, level_games};
 use crate::chess::Opening;
 use crate::schedule::Work;
@@ -13,6 +15,16 @@ use crate::selfplay::{self, SelfPlayConfig, SelfPlayEvent};
 
 /// The part of the time that is played first and not counted.
 const WARM_UP_SHARE: f64 = 0.25;
+
+#[derive(Serialize)]
+pub struct SelfPlayReport {
+    #[serde(flatten)]
+    pub rates: SearchRates,
+    pub visits_per_move: u32,
+    pub positions_per_second: f64,
+    pub games_in_flight: usize,
+    pub batch: usize,
+}
 
 /// Makes the games differ from each other, and be the same in every run.
 pub fn vary(config: &mut SelfPlayConfig) {
@@ -23,12 +35,12 @@ pub fn vary(config: &mut SelfPlayConfig) {
     }
 }
 
-/// The work of at least `time` in an endless run, and the time that it took.
+/// Counts the work of at least `time` in an endless run.
 pub fn measure(
     subject: &Subject,
     config: &SelfPlayConfig,
     time: Duration,
-) -> Result<(Work, Duration)> {
+) -> Result<SelfPlayReport> {
     let hints = subject.backend.hints();
     let evaluator = subject.evaluator(config.cache_bytes(hints))?;
 
@@ -52,10 +64,15 @@ pub fn measure(
     })?;
 
     let ((begun, before), (ended, after)) = first.zip(last).expect("only the clock stops the run");
-    let work = Work {
-        positions: after.positions - before.positions,
-        visits: after.visits - before.visits,
-        usage: after.usage.since(before.usage),
-    };
-    Ok((work, ended - begun))
+    let time = ended - begun;
+    let plan = config.plan(hints);
+    let visits = after.visits - before.visits;
+    let usage = after.usage.since(before.usage);
+    Ok(SelfPlayReport {
+        rates: SearchRates::new(subject, plan.threads, time, visits, usage),
+        visits_per_move: config.visits,
+        positions_per_second: (after.positions - before.positions) as f64 / time.as_secs_f64(),
+        games_in_flight: plan.slots,
+        batch: plan.batch,
+    })
 }

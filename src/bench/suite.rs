@@ -1,22 +1,21 @@
 //! The main figures of the network, the search and self-play, in one run.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::record::Figure;
+use super::search::TimedSearch;
 use super::subject::{Subject, level_games};
 use super::{POSITIONS, SEED, selfplay, throughput};
 use crate::chess::{Game, sample_games};
 use crate::devices::{BackendConfig, OpenNetwork};
-use crate::schedule::SearchThreads;
-use crate::search::{Query, SearchParams, Searcher};
+use crate::search::{Query, SearchParams};
 use crate::selfplay::SelfPlayConfig;
 
 /// The benchmarks take turns this many times, so that a busy moment spoils no figure whole.
 const SAMPLES: u32 = 5;
 const TREE_BYTES: usize = 1 << 30;
-const CACHE_BYTES: usize = 64 << 20;
 const SELF_PLAY_VISITS: u32 = 100;
 
 /// Measures a rate for about the time that it is given.
@@ -46,8 +45,9 @@ pub fn measure(
     };
     selfplay::vary(&mut config);
     let self_play = |time| {
-        let (work, time) = selfplay::measure(&subject, &config, time)?;
-        Ok(work.visits as f64 / time.as_secs_f64())
+        Ok(selfplay::measure(&subject, &config, time)?
+            .rates
+            .visits_per_second)
     };
     let mut benchmarks = [
         ("evaluations/s, one at a time", network(1)),
@@ -73,16 +73,11 @@ pub fn measure(
 
 /// Always the same position, so that the samples differ by noise alone.
 fn search<'a>(subject: &Subject, game: &'a Game) -> Result<Benchmark<'a>> {
-    let evaluator = subject.evaluator(CACHE_BYTES)?;
-    let mut threads = SearchThreads::new(&evaluator, subject.threads)?;
-    let mut searcher = Searcher::new(TREE_BYTES)?;
+    let mut search = TimedSearch::new(subject, TREE_BYTES)?;
     let mut is_warm = false;
     let mut sample = move |time| {
-        searcher.start(game, Query::new(SearchParams::default(), u64::MAX));
-        evaluator.clear_cache();
-        let start = Instant::now();
-        threads.run_for(&mut searcher, time)?;
-        Ok(searcher.visits() as f64 / start.elapsed().as_secs_f64())
+        let took = search.run(game, Query::new(SearchParams::default(), u64::MAX), time)?;
+        Ok(search.searcher.visits() as f64 / took.as_secs_f64())
     };
     Ok(Box::new(move |time| {
         // The first run pays for the memory that it touches.

@@ -73,7 +73,8 @@ fn keep_busy(
     for (number, stream) in streams.iter_mut().enumerate() {
         stream.submit(batch(number))?;
     }
-    let (mut submitted, mut collected) = (streams.len(), 0);
+    let mut submitted = streams.len();
+    let mut collected = 0;
     let mut outputs = Outputs::default();
     while collected < submitted {
         let stream = &mut streams[collected % streams.len()];

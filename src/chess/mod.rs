@@ -5,6 +5,7 @@ mod entries;
 pub mod epd;
 mod files;
 mod game;
+mod games_file;
 pub mod material;
 mod openings;
 pub mod parse;
@@ -24,6 +25,7 @@ use shakmaty::{Chess, EnPassantMode};
 pub use entries::{Entry, entries, has_text_name};
 pub use files::{Found, read_file};
 pub use game::{Ending, Frame, Game, mix};
+pub use games_file::GamesFile;
 pub use openings::Opening;
 #[cfg(test)]
 pub use openings::read_openings;

@@ -1,6 +1,5 @@
 //! `ouzel analyse`: its flags, its progress bar and its messages.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,49 +7,33 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use clap::builder::{NonEmptyStringValueParser, PossibleValue};
-use clap::{Arg, ValueEnum, value_parser};
+use clap::builder::NonEmptyStringValueParser;
+use clap::value_parser;
 use indicatif::{HumanCount, ProgressBar};
 
-use super::games_file::{EncodingFlag, GamesFile};
-use super::{announce, interrupt, note, progress};
+use super::values::EncodingFlag;
+use super::{announce, note, progress};
 use crate::analysis::{
-    Analysis, AnalysisInput, AnalysisObserver, Budget, InputEntry, OutputFormat, ReviewConfig,
+    Analysis, AnalysisInput, AnalysisObserver, Budget, OutputFormat, ReviewConfig,
 };
-use crate::chess::Found;
 use crate::devices::{BackendConfig, OpenNetwork};
 use crate::search::{SearchParams, open_tablebases};
 use crate::util::setting::Flags;
-use crate::util::{small_file, text, unpack};
+use crate::util::signals;
 
 /// The bar's steps for each line of the file, which may hold a whole game.
 const STEPS_PER_LINE: u64 = 1000;
-/// Games that are read while others are searched.
-const READ_AHEAD: usize = 64;
-/// The flags that `-h` shows.
-const COMMON_FLAGS: [&str; 9] = [
-    "file",
-    "out",
-    "format",
-    "player",
-    "human",
-    "variations",
-    "nodes",
-    "movetime",
-    "multipv",
-];
 
 #[derive(clap::Args)]
 // With less, searches would affect each other through the cache.
 #[command(mut_arg("cache-history-length", |flag| flag.default_value("7")))]
-#[command(mut_args(hide_if_rare))]
 pub struct Args {
     /// Games in PGN, positions in EPD or FEN, or one FEN; - is standard input
     file: PathBuf,
     /// A new file to write; the same command resumes a stopped run
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     out: Option<PathBuf>,
-    /// Output format [default: by the extension of --out]
+    /// Default: by --out's extension
     #[arg(long, value_enum, help_heading = "Output")]
     format: Option<OutputFormat>,
     /// Review only this player's games, and sum them up
@@ -82,37 +65,18 @@ pub struct Args {
     search: Flags<SearchParams>,
 }
 
-fn hide_if_rare(flag: Arg) -> Arg {
-    let is_common = COMMON_FLAGS.contains(&flag.get_id().as_str());
-    flag.hide_short_help(!is_common)
-}
-
-impl ValueEnum for OutputFormat {
-    fn value_variants<'a>() -> &'a [OutputFormat] {
-        &[
-            OutputFormat::Pgn,
-            OutputFormat::Json,
-            OutputFormat::Html,
-            OutputFormat::Puzzles,
-        ]
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        let (name, help) = match self {
-            OutputFormat::Pgn => ("pgn", "The games with evaluations, marks and better lines"),
-            OutputFormat::Json => ("json", "Everything that was found, as one object"),
-            OutputFormat::Html => ("html", "One page that needs no other file"),
-            OutputFormat::Puzzles => ("puzzles", "The mistakes and blunders as puzzles in PGN"),
-            OutputFormat::Table => return None,
-        };
-        Some(PossibleValue::new(name).help(help))
-    }
-}
-
 pub fn run(args: Args) -> Result<()> {
-    let input = open_input(&args)?;
+    let on_skipped = |name: &str| note(format_args!("skipping {name}: not PGN or EPD"));
+    let input = AnalysisInput::open(
+        &args.file,
+        args.encoding.encoding,
+        args.player.clone(),
+        on_skipped,
+    )?;
+    let has_bar = io::stderr().is_terminal();
+    let lines = has_bar.then(|| AnalysisInput::count_lines(&args.file, args.encoding.encoding));
     let mut terminal = Terminal {
-        bar: count_lines(&args).map_or_else(
+        bar: lines.flatten().map_or_else(
             || progress::counter("positions"),
             |lines| progress::percent(lines * STEPS_PER_LINE),
         ),
@@ -139,37 +103,6 @@ pub fn run(args: Args) -> Result<()> {
     outcome
 }
 
-fn open_input(args: &Args) -> Result<AnalysisInput> {
-    let file = GamesFile::open(&args.file)?;
-    let name = file.name.clone();
-    let mut member = Arc::from("");
-    let entries = file.read_ahead(args.encoding, READ_AHEAD, move |found| {
-        match found {
-            Found::Entry(entry) => return Some(InputEntry::new(Arc::clone(&member), entry)),
-            Found::File(name) => member = name.into(),
-            Found::Skipped(name) => note(format_args!("skipping {name}: not PGN or EPD")),
-        }
-        None
-    });
-    let has_named_encoding = args.encoding.encoding.is_some();
-    AnalysisInput::new(
-        name,
-        entries.into_iter(),
-        has_named_encoding,
-        args.player.clone(),
-    )
-}
-
-/// The lines of the input, if there is a bar to show and they are quick to count.
-fn count_lines(args: &Args) -> Option<u64> {
-    if !args.file.is_file() || !io::stderr().is_terminal() {
-        return None;
-    }
-    let is_plain = !unpack::is_packed(&small_file::read(&args.file, 512).ok()?);
-    let file = File::open(&args.file).ok().filter(|_| is_plain)?;
-    Some(text::lines(file, args.encoding.encoding).count() as u64)
-}
-
 struct Terminal {
     bar: ProgressBar,
     start: Instant,
@@ -182,7 +115,7 @@ impl AnalysisObserver for Terminal {
         announce(network);
         self.bar.reset();
         self.start = Instant::now();
-        interrupt::flag()
+        signals::stop_flag()
     }
 
     fn note(&mut self, text: &str) {

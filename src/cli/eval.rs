@@ -9,11 +9,11 @@ use serde::{Serialize, Serializer};
 use shakmaty::Move;
 use shakmaty::uci::UciMove;
 
-use super::games_file::{EncodingFlag, GamesFile};
+use super::values::EncodingFlag;
 use super::{announce, note};
-use crate::chess::Found;
 use crate::chess::parse::Castling;
 use crate::chess::pgn::{Fault, PgnGame};
+use crate::chess::{Found, GamesFile};
 use crate::devices::BackendConfig;
 use crate::eval::direct::{DirectEvaluator, RawOutput};
 use crate::net::Network;
@@ -21,16 +21,17 @@ use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Positions, one a line: a FEN, an EPD, `startpos [moves …]` or `fen FEN [moves …]`;
-    /// or PGN, for the last position of each game
-    /// [default: standard input]
+    /// Positions, one on each line, or games in PGN [default: standard input]
+    ///
+    /// A line is a FEN, an EPD, `startpos [moves …]` or `fen FEN [moves …]`. Of a game, the last
+    /// position is evaluated.
     file: Option<PathBuf>,
     #[command(flatten)]
     encoding: EncodingFlag,
     /// Read all positions as Chess960, and write castling as king takes rook
     #[arg(long)]
     chess960: bool,
-    /// The most positions in one batch [default: what suits the device]
+    /// Largest batch, in positions [default: what suits the device]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     batch: Option<u16>,
     #[command(flatten)]
@@ -38,7 +39,7 @@ pub struct Args {
 }
 
 /// A game and the number of its line.
-type Question = Result<(usize, PgnGame), Fault>;
+type InputLine = Result<(usize, PgnGame), Fault>;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -50,8 +51,8 @@ enum OutputLine {
         #[serde(serialize_with = "as_object")]
         policy: Vec<(UciMove, f32)>,
     },
-    /// Takes a bad line's place, so that answers stay in step with questions.
-    Refusal { line: usize, error: String },
+    /// Takes a bad line's place, so that the output stays in step with the input.
+    Error { line: usize, error: String },
 }
 
 fn as_object<S: Serializer>(policy: &[(UciMove, f32)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -75,7 +76,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let batch = args.batch.map_or(opened.backend.hints().batch, usize::from);
     let round = batch * opened.threads;
-    let lines = input.read_ahead(args.encoding, round, move |found| match found {
+    let lines = input.read_ahead(args.encoding.encoding, round, move |found| match found {
         Found::Entry(entry) => entry.game(castling),
         Found::Skipped(name) => {
             note(format_args!("skipping {name}: not PGN or EPD"));
@@ -94,17 +95,13 @@ pub fn run(args: Args) -> Result<()> {
             true => lines.recv().ok(),
             false => lines.try_recv().ok(),
         });
-        let mut questions = Vec::new();
+        let mut inputs = Vec::new();
         let mut group = iter::once(first).chain(ready).take(round);
-        let failure = group.try_for_each(|line| line.map(|line| questions.push(line)));
-        let games: Vec<_> = questions
-            .iter()
-            .flatten()
-            .map(|(_, pgn)| &pgn.game)
-            .collect();
+        let failure = group.try_for_each(|line| line.map(|line| inputs.push(line)));
+        let games: Vec<_> = inputs.iter().flatten().map(|(_, pgn)| &pgn.game).collect();
         let outputs = evaluator.evaluate(&games, batch)?;
-        for answer in answers(&questions, outputs, &opened.network)? {
-            if let OutputLine::Refusal { line, error } = &answer {
+        for answer in answers(&inputs, outputs, &opened.network)? {
+            if let OutputLine::Error { line, error } = &answer {
                 note(format_args!("{name}, line {line}: {error}"));
                 refused += 1;
             }
@@ -118,14 +115,14 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// `outputs` has one for each question that could be read.
+/// `outputs` has one for each input that could be read.
 fn answers(
-    questions: &[Question],
+    inputs: &[InputLine],
     outputs: Vec<Option<RawOutput>>,
     network: &Network,
 ) -> Result<Vec<OutputLine>> {
     let mut outputs = outputs.into_iter();
-    let answer = |question: &Question| match question {
+    let answer = |input: &InputLine| match input {
         Ok((line, pgn)) => {
             let not_finite = || format!("the network's output for line {line} is not finite");
             let RawOutput { values, policy } = outputs.next().flatten().with_context(not_finite)?;
@@ -137,10 +134,10 @@ fn answers(
                 policy: policy.into_iter().map(to_uci).collect(),
             })
         }
-        Err(Fault { line, cause }) => Ok(OutputLine::Refusal {
+        Err(Fault { line, cause }) => Ok(OutputLine::Error {
             line: *line,
             error: cause.clone(),
         }),
     };
-    questions.iter().map(answer).collect()
+    inputs.iter().map(answer).collect()
 }

@@ -7,23 +7,25 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, value_parser};
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::HumanCount;
 
-use super::{interrupt, note, progress};
+use super::training_notes::{DataNotes, listen_to};
+use super::{note, progress, values};
 use crate::devices::BackendConfig;
 use crate::net::Shape;
-use crate::train::dataset::DataEvent;
 use crate::train::fit::{self, Comparison, FitConfig, FitEvent, FitOutcome, LogRow};
 use crate::train::player::{PlayerConfig, Speed};
-use crate::train::{Dataset, State, Teacher, TrainingConfig, TrainingSetup, starting_weights};
-use crate::util::setting::{Flags, Number};
+use crate::train::{State, Teacher, TrainingConfig, TrainingSetup, starting_weights};
+use crate::util::setting::Flags;
+use crate::util::signals;
 
-/// Skipped files and games beyond this many are only counted.
-const DAMAGE_SHOWN: u64 = 10;
 /// The bar counts thousandths of the run.
 const BAR_STEPS: f64 = 1000.0;
 
 #[derive(clap::Args)]
+#[command(
+    override_usage = "ouzel fit [OPTIONS] --data <PATH>... --out <FILE> <--weights|--built-in|--shape>"
+)]
 #[command(group(ArgGroup::new("start").args(["weights", "built-in", "shape"]).required(true)))]
 #[command(group(ArgGroup::new("length").args(["steps", "minutes"]).multiple(true)))]
 #[command(mut_arg("weights", |flag| flag.help("Network to start from")))]
@@ -32,7 +34,7 @@ pub struct Args {
     /// Native games, lczero and lc0 chunks, archives, PGN, or folders of them
     #[arg(long, value_name = "PATH", num_args = 1.., required = true)]
     data: Vec<PathBuf>,
-    /// Read each file once, and take up those that appear in the folders during the run
+    /// Read each file once, and keep reading new files as they appear in the folders
     #[arg(long, requires = "length")]
     follow: bool,
     /// Games to test on, and never to train on [default: some of --data]
@@ -41,26 +43,26 @@ pub struct Args {
     /// The network to write; the checkpoint, the log and the chart go beside it
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Training steps [default: by the data, with early stopping]
+    /// Training steps [default: to suit the data, with early stopping]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     steps: Option<u64>,
     /// Minutes of training; with --steps, whichever ends first
-    #[arg(long, value_name = "X", value_parser = parse_minutes)]
+    #[arg(long, value_name = "X", value_parser = values::minutes)]
     minutes: Option<Duration>,
-    /// Start from a new network of this shape: a hybrid one such as 64-rrerere, or lc0's such as 64x6
+    /// Start from a new network, such as 64-rrerere (hybrid) or 64x6 (lc0's kind)
     #[arg(long)]
     shape: Option<Shape>,
     /// Distil this network: its outputs on the data's positions become the targets
     #[arg(long, value_name = "FILE")]
     teacher: Option<PathBuf>,
     /// The teacher's share in the targets; the rest comes from the data
-    #[arg(long, value_name = "X", default_value = "1", requires = "teacher", value_parser = parse_share)]
+    #[arg(long, value_name = "X", default_value = "1", requires = "teacher", value_parser = values::share)]
     teacher_share: f32,
-    /// Decides the order of the samples, and a new network's weights
+    /// Random seed for the order of the samples, and for a new network's weights
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
-    /// Minutes between checkpoints
-    #[arg(long, value_name = "X", default_value = "0.5", value_parser = parse_minutes)]
+    /// Minutes between checkpoints; 0 saves one after every step
+    #[arg(long, value_name = "X", default_value = "0.5", value_parser = values::minutes_or_zero)]
     checkpoint_minutes: Duration,
     #[command(flatten)]
     backend_config: Flags<BackendConfig>,
@@ -103,82 +105,6 @@ impl ImitationArgs {
     }
 }
 
-pub fn parse_minutes(text: &str) -> Result<Duration, String> {
-    let minutes = f64::read(text, &(0.001..=1e7)).map_err(|kind| format!("expected {kind}"))?;
-    Ok(Duration::from_secs_f64(60.0 * minutes))
-}
-
-fn parse_share(text: &str) -> Result<f32, String> {
-    f32::read(text, &(0.0..=1.0)).map_err(|kind| format!("expected {kind}"))
-}
-
-/// Shows what goes wrong with the devices that play or teach.
-pub fn listen_to(setup: &TrainingSetup) {
-    if let Some(pool) = &setup.pool {
-        pool.fault_listener.listen(|line| note(line));
-    }
-}
-
-/// Tells of the data as it is read.
-pub struct DataNotes {
-    /// Shows the reading as its message, and is cleared at the end.
-    counter: ProgressBar,
-    damaged: u64,
-}
-
-impl DataNotes {
-    pub fn under(counter: &ProgressBar) -> DataNotes {
-        DataNotes {
-            counter: counter.clone(),
-            damaged: 0,
-        }
-    }
-
-    pub fn show(&mut self, event: DataEvent) {
-        match event {
-            DataEvent::Reading(positions) => {
-                let message = format!("{} positions read", HumanCount(positions));
-                self.counter.set_message(message);
-            }
-            DataEvent::Damage(cause) => self.damage(cause),
-            DataEvent::Read(dataset) => self.read(dataset),
-        }
-    }
-
-    fn damage(&mut self, cause: &str) {
-        self.damaged += 1;
-        if self.damaged <= DAMAGE_SHOWN {
-            self.counter
-                .suspend(|| note(format_args!("skipping {cause}")));
-        }
-    }
-
-    fn read(&self, dataset: &Dataset) {
-        let more = if dataset.is_streaming {
-            " at a time"
-        } else {
-            ""
-        };
-        let held_out = match dataset.held_out.positions() {
-            0 => "none".to_owned(),
-            positions => HumanCount(positions).to_string(),
-        };
-        let positions = HumanCount(dataset.training.positions());
-        let line = format!("data: {positions} positions{more}, and {held_out} held out");
-        self.counter.suspend(|| note(line));
-    }
-
-    pub fn finish(&self) {
-        self.counter.finish_and_clear();
-        if self.damaged > 0 {
-            note(format_args!(
-                "files, games and records skipped: {}; `ouzel data check` lists them",
-                self.damaged
-            ));
-        }
-    }
-}
-
 pub fn run(args: Args) -> Result<()> {
     let imitation = match args.player.config() {
         Some(player) => starting_weights(&args.backend_config)?.map(|weights| (player, weights)),
@@ -218,7 +144,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let bar = progress::percent(BAR_STEPS as u64);
     let mut data = DataNotes::under(&bar);
-    let outcome = fit::run(start, &config, &*interrupt::flag()?, |event| {
+    let outcome = fit::run(start, &config, &*signals::stop_flag()?, |event| {
         match event {
             FitEvent::Resumed { step } => {
                 bar.suspend(|| note(format_args!("resuming after step {step}")))
@@ -250,7 +176,8 @@ pub fn run(args: Args) -> Result<()> {
 
 /// A network that is worse than the one it started from is an error.
 fn conclude(outcome: FitOutcome, out: &Path) -> Result<()> {
-    let (mut stdout, out) = (io::stdout(), out.display());
+    let mut stdout = io::stdout();
+    let out = out.display();
     if !outcome.is_finished {
         note("stopped; the same command resumes the run");
     }

@@ -10,6 +10,7 @@ use crate::util::setting::Settings;
 #[rustfmt::skip]
 const COMMON_FLAGS: &[(&str, &str)] = &[
     ("", "weights elo"),
+    ("analyse", "out format player human variations nodes movetime multipv"),
     ("selfplay", "out games format visits weights gpu"),
     ("match", "first second visits games sprt openings"),
     ("fit", "data out player steps minutes shape weights"),
@@ -24,6 +25,19 @@ const COMMON_FLAGS: &[(&str, &str)] = &[
     ("bench fit", "batch shape seconds json gpu"),
     ("data label", "engine out games minutes search threads"),
 ];
+
+/// The commands that `ouzel -h` only names, for the same reason.
+const RARE_COMMANDS: [&str; 7] = [
+    "tree",
+    "net",
+    "tune",
+    "eval",
+    "bench",
+    "data",
+    "completions",
+];
+
+const PLAYS_UCI: &str = "Without a command, Ouzel plays chess over UCI.";
 
 /// Headings for the engine's flags, which all come from one table of options.
 #[rustfmt::skip]
@@ -79,9 +93,19 @@ const EXAMPLES: &[(&str, &str)] = &[
 
 /// Adds examples, headings and a short `-h` to `ouzel` and to all its subcommands.
 pub fn add(command: Command) -> Command {
-    let note =
-        "Without a command, Ouzel plays chess over UCI. --help lists all flags, and examples.";
-    add_at("", command.after_help(note))
+    add_at("", command.after_help(PLAYS_UCI))
+}
+
+/// For `ouzel -h`. The commands still work.
+pub fn without_rare_commands(command: Command) -> Command {
+    let note = format!(
+        "More commands: {}.\n{PLAYS_UCI} --help lists all flags and commands, with examples.",
+        RARE_COMMANDS.join(", ")
+    );
+    command.after_help(note).mut_subcommands(|below| {
+        let is_rare = RARE_COMMANDS.contains(&below.get_name());
+        below.hide(is_rare)
+    })
 }
 
 /// `path` is the words between `ouzel` and the command's flags.
@@ -180,16 +204,23 @@ mod tests {
 
     #[test]
     fn every_short_help_fits_a_screen() {
-        for (path, mut command) in commands() {
-            let help = command.render_help().to_string();
-            // The list of commands alone takes 16 lines.
-            let lines = if path.is_empty() { 30 } else { 24 };
-            assert!(help.lines().count() <= lines, "{help}");
+        let mut too_wide = Vec::new();
+        for (path, _) in commands() {
+            let words = ["ouzel"].into_iter().chain(path.split_whitespace());
+            let args: Vec<_> = words.chain(["-h"]).map(OsString::from).collect();
+            let help = Cli::read(&args).err().unwrap().to_string();
+            assert!(help.lines().count() <= 24, "{help}");
+            too_wide.extend(
+                help.lines()
+                    .filter(|line| line.chars().count() > 100)
+                    .map(String::from),
+            );
             let common = COMMON_FLAGS.iter().filter(|(command, _)| *command == path);
             for flag in common.flat_map(|(_, flags)| flags.split(' ')) {
                 assert!(help.contains(&format!("--{flag}")), "--{flag}\n{help}");
             }
         }
+        assert!(too_wide.is_empty(), "{too_wide:#?}");
     }
 
     #[test]

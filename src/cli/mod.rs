@@ -2,25 +2,24 @@
 
 mod analyse;
 mod bench;
-mod cluster;
 mod completions;
-mod config;
 mod data;
 mod devices;
 mod doctor;
 mod eval;
 mod fit;
-mod games_file;
 mod help;
-mod interrupt;
 mod learn;
 mod matches;
 mod net;
 mod play;
 mod progress;
 mod selfplay;
+mod spellings;
+mod training_notes;
 mod tree;
 mod tune;
+mod values;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -29,6 +28,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use serde::Serialize;
 
 use crate::devices::{OpenNetwork, trials};
 use crate::train::Trial;
@@ -83,12 +83,15 @@ impl Cli {
     }
 
     fn read(args: &[OsString]) -> Result<(Cli, ArgMatches), clap::Error> {
-        let mut command = play::with_lczero_prefixes(Cli::described());
+        let mut command = spellings::with_lczero_prefixes(Cli::described());
+        if args.iter().any(|word| word == "-h") {
+            command = help::without_rare_commands(command);
+        }
         let plays = args
             .get(1)
             .is_none_or(|word| command.find_subcommand(word).is_none());
         let spell = if plays {
-            play::with_lc0_negation
+            spellings::with_lc0_negation
         } else {
             OsString::clone
         };
@@ -166,6 +169,11 @@ fn is_closed_output(error: &anyhow::Error) -> bool {
 /// Prints a line on standard error. Unlike `eprintln!`, it survives a closed stream.
 fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Prints one line on standard output.
+fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
 }
 
 /// Says which network runs where, and from now on what goes wrong with its devices.

@@ -26,8 +26,10 @@ enum Action {
     },
     /// Make an untrained network for `fit` or `learn`
     New {
-        /// A hybrid network: its channels, then `r` for each convolution block and `e` for each
-        /// attention layer, such as 64-rrerere
+        /// Shape of a hybrid network, such as 64-rrerere
+        ///
+        /// Its channels come first, then `r` for each convolution block and `e` for each attention
+        /// layer.
         #[arg(long, required_unless_present_any = ["channels", "blocks"], conflicts_with_all = ["channels", "blocks"])]
         shape: Option<Shape>,
         /// Width of a residual tower that lc0 can load
@@ -36,7 +38,7 @@ enum Action {
         /// Its residual blocks
         #[arg(long, value_name = "N", requires = "channels")]
         blocks: Option<usize>,
-        /// Decides the weights
+        /// Random seed for the weights
         #[arg(long, value_name = "N", default_value = "0")]
         seed: u64,
         /// The file to write, which must not exist
@@ -49,13 +51,13 @@ enum Action {
         /// The larger shape, such as 96-rrereeee-6h
         #[arg(long)]
         shape: Shape,
-        /// Decides the new weights
+        /// Random seed for the new weights
         #[arg(long, value_name = "N", default_value = "0")]
         seed: u64,
         /// The file to write, which must not exist
         out: PathBuf,
     },
-    /// Rewrite an lczero v2 or lc0 network as lc0's gzipped protobuf, or a hybrid in 8 or 16 bits
+    /// Convert an lczero v2 or lc0 network to lc0's format, or a hybrid one to 8 or 16 bits
     Convert {
         /// Bits of each weight; 8 halves a hybrid network's file
         #[arg(long, value_name = "8|16", default_value = "16", value_parser = parse_bits)]

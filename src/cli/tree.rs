@@ -12,7 +12,7 @@ use crate::search::TreeFile;
 pub struct Args {
     /// What the engine has saved as its TreeFile
     file: PathBuf,
-    /// Show the moves that have this many visits [default: a thousandth of the largest tree's]
+    /// Leave out moves with fewer visits [default: 0.1% of the largest tree's]
     #[arg(long, short, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     visits: Option<u64>,
 }

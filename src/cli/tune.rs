@@ -1,23 +1,17 @@
 //! `ouzel tune`: finds the fastest kernels for a device and a network, and stores them.
 
 use std::io::{self, Write};
-use std::slice;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
 use super::{note, progress};
+use crate::devices::BackendConfig;
 use crate::devices::tuning::{self, CandidateResult, DispatchEntry, TrialLog, TuningEffort};
 use crate::devices::tuning::{TuningJob, TuningProgress, TuningResult};
-use crate::devices::{BackendConfig, BackendKind};
-use crate::net::{Network, Shape};
-use crate::util::cache::cache_folder;
+use crate::net::Shape;
 use crate::util::setting::Flags;
-use crate::util::small_file::read_text;
-
-const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
 
 #[derive(clap::Args)]
 #[command(mut_arg("backend", |arg| arg.hide(true)), mut_arg("threads", |arg| arg.hide(true)))]
@@ -44,52 +38,24 @@ pub fn run(args: Args) -> Result<()> {
 
 /// With `keep_stored`, does nothing for a device and shape that have been tuned.
 pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()> {
-    let Args {
-        backend_config: config,
-        shape,
-        full,
-        afresh,
-        verbose,
-    } = args;
-    if config.backend == BackendKind::Cpu {
-        bail!("the CPU backend needs no tuning");
-    }
-    let device = BackendConfig {
-        backend: BackendKind::OpenCl,
-        ..config.0.clone()
-    }
-    .device()?;
-    let network = match shape {
-        Some(shape) => Arc::new(Network::random(shape, 0)),
-        None => {
-            let given = config.read_weights()?;
-            config
-                .weights_on(slice::from_ref(&device), given.as_ref())?
-                .network
-        }
+    let effort = if args.full {
+        TuningEffort::Full
+    } else {
+        TuningEffort::Quick
     };
-    let shape = network.shape();
-    cache_folder().context("there is no cache folder; set OUZEL_CACHE to one")?;
-    if keep_stored && tuning::is_tuned(&device, &shape) {
+    let job = TuningJob::on_request(&args.backend_config, args.shape, effort)?;
+    let shape = job.network.shape();
+    if keep_stored && tuning::is_tuned(&job.device, &shape) {
         return Ok(writeln!(
             out,
             "{shape} is already tuned on {}",
-            device.name
+            job.device.name
         )?);
     }
-    if afresh {
-        TrialLog::open(&device, &network).forget_all();
+    if args.afresh {
+        TrialLog::open(&job.device, &job.network).forget_all();
     }
-    let job = TuningJob {
-        effort: if full {
-            TuningEffort::Full
-        } else {
-            TuningEffort::Quick
-        },
-        lczero_tuning: read_text(LCZERO_TUNING.as_ref()).unwrap_or_default(),
-        ..TuningJob::quick(&device, network, config.precision)
-    };
-    let TuningResult { entries, saved } = tune_with_progress(&job, verbose)?;
+    let TuningResult { entries, saved } = tune_with_progress(&job, args.verbose)?;
     // The table is shown even if saving failed.
     write_table(&mut out, &entries)?;
     Ok(writeln!(out, "saved to {}", saved?.display())?)

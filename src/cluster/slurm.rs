@@ -178,7 +178,8 @@ impl Slurm {
     }
 
     pub fn queue(&self) -> Result<SlurmQueue> {
-        let (clusters, mut tasks) = (self.clusters(), Vec::<SlurmTask>::new());
+        let clusters = self.clusters();
+        let mut tasks = Vec::<SlurmTask>::new();
         for cluster in clusters.lines().map(Some).chain([None]) {
             let args = "--me --all --array --states=all --noheader".split(' ');
             let args = args.chain(["--format=%i %T %j %r"]);
@@ -199,7 +200,8 @@ impl Slurm {
 
     /// Has this process and later ones look for the run's jobs on another cluster too.
     fn remember(&self, cluster: &str) -> Result<()> {
-        let (known, path) = (self.clusters(), self.logs.join(CLUSTERS));
+        let known = self.clusters();
+        let path = self.logs.join(CLUSTERS);
         if known.lines().any(|name| name == cluster) {
             return Ok(());
         }
@@ -226,7 +228,9 @@ impl Slurm {
         };
         let answer = call("sbatch", args, &script)?;
         // A site's filter may print first, and a cluster's name may follow.
-        let (id, cluster) = (answer.lines().rev())
+        let (id, cluster) = answer
+            .lines()
+            .rev()
             .map(|line| line.split_once(';').unwrap_or((line, "")))
             .find_map(|(id, cluster)| Some((id.trim().parse::<u64>().ok()?, cluster.trim())))
             .with_context(|| format!("sbatch named no job, but said: {}", answer.trim()))?;

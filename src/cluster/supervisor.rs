@@ -253,7 +253,8 @@ impl JobSupervisor {
             attempt.failures += 1;
         }
         attempt.progress = work.progress;
-        let (number, log) = (work.number, self.slurm.log(&id));
+        let number = work.number;
+        let log = self.slurm.log(&id);
         let ending = format!("{role} {number} (job {id}) ended unfinished, as {state}");
         if attempt.failures >= MAX_FAILURES {
             let quote = last_line(&log).map(|line| format!(", which ends with\n{line}"));
@@ -301,7 +302,8 @@ impl JobSupervisor {
     }
 
     fn cancel_all(&self, grace: Duration) -> Result<()> {
-        let (start, mut is_cancelled) = (Instant::now(), false);
+        let start = Instant::now();
+        let mut is_cancelled = false;
         while start.elapsed() < CANCEL_TIMEOUT {
             let queue = self.slurm.queue()?;
             let is_all_waiting = queue.live().all(|task| task.state == "PENDING");
@@ -319,7 +321,8 @@ impl JobSupervisor {
 }
 
 fn last_line(log: &Path) -> Option<String> {
-    let (mut file, mut tail) = (File::open(log).ok()?, Vec::new());
+    let mut file = File::open(log).ok()?;
+    let mut tail = Vec::new();
     let start = file.metadata().ok()?.len().saturating_sub(2000);
     file.seek(SeekFrom::Start(start)).ok()?;
     file.read_to_end(&mut tail).ok()?;

@@ -26,11 +26,13 @@ pub fn measure(backend: &dyn Backend, format: InputFormat) -> Result<f64, Backen
     let largest = backend.hints().batch;
     let mut stream = backend.stream()?;
     let mut outputs = Outputs::default();
-    let (mut size, mut rate) = (1, 0.0);
+    let mut size = 1;
+    let mut rate = 0.0;
     loop {
         let batch = positions.repeated(size);
         let start = Instant::now();
-        let (mut fastest, mut runs) = (Duration::MAX, 0);
+        let mut fastest = Duration::MAX;
+        let mut runs = 0;
         // A driver may finish compiling at a stream's first batch, however long that takes.
         let fewest = if size == 1 { 2 } else { 1 };
         while runs < fewest || start.elapsed() < if runs < 3 { LONG_BATCH } else { BUDGET } {

@@ -7,6 +7,7 @@
 mod active;
 mod channel;
 mod clock;
+pub mod config_file;
 mod context;
 mod guess;
 mod job;
@@ -38,7 +39,7 @@ pub use guess::Guess;
 pub use limits::{Limits, depth_at};
 use loader::Loader;
 pub use opener::{FileOpener, NetworkOpener};
-pub use options::{AUTODISCOVER, Options};
+pub use options::Options;
 use tablebases::TablebaseLoader;
 pub use tree_file::TreeAction;
 use tree_file::TreeJobs;

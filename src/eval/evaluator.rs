@@ -189,6 +189,10 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn mean_batch(self) -> f64 {
+        self.evaluations as f64 / self.batches.max(1) as f64
+    }
+
     /// What has been added since the totals were `earlier`.
     pub fn since(self, earlier: Usage) -> Usage {
         Usage {

@@ -97,7 +97,8 @@ impl<'a> Learner<'a> {
 
     /// `progress` is the share of the time that has passed.
     pub fn step(&mut self, progress: f64, report: LearnReporter) -> Result<()> {
-        let (plan, steps) = (self.plan, self.steps());
+        let plan = self.plan;
+        let steps = self.steps();
         let loader = match &mut self.loader {
             Some(loader) => loader,
             none => {

@@ -342,7 +342,8 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
     /// The log's line for the present generation.
     fn describe(&mut self, result: &GateResult) -> Result<Generation> {
         let (losses, dead_units) = self.learner.take_metrics()?;
-        let (history, totals) = (&self.history, self.generation);
+        let history = &self.history;
+        let totals = self.generation;
         let played = totals.games.max(1) as f64;
         let elo = result.score.elo();
         Ok(Generation {

@@ -11,6 +11,7 @@ mod recipe;
 mod run;
 mod shard;
 mod sharded_run;
+mod slurm;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ pub use recipe::Recipe;
 pub use run::{SelfPlayEvent, SelfPlayStats, play};
 pub use shard::ShardRun;
 pub use sharded_run::{Manifest, ShardedRun, share};
+pub use slurm::SlurmRun;
 
 use crate::data::Provenance;
 use crate::devices::OpenNetwork;

@@ -82,17 +82,17 @@ impl Settings for Recipe {
                 .short('v')
                 .help("Visits for each move, the root's own evaluation included"),
             Setting::choice("", "root", ROOTS, |r: &mut Self| &mut r.root)
-                .help("How the root shares its visits; gumbel learns from as few as 16"),
+                .help("Search at the root; gumbel needs as few as 16 visits"),
             real("noise-epsilon", 0.0..=1.0, |r| &mut r.noise.weight)
                 .help("With puct, the share of Dirichlet noise in the root's priors"),
             real("noise-alpha", 0.001..=1000.0, |r| &mut r.noise.alpha)
-                .help("With puct, how evenly the noise is spread"),
+                .help("With puct, the Dirichlet alpha; a larger one spreads the noise more evenly"),
             real("temperature", 0.0..=100.0, |r| &mut r.temperature)
                 .help("With puct, how random the move is: 0 plays the best, 1 follows the visits"),
             Setting::optional("", "final-temperature", 0.0..=100.0, |r: &mut Self| {
                 &mut r.final_temperature
             })
-            .help("With puct, a temperature to move to over --temperature-plies"),
+            .help("With puct, the temperature that is reached at --temperature-plies"),
             whole("temperature-plies", 0..=10_000, |r| {
                 &mut r.temperature_plies
             })

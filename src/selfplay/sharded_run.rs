@@ -127,19 +127,6 @@ impl ShardedRun {
         Shard::new(&self.folder, self.seed, games)
     }
 
-    /// Counts the games saved in all shards. `unfinished` maps the shards that may lack games to
-    /// those that they have; it is brought up to date, so a finished shard is not read again.
-    pub fn count_saved(&self, unfinished: &mut BTreeMap<u64, u64>) -> u64 {
-        let mut missing = 0;
-        unfinished.retain(|&number, saved| {
-            let shard = self.shard(number);
-            *saved = shard.saved();
-            missing += shard.size() - *saved;
-            *saved < shard.size()
-        });
-        self.games - missing
-    }
-
     fn agree(&self, path: &Path, ours: &Manifest) -> Result<()> {
         let theirs = read_or_create(path, ours)?;
         let differs = |flag: &&String| theirs.get(*flag) != ours.get(*flag);

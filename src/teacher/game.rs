@@ -121,7 +121,7 @@ impl Settings for LabelConfig {
                 set_searches,
             )
             .help(
-                "The teacher's search depth and number of lines; each game picks one entry by its weight",
+                "The teacher's depth and MultiPV; each game picks an entry by weight",
             ),
             Setting::number("", "book-share", 0.0..=1.0, |r: &mut Self| {
                 &mut r.book_share
@@ -130,7 +130,7 @@ impl Settings for LabelConfig {
             Setting::number("", "played-out-share", 0.0..=1.0, |r: &mut Self| {
                 &mut r.played_out_share
             })
-            .help("Share of games played to the end; the others stop when lopsided or stuck"),
+            .help("Share of games played to the end; the others stop once one side is far ahead, or nothing happens"),
             Setting::number("", "policy-scale", 1.0..=1000.0, |r: &mut Self| {
                 &mut r.policy_scale
             })

@@ -84,7 +84,9 @@ impl Drop for Process {
 /// Wakes the asking thread once for a search, however many lines that prints.
 fn listen(output: impl Read, replies: &SyncSender<Result<Reply, String>>) {
     let mut output = BufReader::new(output);
-    let (mut parser, mut line, mut last) = (ReplyParser::default(), Vec::new(), Vec::new());
+    let mut parser = ReplyParser::default();
+    let mut line = Vec::new();
+    let mut last = Vec::new();
     while let Ok(1..) = output
         .by_ref()
         .take(MAX_LINE_BYTES)

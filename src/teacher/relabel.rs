@@ -61,9 +61,9 @@ impl Settings for RelabelConfig {
             S::number("", "engine-depth", 1..=100, |c| &mut c.depth)
                 .help("Depth of the engine's searches"),
             S::number("", "engine-value-share", 0.0..=1.0, |c| &mut c.value_share)
-                .help("Share of the engine's score in such a position's value target"),
+                .help("Share of the engine's score in the value target of a position that it searches"),
             S::number("", "engine-policy-share", 0.0..=1.0, |c| &mut c.policy_share)
-                .help("Share of the engine's move in such a position's policy target"),
+                .help("Share of the engine's move in the policy target of a position that it searches"),
             S::optional("", "engine-processes", 1..=512, |c| &mut c.processes)
                 .help("Copies of the engine that run at once [default: half of --threads]"),
         ]

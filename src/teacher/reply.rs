@@ -97,7 +97,9 @@ fn option<'a>(mut words: impl Iterator<Item = &'a str> + Clone) -> UciOption {
 
 /// The number, first move and score of an `info` line, if it has an exact score.
 fn variation<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<(u8, (UciMove, i32))> {
-    let (mut number, mut first, mut score) = (1, None, None);
+    let mut number = 1;
+    let mut first = None;
+    let mut score = None;
     while let Some(word) = words.next() {
         match word {
             "multipv" => number = words.next()?.parse().ok()?,

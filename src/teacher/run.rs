@@ -94,7 +94,8 @@ pub fn label(
     stop: &AtomicBool,
     mut on_event: impl FnMut(LabelEvent) -> Result<()>,
 ) -> Result<LabelStatistics> {
-    let (begun, halt) = (&AtomicU64::new(0), &AtomicBool::new(false));
+    let begun = &AtomicU64::new(0);
+    let halt = &AtomicBool::new(false);
     thread::scope(|scope| {
         // Leaving this closure early drops the receiver, which ends the threads.
         let (sender, events) = mpsc::sync_channel(BACKLOG);
@@ -115,7 +116,8 @@ pub fn label(
         drop(sender);
 
         let (start, mut shown) = (Instant::now(), Instant::now());
-        let (mut statistics, mut outcome) = (LabelStatistics::default(), Ok(()));
+        let mut statistics = LabelStatistics::default();
+        let mut outcome = Ok(());
         loop {
             let mut step = match events.recv_timeout(PROGRESS_INTERVAL) {
                 Ok(event) => event.and_then(|event| {

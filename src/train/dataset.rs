@@ -227,7 +227,8 @@ impl Streamer {
     fn run(&self, mut loaded: GameReader, mut files: Files, config: &DatasetConfig) -> Result<()> {
         let filled = self.buffer.added();
         for pass in 0.. {
-            let (before, listed) = (self.buffer.added(), Instant::now());
+            let before = self.buffer.added();
+            let listed = Instant::now();
             for item in loaded {
                 while self.buffer.added() - filled >= self.drawn.load(Relaxed) {
                     self.wake_ups.recv()?;

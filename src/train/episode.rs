@@ -56,7 +56,8 @@ impl Episode {
     pub fn new(record: &GameRecord, value_mix: ValueMix) -> Option<Episode> {
         let plies = &record.plies[..record.plies.len().min(u16::MAX.into())];
         let game = Game::from_moves(record.start.clone(), plies.iter().map(|ply| ply.played));
-        let (frames, values) = (game.frames(), value_targets(record, &game, value_mix));
+        let frames = game.frames();
+        let values = value_targets(record, &game, value_mix);
         let (mut examples, mut policy) = (Vec::new(), Vec::new());
         let mut last_repetition = None;
         for (at, ply) in plies.iter().enumerate() {

@@ -106,7 +106,8 @@ impl Sampler {
                 && game.position().castles().is_empty()
                 && rng.random();
             samples.positions.push_with(|planes, moves| {
-                let (format, first) = (self.format, moves.len());
+                let format = self.format;
+                let first = moves.len();
                 Encoder { format, fill }.encode(game, &legal, planes, moves);
                 if mirrors {
                     format.mirror(planes, &mut moves[first..]);

@@ -54,11 +54,11 @@ impl Settings for TrainingConfig {
                 "Peak learning rate [default: high for a new network, lower for a trained one]",
             ),
             Setting::number("", "priority", 0.0..=1.0, |t: &mut Self| &mut t.priority)
-                .help("How much more often to draw the positions where the search overturned the network; 0 draws evenly"),
+                .help("Exponent of prioritised replay, which favours positions where the search disagreed with the network; 0 is uniform"),
             Setting::number("", "window", 1..=10_000_000_000, |t: &mut Self| {
                 &mut t.window
             })
-            .help("Most positions to hold in memory, at about 70 bytes each"),
+            .help("Size of the replay buffer in positions, at about 70 bytes each"),
         ];
         settings.extend(Self::nested(|t| &mut t.value_mix));
         settings.extend(Self::nested(|t| &mut t.hyperparameters));
@@ -142,7 +142,8 @@ impl TrainingSetup {
 
     /// A trainer whose kernels have run in a child process, now or at an earlier start.
     pub fn trainer(&self, state: State, stop: &AtomicBool) -> Result<Trainer> {
-        let (device, batch) = (&self.device, self.batch());
+        let device = &self.device;
+        let batch = self.batch();
         let precision = trial::safe_precision(device, &state, batch, self.precision, stop)?;
         Ok(Trainer::new(
             device,

@@ -115,7 +115,9 @@ fn last_mover_material(position: &Chess) -> [f32; 3] {
 
 fn explores(label: &Label, played: Move) -> bool {
     // A chunk gives the best move's values to a move that has none.
-    let loss = (label.best_values.zip(label.played_values))
+    let loss = label
+        .best_values
+        .zip(label.played_values)
         .filter(|(best, played)| best != played)
         .map(|(best, played)| best.q - played.q);
     played != label.best && loss.is_none_or(|loss| loss > EXPLORING_LOSS)

@@ -1,6 +1,17 @@
 //! Ctrl-C, and other requests to end.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context, Result};
+
+/// A flag that Ctrl-C or a request to terminate sets, for work that has something to save.
+pub fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    let raised = Arc::clone(&flag);
+    catch(move || raised.store(true, Ordering::Relaxed))?;
+    Ok(flag)
+}
 
 /// Calls `handler` in place of ending the process. A process can have only one.
 pub fn catch(handler: impl Fn() + Send + Sync + 'static) -> Result<()> {

@@ -155,24 +155,41 @@ fn the_cpu_plays_while_the_compiler_hangs() {
 
 #[test]
 fn auto_takes_the_fastest_and_remembers() {
-    // The figures favour the first, which is the slowest.
-    let settings = "name=Slow,slow=400000;name=Fast,type=integrated;list=error";
-    let Some(driver) = driver(settings) else {
+    // The figures favour the first. While the second is broken, only the first gets a rate.
+    let Some(mut driver) = driver("name=First,slow=20000;name=Broken,fail-build=") else {
         return;
     };
-    let note = |flags: &str| run(&mut command(&driver, flags), "startpos").stderr;
-    let first = note("eval --backend=opencl");
-    assert!(first.contains("OpenCL on Fast"), "{first}");
+    let note = |driver: &Driver, flags: &str| run(&mut command(driver, flags), "startpos").stderr;
+    let assert_takes = |driver: &Driver, name: &str| {
+        let note = note(driver, "eval --backend=opencl");
+        assert!(note.contains(&format!("OpenCL on {name}")), "{note}");
+    };
+    assert_takes(&driver, "First");
+    let rates = fs::read_dir(driver.cache().join("speeds")).unwrap();
+    let [first_rate] = &rates.map(|file| file.unwrap().path()).collect::<Vec<_>>()[..] else {
+        panic!("one rate was expected")
+    };
+    // A busy machine can only make the device slower still.
+    let assert_is_measured = || {
+        let rate = fs::read_to_string(first_rate).unwrap();
+        assert!(rate.trim().parse::<f64>().unwrap() <= 50.0, "{rate}");
+    };
+    assert_is_measured();
+
+    driver.settings = "name=First,slow=20000;name=Second,type=integrated;list=error".into();
+    fs::write(first_rate, "1e-9").unwrap();
+    assert_takes(&driver, "Second");
     let contexts = || driver.log().matches("context").count();
     let before = contexts();
-    assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
+    assert_takes(&driver, "Second");
     assert_eq!(contexts(), before + 1);
-    assert!(note("eval --gpu=5").contains("only 0 (Slow), 1 (Fast)"));
+    fs::write(first_rate, "1e12").unwrap();
+    assert_takes(&driver, "First");
+    assert!(note(&driver, "eval --gpu=5").contains("only 0 (First), 1 (Second)"));
 
-    for file in fs::read_dir(driver.cache().join("speeds")).unwrap() {
-        fs::write(file.unwrap().path(), "1e").unwrap();
-    }
-    assert!(note("eval --backend=opencl").contains("OpenCL on Fast"));
+    fs::write(first_rate, "1e").unwrap();
+    assert_takes(&driver, "");
+    assert_is_measured();
 }
 
 #[test]

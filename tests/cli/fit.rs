@@ -186,12 +186,14 @@ fn a_driver_that_crashes_or_stalls_ends_the_run_with_the_cause() {
     assert!(folder.path().join("new.checkpoint").exists());
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
+    use std::os::fd::AsRawFd;
     let (Some(broken), Some(whole)) = (workplace(), workplace()) else {
         return;
     };
-    let flags = ["--steps", "100", "--checkpoint-minutes", "0.001"];
+    let flags = ["--steps", "100"];
     // A network from a file is calibrated before the first step, and not again on resuming.
     let start = whole.path().join("start.pb.gz");
     run(
@@ -206,14 +208,26 @@ fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
             .arg(&start);
         command
     };
-    let mut child = fit_file(&broken, &flags).spawn().unwrap();
-    while rows(&broken.path().join("new.jsonl")).is_empty() && child.try_wait().unwrap().is_none() {
-        std::thread::sleep(std::time::Duration::from_millis(1));
+    // The run prints a row with each checkpoint. This pipe holds only half of them, and nobody
+    // reads it, so the run cannot end before it is killed.
+    let (_unread, output) = std::io::pipe().unwrap();
+    // SAFETY: the descriptor is open, and the call touches no memory.
+    let capacity = unsafe { libc::fcntl(output.as_raw_fd(), libc::F_SETPIPE_SZ, 4096) };
+    if capacity != 4096 {
+        return skip("a pipe of 4 KiB");
     }
+    let mut first = fit_file(&broken, &flags);
+    let mut child = first
+        .arg("--checkpoint-minutes=0")
+        .stdout(output)
+        .spawn()
+        .unwrap();
+    crate::support::wait_until("saved a step", || {
+        assert!(child.try_wait().unwrap().is_none());
+        !rows(&broken.path().join("new.jsonl")).is_empty()
+    });
     child.kill().unwrap();
-    if child.wait().unwrap().success() {
-        return skip("a device slow enough to kill a run on");
-    }
+    assert!(!child.wait().unwrap().success());
     run(fit_file(&broken, &flags).args(["--seed", "5"]), "").failure("another starting network");
     let resumed = run(&mut fit_file(&broken, &flags), "");
     assert!(
@@ -221,7 +235,7 @@ fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
         "{resumed:#?}"
     );
     resumed.success();
-    run(&mut fit_file(&whole, &flags[..2]), "").success();
+    run(&mut fit_file(&whole, &flags), "").success();
     assert!(
         fs::read(broken.path().join("new.pb.gz")).unwrap()
             == fs::read(whole.path().join("new.pb.gz")).unwrap()

@@ -297,6 +297,18 @@ fn a_run_learns_on_the_cluster_and_goes_on_at_home() {
     )
     .success();
     assert_eq!(rows(&run_folder.join("metrics.jsonl")).len(), 4);
+
+    run(
+        cluster.on(&mut learn(&folder, &["--slurm", "--minutes=0.01"])),
+        "",
+    )
+    .success();
+    let manifest = fs::read(run_folder.join("slurm/bulletin.json")).unwrap();
+    let manifest: Value = serde_json::from_slice(&manifest).unwrap();
+    assert!(
+        manifest["finished_deadline"].is_number() && cluster.is_idle(),
+        "{manifest}"
+    );
 }
 
 #[test]

@@ -3,15 +3,13 @@
 mod fit;
 mod net;
 mod search;
-mod selfplay;
-mod subject;
 mod suite;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::announce;
+use super::{announce, values};
 use crate::bench::SEED;
 use crate::devices::{BackendConfig, OpenNetwork};
 use crate::net::{Network, Shape};
@@ -31,13 +29,13 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Time the network alone: evaluations a second, and the latency of one batch
+    /// Time the network alone: evaluations per second, and the latency of one batch
     Net(net::Args),
-    /// Time one search: visits and evaluations a second, and bytes a visit
-    Search(search::Args),
-    /// Time self-play: visits, evaluations and positions a second
-    Selfplay(Box<selfplay::Args>),
-    /// Time training: samples a second
+    /// Time one search: visits and evaluations per second, and bytes per visit
+    Search(search::SearchArgs),
+    /// Time self-play: visits, evaluations and positions per second
+    Selfplay(Box<search::SelfPlayArgs>),
+    /// Time training: samples per second
     Fit(fit::Args),
 }
 
@@ -48,8 +46,8 @@ pub fn run(args: Args) -> Result<()> {
     match command {
         Command::Fit(args) => fit::run(args),
         Command::Net(args) => net::run(args),
-        Command::Search(args) => search::run(args),
-        Command::Selfplay(args) => selfplay::run(*args),
+        Command::Search(args) => search::run_search(args),
+        Command::Selfplay(args) => search::run_self_play(*args),
     }
 }
 
@@ -62,7 +60,7 @@ struct Common {
     #[arg(long, conflicts_with = "weights")]
     shape: Option<Shape>,
     /// How long each measurement runs
-    #[arg(long, default_value = "2", value_parser = parse_seconds)]
+    #[arg(long, default_value = "2", value_parser = values::seconds)]
     seconds: Duration,
     /// Print one JSON object
     #[arg(long)]
@@ -82,12 +80,6 @@ impl Common {
     }
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse()
-        .ok()
-        .filter(|seconds| (0.001..=86_400.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("expected a number from 0.001 to 86400")
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
 }

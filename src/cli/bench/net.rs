@@ -9,10 +9,11 @@ use super::{Common, SEED};
 use crate::bench::POSITIONS;
 use crate::bench::throughput::{Throughput, batches, measure};
 use crate::chess::sample_games;
+use crate::cli::print_json;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Batch sizes, separated by commas [default: 1, what suits the device, and four times that]
+    /// Batch sizes, as in 1,256 [default: 1, the device's usual, and 4 times it]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     batch: Vec<u16>,
     #[command(flatten)]
@@ -25,7 +26,8 @@ struct NetReport<'a> {
     shape: String,
     backend: String,
     threads: usize,
-    lanes_per_thread: usize,
+    #[serde(rename = "lanes_per_thread")]
+    streams_per_thread: usize,
     results: Vec<Throughput>,
 }
 
@@ -42,7 +44,7 @@ pub fn run(args: Args) -> Result<()> {
         shape: opened.network.shape().to_string(),
         backend: opened.backend.describe(),
         threads: opened.threads,
-        lanes_per_thread: hints.streams,
+        streams_per_thread: hints.streams,
         results: Vec::new(),
     };
     let out = &mut io::stdout();
@@ -50,7 +52,7 @@ pub fn run(args: Args) -> Result<()> {
         writeln!(
             out,
             "{}; threads: {}; streams a thread: {}",
-            report.shape, report.threads, report.lanes_per_thread
+            report.shape, report.threads, report.streams_per_thread
         )?;
         writeln!(
             out,
@@ -75,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
         report.results.push(row);
     }
     if args.common.json {
-        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+        print_json(&report)?;
     }
     Ok(())
 }

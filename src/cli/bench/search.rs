@@ -1,30 +1,32 @@
-//! `ouzel bench search`: one search at a time, on all its threads.
+//! `ouzel bench search` and `ouzel bench selfplay`, which share most of their table.
 
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::value_parser;
-use serde::Serialize;
 
-use super::subject::{Speed, SubjectArgs, percent, ratio};
-use crate::bench::subject::level_games;
-use crate::chess::Game;
-use crate::schedule::{SearchThreads, ThreadTimes};
-use crate::search::{Query, SearchParams, Searcher};
+use super::{Common, percent};
+use crate::bench::rates::SearchRates;
+use crate::bench::search::SearchBenchmark;
+use crate::bench::selfplay;
+use crate::bench::subject::Subject;
+use crate::cli::print_json;
+use crate::cli::selfplay::Play;
+use crate::search::SearchParams;
 use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SearchArgs {
     /// Positions to share the time among
     #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u32).range(1..))]
     positions: u32,
-    /// Leave a position after this many visits, and go on to others until the time is up
+    /// Go on to the next position after this many visits, until the time is up
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     nodes: Option<u64>,
     /// Megabytes for the tree; the cache gets up to 64 more
     #[arg(long, value_name = "MB", default_value = "1024", value_parser = value_parser!(u16).range(1..))]
     hash: u16,
-    /// Most visits in a batch [default: what suits the device]
+    /// Largest batch, in visits [default: what suits the device]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     batch: Option<u16>,
     #[command(flatten)]
@@ -33,61 +35,91 @@ pub struct Args {
     params: Flags<SearchParams>,
 }
 
-#[derive(Serialize)]
-struct SearchSpeed {
-    #[serde(flatten)]
-    speed: Speed,
-    positions: usize,
-    bytes_per_visit: f64,
-    /// Of the threads' time, spent holding or awaiting a lock of the tree.
-    locked_share: f64,
+#[derive(clap::Args)]
+pub struct SelfPlayArgs {
+    #[command(flatten)]
+    subject: SubjectArgs,
+    #[command(flatten)]
+    play: Play,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let subject = args.subject.open()?;
+#[derive(clap::Args)]
+struct SubjectArgs {
+    /// Time the search alone, on a stand-in for the network that costs almost nothing
+    #[arg(long, conflicts_with_all = ["weights", "shape", "backend"])]
+    free: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl SubjectArgs {
+    fn open(&self) -> Result<Subject> {
+        if self.free {
+            return Ok(Subject::free(&self.common.backend_config));
+        }
+        self.common.open().map(Subject::of)
+    }
+}
+
+pub fn run_search(args: SearchArgs) -> Result<()> {
     let common = &args.subject.common;
-    let tree_bytes = usize::from(args.hash) << 20;
-    let evaluator = subject.evaluator(tree_bytes.min(64 << 20))?;
-    let mut threads = SearchThreads::new(&evaluator, subject.threads)?;
-    if let Some(batch) = args.batch {
-        threads.set_batch(batch.into());
-    }
-    let mut searcher = Searcher::new(tree_bytes)?;
-    // A stream's first batch may allocate buffers.
-    searcher.start(&Game::default(), Query::new(*args.params, u64::MAX));
-    threads.run_for(&mut searcher, common.seconds / 20)?;
-
-    let mut time = Duration::ZERO;
-    let mut times = ThreadTimes::default();
-    let (mut positions, mut visits, mut bytes) = (0, 0, 0);
-    for game in level_games().iter().cycle() {
-        let Some(left) = common.seconds.checked_sub(time) else {
-            break;
-        };
-        searcher.start(
-            game,
-            Query::new(*args.params, args.nodes.unwrap_or(u64::MAX)),
-        );
-        evaluator.clear_cache();
-        let start = Instant::now();
-        threads.run_for(&mut searcher, left.min(common.seconds / args.positions))?;
-        time += start.elapsed();
-        times += threads.times();
-        positions += 1;
-        visits += searcher.visits();
-        bytes += searcher.bytes() as u64;
-    }
-
-    let report = SearchSpeed {
-        speed: Speed::new(&subject, subject.threads, time, visits, times.usage),
-        positions,
-        bytes_per_visit: ratio(bytes, visits),
-        locked_share: times.in_tree.div_duration_f64(time) / subject.threads as f64,
+    let benchmark = SearchBenchmark {
+        params: *args.params,
+        tree_bytes: usize::from(args.hash) << 20,
+        batch: args.batch.map(usize::from),
+        time: common.seconds,
+        positions: args.positions,
+        visits: args.nodes.unwrap_or(u64::MAX),
     };
+    let report = benchmark.measure(&args.subject.open()?)?;
+    if common.json {
+        return print_json(&report);
+    }
     let rows = [
         ("time in the tree", percent(report.locked_share)),
         ("bytes a visit", format!("{:.0}", report.bytes_per_visit)),
-        ("positions", positions.to_string()),
+        ("positions", report.positions.to_string()),
     ];
-    report.speed.print(common.json.then_some(&report), &rows)
+    print_table(&report.rates, &rows)
+}
+
+pub fn run_self_play(args: SelfPlayArgs) -> Result<()> {
+    let common = &args.subject.common;
+    let mut config = args.play.config(&common.backend_config)?;
+    selfplay::vary(&mut config);
+    let report = selfplay::measure(&args.subject.open()?, &config, common.seconds)?;
+    if common.json {
+        return print_json(&report);
+    }
+    let rows = [
+        ("batch aimed at", report.batch.to_string()),
+        ("games in flight", report.games_in_flight.to_string()),
+        ("visits a move", report.visits_per_move.to_string()),
+        ("positions/s", format!("{:.1}", report.positions_per_second)),
+    ];
+    print_table(&report.rates, &rows)
+}
+
+fn print_table(rates: &SearchRates, more: &[(&str, String)]) -> Result<()> {
+    let megabytes = rates
+        .peak_memory_bytes
+        .map(|bytes| (bytes >> 20).to_string());
+    let rows = [
+        ("visits/s", format!("{:.0}", rates.visits_per_second)),
+        (
+            "evaluations/s",
+            format!("{:.0}", rates.evaluations_per_second),
+        ),
+        ("cache hits", percent(rates.cache_hit_share)),
+        ("mean batch", format!("{:.1}", rates.mean_batch)),
+        ("threads", rates.threads.to_string()),
+        ("streams a thread", rates.streams_per_thread.to_string()),
+        ("time starting batches", percent(rates.submitting_share)),
+        ("time awaiting the network", percent(rates.collecting_share)),
+        ("peak memory (MB)", megabytes.unwrap_or("unknown".into())),
+    ];
+    for (name, value) in rows.iter().chain(more) {
+        writeln!(io::stdout(), "{name:<26}{value:>10}")?;
+    }
+    Ok(())
 }

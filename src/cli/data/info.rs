@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::Inputs;
+use crate::cli::print_json;
 use crate::data::{DataSummary, counted};
 
 /// The runs that the table lists; JSON has them all.
@@ -19,13 +20,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let summary = args.inputs.scan(|files, _| DataSummary::of(files))?;
-    let out = &mut io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string(&summary)?)?;
-    } else {
-        summary.write_table(out)?;
+        return print_json(&summary);
     }
-    Ok(())
+    Ok(summary.write_table(&mut io::stdout().lock())?)
 }
 
 impl DataSummary {

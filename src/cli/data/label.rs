@@ -10,12 +10,12 @@ use anyhow::{Context, Result};
 use clap::value_parser;
 use indicatif::HumanCount;
 
-use crate::cli::fit::parse_minutes;
-use crate::cli::{interrupt, note, progress};
+use crate::cli::{note, progress, values};
 use crate::data::{Format, Writer};
-use crate::devices::BackendConfig;
+use crate::devices::cores;
 use crate::teacher::{self, LabelConfig, LabelEvent, LabelRun, LabelStatistics, TeacherProgram};
-use crate::util::setting::{Flags, Number};
+use crate::util::setting::Flags;
+use crate::util::signals;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,26 +35,22 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     games: Option<u64>,
     /// Minutes after which to stop
-    #[arg(long, value_name = "X", value_parser = parse_minutes)]
+    #[arg(long, value_name = "X", value_parser = values::minutes)]
     minutes: Option<Duration>,
     /// EPD or PGN file to draw openings from
     #[arg(long, value_name = "PATH")]
     openings: Option<PathBuf>,
-    /// Decides the games [default: random]
+    /// Random seed for the games [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Teachers to run at once; 0 takes one for each core
     #[arg(long, short, value_name = "N", default_value_t = 0, value_parser = value_parser!(u16).range(..=512))]
     threads: u16,
     /// Seconds without an answer after which a teacher is restarted
-    #[arg(long, value_name = "X", default_value_t = 30.0, value_parser = parse_seconds)]
-    timeout: f64,
+    #[arg(long, value_name = "X", default_value = "30", value_parser = values::seconds)]
+    timeout: Duration,
     #[command(flatten, next_help_heading = "Games and targets")]
     config: Flags<LabelConfig>,
-}
-
-fn parse_seconds(text: &str) -> Result<f64, String> {
-    f64::read(text, &(0.001..=1e6)).map_err(|expected| format!("expected {expected}"))
 }
 
 fn option(text: &str) -> Result<(String, String), &'static str> {
@@ -68,16 +64,12 @@ fn option(text: &str) -> Result<(String, String), &'static str> {
 
 impl Args {
     fn settings(&self) -> Result<LabelRun> {
-        let backend_config = BackendConfig {
-            threads: self.threads.into(),
-            ..BackendConfig::default()
-        };
         Ok(LabelRun {
             program: TeacherProgram {
                 path: self.engine.clone(),
                 arguments: self.engine_arg.clone(),
                 options: self.option.clone(),
-                timeout: Duration::from_secs_f64(self.timeout),
+                timeout: self.timeout,
             },
             config: self.config.0.clone(),
             book: crate::selfplay::read_book(self.openings.as_deref(), note)?,
@@ -85,14 +77,17 @@ impl Args {
             time: self.minutes.unwrap_or(Duration::MAX),
             first_game: 0,
             seed: self.seed.unwrap_or_else(rand::random),
-            threads: backend_config.threads_on(false),
+            threads: match self.threads {
+                0 => cores(),
+                threads => threads.into(),
+            },
         })
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
     let mut settings = args.settings()?;
-    let stop = interrupt::flag()?;
+    let stop = signals::stop_flag()?;
     let name = settings
         .check_teacher(&stop, |line| note(line))
         .with_context(|| format!("cannot use {} as a teacher", args.engine.display()))?;

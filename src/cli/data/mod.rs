@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
 
-use super::games_file::EncodingFlag;
+use super::values::EncodingFlag;
 use super::{note, progress};
 use crate::data::convert::to_folder;
 use crate::data::{DataFiles, Format, ScanListener};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{HumanCount, ProgressBar};
 
-use crate::cli::fit::{DataNotes, listen_to};
+use crate::cli::training_notes::{DataNotes, listen_to};
 use crate::cli::{note, progress};
 use crate::learn::{Generation, LearnEvent};
 

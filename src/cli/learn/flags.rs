@@ -2,7 +2,6 @@
 
 use std::marker::PhantomData;
 
-use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, FromArgMatches};
 
 use crate::learn::RunConfig;
@@ -35,17 +34,8 @@ impl<T: Settings> FromArgMatches for Given<T> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         // It checks the values.
         Flags::<T>::from_arg_matches(matches)?;
-        let mut table = toml::Table::new();
-        for flag in T::settings().into_iter().map(|setting| setting.about.flag) {
-            if matches.value_source(flag) == Some(ValueSource::CommandLine) {
-                let texts = matches.get_many::<String>(flag).into_iter().flatten();
-                let mut texts: Vec<_> = texts.cloned().collect();
-                // Each `--gpu` adds a device. Of any other flag the last counts.
-                let first = if flag == "gpu" { 0 } else { texts.len() - 1 };
-                table.insert(flag.into(), texts.split_off(first).join(",").into());
-            }
-        }
-        Ok(Given(table, PhantomData))
+        let given = Flags::<T>::given(matches).map(|(flag, text)| (flag.into(), text.into()));
+        Ok(Given(given.collect(), PhantomData))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::fit::parse_minutes;
 use super::selfplay::play_shard;
-use super::{interrupt, note};
+use super::{note, values};
 use crate::data::Format;
 use crate::devices::BackendConfig;
 use crate::learn::cluster::{self, ShardJob};
@@ -19,6 +18,7 @@ use crate::learn::{self, ClusterConfig, LearnEvent, LoopConfig, RunFolder, RunLi
 use crate::selfplay::Recipe;
 use crate::teacher::RelabelConfig;
 use crate::train::TrainingConfig;
+use crate::util::signals;
 use display::Display;
 use flags::Given;
 
@@ -26,7 +26,7 @@ use flags::Given;
 #[command(
     after_long_help = "The defaults shown are for a run from random weights. DIR/run.toml lists a run's own."
 )]
-#[command(mut_arg("weights", |flag| flag.help("Network for a new run to improve; without one, it starts from random weights")))]
+#[command(mut_arg("weights", |flag| flag.help("Network for a new run to improve [default: random weights]")))]
 #[command(mut_arg("built-in", |flag| flag.help("Built-in network for a new run to improve")))]
 #[command(mut_arg("backend", |flag| flag.help("Where games are played; training always needs an OpenCL device")))]
 #[command(mut_arg("batch", |flag| flag.help("Samples in a training step [default: up to 4096, by a GPU's memory; else 256]")))]
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// Minutes to learn for [default: until Ctrl-C]
-    #[arg(long, value_name = "X", value_parser = parse_minutes)]
+    #[arg(long, value_name = "X", value_parser = values::minutes)]
     minutes: Option<Duration>,
     /// Stop once the run has this many generations
     #[arg(long, value_name = "N")]
@@ -120,7 +120,7 @@ pub fn run(args: Args) -> Result<()> {
         time: args.minutes,
         generations: args.generations,
     };
-    let stop = interrupt::flag()?;
+    let stop = signals::stop_flag()?;
     let mut display = Display::start();
     let report = &mut |event: LearnEvent| display.show(event);
     let learnt = match args.cluster.as_trainer {
@@ -139,7 +139,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn play(folder: &Path, number: u64) -> Result<()> {
-    let stop = interrupt::flag()?;
+    let stop = signals::stop_flag()?;
     let Some(job) = ShardJob::read(folder, number, note)? else {
         note("the shard has been trained on already");
         return Ok(());

@@ -13,19 +13,20 @@ use clap::value_parser;
 use self::report::MatchReport;
 use self::sides::PlayerArgs;
 use super::selfplay::note_warnings;
-use super::{interrupt, note, progress};
+use super::{note, progress, values};
 use crate::search::open_tablebases;
 use crate::selfplay::matches::{self, MatchConfig, MatchEvent, ResultsFile, Sprt, Varied, to_pgn};
 use crate::selfplay::{Openings, PgnFile, read_book};
-use crate::util::setting::{Flags, Number, Setting, Settings};
+use crate::util::setting::{Flags, Setting, Settings};
+use crate::util::signals;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Games")]
 pub struct Args {
-    /// Games to play, rounded up to whole pairs [default: 100, or until --sprt decides]
+    /// Games to play, in whole pairs [default: 100, or until --sprt decides]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     games: Option<u64>,
-    /// Stop once it is clear whether the first player leads by ELO0 or by ELO1
+    /// Stop when an SPRT decides between these leads of the first player
     #[arg(long, value_name = "ELO0,ELO1", value_parser = elo_bounds, allow_hyphen_values = true)]
     sprt: Option<[f64; 2]>,
     /// Search flags that each player draws at random for each pair, such as cpuct=1..3
@@ -38,10 +39,10 @@ pub struct Args {
     vary: Vec<Varied>,
     #[command(flatten)]
     rules: Flags<GameFlags>,
-    /// Decides the openings [default: random]
+    /// Random seed for the openings [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Games in flight [default: as many as the device needs]
+    /// Games to play at once [default: as many as the device needs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     parallel: Option<u16>,
     /// Add the games to this PGN file
@@ -87,7 +88,7 @@ impl Settings for GameFlags {
             Setting::number("", "sprt-error", 0.0001..=0.4, |r: &mut Self| {
                 &mut r.sprt_error
             })
-            .help("The chance that --sprt accepts either bound when the other is true"),
+            .help("Error rate of --sprt (its alpha and beta)"),
             Setting::path("", "openings", |r: &mut Self| &mut r.openings)
                 .help("EPD or PGN file to take each pair's opening from"),
             Setting::optional("", "random-plies", 0..=1000, |r: &mut Self| {
@@ -110,10 +111,7 @@ impl Settings for GameFlags {
 }
 
 fn elo_bounds(text: &str) -> Result<[f64; 2], String> {
-    let read = |text: &str| {
-        f64::read(text.trim(), &(-1000.0..=1000.0))
-            .map_err(|expected| format!("expected {expected}"))
-    };
+    let read = |text: &str| values::number(text.trim(), -1000.0..=1000.0);
     let (low, high) = text
         .split_once(',')
         .ok_or("expected two numbers, such as 0,10")?;
@@ -176,7 +174,7 @@ pub fn run(args: Args) -> Result<()> {
         ));
     }
 
-    let stop = interrupt::flag()?;
+    let stop = signals::stop_flag()?;
     let bar = progress::towards(settings.pairs.checked_mul(2), "games");
     let start = Instant::now();
     let report =

@@ -7,6 +7,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
 
+use crate::cli::print_json;
 use crate::selfplay::matches::{Hypothesis, MatchConfig, MatchStats};
 
 /// Results are the first player's.
@@ -77,7 +78,7 @@ impl<'a> MatchReport<'a> {
             seconds,
             visits_per_second: work.visits as f64 / seconds,
             evaluations_per_second: work.usage.evaluations as f64 / seconds,
-            mean_batch: work.usage.evaluations as f64 / work.usage.batches.max(1) as f64,
+            mean_batch: work.usage.mean_batch(),
         }
     }
 
@@ -98,10 +99,10 @@ impl<'a> MatchReport<'a> {
     }
 
     pub fn print(&self, json: bool) -> Result<()> {
-        let out = &mut io::stdout();
         if json {
-            return Ok(writeln!(out, "{}", serde_json::to_string(self)?)?);
+            return print_json(self);
         }
+        let out = &mut io::stdout();
         writeln!(out, "first:  {}", self.first)?;
         writeln!(out, "second: {}", self.second)?;
         writeln!(

@@ -12,7 +12,7 @@ use crate::util::setting::Flags;
 
 #[derive(clap::Args)]
 pub struct PlayerArgs {
-    /// The first player's network, whose results are reported [default: --weights]
+    /// The first player's network; results are its own [default: --weights]
     #[arg(value_name = "FIRST")]
     first_network: Option<PathBuf>,
     /// The second player's network [default: --weights]

@@ -13,16 +13,16 @@ use clap::value_parser;
 use indicatif::{HumanCount, ProgressBar};
 
 pub use self::shard::play as play_shard;
-use super::cluster::SlurmArgs;
-use super::{announce, interrupt, note, progress};
+use self::slurm::SlurmArgs;
+use super::{announce, note, progress};
 use crate::chess::Tablebases;
 use crate::data::{Format, Writer};
 use crate::devices::BackendConfig;
-use crate::selfplay::Recipe;
 use crate::selfplay::{
-    self, PgnFile, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, ShardedRun, provenance,
+    self, PgnFile, Recipe, SelfPlayConfig, SelfPlayEvent, SelfPlayStats, ShardedRun, provenance,
 };
 use crate::util::setting::Flags;
+use crate::util::signals;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -33,16 +33,16 @@ pub struct Args {
     /// Games to play [default: until Ctrl-C]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     games: Option<u64>,
-    /// Format of the files
+    /// Format
     #[arg(long, value_enum, default_value = "native")]
     format: Format,
-    /// Decides the games [default: random]
+    /// Random seed for the games [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Also add the games to this PGN file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["shard", "slurm"])]
     pgn: Option<PathBuf>,
-    /// Play the I-th of N shares of --games, or what is missing of it; I counts from 0 or from 1
+    /// Split --games into N shards, and play or finish shard I; I counts from 0 or from 1
     #[arg(long, value_name = "I/N", value_parser = shard::parse_part, conflicts_with = "slurm")]
     shard: Option<shard::Part>,
     #[command(flatten)]
@@ -59,7 +59,7 @@ pub struct Args {
 pub struct Play {
     #[command(flatten)]
     recipe: Flags<Recipe>,
-    /// Games in flight [default: as many as the device needs]
+    /// Games to play at once [default: as many as the device needs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     parallel: Option<u16>,
     /// Positions in a batch [default: what suits the device]
@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Result<()> {
     announce(&opened);
     let provenance = provenance(&opened, config.seed, args.play.recipe.in_effect());
     let evaluator = config.evaluator(&opened)?;
-    let stop = interrupt::flag()?;
+    let stop = signals::stop_flag()?;
     let format = args.format.for_network(opened.network.format);
     let mut writer = Writer::create(&args.out, format, provenance.clone())?;
     let open = |path| PgnFile::open(path, args.seed.is_some());

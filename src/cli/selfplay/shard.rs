@@ -9,11 +9,12 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{Args, note_warnings, report, show};
-use crate::cli::{announce, interrupt, note, progress};
+use crate::cli::{announce, note, progress};
 use crate::cluster::{self, MAX_SHARDS};
 use crate::data::{Format, Shard, ShardWriter, cannot_save};
 use crate::devices::OpenNetwork;
 use crate::selfplay::{Manifest, SelfPlayConfig, ShardRun, ShardedRun};
+use crate::util::signals;
 
 /// `I/N`, with the number counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +57,7 @@ pub(super) fn join(args: &Args, shards: u64) -> Result<ShardedRun> {
 }
 
 pub fn run(args: &Args, Part { number, shards }: Part) -> Result<()> {
-    let stop = interrupt::flag()?;
+    let stop = signals::stop_flag()?;
     let backend_config = cluster::confined(&args.backend_config);
     let mut config = args.play.config(&backend_config)?;
     let run = join(args, shards)?;
@@ -114,7 +115,8 @@ pub fn play(
         config: &config,
         stop,
     };
-    let (bar, start) = (progress::bar(config.games, "games"), Instant::now());
+    let bar = progress::bar(config.games, "games");
+    let start = Instant::now();
     let played = run.play(&mut writer, |statistics| show(&bar, statistics, start));
     bar.finish_and_clear();
     writer.damage.drain(..).for_each(note);

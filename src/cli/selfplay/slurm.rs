@@ -1,8 +1,7 @@
-//! `ouzel selfplay --slurm`: keeps a task in the queue for each shard that lacks games.
+//! `ouzel selfplay --slurm`.
 
-use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -10,64 +9,60 @@ use indicatif::HumanCount;
 
 use super::Args;
 use super::shard::{format_name, join, stopped};
-use crate::cli::{interrupt, note, progress};
-use crate::cluster::JobArgs;
-use crate::cluster::{Completion, JobArray, JobSupervisor, PendingTask, Script, TaskCounts};
-use crate::selfplay::ShardedRun;
+use crate::cli::{note, progress};
+use crate::cluster::{DEFAULT_SHARDS, JobArgs, JobArray, MAX_SHARDS, Script};
+use crate::selfplay::{ShardedRun, SlurmRun};
+use crate::util::signals;
+
+#[derive(clap::Args)]
+pub struct SlurmArgs {
+    /// Run as jobs on a Slurm cluster, whose nodes must share the folder and this program
+    #[arg(long)]
+    pub slurm: bool,
+    /// With --slurm, the tasks in a job array
+    #[arg(long, value_name = "N", requires = "slurm", default_value_t = DEFAULT_SHARDS)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=MAX_SHARDS))]
+    shards: u64,
+    /// An option for sbatch, such as --sbatch-arg=--gpus=1; may be repeated
+    #[arg(long, value_name = "ARG", requires = "slurm")]
+    #[arg(allow_hyphen_values = true)]
+    sbatch_arg: Vec<OsString>,
+}
 
 pub fn run(args: &Args) -> Result<()> {
-    let stop = interrupt::flag()?;
+    let stop = signals::stop_flag()?;
     // A mistake is better found here than in a log.
     args.play.recipe.to_config(note)?;
-    let run = join(args, args.cluster.shards())?;
+    let run = join(args, args.cluster.shards)?;
     let script = task_script(args, &run)?;
-    let mut jobs = JobArray::new("shard", script, args.cluster.sbatch_arg.clone());
-    let logs = run.metadata_folder().join("logs");
-    let mut unfinished: BTreeMap<_, _> = (0..run.shards).map(|number| (number, 0)).collect();
-    let earlier = run.count_saved(&mut unfinished);
-    let start = Instant::now();
-    let hourly = |saved: u64| {
-        let hours = start.elapsed().as_secs_f64() / 3600.0;
-        HumanCount((saved.saturating_sub(earlier) as f64 / hours) as u64)
-    };
+    let jobs = JobArray::new("shard", script, args.cluster.sbatch_arg.clone());
+    let mut slurm_run = SlurmRun::new(&run);
+    let earlier = slurm_run.saved;
     note(format_args!(
         "seed: {}; games saved: {earlier} of {}; logs: {}",
         run.seed,
         run.games,
-        logs.display()
+        slurm_run.logs().display()
     ));
+
     let bar = progress::bar(run.games, "games").with_position(earlier);
     bar.reset_eta();
-    let (mut counts, mut speed) = (TaskCounts::default(), None);
-    let work = |supervisor: &mut JobSupervisor| {
-        while !stop.load(Relaxed) {
-            let queue = supervisor.poll_queue()?;
-            let saved = run.count_saved(&mut unfinished);
-            let need = |(&number, &progress)| PendingTask { number, progress };
-            let pending: Vec<_> = unfinished.iter().map(need).collect();
-            if pending.is_empty() {
-                speed = Some(hourly(saved));
-                return Ok(Completion::Done);
-            }
-            if let Some(queue) = queue {
-                counts = queue.counts(jobs.role);
-                supervisor.submit_missing(&mut jobs, &pending, &queue)?;
-            }
-            (supervisor.notes.drain(..)).for_each(|line| bar.suspend(|| note(line)));
-            bar.set_position(saved);
-            let tasks = counts;
-            bar.set_message(format!("tasks: {tasks}; {} games an hour", hourly(saved)));
-            supervisor.pause(&stop);
+    let start = Instant::now();
+    let mut speed = None;
+    let played = slurm_run.play(jobs, &stop, |now, notes| {
+        for line in notes {
+            bar.suspend(|| note(line));
         }
-        Ok(Completion::Stopped)
-    };
-    let supervised = match earlier < run.games {
-        true => JobSupervisor::new(&run.manifest_file(), &logs).and_then(|new| new.supervise(work)),
-        false => Ok(()),
-    };
+        let hours = start.elapsed().as_secs_f64() / 3600.0;
+        let hourly = (now.saved.saturating_sub(earlier) as f64 / hours) as u64;
+        let hourly = speed.insert(HumanCount(hourly));
+        bar.set_position(now.saved);
+        bar.set_message(format!("tasks: {}; {hourly} games an hour", now.tasks));
+    });
     bar.finish_and_clear();
-    supervised?;
-    let saved = run.count_saved(&mut unfinished);
+    played?;
+
+    let saved = slurm_run.saved;
     ensure!(saved == run.games, stopped(saved, run.games));
     let out = &mut io::stdout();
     writeln!(out, "saved in: {}", args.out.display())?;

@@ -14,7 +14,7 @@ const CREDIT: Duration = Duration::from_millis(16);
 pub struct DutyCycle {
     percent: u32,
     /// When the device has rested enough. Whoever has a batch on the device holds the lock.
-    rested: Mutex<Instant>,
+    pub(super) rested: Mutex<Instant>,
 }
 
 impl DutyCycle {
@@ -24,6 +24,13 @@ impl DutyCycle {
             percent,
             rested: Mutex::new(Instant::now()),
         })
+    }
+
+    /// When the next batch may start, after one that was due at `rested`, began at `start` and took
+    /// `busy`.
+    fn next_start(&self, rested: Instant, start: Instant, busy: Duration) -> Instant {
+        let earliest = start.checked_sub(CREDIT).unwrap_or(start);
+        earliest.max(rested) + busy * 100 / self.percent
     }
 
     pub fn cap(self: &Arc<DutyCycle>, stream: Box<dyn Stream>) -> Box<dyn Stream> {
@@ -48,8 +55,22 @@ impl Stream for CappedStream {
         thread::sleep(rested.saturating_duration_since(Instant::now()));
         let start = Instant::now();
         self.stream.run(batch, outputs)?;
-        let earliest = start.checked_sub(CREDIT).unwrap_or(start);
-        *rested = earliest.max(*rested) + start.elapsed() * 100 / self.duty.percent;
+        *rested = self.duty.next_start(*rested, start, start.elapsed());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_earns_a_rest_in_proportion_and_a_late_start_only_a_little_credit() {
+        let duty = DutyCycle::new(25).unwrap();
+        let due = Instant::now();
+        let millis = Duration::from_millis;
+        let next_after = |late| duty.next_start(due, due + millis(late), millis(10)) - due;
+        assert_eq!([0, 16, 100].map(next_after), [40, 40, 124].map(millis));
+        assert!(DutyCycle::new(100).is_none());
     }
 }

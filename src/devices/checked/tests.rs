@@ -12,6 +12,7 @@ use crate::chess::{Game, sample_games};
 use crate::eval::{EvalParams, Evaluator, sample_batch};
 use crate::gpu::Device;
 use crate::net::{PolicyHead, Shape};
+use crate::util::testing::wait_until;
 use shakmaty::Position;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -392,16 +393,18 @@ fn a_network_that_overflows_everywhere_is_no_fault_of_the_device() {
 fn the_other_device_carries_on_when_one_fails() {
     let is_broken = Arc::new(OnceLock::new());
     let breaks = is_broken.clone();
-    let pause = || thread::sleep(Duration::from_micros(500));
     let mocks = [
-        Mock::new(move |_, _| (pause(), breaks.get()).1.map_or(Ok(()), |()| Err("gone"))),
-        Mock::new(move |_, _| (pause(), Ok(())).1),
+        Mock::new(move |_, _| breaks.get().map_or(Ok(()), |()| Err("gone"))),
+        Mock::healthy(),
     ];
     let (backend, _) = checked(&mocks, Precision::Fp32);
     let counts = || mocks.each_ref().map(|mock| mock.batches.load(SeqCst));
     let before = counts();
-    assert!(matches!(run(&backend, 200), (0, Ok(()))));
-    assert!(counts()[0] > before[0] && counts()[1] > before[1]);
+    // The shares follow measured speeds, but even the slowest device has one.
+    wait_until("used both devices", || {
+        assert!(matches!(run(&backend, 200), (0, Ok(()))));
+        counts()[0] > before[0] && counts()[1] > before[1]
+    });
 
     is_broken.set(()).unwrap();
     assert!(run(&backend, usize::MAX).1.is_err());
@@ -482,25 +485,24 @@ fn a_new_epoch_empties_the_cache_and_old_queues_work_again() {
 }
 
 #[test]
-fn a_capped_device_rests() {
-    let busy = Arc::new(Mutex::new(Duration::ZERO));
-    let total = busy.clone();
+fn a_capped_device_starts_no_batch_before_it_has_rested() {
+    let batches = Arc::new(Mutex::new(Vec::new()));
+    let ends = batches.clone();
     let mock = Mock::new(move |_, _| {
-        let start = Instant::now();
-        thread::sleep(Duration::from_millis(2));
-        *lock(&total) += start.elapsed();
+        lock(&ends).push(Instant::now());
         Ok(())
     });
     let pool = DevicePool::new(vec![Arc::new(mock)], Precision::Fp32, 25);
     let backend = CheckedBackend::new(&pool, network(), &mut Vec::new()).unwrap();
-    let start = Instant::now();
+    let rested = &pool.members[0].duty.as_ref().unwrap().rested;
+    let due = Instant::now() + Duration::from_millis(100);
+    *lock(rested) = due;
     thread::scope(|scope| {
         for _ in 0..3 {
-            scope.spawn(|| assert!(matches!(run(&backend, 20), (0, Ok(())))));
+            scope.spawn(|| assert!(matches!(run(&backend, 2), (0, Ok(())))));
         }
     });
-    // The last batch's rest is still owed, and a sleep can only last too long.
-    let worked = *lock(&busy);
-    assert!(matches!(run(&backend, 1), (0, Ok(()))));
-    assert!(start.elapsed() + Duration::from_millis(16) >= 4 * worked);
+    let batches = lock(&batches);
+    assert!(batches.len() == 6 && batches.iter().all(|&end| end >= due));
+    assert!(*lock(rested) > due);
 }

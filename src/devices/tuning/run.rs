@@ -5,20 +5,27 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
+use std::{slice, thread};
+
+use anyhow::ensure;
 
 use crate::backend::{BackendError, Precision};
 use crate::devices::trials::child::{self, ChildMessage, ChildRequest, TrialKind};
 use crate::devices::trials::supervisor::{ChildOutcome, supervise};
 use crate::devices::tuning::{self, CandidateResult, DispatchEntry, TrialLog, TuningEffort};
+use crate::devices::{BackendConfig, BackendKind};
 use crate::gpu::Device;
 use crate::gpu::cache::file_stem;
 use crate::gpu::pace::driver_timeout;
-use crate::net::Network;
+use crate::net::{Network, Shape};
 use crate::util::cache::cache_folder;
+use crate::util::small_file::read_text;
 use crate::util::whole_file::WholeFile;
 
+/// lczero keeps its tuning in the working folder, under this name.
+const LCZERO_TUNING: &str = "leelaz_opencl_tuning";
+const NO_CACHE_FOLDER: &str = "there is no cache folder; set OUZEL_CACHE to one";
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct TuningJob {
@@ -31,6 +38,37 @@ pub struct TuningJob {
 }
 
 impl TuningJob {
+    /// A tuning that the user has asked for: of `config`'s network, or of a random one of `shape`.
+    pub fn on_request(
+        config: &BackendConfig,
+        shape: Option<Shape>,
+        effort: TuningEffort,
+    ) -> anyhow::Result<TuningJob> {
+        ensure!(
+            config.backend != BackendKind::Cpu,
+            "the CPU backend needs no tuning"
+        );
+        let any_device = BackendConfig {
+            backend: BackendKind::OpenCl,
+            ..config.clone()
+        };
+        let device = any_device.device()?;
+        let network = match shape {
+            Some(shape) => Arc::new(Network::random(shape, 0)),
+            None => {
+                let given = config.read_weights()?;
+                config
+                    .weights_on(slice::from_ref(&device), given.as_ref())?
+                    .network
+            }
+        };
+        ensure!(cache_folder().is_some(), NO_CACHE_FOLDER);
+        Ok(TuningJob {
+            effort,
+            lczero_tuning: read_text(LCZERO_TUNING.as_ref()).unwrap_or_default(),
+            ..TuningJob::quick(&device, network, config.precision)
+        })
+    }
     pub fn quick(device: &Device, network: Arc<Network>, precision: Precision) -> TuningJob {
         TuningJob {
             device: device.clone(),
@@ -133,7 +171,7 @@ pub fn tune(
 
     let tuned = tuning::winners(device, &trials).map(|entries| TuningResult {
         saved: cache_folder()
-            .ok_or_else(|| BackendError("there is no cache folder; set OUZEL_CACHE to one".into()))
+            .ok_or_else(|| BackendError(NO_CACHE_FOLDER.into()))
             .and_then(|folder| tuning::save(&folder, device, &shape, &entries)),
         entries,
     });

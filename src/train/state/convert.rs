@@ -93,10 +93,15 @@ impl State {
         for tensor in network.named_tensors() {
             let name = tensor.name.as_str();
             let values: Vec<f32> = match name {
-                STEM => (state.stem_weights())
+                STEM => state
+                    .stem_weights()
                     .map(|(place, scale)| tensor.values[place] / scale)
                     .collect(),
-                _ => (tensor.values.iter().map(|value| value / output_scale(name))).collect(),
+                _ => tensor
+                    .values
+                    .iter()
+                    .map(|value| value / output_scale(name))
+                    .collect(),
             };
             let (layer, part) = name.rsplit_once('.').expect("a name has a layer");
             match (state.norm(layer), part) {
@@ -118,7 +123,8 @@ impl State {
     /// For each of the stem's parameters, its place among a network's weights, and what training
     /// multiplies its plane by.
     fn stem_weights(&self) -> impl Iterator<Item = (usize, f32)> + use<> {
-        let (format, planes) = (self.format(), self.architecture.planes());
+        let format = self.format();
+        let planes = self.architecture.planes();
         let clock_scale = self.architecture.clock_scale();
         (0..self.architecture.channels * planes.len() * 9).map(move |at| {
             let (output, plane) = (at / 9 / planes.len(), planes[at / 9 % planes.len()]);
@@ -141,7 +147,9 @@ impl State {
                 (squares / filter.len() as f32).sqrt() / (IMPORTED_GAIN * parameter.he_deviation());
             if size > 0.0 {
                 let own = &mut self.values[parameter.start + output * filter.len()..];
-                (own.iter_mut().zip(filter)).for_each(|(own, weight)| *own = weight / size);
+                own.iter_mut()
+                    .zip(filter)
+                    .for_each(|(own, weight)| *own = weight / size);
             }
             self.values[scales + output] = size * (1.0 + EPSILON).sqrt();
         }
@@ -165,12 +173,14 @@ impl State {
                 (Some(lines), "weight") => {
                     let parameter = self.parameter(name);
                     let filters = values[parameter.range()].chunks(parameter.fan_in());
-                    (filters.zip(lines))
+                    filters
+                        .zip(lines)
                         .flat_map(|(filter, (slope, _))| filter.iter().map(move |it| slope * it))
                         .collect()
                 }
                 (Some(lines), _) => lines.map(|(_, intercept)| intercept).collect(),
-                (None, _) => (values[self.parameter(name).range()].iter())
+                (None, _) => values[self.parameter(name).range()]
+                    .iter()
                     .map(|value| output_scale(name) * value)
                     .collect(),
             };

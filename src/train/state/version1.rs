@@ -60,7 +60,9 @@ fn places<'a>(
     let is_head = |name: &str| name.starts_with("value.") || name.starts_with("moves_left.");
     let mut parameters: Vec<_> = registry.parameters.iter().collect();
     parameters.sort_by_key(|parameter| (parameter.role.rank(), is_head(&parameter.name)));
-    let (mut places, mut ends, mut next) = (Vec::new(), [0; 5], 0);
+    let mut places = Vec::new();
+    let mut ends = [0; 5];
+    let mut next = 0;
     for parameter in parameters {
         let name = &parameter.name;
         let groups = if name.contains(".se.output.") { 2 } else { 1 };

@@ -207,7 +207,8 @@ impl Trainer {
 
     /// Sends a full batch, and starts the forward pass. The event is that of its losses.
     fn start(&mut self, samples: &Samples, controls: [f32; 5]) -> Result<ClEvent, TrainError> {
-        let (size, gpu) = (BatchSize::of(&samples.positions), &mut *self.gpu);
+        let size = BatchSize::of(&samples.positions);
+        let gpu = &mut *self.gpu;
         assert_eq!(
             [size.boards, samples.len(), samples.policy.len()],
             [self.boards, self.boards, size.moves]
@@ -373,7 +374,9 @@ impl Trainer {
     }
 
     fn upload_state(&mut self) -> Result<(), TrainError> {
-        let (gpu, buffers, state) = (&mut *self.gpu, self.buffers, &self.state);
+        let gpu = &mut *self.gpu;
+        let buffers = self.buffers;
+        let state = &self.state;
         gpu.stream.finish()?;
         for (buffer, array) in [
             (buffers.values, &state.values),

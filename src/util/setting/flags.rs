@@ -9,6 +9,20 @@ use clap::{Arg, ArgMatches, Command};
 use super::{Kind, Setting, Settings};
 
 impl<T: 'static> Setting<T> {
+    fn is_given(&self, matches: &ArgMatches) -> bool {
+        matches.value_source(self.about.flag) == Some(ValueSource::CommandLine)
+    }
+
+    /// The flag's values in order, or its default. A repeatable flag's make one list.
+    fn texts(&self, matches: &ArgMatches) -> Vec<String> {
+        let texts = matches.get_many::<String>(self.about.flag);
+        let texts: Vec<_> = texts.into_iter().flatten().cloned().collect();
+        match self.repeatable && texts.len() > 1 {
+            true => vec![texts.join(",")],
+            false => texts,
+        }
+    }
+
     fn arg(&self, defaults: &mut T) -> Arg {
         let about = &self.about;
         let default = (self.get)(defaults);
@@ -45,6 +59,12 @@ impl<T: Settings> Flags<T> {
     fn settings() -> impl Iterator<Item = Setting<T>> {
         let all = T::settings().into_iter();
         all.filter(|setting| !setting.about.flag.is_empty())
+    }
+
+    /// The flags that are on the command line, each with the value that counts.
+    pub fn given(matches: &ArgMatches) -> impl Iterator<Item = (&'static str, String)> {
+        let given = Self::settings().filter(|setting| setting.is_given(matches));
+        given.filter_map(|setting| Some((setting.about.flag, setting.texts(matches).pop()?)))
     }
 }
 
@@ -83,13 +103,9 @@ impl<T: Settings> clap::FromArgMatches for Flags<T> {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         for setting in Self::settings() {
             let flag = setting.about.flag;
-            let given = matches.value_source(flag) == Some(ValueSource::CommandLine);
+            let given = setting.is_given(matches);
             let default = (setting.get)(&mut T::default());
-            let texts = matches.get_many::<String>(flag).into_iter().flatten();
-            let mut texts: Vec<_> = texts.cloned().collect();
-            if setting.repeatable && texts.len() > 1 {
-                texts = vec![texts.join(",")];
-            }
+            let texts = setting.texts(matches);
             // Two flags may share a field, and one's default must not undo the other's value.
             for text in texts.iter().filter(|&text| given || *text != default) {
                 setting.set(&mut self.0, text).map_err(|reason| {

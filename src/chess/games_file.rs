@@ -9,23 +9,10 @@ use std::thread;
 use anyhow::{Context, Result};
 use encoding_rs::Encoding;
 
-use crate::chess::parse::{self, Castling};
-use crate::chess::{self, Found};
+use super::parse::{self, Castling};
+use super::{Found, read_file};
 use crate::util::sync::catch_panic;
 use crate::util::unpack::Origin;
-
-#[derive(clap::Args, Clone, Copy, Default)]
-pub struct EncodingFlag {
-    /// Text encoding of the input, such as latin1 or windows-1251 [default: utf-8]
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
-    pub encoding: Option<&'static Encoding>,
-}
-
-fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
-    let label = label.to_lowercase().replace("latin-", "latin");
-    Encoding::for_label_no_replacement(label.as_bytes())
-        .ok_or("expected a name such as utf-8, utf-16, latin1, windows-1250 or windows-1251")
-}
 
 pub struct GamesFile {
     pub name: String,
@@ -66,7 +53,7 @@ impl GamesFile {
     /// failure to read, or a panic, is the last item.
     pub fn read_ahead<T: Send + 'static>(
         self,
-        encoding: EncodingFlag,
+        encoding: Option<&'static Encoding>,
         ahead: usize,
         mut convert: impl FnMut(Found) -> Option<T> + Send + 'static,
     ) -> Receiver<Result<T>> {
@@ -74,7 +61,7 @@ impl GamesFile {
         let GamesFile { name, origin } = self;
         thread::spawn(move || {
             let send = |found| convert(found).is_none_or(|item| sender.send(Ok(item)).is_ok());
-            let read = || Ok(chess::read_file(&name, origin, encoding.encoding, send)?);
+            let read = || Ok(read_file(&name, origin, encoding, send)?);
             if let Err(error) = catch_panic(read) {
                 // Nobody need be listening any more.
                 let _ = sender.send(Err(error).with_context(|| format!("cannot read {name}")));

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::options::{AUTODISCOVER, Options};
 use crate::chess::parse::excerpt;
-use crate::engine::{AUTODISCOVER, Options};
 use crate::util::setting::{Kind, Setting, Settings};
 use crate::util::text;
 
