@@ -9,6 +9,7 @@
 #define INLINE __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+#define MAY_ALIAS __attribute__((may_alias))  // marks a type whose memory is also accessed as another
 
 #if SLICED  // a launch may be cut into several, each with a global offset
 #undef get_group_id

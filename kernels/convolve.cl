@@ -9,6 +9,7 @@
 // A tap's file offset shifts the rows that `ldmatrix` reads, and its rank offset only changes which
 // accumulator a B fragment goes into, so each is loaded once for three taps. A warp computes TILES
 // tiles of WARP_BOARDS (1 or 2) boards, and loads its weights one step before it needs them.
+// With HALF_SUMS, the products are summed in fp16.
 //
 //   maps     [board][square][pitch] in fp16
 //   weights  [tile][chunk][file offset][rank offset][lane], and one step to spare
@@ -40,7 +41,14 @@ INLINE void convolve(Warp warp, WarpWork work, Accumulators acc, local const ush
     weights += work.tile * tile_step + lane;
     uint4 a_frag[TILES][3], next[TILES][3];
     EACH_TILE UNROLL for (int dy = 0; dy < 3; dy++) next[t][dy] = weights[t * tile_step + dy * 32];
+#if HALF_SUMS
+    uint sums[TILES][WARP_BOARDS][8][2];
+    EACH_TILE EACH_BOARD EACH_RANK EACH_HALF sums[t][b][r][h] = 0;
+#define ACCUMULATE(t, b, r, a_frag, b_frag) mma_half_sums(warp, sums[t][b][r], a_frag, b_frag)
+#else
     init_accumulators(work, acc, biases);
+#define ACCUMULATE(t, b, r, a_frag, b_frag) mma(warp, acc[t][b][r], a_frag, b_frag)
+#endif
     barrier(CLK_LOCAL_MEM_FENCE);
 
     NO_UNROLL for (int chunk = 0; chunk < chunks; chunk++) {
@@ -59,8 +67,16 @@ INLINE void convolve(Warp warp, WarpWork work, Accumulators acc, local const ush
                     load_b_fragments(warp, ranks + r, maps, file >= 0 && file < 8 ? inside + 2 * (b * 64 + r * 8) * pitch : outside);
                 UNROLL for (int dy = 0; dy < 3; dy++) EACH_TILE
                     UNROLL for (int r = dy == 0; r < 8 - (dy == 2); r++)
-                        mma(warp, acc[t][b][r], a_frag[t][dy], ranks[r + dy - 1]);
+                        ACCUMULATE(t, b, r, a_frag[t][dy], ranks[r + dy - 1]);
             }
         }
     }
+#if HALF_SUMS
+    init_accumulators(work, acc, biases);
+    EACH_TILE EACH_BOARD EACH_RANK EACH_HALF {
+        const float2 pair = unpack(sums[t][b][r][h]);
+        acc[t][b][r][2 * h] += pair.x;
+        acc[t][b][r][2 * h + 1] += pair.y;
+    }
+#endif
 }

@@ -8,11 +8,23 @@
 //   REAL, REALS(n)                the same in arithmetic
 //   WIDEN(n, x), NARROW(n, x)     from memory to arithmetic, and back
 //   TO_FLOAT(x), FROM_FLOAT(x)    between a REAL and a float
-//   PART(quad, x)                 component x, y, z or w of four REALS
-//   ADD_SCALED(n, sum, quad, x, vector)   adds that component times the vector
+//   PART(four, x)                 component x, y, z or w of four REALS
+//   ADD_SCALED(n, sum, four, x, vector)   adds that component times the vector
+//   SUM(n, a, b)                  of two vectors
+//   SATURATED(x)                  floats from memory, with the largest fp16 number for what overflowed there
 
 #define JOIN(a, b) a##b
 #define SIZED(name, n) JOIN(name, n)
+
+// The bits of fp16 numbers, which `vload_half` and `vstore_half` access as `half`.
+typedef ushort MAY_ALIAS Bits;
+
+// A NaN passes through, for the host to find.
+#if HALF
+#define SATURATED(x) ((x) != (x) ? (x) : fmin(fmax(x, -65504.0f), 65504.0f))
+#else
+#define SATURATED(x) (x)
+#endif
 
 #if HALF == 1
 #define STORED ushort
@@ -20,17 +32,18 @@
 #define WIDEN(n, stored) SIZED(widen, n)(stored)
 #define NARROW(n, real) SIZED(narrow, n)(real)
 #define CONVERSIONS(n, suffix) \
-    INLINE float##suffix widen##n(ushort##suffix stored) { return vload_half##suffix(0, (const half *)&stored); } \
+    typedef ushort##suffix MAY_ALIAS Bits##n; \
+    INLINE float##suffix widen##n(Bits##n stored) { return vload_half##suffix(0, (const half *)&stored); } \
     INLINE ushort##suffix narrow##n(float##suffix real) { \
-        ushort##suffix stored; \
+        Bits##n stored; \
         vstore_half##suffix(real, 0, (half *)&stored); \
         return stored; \
     }
 #ifdef __F16C__
 // PoCL's own conversions of one number take a minute to compile into the transforms.
-INLINE float widen1(ushort stored) { return __builtin_load_halff((const half *)&stored); }
+INLINE float widen1(Bits stored) { return __builtin_load_halff((const half *)&stored); }
 INLINE ushort narrow1(float real) {
-    ushort stored;
+    Bits stored;
     __builtin_store_halff(real, (half *)&stored);
     return stored;
 }
@@ -58,12 +71,12 @@ CONVERSIONS(16, 16)
 #define REALS(n) JOIN(WORDS_, n)
 #define STOREDS(n) REALS(n)
 
-INLINE float TO_FLOAT(ushort bits) {
+INLINE float TO_FLOAT(Bits bits) {
     return vload_half(0, (const half *)&bits);
 }
 
 INLINE ushort FROM_FLOAT(float number) {
-    ushort bits;
+    Bits bits;
     vstore_half(number, 0, (half *)&bits);
     return bits;
 }
@@ -72,19 +85,24 @@ INLINE uint splat2(ushort bits) {
     return as_uint((ushort2)(bits));
 }
 
-INLINE uint mad2(uint a, uint b, uint sum) {
+INLINE uint add_product2(uint a, uint b, uint sum) {
+#if PLAIN  // the instruction's twin, for tests
+    return FROM_FLOAT(TO_FLOAT(a) * TO_FLOAT(b) + TO_FLOAT(sum)) | FROM_FLOAT(TO_FLOAT(a >> 16) * TO_FLOAT(b >> 16) + TO_FLOAT(sum >> 16)) << 16;
+#else
     __asm__("fma.rn.f16x2 %0,%1,%2,%0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
+#endif
 }
 
-#define LONGER_MAD(n, half_n) INLINE REALS(n) mad##n(uint a, REALS(n) b, REALS(n) sum) { \
-        return (REALS(n))(mad##half_n(a, b.lo, sum.lo), mad##half_n(a, b.hi, sum.hi)); \
+#define LONGER_PRODUCT(n, half_n) INLINE REALS(n) add_product##n(uint a, REALS(n) b, REALS(n) sum) { \
+        return (REALS(n))(add_product##half_n(a, b.lo, sum.lo), add_product##half_n(a, b.hi, sum.hi)); \
     }
-LONGER_MAD(4, 2)
-LONGER_MAD(8, 4)
-LONGER_MAD(16, 8)
-#define PART(quad, x) as_ushort4(quad).x
-#define ADD_SCALED(n, sum, quad, x, vector) (sum = SIZED(mad, n)(splat2(PART(quad, x)), vector, sum))
+LONGER_PRODUCT(4, 2)
+LONGER_PRODUCT(8, 4)
+LONGER_PRODUCT(16, 8)
+#define PART(four, x) as_ushort4(four).x
+#define ADD_SCALED(n, sum, four, x, vector) (sum = SIZED(add_product, n)(splat2(PART(four, x)), vector, sum))
+#define SUM(n, a, b) SIZED(add_product, n)(0x3c003c00u, a, b)
 
 #else
 #if HALF == 2
@@ -99,6 +117,7 @@ LONGER_MAD(16, 8)
 #define STOREDS(n) SIZED(STORED, n)
 #define TO_FLOAT(real) ((float)(real))
 #define FROM_FLOAT(number) ((REAL)(number))
-#define PART(quad, x) (quad).x
-#define ADD_SCALED(n, sum, quad, x, vector) (sum += (quad).x * (vector))
+#define PART(four, x) (four).x
+#define ADD_SCALED(n, sum, four, x, vector) (sum += (four).x * (vector))
+#define SUM(n, a, b) ((a) + (b))
 #endif

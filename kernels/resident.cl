@@ -10,29 +10,29 @@
 // CLOCK_PLANE.
 //
 //   weights  [layer][packet][tap][channel]
-//   points   [board][quad of points][packet][point]: a rank is two tiles of six points
+//   points   [board][four points][packet][point]: a rank is two tiles of six points
 //   se       [block]: squeeze [channel, then the bias][unit], excite [unit, then the bias][gate or offset][channel]
 
 #if HALF
 #define PACKED 2
 typedef STOREDS(2) StoredPacket;
-typedef STOREDS(8) StoredQuad;
+typedef STOREDS(8) StoredFour;
 typedef REALS(2) Packet;
-typedef REALS(8) Quad;
+typedef REALS(8) Four;
 #define WIDEN_PACKET(packet) WIDEN(2, packet)
-#define WIDEN_QUAD(quad) WIDEN(8, quad)
+#define WIDEN_FOUR(four) WIDEN(8, four)
 #else
 #define PACKED 1
 typedef float StoredPacket, Packet;
-typedef float4 StoredQuad, Quad;
+typedef float4 StoredFour, Four;
 #define WIDEN_PACKET(packet) (packet)
-#define WIDEN_QUAD(quad) (quad)
+#define WIDEN_FOUR(four) (four)
 #endif
-#define PACKETS(quad) {(quad).lo.lo, (quad).lo.hi, (quad).hi.lo, (quad).hi.hi}
+#define PACKETS(four) {(four).lo.lo, (four).lo.hi, (four).hi.lo, (four).hi.hi}
 
 #if HALF2_IN_UINT
 #define CONSTANT(number) splat2(FROM_FLOAT(number))
-#define MULTIPLY_ADD(a, b, addend) mad2(a, b, addend)
+#define MULTIPLY_ADD(a, b, addend) add_product2(a, b, addend)
 #define TOTAL_OF(sum) (TO_FLOAT(sum) + TO_FLOAT((sum) >> 16))
 #else
 #define CONSTANT(number) ((Packet)((REAL)(number)))
@@ -54,8 +54,12 @@ typedef Packet Accumulator;
 
 #define DEPTH ((CHANNELS > INPUTS ? CHANNELS : INPUTS) / PACKED)
 
-INLINE void store_points(const float *board, local StoredQuad *points, uint channel) {
-    local STORED *to = (local STORED *)(points + channel / PACKED) + channel % PACKED;
+// The points are written a number at a time, and the SE unit borrows their memory.
+typedef STORED MAY_ALIAS StoredNumber;
+typedef float MAY_ALIAS Borrowed;
+
+INLINE void store_points(const float *board, local StoredFour *points, uint channel) {
+    local StoredNumber *to = (local StoredNumber *)(points + channel / PACKED) + channel % PACKED;
     UNROLL for (int rank = 0; rank < 8; rank++) {
         float line[10], transformed[12];
         UNROLL for (int file = 0; file < 8; file++) line[file + 1] = board[rank * 8 + file];
@@ -79,7 +83,7 @@ INLINE void winograd_filter(const StoredPacket *taps, Packet *points) {
 }
 
 // Reads one packet of weights past its own.
-INLINE void convolve(local const StoredQuad *points, global const StoredPacket *restrict weights, uint packets, float *board) {
+INLINE void convolve(local const StoredFour *points, global const StoredPacket *restrict weights, uint packets, float *board) {
     Accumulator acc[8][12];
     StoredPacket taps[9];
     UNROLL for (int rank = 0; rank < 8; rank++) UNROLL for (int i = 0; i < 12; i++) acc[rank][i] = (Accumulator)((REAL)0);
@@ -90,8 +94,8 @@ INLINE void convolve(local const StoredQuad *points, global const StoredPacket *
         weights += 9 * CHANNELS;
         UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = weights[tap * CHANNELS];
         UNROLL for (int at = 0; at < 24; at++) {
-            const Quad quad = WIDEN_QUAD(points[at * DEPTH + packet]);
-            const Packet inputs[4] = PACKETS(quad);
+            const Four four = WIDEN_FOUR(points[at * DEPTH + packet]);
+            const Packet inputs[4] = PACKETS(four);
             UNROLL for (int row = 0; row < 3; row++) UNROLL for (int i = 0; i < 4; i++) {
                 const int rank = at / 3 + 1 - row, point = at % 3 * 4 + i;
                 if (rank >= 0 && rank < 8) acc[rank & 7][point] = ADD_PRODUCT(acc[rank & 7][point], filter[row][point % 6], inputs[i]);
@@ -108,7 +112,7 @@ INLINE void convolve(local const StoredQuad *points, global const StoredPacket *
 
 #if SE_CHANNELS
 // `shared` may still be in use when this begins.
-INLINE void squeeze_excite(float *board, uint channel, local float *shared, global const float *restrict se) {
+INLINE void squeeze_excite(float *board, uint channel, local Borrowed *shared, global const float *restrict se) {
     float sum = 0.0f;
     UNROLL for (int s = 0; s < 64; s++) sum += board[s];
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -138,11 +142,11 @@ kernel __attribute__((reqd_work_group_size(BOARDS * CHANNELS, 1, 1)))
 void resident(Slice slice, global const ulong *restrict input, global const uchar *restrict planes,
               global const StoredPacket *restrict weights, global const float *restrict biases,
               global const float *restrict se, global float *restrict trunk) {
-    local StoredQuad all_points[BOARDS * 24 * DEPTH];
+    local StoredFour all_points[BOARDS * 24 * DEPTH];
     const uint channel = get_local_id(0) % CHANNELS, place = get_local_id(0) / CHANNELS;
     const uint index = get_group_id(0) * BOARDS + place;
     const bool is_real = index < COUNT(slice);
-    local StoredQuad *points = all_points + place * 24 * DEPTH;
+    local StoredFour *points = all_points + place * 24 * DEPTH;
     global const ulong *masks = board_masks(input, slice, min(index, COUNT(slice) - 1));
     trunk += min(index, COUNT(slice) - 1) * 64 * CHANNELS + channel;
     float board[64];
@@ -161,7 +165,7 @@ void resident(Slice slice, global const ulong *restrict input, global const ucha
         UNROLL for (int s = 0; s < 64; s++) board[s] += bias;
 #if SE_CHANNELS
         if (ends_block && layer)
-            squeeze_excite(board, channel, (local float *)points, se + (layer / 2 - 1) * ((CHANNELS + 1) * SE_CHANNELS + (SE_CHANNELS + 1) * 2 * CHANNELS));
+            squeeze_excite(board, channel, (local Borrowed *)points, se + (layer / 2 - 1) * ((CHANNELS + 1) * SE_CHANNELS + (SE_CHANNELS + 1) * 2 * CHANNELS));
 #endif
         if (ends_block && layer && is_real) UNROLL for (int s = 0; s < 64; s++) board[s] += trunk[s * CHANNELS];
         UNROLL for (int s = 0; s < 64; s++) board[s] = activate(board[s], ACTIVATION);

@@ -1,5 +1,6 @@
-// Warp-level tensor core operations, as inline PTX for NVIDIA sm_80 and later. warp_plain.cl has
-// the same in plain OpenCL C, and docs/kernels.md shows how the fused kernels use them.
+// Warp-level tensor core operations, as inline PTX for NVIDIA sm_80 and later, or with TURING for
+// sm_75. warp_plain.cl has the same in plain OpenCL C, and docs/kernels.md shows how the fused
+// kernels use them.
 //
 // `mma.sync.m16n8k16` computes C += A * B with all 32 lanes of a warp. Each lane holds a *fragment*
 // of each matrix in its registers, two fp16 numbers to a uint. The PTX ISA fixes the layout, under
@@ -21,11 +22,41 @@
 typedef uint Warp;
 #define DECLARE_WARP(items) const Warp warp = 0
 
+#if TURING
+// `m16n8k8` takes the fragments' halves: x and y of A with x of B, and then the rest.
+INLINE void mma_k8(float *acc, uint2 a_frag, uint b_frag) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3},{%4,%5},{%6},{%0,%1,%2,%3};"
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(a_frag.x), "r"(a_frag.y), "r"(b_frag));
+}
+
+INLINE void mma_k8_half_sums(uint *acc, uint2 a_frag, uint b_frag) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0,%1},{%2,%3},{%4},{%0,%1};"
+                 : "+r"(acc[0]), "+r"(acc[1]) : "r"(a_frag.x), "r"(a_frag.y), "r"(b_frag));
+}
+#endif
+
 // acc += a_frag * b_frag
 INLINE void mma(Warp warp, float *acc, uint4 a_frag, uint2 b_frag) {
+#if TURING
+    mma_k8(acc, a_frag.lo, b_frag.x);
+    mma_k8(acc, a_frag.hi, b_frag.y);
+#else
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." MMA_TYPE "." MMA_TYPE ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
                  : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
                  : "r"(a_frag.x), "r"(a_frag.y), "r"(a_frag.z), "r"(a_frag.w), "r"(b_frag.x), "r"(b_frag.y));
+#endif
+}
+
+// The same with C in fp16, a uint for row g and one for row g + 8. GeForce cards run it twice as fast.
+INLINE void mma_half_sums(Warp warp, uint *acc, uint4 a_frag, uint2 b_frag) {
+#if TURING
+    mma_k8_half_sums(acc, a_frag.lo, b_frag.x);
+    mma_k8_half_sums(acc, a_frag.hi, b_frag.y);
+#else
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0,%1},{%2,%3,%4,%5},{%6,%7},{%0,%1};"
+                 : "+r"(acc[0]), "+r"(acc[1])
+                 : "r"(a_frag.x), "r"(a_frag.y), "r"(a_frag.z), "r"(a_frag.w), "r"(b_frag.x), "r"(b_frag.y));
+#endif
 }
 
 // Loads two B fragments with `ldmatrix`. Each lane's `offset`, in bytes, points at 8 rows of column
@@ -98,7 +129,11 @@ INLINE uint4 load_early(global const uint4 *from) {
 // Rounds two floats to fp16 or bfloat16, and packs them in a uint.
 INLINE uint pack(float low, float high) {
     uint pair;
+#if TURING
+    asm("{.reg .b16 l,h; cvt.rn.f16.f32 l,%1; cvt.rn.f16.f32 h,%2; mov.b32 %0,{l,h};}" : "=r"(pair) : "f"(low), "f"(high));
+#else
     asm("cvt.rn." MMA_TYPE "x2.f32 %0,%2,%1;" : "=r"(pair) : "f"(low), "f"(high));
+#endif
     return pair;
 }
 
@@ -111,7 +146,13 @@ INLINE float2 unpack(uint pair) {
 
 INLINE uint add_relu(uint a, uint b) {
     uint pair;
+#if TURING
+    // Masks out the sums that are neither positive nor NaN.
+    asm("{.reg .b32 sum,mask; add.rn.f16x2 sum,%1,%2; set.gtu.u32.f16x2 mask,sum,%3; and.b32 %0,sum,mask;}"
+        : "=r"(pair) : "r"(a), "r"(b), "r"(0u));
+#else
     asm("fma.rn.relu.f16x2 %0,%1,%2,%3;" : "=r"(pair) : "r"(a), "r"(0x3c003c00u), "r"(b));
+#endif
     return pair;
 }
 

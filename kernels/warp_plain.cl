@@ -12,15 +12,17 @@ typedef local uint *Warp;  // [lane][8]
 // So would the arithmetic, copied into each of its callers.
 #define OUTLINE __attribute__((noinline))
 
+typedef uint MAY_ALIAS Pair;
+
 OUTLINE uint pack(float low, float high) {
-    uint pair;
+    Pair pair;
     const uint2 bits = as_uint2((float2)(low, high)), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     if (BFLOAT) return rounded.x | rounded.y << 16;
     vstore_half2((float2)(low, high), 0, (half *)&pair);
     return pair;
 }
 
-OUTLINE float2 unpack(uint pair) {
+OUTLINE float2 unpack(Pair pair) {
     if (BFLOAT) return as_float2((uint2)(pair << 16, pair & 0xffff0000u));
     return vload_half2(0, (half *)&pair);
 }
@@ -47,6 +49,14 @@ OUTLINE void accumulate_tile(Warp warp, uint lane, float *acc) {
 void mma(Warp warp, float *acc, uint4 a_frag, uint2 b_frag) {
     exchange(warp, a_frag, b_frag);
     accumulate_tile(warp, LANE, acc);
+}
+
+void mma_half_sums(Warp warp, uint *acc, uint4 a_frag, uint2 b_frag) {
+    const float2 upper = unpack(acc[0]), lower = unpack(acc[1]);
+    float sums[4] = {upper.x, upper.y, lower.x, lower.y};
+    mma(warp, sums, a_frag, b_frag);
+    acc[0] = pack(sums[0], sums[1]);
+    acc[1] = pack(sums[2], sums[3]);
 }
 
 void load_b_fragments(Warp warp, uint2 *b_frag, local const ushort *memory, uint offset) {

@@ -29,6 +29,8 @@ INLINE void winograd_output(const float *m, float *y, uint step) {
     y[3 * step] = 0.5f * near_odd + 2.0f * far_odd + m[5];
 }
 
+// This steps through the tiles where `load_tiles` indexes them. With the same indices in both, Intel's
+// compiler would keep all 144 in registers, and spill.
 INLINE void store_tiles(const float *board, global STORED *restrict tiles, uint tile_step, uint element_step) {
     UNROLL for (int tile = 0; tile < 4; tile++) {
         float by_file[36];
@@ -40,10 +42,12 @@ INLINE void store_tiles(const float *board, global STORED *restrict tiles, uint 
             }
             winograd_input(patch, by_file + y, 6);
         }
-        UNROLL for (int x = 0; x < 6; x++) {
+        global STORED *file_start = tiles + tile * tile_step;
+        UNROLL for (int x = 0; x < 6; x++, file_start += element_step) {
             float column[6];
             winograd_input(by_file + x * 6, column, 1);
-            UNROLL for (int y = 0; y < 6; y++) tiles[tile * tile_step + (y * 6 + x) * element_step] = NARROW(1, column[y]);
+            global STORED *to = file_start;
+            UNROLL for (int y = 0; y < 6; y++, to += 6 * element_step) *to = NARROW(1, column[y]);
         }
     }
 }

@@ -69,18 +69,21 @@ void normalise(Slice slice, uint rows_per_board, uint octets, uint count, uint i
 // its registers. They are in base 2, for exp2.
 //
 //   projections  [square][query, key or value][head][octet]
-//   biases       [board][head][key][query]
+//   biases       [board][head][query][key]
 //   to           [square][head][octet]
 kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 void attend_squares(Slice slice, uint heads, uint octets, global const Octet *restrict projections,
-                    uint biased, global const STORED *restrict biases, global Octet *restrict to) {
+                    uint biased, global const Octet *restrict biases, global Octet *restrict to) {
     local float8 squares[64];
     const uint square = get_local_id(0), index = get_group_id(0), width = heads * octets;
     const uint row = index / heads * 64 + square, first = index % heads * octets;
     projections += row * 3 * width + first;
 
     float logits[64];
-    UNROLL for (int key = 0; key < 64; key++) logits[key] = biased ? WIDEN(1, biases[(index * 64 + key) * 64 + square]) : 0.0f;
+    UNROLL for (int rank = 0; rank < 8; rank++) {
+        const float8 bias = biased ? WIDEN(8, biases[(index * 64 + square) * 8 + rank]) : (float8)0.0f;
+        vstore8(SATURATED(bias), rank, logits);
+    }
     for (uint octet = 0; octet < octets; octet++) {
         const float8 query = WIDEN(8, projections[octet]);
         squares[square] = WIDEN(8, projections[width + octet]);
@@ -96,9 +99,9 @@ void attend_squares(Slice slice, uint heads, uint octets, global const Octet *re
     for (uint octet = 0; octet < octets; octet++) {
         squares[square] = WIDEN(8, projections[2 * width + octet]);
         barrier(CLK_LOCAL_MEM_FENCE);
-        float8 sum = 0.0f;
-        UNROLL for (int key = 0; key < 64; key++) sum += logits[key] * squares[key];
-        to[row * width + first + octet] = NARROW(8, sum * (1.0f / total));
+        float sums[8] = {0.0f};
+        UNROLL for (int key = 0; key < 64; key++) add_scaled_octet(sums, logits[key], squares[key]);
+        to[row * width + first + octet] = NARROW(8, vload8(0, sums) * (1.0f / total));
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 }

@@ -66,10 +66,11 @@ kernel void attend_related(Slice slice, uint heads, uint octets, global const Oc
         UNROLL for (uint n = 0; n < 16; n++)
             logits[4 * n + first] = biases[offset_index(square, 4 * n + first)] + biases[240 + ((uint)(sets >> 4 * n) & 15)];
     }
+    // The loops step through the keys and values: AMD's compiler would keep 64 indices in registers.
     for (uint octet = 0; octet < octets; octet++) {
         const float8 query = WIDEN(8, projections[square * pitch + octet]);
         global const Octet *keys = projections + width + octet;
-        UNROLL for (uint key = 0; key < 64; key++) logits[key] = dot_octets(query, WIDEN(8, keys[key * pitch]), logits[key]);
+        UNROLL for (uint key = 0; key < 64; key++, keys += pitch) logits[key] = dot_octets(query, WIDEN(8, *keys), logits[key]);
     }
 
     float row_max = logits[0], total = 0.0f;
@@ -78,9 +79,9 @@ kernel void attend_related(Slice slice, uint heads, uint octets, global const Oc
 
     for (uint octet = 0; octet < octets; octet++) {
         global const Octet *values = projections + 2 * width + octet;
-        float8 sum = 0.0f;
-        UNROLL for (uint key = 0; key < 64; key++) sum += logits[key] * WIDEN(8, values[key * pitch]);
-        to[(board * 64 + square) * width + head * octets + octet] = NARROW(8, sum * (1.0f / total));
+        float sums[8] = {0.0f};
+        UNROLL for (uint key = 0; key < 64; key++, values += pitch) add_scaled_octet(sums, logits[key], WIDEN(8, *values));
+        to[(board * 64 + square) * width + head * octets + octet] = NARROW(8, vload8(0, sums) * (1.0f / total));
     }
 }
 

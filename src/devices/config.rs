@@ -148,7 +148,7 @@ impl Settings for BackendConfig {
             S::choice("Precision", "precision", PRECISIONS, |c| &mut c.precision)
                 .help("Arithmetic; auto takes the fastest, and on a CPU fp16 stands for 16-bit integers"),
             S::switch("MatrixUnits", "matrix-units", |c| &mut c.tensor_cores)
-                .help("Use NVIDIA's tensor cores; off leaves the kernels that any device runs"),
+                .help("Use the GPU's matrix units (tensor cores); off leaves the kernels that any device runs"),
             S::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu).repeatable()
                 .help("Device numbers from `ouzel devices`, such as 0,1, or all"),
             S::number("GPUDuty", "gpu-duty", 10..=100, |c| &mut c.duty_percent)

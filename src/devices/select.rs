@@ -43,7 +43,10 @@ impl BackendConfig {
 
     /// Takes from a device what the user has switched off.
     pub fn limit(&self, device: &mut Device) {
-        device.limits.tensor_cores &= self.tensor_cores;
+        if !self.tensor_cores {
+            device.limits.tensor_cores = false;
+            device.limits.matrix_units = None;
+        }
     }
 
     pub fn pool(&self, devices: Vec<Device>) -> Arc<DevicePool> {
@@ -71,6 +74,9 @@ impl BackendConfig {
             devices.retain(|device| indices.contains(&device.index));
         } else if devices.iter().any(|device| device.is_gpu) {
             devices.retain(|device| device.is_gpu);
+            if self.gpu == Gpus::All {
+                devices = gpu::hardware::distinct_cards(devices);
+            }
         } else {
             let any_will_do = self.backend == BackendKind::OpenCl || self.gpu == Gpus::All;
             ensure!(any_will_do, "no OpenCL GPU was found");

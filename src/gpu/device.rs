@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::env;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use opencl3::device::{self, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_LOCAL};
@@ -11,9 +12,19 @@ use opencl3::platform;
 use super::BackendError;
 use super::DeviceSession;
 use super::api::{DeviceId, failed};
+use super::hardware::MatrixUnits;
 
 /// The loader's answer when no vendor's driver is installed.
 const PLATFORM_NOT_FOUND: i32 = -1001;
+
+/// Queries of extensions.
+const PCI_BUS_INFO_KHR: u32 = 0x410f;
+const TOPOLOGY_AMD: u32 = 0x4037;
+const SUB_GROUP_SIZES_INTEL: u32 = 0x4108;
+
+/// Names a compute capability, such as 7.5. Later NVIDIA cards then run the kernels of that one,
+/// within its local memory.
+const CAPABILITY_VARIABLE: &str = "OUZEL_CAPABILITY";
 
 const REMEDY: &str = "install your GPU's driver, or PoCL (Debian: pocl-opencl-icd) to run OpenCL on \
     the CPU; Mesa's Rusticl may need RUSTICL_ENABLE";
@@ -38,6 +49,9 @@ pub struct Device {
     pub platform: String,
     pub name: String,
     pub vendor: String,
+    pub vendor_id: u32,
+    /// Where the driver tells it.
+    pub pci_bus: Option<u32>,
     pub version: String,
     pub driver: String,
     pub is_gpu: bool,
@@ -62,8 +76,10 @@ pub struct DeviceLimits {
     /// NVIDIA's compute capability.
     pub capability: Option<(u32, u32)>,
     pub fp16_arithmetic: bool,
-    /// Whether it has tensor cores that the kernels may use.
+    /// Whether it has the tensor cores of Ampere or later, and the kernels may use them.
     pub tensor_cores: bool,
+    /// Those of any vendor that the kernels may use.
+    pub matrix_units: Option<MatrixUnits>,
 }
 
 impl DeviceLimits {
@@ -79,8 +95,15 @@ impl DeviceLimits {
             Some((9 | 10, _)) => 227 << 10,
             Some((8, 0)) => 163 << 10,
             Some((8.., _)) => 99 << 10,
+            Some((7, 5)) => 64 << 10,
             _ => self.local_memory,
         }
+    }
+
+    /// Whether fp16 accumulators may be faster than fp32. On data-centre chips they are not.
+    pub fn gains_from_half_sums(&self) -> bool {
+        self.matrix_units.is_some_and(MatrixUnits::is_nvidia)
+            && !matches!(self.capability, Some((8, 0) | (9 | 10, _)))
     }
 }
 
@@ -97,14 +120,38 @@ impl Device {
         };
         let capability = nvidia.then(capability).flatten();
         let kind = info.dev_type()?;
+        let name = tidy(info.name()?);
+        let query = |extension, parameter| {
+            let mut all = extensions.split_whitespace();
+            all.find(|&offered| offered == extension)?;
+            info.get_data(parameter).ok()
+        };
+        let xmx = || {
+            let extension = "cl_intel_subgroup_matrix_multiply_accumulate";
+            let sizes: Vec<usize> =
+                bytemuck::pod_collect_to_vec(&query(extension, SUB_GROUP_SIZES_INTEL)?);
+            MatrixUnits::of_intel(sizes.into_iter().min()?)
+        };
+        let matrix_units = match capability {
+            Some(capability) => MatrixUnits::of_nvidia(&name, capability),
+            None => MatrixUnits::of_amd(&name).or_else(xmx),
+        };
+        // The first has the domain and the bus in its first two words, the second the bus in byte 21.
+        let pci_bus = match query("cl_khr_pci_bus_info", PCI_BUS_INFO_KHR) {
+            Some(bytes) => bytemuck::pod_collect_to_vec(&bytes).get(1).copied(),
+            None => query("cl_amd_device_attribute_query", TOPOLOGY_AMD)
+                .and_then(|bytes| bytes.get(21).copied().map(u32::from)),
+        };
         Ok(Device {
             id,
             session: Arc::default(),
             unsaved: Arc::default(),
             index,
             platform: platform.into(),
-            name: tidy(info.name()?),
+            name,
             vendor: tidy(info.vendor()?),
+            vendor_id: info.vendor_id()?,
+            pci_bus,
             version: tidy(info.version()?),
             driver: tidy(info.driver_version()?),
             is_gpu: kind & CL_DEVICE_TYPE_GPU != 0,
@@ -123,8 +170,65 @@ impl Device {
                 // NVIDIA has it without the extension; see `kernels/precision.cl`.
                 fp16_arithmetic: extensions.contains("cl_khr_fp16") || capability >= Some((5, 3)),
                 tensor_cores: capability >= Some((8, 0)),
+                matrix_units,
             },
         })
+    }
+
+    /// Makes a later NVIDIA card pass for one of that capability, under a name of its own for the cache.
+    fn hold_to(&mut self, (major, minor): (u32, u32)) {
+        let limits = &mut self.limits;
+        if limits.capability > Some((major, minor)) {
+            self.name += &format!(" as {major}.{minor}");
+            limits.capability = Some((major, minor));
+            limits.tensor_cores &= major >= 8;
+            limits.matrix_units = limits
+                .matrix_units
+                .and(MatrixUnits::of_nvidia("RTX", (major, minor)));
+        }
+    }
+
+    /// A GPU that is only described, never opened.
+    #[cfg(test)]
+    pub fn described(
+        name: &str,
+        group_items: usize,
+        local_memory: usize,
+        capability: Option<(u32, u32)>,
+    ) -> Device {
+        Device {
+            id: DeviceId(std::ptr::null_mut()),
+            session: Arc::default(),
+            unsaved: Arc::default(),
+            index: 0,
+            platform: String::new(),
+            name: name.into(),
+            vendor: String::new(),
+            vendor_id: 0,
+            pci_bus: None,
+            version: String::new(),
+            driver: "1.0".into(),
+            is_gpu: true,
+            is_cpu: false,
+            integrated: false,
+            compute_units: 1,
+            megahertz: 1,
+            limits: DeviceLimits {
+                group_items,
+                group_dimensions: vec![1024; 3],
+                local_memory,
+                dedicated_local_memory: true,
+                global_memory: 1 << 30,
+                buffer: 1 << 27,
+                capability,
+                fp16_arithmetic: capability.is_some(),
+                tensor_cores: capability >= Some((8, 0)),
+                matrix_units: match capability {
+                    Some(capability) => MatrixUnits::of_nvidia(name, capability),
+                    None => MatrixUnits::of_amd(name),
+                },
+            },
+        }
     }
 
     /// Opens the device, once for it and all its clones: a GPU takes turns between contexts, where
@@ -168,11 +272,13 @@ impl Device {
     }
 
     /// Orders devices by their likely speed: a discrete GPU, an integrated one, then the rest.
+    /// A vendor's own driver comes before a layered one, whose figures are often made up.
     pub fn rank(&self) -> impl Ord + use<> {
-        let power = self.compute_units as u64 * u64::from(self.megahertz);
+        let power = self.compute_units as u64 * self.lanes_per_unit() * u64::from(self.megahertz);
         (
             self.is_gpu,
             !self.integrated,
+            !self.is_layered(),
             power,
             std::cmp::Reverse(self.index),
         )
@@ -186,6 +292,21 @@ fn tidy(text: String) -> String {
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+fn imposed_capability() -> Result<Option<(u32, u32)>, BackendError> {
+    let Some(text) = env::var_os(CAPABILITY_VARIABLE) else {
+        return Ok(None);
+    };
+    let parse = || {
+        let (major, minor) = text.to_str()?.split_once('.')?;
+        Some((major.parse().ok()?, minor.parse().ok()?))
+    };
+    parse().map(Some).ok_or_else(|| {
+        BackendError(format!(
+            "{CAPABILITY_VARIABLE} must be a compute capability such as 7.5, not {text:?}"
+        ))
+    })
 }
 
 /// Every platform. Fails if there is none.
@@ -203,6 +324,7 @@ pub fn platforms() -> Result<Vec<Platform>, BackendError> {
         }
         Err(error) => return Err(failed("list its platforms")(error.0)),
     };
+    let imposed = imposed_capability()?;
     let mut count = 0;
     let describe = |platform: platform::Platform| {
         let name = tidy(platform.name().unwrap_or_default());
@@ -212,12 +334,17 @@ pub fn platforms() -> Result<Vec<Platform>, BackendError> {
             Err(ClError(CL_DEVICE_NOT_FOUND)) => Ok(Vec::new()),
             other => other,
         };
-        let devices: Result<Vec<_>, _> = ids.and_then(|ids| {
+        let mut devices: Result<Vec<_>, _> = ids.and_then(|ids| {
             let numbered = ids.into_iter().zip(count..);
             numbered
                 .map(|(id, index)| Device::read(DeviceId(id), index, &both))
                 .collect()
         });
+        if let (Ok(devices), Some(capability)) = (&mut devices, imposed) {
+            devices
+                .iter_mut()
+                .for_each(|device| device.hold_to(capability));
+        }
         count += devices.as_ref().map_or(0, Vec::len);
         Platform {
             name,

@@ -4,6 +4,7 @@
 pub mod api;
 pub mod cache;
 mod device;
+pub mod hardware;
 pub mod launch_list;
 pub mod pace;
 pub mod replay;
@@ -14,4 +15,5 @@ pub mod wait;
 
 pub use crate::util::error::BackendError;
 pub use device::{Device, DeviceLimits, devices, platforms};
+pub use hardware::MatrixUnits;
 pub use session::DeviceSession;

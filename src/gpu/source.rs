@@ -12,6 +12,9 @@ pub const WARP: &str = concat!(
     include_str!("../../kernels/warpgroup.cl")
 );
 
+/// The same with Turing's instructions, for inference alone.
+pub const TURING_WARP: &str = concat!("#define TURING 1\n", include_str!("../../kernels/warp.cl"));
+
 /// The same in plain OpenCL C, for any device.
 #[cfg(test)]
 pub const PLAIN_WARP: &str = include_str!("../../kernels/warp_plain.cl");

@@ -23,9 +23,14 @@ const LARGE_TILES: &str = "TILE_ROWS=64";
 
 /// Evaluates the reference positions, in batches that fill no tile.
 fn evaluate(driver: &Driver) -> Finished {
+    evaluate_in("fp32", driver)
+}
+
+fn evaluate_in(precision: &str, driver: &Driver) -> Finished {
     let cases = cases::of(TINY_NETWORK.as_ref());
     let positions: String = cases.iter().map(|case| case.line() + "\n").collect();
     let mut command = ouzel(["eval", "-t1", "--backend=opencl", "--batch=19"]);
+    command.args(["--precision", precision]);
     run(
         command.args(["-w", TINY_NETWORK]).envs(driver.env()),
         positions,
@@ -34,7 +39,11 @@ fn evaluate(driver: &Driver) -> Finished {
 
 /// Asserts the reference outputs, and returns what was said beside them.
 fn assert_right(driver: &Driver) -> String {
-    let finished = evaluate(driver);
+    assert_right_in("fp32", driver)
+}
+
+fn assert_right_in(precision: &str, driver: &Driver) -> String {
+    let finished = evaluate_in(precision, driver);
     let said = finished.stderr.clone();
     let (cases, answers) = (cases::of(TINY_NETWORK.as_ref()), finished.success());
     assert_eq!(answers.lines().count(), cases.len());
@@ -156,6 +165,20 @@ fn kernels_that_fail_give_way_to_plainer_ones() {
         return;
     };
     evaluate(&driver).failure("internal compiler error");
+}
+
+#[test]
+fn matrix_kernels_that_fail_leave_the_gpu_on_the_portable_ones() {
+    for fault in ["fail-build", "crash-build"] {
+        let Some(driver) = driver(&format!("name=gfx1100,local=65536,{fault}=WAVE_ROWS")) else {
+            return;
+        };
+        let said = assert_right_in("auto", &driver);
+        assert!(
+            said.contains("passing over `matrix") && said.contains("gfx1100 (portable fp32"),
+            "{said}"
+        );
+    }
 }
 
 #[test]

@@ -247,6 +247,7 @@ cl_int clGetDeviceInfo(cl_device_id id, cl_device_info query, size_t room, void 
     switch (query) {
     case CL_DEVICE_NAME: ANSWER_TEXT(text(device, "name", "Faulty 210"));
     case CL_DEVICE_VENDOR: ANSWER_TEXT("Faulty");
+    case CL_DEVICE_VENDOR_ID: ANSWER(cl_uint, 0);
     case CL_DRIVER_VERSION: ANSWER_TEXT(text(device, "driver", "1.0"));
     case CL_DEVICE_VERSION: ANSWER_TEXT("OpenCL 1.1 faulty");
     case CL_DEVICE_OPENCL_C_VERSION: ANSWER_TEXT("OpenCL C 1.1");

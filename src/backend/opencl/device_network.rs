@@ -5,12 +5,14 @@ use std::sync::{Arc, OnceLock};
 use super::attention::{self, AttentionKernels};
 use super::launch::KernelLaunch;
 use super::layout::move_offsets;
+use super::matrix::Dialect;
 use super::pace::TimeEstimate;
 use super::plan::{ForwardPlan, PlanStep, Planner};
 use super::source;
 use super::variant::Variant;
 use super::{Device, DeviceSession, fused, portable};
 use crate::backend::BackendError;
+use crate::gpu::MatrixUnits;
 use crate::net::{Body, Network};
 
 type Once<T> = OnceLock<Result<Arc<T>, BackendError>>;
@@ -23,9 +25,12 @@ pub struct DeviceNetwork {
     pub move_offsets: Vec<u16>,
     /// The source of the fused kernels' warp operations.
     pub warp: &'static str,
+    /// That of the device's matrix units.
+    pub dialect: Option<Dialect>,
     /// In fp32, then in fp16.
     portable: [Once<ForwardPlan>; 2],
     resident: [Once<ForwardPlan>; 2],
+    matrix: Once<ForwardPlan>,
     fused: Once<ForwardPlan>,
     /// Layer by layer, then fused.
     attention: [Once<ForwardPlan>; 2],
@@ -47,9 +52,14 @@ impl DeviceNetwork {
             session: device.session()?,
             move_offsets: move_offsets(&network.shape()),
             network,
-            warp: source::WARP,
+            warp: match device.limits.matrix_units {
+                Some(MatrixUnits::Turing) => source::TURING_WARP,
+                _ => source::WARP,
+            },
+            dialect: device.limits.matrix_units.map(Dialect::of),
             portable: Default::default(),
             resident: Default::default(),
+            matrix: Once::new(),
             fused: Once::new(),
             attention: Default::default(),
         })
@@ -62,19 +72,25 @@ impl DeviceNetwork {
                 attention::check_size(&self.network, variant, &self.device.limits)?;
             }
             let mut planner = Planner::new(&self.network, &self.session.context);
+            if let Variant::Matrix(_) = variant {
+                let lack = || BackendError(format!("`{variant}` needs matrix units"));
+                planner.dialect = Some(self.dialect.ok_or_else(lack)?);
+            }
             match (&self.network.body, variant) {
-                (Body::Residual(_), Variant::Portable(_)) => portable::plan(&mut planner, fp16),
+                (Body::Residual(_), Variant::Portable(_) | Variant::Matrix(_)) => {
+                    portable::plan(&mut planner, fp16)
+                }
                 (Body::Residual(_), Variant::Resident(_)) => {
                     portable::plan_resident(&mut planner, fp16)
                 }
                 (Body::Residual(_), Variant::Fused(_)) => fused::plan(&mut planner, self.warp),
-                (Body::Hybrid(body), Variant::Portable(_)) => {
+                (Body::Hybrid(body), Variant::Portable(_) | Variant::Matrix(_)) => {
                     portable::hybrid::plan(&mut planner, body, fp16)
                 }
                 (Body::Hybrid(body), Variant::Fused(_)) => {
                     fused::hybrid::plan(&mut planner, body, self.warp)
                 }
-                (Body::Attention(body), Variant::Portable(_)) => {
+                (Body::Attention(body), Variant::Portable(_) | Variant::Matrix(_)) => {
                     attention::plan(&mut planner, body, AttentionKernels::Portable { fp16 })
                 }
                 (Body::Attention(body), Variant::Attention(units)) => {
@@ -95,6 +111,7 @@ impl DeviceNetwork {
         let plan = match variant {
             Variant::Portable(_) => &self.portable[usize::from(fp16)],
             Variant::Resident(_) => &self.resident[usize::from(fp16)],
+            Variant::Matrix(_) => &self.matrix,
             Variant::Fused(_) => &self.fused,
             Variant::Attention(units) => &self.attention[usize::from(units.boards > 0)],
         };

@@ -56,6 +56,9 @@ impl KernelLaunch {
     pub fn of(work: &StepKind, variant: Variant, network: &Network) -> KernelLaunch {
         match (work, variant) {
             (StepKind::Attention(job), _) => job.launch(variant),
+            (StepKind::Matrix(dialect, step), Variant::Matrix(gemm)) => {
+                step.launch(*dialect, &gemm)
+            }
             (&StepKind::Items(kernel, items), _) => {
                 let source = Source::layers(activation(network)).on(variant.numbers().stored());
                 KernelLaunch::free(source, kernel, items)

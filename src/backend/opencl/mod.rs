@@ -9,6 +9,7 @@ mod hybrid_tests;
 mod hybrid_weights;
 mod launch;
 pub mod layout;
+mod matrix;
 #[cfg(test)]
 mod other_drivers;
 mod plan;

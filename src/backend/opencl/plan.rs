@@ -9,6 +9,7 @@ use half::vec::HalfFloatVecExt;
 
 use super::api::{Buffer, Context};
 use super::attention::AttentionLaunch;
+use super::matrix::{self, Dialect, MatrixStep};
 use super::source::{Function, Source};
 use crate::backend::BackendError;
 use crate::gpu::signature::ArgType;
@@ -42,6 +43,7 @@ pub enum StepKind {
     /// With the number of work-items for each board.
     Resident(Source, usize),
     Attention(AttentionLaunch),
+    Matrix(Dialect, MatrixStep),
     Tower(Source),
     /// With the number of heads.
     TowerHeads(Source, usize),
@@ -76,6 +78,8 @@ pub struct ForwardPlan {
 /// A plan under construction.
 pub struct Planner<'a> {
     pub network: &'a Network,
+    /// With one, the portable path's GEMMs and attention in fp16 run on matrix units.
+    pub dialect: Option<Dialect>,
     context: &'a Context,
     plan: ForwardPlan,
 }
@@ -84,6 +88,7 @@ impl<'a> Planner<'a> {
     pub fn new(network: &'a Network, context: &'a Context) -> Planner<'a> {
         Planner {
             network,
+            dialect: None,
             context,
             plan: ForwardPlan::default(),
         }
@@ -98,6 +103,19 @@ impl<'a> Planner<'a> {
             self.upload(&Vec::<f16>::from_f32_slice(numbers))
         } else {
             self.upload(numbers)
+        }
+    }
+
+    /// Uploads matrices of `[input][output]` for a `GemmLaunch`.
+    pub fn upload_gemm_weights(
+        &self,
+        weights: &[f32],
+        size: [usize; 2],
+        as_fp16: bool,
+    ) -> Result<PlanArg, BackendError> {
+        match self.dialect {
+            Some(_) if as_fp16 => self.upload(&matrix::pack_weights(weights, size)),
+            _ => self.upload_numbers(weights, as_fp16),
         }
     }
 

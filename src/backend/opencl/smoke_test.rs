@@ -10,6 +10,8 @@ use crate::backend::{Backend, BackendError, Batch, KnownAnswers, Outputs};
 
 /// Enough to fill no tile evenly.
 const CHECKED_POSITIONS: usize = 5;
+/// Enough to reach every wave of the largest tile on matrix units, at four rows a board.
+const CHECKED_ON_MATRIX_UNITS: usize = 67;
 
 /// Kernels that cannot be used, and why.
 pub type Rejection = (Variant, BackendError);
@@ -49,7 +51,11 @@ impl OpenClBackend {
         let Some(known) = known else {
             return stream.run(&batch, &mut outputs);
         };
-        stream.run(&known.batch(CHECKED_POSITIONS), &mut outputs)?;
+        let positions = match pipeline.variant {
+            Variant::Matrix(_) => CHECKED_ON_MATRIX_UNITS,
+            _ => CHECKED_POSITIONS,
+        };
+        stream.run(&known.batch(positions), &mut outputs)?;
         known
             .check(&outputs, pipeline.variant.precision())
             .map_err(BackendError)

@@ -106,7 +106,7 @@ impl Source {
 
     /// Optimising a long kernel's plain twin would take far longer than running it.
     pub fn unoptimised_if_plain(mut self, warp: &'static str) -> Source {
-        if cfg!(test) && warp != WARP {
+        if cfg!(test) && ![WARP, TURING_WARP].contains(&warp) {
             self.options += " -cl-opt-disable";
         }
         self
@@ -117,5 +117,6 @@ impl Source {
             .define("TILES", tower.tiles)
             .define("WARP_BOARDS", tower.warp_boards)
             .define("WARPGROUPS", u8::from(tower.warpgroups))
+            .define("HALF_SUMS", u8::from(tower.half_sums))
     }
 }

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
+use half::f16;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
 use super::device_network::DeviceNetwork;
 use super::dispatch::DispatchTable;
-use super::source::PLAIN_WARP;
-use super::variant::Variant;
+use super::source::{PLAIN_WARP, Source};
+use super::variant::{GemmTiling, NumberFormat, Variant};
 use super::{Device, OpenClBackend};
 use crate::backend::{Backend, Outputs, Precision, Values};
 use crate::encode::InputFormat;
@@ -116,6 +120,57 @@ fn the_fp16_gemm_matches_the_reference() {
     }
 }
 
+/// Summed term by term, these products are off by 1.3%.
+#[test]
+fn a_deep_gemm_in_fp16_arithmetic_is_accurate() {
+    const DEPTH: usize = 8192;
+    const SIDE: usize = 16;
+    let Some(device) = device() else { return };
+    let session = device.session().unwrap();
+    let (context, queue) = (&session.context, session.queue().unwrap());
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut number = |_| f16::from_f32(random.random_range(-1.0..1.0));
+    let [a, b]: [Vec<_>; 2] = [(); 2].map(|()| (0..SIDE * DEPTH).map(&mut number).collect());
+    let zeros = vec![f16::ZERO; SIDE * SIDE];
+    let buffers = [&a, &b, &zeros, &zeros].map(|numbers| context.upload(numbers).unwrap());
+
+    for stage in [0, 8] {
+        let gemm = GemmTiling {
+            tile: [SIDE; 2],
+            stage,
+            numbers: NumberFormat::Fp16Arithmetic,
+            ..GemmTiling::BESIDE_TOWER
+        };
+        let source = Source::gemm(&gemm, false).define("PLAIN", u8::from(!device.is_nvidia()));
+        let mut kernel = session.program(&source).unwrap().kernel("gemm").unwrap();
+        kernel.set(0, [0u32, 1, 1, 0]).unwrap();
+        let sizes = [(1, SIDE), (2, DEPTH), (3, SIDE), (5, DEPTH), (10, SIDE)];
+        for (index, number) in sizes
+            .into_iter()
+            .chain([6, 8, 11, 13, 14].map(|index| (index, 0)))
+        {
+            kernel.set(index, number as u32).unwrap();
+        }
+        for (index, buffer) in [4, 7, 9, 12].into_iter().zip(&buffers) {
+            kernel.set_buffer(index, buffer).unwrap();
+        }
+        // SAFETY: each buffer holds its whole matrix.
+        unsafe { queue.launch(&kernel, [1, 1], gemm.items()) }.unwrap();
+        let words = queue.read(&buffers[2], SIDE * SIDE / 2).unwrap();
+
+        let (mut errors, mut squares) = (0.0, 0.0);
+        for (at, got) in bytemuck::cast_slice::<_, f16>(&words).iter().enumerate() {
+            let term =
+                |k: usize| a[at / SIDE * DEPTH + k].to_f64() * b[k * SIDE + at % SIDE].to_f64();
+            let want: f64 = (0..DEPTH).map(term).sum();
+            errors += (got.to_f64() - want).powi(2);
+            squares += want * want;
+        }
+        let error = (errors / squares).sqrt();
+        assert!(error < 0.003, "{error} with a stage of {stage}");
+    }
+}
+
 #[test]
 fn the_resident_tower_matches_the_reference() {
     let Some(device) = device() else { return };
@@ -163,7 +218,11 @@ fn the_fused_tower_matches_the_reference() {
     }
     let loaded = load_fused(&device, network);
     compare(&loaded, "fused boards=2 tiles=2 warp_boards=2", &[1, 3]);
-    compare(&loaded, "fused boards=2 tiles=1 warp_boards=1", &[3]);
+    compare(
+        &loaded,
+        "fused boards=2 tiles=1 warp_boards=1 sums=fp16",
+        &[3],
+    );
     if loaded.warp == PLAIN_WARP || device.limits.capability == Some((9, 0)) {
         compare(
             &loaded,

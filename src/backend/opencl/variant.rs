@@ -6,8 +6,10 @@ use std::str::FromStr;
 use super::DeviceLimits;
 pub use super::attention::AttentionTiling;
 use super::fused::hybrid;
+pub use super::matrix::MatrixTiling;
 use super::weights::padded;
 use crate::backend::Precision;
+use crate::gpu::MatrixUnits;
 use crate::net::Shape;
 
 /// What the portable kernels compute with, numbered as in `kernels/precision.cl`.
@@ -22,6 +24,7 @@ pub enum NumberFormat {
 /// Variants that a user can rule out together. A tuning keeps the best of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
+    /// On the matrix units of any vendor.
     TensorCore,
     Fp16,
     /// The GEMM in fp32, which training needs even where it does not play.
@@ -62,18 +65,26 @@ pub struct FusedTiling {
     pub warp_boards: usize,
     /// Whether to use `wgmma` on warpgroups, which only Hopper has.
     pub warpgroups: bool,
+    /// Whether the convolutions accumulate in fp16. Not on warpgroups.
+    pub half_sums: bool,
 }
 
 /// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
 /// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
 /// first two, and `quartets`, for warpgroups, the last. Hybrid networks take the first and the
 /// last. Attention networks take the first, or `attention boards=1 ahead=2 warps=2x2`.
+/// Every network takes `matrix tile=128x128 wave=64x32 stage=32`. `sums=fp16` may follow that and `fused`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Portable(GemmTiling),
     Resident(ResidentTiling),
     Fused(FusedTiling),
     Attention(AttentionTiling),
+    Matrix(MatrixTiling),
+}
+
+pub(super) fn half_sums_suffix(half_sums: bool) -> &'static str {
+    if half_sums { " sums=fp16" } else { "" }
 }
 
 impl NumberFormat {
@@ -199,14 +210,16 @@ impl FusedTiling {
             tiles,
             warp_boards,
             warpgroups,
+            half_sums,
         } = *self;
         let registers = || 32 * tiles * warp_boards + if warpgroups { 36 } else { 24 } * tiles + 24;
         let forms_warpgroups = || {
             limits.capability == Some((9, 0))
                 && warp_boards == 2
+                && !half_sums
                 && FusedTiling::channels(shape).is_multiple_of(64 * tiles)
         };
-        limits.tensor_cores
+        limits.matrix_units.is_some_and(MatrixUnits::is_nvidia)
             && (1..=16).contains(&boards)
             && (1..=2).contains(&warp_boards)
             && (1..=4 / warp_boards).contains(&tiles)
@@ -226,13 +239,14 @@ impl Variant {
         match self {
             Variant::Portable(gemm) => gemm.numbers,
             Variant::Resident(resident) => resident.numbers,
+            Variant::Matrix(_) => NumberFormat::Fp16Storage,
             Variant::Fused(_) | Variant::Attention(_) => NumberFormat::Fp32,
         }
     }
 
     pub fn family(&self) -> Family {
         match self {
-            Variant::Fused(_) | Variant::Attention(_) => Family::TensorCore,
+            Variant::Fused(_) | Variant::Attention(_) | Variant::Matrix(_) => Family::TensorCore,
             _ if self.numbers().is_fp16() => Family::Fp16,
             Variant::Resident(_) => Family::Fp32Resident,
             Variant::Portable(_) => Family::Fp32,
@@ -249,6 +263,7 @@ impl Variant {
     /// Names the kind of kernels, for the user.
     pub fn kind(&self) -> &'static str {
         match self.family() {
+            _ if matches!(self, Variant::Matrix(_)) => "matrix fp16",
             Family::TensorCore => "fused fp16",
             Family::Fp16 => "portable fp16",
             Family::Fp32 | Family::Fp32Resident => "portable fp32",
@@ -259,6 +274,7 @@ impl Variant {
     pub fn fits(&self, limits: &DeviceLimits, shape: &Shape) -> bool {
         match self {
             Variant::Portable(gemm) => gemm.fits(limits),
+            Variant::Matrix(gemm) => gemm.fits(limits),
             Variant::Attention(attention) => {
                 shape.has_attention_body() && attention.fits(limits, shape)
             }
@@ -291,16 +307,19 @@ impl fmt::Display for Variant {
                 write!(f, "resident boards={boards}{}", numbers.suffix())
             }
             Variant::Attention(attention) => attention.fmt(f),
+            Variant::Matrix(gemm) => gemm.fmt(f),
             Variant::Fused(FusedTiling {
                 boards,
                 tiles,
                 warp_boards,
                 warpgroups,
+                half_sums,
             }) => {
                 let suffix = if *warpgroups { " quartets" } else { "" };
+                let sums = half_sums_suffix(*half_sums);
                 write!(
                     f,
-                    "fused boards={boards} tiles={tiles} warp_boards={warp_boards}{suffix}"
+                    "fused boards={boards} tiles={tiles} warp_boards={warp_boards}{suffix}{sums}"
                 )
             }
         }
@@ -311,7 +330,11 @@ impl FromStr for Variant {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Variant, String> {
-        let digits = text.split(|c: char| !c.is_ascii_digit());
+        let without_sums = text.trim_end().strip_suffix(half_sums_suffix(true));
+        let half_sums = without_sums.is_some();
+        let digits = without_sums
+            .unwrap_or(text)
+            .split(|c: char| !c.is_ascii_digit());
         let sizes: Vec<usize> = digits.filter_map(|number| number.parse().ok()).collect();
         let named = |numbers: &NumberFormat| text.trim_end().ends_with(numbers.suffix());
         let numbers = NumberFormat::ALL
@@ -325,6 +348,7 @@ impl FromStr for Variant {
                 tiles,
                 warp_boards,
                 warpgroups: text.contains("quartets"),
+                half_sums,
             })),
             [boards, ahead, down, across] => Some(Variant::Attention(AttentionTiling {
                 boards,
@@ -337,6 +361,12 @@ impl FromStr for Variant {
                 vector,
                 stage,
                 numbers,
+            })),
+            [a, b, c, d, stage] => Some(Variant::Matrix(MatrixTiling {
+                tile: [a, b],
+                wave: [c, d],
+                stage,
+                half_sums,
             })),
             _ => None,
         };

@@ -78,10 +78,9 @@ fn describe(out: &mut impl Write, device: &Device) -> io::Result<()> {
     } else {
         " (emulated)"
     };
-    let tensor_cores = match limits.capability {
-        Some((major, minor)) if limits.tensor_cores => {
-            format!("yes (compute capability {major}.{minor})")
-        }
+    let tensor_cores = match (limits.matrix_units, limits.capability) {
+        (Some(_), Some((major, minor))) => format!("yes (compute capability {major}.{minor})"),
+        (Some(units), None) => format!("yes ({units})"),
         _ => "none that Ouzel can use".into(),
     };
     let rows = [

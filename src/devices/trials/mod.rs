@@ -76,7 +76,7 @@ impl Accelerator for Device {
         };
         let checks = KernelChecks {
             known,
-            broken: screening.log.broken(),
+            broken: screening.log.avoided(),
             screen: &mut |variants| screening.screen(variants),
         };
         let opened = kernels::open(self, network.clone(), precision, checks, warnings);

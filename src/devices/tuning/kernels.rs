@@ -16,7 +16,7 @@ type Screen<'a> = dyn FnMut(&[Variant]) -> Result<Option<Rejection>, BackendErro
 pub struct KernelChecks<'a> {
     /// Their answers must agree with this.
     pub known: &'a KnownAnswers,
-    /// Those that are known to break the driver.
+    /// Those that are known to break the driver, or to fail.
     pub broken: Vec<Rejection>,
     pub screen: &'a mut Screen<'a>,
 }

@@ -2,6 +2,8 @@
 
 pub mod kernels;
 mod lczero;
+#[cfg(test)]
+mod offline;
 mod run;
 mod space;
 mod store;
@@ -15,7 +17,7 @@ pub use tuner::{CandidateResult, Tuner, TuningEffort, candidates, winners};
 use crate::backend::Precision;
 pub use crate::backend::opencl::dispatch::{DispatchEntry, DispatchTable, MAX_BATCH};
 use crate::backend::opencl::variant::{Family, GemmTiling, Variant};
-use crate::gpu::Device;
+use crate::gpu::{Device, hardware};
 use crate::net::Shape;
 use crate::util::cache::cache_folder;
 pub use run::{TuningJob, TuningProgress, TuningResult, tune, wants_tuning};
@@ -48,6 +50,15 @@ fn fastest(
         entry.rate().is_none_or(|rate| rate >= best / 2.0)
     });
     (!entries.is_empty()).then_some(DispatchTable { entries, origin })
+}
+
+fn suits_untuned(gemm: &GemmTiling, device: &Device) -> bool {
+    /// More spill from the 128 registers that a lane of an Intel GPU has at most.
+    const INTEL_SUMS: usize = 32;
+    // Rusticl calls the local memory of every GPU global.
+    let has_local_memory = device.is_gpu || device.limits.dedicated_local_memory;
+    let spills = device.vendor_id == hardware::INTEL && gemm.item[0] * gemm.item[1] > INTEL_SUMS;
+    gemm.stage == 0 || has_local_memory && !spills
 }
 
 fn built_in(text: &str) -> TuningFile {
@@ -93,7 +104,8 @@ impl TuningSources {
             Variant::Attention(attention) => {
                 attention.local_memory(shape) <= device.limits.local_memory
             }
-            Variant::Portable(gemm) => gemm.stage == 0 || device.limits.dedicated_local_memory,
+            Variant::Matrix(_) => true,
+            Variant::Portable(gemm) => suits_untuned(&gemm, device),
         });
 
         let [stored, profile, defaults] = [stored, profile, defaults].map(|mut entries| {

@@ -2,7 +2,7 @@
 
 use super::TuningEffort;
 use crate::backend::opencl::variant::{
-    AttentionTiling, FusedTiling, GemmTiling, NumberFormat, ResidentTiling, Variant,
+    AttentionTiling, FusedTiling, GemmTiling, MatrixTiling, NumberFormat, ResidentTiling, Variant,
 };
 use crate::gpu::Device;
 
@@ -88,6 +88,7 @@ fn towers(effort: TuningEffort) -> Vec<FusedTiling> {
         tiles,
         warp_boards,
         warpgroups: false,
+        half_sums: false,
     };
     let warpgroups = |sizes| FusedTiling {
         warpgroups: true,
@@ -114,6 +115,58 @@ fn towers(effort: TuningEffort) -> Vec<FusedTiling> {
             ]
         })
         .collect()
+}
+
+fn matrix_gemms(effort: TuningEffort) -> Vec<MatrixTiling> {
+    let tiling = |(tile, wave, stage)| MatrixTiling {
+        tile,
+        wave,
+        stage,
+        half_sums: false,
+    };
+    if effort == TuningEffort::Quick {
+        let quick = [
+            ([32, 64], [16, 32], 32),
+            ([64, 64], [32, 32], 32),
+            ([128, 64], [32, 32], 32),
+            ([128, 64], [64, 32], 32),
+            ([128, 128], [64, 32], 32),
+            ([128, 128], [64, 64], 32),
+        ];
+        return quick.map(tiling).into();
+    }
+    let mut all = Vec::new();
+    for tile in [
+        [32, 64],
+        [64, 64],
+        [64, 128],
+        [128, 64],
+        [128, 128],
+        [256, 128],
+    ] {
+        for wave in [[16, 32], [32, 32], [64, 32], [64, 64]] {
+            let waves = tile[0] * tile[1] / (wave[0] * wave[1]);
+            if (4..=32).contains(&waves) {
+                all.extend([32, 64].map(|stage| tiling((tile, wave, stage))));
+            }
+        }
+    }
+    all
+}
+
+/// The fused towers and the GEMMs on matrix units, with fp16 accumulators too where those may pay.
+fn on_matrix_units(device: &Device, effort: TuningEffort) -> Vec<Variant> {
+    let with_sums = |half_sums| {
+        let fused = move |tower| Variant::Fused(FusedTiling { half_sums, ..tower });
+        let matrix = move |gemm| Variant::Matrix(MatrixTiling { half_sums, ..gemm });
+        let fused = towers(effort).into_iter().map(fused);
+        fused.chain(matrix_gemms(effort).into_iter().map(matrix))
+    };
+    let mut all: Vec<_> = with_sums(false).collect();
+    if device.limits.gains_from_half_sums() {
+        all.extend(with_sums(true));
+    }
+    all
 }
 
 /// The portable kernels that only a GPU gains from: those in fp16, and the resident tower.
@@ -155,8 +208,8 @@ pub fn candidates(device: &Device, effort: TuningEffort) -> Vec<Variant> {
     if effort == TuningEffort::Full {
         gemms.extend(full_gemms(device));
     }
-    let fused = towers(effort).into_iter().map(Variant::Fused);
-    fused
+    on_matrix_units(device, effort)
+        .into_iter()
         .chain(AttentionTiling::candidates(effort == TuningEffort::Full))
         .chain(gemms.into_iter().map(Variant::Portable))
         .chain(

@@ -8,48 +8,11 @@ use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::tests::device;
 use crate::eval::sample_batch;
 use crate::fuzz::{fuzz, mutate_text};
-use crate::gpu::DeviceLimits;
-use crate::gpu::api::DeviceId;
+use crate::gpu::{MatrixUnits, hardware};
 use crate::net::Network;
 
 const FUSED: &str = "fused boards=1 tiles=1 warp_boards=1";
 const PORTABLE: &str = "portable tile=16x64 item=4x4 vector=4 stage=16";
-
-/// A device that is only described, never opened.
-fn described(
-    name: &str,
-    group_items: usize,
-    local_memory: usize,
-    capability: Option<(u32, u32)>,
-) -> Device {
-    Device {
-        id: DeviceId(std::ptr::null_mut()),
-        session: Arc::default(),
-        unsaved: Arc::default(),
-        index: 0,
-        platform: String::new(),
-        name: name.into(),
-        vendor: String::new(),
-        version: String::new(),
-        driver: "1.0".into(),
-        is_gpu: true,
-        is_cpu: false,
-        integrated: false,
-        compute_units: 1,
-        megahertz: 1,
-        limits: DeviceLimits {
-            group_items,
-            group_dimensions: vec![1024; 3],
-            local_memory,
-            dedicated_local_memory: true,
-            global_memory: 1 << 30,
-            buffer: 1 << 27,
-            capability,
-            fp16_arithmetic: capability.is_some(),
-            tensor_cores: capability >= Some((8, 0)),
-        },
-    }
-}
 
 fn entry(batch: usize, kernels: &str, microseconds: u64) -> DispatchEntry {
     DispatchEntry {
@@ -65,9 +28,101 @@ fn first_table(device: &Device, channels: usize, precision: Precision) -> Dispat
         .remove(0)
 }
 
+fn first_kinds(device: &Device, channels: usize) -> Vec<&'static str> {
+    let entries = first_table(device, channels, Precision::Auto).entries;
+    entries.iter().map(|entry| entry.kernels.kind()).collect()
+}
+
+#[test]
+fn every_kind_of_matrix_units_works_untuned_and_has_candidates() {
+    let turing = Device::described("GeForce RTX 2060", 1024, 48 << 10, Some((7, 5)));
+    assert_eq!(first_kinds(&turing, 128), ["fused fp16"; 2]);
+    let mut cards = vec![turing];
+    cards.extend(
+        ["gfx1100", "gfx1201", "gfx942"].map(|name| Device::described(name, 256, 64 << 10, None)),
+    );
+    for units in [MatrixUnits::Xmx8, MatrixUnits::Xmx16] {
+        let arc = cards.push_mut(Device::described("Arc", 1024, 64 << 10, None));
+        arc.limits.matrix_units = Some(units);
+    }
+    for card in &mut cards {
+        assert_eq!(first_kinds(card, 256), ["matrix fp16"; 2], "{}", card.name);
+        let count = |card: &Device| {
+            let shape = Shape::attention(1024, 15, 32);
+            let all = candidates(card, &shape, Precision::Auto, TuningEffort::Quick, "");
+            all.iter()
+                .filter(|it| it.family() == Family::TensorCore)
+                .count()
+        };
+        assert!(count(card) >= 4, "{}", card.name);
+        card.limits.matrix_units = None;
+        assert_eq!(count(card), 0);
+        assert_eq!(first_kinds(card, 128), ["portable fp32"; 2]);
+    }
+}
+
+#[test]
+fn fp16_sums_are_tried_on_geforce_alone_and_never_untuned() {
+    for (name, capability, is_tried) in [
+        ("GeForce RTX 2060", Some((7, 5)), true),
+        ("GeForce RTX 4090", Some((8, 9)), true),
+        ("A100", Some((8, 0)), false),
+        ("gfx1100", None, false),
+    ] {
+        let card = Device::described(name, 1024, 48 << 10, capability);
+        let any_in = |all: Vec<Variant>| all.iter().any(|it| it.to_string().ends_with("sums=fp16"));
+        for channels in [128, 512] {
+            let shape = Shape::new(channels, 10);
+            let all = candidates(&card, &shape, Precision::Auto, TuningEffort::Quick, "");
+            assert!(all.iter().all(|it| it.to_string().parse() == Ok(*it)));
+            assert_eq!(any_in(all), is_tried, "{name}");
+            assert!(!any_in(
+                first_table(&card, channels, Precision::Auto).variants()
+            ));
+        }
+    }
+}
+
+#[test]
+fn a_gpu_starts_on_a_staged_gemm_that_suits_its_registers() {
+    let largest = |device: &Device| {
+        let table = first_table(device, 128, Precision::Auto);
+        table.entries.last().unwrap().kernels.to_string()
+    };
+    // Rusticl calls the local memory of every device global.
+    let mut gpu = Device::described("Rusticl's", 1024, 64 << 10, None);
+    gpu.limits.dedicated_local_memory = false;
+    assert_eq!(
+        largest(&gpu),
+        "portable tile=64x64 item=8x8 vector=4 stage=16"
+    );
+    gpu.vendor_id = hardware::INTEL;
+    assert_eq!(
+        largest(&gpu),
+        "portable tile=64x64 item=8x4 vector=4 stage=16"
+    );
+    gpu.is_gpu = false;
+    assert!(largest(&gpu).ends_with("stage=0"));
+}
+
+#[test]
+fn matrix_kernels_that_failed_a_tuning_are_avoided_until_they_pass_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || TrialLog::at(Some(folder.path().join("log")), Arc::default());
+    let kernels = "matrix tile=64x64 wave=32x32 stage=32".parse().unwrap();
+    let mut log = open();
+    log.note_timings(kernels, Err("it was wrong".into()));
+    log.end_tuning();
+    let mut log = open();
+    assert!(matches!(log.avoided()[..], [(avoided, _)] if avoided == kernels));
+    assert!(log.trial(kernels).is_none());
+    log.note_timings(kernels, Ok(vec![(1, 90)]));
+    assert!(open().avoided().is_empty());
+}
+
 #[test]
 fn built_in_profiles_serve_their_devices() {
-    let h100 = described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0)));
+    let h100 = Device::described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0)));
     for channels in [64, 128, 192, 256] {
         for (wish, given) in [
             (Precision::Auto, Precision::Fp16),
@@ -85,7 +140,7 @@ fn built_in_profiles_serve_their_devices() {
     }
     let rates = [64, 128].map(|width| first_table(&h100, width, Precision::Auto).best_rate());
     assert!(rates[0] > rates[1] && rates[1] > 1.0, "{rates:?}");
-    let pocl = described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None);
+    let pocl = Device::described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None);
     assert_eq!(
         first_table(&pocl, 64, Precision::Fp16).origin,
         "built-in profile"
@@ -94,7 +149,7 @@ fn built_in_profiles_serve_their_devices() {
 
 #[test]
 fn a_hybrid_network_takes_the_rows_of_its_own_kind() {
-    let h100 = described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0)));
+    let h100 = Device::described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0)));
     let table = |shape: &str| {
         let sources = TuningSources::read(&h100, &shape.parse().unwrap(), &mut Vec::new());
         sources.tables(Precision::Auto, &[]).remove(0)
@@ -112,20 +167,12 @@ fn a_hybrid_network_takes_the_rows_of_its_own_kind() {
 
 #[test]
 fn defaults_stay_within_what_a_device_reports() {
-    let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
-    let precisions = |channels| -> Vec<_> {
-        let table = first_table(&ampere, channels, Precision::Auto);
-        table
-            .entries
-            .iter()
-            .map(|entry| entry.kernels.precision())
-            .collect()
-    };
-    assert_eq!(precisions(128), [Precision::Fp16; 2]);
-    assert_eq!(precisions(256), [Precision::Fp32; 2]);
+    let ampere = Device::described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
+    assert_eq!(first_kinds(&ampere, 128), ["fused fp16"; 2]);
+    assert_eq!(first_kinds(&ampere, 256), ["matrix fp16"; 2]);
     for items in [512, 64, 1] {
         for entry in first_table(
-            &described("Old", items, 16 << 10, None),
+            &Device::described("Old", items, 16 << 10, None),
             128,
             Precision::Auto,
         )
@@ -139,10 +186,10 @@ fn defaults_stay_within_what_a_device_reports() {
 #[test]
 fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
     let devices = [
-        described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0))),
-        described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6))),
-        described("GeForce 210", 512, 16 << 10, Some((1, 2))),
-        described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None),
+        Device::described("NVIDIA H100 80GB HBM3", 1024, 48 << 10, Some((9, 0))),
+        Device::described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6))),
+        Device::described("GeForce 210", 512, 16 << 10, Some((1, 2))),
+        Device::described("pthread-haswell-AMD EPYC", 4096, 512 << 10, None),
     ];
     for (shape, is_fusable) in [
         ("64-rrerere-4h", true),
@@ -159,10 +206,11 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
             let mut all = candidates(device, &shape, Precision::Auto, TuningEffort::Full, "");
             all.extend(tables.iter().flat_map(DispatchTable::variants));
             let is_fused = |variant: &Variant| matches!(variant, Variant::Fused(_));
-            let is_portable = |variant: &Variant| matches!(variant, Variant::Portable(_));
+            let is_layered =
+                |variant: &Variant| matches!(variant, Variant::Portable(_) | Variant::Matrix(_));
             assert!(
                 all.iter()
-                    .all(|variant| is_fused(variant) || is_portable(variant))
+                    .all(|variant| is_fused(variant) || is_layered(variant))
             );
             let expected = is_fusable && device.limits.tensor_cores;
             assert_eq!(
@@ -184,7 +232,7 @@ fn a_hybrid_network_gets_only_kernels_that_can_run_it() {
 
 #[test]
 fn a_tuning_without_tensor_cores_does_not_rule_them_out() {
-    let ampere = described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
+    let ampere = Device::described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
     let mut sources = TuningSources::read(&ampere, &Shape::new(128, 10), &mut Vec::new());
     sources.stored = vec![entry(1, PORTABLE, 90)];
     let origin = |sources: &TuningSources, precision, avoided: &[Variant]| {
@@ -232,7 +280,7 @@ fn a_dispatch_table_takes_the_fastest_that_the_precision_allows() {
 fn a_tuning_belongs_to_one_device_driver_and_shape() {
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
     let folder = folder.path();
-    let device = described("Odd \"name\" / \\ (TM)", 256, 1 << 15, None);
+    let device = Device::described("Odd \"name\" / \\ (TM)", 256, 1 << 15, None);
     let entries = [entry(1, FUSED, 5), entry(1, PORTABLE, 7)];
     save(folder, &device, &shape, &entries).unwrap();
     assert_eq!(store::load(folder, &device, &shape).unwrap(), entries);
@@ -288,7 +336,7 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
 
 #[test]
 fn fuzzed_tunings_are_refused_or_make_dispatch_tables() {
-    let device = described("H100", 1024, 48 << 10, Some((9, 0)));
+    let device = Device::described("H100", 1024, 48 << 10, Some((9, 0)));
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(128, 10));
     let kernels = [FUSED, PORTABLE, "resident boards=1 half=storage"];
     let entries = kernels.map(|kernels| [entry(1, kernels, 90), entry(64, kernels, 200)]);
@@ -308,7 +356,7 @@ fn fuzzed_tunings_are_refused_or_make_dispatch_tables() {
 
 #[test]
 fn fuzzed_trial_logs_and_lczero_tunings_do_no_harm() {
-    let device = described("GeForce 210", 512, 16 << 10, None);
+    let device = Device::described("GeForce 210", 512, 16 << 10, None);
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
     let (path, kernels) = (folder.path().join("log"), PORTABLE.parse().unwrap());
     let mut log = TrialLog::at(Some(path.clone()), Arc::default());
@@ -367,7 +415,7 @@ fn kernels_are_tried_again_after_a_process_died_with_them() {
 
 #[test]
 fn impossible_parameters_do_not_fit() {
-    let limits = described("", 1024, 48 << 10, Some((9, 0))).limits;
+    let limits = Device::described("", 1024, 48 << 10, Some((9, 0))).limits;
     for text in [
         "portable tile=0x64 item=0x4 vector=4 stage=16",
         "portable tile=18x64 item=4x4 vector=4 stage=16",
@@ -375,6 +423,10 @@ fn impossible_parameters_do_not_fit() {
         "fused boards=1 tiles=0 warp_boards=0",
         "fused boards=1 tiles=3 warp_boards=1",
         "fused boards=8 tiles=2 warp_boards=2",
+        "fused boards=2 tiles=2 warp_boards=2 quartets sums=fp16",
+        "matrix tile=64x64 wave=0x32 stage=32",
+        "matrix tile=48x64 wave=32x32 stage=32",
+        "matrix tile=256x256 wave=64x64 stage=64",
     ] {
         assert!(
             !text

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{CandidateResult, DispatchEntry};
 use crate::backend::BackendError;
 use crate::backend::opencl::Rejection;
-use crate::backend::opencl::variant::Variant;
+use crate::backend::opencl::variant::{Family, Variant};
 use crate::gpu::Device;
 use crate::gpu::cache::{KERNELS_DIGEST, file_stem};
 use crate::net::Network;
@@ -30,6 +30,10 @@ pub struct TrialRecords {
     harmless: BTreeSet<String>,
     /// They crashed or hung, in this way.
     broken: BTreeMap<String, String>,
+    /// Kernels for matrix units that failed their last tuning, in this way. They would come before
+    /// that tuning's own, and the check at a start is the shorter one.
+    #[serde(default)]
+    rejected: BTreeMap<String, String>,
     /// The progress of a tuning that has not ended.
     timed: BTreeMap<String, Timings>,
 }
@@ -81,6 +85,7 @@ impl TrialLog {
         let stored: TrialRecords = stored.unwrap_or_default();
         records.harmless.extend(stored.harmless);
         records.broken.extend(stored.broken);
+        records.rejected.extend(stored.rejected);
         records.timed.extend(stored.timed);
         records
     }
@@ -101,20 +106,17 @@ impl TrialLog {
         self.records().harmless.contains(&kernels.to_string())
     }
 
-    pub fn broken(&self) -> Vec<Rejection> {
-        let rejection = |(name, cause): (&String, &String)| {
-            let advice = "`ouzel tune --afresh` tries again";
-            Some((
-                name.parse().ok()?,
-                BackendError(format!("{cause}; {advice}")),
-            ))
-        };
-        self.records().broken.iter().filter_map(rejection).collect()
+    /// What must not play: the broken kernels and the rejected ones.
+    pub fn avoided(&self) -> Vec<Rejection> {
+        let records = self.records();
+        let all = rejections(&records.rejected).chain(rejections(&records.broken));
+        all.collect()
     }
 
     /// What a tuning needs to know of a candidate, if that has been found.
     pub fn trial(&self, kernels: Variant) -> Option<CandidateResult> {
-        let mut broken = self.broken().into_iter();
+        let records = self.records();
+        let mut broken = rejections(&records.broken);
         let entry = |&(batch, time)| DispatchEntry {
             batch,
             kernels,
@@ -122,7 +124,7 @@ impl TrialLog {
         };
         let outcome = match broken.find(|(known, _)| *known == kernels) {
             Some((_, cause)) => Err(cause),
-            None => match self.records().timed.get(&kernels.to_string())? {
+            None => match records.timed.get(&kernels.to_string())? {
                 Ok(times) => Ok(times
                     .iter()
                     .map(entry)
@@ -143,7 +145,16 @@ impl TrialLog {
     }
 
     pub fn note_timings(&mut self, kernels: Variant, timings: Timings) {
-        self.change(|records| records.timed.extend([(kernels.to_string(), timings)]));
+        let name = kernels.to_string();
+        self.change(|records| {
+            match &timings {
+                Err(cause) if kernels.family() == Family::TensorCore => {
+                    records.rejected.insert(name.clone(), cause.clone())
+                }
+                _ => records.rejected.remove(&name),
+            };
+            records.timed.insert(name, timings);
+        });
     }
 
     /// The next tuning measures anew.
@@ -173,6 +184,13 @@ impl TrialLog {
         let _ = file.try_lock_shared();
         Some(OpeningMarker { path, _file: file })
     }
+}
+
+fn rejections(causes: &BTreeMap<String, String>) -> impl Iterator<Item = Rejection> {
+    causes.iter().filter_map(|(name, cause)| {
+        let cause = format!("{cause}; `ouzel tune --afresh` tries again");
+        Some((name.parse().ok()?, BackendError(cause)))
+    })
 }
 
 pub struct OpeningMarker {

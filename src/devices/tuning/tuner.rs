@@ -47,6 +47,16 @@ pub fn candidates(
 
     let mut seen = HashSet::new();
     candidates.retain(|&variant| variant.fits(&device.limits, shape) && seen.insert(variant));
+    // Where the fused kernels fit, the layer-by-layer ones on the same units are several times slower.
+    let is_fused = |variant: &Variant| matches!(variant, Variant::Fused(_) | Variant::Attention(_));
+    if effort == TuningEffort::Quick && candidates.iter().any(is_fused) {
+        let is_current = |variant: &Variant| {
+            current
+                .iter()
+                .any(|table| table.variants().contains(variant))
+        };
+        candidates.retain(|variant| !matches!(variant, Variant::Matrix(_)) || is_current(variant));
+    }
     let is_wished = |variant: &Variant| variant.precision() == precision;
     if candidates.iter().any(is_wished) {
         candidates.retain(is_wished);

@@ -11,6 +11,7 @@ use super::steps::{
     AttentionKernels, AttentionPlanner, GROUP, UploadedLayer, affine, bits, tensor_core_source,
 };
 use super::variant::{AttentionLaunch, Grouping};
+use crate::backend::opencl::matrix::Biases;
 use crate::backend::opencl::plan::PlanArg::Number;
 use crate::backend::opencl::plan::StepKind;
 use crate::backend::opencl::portable::Rows;
@@ -93,7 +94,7 @@ fn generator(
         if for_tensor_cores {
             (query / 16 * 4 + key / 16) * 256 + in_fragment[query % 16][key % 16]
         } else {
-            key * SQUARES + query
+            output
         }
     };
     let matrix = PaddedLayer::zeros(steps.padded(layer.inputs), layer.outputs, Function::Linear);
@@ -141,6 +142,7 @@ impl EncoderPlanner<'_, '_, '_> {
         }
         let projections = steps.multiply(tokens, &matrix, "projections")?.buffer;
         let attended = steps.rows("attended", SQUARES, width);
+        let kind = biases.map_or(Biases::None, |_| Biases::Smolgen);
         let biased = Number(biases.is_some().into());
         let biases = biases.map_or(&projections, |rows| &rows.buffer);
         if let Some(warp) = self.warp {
@@ -158,6 +160,12 @@ impl EncoderPlanner<'_, '_, '_> {
                 &attended.buffer,
             ];
             steps.planner.push(StepKind::Attention(job), &args);
+        } else if let Some(dialect) = steps.planner.dialect
+            && steps.is_fp16()
+            && dialect.attends(head.pitch)
+        {
+            let buffers = [&projections, biases, &attended.buffer];
+            dialect.push_attention(steps.planner, [heads, head.pitch], kind, &buffers);
         } else {
             #[rustfmt::skip]
             steps.portable("attend_squares", GROUP * heads, Grouping::Fixed(GROUP), &[

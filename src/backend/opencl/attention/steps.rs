@@ -55,7 +55,7 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         }
     }
 
-    fn is_fp16(&self) -> bool {
+    pub fn is_fp16(&self) -> bool {
         !matches!(self.kernels, AttentionKernels::Portable { fp16: false })
     }
 
@@ -119,7 +119,9 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
     pub fn upload(&self, matrix: &PaddedLayer) -> Result<UploadedLayer> {
         let weights = match self.kernels {
             AttentionKernels::Portable { fp16 } => {
-                self.planner.upload_numbers(&matrix.transposed(), fp16)
+                let size = [matrix.depth, matrix.width()];
+                self.planner
+                    .upload_gemm_weights(&matrix.transposed(), size, fp16)
             }
             AttentionKernels::TensorCore { .. } => self.planner.upload(&matrix.packed()),
         };

@@ -1,6 +1,7 @@
 //! Matrices, and the launches of the GEMM that multiply by them.
 
 use super::Result;
+use crate::backend::opencl::matrix::MatrixStep;
 use crate::backend::opencl::plan::PlanArg::{self, Number};
 use crate::backend::opencl::plan::{Planner, StepKind};
 use crate::backend::opencl::source::Function;
@@ -105,7 +106,7 @@ pub struct GemmLaunch<'a> {
 impl GemmLaunch<'_> {
     pub fn push(self, planner: &mut Planner, weights: &[f32], biases: &[f32]) -> Result<()> {
         let size = [weights.len() / self.count / biases.len(), biases.len()];
-        let weights = planner.upload_numbers(weights, self.fp16)?;
+        let weights = planner.upload_gemm_weights(weights, size, self.fp16)?;
         let biases = planner.upload_numbers(biases, self.fp16)?;
         self.push_uploaded(planner, size, &weights, &biases);
         Ok(())
@@ -120,6 +121,20 @@ impl GemmLaunch<'_> {
         biases: &PlanArg,
     ) {
         let (rows, count, fp16) = (self.rows, self.count, self.fp16);
+        if let Some(dialect) = planner.dialect.filter(|_| fp16) {
+            let step = MatrixStep::Gemm {
+                rows,
+                depth,
+                width,
+                count,
+                function: self.function,
+            };
+            #[rustfmt::skip]
+            planner.push(StepKind::Matrix(dialect, step), &[
+                &Number(rows), &Number(depth), &Number(width), &Number(count), self.from, weights, biases, self.to,
+            ]);
+            return;
+        }
         #[rustfmt::skip]
         planner.push(StepKind::Gemm { rows, width, count, fp16 }, &[
             &Number(rows), &Number(depth), &Number(width),

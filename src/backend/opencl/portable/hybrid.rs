@@ -6,6 +6,7 @@ use super::gemm::{GemmLaunch, GemmWeights, Rows, multiply};
 use super::heads::{MOVE_ITEMS, convolve_1x1};
 use super::{Result, inner_epilogue, plan_heads};
 use crate::backend::opencl::hybrid_weights::{PaddedAttention, RELATION_SETS, policy_query};
+use crate::backend::opencl::matrix::Biases;
 use crate::backend::opencl::plan::PlanArg::{self, Input, Number, Output};
 use crate::backend::opencl::plan::{Planner, StepKind};
 use crate::backend::opencl::source::Function;
@@ -77,7 +78,8 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, fp16: bool) -> Result<()> {
 struct HybridAttention<'a> {
     trunk: &'a Rows,
     heads: usize,
-    /// A head's channels, padded to whole octets, and so that all heads fill the GEMM's width.
+    /// A head's channels, padded to whole octets or matrix tiles, and so that all heads fill the
+    /// GEMM's width.
     pitch: usize,
     fp16: bool,
     relations: PlanArg,
@@ -98,8 +100,8 @@ impl<'a> HybridAttention<'a> {
         fp16: bool,
     ) -> HybridAttention<'a> {
         let channels = planner.network.channels();
-        let pitch =
-            (channels / heads).next_multiple_of(if heads.is_multiple_of(2) { 8 } else { 16 });
+        let takes_octets = heads.is_multiple_of(2) && planner.dialect.is_none();
+        let pitch = (channels / heads).next_multiple_of(if takes_octets { 8 } else { 16 });
         let relations = planner.scratch::<[u64; RELATIONS]>(SQUARES);
         planner.push(
             StepKind::Hybrid("relate_squares", SQUARES),
@@ -167,10 +169,20 @@ impl<'a> HybridAttention<'a> {
             ..
         } = self;
         self.multiply(planner, [branch, wide], &layer.qkv, Function::Linear)?;
-        #[rustfmt::skip]
-        planner.push(StepKind::Hybrid("attend_related", self.heads * SQUARES), &[
-            &Number(self.heads), &Number(self.pitch / 8), wide, &self.relations, &biases, mixed,
-        ]);
+        if let Some(dialect) = planner.dialect.filter(|it| it.attends(self.pitch)) {
+            let buffers = [wide, &self.relations, &biases, mixed];
+            dialect.push_attention(
+                planner,
+                [self.heads, self.pitch],
+                Biases::Relations,
+                &buffers,
+            );
+        } else {
+            #[rustfmt::skip]
+            planner.push(StepKind::Hybrid("attend_related", self.heads * SQUARES), &[
+                &Number(self.heads), &Number(self.pitch / 8), wide, &self.relations, &biases, mixed,
+            ]);
+        }
         self.multiply(planner, [mixed, branch], &layer.output, Function::Linear)?;
         self.join(planner, ADD_BRANCH | NORMALISE);
         self.multiply(
