@@ -10,8 +10,8 @@ const LEAST_DRAW_WIDTH: f64 = 2.0;
 
 /// [`Scale::Pawns`] is `PAWNS_FACTOR` times the log-odds of the expected score to the power of
 /// `PAWNS_EXPONENT`. `benches/review.py scale` fits both to Stockfish 15.1's scores.
-const PAWNS_FACTOR: f64 = 172.0;
-const PAWNS_EXPONENT: f64 = 0.9;
+const PAWNS_FACTOR: f64 = 167.5;
+const PAWNS_EXPONENT: f64 = 0.93;
 /// The centipawns of a result that is known, where the log-odds are infinite.
 const KNOWN_WIN: f64 = 10_000.0;
 
