@@ -11,11 +11,13 @@ steps:
 
 Stockfish searches each position from an empty hash table, on one thread, so it always finds the
 same. Its scores are added to the file --reference, and are searched only if they are not there.
+The default file has those of the 45 games, which take an hour of one core.
 """
 
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
 import math
 import os
@@ -30,6 +32,7 @@ from typing import Any
 
 from chess import Board, engine, pgn
 
+SCORES = Path(__file__).with_name("review_scores.jsonl")
 GAMES = 45
 LEAST_PLIES = 20
 REFERENCE_NODES = 1_000_000
@@ -66,7 +69,7 @@ def select_games(files: Sequence[Path], tuning: bool) -> list[pgn.Game]:
     return [game for number, game in numbered if (number % 3 == 0) == tuning]
 
 
-def search(stockfish: str, moves: str) -> Json:
+def search(stockfish: str, moves: str) -> int:
     board = Board()
     for move in moves.split():
         board.push_uci(move)
@@ -74,23 +77,28 @@ def search(stockfish: str, moves: str) -> Json:
         analysis = process.analysis(board, engine.Limit(nodes=REFERENCE_NODES))
         bounds = {"lowerbound", "upperbound"}
         exact = [it for it in analysis if "score" in it and not bounds & it.keys()]
-        best = str(analysis.wait().move)
     score = exact[-1]["score"].relative
-    value = {"mate": score.mate()} if score.is_mate() else {"cp": score.score()}
-    return {"moves": moves, **value, "best": best}
+    if score.is_mate():
+        return MATE if score.mate() > 0 else -MATE
+    return int(score.score())
 
 
-def read_reference(path: Path, stockfish: str, wanted: set[str]) -> dict[str, Json]:
-    """Stockfish's results by the moves that lead to each position."""
+def digest(moves: str) -> str:
+    return hashlib.sha256(moves.encode()).hexdigest()[:12]
+
+
+def read_reference(path: Path, stockfish: str, wanted: set[str]) -> dict[str, int]:
+    """Stockfish's scores, by the digest of the moves that lead to each position."""
     with path.open("a+") as file, ThreadPoolExecutor(os.cpu_count()) as pool:
         file.seek(0)
-        known = {result["moves"]: result for result in map(json.loads, file)}
-        missing = sorted(wanted - known.keys())
+        known: dict[str, int] = dict(map(json.loads, file))
+        missing = sorted(moves for moves in wanted if digest(moves) not in known)
         if missing:
             print(f"Stockfish searches {len(missing)} positions", file=sys.stderr)
-        for result in pool.map(lambda moves: search(stockfish, moves), missing):
-            print(json.dumps(result), file=file, flush=True)
-            known[result["moves"]] = result
+        scores = pool.map(lambda moves: search(stockfish, moves), missing)
+        for moves, score in zip(missing, scores, strict=True):
+            print(json.dumps([digest(moves), score]), file=file, flush=True)
+            known[digest(moves)] = score
     return known
 
 
@@ -109,9 +117,7 @@ def read_games(analysis: Path, reference: Path, stockfish: str) -> list[list[Pos
     def position(moves: str, ours: Json) -> Position:
         if not ours["candidates"]:
             return Position(ours, -MATE if ours["mate"] == 0 else 0)
-        result = known[moves]
-        mate = MATE if result.get("mate", 0) > 0 else -MATE
-        return Position(ours, result.get("cp", mate))
+        return Position(ours, known[digest(moves)])
 
     return [[position(*pair) for pair in game] for game in keyed]
 
@@ -184,7 +190,7 @@ def main() -> None:
     add("step", choices=["games", "verdicts", "scale"])
     add("files", type=Path, nargs="+")
     add("--tuning", action="store_true", help="print the games for tuning")
-    add("--reference", type=Path, default=Path("stockfish.jsonl"))
+    add("--reference", type=Path, default=SCORES)
     add("--stockfish", default="stockfish", help="version 15.1")
     options = parser.parse_args()
     try:
