@@ -56,13 +56,15 @@ impl GateResult {
     fn reach(
         games: u64,
         seed: u64,
+        is_favoured: bool,
         mut play: impl FnMut(u64) -> Result<MatchScore>,
     ) -> Result<Option<GateResult>> {
         let score = play(seed)?;
         if score.games() < games {
             return Ok(None);
         }
-        let promoted = score.wins >= score.losses;
+        let elo = score.elo();
+        let promoted = score.wins >= score.losses || is_favoured && elo.value + elo.margin >= 0.0;
         let rating = if promoted { play(mix(seed, 1))? } else { score };
         Ok(Some(GateResult {
             score,
@@ -84,6 +86,9 @@ pub struct GatingMatch<'a> {
     pub games: u64,
     pub visits: u32,
     pub seed: u64,
+    /// Whether the candidate is the best network trained on to a learning rate of zero. That gains
+    /// less than a match can resolve but nearly always, so only a clear loss counts against it.
+    pub is_favoured: bool,
 }
 
 impl GatingMatch<'_> {
@@ -100,7 +105,7 @@ impl GatingMatch<'_> {
         });
         let players = [&candidate?, &best?];
         let stop = AtomicBool::new(false);
-        let result = GateResult::reach(self.games, self.seed, |seed| {
+        let result = GateResult::reach(self.games, self.seed, self.is_favoured, |seed| {
             settings.seed = seed;
             let is_decided = seed != self.seed;
             let poll =
@@ -151,8 +156,19 @@ mod tests {
 
     fn result(first: MatchScore, second: MatchScore) -> Option<(bool, f64)> {
         let play = |seed| Ok(if seed == 7 { first } else { second });
-        let result = GateResult::reach(10, 7, play).unwrap();
+        let result = GateResult::reach(10, 7, false, play).unwrap();
         result.map(|result| (result.promoted, result.rated_gain.round()))
+    }
+
+    #[test]
+    fn a_favoured_candidate_is_held_back_only_by_a_clear_loss() {
+        let is_promoted = |wins, is_favoured| {
+            let result = GateResult::reach(200, 7, is_favoured, |_| Ok(score(wins, 200 - wins)));
+            result.unwrap().unwrap().promoted
+        };
+        assert!(is_promoted(96, true));
+        assert!(!is_promoted(96, false));
+        assert!(!is_promoted(60, true));
     }
 
     #[test]

@@ -100,6 +100,7 @@ pub fn learn(
         learner,
         best,
         best_backend,
+        has_promoted: false,
         start: clock.start,
         age_at_start: history.seconds,
         command_began_at: clock.command_began_at.unwrap_or(history.seconds),
@@ -141,6 +142,8 @@ struct TrainingLoop<'a, Source> {
     history: History,
     best: Network,
     best_backend: Arc<dyn Backend>,
+    /// Whether this process has trained the best network.
+    has_promoted: bool,
     /// When this process began, and the run's age in seconds then and when the command began.
     start: Instant,
     age_at_start: f64,
@@ -317,6 +320,7 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
             games,
             visits: self.plan.visits(self.history.positions),
             seed: mix(self.plan.seed, self.steps()),
+            is_favoured: !is_complete && self.has_promoted,
         };
         let result = gating.play(|is_decided| {
             self.show_progress(Some("playing the best network"))?;
@@ -332,6 +336,7 @@ impl<Source: GameSource> TrainingLoop<'_, Source> {
             self.folder.promote(&network)?;
             self.best = network;
             self.best_backend = candidate;
+            self.has_promoted = true;
         }
         self.generation = PlayTotals::since(Instant::now());
         self.history.generations.push(generation.clone());
