@@ -58,14 +58,19 @@ INLINE void mma_pair(Warp warp, float (*tiles)[4], uint4 a_frag, uint4 weights) 
     mma(warp, tiles[1], a_frag, weights.zw);
 }
 
-INLINE void activate_tiles(float (*tiles)[4]) {
-    EACH(t, 8) EACH(i, 4) {
-        const float x = tiles[t][i], e = exp_fast(fmin(x, 20.0f)), n = e * (e + 2.0f);
-        tiles[t][i] = FUNCTION == MISH    ? x * divide_fast(n, n + 2.0f)
-                      : FUNCTION == SWISH ? x * divide_fast(e, e + 1.0f)
-                                          : activate(x, FUNCTION);
-    }
+INLINE float activate_fast(float x) {
+    const float e = exp2_fast(fmin(x * M_LOG2E_F, 28.0f)), n = e * (e + 2.0f);
+    return FUNCTION == MISH    ? x * divide_fast(n, n + 2.0f)
+           : FUNCTION == SWISH ? x * divide_fast(e, e + 1.0f)
+                               : activate(x, FUNCTION);
 }
+
+INLINE void activate_tiles(float (*tiles)[4]) {
+    EACH(t, 8) EACH(i, 4) tiles[t][i] = activate_fast(tiles[t][i]);
+}
+
+// Smolgen's biases are stored divided by this, since a trained network's can overflow fp16.
+#define BIAS_SCALE 16.0f
 
 // One head of 32 channels. Its keys and values are [8 squares], a lane's part of a row each.
 typedef struct {
@@ -78,18 +83,17 @@ INLINE void load_biases(Head *head, int block) {
     if (head->source) EACH(step, 4) head->biases[step] = head->source[(block * 4 + step) * 32];
 }
 
+// Turns eight squares' values into B fragments.
+INLINE uint4 transpose_row(Warp warp, uint4 row) {
+    return (uint4)(transpose(warp, row.x), transpose(warp, row.y), transpose(warp, row.z), transpose(warp, row.w));
+}
+
 // Starts on the biases, if there are any, and turns the values into B fragments.
 INLINE void open_head(Warp warp, Head *head, uint biased, global const uint4 *restrict biases) {
     head->source = biased ? biases : 0;
     EACH(step, 4) head->biases[step] = 0;
     load_biases(head, 0);
-    EACH(n, 8) {
-        const uint4 row = head->values[n];
-        head->values[n].x = transpose(warp, row.x);
-        head->values[n].y = transpose(warp, row.y);
-        head->values[n].z = transpose(warp, row.z);
-        head->values[n].w = transpose(warp, row.w);
-    }
+    EACH(n, 8) head->values[n] = transpose_row(warp, head->values[n]);
 }
 
 // Sets four tiles to the head's output for a block of 16 queries. The logits are in base 2,
@@ -98,6 +102,7 @@ INLINE void attend_block(Warp warp, float (*output)[4], Head *head, int block, u
     float logits[8][4], inverse_totals[2];
     EACH(n, 8) EACH(i, 4) logits[n][i] = -0.0f;
     EACH(step, 4) add_a_fragment(logits + 2 * step, head->biases[step]);
+    EACH(n, 8) EACH(i, 4) logits[n][i] *= BIAS_SCALE;
     if (block < 3) load_biases(head, block + 1);
     EACH(n, 8) mma(warp, logits[n], first, head->keys[n].xy);
     EACH(n, 8) mma(warp, logits[n], second, head->keys[n].zw);

@@ -11,6 +11,7 @@ impl Tolerance {
     pub fn strict(precision: Precision) -> Tolerance {
         Tolerance(match precision {
             Precision::Fp32 => 1e-3,
+            Precision::Int8 => 0.12,
             _ => 3e-2,
         })
     }
@@ -19,6 +20,7 @@ impl Tolerance {
     pub fn generous(precision: Precision) -> Tolerance {
         Tolerance(match precision {
             Precision::Fp32 => 1e-2,
+            Precision::Int8 => 0.25,
             _ => 8e-2,
         })
     }

@@ -23,6 +23,8 @@ pub enum Precision {
     Auto,
     Fp32,
     Fp16,
+    /// 8-bit integers where there are kernels for them, and otherwise 16 bits.
+    Int8,
 }
 
 /// How to keep a backend busy.

@@ -126,6 +126,7 @@ impl Settings for BackendConfig {
             ("auto", Precision::Auto),
             ("fp32", Precision::Fp32),
             ("fp16", Precision::Fp16),
+            ("int8", Precision::Int8),
         ];
         const BUNDLED: &[(&str, Option<Bundled>)] = &[
             ("auto", None),

@@ -76,6 +76,21 @@ pub fn unusual() -> Network {
     network
 }
 
+/// Smolgen gives one key a bias beyond 65,504, as BT4's does in some positions.
+pub fn overflowing_smolgen() -> Network {
+    let mut network = Network::random(Shape::attention(64, 1, 2), 3);
+    let encoders = &mut body(&mut network).encoders;
+    let (_, norm) = &mut encoders.layers[0].smolgen.as_mut().unwrap().stages[1];
+    (norm.scales[0], norm.offsets[0]) = (0.0, 300.0);
+    let generator = encoders.generator.as_mut().unwrap();
+    let mut weights = generator.weights.to_vec();
+    for (output, row) in weights.chunks_mut(generator.inputs).enumerate() {
+        row[0] = if output % 64 == 0 { 300.0 } else { 0.0 };
+    }
+    *generator = Layer::new(&weights, &generator.biases, Function::Linear);
+    network
+}
+
 /// Its attention logits and its layer norms' sums of squares are beyond 65,504, while every
 /// activation is within half precision and the rounding of none is magnified.
 pub fn overflowing() -> Network {

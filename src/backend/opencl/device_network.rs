@@ -9,7 +9,7 @@ use super::matrix::Dialect;
 use super::pace::TimeEstimate;
 use super::plan::{ForwardPlan, PlanStep, Planner};
 use super::source;
-use super::variant::Variant;
+use super::variant::{AttentionTiling, Variant};
 use super::{Device, DeviceSession, fused, portable};
 use crate::backend::BackendError;
 use crate::gpu::MatrixUnits;
@@ -32,8 +32,7 @@ pub struct DeviceNetwork {
     resident: [Once<ForwardPlan>; 2],
     matrix: Once<ForwardPlan>,
     fused: Once<ForwardPlan>,
-    /// Layer by layer, then fused.
-    attention: [Once<ForwardPlan>; 2],
+    attention: [Once<ForwardPlan>; AttentionTiling::PLANS],
 }
 
 /// A plan as one variant launches it.
@@ -94,13 +93,7 @@ impl DeviceNetwork {
                     attention::plan(&mut planner, body, AttentionKernels::Portable { fp16 })
                 }
                 (Body::Attention(body), Variant::Attention(units)) => {
-                    let warp = self.warp;
-                    let fused = units.boards > 0;
-                    attention::plan(
-                        &mut planner,
-                        body,
-                        AttentionKernels::TensorCore { warp, fused },
-                    )
+                    attention::plan(&mut planner, body, units.kernels(self.warp).0)
                 }
                 _ => Err(BackendError(format!(
                     "`{variant}` is for another kind of network"
@@ -113,7 +106,7 @@ impl DeviceNetwork {
             Variant::Resident(_) => &self.resident[usize::from(fp16)],
             Variant::Matrix(_) => &self.matrix,
             Variant::Fused(_) => &self.fused,
-            Variant::Attention(units) => &self.attention[usize::from(units.boards > 0)],
+            Variant::Attention(units) => &self.attention[units.kernels(self.warp).1],
         };
         plan.get_or_init(make).clone()
     }

@@ -17,6 +17,9 @@ pub struct KernelLaunch {
     pub units_each: usize,
     /// Further factors of the number of work-groups, in each dimension.
     pub copies: [usize; 2],
+    /// A work-group's local memory, if it is persistent: it loops over the work, so that only as many
+    /// need be launched as the device runs at once.
+    pub persistent_memory: Option<usize>,
 }
 
 impl KernelLaunch {
@@ -29,6 +32,7 @@ impl KernelLaunch {
             units,
             units_each: 1,
             copies: [1, 1],
+            persistent_memory: None,
         }
     }
 

@@ -132,8 +132,11 @@ impl Backend for OpenClBackend {
     }
 
     fn precision(&self) -> Precision {
-        let mut all = self.shared.pipelines.iter().map(|p| p.variant.precision());
-        (all.find(|&precision| precision == Precision::Fp16)).unwrap_or(Precision::Fp32)
+        let pipelines = &self.shared.pipelines;
+        let is_used =
+            |&precision: &Precision| pipelines.iter().any(|p| p.variant.precision() == precision);
+        let narrowest = [Precision::Int8, Precision::Fp16].into_iter().find(is_used);
+        narrowest.unwrap_or(Precision::Fp32)
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>, BackendError> {

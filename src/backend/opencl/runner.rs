@@ -28,6 +28,8 @@ struct BoundPipeline {
 pub struct Runner {
     bound: Vec<BoundPipeline>,
     row_items: usize,
+    compute_units: usize,
+    local_memory: usize,
 }
 
 fn slice_limit(plan: &ForwardPlan, limits: &DeviceLimits) -> usize {
@@ -108,6 +110,8 @@ impl Runner {
         Ok(Runner {
             bound,
             row_items: limits.row_items(),
+            compute_units: shared.loaded.device.compute_units,
+            local_memory: limits.physical_local_memory(),
         })
     }
 
@@ -136,11 +140,13 @@ impl Runner {
                 let (items, groups) = launch
                     .items
                     .map_or((free, shares.div_ceil(free)), |items| (items, shares));
+                let resident = launch.persistent_memory.map_or(usize::MAX, |bytes| {
+                    self.compute_units * (self.local_memory / bytes).max(1)
+                });
+                let groups = resident.min(groups * launch.copies[0]);
                 // SAFETY: the plan sizes the weights and the scratch buffers, which hold `count`
                 // boards, and the caller guarantees the rest.
-                unsafe {
-                    queue.launch(kernel, [groups * launch.copies[0], launch.copies[1]], items)
-                }?;
+                unsafe { queue.launch(kernel, [groups, launch.copies[1]], items) }?;
             }
         }
         Ok(())

@@ -40,10 +40,10 @@ pub(super) fn compare(loaded: &Arc<DeviceNetwork>, variant: &str, sizes: &[usize
     let variant: Variant = variant.parse().unwrap();
     let backend = OpenClBackend::with_table(loaded, &DispatchTable::only(variant)).unwrap();
     let (mut stream, mut outputs) = (backend.stream().unwrap(), Outputs::default());
-    let tolerance = if variant.precision() == Precision::Fp32 {
-        1e-4
-    } else {
-        1e-2
+    let tolerance = match variant.precision() {
+        Precision::Fp32 => 1e-4,
+        Precision::Int8 => 4e-2,
+        _ => 1e-2,
     };
     for &size in sizes {
         let batch = sample_batch(loaded.network.format, size);

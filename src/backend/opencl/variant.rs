@@ -26,6 +26,8 @@ pub enum NumberFormat {
 pub enum Family {
     /// On the matrix units of any vendor.
     TensorCore,
+    /// On tensor cores too, but only for a user who asks for it.
+    Int8,
     Fp16,
     /// The GEMM in fp32, which training needs even where it does not play.
     Fp32,
@@ -117,8 +119,9 @@ impl NumberFormat {
 }
 
 impl Family {
-    pub const ALL: [Family; 4] = [
+    pub const ALL: [Family; 5] = [
         Family::TensorCore,
+        Family::Int8,
         Family::Fp16,
         Family::Fp32,
         Family::Fp32Resident,
@@ -246,6 +249,7 @@ impl Variant {
 
     pub fn family(&self) -> Family {
         match self {
+            Variant::Attention(tiling) if tiling.is_quantised() => Family::Int8,
             Variant::Fused(_) | Variant::Attention(_) | Variant::Matrix(_) => Family::TensorCore,
             _ if self.numbers().is_fp16() => Family::Fp16,
             Variant::Resident(_) => Family::Fp32Resident,
@@ -257,6 +261,7 @@ impl Variant {
         match self.family() {
             Family::Fp32 | Family::Fp32Resident => Precision::Fp32,
             Family::Fp16 | Family::TensorCore => Precision::Fp16,
+            Family::Int8 => Precision::Int8,
         }
     }
 
@@ -265,6 +270,7 @@ impl Variant {
         match self.family() {
             _ if matches!(self, Variant::Matrix(_)) => "matrix fp16",
             Family::TensorCore => "fused fp16",
+            Family::Int8 => "fused int8",
             Family::Fp16 => "portable fp16",
             Family::Fp32 | Family::Fp32Resident => "portable fp32",
         }
@@ -342,6 +348,9 @@ impl FromStr for Variant {
             .rfind(named)
             .unwrap_or(NumberFormat::Fp32);
         let variant = match sizes[..] {
+            _ if text.trim_start().starts_with("attention") => {
+                AttentionTiling::parse(text).map(Variant::Attention)
+            }
             [boards] => Some(Variant::Resident(ResidentTiling { boards, numbers })),
             [boards, tiles, warp_boards] => Some(Variant::Fused(FusedTiling {
                 boards,
@@ -349,11 +358,6 @@ impl FromStr for Variant {
                 warp_boards,
                 warpgroups: text.contains("quartets"),
                 half_sums,
-            })),
-            [boards, ahead, down, across] => Some(Variant::Attention(AttentionTiling {
-                boards,
-                ahead,
-                warps: [down, across],
             })),
             [a, b, c, d, vector, stage] => Some(Variant::Portable(GemmTiling {
                 tile: [a, b],

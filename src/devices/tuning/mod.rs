@@ -121,9 +121,11 @@ impl TuningSources {
 
     /// The tables that do without `avoided`, best first.
     pub fn tables(&self, precision: Precision, avoided: &[Variant]) -> Vec<DispatchTable> {
+        let is_int8 = |entry: &DispatchEntry| entry.kernels.family() == Family::Int8;
         let table = |(entries, origin): (&Vec<DispatchEntry>, _)| {
             let mut entries = entries.clone();
             entries.retain(|entry| !avoided.contains(&entry.kernels));
+            entries.retain(|entry| precision == Precision::Int8 || !is_int8(entry));
             fastest(entries, precision, origin)
         };
         let mut sources = [
@@ -143,7 +145,9 @@ impl TuningSources {
             };
             sources.sort_by_key(|(entries, _)| !entries.iter().any(is_left));
         }
-        sources.into_iter().filter_map(table).collect()
+        let mut tables: Vec<_> = sources.into_iter().filter_map(table).collect();
+        tables.sort_by_key(|table| !table.entries.iter().any(is_int8));
+        tables
     }
 }
 

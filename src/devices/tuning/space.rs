@@ -210,7 +210,10 @@ pub fn candidates(device: &Device, effort: TuningEffort) -> Vec<Variant> {
     }
     on_matrix_units(device, effort)
         .into_iter()
-        .chain(AttentionTiling::candidates(effort == TuningEffort::Full))
+        .chain(AttentionTiling::candidates(
+            &device.limits,
+            effort == TuningEffort::Full,
+        ))
         .chain(gemms.into_iter().map(Variant::Portable))
         .chain(
             for_gpus(device, effort)

@@ -166,6 +166,26 @@ fn a_hybrid_network_takes_the_rows_of_its_own_kind() {
 }
 
 #[test]
+fn a_large_transformer_gets_the_pipeline_and_int8_only_on_request() {
+    let shape = Shape::attention(1024, 15, 32);
+    for capability in [(9, 0), (8, 6)] {
+        let device = Device::described("NVIDIA H100", 1024, 48 << 10, Some(capability));
+        for precision in [Precision::Auto, Precision::Fp16, Precision::Int8] {
+            let sources = TuningSources::read(&device, &shape, &mut Vec::new());
+            let played = sources.tables(precision, &[])[0].variants();
+            let tried = candidates(&device, &shape, precision, TuningEffort::Full, "");
+            for variant in played.iter().chain(&tried) {
+                let name = variant.to_string();
+                assert_eq!(name.parse(), Ok(*variant));
+                assert_eq!(name.ends_with("int8"), precision == Precision::Int8);
+                assert!(capability == (9, 0) || !name.contains("wgmma"));
+            }
+            assert!(played.iter().all(|it| it.to_string().contains("stages=")));
+        }
+    }
+}
+
+#[test]
 fn defaults_stay_within_what_a_device_reports() {
     let ampere = Device::described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
     assert_eq!(first_kinds(&ampere, 128), ["fused fp16"; 2]);

@@ -58,6 +58,7 @@ pub fn candidates(
         candidates.retain(|variant| !matches!(variant, Variant::Matrix(_)) || is_current(variant));
     }
     let is_wished = |variant: &Variant| variant.precision() == precision;
+    candidates.retain(|variant| is_wished(variant) || variant.family() != Family::Int8);
     if candidates.iter().any(is_wished) {
         candidates.retain(is_wished);
     }

@@ -7,6 +7,7 @@ use half::f16;
 
 use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};
+use super::pipeline::QuantisedRows;
 use super::steps::{
     AttentionKernels, AttentionPlanner, GROUP, UploadedLayer, affine, bits, tensor_core_source,
 };
@@ -23,6 +24,8 @@ const ENCODER: &str = include_str!("../../../../kernels/attention/encoder.cl");
 
 /// The channels of a head on tensor cores. Wider heads attend on the portable kernel.
 const HEAD: usize = 32;
+/// As in `kernels/attention/fragments.cl`.
+const BIAS_SCALE: f32 = 16.0;
 /// The fp16 numbers that the fused kernel may load past its last weight: two steps.
 const SPARE_WEIGHTS: usize = 2 * 16 * 64;
 
@@ -35,20 +38,25 @@ struct EncoderPlanner<'a, 'b, 'c> {
     generator: Option<UploadedLayer>,
 }
 
-/// Runs the layers on `tokens`, in place.
-pub fn plan(steps: &mut AttentionPlanner, tokens: &Rows, encoders: &Encoders) -> Result<()> {
+/// Runs the layers on `tokens`, in place. `quantised` is a copy of them.
+pub fn plan(
+    steps: &mut AttentionPlanner,
+    tokens: &Rows,
+    mut quantised: Option<QuantisedRows>,
+    encoders: &Encoders,
+) -> Result<()> {
     let (layers, heads) = (&encoders.layers, encoders.heads);
     let has_narrow_heads = layers
         .iter()
         .all(|layer| layer.query.outputs <= heads * HEAD);
     let (warp, fused) = match steps.kernels {
-        AttentionKernels::TensorCore { warp, fused } if has_narrow_heads => (Some(warp), fused),
+        AttentionKernels::TensorCore { warp, fused, .. } if has_narrow_heads => (Some(warp), fused),
         _ => (None, false),
     };
     let generator = encoders
         .generator
         .as_ref()
-        .map(|layer| generator(steps, layer, warp.is_some()));
+        .map(|layer| generator(steps, layer, heads, warp.is_some()));
     let mut stack = EncoderPlanner {
         generator: generator.transpose()?,
         steps,
@@ -68,7 +76,7 @@ pub fn plan(steps: &mut AttentionPlanner, tokens: &Rows, encoders: &Encoders) ->
                 let next = layers.get(index + 1).and_then(|next| next.smolgen.as_ref());
                 compressed = stack.fused(warp, layer, biases.as_ref(), next)?;
             }
-            None => stack.layer_by_layer(layer, biases.as_ref())?,
+            None => quantised = stack.layer_by_layer(layer, quantised, biases.as_ref())?,
         }
     }
     Ok(())
@@ -83,6 +91,7 @@ fn in_base_2(layer: &Layer) -> Layer {
 fn generator(
     steps: &AttentionPlanner,
     layer: &Layer,
+    heads: usize,
     for_tensor_cores: bool,
 ) -> Result<UploadedLayer> {
     let mut in_fragment = [[0; 16]; 16];
@@ -98,7 +107,31 @@ fn generator(
         }
     };
     let matrix = PaddedLayer::zeros(steps.padded(layer.inputs), layer.outputs, Function::Linear);
-    steps.upload(&matrix.with(&in_base_2(layer), ChannelLayout::CONTIGUOUS, place))
+    let layer = in_base_2(layer).scaled(if for_tensor_cores {
+        1.0 / BIAS_SCALE
+    } else {
+        1.0
+    });
+    steps.upload(
+        &matrix.with(&layer, ChannelLayout::CONTIGUOUS, place),
+        heads,
+    )
+}
+
+/// Puts the queries, keys and values in, `part_pitch` outputs apart and each with its heads as `head` says.
+fn with_projections(
+    mut matrix: PaddedLayer,
+    layer: &EncoderLayer,
+    head: ChannelLayout,
+    part_pitch: usize,
+) -> PaddedLayer {
+    let parts = [&in_base_2(&layer.query), &layer.key, &layer.value];
+    for (part, layer) in parts.into_iter().enumerate() {
+        matrix = matrix.with(layer, ChannelLayout::CONTIGUOUS, |output| {
+            part * part_pitch + head.place(output)
+        });
+    }
+    matrix
 }
 
 impl EncoderPlanner<'_, '_, '_> {
@@ -127,27 +160,53 @@ impl EncoderPlanner<'_, '_, '_> {
         Ok(steps.multiply_uploaded(&rows, generator, "biases"))
     }
 
-    fn layer_by_layer(&mut self, layer: &EncoderLayer, biases: Option<&Rows>) -> Result<()> {
-        let (steps, tokens, heads) = (&mut *self.steps, self.tokens, self.heads);
-        let head = steps.runs(layer.query.outputs / heads);
-        let width = heads * head.pitch;
-        let mut matrix = PaddedLayer::zeros(tokens.width, 3 * width, Function::Linear);
-        for (part, layer) in [&in_base_2(&layer.query), &layer.key, &layer.value]
-            .iter()
-            .enumerate()
-        {
-            matrix = matrix.with(layer, ChannelLayout::CONTIGUOUS, |output| {
-                part * width + head.place(output)
-            });
+    /// Takes and returns the tokens' copy in int8, if there is one.
+    fn layer_by_layer(
+        &mut self,
+        layer: &EncoderLayer,
+        quantised: Option<QuantisedRows>,
+        biases: Option<&Rows>,
+    ) -> Result<Option<QuantisedRows>> {
+        let (tokens, head) = (
+            self.tokens,
+            self.steps.runs(layer.query.outputs / self.heads),
+        );
+        let attended = self
+            .steps
+            .rows("attended", SQUARES, self.heads * head.pitch);
+        let matrix = PaddedLayer::zeros(tokens.width, 3 * attended.width, Function::Linear);
+        if self.warp.is_some() && self.steps.pipelines(&matrix, SQUARES) {
+            let joined = ChannelLayout {
+                pitch: 3 * HEAD,
+                ..head
+            };
+            let matrix = with_projections(matrix, layer, joined, HEAD);
+            let weights = self.steps.upload_pipelined(&matrix, quantised.is_some())?;
+            self.steps
+                .push_pipelined(tokens, quantised.as_ref(), &weights, biases, &attended);
+        } else {
+            let matrix = with_projections(matrix, layer, head, attended.width);
+            let projections = self.steps.multiply(tokens, &matrix, "projections")?;
+            self.attend(&projections, biases, &attended);
         }
-        let projections = steps.multiply(tokens, &matrix, "projections")?.buffer;
-        let attended = steps.rows("attended", SQUARES, width);
+        let output = PaddedLayer::zeros(attended.width, tokens.width, Function::Linear);
+        let output = output.with(&layer.output, head, |output| output);
+        let quantised = self.steps.rejoin(tokens, &attended, &output, &layer.norm)?;
+        self.steps
+            .feed_forward(tokens, quantised, &layer.feed_forward)
+    }
+
+    /// Runs the heads in a launch of their own.
+    fn attend(&mut self, projections: &Rows, biases: Option<&Rows>, attended: &Rows) {
+        let (steps, heads) = (&mut *self.steps, self.heads);
+        let projections = projections.buffer.clone();
+        let head = steps.runs(attended.width / heads);
         let kind = biases.map_or(Biases::None, |_| Biases::Smolgen);
         let biased = Number(biases.is_some().into());
         let biases = biases.map_or(&projections, |rows| &rows.buffer);
         if let Some(warp) = self.warp {
             let job = AttentionLaunch {
-                source: tensor_core_source(warp, HEADS, Function::Linear),
+                source: tensor_core_source(warp, &[HEADS], Function::Linear),
                 kernel: "attend_heads",
                 units: 32 * heads,
                 grouping: Grouping::Fixed(128),
@@ -172,10 +231,6 @@ impl EncoderPlanner<'_, '_, '_> {
                 &Number(heads), &Number(head.pitch / 8), &projections, &biased, biases, &attended.buffer,
             ]);
         }
-        let output = PaddedLayer::zeros(width, tokens.width, Function::Linear);
-        let output = output.with(&layer.output, head, |output| output);
-        steps.rejoin(tokens, &attended, &output, &layer.norm)?;
-        steps.feed_forward(tokens, &layer.feed_forward)
     }
 
     /// Also compresses the tokens for the `next` smolgen, where it can.
@@ -204,7 +259,7 @@ impl EncoderPlanner<'_, '_, '_> {
 
         let planner = &mut *steps.planner;
         let job = AttentionLaunch {
-            source: tensor_core_source(warp, ENCODER, feed_forward.hidden.function)
+            source: tensor_core_source(warp, &[ENCODER], feed_forward.hidden.function)
                 .define("WIDTH", width)
                 .define("CHANNELS", layer.output.outputs)
                 .define("ROUNDS", rounds),

@@ -2,6 +2,8 @@
 
 mod encoders;
 mod padded_layer;
+mod pipeline;
+mod pipeline_tiling;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,7 @@ use crate::net::{
     fixed_position_code,
 };
 use padded_layer::{ChannelLayout, PaddedLayer};
+use pipeline::QuantisedRows;
 use steps::AttentionPlanner;
 use variant::Grouping;
 
@@ -54,8 +57,8 @@ pub fn check_size(network: &Network, variant: Variant, limits: &DeviceLimits) ->
 /// Plans a whole network whose body is `body`.
 pub fn plan(planner: &mut Planner, body: &Transformer, kernels: AttentionKernels) -> Result<()> {
     let steps = &mut AttentionPlanner::new(planner, kernels);
-    let tokens = embed(steps, body)?;
-    encoders::plan(steps, &tokens, &body.encoders)?;
+    let (tokens, quantised) = embed(steps, body)?;
+    encoders::plan(steps, &tokens, quantised, &body.encoders)?;
     if let AttentionKernels::TensorCore { fused, .. } = &mut steps.kernels {
         // The variant checks only the body's width.
         *fused = false;
@@ -72,7 +75,11 @@ pub fn plan_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
     )
 }
 
-fn embed(steps: &mut AttentionPlanner, body: &Transformer) -> Result<Rows> {
+/// Returns the tokens, and their copy in int8 if there is one.
+fn embed(
+    steps: &mut AttentionPlanner,
+    body: &Transformer,
+) -> Result<(Rows, Option<QuantisedRows>)> {
     let network = steps.planner.network;
     let (planes, code) = (network.format.planes(), body.code_width());
     let pitch = steps.padded(planes + code);
@@ -130,10 +137,11 @@ fn embed(steps: &mut AttentionPlanner, body: &Transformer) -> Result<Rows> {
         "tokens",
     )?;
     steps.gate(&tokens, body.norm.as_ref(), body.gates.as_ref())?;
-    if let Some(layers) = &body.feed_forward {
-        steps.feed_forward(&tokens, layers)?;
-    }
-    Ok(tokens)
+    let quantised = match &body.feed_forward {
+        Some(layers) => steps.feed_forward(&tokens, None, layers)?,
+        None => None,
+    };
+    Ok((tokens, quantised))
 }
 
 fn policy(steps: &mut AttentionPlanner, trunk: &Rows) -> Result<()> {
@@ -149,7 +157,7 @@ fn policy(steps: &mut AttentionPlanner, trunk: &Rows) -> Result<()> {
         unreachable!("only attention policies are planned here");
     };
     let tokens = steps.layer(trunk, &Layer::from_dense(embedding, *function), "policy")?;
-    encoders::plan(steps, &tokens, encoders)?;
+    encoders::plan(steps, &tokens, None, encoders)?;
 
     let depth = steps.padded(key.outputs);
     let scale = (key.outputs as f32).sqrt().recip();

@@ -109,6 +109,17 @@ impl PaddedLayer {
         packed.append(&mut Vec::from_f32_slice(&piece));
     }
 
+    /// The output in a row of [`PaddedLayer::rows_in_chunk_order`].
+    pub fn output_of_row(row: usize) -> usize {
+        row / 32 * 32 + row % 8 / 2 * 8 + row / 8 % 4 * 2 + row % 2
+    }
+
+    /// `[output][input]`, with the outputs in the order of a warp's accumulators, for the pipeline.
+    pub fn rows_in_chunk_order(&self) -> Vec<f32> {
+        let row = |row| &self.weights[PaddedLayer::output_of_row(row) * self.depth..][..self.depth];
+        (0..self.width()).map(row).collect::<Vec<_>>().concat()
+    }
+
     /// All panels at their whole depth.
     pub fn packed(&self) -> Vec<f16> {
         let mut packed = Vec::new();

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};
+use super::pipeline::{PipelinedWeights, QuantisedRows};
 use super::variant::{AttentionLaunch, DenseTiling, Grouping};
 use crate::backend::opencl::plan::PlanArg::{self, Number};
 use crate::backend::opencl::plan::{Planner, StepKind};
@@ -36,6 +37,9 @@ pub enum AttentionKernels {
     TensorCore {
         warp: &'static str,
         fused: bool,
+        /// Whether the large layers run on the pipeline, and whether some of those in int8.
+        pipelined: bool,
+        quantised: bool,
     },
 }
 
@@ -74,12 +78,18 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
 
     pub fn rows(&mut self, role: &'static str, rows: usize, width: usize) -> Rows {
         let bytes = rows * width * if self.is_fp16() { 2 } else { 4 };
-        let buffer = self.buffers.entry((role, bytes));
         Rows {
-            buffer: (buffer.or_insert_with(|| self.planner.scratch::<u8>(bytes))).clone(),
+            buffer: self.buffer(role, bytes),
             rows,
             width,
         }
+    }
+
+    /// A scratch buffer with `bytes` for each board.
+    pub fn buffer(&mut self, role: &'static str, bytes: usize) -> PlanArg {
+        let buffer = self.buffers.entry((role, bytes));
+        let buffer = buffer.or_insert_with(|| self.planner.scratch::<u8>(bytes));
+        buffer.clone()
     }
 
     /// Launches a kernel of `kernels/attention/layers.cl`, with `units` work-items for each board.
@@ -112,11 +122,21 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         matrix: &PaddedLayer,
         role: &'static str,
     ) -> Result<Rows> {
-        let weights = self.upload(matrix)?;
+        let weights = self.upload(matrix, from.rows)?;
         Ok(self.multiply_uploaded(from, &weights, role))
     }
 
-    pub fn upload(&self, matrix: &PaddedLayer) -> Result<UploadedLayer> {
+    /// Uploads a layer to which each board gives `rows` rows.
+    pub fn upload(&self, matrix: &PaddedLayer, rows: usize) -> Result<UploadedLayer> {
+        let (width, function) = (matrix.width(), matrix.function);
+        if self.pipelines(matrix, rows) {
+            let weights = UploadedWeights::Pipelined(self.upload_pipelined(matrix, false)?);
+            return Ok(UploadedLayer {
+                weights,
+                width,
+                function,
+            });
+        }
         let weights = match self.kernels {
             AttentionKernels::Portable { fp16 } => {
                 let size = [matrix.depth, matrix.width()];
@@ -125,12 +145,15 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
             }
             AttentionKernels::TensorCore { .. } => self.planner.upload(&matrix.packed()),
         };
-        let biases = extended(&matrix.biases, matrix.width().next_multiple_of(64));
-        Ok(UploadedLayer {
+        let biases = extended(&matrix.biases, width.next_multiple_of(64));
+        let weights = UploadedWeights::Plain {
             weights: weights?,
             biases: self.planner.upload_numbers(&biases, self.is_fp16())?,
-            width: matrix.width(),
-            function: matrix.function,
+        };
+        Ok(UploadedLayer {
+            weights,
+            width,
+            function,
         })
     }
 
@@ -142,6 +165,13 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
     ) -> Rows {
         let (rows, depth, width) = (from.rows, from.width, matrix.width);
         let to = self.rows(role, rows, width);
+        let (weights, biases) = match &matrix.weights {
+            UploadedWeights::Plain { weights, biases } => (weights, biases),
+            UploadedWeights::Pipelined(weights) => {
+                self.push_pipelined(from, None, weights, None, &to);
+                return to;
+            }
+        };
         let AttentionKernels::TensorCore { warp, .. } = self.kernels else {
             let gemm = GemmLaunch {
                 from: &from.buffer,
@@ -151,12 +181,7 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
                 function: matrix.function,
                 fp16: self.is_fp16(),
             };
-            gemm.push_uploaded(
-                self.planner,
-                [depth, width],
-                &matrix.weights,
-                &matrix.biases,
-            );
+            gemm.push_uploaded(self.planner, [depth, width], weights, biases);
             return to;
         };
         let tiling = match rows {
@@ -169,7 +194,7 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
             _ => DenseTiling::Wide,
         };
         let job = AttentionLaunch {
-            source: tensor_core_source(warp, DENSE, matrix.function),
+            source: tensor_core_source(warp, &[DENSE], matrix.function),
             kernel: "dense",
             units: rows,
             grouping: Grouping::Dense(tiling, width.div_ceil(64)),
@@ -177,7 +202,7 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         #[rustfmt::skip]
         self.planner.push(StepKind::Attention(job), &[
             &Number(rows), &Number(depth / 32), &Number(width / 32),
-            &from.buffer, &matrix.weights, &matrix.biases, &to.buffer,
+            &from.buffer, weights, biases, &to.buffer,
         ]);
         to
     }
@@ -249,13 +274,31 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         from: &Rows,
         matrix: &PaddedLayer,
         norm: &Norm,
-    ) -> Result<()> {
+    ) -> Result<Option<QuantisedRows>> {
         let branch = self.multiply(from, matrix, "branch")?;
-        self.normalise(tokens, Some(&branch), norm, ChannelLayout::CONTIGUOUS)
+        self.add_and_normalise(tokens, &branch, norm)
     }
 
-    pub fn feed_forward(&mut self, tokens: &Rows, layers: &FeedForward) -> Result<()> {
-        let hidden = self.layer(tokens, &layers.hidden, "inner")?;
+    /// `quantised` is a copy of the tokens, and the result is one of the new tokens.
+    pub fn feed_forward(
+        &mut self,
+        tokens: &Rows,
+        quantised: Option<QuantisedRows>,
+        layers: &FeedForward,
+    ) -> Result<Option<QuantisedRows>> {
+        let matrix = PaddedLayer::padded(
+            &layers.hidden,
+            tokens.width,
+            self.padded(layers.hidden.outputs),
+        );
+        let hidden = if let Some(quantised) = quantised {
+            let hidden = self.rows("inner", tokens.rows, matrix.width());
+            let weights = self.upload_pipelined(&matrix, true)?;
+            self.push_pipelined(tokens, Some(&quantised), &weights, None, &hidden);
+            hidden
+        } else {
+            self.multiply(tokens, &matrix, "inner")?
+        };
         let output = PaddedLayer::padded(&layers.output, hidden.width, tokens.width);
         self.rejoin(tokens, &hidden, &output, &layers.norm)
     }
@@ -263,15 +306,24 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
 
 /// A [`PaddedLayer`] on the device.
 pub struct UploadedLayer {
-    weights: PlanArg,
-    biases: PlanArg,
+    weights: UploadedWeights,
     width: usize,
     function: Function,
 }
 
+enum UploadedWeights {
+    Plain { weights: PlanArg, biases: PlanArg },
+    Pipelined(PipelinedWeights),
+}
+
 /// A program for tensor cores whose activation is `function`.
-pub fn tensor_core_source(warp: &'static str, file: &'static str, function: Function) -> Source {
-    let source = Source::tensor_core(warp, false, &[FRAGMENTS, file]).unoptimised_if_plain(warp);
+pub fn tensor_core_source(
+    warp: &'static str,
+    files: &[&'static str],
+    function: Function,
+) -> Source {
+    let files = [&[FRAGMENTS], files].concat();
+    let source = Source::tensor_core(warp, false, &files).unoptimised_if_plain(warp);
     source.define("FUNCTION", function as usize)
 }
 

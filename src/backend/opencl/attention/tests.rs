@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::backend::opencl::source::PLAIN_WARP;
 use crate::backend::opencl::tests::{compare, device, load_fused};
 use crate::net::{Network, Shape, samples};
 
@@ -37,6 +38,38 @@ fn a_work_group_may_take_more_boards_than_are_left() {
     check(network, &[("attention boards=2 ahead=1 warps=1x4", &[3])]);
 }
 
+/// One persistent work-group takes all the tiles, whose rows, columns and heads end unevenly.
+fn check_pipeline(tiling: &str, network: Network) {
+    let Some(mut device) = device() else { return };
+    device.compute_units = 1;
+    device.limits.local_memory = 0;
+    let loaded = load_fused(&device, network);
+    if loaded.warp == PLAIN_WARP
+        || !tiling.contains("wgmma")
+        || device.limits.capability == Some((9, 0))
+    {
+        compare(&loaded, &format!("{LAYERED} {tiling}"), &[3]);
+    }
+}
+
+#[test]
+fn the_pipeline_matches_on_warpgroups() {
+    let network = Network::random(Shape::attention(120, 1, 5), 1);
+    check_pipeline("tile=128x192 groups=2 stages=3 wgmma", network);
+}
+
+#[test]
+fn the_pipeline_matches_on_warps_with_fp16_sums() {
+    let network = Network::random(Shape::attention(128, 1, 4), 1);
+    check_pipeline("tile=128x128 groups=1 stages=2 sums=fp16", network);
+}
+
+#[test]
+fn the_pipeline_matches_in_int8() {
+    let network = Network::random(Shape::attention(256, 1, 8), 1);
+    check_pipeline("tile=128x128 groups=2 stages=3 wgmma int8", network);
+}
+
 #[test]
 fn every_function_and_optional_part_matches() {
     check(samples::unusual(), &[(PORTABLE, &[3]), (FUSED, &[1])]);
@@ -46,4 +79,9 @@ fn every_function_and_optional_part_matches() {
 fn logits_and_layer_norms_may_overflow_half_precision() {
     let fp16 = format!("{PORTABLE} half=storage");
     check(samples::overflowing(), &[(&fp16, &[2]), (FUSED, &[2])]);
+}
+
+#[test]
+fn smolgen_biases_may_overflow_half_precision() {
+    check(samples::overflowing_smolgen(), &[(FUSED, &[1])]);
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::pipeline_tiling::{PipelineTiling, PipelinedLayer, SumFormat};
+use super::steps::AttentionKernels;
 use crate::backend::opencl::DeviceLimits;
 use crate::backend::opencl::launch::KernelLaunch;
 use crate::backend::opencl::source::Source;
@@ -19,16 +21,59 @@ pub struct AttentionTiling {
     pub ahead: usize,
     /// A work-group of `kernels/attention/dense.cl`, down and across.
     pub warps: [usize; 2],
+    /// Takes the large layers off that kernel, when going layer by layer.
+    pub pipeline: Option<PipelineTiling>,
 }
 
 impl AttentionTiling {
+    pub const PLANS: usize = 4;
+
     /// The width of the tokens, in which every head has 32 channels.
     pub fn width(shape: &Shape) -> usize {
         shape.channels.max(32 * shape.heads).next_multiple_of(64)
     }
 
     pub fn local_memory(&self, shape: &Shape) -> usize {
-        self.boards * 3 * 64 * 2 * AttentionTiling::width(shape)
+        let fused = self.boards * 3 * 64 * 2 * AttentionTiling::width(shape);
+        fused + self.pipeline.map_or(0, |it| it.local_memory())
+    }
+
+    pub fn is_quantised(&self) -> bool {
+        self.pipeline.is_some_and(|it| it.sums == SumFormat::Int32)
+    }
+
+    /// What its plan depends on, and a number below [`AttentionTiling::PLANS`] for that.
+    pub fn kernels(&self, warp: &'static str) -> (AttentionKernels, usize) {
+        let fused = self.boards > 0;
+        let (pipelined, quantised) = (self.pipeline.is_some(), self.is_quantised());
+        let kernels = AttentionKernels::TensorCore {
+            warp,
+            fused,
+            pipelined,
+            quantised,
+        };
+        (
+            kernels,
+            usize::from(fused) + 2 * usize::from(pipelined) + usize::from(quantised),
+        )
+    }
+
+    /// Reads what [`fmt::Display`] writes, without checking the names.
+    pub fn parse(text: &str) -> Option<AttentionTiling> {
+        let (own, pipeline) = match text.split_once("tile=") {
+            Some((own, rest)) => (own, Some(PipelineTiling::parse(rest)?)),
+            None => (text, None),
+        };
+        let mut numbers = own
+            .split(|c: char| !c.is_ascii_digit())
+            .filter_map(|number| number.parse().ok());
+        let mut next = || numbers.next();
+        Some(AttentionTiling {
+            boards: next()?,
+            ahead: next()?,
+            warps: [next()?, next()?],
+            pipeline,
+        })
     }
 
     pub fn fits(&self, limits: &DeviceLimits, shape: &Shape) -> bool {
@@ -38,11 +83,14 @@ impl AttentionTiling {
             && (1..=2).contains(&self.ahead)
             && self.warps.iter().all(|count| [1, 2, 4].contains(count))
             && self.warps[0] * self.warps[1] <= MAX_WARPS
+            && self
+                .pipeline
+                .is_none_or(|it| self.boards == 0 && it.fits(limits))
             && self.local_memory(shape) <= limits.physical_local_memory()
     }
 
     /// What the tuner tries.
-    pub fn candidates(is_thorough: bool) -> Vec<Variant> {
+    pub fn candidates(limits: &DeviceLimits, is_thorough: bool) -> Vec<Variant> {
         let mut all = vec![
             (1, 2, [2, 2]),
             (2, 2, [2, 2]),
@@ -63,9 +111,20 @@ impl AttentionTiling {
                 boards,
                 ahead,
                 warps,
+                pipeline: None,
             })
         };
-        all.into_iter().map(variant).collect()
+        let pipelined = |pipeline| {
+            Variant::Attention(AttentionTiling {
+                boards: 0,
+                ahead: 2,
+                warps: [2, 2],
+                pipeline: Some(pipeline),
+            })
+        };
+        let pipelines = PipelineTiling::candidates(limits, is_thorough);
+        let all = all.into_iter().map(variant);
+        all.chain(pipelines.into_iter().map(pipelined)).collect()
     }
 }
 
@@ -75,11 +134,13 @@ impl fmt::Display for AttentionTiling {
             boards,
             ahead,
             warps: [down, across],
+            pipeline,
         } = self;
         write!(
             f,
             "attention boards={boards} ahead={ahead} warps={down}x{across}"
-        )
+        )?;
+        pipeline.map_or(Ok(()), |pipeline| write!(f, " {pipeline}"))
     }
 }
 
@@ -101,6 +162,7 @@ pub enum Grouping {
     Encoder,
     /// With the number of panels of 64 columns.
     Dense(DenseTiling, usize),
+    Pipelined(PipelinedLayer),
 }
 
 /// How warps share a dense layer.
@@ -152,6 +214,13 @@ impl AttentionLaunch {
                 launch.units_each = 16 * blocks * down;
                 launch.copies[0] = panels.div_ceil(across);
             }
+            (
+                Grouping::Pipelined(layer),
+                Variant::Attention(AttentionTiling {
+                    pipeline: Some(tiling),
+                    ..
+                }),
+            ) => return tiling.shape(layer, launch),
             _ => unreachable!("only an attention variant plans for tensor cores"),
         }
         launch

@@ -1,0 +1,166 @@
+//! The parameters of `kernels/attention/pipeline.cl`.
+
+use std::fmt;
+
+use crate::backend::opencl::DeviceLimits;
+use crate::backend::opencl::launch::KernelLaunch;
+
+/// What the tensor cores multiply and accumulate in, numbered as in `kernels/attention/sums.cl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SumFormat {
+    /// fp16 operands with fp32 accumulators.
+    Fp32,
+    Fp16,
+    /// int8 operands, in the layers that follow a layer norm. The others are as with `Fp32`.
+    Int32,
+}
+
+/// Is written as `tile=128x256 groups=2 stages=4`. `wgmma` may follow, and then `sums=fp16` or `int8`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PipelineTiling {
+    /// The rows and columns that a work-group computes at a time.
+    pub tile: [usize; 2],
+    /// The warpgroups of a work-group.
+    pub groups: usize,
+    pub stages: usize,
+    pub wgmma: bool,
+    pub sums: SumFormat,
+}
+
+/// What one layer asks of the pipeline.
+#[derive(Clone, Copy)]
+pub struct PipelinedLayer {
+    pub outputs: usize,
+    /// Whether its outputs are queries, keys and values, on which the epilogue runs the heads.
+    pub attends: bool,
+    pub is_quantised: bool,
+}
+
+/// The most columns of a tile.
+pub const MAX_COLUMNS: usize = 256;
+/// The queries, keys and values of one head.
+const HEAD_COLUMNS: usize = 96;
+
+impl PipelineTiling {
+    pub fn local_memory(&self) -> usize {
+        let [rows, columns] = self.tile;
+        // The alignment may take a kilobyte.
+        self.stages * (128 * (rows + columns) + 16) + 8 * columns + 1024
+    }
+
+    pub fn fits(&self, limits: &DeviceLimits) -> bool {
+        let [rows, columns] = self.tile;
+        let is_hopper = limits.capability == Some((9, 0));
+        let registers = || {
+            let accumulators = rows / self.groups * columns / 128;
+            40 + accumulators / if self.sums == SumFormat::Fp16 { 2 } else { 1 }
+        };
+        limits.capability >= Some((8, 0))
+            && (1..=4).contains(&self.groups)
+            && [64 * self.groups, 128 * self.groups].contains(&rows)
+            && [128, 192, MAX_COLUMNS].contains(&columns)
+            && (2 + usize::from(self.wgmma)..=8).contains(&self.stages)
+            && (!self.wgmma || is_hopper && self.sums != SumFormat::Fp16)
+            && registers() <= (512 / self.groups).min(255)
+            // The keys and values of a tile's heads are exchanged through one stage.
+            && rows * (columns / HEAD_COLUMNS) <= rows + columns
+            && 128 * self.groups <= limits.row_items()
+            && self.local_memory() <= limits.physical_local_memory()
+    }
+
+    /// What the tuner tries, in each format.
+    pub fn candidates(limits: &DeviceLimits, is_thorough: bool) -> Vec<PipelineTiling> {
+        let wgmma = limits.capability == Some((9, 0));
+        // The tile, the warpgroups and the stages. A quick tuning takes the first two.
+        let sizes: &[_] = if wgmma {
+            &[
+                ([128, 256], 2, 4),
+                ([64, 128], 1, 4),
+                ([192, 192], 3, 4),
+                ([128, 128], 2, 3),
+            ]
+        } else {
+            &[
+                ([128, 128], 1, 3),
+                ([256, 128], 2, 2),
+                ([128, 128], 1, 2),
+                ([128, 128], 2, 3),
+                ([128, 192], 1, 2),
+                ([256, 128], 2, 3),
+            ]
+        };
+        let sizes = if is_thorough { sizes } else { &sizes[..2] };
+        let in_formats = |&(tile, groups, stages)| {
+            [SumFormat::Fp32, SumFormat::Fp16, SumFormat::Int32].map(|sums| PipelineTiling {
+                tile,
+                groups,
+                stages,
+                wgmma,
+                sums,
+            })
+        };
+        sizes.iter().flat_map(in_formats).collect()
+    }
+
+    /// Completes a launch of the kernel `pipelined`.
+    pub fn shape(&self, layer: PipelinedLayer, launch: KernelLaunch) -> KernelLaunch {
+        let [rows, mut columns] = self.tile;
+        if layer.attends {
+            columns -= columns % HEAD_COLUMNS;
+        }
+        let sums = match self.sums {
+            SumFormat::Int32 if !layer.is_quantised => SumFormat::Fp32,
+            sums => sums,
+        };
+        let source = launch
+            .source
+            .define("ROWS", rows)
+            .define("COLUMNS", columns)
+            .define("GROUPS", self.groups)
+            .define("STAGES", self.stages)
+            .define("WARPGROUPS", u8::from(self.wgmma))
+            .define("SUMS", sums as u8)
+            .define("ATTENDS", u8::from(layer.attends));
+        KernelLaunch {
+            source,
+            items: Some(128 * self.groups),
+            units_each: rows,
+            copies: [layer.outputs.div_ceil(columns), 1],
+            persistent_memory: Some(self.local_memory()),
+            ..launch
+        }
+    }
+
+    /// Reads what [`fmt::Display`] writes, without checking the names.
+    pub fn parse(text: &str) -> Option<PipelineTiling> {
+        let mut numbers = text
+            .split(|c: char| !c.is_ascii_digit())
+            .filter_map(|number| number.parse().ok());
+        let mut next = || numbers.next();
+        Some(PipelineTiling {
+            tile: [next()?, next()?],
+            groups: next()?,
+            stages: next()?,
+            wgmma: text.contains("wgmma"),
+            sums: match text.split_whitespace().last()? {
+                "sums=fp16" => SumFormat::Fp16,
+                "int8" => SumFormat::Int32,
+                _ => SumFormat::Fp32,
+            },
+        })
+    }
+}
+
+impl fmt::Display for PipelineTiling {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [rows, columns] = self.tile;
+        write!(
+            f,
+            "tile={rows}x{columns} groups={} stages={}{}{}",
+            self.groups,
+            self.stages,
+            if self.wgmma { " wgmma" } else { "" },
+            ["", " sums=fp16", " int8"][self.sums as usize]
+        )
+    }
+}
