@@ -14,12 +14,12 @@ use std::time::Instant;
 
 pub use crate::util::error::BackendError;
 pub use batch::{Batch, Outputs, Values};
-pub use check::{KnownAnswers, Tolerance, repeat_until_verified};
+pub use check::{KnownAnswers, RoundingErrors, Tolerance, repeat_until_verified};
 
 /// The arithmetic that a backend may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
-    /// Whichever is fastest.
+    /// Whichever is fastest. On the CPU, 8 bits count only once `devices` has found them accurate.
     Auto,
     Fp32,
     Fp16,

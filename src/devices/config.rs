@@ -147,7 +147,7 @@ impl Settings for BackendConfig {
             S::choice("Backend", "backend", BACKENDS, |c| &mut c.backend)
                 .help("Where the network runs; auto takes the fastest of the GPUs and the CPU"),
             S::choice("Precision", "precision", PRECISIONS, |c| &mut c.precision)
-                .help("Arithmetic; auto takes the fastest, and on a CPU fp16 stands for 16-bit integers"),
+                .help("Arithmetic; auto takes the fastest that is accurate, and on a CPU fp16 stands for 16-bit integers"),
             S::switch("MatrixUnits", "matrix-units", |c| &mut c.tensor_cores)
                 .help("Use the GPU's matrix units (tensor cores); off leaves the kernels that any device runs"),
             S::new("GPU", "gpu", Kind::Text("N"), get_gpu, set_gpu).repeatable()

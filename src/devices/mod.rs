@@ -6,6 +6,7 @@ pub mod benchmark;
 mod bundled;
 pub mod checked;
 mod config;
+mod cpu_precision;
 #[cfg(feature = "cli")]
 pub mod doctor;
 #[cfg(feature = "cli")]

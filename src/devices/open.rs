@@ -140,15 +140,18 @@ impl BackendConfig {
 
     fn open_cpu(&self, given: Option<&Weights>) -> Result<OpenNetwork> {
         let weights = self.weights_on_cpu(given)?;
-        let backend = CpuBackend::with_precision(&weights.network, self.precision);
+        let backend = self.cpu_backend(&weights)?;
         Ok(self.opened(weights, Arc::new(backend), 0))
     }
 
     /// The network that the user gave or named, else the built-in one that suits the CPU's threads.
     pub fn weights_on_cpu(&self, given: Option<&Weights>) -> Result<Weights> {
         let rate = |network: Bundled| {
-            let file = network.file();
-            self.cpu_rate(&file.sha256(), || Ok(Arc::new(file.parse()?)))
+            self.cached_cpu_rate(&network.file().sha256(), || {
+                let weights = Weights::bundled(network)?;
+                let backend = self.cpu_backend(&weights)?;
+                Ok(benchmark::measure(&backend, weights.network.format)?)
+            })
         };
         match (given, self.bundled) {
             (Some(weights), _) => Ok(weights.clone()),
@@ -157,20 +160,25 @@ impl BackendConfig {
         }
     }
 
+    /// The CPU's rate for a network of this shape, to compare a device with. `auto` counts as 16
+    /// bits here, so that a start on a GPU never waits for the check of 8.
+    pub(super) fn cpu_rate(&self, network: &Network) -> Result<f64> {
+        self.cached_cpu_rate(&network.shape(), || {
+            let backend = CpuBackend::with_precision(network, self.precision);
+            Ok(benchmark::measure(&backend, network.format)?)
+        })
+    }
+
     /// Positions a second on all the threads that the CPU would get. `key` tells the network from
-    /// others, and `load` is called only if its rate is not cached.
-    pub(super) fn cpu_rate(
+    /// others, and one thread's rate is measured only if it is not cached.
+    fn cached_cpu_rate(
         &self,
         key: &dyn Debug,
-        load: impl FnOnce() -> Result<Arc<Network>>,
+        measure: impl FnOnce() -> Result<f64>,
     ) -> Result<f64> {
         let subject = format!("CPU of {} cores {key:?} {:?}", cores(), self.precision);
         let cached = CachedBenchmark::new(&subject);
-        let measure = || -> Result<f64> {
-            let network = load()?;
-            let backend = CpuBackend::with_precision(&network, self.precision);
-            Ok(cached.update(benchmark::measure(&backend, network.format)?))
-        };
+        let measure = || measure().map(|rate| cached.update(rate));
         Ok(cached.rate().map_or_else(measure, Ok)? * self.threads_for(0, 0.0) as f64)
     }
 

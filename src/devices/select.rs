@@ -168,8 +168,7 @@ impl BackendConfig {
         working.sort_by(|(_, a), (_, b)| b.rate.total_cmp(&a.rate));
         let mut cpu_rate = 0.0;
         if self.backend == BackendKind::Auto && !working.is_empty() {
-            let network = &weights.network;
-            cpu_rate = self.cpu_rate(&network.shape(), || Ok(network.clone()))?;
+            cpu_rate = self.cpu_rate(&weights.network)?;
         }
         for (device, DeviceRate { rate, opened }) in working {
             if rate < cpu_rate {

@@ -10,18 +10,29 @@ use super::simd::{Vector, pack, vectors_for};
 use super::winograd::Board;
 use crate::encode::tactical::BIT_PLANES;
 use crate::encode::{InputFormat, Planes};
-use crate::net::Conv;
+use crate::net::{Conv, SQUARES};
 
 /// A board with a margin of one square, to catch the patches of edge squares.
 pub type PaddedBoard<V> = [[V; 10]; 10];
 
 /// A position as multiples of patches.
-#[derive(Default)]
 pub struct SparseInput {
     /// Plane and factor, for planes that cover the board.
     everywhere: Vec<(usize, f32)>,
-    /// Plane, square and factor.
-    single: Vec<(usize, usize, f32)>,
+    /// The same for the other planes, by square.
+    single: [Vec<(usize, f32)>; SQUARES],
+    /// The squares that have any.
+    squares: u64,
+}
+
+impl Default for SparseInput {
+    fn default() -> Self {
+        SparseInput {
+            everywhere: Vec::new(),
+            single: array::from_fn(|_| Vec::new()),
+            squares: 0,
+        }
+    }
 }
 
 pub struct InputConv<V> {
@@ -71,7 +82,8 @@ impl<V: Vector> InputConv<V> {
 
     pub fn list_terms(&self, planes: &Planes, terms: &mut SparseInput) {
         terms.everywhere.clear();
-        terms.single.clear();
+        terms.single.iter_mut().for_each(Vec::clear);
+        terms.squares = 0;
         let masks = &planes.masks[..self.format.planes()];
         let history = &masks[..self.history];
         for (plane, &mask) in masks.iter().enumerate() {
@@ -86,9 +98,10 @@ impl<V: Vector> InputConv<V> {
                     terms.everywhere.push((plane, factor));
                     continue;
                 }
+                terms.squares |= squares;
                 while squares != 0 {
                     let square = squares.trailing_zeros() as usize;
-                    terms.single.push((plane, square, factor));
+                    terms.single[square].push((plane, factor));
                     squares &= squares - 1;
                 }
             }
@@ -106,20 +119,17 @@ impl<V: Vector> InputConv<V> {
     ) {
         let patches = &self.patches[vector * self.format.planes()..];
         *sums = [[V::zero(); 10]; 10];
-        for &(plane, square, factor) in &terms.single {
-            let (rank, file) = (square / 8 % 8, square % 8);
-            for (tap, weight) in patches[plane].iter().enumerate() {
-                let sum = &mut sums[rank + 2 - tap / 3][file + 2 - tap % 3];
-                *sum = weight.scale_add(factor, *sum);
+        let mut squares = terms.squares;
+        while squares != 0 {
+            let square = squares.trailing_zeros() as usize % SQUARES;
+            for (tap, &term) in patch_sum(patches, &terms.single[square]).iter().enumerate() {
+                let sum = &mut sums[square / 8 + 2 - tap / 3][square % 8 + 2 - tap % 3];
+                *sum = *sum + term;
             }
+            squares &= squares - 1;
         }
 
-        let mut constant = [V::zero(); 9];
-        for &(plane, factor) in &terms.everywhere {
-            for (sum, weight) in constant.iter_mut().zip(&patches[plane]) {
-                *sum = weight.scale_add(factor, *sum);
-            }
-        }
+        let constant = patch_sum(patches, &terms.everywhere);
         let left = within_board(constant[0], constant[3], constant[6]);
         let middle = within_board(constant[1], constant[4], constant[7]);
         let right = within_board(constant[2], constant[5], constant[8]);
@@ -130,6 +140,18 @@ impl<V: Vector> InputConv<V> {
             }
         }
     }
+}
+
+/// The sum of some planes' patches, each times its factor.
+#[inline(always)]
+fn patch_sum<V: Vector>(patches: &[[V; 9]], terms: &[(usize, f32)]) -> [V; 9] {
+    let mut sums = [V::zero(); 9];
+    for &(plane, factor) in terms {
+        for (tap, weight) in patches[plane].iter().enumerate() {
+            sums[tap] = weight.scale_add(factor, sums[tap]);
+        }
+    }
+    sums
 }
 
 /// For each square of a line, the sum of those of three taps that fall on the board.

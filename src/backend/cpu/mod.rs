@@ -1,4 +1,4 @@
-//! Runs networks on the CPU, in fp32 or 16-bit integers. A stream computes on its caller's thread.
+//! Runs networks on the CPU, in fp32 or in integers. A stream computes on its caller's thread.
 //!
 //! All of it is generic over [`simd::Vector`], whose lanes are neighbouring channels, or in
 //! attention layers squares. A position's results do not depend on the rest of its batch.
@@ -9,6 +9,7 @@ mod from_to;
 #[cfg(test)]
 mod hybrid_tests;
 mod input;
+mod int8;
 mod kernel;
 mod matrix;
 mod policy_head;
@@ -25,8 +26,8 @@ mod winograd;
 use std::sync::Arc;
 
 use super::{Backend, BackendError, BatchHints, Precision, Stream};
-use crate::net::Network;
-use simd::{Portable, Vector};
+use crate::net::{Body, HybridLayer, Network};
+use simd::{ByteProducts, Vector};
 
 /// A network packed for the best instruction set that this CPU has.
 pub struct CpuBackend(Box<dyn Backend>);
@@ -37,9 +38,19 @@ impl CpuBackend {
         CpuBackend::with_precision(&network, Precision::Fp32)
     }
 
-    /// Any precision but single lets it round to 16 bits, where that is faster.
+    /// Any precision but single lets it round to 16 bits, where that is faster. Only
+    /// [`Precision::Int8`] lets it round to 8.
     pub fn with_precision(network: &Network, precision: Precision) -> CpuBackend {
         builders()[0](network, precision)
+    }
+
+    /// Whether [`Precision::Int8`] makes a difference to this network on this CPU.
+    pub fn has_int8(network: &Network) -> bool {
+        best_instruction_set().1 && has_attention(network)
+    }
+
+    pub fn instruction_set() -> &'static str {
+        best_instruction_set().0
     }
 }
 
@@ -61,6 +72,48 @@ impl Backend for CpuBackend {
     }
 }
 
+/// Which of a network's GEMMs multiply integers.
+#[derive(Clone, Copy)]
+struct Quantisation {
+    /// All large ones that do not take 8 bits.
+    int16: bool,
+    /// The dense layers of attention layers. Winograd's transforms would magnify the error of a
+    /// convolution too much.
+    int8: Option<ByteProducts>,
+}
+
+impl Quantisation {
+    fn new<V: Vector>(network: &Network, precision: Precision) -> Quantisation {
+        let int8 = precision == Precision::Int8 && V::prefers_int8() && has_attention(network);
+        Quantisation {
+            int16: precision != Precision::Fp32 && V::prefers_int16(),
+            int8: int8.then_some(V::BYTE_PRODUCTS),
+        }
+    }
+}
+
+fn has_attention(network: &Network) -> bool {
+    let attends = |layer: &HybridLayer| matches!(layer, HybridLayer::Attention(_));
+    match &network.body {
+        Body::Residual(_) => false,
+        Body::Hybrid(body) => body.layers.iter().any(attends),
+        Body::Attention(_) => true,
+    }
+}
+
+/// Its name, and whether it multiplies bytes.
+fn best_instruction_set() -> (&'static str, bool) {
+    struct Describe;
+    impl simd::Generic for Describe {
+        type Instance = (&'static str, bool);
+
+        fn instance<V: Vector>() -> Self::Instance {
+            (V::NAME, V::prefers_int8())
+        }
+    }
+    simd::instances::<Describe>()[0]
+}
+
 type Builder = fn(&Network, Precision) -> CpuBackend;
 
 fn build<V: Vector>(network: &Network, precision: Precision) -> CpuBackend {
@@ -71,13 +124,13 @@ fn build<V: Vector>(network: &Network, precision: Precision) -> CpuBackend {
 
 /// One for each instruction set that this CPU has, fastest first.
 fn builders() -> Vec<Builder> {
-    let portable = [build::<Portable> as Builder].into_iter();
-    #[cfg(target_arch = "x86_64")]
-    return simd::x86::backends().chain(portable).collect();
-    #[cfg(target_arch = "aarch64")]
-    return std::iter::once(build::<simd::Neon> as Builder)
-        .chain(portable)
-        .collect();
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    portable.collect()
+    struct Build;
+    impl simd::Generic for Build {
+        type Instance = Builder;
+
+        fn instance<V: Vector>() -> Builder {
+            build::<V>
+        }
+    }
+    simd::instances::<Build>()
 }

@@ -6,7 +6,7 @@
 
 use super::kernel::{Arithmetic, multiply_panel};
 use super::matrix::{QUAD, Quads};
-use super::simd::{Vector, floats_mut, vectors_for, zeros};
+use super::simd::{Vector, dot, floats_mut, vectors_for, zeros};
 use crate::util::memory::prefetch;
 
 /// Both leave room for rounding: the first below 2¹⁵, and their product below 2³¹.
@@ -95,6 +95,16 @@ impl<V: Vector> QuantisedMatrices<V> {
             #[inline(always)]
             || scratch.fill(input, self.depth),
         );
+        self.multiply_quantised(index, scratch, output);
+    }
+
+    /// As [`QuantisedMatrices::multiply`], with the input already in `scratch`.
+    pub fn multiply_quantised(
+        &self,
+        index: usize,
+        scratch: &mut QuantisedQuads<V>,
+        output: Quads<V>,
+    ) {
         let quads = scratch.step_sizes.len();
         let pairs = self.depth.div_ceil(2);
         let quantised = Quads::new(&mut scratch.pairs, pairs * QUAD, QUAD);
@@ -130,6 +140,33 @@ fn column_step_size(values: &[f32]) -> f32 {
 }
 
 impl<V: Vector> QuantisedQuads<V> {
+    pub fn new() -> Self {
+        QuantisedQuads {
+            pairs: Vec::new(),
+            step_sizes: Vec::new(),
+        }
+    }
+
+    /// Makes room for `quads` quads of `depth` vectors, for [`QuantisedQuads::set_row`].
+    pub fn reshape(&mut self, quads: usize, depth: usize) {
+        self.pairs
+            .resize(quads * depth.div_ceil(2) * QUAD, V::zeroed());
+        self.step_sizes.resize(quads, 1.0);
+    }
+
+    /// Sets a row, of an even number of vectors, whatever else its quad holds. Returns the step
+    /// size by which its products must still be multiplied.
+    #[inline(always)]
+    pub fn set_row(&mut self, row: usize, values: &[V]) -> f32 {
+        let step_size = (dot(values, values).sum() + LEAST_SQUARE).sqrt() * QUAD_LENGTH.recip();
+        let (scale, (twos, _)) = (V::splat(step_size.recip()), values.as_chunks::<2>());
+        let pairs = &mut self.pairs[row / QUAD * twos.len() * QUAD + row % QUAD..];
+        for (index, &[low, high]) in twos.iter().enumerate() {
+            pairs[index * QUAD] = low.pair_with(high, scale);
+        }
+        step_size
+    }
+
     /// A quad that is not finite gets a step size that is not, which spoils all its products.
     #[inline(always)]
     fn fill(&mut self, input: Quads<V>, depth: usize) {

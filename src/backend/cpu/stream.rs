@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Quantisation;
 use super::attention::{AttentionBody, AttentionScratch};
 use super::policy_head::{PackedPolicyHead, PolicyScratch};
 use super::scalar_head::{PackedScalarHead, ScalarScratch};
@@ -26,8 +27,7 @@ enum PackedBody<V> {
 }
 
 pub struct PackedNetwork<V> {
-    /// Whether the body's GEMMs multiply 16-bit integers.
-    int16: bool,
+    quantisation: Quantisation,
     body: PackedBody<V>,
     /// The arguments of [`Features::new`].
     widths: [usize; 2],
@@ -39,18 +39,23 @@ pub struct PackedNetwork<V> {
 
 impl<V: Vector> PackedNetwork<V> {
     pub fn new(network: &Network, precision: Precision) -> Self {
-        let int16 = precision != Precision::Fp32 && V::prefers_int16();
-        let scalar_head = |head| PackedScalarHead::new(head, network.activation);
+        let quantisation = Quantisation::new::<V>(network, precision);
+        let int16 = quantisation.int16;
+        let scalar_head = |head| PackedScalarHead::new(head, network.activation, int16);
         PackedNetwork {
-            int16,
+            quantisation,
             body: match &network.body {
                 Body::Residual(tower) => {
                     PackedBody::Tower(PackedTower::residual(network, tower, int16))
                 }
-                Body::Hybrid(body) => PackedBody::Tower(PackedTower::hybrid(network, body, int16)),
-                Body::Attention(body) => {
-                    PackedBody::Attention(Box::new(AttentionBody::new(body, network.format)))
+                Body::Hybrid(body) => {
+                    PackedBody::Tower(PackedTower::hybrid(network, body, quantisation))
                 }
+                Body::Attention(body) => PackedBody::Attention(Box::new(AttentionBody::new(
+                    body,
+                    network.format,
+                    quantisation.int8,
+                ))),
             },
             widths: [network.channels(), network.widest_convolution()].map(vectors_for::<V>),
             policy: PackedPolicyHead::new(&network.policy, network.activation, int16),
@@ -63,18 +68,19 @@ impl<V: Vector> PackedNetwork<V> {
 
 impl<V: Vector> Backend for Arc<PackedNetwork<V>> {
     fn describe(&self) -> String {
-        format!(
-            "CPU ({}{})",
-            V::NAME,
-            if self.int16 { ", int16" } else { "" }
-        )
+        let integers = match self.precision() {
+            Precision::Int8 => ", int8",
+            Precision::Fp16 => ", int16",
+            _ => "",
+        };
+        format!("CPU ({}{integers})", V::NAME)
     }
 
     fn precision(&self) -> Precision {
-        if self.int16 {
-            Precision::Fp16
-        } else {
-            Precision::Fp32
+        match self.quantisation {
+            Quantisation { int8: Some(_), .. } => Precision::Int8,
+            Quantisation { int16: true, .. } => Precision::Fp16,
+            _ => Precision::Fp32,
         }
     }
 
@@ -93,7 +99,7 @@ impl<V: Vector> Backend for Arc<PackedNetwork<V>> {
         Ok(Box::new(CpuStream {
             network: Arc::clone(self),
             features: Features::new(self.widths[0], self.widths[1]),
-            attention_scratch: AttentionScratch::new(self.int16),
+            attention_scratch: AttentionScratch::new(self.quantisation.int16),
             policy_scratch: PolicyScratch::new(),
             value_scratch: ScalarScratch::new(),
             moves_left_scratch: ScalarScratch::new(),

@@ -1,8 +1,8 @@
 //! Compares every instruction set of this CPU, and the 16-lane logic, with the reference.
 
-use super::simd::floats;
+use super::simd::{Portable, floats};
 use super::*;
-use crate::backend::{Batch, Outputs, Values};
+use crate::backend::{Batch, Outputs, RoundingErrors, Values};
 use crate::encode::tactical::PLANES;
 use crate::encode::{InputFormat, Planes};
 use crate::eval::sample_batch;
@@ -11,13 +11,22 @@ use crate::net::{Activation, Bundled, PolicyKind, Shape, reference, samples};
 /// Has the lanes, the layouts and the micro-kernel of AVX-512.
 type SixteenLanes = Portable<16, false>;
 
-fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
-    let builders = builders()
+fn all_builders() -> impl Iterator<Item = Builder> {
+    builders()
         .into_iter()
-        .chain([build::<SixteenLanes> as Builder]);
-    builders.flat_map(|build| {
+        .chain([build::<SixteenLanes> as Builder])
+}
+
+/// In fp32 and in 16 bits.
+fn backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
+    all_builders().flat_map(|build| {
         [Precision::Fp32, Precision::Auto].map(|precision| build(network, precision))
     })
+}
+
+fn int8_backends(network: &Network) -> impl Iterator<Item = CpuBackend> {
+    let all = all_builders().map(|build| build(network, Precision::Int8));
+    all.filter(|backend| backend.precision() == Precision::Int8)
 }
 
 pub fn add(batch: &mut Batch, planes: Planes, moves: &[u16]) {
@@ -175,6 +184,54 @@ fn integers_round_a_trained_network_little_on_average() {
     }
 }
 
+/// Those of each instruction set in 8 bits, against fp32.
+fn int8_errors(network: &Network, count: usize) -> Vec<(String, RoundingErrors)> {
+    let batch = sample_batch(network.format, count);
+    let outputs = |backend: &CpuBackend| run(&mut *backend.stream().unwrap(), &batch);
+    let exact = outputs(&CpuBackend::with_precision(network, Precision::Fp32));
+    let errors = |it: CpuBackend| {
+        (
+            it.describe(),
+            RoundingErrors::new(&batch, &outputs(&it), &exact),
+        )
+    };
+    let all: Vec<_> = int8_backends(network).map(errors).collect();
+    assert!(!all.is_empty());
+    all
+}
+
+#[test]
+fn eight_bits_round_the_small_network_little() {
+    for (name, errors) in int8_errors(&Bundled::Small.load(), 48) {
+        assert!(errors.are_small(), "{errors:?} on {name}");
+    }
+}
+
+#[test]
+fn eight_bits_follow_fp32_at_odd_widths() {
+    let shapes = [
+        "7-er-7h", "17-re-1h", "40-ee-2h", "57-er-3h", "96-e-3h", "70x1x2h", "9x2x3h",
+    ];
+    let random = shapes.map(|shape| Network::random(shape.parse().unwrap(), 3));
+    // These have every part of lc0's transformers.
+    let golden = [samples::golden("dense-multihead"), samples::unusual()];
+    for network in random.iter().chain(&golden) {
+        for (name, errors) in int8_errors(network, 3) {
+            // Untrained networks magnify errors more than `auto` would accept.
+            let is_close = errors.policy() < 0.02 && errors.value() < 0.05;
+            assert!(is_close, "{errors:?} for {:?} on {name}", network.shape());
+        }
+    }
+}
+
+#[test]
+fn a_residual_network_keeps_16_bits() {
+    assert_eq!(
+        int8_backends(&Network::random(Shape::new(8, 1), 0)).count(),
+        0
+    );
+}
+
 #[test]
 fn results_do_not_depend_on_the_batch() {
     for shape in ["20x1", "8x1x2h", "12-ere-2h"] {
@@ -184,7 +241,7 @@ fn results_do_not_depend_on_the_batch() {
 
 fn assert_independent_of_the_batch(network: &Network) {
     let all = sample_batch(network.format, 70);
-    for backend in backends(network) {
+    for backend in backends(network).chain(int8_backends(network)) {
         let mut stream = backend.stream().unwrap();
         let whole = run(&mut *stream, &all);
         for size in [1, 0, 2, 3, 5, 8, 17, 33] {
@@ -219,7 +276,7 @@ fn a_position_that_is_not_finite_shows_and_spoils_no_other() {
             }
             add(&mut bad, spoilt, &(0..64).collect::<Vec<_>>());
         }
-        for backend in backends(&network) {
+        for backend in backends(&network).chain(int8_backends(&network)) {
             let mut stream = backend.stream().unwrap();
             let before = run(&mut *stream, &good);
             let spoilt = run(&mut *stream, &bad);

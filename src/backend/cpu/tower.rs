@@ -5,6 +5,7 @@
 
 use bytemuck::Zeroable;
 
+use super::Quantisation;
 use super::dense::SmallDense;
 use super::input::{InputConv, PaddedBoard, SparseInput};
 use super::self_attention::{AttentionStack, Relations, StackScratch};
@@ -112,7 +113,8 @@ impl<V: Vector> PackedTower<V> {
         )
     }
 
-    pub fn hybrid(network: &Network, body: &Hybrid, int16: bool) -> Self {
+    pub fn hybrid(network: &Network, body: &Hybrid, quantisation: Quantisation) -> Self {
+        let int16 = quantisation.int16;
         let mut stages = Vec::new();
         for layer in &body.layers {
             match (layer, stages.last_mut()) {
@@ -123,7 +125,10 @@ impl<V: Vector> PackedTower<V> {
                     stack.push(layer)
                 }
                 (HybridLayer::Attention(layer), _) => {
-                    stages.push(TowerStage::Attention(AttentionStack::new(layer, int16)));
+                    stages.push(TowerStage::Attention(AttentionStack::new(
+                        layer,
+                        quantisation,
+                    )));
                 }
             }
         }

@@ -4,14 +4,16 @@ use bytemuck::Zeroable;
 
 use super::gemm::{ScalarMatrix, multiply};
 use super::layer::DenseRunner;
+use super::packed::{PackedEncoder, PackedFeedForward, PackedSmolgen};
 use super::quantised::{QuantisedTokens, quantise_row};
 use super::strips::{Strip, Tokens};
-use crate::backend::cpu::simd::{Vector, floats, floats_mut, vectors_for};
-use crate::net::{Encoders, FeedForward, SQUARES, Smolgen};
+use crate::backend::cpu::simd::{ByteProducts, Vector, floats, floats_mut, vectors_for};
+use crate::net::{Encoders, SQUARES};
 use crate::util::memory::prefetch;
 
 pub struct EncoderStack<V> {
-    encoders: Encoders,
+    layers: Vec<PackedEncoder>,
+    heads: usize,
     /// Smolgen's generator, whose outputs are the tokens here, as `[strip of queries][key]`.
     generator: Tokens<V>,
     quantised_generator: QuantisedTokens<V>,
@@ -58,7 +60,7 @@ impl<V: Vector> EncoderStack<V> {
     /// The strips of a head's biases, and one more to keep heads in different cache sets.
     const BIAS_STRIPS: usize = SQUARES * SQUARES / Tokens::<V>::LANES + 1;
 
-    pub fn new(encoders: &Encoders) -> Self {
+    pub fn new(encoders: &Encoders, int8: Option<ByteProducts>) -> Self {
         let mut generator = Tokens::default();
         if let Some(layer) = &encoders.generator {
             generator.reshape(layer.outputs, layer.inputs);
@@ -73,22 +75,27 @@ impl<V: Vector> EncoderStack<V> {
         quantised_generator.set(&generator);
         EncoderStack {
             quantised_generator,
-            encoders: encoders.clone(),
+            layers: encoders
+                .layers
+                .iter()
+                .map(|layer| PackedEncoder::new(layer, int8))
+                .collect(),
+            heads: encoders.heads,
             generator,
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.encoders.layers.is_empty()
+        self.layers.is_empty()
     }
 
     pub fn run(&self, tokens: &mut Tokens<V>, scratch: &mut EncoderScratch<V>) {
-        let heads = self.encoders.heads;
-        for layer in &self.encoders.layers {
+        let heads = self.heads;
+        for layer in &self.layers {
             if let Some(smolgen) = &layer.smolgen {
                 self.generate(smolgen, tokens, scratch);
             }
-            let layers = [&layer.query, &layer.key, &layer.value];
+            let layers = layer.projections.each_ref();
             scratch
                 .dense
                 .compute(layers, tokens, scratch.projections.each_mut());
@@ -113,7 +120,12 @@ impl<V: Vector> EncoderStack<V> {
     }
 
     /// Sets the scratch's biases.
-    fn generate(&self, smolgen: &Smolgen, tokens: &Tokens<V>, scratch: &mut EncoderScratch<V>) {
+    fn generate(
+        &self,
+        smolgen: &PackedSmolgen,
+        tokens: &Tokens<V>,
+        scratch: &mut EncoderScratch<V>,
+    ) {
         let boards = tokens.tokens() / SQUARES;
         let compressed = &mut scratch.hidden;
         scratch
@@ -133,11 +145,11 @@ impl<V: Vector> EncoderStack<V> {
             std::mem::swap(from, to);
         }
         let code = self.generator.width;
-        let (rows, vectors) = (boards * self.encoders.heads, vectors_for::<V>(code));
+        let (rows, vectors) = (boards * self.heads, vectors_for::<V>(code));
         scratch.codes.clear();
         scratch.codes.resize(rows * vectors, Zeroable::zeroed());
         for (row, values) in scratch.codes.chunks_mut(vectors).enumerate() {
-            let (board, first) = (row / self.encoders.heads, row % self.encoders.heads * code);
+            let (board, first) = (row / self.heads, row % self.heads * code);
             for (value, channel) in floats_mut(values).iter_mut().zip(first..first + code) {
                 *value = from.get(board, channel);
             }
@@ -205,7 +217,7 @@ impl<V: Vector> EncoderStack<V> {
 }
 
 pub fn feed_forward<V: Vector>(
-    layers: &FeedForward,
+    layers: &PackedFeedForward,
     tokens: &mut Tokens<V>,
     scratch: &mut EncoderScratch<V>,
 ) {

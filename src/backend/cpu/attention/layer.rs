@@ -1,14 +1,16 @@
 //! Dense layers on tokens.
 //!
-//! With tokens in the lanes, a weight is needed one at a time and in the order of its file. So the
-//! weights are never packed: a block of them is decoded, and serves every token while it is in
+//! With tokens in the lanes, a weight is needed one at a time and in the order of its file. So only
+//! bytes are packed. Otherwise a block of weights is decoded, and serves every token while it is in
 //! the cache.
 
 use std::ops::Range;
 
 use super::gemm::{ScalarMatrix, multiply};
+use super::packed::PackedLayer;
 use super::quantised::{QuantisedTokens, quantise_row};
-use super::strips::Tokens;
+use super::strips::{Strip, Tokens};
+use crate::backend::cpu::int8::{Int8Input, Int8Matrix, ROWS};
 use crate::backend::cpu::simd::{Vector, floats_mut, vectors_for, zeros};
 use crate::net::{Function, Layer};
 use crate::util::memory::prefetch;
@@ -59,6 +61,8 @@ pub struct DenseRunner<V> {
     row: Vec<V>,
     step_sizes: [f32; BLOCK[0]],
     input: QuantisedTokens<V>,
+    /// One strip of the input of a layer of 8 bits.
+    bytes: Int8Input<V>,
 }
 
 impl<V: Vector> DenseRunner<V> {
@@ -69,34 +73,64 @@ impl<V: Vector> DenseRunner<V> {
             row: zeros(vectors_for::<V>(BLOCK[1])),
             step_sizes: [0.0; BLOCK[0]],
             input: QuantisedTokens::default(),
+            bytes: Int8Input::new(),
         }
     }
 
-    /// Sets `outputs` to those of `layers`, which all read `input`.
+    /// Sets `outputs` to those of `layers`, which all read `input` and are packed alike.
     pub fn compute<const N: usize>(
         &mut self,
-        layers: [&Layer; N],
+        layers: [&PackedLayer; N],
         input: &Tokens<V>,
-        outputs: [&mut Tokens<V>; N],
+        mut outputs: [&mut Tokens<V>; N],
     ) {
-        self.take(input);
-        for (layer, output) in layers.into_iter().zip(outputs) {
-            output.reshape(input.tokens(), layer.outputs);
-            self.run(layer, input, output, false);
+        for (packed, output) in layers.iter().zip(&mut outputs) {
+            output.reshape(input.tokens(), packed.layer.outputs);
         }
+        self.run_all(&layers, input, &mut outputs, false);
     }
 
     /// As [`DenseRunner::compute`], always in fp32.
     pub fn compute_in_fp32(&mut self, layer: &Layer, input: &Tokens<V>, output: &mut Tokens<V>) {
         let int16 = std::mem::take(&mut self.int16);
-        self.compute([layer], input, [output]);
+        self.take(input);
+        output.reshape(input.tokens(), layer.outputs);
+        self.run(layer, input, output, false);
         self.int16 = int16;
     }
 
     /// Adds the output of a layer that has no function.
-    pub fn add(&mut self, layer: &Layer, input: &Tokens<V>, output: &mut Tokens<V>) {
-        self.take(input);
-        self.run(layer, input, output, true);
+    pub fn add(&mut self, layer: &PackedLayer, input: &Tokens<V>, output: &mut Tokens<V>) {
+        self.run_all(&[layer], input, &mut [output], true);
+    }
+
+    fn run_all(
+        &mut self,
+        layers: &[&PackedLayer],
+        input: &Tokens<V>,
+        outputs: &mut [&mut Tokens<V>],
+        adds: bool,
+    ) {
+        let Some(first) = &layers[0].int8 else {
+            self.take(input);
+            for (packed, output) in layers.iter().zip(outputs) {
+                self.run(&packed.layer, input, output, adds);
+            }
+            return;
+        };
+        for token in (0..input.tokens()).step_by(Tokens::<V>::LANES) {
+            V::accelerated(
+                #[inline(always)]
+                || self.bytes.set(input.strip(token), first.sign),
+            );
+            for (PackedLayer { layer, int8 }, output) in layers.iter().zip(&mut *outputs) {
+                let matrix = int8.as_ref().expect("the layers are packed alike");
+                V::accelerated(
+                    #[inline(always)]
+                    || multiply_bytes(layer, matrix, &self.bytes, output.strip_mut(token), adds),
+                );
+            }
+        }
     }
 
     fn take(&mut self, input: &Tokens<V>) {
@@ -226,6 +260,40 @@ impl<V: Vector> DenseRunner<V> {
                 }
             },
         );
+    }
+}
+
+/// Runs one strip through a layer of 8 bits.
+#[inline(always)]
+fn multiply_bytes<V: Vector>(
+    layer: &Layer,
+    matrix: &Int8Matrix,
+    input: &Int8Input<V>,
+    output: &mut [Strip<V>],
+    adds: bool,
+) {
+    let step_sizes = input.step_sizes;
+    matrix.multiply(
+        input,
+        #[inline(always)]
+        |tile, sums| {
+            for (row, sum) in sums.iter().enumerate() {
+                let at = tile * ROWS + row;
+                // The last tiles may be padding.
+                if let Some(strip) = output.get_mut(at) {
+                    let (bias, step_size) = (V::splat(layer.biases[at]), matrix.step_sizes[at]);
+                    for half in 0..2 {
+                        let value = (sum[half] * step_sizes[half]).scale_add(step_size, bias);
+                        strip[half] = if adds { strip[half] + value } else { value };
+                    }
+                }
+            }
+        },
+    );
+    if layer.function != Function::Linear {
+        for value in output.as_flattened_mut() {
+            *value = value.apply(layer.function);
+        }
     }
 }
 

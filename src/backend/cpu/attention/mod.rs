@@ -1,23 +1,28 @@
-//! Attention bodies and encoder layers. They share their weights with the network.
+//! Attention bodies and encoder layers. Unless those have 8 bits, they share their weights with
+//! the network.
 
 mod encoders;
 mod gemm;
 mod layer;
+mod packed;
 mod quantised;
 mod strips;
 
 use bytemuck::Zeroable;
 
-use super::simd::{Vector, floats, floats_mut, vectors_for};
+use super::simd::{ByteProducts, Vector, floats, floats_mut, vectors_for};
 use super::winograd::Board;
 use crate::encode::{InputFormat, Planes};
 use crate::net::{Encoders, PIECE_PLANES, SQUARES, Transformer, fixed_position_code};
 use encoders::{EncoderScratch, EncoderStack, feed_forward};
+use packed::{PackedFeedForward, PackedLayer};
 use strips::Tokens;
 
 pub struct AttentionBody<V> {
     format: InputFormat,
     body: Transformer,
+    position: Option<PackedLayer>,
+    feed_forward: Option<PackedFeedForward>,
     stack: EncoderStack<V>,
 }
 
@@ -37,11 +42,13 @@ impl<V: Vector> AttentionScratch<V> {
 }
 
 impl<V: Vector> AttentionBody<V> {
-    pub fn new(body: &Transformer, format: InputFormat) -> Self {
+    pub fn new(body: &Transformer, format: InputFormat, int8: Option<ByteProducts>) -> Self {
         AttentionBody {
             format,
             body: body.clone(),
-            stack: EncoderStack::new(&body.encoders),
+            position: (body.position.as_ref()).map(|layer| PackedLayer::new(layer, None)),
+            feed_forward: (body.feed_forward.as_ref()).map(|it| PackedFeedForward::new(it, int8)),
+            stack: EncoderStack::new(&body.encoders, int8),
         }
     }
 
@@ -73,7 +80,7 @@ impl<V: Vector> AttentionBody<V> {
                 }
             }
         }
-        if let Some(first) = &body.feed_forward {
+        if let Some(first) = &self.feed_forward {
             feed_forward(first, tokens, layers);
         }
         self.stack.run(tokens, layers);
@@ -90,7 +97,8 @@ impl<V: Vector> AttentionBody<V> {
         let bit =
             |position: &Planes, plane: usize, square| (position.masks[plane] >> square & 1) as f32;
         let [pieces, codes] = &mut scratch.boards;
-        if let Some(layer) = &self.body.position {
+        if let Some(packed) = &self.position {
+            let layer = &packed.layer;
             pieces.reshape(positions.len(), layer.inputs);
             for (board, position) in positions.iter().enumerate() {
                 for input in 0..layer.inputs {
@@ -101,7 +109,7 @@ impl<V: Vector> AttentionBody<V> {
                     );
                 }
             }
-            scratch.dense.compute([layer], pieces, [codes]);
+            scratch.dense.compute([packed], pieces, [codes]);
         }
         let input = &mut scratch.hidden;
         input.reshape(positions.len() * SQUARES, planes + code);
@@ -130,7 +138,7 @@ pub struct PolicyEncoders<V> {
 
 impl<V: Vector> PolicyEncoders<V> {
     pub fn new(encoders: &Encoders, width: usize) -> Self {
-        let stack = EncoderStack::new(encoders);
+        let stack = EncoderStack::new(encoders, None);
         PolicyEncoders { width, stack }
     }
 

@@ -2,11 +2,9 @@
 
 use bytemuck::Zeroable;
 
+pub use crate::backend::cpu::simd::Strip;
 use crate::backend::cpu::simd::{Vector, floats_mut};
 use crate::net::Norm;
-
-/// One channel of neighbouring tokens.
-pub type Strip<V> = [V; 2];
 
 /// `[strip][channel]`. A token is a square of some board, or for smolgen a whole board.
 pub struct Tokens<V> {

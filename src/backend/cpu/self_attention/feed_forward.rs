@@ -3,6 +3,8 @@
 use super::gemm::{ROWS, Strip};
 use super::linear::{Linear, norm};
 use super::operand::{QuantisedInput, normalised_step_size};
+use crate::backend::cpu::Quantisation;
+use crate::backend::cpu::int8::Sign;
 use crate::backend::cpu::simd::Vector;
 use crate::net::Dense;
 
@@ -13,12 +15,13 @@ pub struct PackedFeedForward {
 }
 
 impl PackedFeedForward {
-    pub fn new(expand: &Dense, contract: &Dense, int16: bool) -> Self {
+    pub fn new(expand: &Dense, contract: &Dense, quantisation: Quantisation) -> Self {
         let [expand, contract] = &balanced(expand, contract);
         PackedFeedForward {
             channels: expand.inputs,
-            expand: Linear::from_dense(expand, int16).scaled(normalised_step_size(expand.inputs)),
-            contract: Linear::from_dense(contract, int16),
+            expand: Linear::from_dense(expand, quantisation, Sign::Any)
+                .scaled(normalised_step_size(expand.inputs)),
+            contract: Linear::from_dense(contract, quantisation, Sign::NonNegative),
         }
     }
 
@@ -36,19 +39,24 @@ impl PackedFeedForward {
         operand: &mut QuantisedInput<V>,
     ) {
         let hidden = &mut hidden[..self.width()];
-        operand.set_normalised::<INT16>(residual, self.channels);
-        for (tile, rows) in hidden.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
-            let (sums, affine) = self.expand.multiply::<V, INT16>(tile, operand);
-            for row in 0..ROWS {
-                for half in 0..2 {
-                    let value = sums[row][half]
-                        .scale_add(affine.step_sizes[row], V::splat(affine.biases[row]));
-                    rows[row][half] = value.at_least(V::zero()) * value;
+        let tiles = hidden.as_chunks_mut::<ROWS>().0;
+        self.expand
+            .normalise::<V, INT16>(residual, self.channels, operand);
+        self.expand.for_each_tile::<V, INT16>(
+            operand,
+            #[inline(always)]
+            |tile, sums, affine| {
+                let rows = &mut tiles[tile];
+                for row in 0..ROWS {
+                    for half in 0..2 {
+                        let value = sums[row][half]
+                            .scale_add(affine.step_sizes[row], V::splat(affine.biases[row]));
+                        rows[row][half] = value.at_least(V::zero()) * value;
+                    }
                 }
-            }
-        }
-        operand.set::<INT16>(hidden);
-        self.contract.add_to::<V, INT16>(operand, residual);
+            },
+        );
+        self.contract.add_to::<V, INT16>(hidden, operand, residual);
     }
 }
 

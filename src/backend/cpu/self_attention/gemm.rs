@@ -3,10 +3,8 @@
 //! With `INT16`, an element of either operand is a pair of 16-bit integers, so the depth takes half
 //! as many steps. Without it, elements are floats with the same scales, and nothing is rounded.
 
+pub use crate::backend::cpu::simd::Strip;
 use crate::backend::cpu::simd::Vector;
-
-/// One channel of `2 * V::LANES` neighbouring squares.
-pub type Strip<V> = [V; 2];
 
 /// The rows of A that the micro-kernel multiplies at a time.
 pub const ROWS: usize = 4;

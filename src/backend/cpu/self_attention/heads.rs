@@ -7,10 +7,12 @@ use std::f32::consts::LOG2_E;
 
 use super::bias::{HeadBias, Relations};
 use super::gemm::{Accumulators, DEPTH_UNIT, FULL_SCALE, ROWS, Strip, steps, store_pair};
-use super::linear::{Linear, gain, norm};
+use super::linear::{Linear, gain, norm, times};
 use super::operand::{QuantisedInput, SQUARE_NORM, normalised_step_size};
-use super::softmax::softmax;
+use super::softmax::{coarse_softmax, softmax};
 use super::tokens::Squares;
+use crate::backend::cpu::Quantisation;
+use crate::backend::cpu::int8::Sign;
 use crate::backend::cpu::simd::{Vector, floats};
 use crate::net::{SQUARES, SelfAttention};
 
@@ -24,6 +26,8 @@ pub struct MultiHeadAttention<V> {
     value: Linear,
     output: Linear,
     heads: Vec<Head<V>>,
+    /// Whether the dense layers have 8 bits, beside which a coarse softmax is exact enough.
+    int8: bool,
 }
 
 struct Head<V> {
@@ -55,7 +59,7 @@ impl<V: Vector> HeadScratch<V> {
 }
 
 impl<V: Vector> MultiHeadAttention<V> {
-    pub fn new(layer: &SelfAttention, int16: bool) -> Self {
+    pub fn new(layer: &SelfAttention, quantisation: Quantisation) -> Self {
         let (channels, count) = (layer.output.outputs, layer.heads);
         let size = channels / count;
         let depth = size.next_multiple_of(DEPTH_UNIT);
@@ -69,19 +73,27 @@ impl<V: Vector> MultiHeadAttention<V> {
             heads.map(|head| gain(head, channels)).collect()
         };
         let gains = [head_gains(query), head_gains(key)];
-        let query_key = Linear::new(2 * count * depth, channels, int16, |output, input| {
-            let (head, side) = (output / depth / 2, output / depth % 2);
-            let row = unpadded(head * depth + output % depth);
-            row.map_or(0.0, |row| {
-                [query, key][side][row * channels + input] / gains[side][head]
-            })
-        });
+        let query_key = Linear::new(
+            2 * count * depth,
+            channels,
+            quantisation,
+            Sign::Any,
+            |output, input| {
+                let (head, side) = (output / depth / 2, output / depth % 2);
+                let row = unpadded(head * depth + output % depth);
+                row.map_or(0.0, |row| {
+                    [query, key][side][row * channels + input] / gains[side][head]
+                })
+            },
+        );
         let value_gains: Vec<_> = value
             .chunks(channels)
             .map(|row| norm(row).max(1e-9))
             .collect();
-        // A normalised square, divided by a gain, grows by this to the full scale.
-        let growth = FULL_SCALE / SQUARE_NORM;
+        // A normalised square, divided by a gain, grows by this to the full scale. Half of that
+        // leaves room for the rounding errors of 8 bits.
+        let int8 = quantisation.int8.is_some();
+        let growth = FULL_SCALE / SQUARE_NORM * if int8 { 0.5 } else { 1.0 };
         let step_size = normalised_step_size(channels) / growth;
         let head = |head: usize| Head {
             step_size: gains[0][head] * gains[1][head] * step_size * step_size * LOG2_E
@@ -92,17 +104,32 @@ impl<V: Vector> MultiHeadAttention<V> {
             channels,
             depth,
             query_key: query_key.scaled(growth),
-            value: Linear::new(count * depth, channels, int16, |output, input| {
-                unpadded(output).map_or(0.0, |row| value[row * channels + input] / value_gains[row])
-            })
+            value: Linear::new(
+                count * depth,
+                channels,
+                quantisation,
+                Sign::Any,
+                |output, input| {
+                    unpadded(output)
+                        .map_or(0.0, |row| value[row * channels + input] / value_gains[row])
+                },
+            )
             .scaled(growth),
-            output: Linear::new(channels, count * depth, int16, |output, input| {
-                let weight =
-                    |row: usize| layer.output.weights[output * channels + row] * value_gains[row];
-                unpadded(input).map_or(0.0, weight)
-            })
+            output: Linear::new(
+                channels,
+                count * depth,
+                quantisation,
+                Sign::Any,
+                |output, input| {
+                    let weight = |row: usize| {
+                        layer.output.weights[output * channels + row] * value_gains[row]
+                    };
+                    unpadded(input).map_or(0.0, weight)
+                },
+            )
             .scaled(step_size / FULL_SCALE),
             heads: (0..count).map(head).collect(),
+            int8,
         }
     }
 
@@ -129,36 +156,48 @@ impl<V: Vector> MultiHeadAttention<V> {
             .values
             .resize(self.width() * value_vectors, V::zero());
         for (strip, residual) in tokens.strips().enumerate() {
-            operand.set_normalised::<INT16>(residual, self.channels);
+            self.query_key
+                .normalise::<V, INT16>(residual, self.channels, operand);
             let stored = &mut scratch.queries_keys[strip * strip_steps..][..strip_steps];
-            for (tile, to) in stored.chunks_exact_mut(steps::<INT16>(ROWS)).enumerate() {
-                let (sums, affine) = self.query_key.multiply::<V, INT16>(tile, operand);
-                for (pair, [low, high]) in sums.as_chunks().0.iter().enumerate() {
-                    let step_sizes = [
-                        V::splat(affine.step_sizes[2 * pair]),
-                        V::splat(affine.step_sizes[2 * pair + 1]),
-                    ];
-                    for half in 0..2 {
-                        store_pair::<V, INT16>(to, pair, half, [low[half], high[half]], step_sizes);
+            self.query_key.for_each_tile::<V, INT16>(
+                operand,
+                #[inline(always)]
+                |tile, sums, affine| {
+                    let to = &mut stored[tile * steps::<INT16>(ROWS)..][..steps::<INT16>(ROWS)];
+                    for (pair, [low, high]) in sums.as_chunks().0.iter().enumerate() {
+                        let step_sizes = [
+                            V::splat(affine.step_sizes[2 * pair]),
+                            V::splat(affine.step_sizes[2 * pair + 1]),
+                        ];
+                        for half in 0..2 {
+                            store_pair::<V, INT16>(
+                                to,
+                                pair,
+                                half,
+                                [low[half], high[half]],
+                                step_sizes,
+                            );
+                        }
                     }
-                }
-            }
-            for (tile, to) in scratch
-                .values
-                .chunks_exact_mut(ROWS * value_vectors)
-                .enumerate()
-            {
-                let (sums, affine) = self.value.multiply::<V, INT16>(tile, operand);
-                for (row, &[low, high]) in sums.iter().enumerate() {
-                    let step_size = V::splat(affine.step_sizes[row]);
-                    if INT16 {
-                        to[row * value_vectors + strip] = low.pair_with(high, step_size);
-                    } else {
-                        to[row * value_vectors + 2 * strip] = low * step_size;
-                        to[row * value_vectors + 2 * strip + 1] = high * step_size;
+                },
+            );
+            let (values, strip) = (&mut scratch.values[..], strip % strips);
+            self.value.for_each_tile::<V, INT16>(
+                operand,
+                #[inline(always)]
+                |tile, sums, affine| {
+                    let to = &mut values[tile * ROWS * value_vectors..][..ROWS * value_vectors];
+                    for (row, &[low, high]) in sums.iter().enumerate() {
+                        let step_size = V::splat(affine.step_sizes[row]);
+                        if INT16 {
+                            to[row * value_vectors + strip] = low.pair_with(high, step_size);
+                        } else {
+                            to[row * value_vectors + 2 * strip] = low * step_size;
+                            to[row * value_vectors + 2 * strip + 1] = high * step_size;
+                        }
                     }
-                }
-            }
+                },
+            );
         }
     }
 
@@ -177,17 +216,21 @@ impl<V: Vector> MultiHeadAttention<V> {
         let key_steps = steps::<INT16>(SQUARES);
         for (head, mixed) in mixed.chunks_exact_mut(self.depth).enumerate() {
             let maxima = self.logits::<INT16>(head, strip, relations, scratch);
-            softmax::<V, INT16>(&mut scratch.logits, maxima, &mut scratch.weights);
+            let factors = if INT16 && self.int8 {
+                coarse_softmax(&scratch.logits, maxima, &mut scratch.weights)
+            } else {
+                softmax::<V, INT16>(&mut scratch.logits, maxima, &mut scratch.weights);
+                [V::splat(1.0); 2]
+            };
             let values = floats(&scratch.values)[head * self.depth * key_steps..]
                 .chunks_exact(ROWS * key_steps);
             for (rows, values) in mixed.as_chunks_mut::<ROWS>().0.iter_mut().zip(values) {
                 let mut sums = Accumulators::<V, INT16>::new();
                 sums.add(values, key_steps, 1, &scratch.weights[..key_steps]);
-                *rows = sums.finish();
+                *rows = times(sums.finish(), factors);
             }
         }
-        operand.set::<INT16>(mixed);
-        self.output.add_to::<V, INT16>(operand, residual);
+        self.output.add_to::<V, INT16>(mixed, operand, residual);
     }
 
     /// Sets the logits for one head and strip of queries, and returns each query's greatest.

@@ -2,7 +2,9 @@
 
 use super::gemm::{Accumulators, DEPTH_UNIT, ROWS, Strip};
 use super::operand::{QuantisedInput, SQUARE_NORM};
-use crate::backend::cpu::simd::{Vector, flush};
+use crate::backend::cpu::Quantisation;
+use crate::backend::cpu::int8::{Int8Matrix, Sign};
+use crate::backend::cpu::simd::{ByteProducts, Vector, flush};
 use crate::net::Dense;
 
 /// The greatest Euclidean norm of a quantised row. Its product with [`SQUARE_NORM`] is below 2³¹,
@@ -13,41 +15,51 @@ const LARGEST_WEIGHT: f32 = 32_700.0 - SQUARE_NORM;
 
 /// A matrix whose sides are padded with zeros to multiples of [`DEPTH_UNIT`].
 pub struct Linear {
+    weights: Weights,
+    affine: Vec<Affine>,
+}
+
+enum Weights {
+    Wide(WideMatrix),
+    Int8(Int8Matrix),
+}
+
+/// Floats, or pairs of 16-bit integers.
+struct WideMatrix {
     /// `[tile][step][row of the tile]`
     weights: Vec<[f32; ROWS]>,
-    affine: Vec<Affine>,
     /// `[tile][row of the tile]`: minus the sum of each even step's products with the next.
     cross_terms: Vec<[i32; ROWS]>,
     steps: usize,
 }
 
 /// Turns the accumulators of a tile's rows into outputs: `sum * step_size + bias`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Affine {
     pub step_sizes: [f32; ROWS],
     pub biases: [f32; ROWS],
 }
 
-impl Linear {
-    /// `weight` is given the output and the input.
-    pub fn new(
+impl WideMatrix {
+    /// Also returns each output's step size.
+    fn new(
         outputs: usize,
         inputs: usize,
         int16: bool,
         weight: impl Fn(usize, usize) -> f32,
-    ) -> Self {
+    ) -> (Self, Vec<f32>) {
         let mut row = vec![0.0; inputs.next_multiple_of(DEPTH_UNIT)];
         let steps = if int16 { row.len() / 2 } else { row.len() };
         let tiles = outputs.next_multiple_of(DEPTH_UNIT) / ROWS;
         let mut weights = vec![[0.0; ROWS]; tiles * steps];
-        let mut affine = vec![Affine::default(); tiles];
+        let mut step_sizes = vec![0.0; tiles * ROWS];
         let mut cross_terms = vec![[0i32; ROWS]; tiles];
         for output in 0..outputs {
             for (input, value) in row[..inputs].iter_mut().enumerate() {
                 *value = flush(weight(output, input));
             }
             let step_size = if int16 { row_step_size(&row) } else { 1.0 };
-            affine[output / ROWS].step_sizes[output % ROWS] = step_size;
+            step_sizes[output] = step_size;
             let round = |value: f32| (value / step_size).round() as i16;
             let term = &mut cross_terms[output / ROWS][output % ROWS];
             for four in row.as_chunks::<4>().0.iter().filter(|_| int16) {
@@ -63,17 +75,70 @@ impl Linear {
                 };
             }
         }
-        Linear {
+        let matrix = WideMatrix {
             weights,
-            affine,
             cross_terms,
             steps,
-        }
+        };
+        (matrix, step_sizes)
     }
 
-    pub fn from_dense(dense: &Dense, int16: bool) -> Self {
+    /// The sums of outputs `ROWS * tile` and on.
+    #[inline(always)]
+    fn multiply<V: Vector, const INT16: bool>(
+        &self,
+        tile: usize,
+        operand: &QuantisedInput<V>,
+    ) -> [Strip<V>; ROWS] {
+        let weights = &self.weights[tile * self.steps..][..self.steps];
+        let steps = &operand.steps[..self.steps];
+        let mut sums = Accumulators::<V, INT16>::new();
+        if INT16 && V::PREFERS_WINOGRAD_INNER {
+            sums = Accumulators::winograd_inner(
+                weights,
+                self.cross_terms[tile],
+                steps,
+                operand.cross_terms,
+            );
+        } else {
+            sums.add(weights.as_flattened(), 1, ROWS, steps);
+        }
+        sums.finish()
+    }
+}
+
+impl Linear {
+    /// `sign` is that of the inputs. `weight` is given the output and the input.
+    pub fn new(
+        outputs: usize,
+        inputs: usize,
+        quantisation: Quantisation,
+        sign: Sign,
+        weight: impl Fn(usize, usize) -> f32,
+    ) -> Self {
+        let (weights, step_sizes) = if let Some(products) = quantisation.int8 {
+            let matrix = Int8Matrix::new(products, sign, outputs, inputs, |output, row| {
+                for (input, value) in row.iter_mut().enumerate() {
+                    *value = flush(weight(output, input));
+                }
+            });
+            let step_sizes = matrix.step_sizes.clone();
+            (Weights::Int8(matrix), step_sizes)
+        } else {
+            let (matrix, step_sizes) = WideMatrix::new(outputs, inputs, quantisation.int16, weight);
+            (Weights::Wide(matrix), step_sizes)
+        };
+        let affine = |&step_sizes| Affine {
+            step_sizes,
+            biases: [0.0; ROWS],
+        };
+        let affine = step_sizes.as_chunks().0.iter().map(affine).collect();
+        Linear { weights, affine }
+    }
+
+    pub fn from_dense(dense: &Dense, quantisation: Quantisation, sign: Sign) -> Self {
         let weight = |output, input| dense.weights[output * dense.inputs + input];
-        let mut linear = Linear::new(dense.outputs, dense.inputs, int16, weight);
+        let mut linear = Linear::new(dense.outputs, dense.inputs, quantisation, sign, weight);
         for (output, &bias) in dense.biases.iter().enumerate() {
             linear.affine[output / ROWS].biases[output % ROWS] = flush(bias);
         }
@@ -93,48 +158,108 @@ impl Linear {
         self.affine.len() * ROWS
     }
 
-    /// Adds the layer's outputs to `residual`.
+    /// Adds the layer's outputs for `input` to `residual`.
     #[inline(always)]
     pub fn add_to<V: Vector, const INT16: bool>(
         &self,
-        operand: &QuantisedInput<V>,
+        input: &[Strip<V>],
+        operand: &mut QuantisedInput<V>,
         residual: &mut [Strip<V>],
     ) {
+        match &self.weights {
+            Weights::Wide(_) => operand.set::<INT16>(input),
+            Weights::Int8(_) if const { !may_have_bytes::<V, INT16>() } => unreachable!(),
+            Weights::Int8(matrix) => operand.set_bytes(input, matrix.sign),
+        }
         let tiles = residual[..self.outputs()].as_chunks_mut::<ROWS>().0;
-        for (tile, rows) in tiles.iter_mut().enumerate() {
-            let (sums, affine) = self.multiply::<V, INT16>(tile, operand);
-            for row in 0..ROWS {
-                for half in 0..2 {
-                    let before = rows[row][half] + V::splat(affine.biases[row]);
-                    let sum = sums[row][half] * operand.step_sizes[half];
-                    rows[row][half] = sum.scale_add(affine.step_sizes[row], before);
+        self.multiply::<V, INT16>(
+            operand,
+            true,
+            #[inline(always)]
+            |tile, sums, affine| {
+                let rows = &mut tiles[tile];
+                for row in 0..ROWS {
+                    for half in 0..2 {
+                        let before = rows[row][half] + V::splat(affine.biases[row]);
+                        rows[row][half] = sums[row][half].scale_add(affine.step_sizes[row], before);
+                    }
                 }
-            }
+            },
+        );
+    }
+
+    /// Sets `operand` to the RMS norm of the first `channels`, for this layer and those like it.
+    #[inline(always)]
+    pub fn normalise<V: Vector, const INT16: bool>(
+        &self,
+        residual: &[Strip<V>],
+        channels: usize,
+        operand: &mut QuantisedInput<V>,
+    ) {
+        match &self.weights {
+            Weights::Wide(_) => operand.set_normalised::<INT16>(residual, channels),
+            Weights::Int8(_) if const { !may_have_bytes::<V, INT16>() } => unreachable!(),
+            Weights::Int8(_) => operand.set_normalised_bytes(residual, channels),
         }
     }
 
-    /// The sums of outputs `ROWS * tile` and on, and what turns them into those outputs.
+    /// After [`Linear::normalise`], gives `finish` each tile's index, its sums, and what turns them
+    /// into outputs.
     #[inline(always)]
-    pub fn multiply<V: Vector, const INT16: bool>(
+    pub fn for_each_tile<V: Vector, const INT16: bool>(
         &self,
-        tile: usize,
         operand: &QuantisedInput<V>,
-    ) -> ([Strip<V>; ROWS], &Affine) {
-        let weights = &self.weights[tile * self.steps..][..self.steps];
-        let steps = &operand.steps[..self.steps];
-        let mut sums = Accumulators::<V, INT16>::new();
-        if INT16 && V::PREFERS_WINOGRAD_INNER {
-            sums = Accumulators::winograd_inner(
-                weights,
-                self.cross_terms[tile],
-                steps,
-                operand.cross_terms,
-            );
-        } else {
-            sums.add(weights.as_flattened(), 1, ROWS, steps);
-        }
-        (sums.finish(), &self.affine[tile])
+        finish: impl FnMut(usize, [Strip<V>; ROWS], Affine),
+    ) {
+        self.multiply::<V, INT16>(operand, false, finish);
     }
+
+    /// With `rescales`, and always for bytes, the sums are multiplied by the operand's step sizes.
+    #[inline(always)]
+    fn multiply<V: Vector, const INT16: bool>(
+        &self,
+        operand: &QuantisedInput<V>,
+        rescales: bool,
+        mut finish: impl FnMut(usize, [Strip<V>; ROWS], Affine),
+    ) {
+        let step_sizes = operand.step_sizes;
+        match &self.weights {
+            Weights::Wide(matrix) => {
+                for (tile, &affine) in self.affine.iter().enumerate() {
+                    let sums = matrix.multiply::<V, INT16>(tile, operand);
+                    finish(
+                        tile,
+                        if rescales {
+                            times(sums, step_sizes)
+                        } else {
+                            sums
+                        },
+                        affine,
+                    );
+                }
+            }
+            Weights::Int8(_) if const { !may_have_bytes::<V, INT16>() } => unreachable!(),
+            Weights::Int8(matrix) => matrix.multiply(
+                &operand.bytes,
+                #[inline(always)]
+                |tile, sums| finish(tile, times(sums, step_sizes), self.affine[tile]),
+            ),
+        }
+    }
+}
+
+/// Only Arm has 8-bit kernels without 16-bit ones. Knowing that spares compiling the others twice.
+const fn may_have_bytes<V: Vector, const INT16: bool>() -> bool {
+    INT16 != matches!(V::BYTE_PRODUCTS, ByteProducts::Signed)
+}
+
+/// Multiplies each square of a tile by its factor.
+#[inline(always)]
+pub fn times<V: Vector>(mut rows: [Strip<V>; ROWS], factors: Strip<V>) -> [Strip<V>; ROWS] {
+    for row in &mut rows {
+        *row = [row[0] * factors[0], row[1] * factors[1]];
+    }
+    rows
 }
 
 /// The least step size with which a row is short enough, and no weight too large.
@@ -183,16 +308,15 @@ mod tests {
             // The last two rows meet each activation with the weight that Winograd's inner product
             // adds to it.
             let weight = |row: usize, input: usize| sign(row) * pattern(input ^ (row & 2));
-            let linear = Linear::new(ROWS, 256, true, weight);
+            let (linear, step_sizes) = WideMatrix::new(ROWS, 256, true, weight);
             let channels: Vec<Strip<Portable>> = (0..256)
                 .map(|at| [Portable::splat(pattern(at)); 2])
                 .collect();
             let mut operand = QuantisedInput::new();
             operand.set::<true>(&channels);
-            let (sums, affine) = linear.multiply::<_, true>(0, &operand);
+            let sums = linear.multiply::<_, true>(0, &operand);
             for (row, sum) in sums.iter().enumerate() {
-                let actual =
-                    floats(sum)[0] * affine.step_sizes[row] * floats(&operand.step_sizes)[0];
+                let actual = floats(sum)[0] * step_sizes[row] * floats(&operand.step_sizes)[0];
                 let exact: f32 = (0..256).map(|at| weight(row, at) * pattern(at)).sum();
                 assert!((actual - exact).abs() <= 1e-3 * exact.abs(), "{actual}");
             }

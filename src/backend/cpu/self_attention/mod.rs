@@ -14,7 +14,8 @@ mod operand;
 mod softmax;
 mod tokens;
 
-use super::simd::Vector;
+use super::Quantisation;
+use super::simd::{GemmKind, Vector};
 use super::winograd::Board;
 use crate::net::SelfAttention;
 pub use bias::Relations;
@@ -26,7 +27,7 @@ use tokens::Squares;
 
 /// Attention layers that follow one another, and so share one transposition of the boards.
 pub struct AttentionStack<V> {
-    int16: bool,
+    quantisation: Quantisation,
     layers: Vec<(MultiHeadAttention<V>, PackedFeedForward)>,
 }
 
@@ -51,18 +52,22 @@ impl<V: Vector> StackScratch<V> {
 }
 
 impl<V: Vector> AttentionStack<V> {
-    /// With `int16`, every GEMM multiplies 16-bit integers.
-    pub fn new(first: &SelfAttention, int16: bool) -> Self {
-        let layers = Vec::new();
-        let mut stack = AttentionStack { int16, layers };
+    pub fn new(first: &SelfAttention, quantisation: Quantisation) -> Self {
+        let mut stack = AttentionStack {
+            quantisation,
+            layers: Vec::new(),
+        };
         stack.push(first);
         stack
     }
 
     pub fn push(&mut self, layer: &SelfAttention) {
-        let feed_forward = PackedFeedForward::new(&layer.expand, &layer.contract, self.int16);
-        self.layers
-            .push((MultiHeadAttention::new(layer, self.int16), feed_forward));
+        let feed_forward =
+            PackedFeedForward::new(&layer.expand, &layer.contract, self.quantisation);
+        self.layers.push((
+            MultiHeadAttention::new(layer, self.quantisation),
+            feed_forward,
+        ));
     }
 
     /// Runs one position's boards in place.
@@ -83,7 +88,7 @@ impl<V: Vector> AttentionStack<V> {
                 .max(heads.width())
                 .max(feed_forward.width());
             scratch.hidden.resize(width, bytemuck::Zeroable::zeroed());
-            if self.int16 {
+            if V::GEMM_KIND != GemmKind::Blas && self.quantisation.int16 {
                 run_layer::<V, true>(heads, feed_forward, relations, scratch);
             } else {
                 run_layer::<V, false>(heads, feed_forward, relations, scratch);

@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::gemm::{Strip, steps, store_pair};
+use crate::backend::cpu::int8::{Int8Input, Sign};
 use crate::backend::cpu::simd::{Vector, floats_mut};
 use crate::net::RMS_EPSILON;
 
@@ -20,6 +21,8 @@ pub struct QuantisedInput<V> {
     pub step_sizes: Strip<V>,
     /// The sum of each even step's products with the next, if [`Vector::PREFERS_WINOGRAD_INNER`].
     pub cross_terms: Strip<V>,
+    /// Takes the place of `steps` for a layer of 8 bits.
+    pub bytes: Int8Input<V>,
 }
 
 impl<V: Vector> QuantisedInput<V> {
@@ -28,6 +31,7 @@ impl<V: Vector> QuantisedInput<V> {
             steps: Vec::new(),
             step_sizes: Zeroable::zeroed(),
             cross_terms: Zeroable::zeroed(),
+            bytes: Int8Input::new(),
         }
     }
 
@@ -43,13 +47,27 @@ impl<V: Vector> QuantisedInput<V> {
         self.scale::<INT16>(residual, channels as f32 * RMS_EPSILON);
     }
 
+    /// [`QuantisedInput::set`] for a layer of 8 bits.
+    #[inline(always)]
+    pub fn set_bytes(&mut self, channels: &[Strip<V>], sign: Sign) {
+        self.bytes.set(channels, sign);
+        self.step_sizes = self.bytes.step_sizes;
+    }
+
+    /// [`QuantisedInput::set_normalised`] for a layer of 8 bits. Bytes cannot spare the room for a
+    /// fixed norm, so the step sizes say how many [`normalised_step_size`]s their 1 stands for.
+    #[inline(always)]
+    pub fn set_normalised_bytes(&mut self, residual: &[Strip<V>], channels: usize) {
+        self.bytes.set(residual, Sign::Any);
+        let fixed = fixed_norm_step_sizes(residual, channels as f32 * RMS_EPSILON);
+        let own = self.bytes.step_sizes;
+        self.step_sizes = [own[0] / fixed[0], own[1] / fixed[1]];
+    }
+
     /// `epsilon` is added to each square's squared norm.
     #[inline(always)]
     fn scale<const INT16: bool>(&mut self, channels: &[Strip<V>], epsilon: f32) {
-        let mut step_sizes = squared_norms(channels);
-        for lane in floats_mut(&mut step_sizes) {
-            *lane = (*lane + epsilon).sqrt() * SQUARE_NORM.recip();
-        }
+        let step_sizes = fixed_norm_step_sizes(channels, epsilon);
         let scales = [V::splat(1.0) / step_sizes[0], V::splat(1.0) / step_sizes[1]];
         if self.steps.len() < channels.len() {
             self.steps.resize(channels.len(), Zeroable::zeroed());
@@ -74,6 +92,16 @@ impl<V: Vector> QuantisedInput<V> {
 /// What a 1 from [`QuantisedInput::set_normalised`] stands for.
 pub fn normalised_step_size(channels: usize) -> f32 {
     (channels as f32).sqrt() / SQUARE_NORM
+}
+
+/// The step sizes that give each square a norm of [`SQUARE_NORM`].
+#[inline(always)]
+fn fixed_norm_step_sizes<V: Vector>(channels: &[Strip<V>], epsilon: f32) -> Strip<V> {
+    let mut step_sizes = squared_norms(channels);
+    for lane in floats_mut(&mut step_sizes) {
+        *lane = (*lane + epsilon).sqrt() * SQUARE_NORM.recip();
+    }
+    step_sizes
 }
 
 /// Each square's sum of squared channels.

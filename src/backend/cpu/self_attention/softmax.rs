@@ -42,6 +42,42 @@ pub fn softmax<V: Vector, const INT16: bool>(
     }
 }
 
+/// As [`softmax`] with `INT16`, in one pass and with powers up to 6% too large. Returns the factors that
+/// would make the weights sum to [`FULL_SCALE`].
+///
+/// A logit in fixed point, shifted into a float's exponent and fraction, is its power, interpolated
+/// linearly between the integers (Schraudolph, 1999).
+#[inline(always)]
+pub fn coarse_softmax<V: Vector>(
+    logits: &[Strip<V>; SQUARES],
+    maxima: Strip<V>,
+    operand: &mut [Strip<V>; SQUARES],
+) -> Strip<V> {
+    // The greatest weight is 2 to this power, so 64 products with a value fit 32 bits.
+    const PEAK: f32 = 10.0;
+    // Adding this leaves 9 bits of the fraction and the biased exponent in the lowest bits.
+    const ROUNDER: f32 = (3 << 13) as f32 + 127.0 + PEAK;
+    let mut factors = [V::zero(); 2];
+    for half in 0..2 {
+        let floor = maxima[half] - V::splat(40.0);
+        let rounder = V::splat(ROUNDER) - maxima[half];
+        let mut sums = [V::zero(); 2];
+        for (strip, keys) in logits.chunks_exact(2 * V::LANES).enumerate() {
+            for lane in 0..V::LANES {
+                let mut powers = [keys[lane][half], keys[V::LANES + lane][half]];
+                for (power, sum) in powers.iter_mut().zip(&mut sums) {
+                    *power = (power.at_least(floor) + rounder).shift_left(23 - 9);
+                    *sum = *sum + *power;
+                }
+                operand[strip * V::LANES + lane][half] =
+                    powers[0].pair_with(powers[1], V::splat(1.0));
+            }
+        }
+        factors[half] = V::splat(FULL_SCALE) / (sums[0] + sums[1]);
+    }
+    factors
+}
+
 /// Computes `2^(x - n)`, where `n` is a peak rounded to an integer.
 struct ShiftedPower<V> {
     /// Lower arguments count as this one, so that no result is subnormal.
@@ -89,6 +125,26 @@ impl<V: Vector> ShiftedPower<V> {
 mod tests {
     use super::*;
     use crate::backend::cpu::simd::{Portable, floats};
+
+    #[test]
+    fn the_coarse_softmax_is_within_seven_percent_below_any_peak() {
+        for peak in [-3000.2_f32, -0.4, 0.0, 17.7, 900.1] {
+            let logit = |key: usize| peak - (key as f32 * 0.11).powi(3);
+            let logits = std::array::from_fn(|key| [Portable::splat(logit(key)); 2]);
+            let mut operand = logits;
+            let factors = coarse_softmax::<Portable>(&logits, logits[0], &mut operand);
+            let total: f32 = (0..SQUARES).map(|key| (logit(key) - peak).exp2()).sum();
+            for key in 0..SQUARES {
+                let pair: [i16; 2] = bytemuck::cast(floats(&operand[key / 16 * 8 + key % 8])[0]);
+                let weight = f32::from(pair[key / 8 % 2]) * floats(&factors)[0] / FULL_SCALE;
+                let exact = (logit(key) - peak).exp2() / total;
+                assert!(
+                    (weight - exact).abs() < 0.07 * exact + 1e-4,
+                    "{key} at {peak}"
+                );
+            }
+        }
+    }
 
     #[test]
     fn powers_keep_their_error_bounds_below_any_peak() {

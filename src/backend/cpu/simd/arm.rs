@@ -6,7 +6,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{BLOCK, GemmKind, Vector};
+use super::{BLOCK, ByteProducts, GemmKind, Vector};
 
 /// Two registers, so that each broadcast value serves six products. The 32 registers then hold 16
 /// vectors, as AVX2's do.
@@ -56,10 +56,32 @@ fn fused_in_order(mut sum: float32x4_t, left: float32x4_t, right: float32x4_t) -
     sum
 }
 
+/// # Safety
+///
+/// The CPU must have the dot product extension.
+#[inline(always)]
+unsafe fn byte_products(
+    mut sum: float32x4_t,
+    left: float32x4_t,
+    right: float32x4_t,
+) -> float32x4_t {
+    // SAFETY: the caller guarantees the instruction, which touches only `sum`.
+    unsafe {
+        asm!(
+            ".arch_extension dotprod",
+            "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+            inout(vreg) sum, in(vreg) left, in(vreg) right,
+            options(nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
 #[inline]
 #[target_feature(enable = "neon")]
-fn shifted(register: float32x4_t) -> float32x4_t {
-    vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(register)))
+fn shifted(register: float32x4_t, count: u32) -> float32x4_t {
+    let counts = vdupq_n_s32(count.cast_signed());
+    vreinterpretq_f32_u32(vshlq_u32(vreinterpretq_u32_f32(register), counts))
 }
 
 #[inline]
@@ -91,6 +113,7 @@ fn transpose_quarter(from: &[f32], from_stride: usize, to: &mut [f32], to_stride
 impl Vector for Neon {
     const NAME: &'static str = "NEON";
     const GEMM_KIND: GemmKind = GemmKind::Narrow;
+    const BYTE_PRODUCTS: ByteProducts = ByteProducts::Signed;
 
     #[inline(always)]
     fn accelerated(work: impl FnOnce()) {
@@ -113,6 +136,16 @@ impl Vector for Neon {
         on_both!(fused_in_order, addend, self, factor)
     }
 
+    fn prefers_int8() -> bool {
+        std::arch::is_aarch64_feature_detected!("dotprod")
+    }
+
+    /// `Quantisation::new` has asked [`Vector::prefers_int8`].
+    #[inline(always)]
+    fn add_byte_products(self, weights: Self, sums: Self) -> Self {
+        on_both!(byte_products, sums, self, weights)
+    }
+
     #[inline(always)]
     fn at_least(self, floor: Self) -> Self {
         on_both!(vmaxq_f32, self, floor)
@@ -124,8 +157,8 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
-    fn shift_into_exponent(self) -> Self {
-        on_both!(shifted, self)
+    fn shift_left(self, count: u32) -> Self {
+        on_both!(|register| shifted(register, count), self)
     }
 
     #[inline(always)]

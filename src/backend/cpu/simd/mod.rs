@@ -5,7 +5,7 @@
 mod arm;
 mod portable;
 #[cfg(target_arch = "x86_64")]
-pub mod x86;
+mod x86;
 
 use std::f32::consts::LOG2_E;
 use std::ops::{Add, Div, Mul, Sub};
@@ -13,12 +13,31 @@ use std::ops::{Add, Div, Mul, Sub};
 use bytemuck::Pod;
 
 use crate::net::{Activation, Function};
-#[cfg(target_arch = "aarch64")]
-pub use arm::Neon;
 pub use portable::Portable;
 
 /// The side of the matrices that [`Vector::transpose`] takes. It divides the lanes of every vector.
 pub const BLOCK: usize = 8;
+
+/// One channel of `2 * V::LANES` neighbouring tokens.
+pub type Strip<V> = [V; 2];
+
+/// Code that is generic over the vector.
+pub trait Generic {
+    type Instance;
+
+    fn instance<V: Vector>() -> Self::Instance;
+}
+
+/// An instance for each instruction set that this CPU has, fastest first.
+pub fn instances<G: Generic>() -> Vec<G::Instance> {
+    let mut all = Vec::new();
+    #[cfg(target_arch = "x86_64")]
+    all.extend(x86::instances::<G>());
+    #[cfg(target_arch = "aarch64")]
+    all.extend([G::instance::<arm::Neon>()]);
+    all.extend([G::instance::<Portable>()]);
+    all
+}
 
 /// Neighbouring channels of one square.
 ///
@@ -39,6 +58,9 @@ pub trait Vector:
     /// Whether one [`Vector::add_winograd_inner`] is faster than two
     /// [`Vector::add_strip_products`]. It takes half as many multiplications.
     const PREFERS_WINOGRAD_INNER: bool = false;
+    const BYTE_PRODUCTS: ByteProducts;
+    /// The floats of a table for [`Vector::select`]: 4 or 16.
+    const TABLE: usize = 4;
 
     /// Compiles `work` for this instruction set.
     fn accelerated(work: impl FnOnce());
@@ -61,13 +83,22 @@ pub trait Vector:
     /// Keeps a NaN in `self`.
     fn at_most(self, ceiling: Self) -> Self;
 
+    /// Shifts each lane's bits to the left, by less than 32.
+    fn shift_left(self, count: u32) -> Self;
+
     /// Shifts each lane's bits so that the lowest become its exponent.
-    fn shift_into_exponent(self) -> Self;
+    #[inline(always)]
+    fn shift_into_exponent(self) -> Self {
+        self.shift_left(23)
+    }
 
     /// Whether this CPU is faster at [`Vector::add_pair_products`] than at floats.
     fn prefers_int16() -> bool {
         false
     }
+
+    /// Whether this CPU has [`Vector::add_byte_products`].
+    fn prefers_int8() -> bool;
 
     /// Joins the low 16 bits of each lane with those of `high`'s.
     #[inline(always)]
@@ -133,6 +164,29 @@ pub trait Vector:
         ]
     }
 
+    /// Turns unsigned bytes into what [`Vector::add_byte_products`] takes as activations.
+    #[inline(always)]
+    fn activation_bytes(mut self) -> Self {
+        if Self::BYTE_PRODUCTS == ByteProducts::Signed {
+            for lane in bits(&mut self) {
+                *lane ^= 0x8080_8080_u32.cast_signed();
+            }
+        }
+        self
+    }
+
+    /// Adds each lane's four products of an activation and a signed weight to `sums`, as
+    /// [`Vector::BYTE_PRODUCTS`] says. It is not reordered. Only tests run this plain version,
+    /// which would take minutes to compile if it were inlined.
+    #[inline(never)]
+    fn add_byte_products(mut self, mut weights: Self, mut sums: Self) -> Self {
+        let operands = bits(&mut self).iter().zip(bits(&mut weights));
+        for (sum, (&activations, &mut weights)) in bits(&mut sums).iter_mut().zip(operands) {
+            *sum = Self::BYTE_PRODUCTS.add(activations, weights, *sum);
+        }
+        sums
+    }
+
     /// Subtracts lanes that hold 32-bit integers, and wraps around.
     #[inline(always)]
     fn subtract_integers(mut self, mut other: Self) -> Self {
@@ -160,13 +214,13 @@ pub trait Vector:
         self
     }
 
-    /// Looks the lowest two bits of each lane of `indices` up in a table of four floats, which
-    /// `self` must repeat along its lanes.
+    /// Looks the lowest bits of each lane of `indices` up in a table of [`Vector::TABLE`] floats,
+    /// which `self` must repeat along its lanes.
     #[inline(always)]
     fn select(mut self, mut indices: Self) -> Self {
         let table = bits(&mut self);
         for lane in bits(&mut indices) {
-            *lane = table[*lane as usize % 4];
+            *lane = table[*lane as usize % Self::TABLE];
         }
         indices
     }
@@ -200,7 +254,14 @@ pub trait Vector:
 
     #[inline(always)]
     fn sum(self) -> f32 {
-        floats(&[self]).iter().sum()
+        // Four sums at a time are one instruction.
+        let mut sums = [0.0; 4];
+        for four in floats(&[self]).as_chunks::<4>().0 {
+            for lane in 0..4 {
+                sums[lane] += four[lane];
+            }
+        }
+        (sums[0] + sums[2]) + (sums[1] + sums[3])
     }
 
     /// Has a relative error below 3e-7. The argument is clamped to ±40, so that the result's
@@ -261,6 +322,39 @@ pub trait Vector:
             Function::Tanh => (self + self).sigmoid().scale_add(2.0, Self::splat(-1.0)),
             Function::Sigmoid => self.sigmoid(),
         }
+    }
+}
+
+/// How an instruction set multiplies bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ByteProducts {
+    /// VNNI: activations are unsigned, and a lane is one 32-bit sum.
+    Mixed,
+    /// Arm: activations are signed, and a lane is one 32-bit sum.
+    Signed,
+    /// AVX2: activations are unsigned, and a lane is two 16-bit sums. Each takes two products at a
+    /// time, whose own sum saturates.
+    Pairs,
+}
+
+impl ByteProducts {
+    /// One lane of [`Vector::add_byte_products`].
+    #[inline(always)]
+    pub fn add(self, activations: i32, weights: i32, sum: i32) -> i32 {
+        let product = |byte: u32| {
+            let (activation, weight) = (activations >> (8 * byte), weights >> (8 * byte));
+            i32::from(weight as i8)
+                * match self {
+                    ByteProducts::Signed => i32::from(activation as i8),
+                    ByteProducts::Mixed | ByteProducts::Pairs => i32::from(activation as u8),
+                }
+        };
+        let (low, high) = (product(0) + product(1), product(2) + product(3));
+        if self != ByteProducts::Pairs {
+            return sum.wrapping_add(low + high);
+        }
+        let add = |sum: i32, pair: i32| sum.wrapping_add(pair.clamp(-0x8000, 0x7fff));
+        add(sum, low) & 0xffff | add(sum >> 16, high) << 16
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{GemmKind, Vector};
+use super::{ByteProducts, GemmKind, Vector};
 
 /// Without `BLAS` it runs the wide micro-kernel, on integers too, so any machine can test it.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -40,6 +40,12 @@ impl<const LANES: usize, const BLAS: bool> Portable<LANES, BLAS> {
 impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
     const NAME: &'static str = "portable";
     const GEMM_KIND: GemmKind = if BLAS { GemmKind::Blas } else { GemmKind::Wide };
+    const BYTE_PRODUCTS: ByteProducts = if BLAS {
+        ByteProducts::Signed
+    } else {
+        ByteProducts::Mixed
+    };
+    const TABLE: usize = if LANES == 16 { 16 } else { 4 };
 
     fn accelerated(work: impl FnOnce()) {
         work();
@@ -47,6 +53,11 @@ impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
 
     fn prefers_int16() -> bool {
         !BLAS
+    }
+
+    /// Bytes are slow here. But in tests this is the twin of NEON, or without `BLAS` of VNNI.
+    fn prefers_int8() -> bool {
+        cfg!(test)
     }
 
     #[inline(always)]
@@ -74,7 +85,7 @@ impl<const LANES: usize, const BLAS: bool> Vector for Portable<LANES, BLAS> {
     }
 
     #[inline(always)]
-    fn shift_into_exponent(self) -> Self {
-        self.combine(self, |lane, _| f32::from_bits(lane.to_bits() << 23))
+    fn shift_left(self, count: u32) -> Self {
+        self.combine(self, |lane, _| f32::from_bits(lane.to_bits() << count))
     }
 }

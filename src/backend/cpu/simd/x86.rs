@@ -1,7 +1,7 @@
-//! AVX2 and AVX-512 vectors.
+//! AVX2, AVX-VNNI and AVX-512 vectors.
 //!
 //! Their arithmetic is sound only on a CPU that has the instructions. The types are therefore
-//! private, and [`backends`] alone hands them to generic code, after asking the CPU.
+//! private, and [`instances`] alone hands them to generic code, after asking the CPU.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -9,17 +9,26 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{BLOCK, GemmKind, Vector};
-use crate::backend::cpu::{Builder, build};
+use super::{BLOCK, ByteProducts, GemmKind, Generic, Vector};
 
-/// The instruction sets that this CPU has, fastest first.
-pub fn backends() -> impl Iterator<Item = Builder> {
+/// For the instruction sets that this CPU has, fastest first.
+pub fn instances<G: Generic>() -> impl Iterator<Item = G::Instance> {
     let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
     let avx512 = avx2 && is_x86_feature_detected!("avx512f");
-    let candidates: [(bool, Builder); 2] = [(avx512, build::<Avx512>), (avx2, build::<Avx2>)];
-    candidates
-        .into_iter()
-        .filter_map(|(present, builder)| present.then_some(builder))
+    let avx_vnni = avx2 && is_x86_feature_detected!("avxvnni");
+    let candidates = [
+        avx512.then(G::instance::<Avx512>),
+        avx_vnni.then(G::instance::<AvxVnni>),
+        avx2.then(G::instance::<Avx2>),
+    ];
+    candidates.into_iter().flatten()
+}
+
+/// [`Vector::select`] in a table of 16.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn select_of_16(table: __m512, indices: __m512i) -> __m512 {
+    _mm512_permutexvar_ps(indices, table)
 }
 
 /// The low half of each lane of `low`, and all of `high`.
@@ -118,8 +127,8 @@ macro_rules! vector {
         splat: $splat:ident, mul_add: $mul_add:ident, max: $max:ident, min: $min:ident,
         shift: $to_bits:ident $shift:ident $from_bits:ident,
         pairs: $pair_feature:tt $multiply_pairs:literal, join: $join:expr, convert: $convert:ident,
-        select: $select:ident, shift_right: $shift_right:ident $splat_bits:ident,
-        subtract: $subtract:ident,
+        select: $select:ident, shifts: $shift_left:ident $shift_right:ident $splat_bits:ident,
+        subtract: $subtract:ident, bytes: $byte_products:ident $multiply_bytes:literal,
         $($own:item)*
     ) => {
         #[derive(Clone, Copy)]
@@ -136,7 +145,7 @@ macro_rules! vector {
 
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $intrinsic(self.0, other.0) })
             }
         })*
@@ -144,28 +153,29 @@ macro_rules! vector {
         impl Vector for $name {
             const NAME: &'static str = $label;
             const GEMM_KIND: GemmKind = GemmKind::$multiplier;
+            const BYTE_PRODUCTS: ByteProducts = ByteProducts::$byte_products;
 
             $($own)*
 
             #[inline(always)]
             fn accelerated(work: impl FnOnce()) {
                 #[target_feature(enable = $features)]
-                fn run_input_layer(work: impl FnOnce()) {
+                fn run(work: impl FnOnce()) {
                     work();
                 }
-                // SAFETY: `backends` has found the instruction set.
-                unsafe { run_input_layer(work) }
+                // SAFETY: `instances` has found the instruction set.
+                unsafe { run(work) }
             }
 
             #[inline(always)]
             fn splat(value: f32) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $splat(value) })
             }
 
             #[inline(always)]
             fn mul_add(self, factor: Self, addend: Self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $mul_add(self.0, factor.0, addend.0) })
             }
 
@@ -184,7 +194,7 @@ macro_rules! vector {
                     }
                     sum
                 }
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { fused(self.0, factor.0, addend.0) })
             }
 
@@ -192,9 +202,34 @@ macro_rules! vector {
                 is_x86_feature_detected!($pair_feature)
             }
 
+            fn prefers_int8() -> bool {
+                Self::prefers_int16()
+            }
+
+            #[inline(always)]
+            fn add_byte_products(self, weights: Self, sums: Self) -> Self {
+                #[inline]
+                #[target_feature(enable = $features)]
+                fn fused(left: $register, right: $register, mut sum: $register) -> $register {
+                    // SAFETY: `Quantisation::new` has asked `prefers_int8`. Only `sum` and the
+                    // spare change.
+                    unsafe {
+                        asm!(
+                            $multiply_bytes,
+                            sum = inout($class) sum, left = in($class) left, right = in($class) right,
+                            spare = out($class) _,
+                            options(nostack, preserves_flags),
+                        );
+                    }
+                    sum
+                }
+                // SAFETY: `instances` has found the instruction set.
+                $name(unsafe { fused(self.0, weights.0, sums.0) })
+            }
+
             #[inline(always)]
             fn join_low_bits(self, high: Self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $from_bits($join($to_bits(self.0), $shift::<16>($to_bits(high.0)))) })
             }
 
@@ -203,7 +238,7 @@ macro_rules! vector {
                 #[inline]
                 #[target_feature(enable = $features)]
                 fn fused(left: $register, right: $register, mut sum: $register) -> $register {
-                    // SAFETY: `PackedNetwork::new` has asked `prefers_int16`. Only `sum` and the
+                    // SAFETY: `Quantisation::new` has asked `prefers_int16`. Only `sum` and the
                     // spare change.
                     unsafe {
                         asm!(
@@ -215,56 +250,56 @@ macro_rules! vector {
                     }
                     sum
                 }
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { fused(self.0, pairs.0, sums.0) })
             }
 
             #[inline(always)]
             fn integers(self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $convert($to_bits(self.0)) })
             }
 
             #[inline(always)]
             fn subtract_integers(self, other: Self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $from_bits($subtract($to_bits(self.0), $to_bits(other.0))) })
             }
 
             #[inline(always)]
             fn shift_right(self, count: u32) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $from_bits($shift_right($to_bits(self.0), $splat_bits(count as i32))) })
             }
 
             #[inline(always)]
             fn select(self, indices: Self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $select(self.0, $to_bits(indices.0)) })
             }
 
             #[inline(always)]
             fn transpose(from: &[f32], from_stride: usize, to: &mut [f32], to_stride: usize) {
-                // SAFETY: `backends` has found AVX2, which includes AVX.
+                // SAFETY: `instances` has found AVX2, which includes AVX.
                 unsafe { transpose(from, from_stride, to, to_stride) }
             }
 
             #[inline(always)]
             fn at_least(self, floor: Self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $max(floor.0, self.0) })
             }
 
             #[inline(always)]
             fn at_most(self, ceiling: Self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
+                // SAFETY: `instances` has found the instruction set.
                 $name(unsafe { $min(ceiling.0, self.0) })
             }
 
             #[inline(always)]
-            fn shift_into_exponent(self) -> Self {
-                // SAFETY: `backends` has found the instruction set.
-                $name(unsafe { $from_bits($shift::<23>($to_bits(self.0))) })
+            fn shift_left(self, count: u32) -> Self {
+                // SAFETY: `instances` has found the instruction set.
+                $name(unsafe { $from_bits($shift_left($to_bits(self.0), $splat_bits(count as i32))) })
             }
         }
     };
@@ -279,22 +314,38 @@ vector! {
     shift: _mm256_castps_si256 _mm256_slli_epi32 _mm256_castsi256_ps,
     pairs: "avx2" "vpmaddwd {spare}, {left}, {right}\n vpaddd {sum}, {sum}, {spare}",
     join: _mm256_blend_epi16::<0xaa>, convert: _mm256_cvtepi32_ps,
-    select: _mm256_permutevar_ps, shift_right: _mm256_srlv_epi32 _mm256_set1_epi32,
+    select: _mm256_permutevar_ps, shifts: _mm256_sllv_epi32 _mm256_srlv_epi32 _mm256_set1_epi32,
     subtract: _mm256_sub_epi32,
+    bytes: Pairs "vpmaddubsw {spare}, {left}, {right}\n vpaddw {sum}, {sum}, {spare}",
 
     const PREFERS_WINOGRAD_INNER: bool = true;
 
     #[inline(always)]
     fn add_strip_products(self, strip: [Self; 2], sums: [Self; 2]) -> [Self; 2] {
-        // SAFETY: `backends` has found AVX2.
+        // SAFETY: `instances` has found AVX2.
         unsafe { strip_products(self, strip, sums) }
     }
 
     #[inline(always)]
     fn add_winograd_inner(weights: [Self; 2], strips: [[Self; 2]; 2], sums: [Self; 2]) -> [Self; 2] {
-        // SAFETY: `backends` has found AVX2.
+        // SAFETY: `instances` has found AVX2.
         unsafe { crossed_products(weights, strips, sums) }
     }
+}
+
+// Without `{vex}`, the assembler would take AVX-512's encodings of these instructions.
+vector! {
+    AvxVnni(__m256, ymm_reg), "AVX-VNNI", "avx2,fma", Narrow,
+    operators: [
+        Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps
+    ],
+    splat: _mm256_set1_ps, mul_add: _mm256_fmadd_ps, max: _mm256_max_ps, min: _mm256_min_ps,
+    shift: _mm256_castps_si256 _mm256_slli_epi32 _mm256_castsi256_ps,
+    pairs: "avxvnni" "{{vex}} vpdpwssd {sum}, {left}, {right} /* {spare} */",
+    join: _mm256_blend_epi16::<0xaa>, convert: _mm256_cvtepi32_ps,
+    select: _mm256_permutevar_ps, shifts: _mm256_sllv_epi32 _mm256_srlv_epi32 _mm256_set1_epi32,
+    subtract: _mm256_sub_epi32,
+    bytes: Mixed "{{vex}} vpdpbusd {sum}, {left}, {right} /* {spare} */",
 }
 
 vector! {
@@ -306,6 +357,9 @@ vector! {
     shift: _mm512_castps_si512 _mm512_slli_epi32 _mm512_castsi512_ps,
     pairs: "avx512vnni" "vpdpwssd {sum}, {left}, {right} /* {spare} */",
     join: join_halves, convert: _mm512_cvtepi32_ps,
-    select: _mm512_permutevar_ps, shift_right: _mm512_srlv_epi32 _mm512_set1_epi32,
+    select: select_of_16, shifts: _mm512_sllv_epi32 _mm512_srlv_epi32 _mm512_set1_epi32,
     subtract: _mm512_sub_epi32,
+    bytes: Mixed "vpdpbusd {sum}, {left}, {right} /* {spare} */",
+
+    const TABLE: usize = 16;
 }
