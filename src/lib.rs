@@ -1,12 +1,13 @@
 //! Ouzel, a neural-network chess engine.
 //!
-//! [`Analyser`] evaluates and searches positions, and `run` is the whole command line.
+//! A [`Network`] evaluates, searches and encodes positions in any number, and draws training
+//! batches. An [`Analyser`] searches one position deeply. `run` is the whole command line.
 //!
 //! The modules are layers: each imports only those declared before it. `docs/architecture.md`
 //! describes them and the seams between them.
 //!
-//! Without the default feature `cli`, only [`Analyser`] is built. It then runs on the CPU, and with
-//! the feature `opencl` on GPUs too.
+//! `run` and the training batches need the default feature `cli`. Without it the rest runs on the
+//! CPU, and with the feature `opencl` on GPUs too.
 
 // The core has parts that only the command line uses.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, unused_macros))]
@@ -70,5 +71,7 @@ mod uci;
 mod cli;
 
 #[cfg(feature = "cli")]
-pub use cli::{enable_child_processes, run};
-pub use library::{Analyser, Error, Evaluation, Limit, Line, Score};
+pub use cli::{enable_child_processes, enable_child_processes_through, run};
+pub use library::{Analyser, Error, Evaluation, Inputs, Limit, Line, Network, Score};
+#[cfg(feature = "cli")]
+pub use library::{BatchOptions, TrainingBatch, TrainingBatches};

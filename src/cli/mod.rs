@@ -32,6 +32,7 @@ use serde::Serialize;
 
 use crate::devices::{OpenNetwork, trials};
 use crate::train::Trial;
+use crate::util::spawn;
 
 #[derive(Parser)]
 #[command(name = "ouzel", version, about)]
@@ -128,6 +129,16 @@ impl Cli {
 #[doc(hidden)]
 pub fn enable_child_processes() {
     trials::enable_child_processes(Trial::run);
+    trials::serve_if_asked(std::env::args_os());
+}
+
+/// As [`enable_child_processes`], inside an interpreter. `command` is a program and its first
+/// arguments, which hand the arguments after them to [`run`]. Slurm's jobs are started by it too.
+#[doc(hidden)]
+pub fn enable_child_processes_through(command: Vec<OsString>) {
+    assert!(!command.is_empty(), "the command needs a program");
+    spawn::INTERPRETER_COMMAND.get_or_init(|| command);
+    trials::enable_child_processes(Trial::run);
 }
 
 /// Runs the `ouzel` command line. The first argument is the program's name.
@@ -135,6 +146,7 @@ pub fn enable_child_processes() {
 /// The exit status is 0 on success and 1 on any failure, a mistake in the arguments included.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args: Vec<_> = args.into_iter().collect();
+    trials::serve_if_asked(args.clone());
     let (cli, matches) = match Cli::read(&args) {
         Ok(read) => read,
         Err(error) => {

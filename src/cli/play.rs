@@ -42,9 +42,9 @@ pub struct Args {
 
 /// The flags over the configuration file, and what was wrong with that. A GUI would not show why
 /// the engine refused to start, so only a file that was asked for by name must be readable.
-fn configured(args: &Args, matches: &ArgMatches) -> Result<(Options, Vec<String>)> {
+fn configured(args: &Args, matches: &ArgMatches, program: &Path) -> Result<(Options, Vec<String>)> {
     let mut options = Flags(Options::default());
-    let warnings = match (&args.config, config_file::find()) {
+    let warnings = match (&args.config, config_file::find(program)) {
         (Some(path), _) if !path.is_empty() => config_file::apply(path.as_ref(), &mut options)?,
         (None, Some(path)) => config_file::apply(&path, &mut options)
             .unwrap_or_else(|error| vec![format!("{error:#}")]),
@@ -59,7 +59,7 @@ pub fn run(args: Args, matches: &ArgMatches, program: &Path) -> Result<()> {
     if let Some(pgn) = &args.supervise {
         return supervise(pgn);
     }
-    let (mut options, warnings) = configured(&args, matches)?;
+    let (mut options, warnings) = configured(&args, matches, program)?;
     let tuning = tune::Args {
         backend_config: Flags(options.backend.clone()),
         shape: None,

@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use anyhow::{Context, Result};
 
 use crate::util::setting::Settings;
+use crate::util::spawn;
 
 /// The arguments of a job.
 pub struct JobArgs(pub Vec<OsString>);
@@ -42,13 +43,13 @@ pub struct Script {
 
 impl Script {
     pub fn new(args: &[OsString]) -> Result<Script> {
-        let program = env::current_exe().context("cannot find this program's own file")?;
+        let program = spawn::own_command().context("cannot find this program's own file")?;
         let folder = env::current_dir().context("cannot find the working folder")?;
         let mut start = b"#!/bin/sh\ncd ".to_vec();
         start.extend(quote(folder.as_os_str()));
         // Slurm signals the script's process, which must therefore become the program.
         start.extend(b" && exec");
-        for word in [program.into_os_string()].iter().chain(args) {
+        for word in program.iter().chain(args) {
             start.push(b' ');
             start.extend(quote(word));
         }

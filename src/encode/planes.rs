@@ -73,6 +73,15 @@ impl InputFormat {
         }
     }
 
+    /// The value of a plane's set squares.
+    pub fn level(self, planes: &Planes, plane: usize) -> f32 {
+        match plane.checked_sub(tactical::BIT_PLANES) {
+            Some(constant) if self == InputFormat::Tactical => planes.levels()[constant],
+            _ if plane == self.clock_plane() => planes.clock,
+            _ => 1.0,
+        }
+    }
+
     /// Whether positions are reflected into a standard orientation, and their history is cut at
     /// the last irreversible move.
     pub fn is_canonical(self) -> bool {

@@ -9,11 +9,15 @@ use anyhow::{Context, Result};
 use super::options::{AUTODISCOVER, Options};
 use crate::chess::parse::excerpt;
 use crate::util::setting::{Kind, Setting, Settings};
-use crate::util::text;
+use crate::util::{spawn, text};
 
-/// The file beside the binary. One named after it lets copies of the binary differ.
-pub fn find() -> Option<PathBuf> {
-    let binary = env::current_exe().ok()?;
+/// The file beside the binary. One named after it lets copies of the binary differ. Inside an
+/// interpreter, the script `program` counts as the binary.
+pub fn find(program: &Path) -> Option<PathBuf> {
+    let binary = match spawn::INTERPRETER_COMMAND.get() {
+        Some(_) => program.into(),
+        None => env::current_exe().ok()?,
+    };
     let stem = binary.file_stem()?.display();
     let extensionless = binary.file_name()?.display();
     [

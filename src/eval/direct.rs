@@ -50,7 +50,8 @@ impl<'a> DirectEvaluator<'a> {
     }
 }
 
-fn run(
+/// Evaluates one batch, which no self-check has followed yet.
+pub fn run(
     games: &[&Game],
     format: InputFormat,
     stream: &mut dyn Stream,

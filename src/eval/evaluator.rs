@@ -143,14 +143,6 @@ impl Evaluator {
         self.backend.verify();
     }
 
-    /// Repeats `work` until a good self-check follows it with no fault in between.
-    pub fn repeat_until_verified<T>(&self, mut work: impl FnMut() -> T) -> T {
-        repeat_until_verified(self.backend(), || {
-            self.recover();
-            work()
-        })
-    }
-
     pub fn clear_cache(&self) {
         self.cache.clear();
     }

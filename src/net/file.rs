@@ -33,18 +33,22 @@ pub enum Bundled {
 }
 
 impl Bundled {
+    pub fn bytes(self) -> &'static [u8] {
+        // Statics, so that no inlining can put a second copy into a program.
+        static SMALL: &[u8] = include_bytes!("../../weights/small.safetensors");
+        static LARGE: &[u8] = include_bytes!("../../weights/large.safetensors");
+        match self {
+            Bundled::Small => SMALL,
+            Bundled::Large => LARGE,
+        }
+    }
+
     pub fn file(self) -> NetFile {
-        let (name, bytes): (_, &[u8]) = match self {
-            Bundled::Small => (
-                "built-in small network",
-                include_bytes!("../../weights/small.safetensors"),
-            ),
-            Bundled::Large => (
-                "built-in large network",
-                include_bytes!("../../weights/large.safetensors"),
-            ),
+        let name = match self {
+            Bundled::Small => "built-in small network",
+            Bundled::Large => "built-in large network",
         };
-        NetFile::new(name, bytes)
+        NetFile::new(name, self.bytes())
     }
 
     #[cfg(test)]

@@ -1,9 +1,10 @@
 //! The child's side: it reads one request on standard input, and reports on standard output.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
-use std::{env, thread};
+use std::thread;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,11 +35,15 @@ pub type TrainingTrialRunner = fn(&str, &Device, &mut dyn FnMut()) -> Result<(),
 /// Set once children may be started.
 static TRAINING_TRIAL_RUNNER: OnceLock<TrainingTrialRunner> = OnceLock::new();
 
-/// Lets Ouzel start this program again, to try OpenCL drivers where a crash does no harm. In such a
-/// child it does the work and never returns. A program that does not call it is never started again.
+/// Lets Ouzel start this program again, to try OpenCL drivers where a crash does no harm. A program
+/// that does not call it is never started again.
 pub fn enable_child_processes(runner: TrainingTrialRunner) {
     TRAINING_TRIAL_RUNNER.get_or_init(|| runner);
-    if env::args_os().skip(1).eq([FLAG]) {
+}
+
+/// If these are a child's arguments, does its work and never returns. The first is the program's name.
+pub fn serve_if_asked(args: impl IntoIterator<Item = OsString>) {
+    if args.into_iter().skip(1).eq([FLAG]) {
         serve();
     }
 }

@@ -10,8 +10,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use child::enable_child_processes;
 use child::{ChildMessage, ChildRequest, TrialKind};
+pub use child::{enable_child_processes, serve_if_asked};
 use supervisor::{ChildOutcome, supervise};
 #[cfg(feature = "cli")]
 pub use training::try_training;

@@ -1,12 +1,12 @@
 //! The parent's side: starts a child, and follows it until it ends, falls silent or is not wanted.
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 use std::process::{Child, ChildStdin, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{env, fmt};
 
 use super::child::{self, ChildMessage, ChildRequest, FLAG, PREFIX};
 use crate::backend::BackendError;
@@ -110,8 +110,9 @@ impl ChildProcess {
     fn start(request: &ChildRequest) -> io::Result<ChildProcess> {
         let request = request.clone();
         let (output, sink) = io::pipe()?;
-        let mut command = spawn::command(env::current_exe()?);
-        command.arg(FLAG).stdin(Stdio::piped());
+        let words = spawn::own_command()?;
+        let mut command = spawn::command(&words[0]);
+        command.args(&words[1..]).arg(FLAG).stdin(Stdio::piped());
         command.stdout(sink.try_clone()?).stderr(sink);
         let mut child = command.spawn()?;
         let mut input = child.stdin.take().expect("it is piped");

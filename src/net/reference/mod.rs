@@ -10,7 +10,7 @@ use super::{
     Activation, Block, Body, Conv, Dense, Function, Network, PolicyHead, SQUARES, ScalarHead,
     SqueezeExcite,
 };
-use crate::encode::{InputFormat, Planes, policy, tactical};
+use crate::encode::{Planes, policy};
 
 /// The heads' outputs before their last activations.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,12 +42,7 @@ pub fn forward(network: &Network, planes: &Planes, moves: &[u16]) -> HeadOutputs
 pub(super) fn body(network: &Network, planes: &Planes) -> Vec<f64> {
     let mut input = Vec::new();
     for (plane, mask) in planes.masks[..network.format.planes()].iter().enumerate() {
-        let level = match plane.checked_sub(tactical::BIT_PLANES) {
-            Some(constant) if network.format == InputFormat::Tactical => planes.levels()[constant],
-            _ if plane == network.format.clock_plane() => planes.clock,
-            _ => 1.0,
-        };
-        let level = f64::from(level);
+        let level = f64::from(network.format.level(planes, plane));
         input.extend((0..SQUARES).map(|square| (mask >> square & 1) as f64 * level));
     }
     match &network.body {

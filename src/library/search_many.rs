@@ -1,0 +1,110 @@
+//! Searches many positions side by side, so that they share the network's batches.
+
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use shakmaty::Position;
+
+use super::results::lines;
+use super::{Error, Line, Network};
+use crate::chess::Game;
+use crate::engine::Options;
+use crate::eval::{EvalParams, Evaluator};
+use crate::schedule::{BatchEvent, BatchScheduler, Slot, Workload, tree_bytes};
+use crate::search::{Query, Searcher};
+
+/// For all trees together. A search that fills its share prunes its tree.
+const TREES_BYTES: usize = 2 << 30;
+
+impl Network {
+    /// Gives each position a search of `visits` from an empty tree, and returns its best line, or up
+    /// to `MultiPV` lines, best first. A position without a legal move has none.
+    ///
+    /// # Errors
+    ///
+    /// If a position cannot be read, which is named by its index, the device fails, or another
+    /// thread sets `stop`.
+    pub fn search_many(
+        &self,
+        positions: impl IntoIterator<Item: AsRef<str>>,
+        visits: u64,
+        stop: &AtomicBool,
+    ) -> Result<Vec<Vec<Line>>, Error> {
+        let games = self.read_all(positions, 0)?;
+        let mut found = vec![Vec::new(); games.len()];
+        let mut jobs = Vec::from_iter(games.into_iter().enumerate());
+        jobs.retain(|(_, game)| !game.position().legal_moves().is_empty());
+        let visits = visits.max(1);
+        let mut params = self.options.search_params();
+        // No result may depend on what another search has left in the cache.
+        params.eval.cache_history = EvalParams::FULL_HISTORY;
+        let query = Query {
+            multi_pv: self.options.lines,
+            tablebases: self.tablebases(),
+            ..Query::new(params, visits)
+        };
+
+        let backend = &self.opened.backend;
+        let workload = Workload::new(jobs.len() as u64, visits, &params, self.opened.threads);
+        let cache_bytes = workload.cache_bytes(backend.hints());
+        let evaluator = Evaluator::new(backend.clone(), self.opened.network.format, cache_bytes)
+            .map_err(Error::of)?;
+        let share = TREES_BYTES / workload.plan(backend.hints()).slots;
+        let new_slot = || {
+            Ok(PositionSlot {
+                jobs: &jobs,
+                query: &query,
+                options: &self.options,
+                searcher: Searcher::new(tree_bytes(workload.visits).min(share))?,
+                index: 0,
+            })
+        };
+        let scheduler = BatchScheduler {
+            evaluators: &[&evaluator],
+            workload,
+            stop,
+        };
+        let outcome = scheduler.run(new_slot, |event| {
+            if let BatchEvent::Output((index, lines)) = event {
+                found[index] = lines;
+            }
+            Ok(ControlFlow::Continue(()))
+        });
+        outcome.map_err(Error::of)?;
+        if stop.load(Relaxed) {
+            return Err(Error("the searches were stopped".into()));
+        }
+        Ok(found)
+    }
+}
+
+struct PositionSlot<'a> {
+    /// The positions to search, each with its index in the caller's list.
+    jobs: &'a [(usize, Game)],
+    query: &'a Query,
+    options: &'a Options,
+    searcher: Searcher,
+    /// Of the position in hand.
+    index: usize,
+}
+
+impl Slot for PositionSlot<'_> {
+    type Output = (usize, Vec<Line>);
+
+    fn begin(&mut self, job: u64) {
+        let (index, game) = &self.jobs[job as usize];
+        self.index = *index;
+        self.searcher.start(&game.played_on(), self.query.clone());
+    }
+
+    fn searcher(&mut self) -> &mut Searcher {
+        &mut self.searcher
+    }
+
+    fn advance(&mut self, outputs: &mut Vec<Self::Output>) -> bool {
+        let summary = self.searcher.result(self.options.lines);
+        let lines = lines(&summary, self.searcher.game(), self.options);
+        outputs.push((self.index, lines));
+        false
+    }
+}
