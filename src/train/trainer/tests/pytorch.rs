@@ -1,4 +1,4 @@
-//! Comparisons with `tests/torch_model.py`. With `OUZEL_TORCH_CASES` set to a folder, these tests
+//! Comparisons with `tests/torch_fixtures.py`. With `OUZEL_TORCH_CASES` set to a folder, these tests
 //! first write there what it needs to make their fixtures anew.
 
 use std::fs;
