@@ -1,4 +1,4 @@
-# A tag such as v1.2.3 builds the binaries and drafts a release. Started by hand, it only builds.
+# A tag such as v1.2.3 builds the binaries and the wheels, and drafts a release. Started by hand, it only builds.
 name: Release
 
 on:
@@ -30,31 +30,52 @@ jobs:
     env:
       TARGET: ${{ matrix.target }}
       FOLDER: ouzel-${{ matrix.target }}
+      RUSTUP_TOOLCHAIN: stable
       # So that users need no Visual C++ runtime.
       CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
     steps:
       - name: Install the tools that the container lacks
         if: matrix.container
         run: |
-          dnf install --assumeyes gcc git gzip tar
+          dnf install --assumeyes binutils gcc git gzip python3.11 tar
+          python3.11 -m venv "$HOME/python"
+          echo "$HOME/python/bin" >> "$GITHUB_PATH"
           curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y --default-toolchain none
           echo "$HOME/.cargo/bin" >> "$GITHUB_PATH"
       - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        if: ${{ !matrix.container }}
+        with:
+          python-version: "3.11"
       - name: Build
         run: |
           rustup toolchain install stable --profile minimal --target "$TARGET"
-          cargo +stable install --locked --path . --target "$TARGET" --root built
+          cargo install --locked --path . --target "$TARGET" --root built
           mkdir -p "$FOLDER/weights"
           cp -R built/bin/ouzel* README.md LICENSE CITATION.cff docs "$FOLDER"
           cp weights/README.md "$FOLDER/weights"
       - name: Play a move
         run: echo go | "$FOLDER/ouzel" --backend cpu | grep '^bestmove [a-h]'
+      - name: Check that the binary needs no glibc after 2.28
+        if: matrix.container
+        run: |
+          newest=$(objdump --dynamic-syms "$FOLDER/ouzel" | grep -o 'GLIBC_2\.[0-9]*' | sort -V | tail -n 1)
+          test "${newest#GLIBC_2.}" -le 28
+      - name: Build and test the wheel
+        # Without `CI`, the tests that need an OpenCL driver are skipped.
+        run: |
+          python -m pip install --upgrade --constraint .ci/requirements.txt maturin pip
+          env -u CI .ci/wheel --release --target "$TARGET" --compatibility pypi
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'
         run: test "$("$FOLDER/ouzel" --version)" = "ouzel ${GITHUB_REF_NAME#v}"
       - name: Pack
         run: |
           mkdir archives
+          cp target/wheels/*.whl archives
+          if [ "$TARGET" = x86_64-unknown-linux-gnu ]; then
+            maturin sdist --out archives
+          fi
           if [ "$RUNNER_OS" = Windows ]; then
             7z a "archives/$FOLDER.zip" "$FOLDER"
           else
