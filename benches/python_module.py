@@ -55,8 +55,8 @@ def main() -> None:
     add("pgn", type=Path, help="games that give the positions and the training data")
     add("--built-in", default="small", choices=["small", "large"])
     add("--threads", type=int, help="time this many threads by the wall clock")
-    add("--positions", type=int, default=10_000, help="in a call (default: 10000)")
-    add("--rounds", type=int, default=5, help="each times everything (default: 5)")
+    add("--positions", type=int, default=5000, help="in a call (default: 5000)")
+    add("--rounds", type=int, default=15, help="each times everything (default: 15)")
     options = parser.parse_args()
     clock = time.perf_counter if options.threads else time.process_time
     threads = options.threads or 1
@@ -74,8 +74,10 @@ def main() -> None:
     }
     ratios: dict[str, list[float]] = {name: [] for name in inputs}
     peers = []
+    # The first call imports NumPy.
+    network.evaluate(boards[:1])
     for _ in range(options.rounds):
-        peers.append(bench_net(options.built_in, options.threads, seconds=2))
+        peers.append(bench_net(options.built_in, options.threads, seconds=1))
         for name, positions in inputs.items():
             own = rate(len(positions), partial(network.evaluate, positions))
             ratios[name].append(own / peers[-1])
