@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::value_parser;
+use shakmaty::Square;
 
 use self::report::MatchReport;
 use self::sides::PlayerArgs;
@@ -62,6 +63,7 @@ pub struct Args {
 struct GameFlags {
     sprt_error: f64,
     openings: Option<PathBuf>,
+    odds: Option<Square>,
     random_plies: Option<u32>,
     max_plies: u32,
     resign_below: f32,
@@ -74,6 +76,7 @@ impl Default for GameFlags {
         GameFlags {
             sprt_error: 0.05,
             openings: None,
+            odds: None,
             random_plies: None,
             max_plies: defaults.max_plies,
             resign_below: defaults.resign_below,
@@ -81,6 +84,14 @@ impl Default for GameFlags {
         }
     }
 }
+
+/// Where White's piece stands in the odds that players traditionally give.
+const ODDS: &[(&str, Option<Square>)] = &[
+    ("none", None),
+    ("knight", Some(Square::B1)),
+    ("rook", Some(Square::A1)),
+    ("queen", Some(Square::D1)),
+];
 
 impl Settings for GameFlags {
     fn settings() -> Vec<Setting<GameFlags>> {
@@ -91,6 +102,8 @@ impl Settings for GameFlags {
             .help("Error rate of --sprt (its alpha and beta)"),
             Setting::path("", "openings", |r: &mut Self| &mut r.openings)
                 .help("EPD or PGN file to take each pair's opening from"),
+            Setting::choice("", "odds", ODDS, |r: &mut Self| &mut r.odds)
+                .help("A piece that the first player starts every game without"),
             Setting::optional("", "random-plies", 0..=1000, |r: &mut Self| {
                 &mut r.random_plies
             })
@@ -124,6 +137,10 @@ fn elo_bounds(text: &str) -> Result<[f64; 2], String> {
 impl Args {
     fn settings(&self) -> Result<MatchConfig> {
         let rules = &self.rules;
+        ensure!(
+            rules.odds.is_none() || rules.openings.is_none(),
+            "--odds starts from the standard position, and cannot be used with --openings"
+        );
         let book = read_book(rules.openings.as_deref(), note)?;
         let random_plies = if book.is_empty() {
             MatchConfig::RANDOM_PLIES
@@ -144,6 +161,7 @@ impl Args {
                 chess960: false,
                 random_plies: rules.random_plies.unwrap_or(random_plies),
             },
+            odds: rules.odds,
             max_plies: rules.max_plies,
             resign_below: rules.resign_below,
             tablebases: open_tablebases(rules.tablebases.as_deref())?,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
+use shakmaty::Square;
 
 use super::{Sprt, Varied};
 use crate::backend::BatchHints;
@@ -98,6 +99,9 @@ pub struct MatchConfig {
     /// Settings that each player draws anew for each pair.
     pub varied: Vec<Varied>,
     pub openings: Openings,
+    /// The square of a piece that the first player starts without, when it has White. This takes
+    /// the place of the book.
+    pub odds: Option<Square>,
     /// The searched plies after which a game is drawn.
     pub max_plies: u32,
     /// A side has lost once both players put its expected score below this; 0 for never.
@@ -170,6 +174,7 @@ impl Default for MatchConfig {
                 random_plies: MatchConfig::RANDOM_PLIES,
                 ..Openings::default()
             },
+            odds: None,
             max_plies: SelfPlayConfig::default().max_plies,
             resign_below: 0.0,
             tablebases: None,

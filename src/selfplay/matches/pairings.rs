@@ -8,9 +8,45 @@ use std::collections::HashSet;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
+use shakmaty::{CastlingMode, Color, Setup, Square};
 
-use crate::chess::{Game, Opening};
+use super::{MatchConfig, white_player};
+use crate::chess::{Game, Opening, mix};
 use crate::selfplay::{Openings, play_at_random};
+
+/// The openings of a match's games. At odds the two games of a pair cannot share one.
+pub struct MatchOpenings(Vec<Pairings>);
+
+impl MatchOpenings {
+    pub fn new(config: &MatchConfig) -> MatchOpenings {
+        let Some(square) = config.odds else {
+            return MatchOpenings(vec![Pairings::new(config.openings.clone(), config.seed)]);
+        };
+        let at_odds = |game: u64| {
+            let giver = Color::from_white(white_player(game) == 0);
+            let start = start_without(giver.fold_wb(square, square.flip_vertical()));
+            let openings = Openings {
+                book: [Opening::new(&start)].into(),
+                ..config.openings
+            };
+            Pairings::new(openings, mix(config.seed, game))
+        };
+        MatchOpenings(vec![at_odds(0), at_odds(1)])
+    }
+
+    pub fn of_game(&mut self, game: u64) -> Game {
+        let index = game as usize % self.0.len();
+        self.0[index].opening((game / 2) as usize)
+    }
+}
+
+fn start_without(square: Square) -> Game {
+    let mut setup = Setup::initial();
+    setup.board.discard_piece_at(square);
+    setup.castling_rights.discard(square);
+    let position = setup.position(CastlingMode::Standard);
+    Game::new(position.expect("the piece is no king"))
+}
 
 pub struct Pairings {
     openings: Openings,

@@ -9,7 +9,7 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use shakmaty::{Color, KnownOutcome};
 
-use super::pairings::Pairings;
+use super::pairings::MatchOpenings;
 use super::{Hypothesis, MatchConfig, MatchScore, Sprt};
 use crate::data::GameRecord;
 use crate::eval::Evaluator;
@@ -56,10 +56,10 @@ pub fn play(
     stop: &AtomicBool,
     mut on_event: impl FnMut(MatchEvent) -> anyhow::Result<()>,
 ) -> anyhow::Result<MatchStats> {
-    let pairings = Mutex::new(Pairings::new(config.openings.clone(), config.seed));
+    let openings = Mutex::new(MatchOpenings::new(config));
     let setup = |game: u64| GameSetup {
         index: game,
-        opening: lock(&pairings).opening((game / 2) as usize),
+        opening: lock(&openings).of_game(game),
         players: config.players_of(game / 2),
         white: white_player(game),
         rng: Xoshiro256PlusPlus::seed_from_u64(game),
