@@ -45,6 +45,7 @@ const ENGINE_HEADINGS: &[(&str, &str)] = &[
     ("Time and limits", "hash move-overhead slow-mover smart-pruning-factor nodes-limit nodes"),
     ("Output", "multipv show-wdl show-movesleft score-type verbose-move-stats log-live-stats show-hidden logfile quiet"),
     ("Saved analysis", "tree-file auto-save-minutes"),
+    ("Weaker opponents", "contempt odds-play contempt-mode wdl-calibration-elo"),
     ("As in lczero", "playouts noise randomize tempdecay resignpct seed puct fpu_reduction uci start supervise tune-only full-tuner"),
 ];
 

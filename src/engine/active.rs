@@ -12,7 +12,7 @@ use super::guess::guess;
 use super::limits::{self, Limits};
 use super::{BestMove, EngineEvent, GRACE, GoRequest, Options, SearchInfo};
 use crate::chess::{Game, Tablebases};
-use crate::search::{Query, Summary, lone_king};
+use crate::search::{Query, SearchParams, Summary, lone_king};
 
 /// Reports come when the best move or the depth changes, but within these gaps.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
@@ -195,6 +195,25 @@ impl ActiveSearch {
         self.deadlines.is_some_and(|at| now >= at.fallback)
     }
 
+    fn params(&self) -> SearchParams {
+        let own_side = (!self.limits.infinite).then(|| self.game.position().turn());
+        self.options.params_for(own_side)
+    }
+
+    /// What the user is shown of a summary.
+    fn info(&self, mut summary: Option<Summary>, now: Instant) -> SearchInfo {
+        if let Some(summary) = &mut summary {
+            let turn = self.game.position().turn();
+            self.options
+                .contempt
+                .present(summary, self.params().contempt, turn);
+        }
+        SearchInfo {
+            elapsed: now - self.began,
+            summary,
+        }
+    }
+
     pub fn task(
         &self,
         new_game: bool,
@@ -236,7 +255,7 @@ impl ActiveSearch {
                 keep_all_trees: options.tree_file.is_some(),
                 tablebases: tables.filter(|_| handicap.is_none()),
                 probe_timeout: Some(timeout.unwrap_or(Duration::MAX)),
-                ..Query::new(options.search_params(), visits)
+                ..Query::new(self.params(), visits)
             },
             noise: options.root_noise(),
             seed,
@@ -344,10 +363,7 @@ impl ActiveSearch {
         }
         self.reported = now;
         self.best_and_depth = best_and_depth;
-        Some(SearchInfo {
-            elapsed: now - self.began,
-            summary: self.summary.clone(),
-        })
+        Some(self.info(self.summary.clone(), now))
     }
 
     fn ply(&self) -> u32 {
@@ -397,9 +413,8 @@ impl ActiveSearch {
                 (guess.map(|guess| guess.mv), None)
             }
         };
-        let elapsed = now - self.began;
         BestMove {
-            report: SearchInfo { elapsed, summary },
+            report: self.info(summary, now),
             best,
             ponder,
         }

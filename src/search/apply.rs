@@ -20,14 +20,10 @@ impl Tree {
             params,
             ..
         } = minibatch;
-        let backup = Backup {
-            params,
-            tree: self,
-            draw: self.draw_worth(params),
-        };
+        let backup = Backup::new(self, params);
         if let [(0, result)] = leaves[..] {
             leaves.clear();
-            self.expand_root(&mut steps[0], result, queue);
+            self.expand_root(&mut steps[0], result, queue, &backup);
         }
         let pool = &self.pool;
         let mut cursor = pool.cursor();
@@ -57,7 +53,7 @@ impl Tree {
             let id = pool.edge_id(&header, step.index.into());
             let mut edge = pool.edge(id);
             if let Some((_, result)) = leaves.pop_if(|(leaf, _)| *leaf as usize == index) {
-                expand_leaf(&mut guard, &mut edge, result, queue, &backup);
+                expand_leaf(&mut guard, &mut edge, result, queue, &backup, step.depth);
                 step.gained = 1;
             } else if step.gained > 0 && (edge.proof.is_unproven() || !step.proof.is_unproven()) {
                 (edge.estimate, edge.proof) = (step.estimate, step.proof);
@@ -104,19 +100,20 @@ impl Tree {
     }
 
     /// Stores the root's evaluation. No other minibatch is in flight.
-    fn expand_root(&self, step: &mut PathStep, result: LeafResult, queue: &Queue) {
+    fn expand_root(&self, step: &mut PathStep, result: LeafResult, queue: &Queue, backup: &Backup) {
         let LeafResult::Queued { ticket, keys, .. } = result else {
             unreachable!("a root with moves is always evaluated");
         };
         let evaluation = queue.get(ticket);
-        let node = Node::new(evaluation.values, 1.0, keys);
+        let values = backup.rescale(evaluation.values, 0);
+        let node = Node::new(values, 1.0, keys);
         let mut root = Edge::new(Default::default());
         self.with_room(root, |mut guard| {
             root.child = guard.add_node(node, evaluation.candidates);
             root.child != NodeId::NONE
         });
         self.attach_root(root);
-        (step.estimate, step.gained) = (Estimate::before(evaluation.values), 1);
+        (step.estimate, step.gained) = (Estimate::before(values), 1);
         let mut state = self.root_state();
         (state.root.child, state.root.estimate) = (root.child, step.estimate);
     }
@@ -152,6 +149,7 @@ fn expand_leaf(
     result: LeafResult,
     queue: &Queue,
     backup: &Backup,
+    depth: u32,
 ) {
     match result {
         LeafResult::Unknown => unreachable!("the minibatch was not enqueued"),
@@ -167,7 +165,8 @@ fn expand_leaf(
         } => {
             let evaluation = queue.get(ticket);
             let node = if edge.visits == 0 {
-                let node = Node::new(known.unwrap_or(evaluation.values), 1.0, keys);
+                let values = known.unwrap_or_else(|| backup.rescale(evaluation.values, depth));
+                let node = Node::new(values, 1.0, keys);
                 edge.estimate = backup.leaf(&node);
                 node
             } else {

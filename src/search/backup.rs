@@ -19,6 +19,8 @@
 
 use std::f32::consts::LOG2_E;
 
+use shakmaty::{Color, Position};
+
 use super::node::{Edge, Estimate, Node};
 use super::proof::Proof;
 use super::select::Utility;
@@ -27,10 +29,13 @@ use crate::backend::Values;
 use crate::eval::exp2;
 
 pub struct Backup<'a> {
-    pub params: &'a SearchParams,
-    pub tree: &'a Tree,
+    params: &'a SearchParams,
+    tree: &'a Tree,
+    root_turn: Color,
     /// What a draw is worth to the side to move at the root.
-    pub draw: f32,
+    draw: f32,
+    /// In powers of 2, at even and at odd depths.
+    sharpness: [f32; 2],
 }
 
 /// What a draw is worth to the side to move at `depth`, given its worth at the root.
@@ -39,7 +44,27 @@ pub fn draw_at(depth: u32, draw: f32) -> f32 {
     if depth.is_multiple_of(2) { draw } else { -draw }
 }
 
-impl Backup<'_> {
+impl<'a> Backup<'a> {
+    pub fn new(tree: &'a Tree, params: &'a SearchParams) -> Backup<'a> {
+        let root_turn = tree.game().position().turn();
+        let sharpness =
+            |turn| params.backup_sharpness * LOG2_E * params.contempt.sharpness_factor(turn);
+        Backup {
+            params,
+            tree,
+            root_turn,
+            draw: tree.draw_worth(params),
+            sharpness: [root_turn, !root_turn].map(sharpness),
+        }
+    }
+
+    /// The values to search with, given the network's for a position at `depth`.
+    #[inline]
+    pub fn rescale(&self, values: Values, depth: u32) -> Values {
+        let turn = self.root_turn ^ (depth % 2 == 1);
+        self.params.contempt.rescale(values, turn)
+    }
+
     /// A node's own values, with the correction history's share added.
     #[inline]
     fn own(&self, node: &Node) -> Values {
@@ -89,7 +114,7 @@ impl Backup<'_> {
         let draw = draw_at(depth, self.draw);
         let own = self.own(node);
         let utility = Utility::new(self.params, own, draw);
-        let sharpness = self.params.backup_sharpness * LOG2_E;
+        let sharpness = self.sharpness[depth as usize % 2];
         // Of the weights, and of q, its square, d and m by their weights.
         let mut sums = [0.0f32; 5];
         let mut add = |visits: f32, estimate: Estimate| {

@@ -110,6 +110,11 @@ fn settings_of(params: &SearchParams) -> BTreeMap<String, String> {
         "history-fill".into(),
         format!("{:?}", params.eval.history_fill),
     );
+    // A file without these was searched without contempt.
+    if let Some(side) = params.contempt.side() {
+        settings.extend(params.contempt.describe());
+        settings.insert("contempt-mode".into(), format!("{side}_side_analysis"));
+    }
     settings
 }
 

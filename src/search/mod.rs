@@ -8,6 +8,7 @@
 mod apply;
 mod arena;
 mod backup;
+mod contempt;
 mod correction;
 mod export;
 mod file;
@@ -35,6 +36,7 @@ mod transpositions;
 mod tree;
 mod variety;
 
+pub use contempt::Contempt;
 pub use file::{NetworkId, SavedTrees, TreeFile};
 pub use gather::Selector;
 pub use gumbel::GumbelParams;

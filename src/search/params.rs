@@ -1,5 +1,6 @@
 //! The search's parameters.
 
+use super::Contempt;
 use crate::eval::EvalParams;
 use crate::util::setting::{Setting, Settings};
 
@@ -32,6 +33,7 @@ pub struct SearchParams {
     pub lone_king: bool,
     /// Whether the root gets the exact mate solver and the solved endings.
     pub solvers: bool,
+    pub contempt: Contempt,
     pub eval: EvalParams,
 }
 
@@ -87,6 +89,7 @@ impl SearchParams {
             leaf_mate: 1,
             lone_king: false,
             solvers: false,
+            contempt: Contempt::default(),
             eval: EvalParams::default(),
         }
     }

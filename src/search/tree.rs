@@ -356,10 +356,9 @@ impl Tree {
 
     /// What a draw is worth to the side to move at the root.
     pub(super) fn draw_worth(&self, params: &SearchParams) -> f32 {
-        self.game
-            .position()
-            .turn()
-            .fold_wb(params.draw_score, -params.draw_score)
+        let turn = self.game.position().turn();
+        let own = turn.fold_wb(params.draw_score, -params.draw_score);
+        (own + params.contempt.draw_score(turn)).clamp(-1.0, 1.0)
     }
 
     /// Copies the edges of a root that no other thread is searching.

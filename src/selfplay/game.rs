@@ -163,7 +163,9 @@ impl GameInProgress {
 
     fn start_search(&mut self, searcher: &mut Searcher, driver: &GameDriver) {
         let config = driver.config;
-        let player = self.setup.players[self.player()];
+        let mut player = self.setup.players[self.player()];
+        let side = Some(self.game.position().turn());
+        player.search.contempt = player.search.contempt.for_side(side);
         // Nothing may be left of the last game, or results would depend on which slot had which.
         let is_first = self.searched_plies() <= usize::from(driver.is_match);
         let rng = &mut self.setup.rng;

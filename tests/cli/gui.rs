@@ -194,10 +194,48 @@ fn a_limited_strength_searches_less_whatever_came_before() {
 fn a_gui_is_shown_the_usual_options_and_can_set_the_others() {
     let mut engine = engine();
     let listed = engine.ask("uci");
-    assert!(listed.matches("option name").count() <= 32, "{listed}");
+    assert!(listed.matches("option name").count() <= 37, "{listed}");
     for name in ["CPuct", "Puct", "LeafMate"] {
         assert!(!listed.contains(&format!("name {name} ")));
         assert_eq!(engine.ask(format!("setoption name {name} value 2")), "");
+    }
+}
+
+#[test]
+fn contempt_and_odds_play_favour_the_engine_and_stay_out_of_the_scores() {
+    let mut engine = engine_with(&["--score-type=Q", "--nodes-limit=1"]);
+    let mut score = |options: &[&str], moves: &str, go: &str| {
+        let defaults = [
+            "Contempt value 0",
+            "UCI_RatingAdv value 0",
+            "OddsPlay value false",
+            "WDLEvalObjectivity value 1",
+        ];
+        for option in defaults.iter().chain(options) {
+            assert_eq!(engine.ask(format!("setoption name {option}")), "");
+        }
+        engine.send(format!("position startpos moves {moves}\n{go}"));
+        if go.ends_with("infinite") {
+            engine.until("info depth");
+            engine.send("stop");
+        }
+        let reply = Reply(engine.until("bestmove"));
+        reply.field("cp").unwrap().parse::<i32>().unwrap()
+    };
+    let (contempt, odds) = ("Contempt value 200", "OddsPlay value true");
+    let as_searched = "WDLEvalObjectivity value 0";
+    for moves in ["e2e4", "e2e4 e7e5"] {
+        let plain = score(&[], moves, "go");
+        assert_eq!(score(&[contempt], moves, "go"), plain);
+        assert!(score(&[odds], moves, "go").abs_diff(plain) < 10);
+        assert!(score(&[odds, as_searched], moves, "go") > plain + 4000);
+        let averse = score(&[contempt, as_searched], moves, "go");
+        assert!(averse < plain - 300, "{averse} {plain}");
+        assert_eq!(
+            score(&["UCI_RatingAdv value 200", as_searched], moves, "go"),
+            plain
+        );
+        assert_eq!(score(&[contempt, as_searched], moves, "go infinite"), plain);
     }
 }
 

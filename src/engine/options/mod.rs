@@ -3,12 +3,15 @@
 //! lc0's and lczero's names and scales stay in their modules. The rest of the engine sees only what
 //! [`Options`] makes of them.
 
+mod contempt;
 mod lc0;
 mod lczero;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use shakmaty::Color;
 
 use super::opener::{Stamp, stamp};
 use super::strength::{Handicap, RATINGS};
@@ -18,6 +21,7 @@ use crate::eval::score::Scale;
 use crate::net::Bundled;
 use crate::search::{Noise, SearchParams};
 use crate::util::setting::{Setting, Settings};
+use contempt::ContemptOptions;
 pub use lc0::AUTODISCOVER;
 use lc0::Lc0Options;
 use lczero::LczeroOptions;
@@ -46,6 +50,7 @@ pub struct Options {
     limit_strength: bool,
     rating: u32,
     pub temperature: TemperatureOptions,
+    pub contempt: ContemptOptions,
     pub syzygy_path: Option<PathBuf>,
     pub tree_file: Option<PathBuf>,
     auto_save_minutes: u32,
@@ -81,6 +86,7 @@ impl Default for Options {
             limit_strength: false,
             rating: 1500,
             temperature: TemperatureOptions::default(),
+            contempt: ContemptOptions::default(),
             syzygy_path: None,
             tree_file: None,
             auto_save_minutes: 0,
@@ -189,6 +195,7 @@ impl Options {
         Self::nested(|o| &mut o.backend)
             .chain(play_settings())
             .chain(Self::nested(|o| &mut o.temperature))
+            .chain(Self::nested(|o| &mut o.contempt))
             .chain(Self::nested(|o| &mut o.search).map(|setting| setting.noting(note)))
             .collect()
     }
@@ -250,8 +257,19 @@ impl Options {
         )
     }
 
+    /// For analysis.
     pub fn search_params(&self) -> SearchParams {
-        self.lczero.override_constants(self.search)
+        self.params_for(None)
+    }
+
+    /// For a search in which the engine plays `own_side`, or for analysis.
+    pub fn params_for(&self, own_side: Option<Color>) -> SearchParams {
+        // Each change of side empties the tree, which would lose analysis that is not yet saved.
+        let own_side = own_side.filter(|_| self.tree_file.is_none());
+        SearchParams {
+            contempt: self.contempt.resolve(own_side, !self.limit_strength),
+            ..self.lczero.override_constants(self.search)
+        }
     }
 
     /// `params`, with the constants that the user has set.

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use shakmaty::EnPassantMode;
 use shakmaty::fen::Fen;
+use shakmaty::{Color, EnPassantMode};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
@@ -192,6 +192,35 @@ fn a_file_that_does_not_fit_is_refused_and_left_as_it_is() {
         (searcher.visits(), fs::read_dir(&folder).unwrap().count()),
         (100, 1)
     );
+}
+
+#[test]
+fn a_tree_names_its_contempt_and_only_if_it_has_any() {
+    let bold = contempt::favouring(Color::Black, "contempt", "200");
+    let (folder, _) = saved(&[("startpos", 100)]);
+    let [plain_path, bold_path] = ["tree", "bold"].map(|name| folder.path().join(name));
+    let plain = fs::read(&plain_path).unwrap();
+    assert!(!String::from_utf8_lossy(&plain).contains("contempt"));
+
+    let mut searcher = Searcher::new(1 << 20).unwrap();
+    searcher.start(&Game::default(), Query::new(bold, 100));
+    search_with(&mut searcher.tree, 100, &bold);
+    searcher.save(&bold_path, &network("a")).unwrap();
+    let load = |path, params| Searcher::new(1 << 20)?.load(path, &network("a"), params);
+    assert_eq!(load(&bold_path, bold).unwrap().unwrap().visits, 100);
+    let for_white = contempt::favouring(Color::White, "contempt", "200");
+    for (path, params, cause) in [
+        (&plain_path, bold, "contempt unset, not 200"),
+        (
+            &bold_path,
+            SearchParams::default(),
+            "contempt 200, not unset",
+        ),
+        (&bold_path, for_white, "black_side_analysis, not white_side"),
+    ] {
+        let error = load(path, params).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]

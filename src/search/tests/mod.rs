@@ -1,5 +1,6 @@
 //! Whole searches on the free evaluator.
 
+mod contempt;
 mod endings;
 mod files;
 
@@ -329,11 +330,8 @@ fn counts_and_means_stay_exact_into_the_billions() {
             },
             ..Edge::new(Default::default())
         });
-        let backup = Backup {
-            params: &SearchParams::plain(),
-            tree: &tree,
-            draw: 0.0,
-        };
+        let params = SearchParams::plain();
+        let backup = Backup::new(&tree, &params);
         -backup.node(&root, edges.into_iter(), 0, 1).0.q
     };
     assert!((mean([20_000_000; 2]) - 0.5).abs() < 1e-6);

@@ -85,7 +85,12 @@ impl Settings for Player {
         let solvers = Setting::switch("", "solvers", |p: &mut Self| &mut p.search.solvers)
             .help("Use the exact mate solver and the built-in solved endings");
         let search = Self::nested(|p| &mut p.search);
-        [visits, reuse, solvers].into_iter().chain(search).collect()
+        let contempt = Self::nested(|p| &mut p.search.contempt);
+        [visits, reuse, solvers]
+            .into_iter()
+            .chain(contempt)
+            .chain(search)
+            .collect()
     }
 }
 

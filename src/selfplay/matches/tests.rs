@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use shakmaty::{Color, KnownOutcome, Position};
+use shakmaty::{Color, KnownOutcome, Position, Square};
 
 use super::pairings::Pairings;
 use super::run::Scorer;
@@ -86,6 +86,41 @@ fn equal_players_play_each_game_twice_and_tie() {
     assert_eq!(statistics.score.pairs, [0, 0, 8, 0, 0]);
     assert!(statistics.score.wins > 0 && statistics.score.elo().value == 0.0);
     assert!(games.chunks(2).all(|pair| pair[0].plies == pair[1].plies));
+}
+
+#[test]
+fn the_first_player_gives_the_odds_with_both_colours_in_different_games() {
+    let evaluator = free();
+    let settings = MatchConfig {
+        odds: Some(Square::A1),
+        max_plies: 2,
+        ..settings(4, [2, 2])
+    };
+    let (_, games) = play_match([&evaluator; 2], &settings);
+    let openings = games.iter().map(|record| record.game().current().key);
+    assert_eq!(openings.collect::<HashSet<_>>().len(), 8);
+    for record in games {
+        let giver = Color::from_white(white_player(record.index) == 0);
+        let rooks = |side| record.start.board().material_side(side).rook;
+        assert_eq!([rooks(giver), rooks(!giver)], [1, 2]);
+        assert_eq!(record.start.castles().castling_rights().count(), 3);
+    }
+}
+
+#[test]
+fn odds_play_favours_its_player_with_both_colours() {
+    let evaluator = free();
+    let mut settings = MatchConfig {
+        resign_below: 0.3,
+        max_plies: 2,
+        ..settings(1, [8, 8])
+    };
+    settings.openings.random_plies = 0;
+    settings.odds = Some(Square::D1);
+    assert_eq!(play_match([&evaluator; 2], &settings).0.score.losses, 2);
+    // It no longer sees itself as lost, so the games reach their limit.
+    settings.players[0].set("odds-play=true").unwrap();
+    assert_eq!(play_match([&evaluator; 2], &settings).0.score.draws, 2);
 }
 
 /// Checks every move of a match against a search by its player alone. Returns the visits of the
