@@ -186,7 +186,11 @@ impl<'a> GameTree<'a> {
             })
         };
         let moves = self.nodes.iter().map(review_move).collect();
-        GameReview::new(results, moves, self.lines)
+        GameReview {
+            results,
+            moves,
+            lines: self.lines,
+        }
     }
 }
 

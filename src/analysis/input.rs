@@ -1,6 +1,5 @@
 //! The games or positions of a file, as they are to be analysed.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
@@ -13,15 +12,14 @@ use super::parsed_game::ParsedGame;
 use super::player;
 use super::suite::SuiteScore;
 use crate::chess::pgn::Fault;
-use crate::chess::pgn::tags::players;
+use crate::chess::pgn::tags::{commonest, players};
 use crate::chess::{Entry, Found, GamesFile};
 use crate::util::{small_file, text, unpack};
 
 /// Games that are read while others are searched.
 const READ_AHEAD: usize = 64;
-/// The names that are counted, and those that are suggested, when a player has no game.
+/// The most names that are counted, to be suggested if a player has no game.
 const COUNTED_NAMES: usize = 10_000;
-const SUGGESTED_NAMES: usize = 5;
 
 /// One game or position of a file.
 pub struct InputEntry {
@@ -164,7 +162,7 @@ impl AnalysisInput {
                 .as_deref()
                 .is_none_or(|name| player::side(name, entry.tags()).is_some())
         };
-        let mut other_players = BTreeMap::<String, usize>::new();
+        let mut other_players = BTreeMap::<String, u64>::new();
         let first = loop {
             match (entries.next().transpose()?, &player) {
                 (Some(entry), _) if is_wanted(&entry) => break entry,
@@ -174,9 +172,13 @@ impl AnalysisInput {
                     }
                 }
                 (Some(_), _) => {}
-                (None, Some(player)) => {
-                    bail!("{name} has no game of {player}{}", suggest(other_players))
+                (None, Some(player)) if other_players.is_empty() => {
+                    bail!("{name} has no game of {player}")
                 }
+                (None, Some(player)) => bail!(
+                    "{name} has no game of {player}; those with the most games are {}",
+                    commonest(Vec::from_iter(other_players).iter())
+                ),
                 (None, None) => bail!("{name} has no games or positions"),
             }
         };
@@ -191,16 +193,5 @@ impl AnalysisInput {
             player,
             entries: Box::new([Ok(first)].into_iter().chain(rest)),
         })
-    }
-}
-
-fn suggest(games_by_name: BTreeMap<String, usize>) -> String {
-    let mut names: Vec<_> = games_by_name.iter().collect();
-    names.sort_by_key(|&(_, games)| Reverse(games));
-    let names = names.iter().take(SUGGESTED_NAMES);
-    let names: Vec<_> = names.map(|(name, _)| format!("{name:?}")).collect();
-    match names.is_empty() {
-        true => String::new(),
-        false => format!("; those with the most games are {}", names.join(", ")),
     }
 }

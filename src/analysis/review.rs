@@ -22,11 +22,11 @@ pub struct MoveReview {
 
 pub struct GameReview {
     /// By node of the game's tree.
-    results: Vec<PositionResult>,
+    pub results: Vec<PositionResult>,
     /// The move that leads to each node.
-    moves: Vec<Option<MoveReview>>,
+    pub moves: Vec<Option<MoveReview>>,
     /// For each line that was searched, its nodes.
-    lines: Vec<Vec<usize>>,
+    pub lines: Vec<Vec<usize>>,
 }
 
 /// The review of the main line or a variation. Plies count from the line's start.
@@ -47,18 +47,6 @@ pub struct ScoredMove {
 }
 
 impl GameReview {
-    pub fn new(
-        results: Vec<PositionResult>,
-        moves: Vec<Option<MoveReview>>,
-        lines: Vec<Vec<usize>>,
-    ) -> GameReview {
-        GameReview {
-            results,
-            moves,
-            lines,
-        }
-    }
-
     /// Line 0 is the main line. `None` for a variation that was not searched.
     pub fn line(&self, number: usize) -> Option<LineReview<'_>> {
         let nodes = self.lines.get(number)?;

@@ -15,12 +15,10 @@ mod sample;
 pub mod solved;
 mod table_files;
 mod tablebases;
+mod write;
 
 #[cfg(test)]
 mod tests;
-
-use shakmaty::fen::Fen;
-use shakmaty::{Chess, EnPassantMode};
 
 pub use entries::{Entry, entries, has_text_name};
 pub use files::{Found, read_file};
@@ -31,8 +29,4 @@ pub use openings::Opening;
 pub use openings::read_openings;
 pub use sample::sample_games;
 pub use tablebases::{Ranking, Tablebases};
-
-/// A position's FEN, with an en-passant square only if the capture is legal.
-pub fn to_fen(position: &Chess) -> String {
-    Fen::from_position(position, EnPassantMode::Legal).to_string()
-}
+pub use write::{position_command, to_fen, uci_moves};

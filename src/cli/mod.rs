@@ -60,7 +60,8 @@ enum Command {
     /// Learn by self-play: play, train, test and promote, in one folder
     Learn(Box<learn::Args>),
     /// Make, convert and inspect network files
-    Net(net::Args),
+    #[command(subcommand)]
+    Net(net::NetCommand),
     /// List the OpenCL platforms and devices, with their limits
     Devices(devices::Args),
     /// Test every device against the CPU, and print what a bug report needs
@@ -73,7 +74,8 @@ enum Command {
     /// Measure speed
     Bench(Box<bench::Args>),
     /// Describe, check, convert or label training data
-    Data(data::Args),
+    #[command(subcommand)]
+    Data(data::DataCommand),
     /// Print a script with which a shell completes commands and flags
     Completions(completions::Args),
 }

@@ -11,14 +11,8 @@ use crate::train::State;
 use crate::util::file;
 use crate::util::text::hex;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum NetCommand {
     /// Check a network file and describe it
     Info {
         /// An Ouzel safetensors, lc0 protobuf or lczero text network, gzipped or not
@@ -69,9 +63,9 @@ enum Action {
     },
 }
 
-pub fn run(args: Args) -> Result<()> {
-    match args.action {
-        Action::Info { file } => {
+pub fn run(command: NetCommand) -> Result<()> {
+    match command {
+        NetCommand::Info { file } => {
             let file = NetFile::read(file)?;
             let (network, heads) = file.parse_heads(Heads::default())?;
             for (label, value) in describe(&file, &network, &heads) {
@@ -79,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
             }
             Ok(())
         }
-        Action::New {
+        NetCommand::New {
             shape,
             channels,
             blocks,
@@ -94,7 +88,7 @@ pub fn run(args: Args) -> Result<()> {
             let state = State::new(shape.map_or_else(tower, Ok)?, seed)?;
             save(&state.network(), Bits::Sixteen, &out)
         }
-        Action::Grow {
+        NetCommand::Grow {
             file,
             shape,
             seed,
@@ -104,7 +98,7 @@ pub fn run(args: Args) -> Result<()> {
             let grown = grown.with_context(|| format!("cannot grow {}", file.display()))?;
             save(&grown, Bits::Sixteen, &out)
         }
-        Action::Convert { bits, file, out } => save(&net::load(file)?, bits, &out),
+        NetCommand::Convert { bits, file, out } => save(&net::load(file)?, bits, &out),
     }
 }
 

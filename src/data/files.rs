@@ -54,17 +54,6 @@ impl DataFiles<'_> {
     }
 }
 
-impl ScanItem<'_> {
-    /// The positions that it gives to train on.
-    pub(super) fn positions(&self) -> u64 {
-        match self {
-            ScanItem::Game(game) => game.targets().count() as u64,
-            ScanItem::Record { record, .. } => u64::from(!record.is_placeholder()),
-            ScanItem::File { .. } | ScanItem::Damage(_) => 0,
-        }
-    }
-}
-
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -53,6 +53,22 @@ pub enum ScanItem<'a> {
     Damage(String),
 }
 
+impl<'a> ScanItem<'a> {
+    fn file(format: &str, provenance: Option<&'a Provenance>) -> ScanItem<'a> {
+        let format = format.into();
+        ScanItem::File { format, provenance }
+    }
+
+    /// The positions that it gives to train on.
+    pub(super) fn positions(&self) -> u64 {
+        match self {
+            ScanItem::Game(game) => game.targets().count() as u64,
+            ScanItem::Record { record, .. } => u64::from(!record.is_placeholder()),
+            ScanItem::File { .. } | ScanItem::Damage(_) => 0,
+        }
+    }
+}
+
 /// How a scan passes on a chunk.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Chunks {
@@ -209,14 +225,7 @@ impl<E> Scanner<'_, E> {
             Ok(opened) => opened,
             Err(error) => return self.report(file, None, Err(error)),
         };
-        self.report(
-            file,
-            None,
-            Ok(ScanItem::File {
-                format: "native".into(),
-                provenance: Some(&provenance),
-            }),
-        )?;
+        self.report(file, None, Ok(ScanItem::file("native", Some(&provenance))))?;
         (1..).zip(reader).try_for_each(|(number, game)| {
             self.report(file, Some(("game", number)), game.map(ScanItem::Game))
         })
@@ -228,18 +237,8 @@ impl<E> Scanner<'_, E> {
         reader: chunk::ChunkReader<impl BufRead>,
         start: &[u8],
     ) -> Result<(), E> {
-        let format = format!(
-            "v{}",
-            chunk::Version::of(start).map_or(1, |version| version as u32)
-        );
-        self.report(
-            file,
-            None,
-            Ok(ScanItem::File {
-                format,
-                provenance: None,
-            }),
-        )?;
+        let version = chunk::Version::of(start).map_or(1, |version| version as u32);
+        self.report(file, None, Ok(ScanItem::file(&format!("v{version}"), None)))?;
         if self.chunks == Chunks::AsGames {
             return chunk::games(reader).try_for_each(|(number, game)| {
                 self.report(file, Some(("record", number)), game.map(ScanItem::Game))
@@ -261,11 +260,8 @@ impl<E> Scanner<'_, E> {
             Ok(entries) => entries,
             Err(error) => return self.report(file, None, Err(error)),
         };
-        let begun = ScanItem::File {
-            format: if entries.is_pgn { "pgn" } else { "epd" }.into(),
-            provenance: None,
-        };
-        self.report(file, None, Ok(begun))?;
+        let format = if entries.is_pgn { "pgn" } else { "epd" };
+        self.report(file, None, Ok(ScanItem::file(format, None)))?;
         for (index, entry) in (0..).zip(entries) {
             let (line, item, tags) = match entry
                 .map(|entry| entry.game_with_result(Castling::Detect))

@@ -46,7 +46,6 @@ pub fn run(
     interrupt: &AtomicBool,
     report: LearnReporter,
 ) -> Result<()> {
-    let clock = training_loop::CommandClock::start();
     let folder = RunFolder::open(folder)?;
     let run = start::Run::find(folder.path(), flags, start::RunLocation::Local, report)?;
     let setup = crate::train::TrainingSetup::new(&run.config.device, run.config.training)?;
@@ -58,5 +57,5 @@ pub fn run(
     }
     run.store(&folder)?;
     let source = local::LocalGames::new(plan.clone(), &folder, &run.history);
-    training_loop::learn(&plan, &folder, run, extra, source, clock, interrupt, report)
+    training_loop::learn(&plan, &folder, run, extra, source, interrupt, report)
 }

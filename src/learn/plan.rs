@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -35,6 +35,10 @@ const MAX_GPU_BATCH: u64 = 4096;
 #[derive(Clone, Copy, Debug)]
 pub struct RunLimits {
     pub time: Option<Duration>,
+    /// When this process began to spend that time.
+    pub start: Instant,
+    /// On a cluster a command spans several jobs. This is the run's age in seconds when it began.
+    pub began_at: Option<f64>,
     /// Counted from the run's start.
     pub generations: Option<u32>,
 }

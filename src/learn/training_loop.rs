@@ -27,23 +27,6 @@ const MAX_RESERVE_SHARE: f64 = 0.15;
 /// Later than this share of the time, a generation is left for the last match to end.
 const LAST_GENERATION_END: f64 = 0.9;
 
-/// The time of one command, which on a cluster may span several jobs.
-#[derive(Clone, Copy)]
-pub struct CommandClock {
-    start: Instant,
-    /// The run's age when the command began, if another process has worked for it.
-    pub command_began_at: Option<f64>,
-}
-
-impl CommandClock {
-    pub fn start() -> CommandClock {
-        CommandClock {
-            start: Instant::now(),
-            command_began_at: None,
-        }
-    }
-}
-
 /// Why training has ended.
 enum EndReason {
     /// Only the time for the last match is left.
@@ -54,14 +37,12 @@ enum EndReason {
 
 /// Learns until a limit is reached, `interrupt` is set or the source ends. The folder's checkpoint
 /// must hold `run` already.
-#[expect(clippy::too_many_arguments, reason = "each has its own type")]
 pub fn learn(
     plan: &Plan,
     folder: &RunFolder,
     run: Run,
     extra: Option<Dataset>,
     mut source: impl GameSource,
-    clock: CommandClock,
     interrupt: &AtomicBool,
     report: LearnReporter,
 ) -> Result<()> {
@@ -101,9 +82,8 @@ pub fn learn(
         best,
         best_backend,
         has_promoted: false,
-        start: clock.start,
         age_at_start: history.seconds,
-        command_began_at: clock.command_began_at.unwrap_or(history.seconds),
+        command_began_at: plan.limits.began_at.unwrap_or(history.seconds),
         history,
         generation: PlayTotals::since(now),
         process: PlayTotals::since(now),
@@ -144,8 +124,7 @@ struct TrainingLoop<'a, Source> {
     best_backend: Arc<dyn Backend>,
     /// Whether this process has trained the best network.
     has_promoted: bool,
-    /// When this process began, and the run's age in seconds then and when the command began.
-    start: Instant,
+    /// The run's age in seconds when this process began, and when the command did.
     age_at_start: f64,
     command_began_at: f64,
     generation: PlayTotals,
@@ -156,7 +135,7 @@ struct TrainingLoop<'a, Source> {
 
 impl<Source: GameSource> TrainingLoop<'_, Source> {
     fn age(&self) -> f64 {
-        self.age_at_start + self.start.elapsed().as_secs_f64()
+        self.age_at_start + self.plan.limits.start.elapsed().as_secs_f64()
     }
 
     fn steps(&self) -> u64 {

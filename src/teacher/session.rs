@@ -12,7 +12,7 @@ use shakmaty::{CastlingMode, Move, Position};
 use super::game::TeacherSearch;
 use super::process::Process;
 use super::reply::{EngineIdentity, Reply};
-use crate::chess::{Game, parse, to_fen};
+use crate::chess::{self, Game, parse, to_fen};
 use crate::util::spawn;
 
 const MULTI_PV: &str = "MultiPV";
@@ -182,12 +182,6 @@ pub(super) fn position_command(game: &Game) -> String {
     let first = game
         .plies()
         .saturating_sub(game.position().halfmoves() as usize);
-    let fen = to_fen(&game.frames()[first].position);
-    let mut command = format!("position fen {fen}");
-    for (place, m) in game.moves().skip(first).enumerate() {
-        command += if place == 0 { " moves " } else { " " };
-        m.to_uci(game.castling_mode())
-            .append_to_string(&mut command);
-    }
-    command
+    let start = &game.frames()[first].position;
+    chess::position_command(start, game.moves().skip(first), game.castling_mode())
 }

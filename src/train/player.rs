@@ -1,6 +1,5 @@
 //! Picks one player's moves out of PGN games.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Mutex;
@@ -10,13 +9,12 @@ use anyhow::{Result, bail};
 use shakmaty::{ByColor, KnownOutcome, Position};
 
 use super::{Episode, ValueMix};
-use crate::chess::pgn::tags::{self, NameWords, TimeControl, name_words};
+use crate::chess::pgn::tags::{self, NameWords, TimeControl, commonest, name_words};
 use crate::data::{GameRecord, Termination, counted};
 use crate::util::sync::lock;
 
 /// Beyond this many names, only those that resemble the player's are counted.
 const COUNTED_NAMES: usize = 100_000;
-const SUGGESTED_NAMES: usize = 5;
 
 /// Lichess's classes of time control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -179,16 +177,6 @@ impl PlayerFilter {
         }
         Ok(None)
     }
-}
-
-fn commonest<'a>(players: impl Iterator<Item = &'a (String, u64)>) -> String {
-    let mut players: Vec<_> = players.collect();
-    players.sort_by_key(|(_, games)| Reverse(*games));
-    let shown = players.iter().take(SUGGESTED_NAMES);
-    let shown: Vec<_> = shown
-        .map(|(name, games)| format!("{name:?} ({games})"))
-        .collect();
-    shown.join(", ")
 }
 
 #[cfg(test)]

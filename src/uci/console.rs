@@ -5,10 +5,9 @@ use std::io;
 use shakmaty::san::SanPlus;
 use shakmaty::{CastlingMode, Chess, File, Move, Position, Rank, Square, perft};
 
-use super::format;
 use super::output::UciOutput;
 use super::parse::{BoardAction, BoardView};
-use crate::chess::{Game, parse, pgn, to_fen};
+use crate::chess::{Game, parse, pgn, position_command, to_fen};
 use crate::search::Summary;
 
 /// The position that lczero's `bench` searches.
@@ -53,7 +52,7 @@ fn show(view: BoardView, game: &Game, castling: CastlingMode) -> String {
         BoardView::Board => board(game.position()),
         BoardView::Fen => to_fen(game.position()),
         BoardView::Pgn => move_text(game),
-        BoardView::Game => position_command(game, castling),
+        BoardView::Game => position_command(game.start(), game.moves(), castling),
     }
 }
 
@@ -71,19 +70,6 @@ fn board(position: &Chess) -> String {
         text += &rule;
     }
     text
-}
-
-fn position_command(game: &Game, castling: CastlingMode) -> String {
-    let start = to_fen(game.start());
-    let mut command = if start == to_fen(&Chess::default()) {
-        "position startpos".to_string()
-    } else {
-        format!("position fen {start}")
-    };
-    if game.plies() > 0 {
-        command += &format!(" moves {}", format::moves(game.moves(), castling));
-    }
-    command
 }
 
 /// Numbered moves without tags or a result, each followed by a space.

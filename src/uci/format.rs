@@ -6,6 +6,7 @@ use std::time::Duration;
 use shakmaty::{CastlingMode, Move};
 
 use super::parse::BUTTONS;
+use crate::chess::uci_moves;
 use crate::engine::{Guess, Options, SearchInfo, depth_at};
 use crate::eval::score::{Scale, per_mille};
 use crate::search::{MoveSummary, Summary};
@@ -97,7 +98,7 @@ pub fn info(report: &SearchInfo, style: InfoStyle) -> String {
             "{}{} pv {}{}",
             figures(summary, line, report.elapsed, style),
             rank.unwrap_or_default(),
-            moves(line.pv.iter().copied(), style.castling),
+            uci_moves(line.pv.iter().copied(), style.castling),
             moves_left.unwrap_or_default()
         )
     });
@@ -165,9 +166,4 @@ pub fn best_move(best: Option<Move>, ponder: Option<Move>, style: InfoStyle) -> 
         (Some(best), None) => format!("bestmove {}", uci(best)),
         (Some(best), Some(ponder)) => format!("bestmove {} ponder {}", uci(best), uci(ponder)),
     }
-}
-
-pub fn moves(moves: impl Iterator<Item = Move>, castling: CastlingMode) -> String {
-    let words: Vec<_> = moves.map(|m| m.to_uci(castling).to_string()).collect();
-    words.join(" ")
 }

@@ -1,5 +1,6 @@
 //! What a game's tags say: who played, and on what clock.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use shakmaty::ByColor;
@@ -22,6 +23,17 @@ pub type NameWords = BTreeSet<String>;
 pub fn name_words(name: &str) -> NameWords {
     let words = name.split([' ', ',', '.']).filter(|word| !word.is_empty());
     words.map(str::to_lowercase).collect()
+}
+
+/// For a message: the five names that have the most games, each with that number.
+pub fn commonest<'a>(players: impl Iterator<Item = &'a (String, u64)>) -> String {
+    let mut players: Vec<_> = players.collect();
+    players.sort_by_key(|&(_, games)| Reverse(games));
+    let shown = players.iter().take(5);
+    let shown: Vec<_> = shown
+        .map(|(name, games)| format!("{name:?} ({games})"))
+        .collect();
+    shown.join(", ")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,13 +8,7 @@ use super::Inputs;
 use crate::data::check::{DataCheck, check};
 use crate::data::counted;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    inputs: Inputs,
-}
-
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(inputs: Inputs) -> anyhow::Result<()> {
     let DataCheck {
         files,
         games,
@@ -22,7 +16,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         damaged,
         duplicates,
         ..
-    } = args.inputs.scan(|files, counter| {
+    } = inputs.scan(|files, counter| {
         check(files, |problem| {
             counter.suspend(|| writeln!(io::stdout(), "{problem}"))
         })

@@ -39,19 +39,11 @@ impl DataSummary {
         row("files", files.join(", "))?;
         row("games", self.games.to_string())?;
         row("positions", self.positions.to_string())?;
-        let DataSummary {
-            white_wins,
-            draws,
-            black_wins,
-            no_result,
-            ..
-        } = self;
-        row(
-            "results",
-            format!(
-                "{white_wins} won by White, {draws} drawn, {black_wins} won by Black, {no_result} without a result"
-            ),
-        )?;
+        let results = format!(
+            "{} won by White, {} drawn, {} won by Black, {} without a result",
+            self.white_wins, self.draws, self.black_wins, self.no_result
+        );
+        row("results", results)?;
         row("problems", self.problems.to_string())?;
         for run in self.runs.iter().take(RUNS_SHOWN) {
             row("run", format!("{}, seed {}", run.player, run.seed))?;
@@ -67,15 +59,10 @@ impl DataSummary {
                 row("", settings.join(" "))?;
             }
         }
-        match self.runs.len().saturating_sub(RUNS_SHOWN) {
-            0 => Ok(()),
-            more => row(
-                "",
-                format!(
-                    "and {}; --json lists them",
-                    counted(more as u64, "other run")
-                ),
-            ),
+        if let more @ 1.. = self.runs.len().saturating_sub(RUNS_SHOWN) {
+            let others = counted(more as u64, "other run");
+            row("", format!("and {others}; --json lists them"))?;
         }
+        Ok(())
     }
 }

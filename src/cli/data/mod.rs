@@ -14,30 +14,24 @@ use super::{note, progress};
 use crate::data::convert::to_folder;
 use crate::data::{DataFiles, Format, ScanListener};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum DataCommand {
     /// Count games, positions and results, and show where they come from
     Info(info::Args),
     /// Find damage, numbers that are not finite, and duplicate games
-    Check(check::Args),
+    Check(Inputs),
     /// Write games or chunks in another format
     Convert(convert::Args),
     /// Have another UCI engine play games and score their moves
     Label(Box<label::Args>),
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    match args.command {
-        Command::Info(args) => info::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Convert(args) => convert::run(args),
-        Command::Label(args) => label::run(*args),
+pub fn run(command: DataCommand) -> anyhow::Result<()> {
+    match command {
+        DataCommand::Info(args) => info::run(args),
+        DataCommand::Check(inputs) => check::run(inputs),
+        DataCommand::Convert(args) => convert::run(args),
+        DataCommand::Label(args) => label::run(*args),
     }
 }
 
@@ -51,7 +45,7 @@ pub fn to_lczero_chunks(games: &Path, folder: &Path) -> anyhow::Result<u64> {
 }
 
 #[derive(clap::Args)]
-struct Inputs {
+pub struct Inputs {
     /// Native files, lczero or lc0 chunks, PGN, archives, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,

@@ -5,7 +5,7 @@ mod flags;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -118,13 +118,15 @@ pub fn run(args: Args) -> Result<()> {
     }
     let limits = RunLimits {
         time: args.minutes,
+        start: Instant::now(),
+        began_at: args.cluster.as_trainer,
         generations: args.generations,
     };
     let stop = signals::stop_flag()?;
     let mut display = Display::start();
     let report = &mut |event: LearnEvent| display.show(event);
     let learnt = match args.cluster.as_trainer {
-        Some(began_at) => cluster::train(folder, limits, began_at, &stop, report),
+        Some(_) => cluster::train(folder, limits, &stop, report),
         None if args.cluster.slurm => cluster::submit(folder, &args.flags(), limits, &stop, report),
         None => learn::run(folder, &args.flags(), limits, &stop, report),
     };

@@ -17,6 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
@@ -26,7 +27,7 @@ pub use submitter::submit;
 use super::game_source::{GameSource, RECEIVE_TIMEOUT};
 use super::plan::Plan;
 use super::start::Run;
-use super::training_loop::{self, CommandClock};
+use super::training_loop;
 use super::{LearnReporter, RunConfig, RunFolder, RunLimits, openings};
 use crate::chess::mix;
 use crate::cluster::confined;
@@ -45,11 +46,10 @@ fn no_run(folder: &Path) -> String {
     format!("{} holds no run on a cluster", folder.display())
 }
 
-/// The training job of a command that began when the run was `command_began_at` seconds old.
+/// The training job.
 pub fn train(
     path: &Path,
-    limits: RunLimits,
-    command_began_at: f64,
+    mut limits: RunLimits,
     interrupt: &AtomicBool,
     report: LearnReporter,
 ) -> Result<()> {
@@ -61,8 +61,7 @@ pub fn train(
             None => thread::sleep(RECEIVE_TIMEOUT),
         }
     };
-    let mut clock = CommandClock::start();
-    clock.command_began_at = Some(command_began_at);
+    limits.start = Instant::now();
     let (state, history) = RunFolder::load(path)?.with_context(|| no_run(path))?;
     let mut run = Run {
         config: stored_config(path)?,
@@ -77,7 +76,7 @@ pub fn train(
     let mut source = ShardGames::start(plan.clone(), &folder, &mut run.history)?;
     source.plan_ahead(&mut run.history, false);
     folder.save(&run.state, &run.history)?;
-    training_loop::learn(&plan, &folder, run, extra, source, clock, interrupt, report)
+    training_loop::learn(&plan, &folder, run, extra, source, interrupt, report)
 }
 
 /// The training job's device, which must not be another job's GPU.
