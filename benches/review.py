@@ -78,9 +78,8 @@ def search(stockfish: str, moves: str) -> int:
         bounds = {"lowerbound", "upperbound"}
         exact = [it for it in analysis if "score" in it and not bounds & it.keys()]
     score = exact[-1]["score"].relative
-    if score.is_mate():
-        return MATE if score.mate() > 0 else -MATE
-    return int(score.score())
+    centipawns = score.score(mate_score=MATE)
+    return int(math.copysign(MATE, centipawns)) if score.is_mate() else centipawns
 
 
 def digest(moves: str) -> str:

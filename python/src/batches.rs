@@ -1,6 +1,7 @@
 //! Training batches as arrays.
 
 use std::sync::{Mutex, PoisonError};
+use std::{mem, process};
 
 use ouzel::TrainingBatches;
 use pyo3::prelude::*;
@@ -9,16 +10,36 @@ use crate::array::Array;
 use crate::exception;
 
 #[pyclass(frozen, module = "ouzel._native")]
-pub struct Batches(Mutex<TrainingBatches>);
+pub struct Batches {
+    /// Is taken only by the drop.
+    batches: Mutex<Option<TrainingBatches>>,
+    /// The process that has the loader's threads.
+    process: u32,
+}
+
+impl Drop for Batches {
+    /// A forked process would wait for ever to join them.
+    fn drop(&mut self) {
+        if process::id() != self.process {
+            mem::forget(mem::take(&mut self.batches));
+        }
+    }
+}
 
 impl Batches {
     pub fn new(batches: TrainingBatches) -> Batches {
-        Batches(Mutex::new(batches))
+        Batches {
+            batches: Mutex::new(Some(batches)),
+            process: process::id(),
+        }
     }
 
     /// The lock is only ever awaited without the GIL, which its holder may need.
     fn with<T: Send>(&self, py: Python, work: impl FnOnce(&mut TrainingBatches) -> T + Send) -> T {
-        py.detach(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+        py.detach(|| {
+            let mut batches = self.batches.lock().unwrap_or_else(PoisonError::into_inner);
+            work(batches.as_mut().expect("it has not been dropped"))
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 import importlib.util
 import itertools
+import os
 import sys
 
 import numpy as np
@@ -85,3 +86,14 @@ def test_a_step_in_pytorch_lowers_the_loss_and_loads_back(network, tmp_path):
     assert float(after) < float(before)
     trained = ouzel.Network(out, backend="cpu").evaluate("startpos").wdl
     assert 0 < np.abs(trained - network.evaluate("startpos").wdl).max() < 0.1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_process_may_drop_its_parents_batches(network):
+    batches = network.batches(CHUNK, 8)
+    if (child := os.fork()) == 0:
+        del batches
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert len(next(batches).wdl) == 8

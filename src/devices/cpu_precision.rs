@@ -12,6 +12,7 @@ use crate::encode::InputFormat;
 use crate::eval::sample_batch;
 use crate::util::cache::{cache_folder, write_cached};
 use crate::util::small_file::read_text;
+use crate::util::text::hex;
 
 const POSITIONS: usize = 256;
 /// Comparing a network of this size takes one core about five seconds. Larger ones keep 16 bits.
@@ -42,7 +43,7 @@ impl BackendConfig {
     }
 
     fn cached_verdict(&self, weights: &Weights) -> CachedVerdict {
-        let digest = weights.sha256.map(|byte| format!("{byte:02x}")).concat();
+        let digest = hex(&weights.sha256);
         let rest = format!(
             "{VERSION} {} {:?}",
             CpuBackend::instruction_set(),

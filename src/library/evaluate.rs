@@ -8,13 +8,13 @@ use std::thread;
 
 use shakmaty::Position;
 
-use super::network::lock;
 use super::results::uci;
 use super::{Error, Evaluation, Network, Score};
 use crate::backend::{Stream, Values, repeat_until_verified};
 use crate::chess::Game;
 use crate::eval::EvalError;
 use crate::eval::direct::{self, RawOutput};
+use crate::util::sync::lock;
 
 /// The positions of one batch.
 struct Job {

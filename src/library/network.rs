@@ -1,7 +1,7 @@
 //! A network on a device, with the options that it was opened with.
 
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Error;
 use crate::backend::Stream;
@@ -11,6 +11,7 @@ use crate::devices::OpenNetwork;
 use crate::engine::Options;
 use crate::net::Bundled;
 use crate::util::setting::Settings;
+use crate::util::sync::lock;
 
 /// A network on a device, for work on many positions at once. Threads can share it.
 ///
@@ -136,9 +137,4 @@ fn read_options(pairs: &[(&str, &str)]) -> Result<Options, Error> {
         options.set(known.unwrap_or(name), value).map_err(Error)?;
     }
     Ok(options)
-}
-
-/// For values that a panic cannot leave half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

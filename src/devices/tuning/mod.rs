@@ -102,7 +102,9 @@ impl TuningSources {
             Variant::Fused(tower) => tower.local_memory(shape) <= device.limits.local_memory,
             Variant::Resident(tower) => tower.local_memory(shape) <= device.limits.local_memory,
             Variant::Attention(attention) => {
-                attention.local_memory(shape) <= device.limits.local_memory
+                // A user who asks for int8 has no smaller kernel to get.
+                attention.is_quantised()
+                    || attention.local_memory(shape) <= device.limits.local_memory
             }
             Variant::Matrix(_) => true,
             Variant::Portable(gemm) => suits_untuned(&gemm, device),

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::{DispatchEntry, MAX_BATCH};
 use crate::backend::BackendError;
+use crate::backend::opencl::variant::Family;
 use crate::gpu::Device;
 use crate::gpu::cache::{self, KERNELS_DIGEST};
 use crate::net::Shape;
@@ -148,7 +149,8 @@ pub fn load(
 /// Whether there is a tuning, and not one of other kernels. That still serves until it is replaced.
 pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape) -> bool {
     let Stored { entries, source } = read(folder, device, shape).unwrap_or_default();
-    !entries.is_empty() && source.is_none_or(|source| source == KERNELS_DIGEST)
+    let serves_auto = |entry: &DispatchEntry| entry.kernels.family() != Family::Int8;
+    entries.iter().any(serves_auto) && source.is_none_or(|source| source == KERNELS_DIGEST)
 }
 
 /// Stores a tuning, and returns its file. Stored entries of a family that `entries` lack are kept.

@@ -183,6 +183,11 @@ fn a_large_transformer_gets_the_pipeline_and_int8_only_on_request() {
             assert!(played.iter().all(|it| it.to_string().contains("stages=")));
         }
     }
+    let untuned = Device::described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
+    let sources = TuningSources::read(&untuned, &shape, &mut Vec::new());
+    let first = |precision| sources.tables(precision, &[])[0].variants()[0].precision();
+    assert_eq!(first(Precision::Auto), Precision::Fp16);
+    assert_eq!(first(Precision::Int8), Precision::Int8);
 }
 
 #[test]

@@ -50,6 +50,7 @@ impl PipelineTiling {
 
     pub fn fits(&self, limits: &DeviceLimits) -> bool {
         let [rows, columns] = self.tile;
+        let heads = columns / HEAD_COLUMNS;
         let is_hopper = limits.capability == Some((9, 0));
         let registers = || {
             let accumulators = rows / self.groups * columns / 128;
@@ -63,7 +64,7 @@ impl PipelineTiling {
             && (!self.wgmma || is_hopper && self.sums != SumFormat::Fp16)
             && registers() <= (512 / self.groups).min(255)
             // The keys and values of a tile's heads are exchanged through one stage.
-            && rows * (columns / HEAD_COLUMNS) <= rows + columns
+            && rows * heads <= rows + heads * HEAD_COLUMNS
             && 128 * self.groups <= limits.row_items()
             && self.local_memory() <= limits.physical_local_memory()
     }
@@ -99,7 +100,9 @@ impl PipelineTiling {
                 sums,
             })
         };
-        sizes.iter().flat_map(in_formats).collect()
+        let may_pay =
+            |it: &PipelineTiling| it.sums != SumFormat::Fp16 || limits.gains_from_half_sums();
+        sizes.iter().flat_map(in_formats).filter(may_pay).collect()
     }
 
     /// Completes a launch of the kernel `pipelined`.
