@@ -87,3 +87,15 @@ def test_a_forked_process_is_refused_and_not_left_waiting():
     """
     output = run_python(code, env=os.environ | {"PYTHONWARNINGS": "ignore"})
     assert "(1, 64, 8, 8)" in output and "before a fork" in output
+
+
+def test_odds_play_leaves_the_scores_of_many_searches_true():
+    network = ouzel.Network(
+        built_in="small",
+        backend="cpu",
+        odds_play=True,
+        contempt_mode="white_side_analysis",
+    )
+    without_queen = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNB1KBNR w KQkq - 0 1"
+    [[line]] = network.search_many([without_queen], visits=20)
+    assert line.centipawns < -400

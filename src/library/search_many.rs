@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use shakmaty::Position;
+use shakmaty::{Color, Position};
 
 use super::results::lines;
 use super::{Error, Line, Network};
@@ -11,7 +11,7 @@ use crate::chess::Game;
 use crate::engine::Options;
 use crate::eval::{EvalParams, Evaluator};
 use crate::schedule::{BatchEvent, BatchScheduler, Slot, Workload, tree_bytes};
-use crate::search::{Query, Searcher};
+use crate::search::{Query, SearchParams, Searcher};
 
 /// For all trees together. A search that fills its share prunes its tree.
 const TREES_BYTES: usize = 2 << 30;
@@ -35,9 +35,7 @@ impl Network {
         let mut jobs = Vec::from_iter(games.into_iter().enumerate());
         jobs.retain(|(_, game)| !game.position().legal_moves().is_empty());
         let visits = visits.max(1);
-        let mut params = self.options.search_params();
-        // No result may depend on what another search has left in the cache.
-        params.eval.cache_history = EvalParams::FULL_HISTORY;
+        let params = params_for(&self.options, Color::White);
         let query = Query {
             multi_pv: self.options.lines,
             tablebases: self.tablebases(),
@@ -78,6 +76,14 @@ impl Network {
     }
 }
 
+/// Those of a search with `turn` to move, whom contempt may favour.
+fn params_for(options: &Options, turn: Color) -> SearchParams {
+    let mut params = options.params_for(Some(turn));
+    // No result may depend on what another search has left in the cache.
+    params.eval.cache_history = EvalParams::FULL_HISTORY;
+    params
+}
+
 struct PositionSlot<'a> {
     /// The positions to search, each with its index in the caller's list.
     jobs: &'a [(usize, Game)],
@@ -94,7 +100,11 @@ impl Slot for PositionSlot<'_> {
     fn begin(&mut self, job: u64) {
         let (index, game) = &self.jobs[job as usize];
         self.index = *index;
-        self.searcher.start(&game.played_on(), self.query.clone());
+        let query = Query {
+            params: params_for(self.options, game.position().turn()),
+            ..self.query.clone()
+        };
+        self.searcher.start(&game.played_on(), query);
     }
 
     fn searcher(&mut self) -> &mut Searcher {
@@ -102,7 +112,10 @@ impl Slot for PositionSlot<'_> {
     }
 
     fn advance(&mut self, outputs: &mut Vec<Self::Output>) -> bool {
-        let summary = self.searcher.result(self.options.lines);
+        let mut summary = self.searcher.result(self.options.lines);
+        let turn = self.searcher.game().position().turn();
+        let contempt = self.searcher.params().contempt;
+        self.options.contempt.present(&mut summary, contempt, turn);
         let lines = lines(&summary, self.searcher.game(), self.options);
         outputs.push((self.index, lines));
         false
