@@ -178,13 +178,16 @@ fn an_engine_labels_some_positions_and_one_that_fails_ends_the_run() {
     fs::write(folder.path().join("level.epd"), level).unwrap();
     let with = |flags: &[&str]| {
         let mut command = learn(&folder, &["--openings=level.epd", "--max-plies=1"]);
-        run(command.args(["--gate-games=8"]).args(flags), "")
+        command.args(["--gate-games=8"]).args(flags);
+        command
     };
-    with(&["--engine=./missing"]).failure("as --engine");
-    with(&["--engine=./sure", "--generations=1"]).success();
-    let asked = fs::read_to_string(folder.path().join("asked")).unwrap();
-    assert!(asked.starts_with("depth 7\n"), "{asked}");
-    with(&["--engine=./broken"]).failure("--engine failed 5 times in a row");
+    run(&mut with(&["--engine=./missing"]), "").failure("as --engine");
+    // Self-play does not wait for the engine, so a generation may end before that has started.
+    let asked = || fs::read_to_string(folder.path().join("asked")).unwrap_or_default();
+    let child = with(&["--engine=./sure"]).spawn().unwrap();
+    crate::support::interrupt_when(child, || asked().contains('\n')).success();
+    assert!(asked().starts_with("depth 7\n"), "{}", asked());
+    run(&mut with(&["--engine=./broken"]), "").failure("--engine failed 5 times in a row");
 }
 
 #[test]
