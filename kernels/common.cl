@@ -56,6 +56,9 @@ INLINE global float *move_logits(global float *output, Slice slice) {
     return output + TOTAL(slice) * 4;
 }
 
+// Smolgen's biases are stored divided by this, since a trained network's can overflow fp16.
+#define BIAS_SCALE 16.0f
+
 #define LINEAR 0
 #define RELU 1
 #define MISH 2

@@ -11,20 +11,12 @@
 //   PART(four, x)                 component x, y, z or w of four REALS
 //   ADD_SCALED(n, sum, four, x, vector)   adds that component times the vector
 //   SUM(n, a, b)                  of two vectors
-//   SATURATED(x)                  floats from memory, with the largest fp16 number for what overflowed there
 
 #define JOIN(a, b) a##b
 #define SIZED(name, n) JOIN(name, n)
 
 // The bits of fp16 numbers, which `vload_half` and `vstore_half` access as `half`.
 typedef ushort MAY_ALIAS Bits;
-
-// A NaN passes through, for the host to find.
-#if HALF
-#define SATURATED(x) ((x) != (x) ? (x) : fmin(fmax(x, -65504.0f), 65504.0f))
-#else
-#define SATURATED(x) (x)
-#endif
 
 #if HALF == 1
 #define STORED ushort

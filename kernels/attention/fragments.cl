@@ -69,9 +69,6 @@ INLINE void activate_tiles(float (*tiles)[4]) {
     EACH(t, 8) EACH(i, 4) tiles[t][i] = activate_fast(tiles[t][i]);
 }
 
-// Smolgen's biases are stored divided by this, since a trained network's can overflow fp16.
-#define BIAS_SCALE 16.0f
-
 // One head of 32 channels. Its keys and values are [8 squares], a lane's part of a row each.
 typedef struct {
     uint4 keys[8], values[8];

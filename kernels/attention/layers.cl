@@ -82,7 +82,7 @@ void attend_squares(Slice slice, uint heads, uint octets, global const Octet *re
     float logits[64];
     UNROLL for (int rank = 0; rank < 8; rank++) {
         const float8 bias = biased ? WIDEN(8, biases[(index * 64 + square) * 8 + rank]) : (float8)0.0f;
-        vstore8(SATURATED(bias), rank, logits);
+        vstore8(bias * BIAS_SCALE, rank, logits);
     }
     for (uint octet = 0; octet < octets; octet++) {
         const float8 query = WIDEN(8, projections[octet]);

@@ -130,7 +130,7 @@ void matrix_attend_squares(Slice slice, uint heads, global const uint4 *restrict
     multiply_keys(wave, &head, heads, projections, logits);
     if (BIASED) EACH(r, LANE_ROWS) {
         global const ushort4 *row = biases + ((uint)get_group_id(0) * 64 + QUERY(r)) * 16 + lane_column(wave) / 4;
-        EACH_FOUR logits[r][j][n] += SATURATED(WIDEN(4, row[4 * j + n]));
+        EACH_FOUR logits[r][j][n] += WIDEN(4, row[4 * j + n]) * BIAS_SCALE;
     }
     mix_values(wave, &head, heads, logits, to);
 }

@@ -1,7 +1,6 @@
 //! Whether `auto` runs a network in 8 bits on the CPU: found by comparing it with 16, and remembered.
 
 use std::path::PathBuf;
-use std::thread;
 
 use anyhow::Result;
 
@@ -12,6 +11,7 @@ use crate::encode::InputFormat;
 use crate::eval::sample_batch;
 use crate::util::cache::{cache_folder, write_cached};
 use crate::util::small_file::read_text;
+use crate::util::sync::parallel_map;
 use crate::util::text::hex;
 
 const POSITIONS: usize = 256;
@@ -92,14 +92,9 @@ fn compare(
         wide.stream()?.run(&batch, &mut expected)?;
         Ok(RoundingErrors::new(&batch, &got, &expected))
     };
-    thread::scope(|scope| {
-        let spawn = |part| scope.spawn(move || compare_part(part));
-        let workers: Vec<_> = (0..threads.min(POSITIONS)).map(spawn).collect();
-        let parts = workers.into_iter().map(|worker| worker.join());
-        parts
-            .map(|part| part.expect("the CPU does not panic"))
-            .sum()
-    })
+    parallel_map(0..threads.min(POSITIONS), compare_part)
+        .into_iter()
+        .sum()
 }
 
 #[cfg(test)]

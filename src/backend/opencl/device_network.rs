@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::attention::{self, AttentionKernels};
+use super::attention::{self, AttentionKernels, AttentionMethod};
 use super::launch::KernelLaunch;
 use super::layout::move_offsets;
 use super::matrix::Dialect;
 use super::pace::TimeEstimate;
 use super::plan::{ForwardPlan, PlanStep, Planner};
 use super::source;
-use super::variant::{AttentionTiling, Variant};
+use super::variant::Variant;
 use super::{Device, DeviceSession, fused, portable};
 use crate::backend::BackendError;
 use crate::gpu::MatrixUnits;
@@ -32,7 +32,7 @@ pub struct DeviceNetwork {
     resident: [Once<ForwardPlan>; 2],
     matrix: Once<ForwardPlan>,
     fused: Once<ForwardPlan>,
-    attention: [Once<ForwardPlan>; AttentionTiling::PLANS],
+    attention: [Once<ForwardPlan>; AttentionMethod::COUNT],
 }
 
 /// A plan as one variant launches it.
@@ -92,8 +92,13 @@ impl DeviceNetwork {
                 (Body::Attention(body), Variant::Portable(_) | Variant::Matrix(_)) => {
                     attention::plan(&mut planner, body, AttentionKernels::Portable { fp16 })
                 }
-                (Body::Attention(body), Variant::Attention(units)) => {
-                    attention::plan(&mut planner, body, units.kernels(self.warp).0)
+                (Body::Attention(body), Variant::Attention(tiling)) => {
+                    let (warp, method) = (self.warp, tiling.method());
+                    attention::plan(
+                        &mut planner,
+                        body,
+                        AttentionKernels::TensorCore { warp, method },
+                    )
                 }
                 _ => Err(BackendError(format!(
                     "`{variant}` is for another kind of network"
@@ -106,7 +111,7 @@ impl DeviceNetwork {
             Variant::Resident(_) => &self.resident[usize::from(fp16)],
             Variant::Matrix(_) => &self.matrix,
             Variant::Fused(_) => &self.fused,
-            Variant::Attention(units) => &self.attention[units.kernels(self.warp).1],
+            Variant::Attention(tiling) => &self.attention[tiling.method() as usize],
         };
         plan.get_or_init(make).clone()
     }

@@ -12,6 +12,7 @@ pub mod layout;
 mod matrix;
 #[cfg(test)]
 mod other_drivers;
+mod parameters;
 mod plan;
 mod portable;
 mod runner;

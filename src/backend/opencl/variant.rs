@@ -4,9 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::DeviceLimits;
+use super::attention::AttentionMethod;
 pub use super::attention::AttentionTiling;
 use super::fused::hybrid;
 pub use super::matrix::MatrixTiling;
+use super::parameters::{HALF_SUMS, Parameters, flag};
 use super::weights::padded;
 use crate::backend::Precision;
 use crate::gpu::MatrixUnits;
@@ -83,10 +85,6 @@ pub enum Variant {
     Fused(FusedTiling),
     Attention(AttentionTiling),
     Matrix(MatrixTiling),
-}
-
-pub(super) fn half_sums_suffix(half_sums: bool) -> &'static str {
-    if half_sums { " sums=fp16" } else { "" }
 }
 
 impl NumberFormat {
@@ -249,7 +247,7 @@ impl Variant {
 
     pub fn family(&self) -> Family {
         match self {
-            Variant::Attention(tiling) if tiling.is_quantised() => Family::Int8,
+            Variant::Attention(tiling) if tiling.method() == AttentionMethod::Int8 => Family::Int8,
             Variant::Fused(_) | Variant::Attention(_) | Variant::Matrix(_) => Family::TensorCore,
             _ if self.numbers().is_fp16() => Family::Fp16,
             Variant::Resident(_) => Family::Fp32Resident,
@@ -263,6 +261,11 @@ impl Variant {
             Family::Fp16 | Family::TensorCore => Precision::Fp16,
             Family::Int8 => Precision::Int8,
         }
+    }
+
+    /// Whether it may run when the user asks for `precision`: int8 runs only on request.
+    pub fn is_allowed(&self, precision: Precision) -> bool {
+        precision == Precision::Int8 || self.family() != Family::Int8
     }
 
     /// Names the kind of kernels, for the user.
@@ -288,6 +291,45 @@ impl Variant {
             Variant::Resident(resident) => !shape.is_hybrid() && resident.fits(limits, shape),
             Variant::Fused(tower) => tower.fits(limits, shape),
         }
+    }
+
+    /// Ignores the words that it does not know.
+    fn parse(text: &str) -> Option<Variant> {
+        let words = Parameters(text);
+        let half_sums = words.has(HALF_SUMS);
+        let numbers = match words.value("half") {
+            None => NumberFormat::Fp32,
+            Some("storage") => NumberFormat::Fp16Storage,
+            Some(_) => NumberFormat::Fp16Arithmetic,
+        };
+        Some(match text.split_whitespace().next()? {
+            "portable" => Variant::Portable(GemmTiling {
+                tile: words.size("tile")?,
+                item: words.size("item")?,
+                vector: words.number("vector")?,
+                stage: words.number("stage")?,
+                numbers,
+            }),
+            "resident" => Variant::Resident(ResidentTiling {
+                boards: words.number("boards")?,
+                numbers,
+            }),
+            "fused" => Variant::Fused(FusedTiling {
+                boards: words.number("boards")?,
+                tiles: words.number("tiles")?,
+                warp_boards: words.number("warp_boards")?,
+                warpgroups: words.has("quartets"),
+                half_sums,
+            }),
+            "matrix" => Variant::Matrix(MatrixTiling {
+                tile: words.size("tile")?,
+                wave: words.size("wave")?,
+                stage: words.number("stage")?,
+                half_sums,
+            }),
+            "attention" => Variant::Attention(AttentionTiling::parse(words)?),
+            _ => return None,
+        })
     }
 }
 
@@ -321,8 +363,8 @@ impl fmt::Display for Variant {
                 warpgroups,
                 half_sums,
             }) => {
-                let suffix = if *warpgroups { " quartets" } else { "" };
-                let sums = half_sums_suffix(*half_sums);
+                let suffix = flag("quartets", *warpgroups);
+                let sums = flag(HALF_SUMS, *half_sums);
                 write!(
                     f,
                     "fused boards={boards} tiles={tiles} warp_boards={warp_boards}{suffix}{sums}"
@@ -336,46 +378,8 @@ impl FromStr for Variant {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Variant, String> {
-        let without_sums = text.trim_end().strip_suffix(half_sums_suffix(true));
-        let half_sums = without_sums.is_some();
-        let digits = without_sums
-            .unwrap_or(text)
-            .split(|c: char| !c.is_ascii_digit());
-        let sizes: Vec<usize> = digits.filter_map(|number| number.parse().ok()).collect();
-        let named = |numbers: &NumberFormat| text.trim_end().ends_with(numbers.suffix());
-        let numbers = NumberFormat::ALL
-            .into_iter()
-            .rfind(named)
-            .unwrap_or(NumberFormat::Fp32);
-        let variant = match sizes[..] {
-            _ if text.trim_start().starts_with("attention") => {
-                AttentionTiling::parse(text).map(Variant::Attention)
-            }
-            [boards] => Some(Variant::Resident(ResidentTiling { boards, numbers })),
-            [boards, tiles, warp_boards] => Some(Variant::Fused(FusedTiling {
-                boards,
-                tiles,
-                warp_boards,
-                warpgroups: text.contains("quartets"),
-                half_sums,
-            })),
-            [a, b, c, d, vector, stage] => Some(Variant::Portable(GemmTiling {
-                tile: [a, b],
-                item: [c, d],
-                vector,
-                stage,
-                numbers,
-            })),
-            [a, b, c, d, stage] => Some(Variant::Matrix(MatrixTiling {
-                tile: [a, b],
-                wave: [c, d],
-                stage,
-                half_sums,
-            })),
-            _ => None,
-        };
-        // Writing it out again checks the names and their order.
-        variant
+        // Writing it out again checks the words and their order.
+        Variant::parse(text)
             .filter(|variant| variant.to_string().split(' ').eq(text.split_whitespace()))
             .ok_or_else(|| format!("{text:?} names no kernels"))
     }

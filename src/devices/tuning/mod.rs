@@ -103,7 +103,7 @@ impl TuningSources {
             Variant::Resident(tower) => tower.local_memory(shape) <= device.limits.local_memory,
             Variant::Attention(attention) => {
                 // A user who asks for int8 has no smaller kernel to get.
-                attention.is_quantised()
+                !entry.kernels.is_allowed(Precision::Auto)
                     || attention.local_memory(shape) <= device.limits.local_memory
             }
             Variant::Matrix(_) => true,
@@ -123,11 +123,10 @@ impl TuningSources {
 
     /// The tables that do without `avoided`, best first.
     pub fn tables(&self, precision: Precision, avoided: &[Variant]) -> Vec<DispatchTable> {
-        let is_int8 = |entry: &DispatchEntry| entry.kernels.family() == Family::Int8;
         let table = |(entries, origin): (&Vec<DispatchEntry>, _)| {
             let mut entries = entries.clone();
             entries.retain(|entry| !avoided.contains(&entry.kernels));
-            entries.retain(|entry| precision == Precision::Int8 || !is_int8(entry));
+            entries.retain(|entry| entry.kernels.is_allowed(precision));
             fastest(entries, precision, origin)
         };
         let mut sources = [
@@ -148,7 +147,9 @@ impl TuningSources {
             sources.sort_by_key(|(entries, _)| !entries.iter().any(is_left));
         }
         let mut tables: Vec<_> = sources.into_iter().filter_map(table).collect();
-        tables.sort_by_key(|table| !table.entries.iter().any(is_int8));
+        // Those with the kernels that only this request allows come first.
+        let serves_auto = |entry: &DispatchEntry| entry.kernels.is_allowed(Precision::Auto);
+        tables.sort_by_key(|table| table.entries.iter().all(serves_auto));
         tables
     }
 }

@@ -9,8 +9,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::{DispatchEntry, MAX_BATCH};
-use crate::backend::BackendError;
-use crate::backend::opencl::variant::Family;
+use crate::backend::{BackendError, Precision};
 use crate::gpu::Device;
 use crate::gpu::cache::{self, KERNELS_DIGEST};
 use crate::net::Shape;
@@ -149,7 +148,7 @@ pub fn load(
 /// Whether there is a tuning, and not one of other kernels. That still serves until it is replaced.
 pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape) -> bool {
     let Stored { entries, source } = read(folder, device, shape).unwrap_or_default();
-    let serves_auto = |entry: &DispatchEntry| entry.kernels.family() != Family::Int8;
+    let serves_auto = |entry: &DispatchEntry| entry.kernels.is_allowed(Precision::Auto);
     entries.iter().any(serves_auto) && source.is_none_or(|source| source == KERNELS_DIGEST)
 }
 

@@ -58,7 +58,7 @@ pub fn candidates(
         candidates.retain(|variant| !matches!(variant, Variant::Matrix(_)) || is_current(variant));
     }
     let is_wished = |variant: &Variant| variant.precision() == precision;
-    candidates.retain(|variant| is_wished(variant) || variant.family() != Family::Int8);
+    candidates.retain(|variant| variant.is_allowed(precision));
     if candidates.iter().any(is_wished) {
         candidates.retain(is_wished);
     }

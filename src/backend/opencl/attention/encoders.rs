@@ -7,11 +7,11 @@ use half::f16;
 
 use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};
-use super::pipeline::QuantisedRows;
+use super::pipeline::{Epilogue, QuantisedRows};
 use super::steps::{
     AttentionKernels, AttentionPlanner, GROUP, UploadedLayer, affine, bits, tensor_core_source,
 };
-use super::variant::{AttentionLaunch, Grouping};
+use super::variant::{AttentionLaunch, AttentionMethod, Grouping};
 use crate::backend::opencl::matrix::Biases;
 use crate::backend::opencl::plan::PlanArg::Number;
 use crate::backend::opencl::plan::StepKind;
@@ -24,7 +24,7 @@ const ENCODER: &str = include_str!("../../../../kernels/attention/encoder.cl");
 
 /// The channels of a head on tensor cores. Wider heads attend on the portable kernel.
 const HEAD: usize = 32;
-/// As in `kernels/attention/fragments.cl`.
+/// As in `kernels/common.cl`.
 const BIAS_SCALE: f32 = 16.0;
 /// The fp16 numbers that the fused kernel may load past its last weight: two steps.
 const SPARE_WEIGHTS: usize = 2 * 16 * 64;
@@ -50,7 +50,9 @@ pub fn plan(
         .iter()
         .all(|layer| layer.query.outputs <= heads * HEAD);
     let (warp, fused) = match steps.kernels {
-        AttentionKernels::TensorCore { warp, fused, .. } if has_narrow_heads => (Some(warp), fused),
+        AttentionKernels::TensorCore { warp, method } if has_narrow_heads => {
+            (Some(warp), method == AttentionMethod::Fused)
+        }
         _ => (None, false),
     };
     let generator = encoders
@@ -107,11 +109,7 @@ fn generator(
         }
     };
     let matrix = PaddedLayer::zeros(steps.padded(layer.inputs), layer.outputs, Function::Linear);
-    let layer = in_base_2(layer).scaled(if for_tensor_cores {
-        1.0 / BIAS_SCALE
-    } else {
-        1.0
-    });
+    let layer = in_base_2(layer).scaled(1.0 / BIAS_SCALE);
     steps.upload(
         &matrix.with(&layer, ChannelLayout::CONTIGUOUS, place),
         heads,
@@ -182,8 +180,13 @@ impl EncoderPlanner<'_, '_, '_> {
             };
             let matrix = with_projections(matrix, layer, joined, HEAD);
             let weights = self.steps.upload_pipelined(&matrix, quantised.is_some())?;
-            self.steps
-                .push_pipelined(tokens, quantised.as_ref(), &weights, biases, &attended);
+            self.steps.push_pipelined(
+                tokens,
+                quantised.as_ref(),
+                &weights,
+                Epilogue::Attend { biases },
+                &attended,
+            );
         } else {
             let matrix = with_projections(matrix, layer, head, attended.width);
             let projections = self.steps.multiply(tokens, &matrix, "projections")?;

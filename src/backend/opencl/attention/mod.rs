@@ -10,7 +10,7 @@ mod tests;
 mod variant;
 
 pub use steps::AttentionKernels;
-pub use variant::{AttentionLaunch, AttentionTiling};
+pub use variant::{AttentionLaunch, AttentionMethod, AttentionTiling};
 
 use super::DeviceLimits;
 use super::plan::PlanArg::{Input, Number, Output};
@@ -59,9 +59,11 @@ pub fn plan(planner: &mut Planner, body: &Transformer, kernels: AttentionKernels
     let steps = &mut AttentionPlanner::new(planner, kernels);
     let (tokens, quantised) = embed(steps, body)?;
     encoders::plan(steps, &tokens, quantised, &body.encoders)?;
-    if let AttentionKernels::TensorCore { fused, .. } = &mut steps.kernels {
+    if let AttentionKernels::TensorCore { method, .. } = &mut steps.kernels
+        && *method == AttentionMethod::Fused
+    {
         // The variant checks only the body's width.
-        *fused = false;
+        *method = AttentionMethod::Layered;
     }
     policy(steps, &tokens)?;
     values(steps, &tokens)
@@ -126,9 +128,10 @@ fn embed(
     ]);
 
     let width = match steps.kernels {
-        AttentionKernels::TensorCore { fused: true, .. } => {
-            AttentionTiling::width(&network.shape())
-        }
+        AttentionKernels::TensorCore {
+            method: AttentionMethod::Fused,
+            ..
+        } => AttentionTiling::width(&network.shape()),
         _ => steps.padded(network.channels()),
     };
     let tokens = steps.multiply(

@@ -8,7 +8,7 @@ use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};
 use super::pipeline_tiling::{MAX_COLUMNS, PipelinedLayer};
 use super::steps::{AttentionKernels, AttentionPlanner, affine, bits, tensor_core_source};
-use super::variant::{AttentionLaunch, Grouping};
+use super::variant::{AttentionLaunch, AttentionMethod, Grouping};
 use crate::backend::opencl::plan::PlanArg::{self, Number};
 use crate::backend::opencl::plan::StepKind;
 use crate::backend::opencl::portable::Rows;
@@ -37,6 +37,16 @@ pub struct PipelinedWeights {
     affine: PlanArg,
     outputs: usize,
     function: Function,
+}
+
+/// What becomes of a pipelined layer's outputs.
+#[derive(Clone, Copy)]
+pub enum Epilogue<'a> {
+    Store,
+    /// They are queries, keys and values, and the heads' outputs are stored. `biases` join the logits.
+    Attend {
+        biases: Option<&'a Rows>,
+    },
 }
 
 /// Whether a row of this many bytes is whole stages, and enough of them.
@@ -83,10 +93,12 @@ impl AttentionPlanner<'_, '_> {
         match self.kernels {
             AttentionKernels::TensorCore {
                 warp,
-                pipelined: true,
-                quantised,
-                ..
-            } => Some((warp, quantised)),
+                method: AttentionMethod::Pipelined,
+            } => Some((warp, false)),
+            AttentionKernels::TensorCore {
+                warp,
+                method: AttentionMethod::Int8,
+            } => Some((warp, true)),
             _ => None,
         }
     }
@@ -124,24 +136,27 @@ impl AttentionPlanner<'_, '_> {
         })
     }
 
-    /// Multiplies `from`, or else its `quantised` copy, into `to`. A narrower `to` gets the outputs of
-    /// the heads, whose queries, keys and values the layer gives, with `biases` in their logits.
+    /// Multiplies `from`, or else its `quantised` copy, into `to`.
     pub fn push_pipelined(
         &mut self,
         from: &Rows,
         quantised: Option<&QuantisedRows>,
         matrix: &PipelinedWeights,
-        biases: Option<&Rows>,
+        epilogue: Epilogue,
         to: &Rows,
     ) {
         let (warp, _) = self.pipeline().expect("`pipelines` was asked");
+        let (attends, biases) = match epilogue {
+            Epilogue::Store => (false, None),
+            Epilogue::Attend { biases } => (true, biases),
+        };
         let job = AttentionLaunch {
             source: source(warp, matrix.function),
             kernel: "pipelined",
             units: from.rows,
             grouping: Grouping::Pipelined(PipelinedLayer {
                 outputs: matrix.outputs,
-                attends: to.width < matrix.outputs,
+                attends,
                 is_quantised: quantised.is_some(),
             }),
         };

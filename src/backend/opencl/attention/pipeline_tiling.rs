@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::backend::opencl::DeviceLimits;
 use crate::backend::opencl::launch::KernelLaunch;
+use crate::backend::opencl::parameters::{HALF_SUMS, Parameters, flag};
 
 /// What the tensor cores multiply and accumulate in, numbered as in `kernels/attention/sums.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -134,22 +135,20 @@ impl PipelineTiling {
         }
     }
 
-    /// Reads what [`fmt::Display`] writes, without checking the names.
-    pub fn parse(text: &str) -> Option<PipelineTiling> {
-        let mut numbers = text
-            .split(|c: char| !c.is_ascii_digit())
-            .filter_map(|number| number.parse().ok());
-        let mut next = || numbers.next();
+    pub fn parse(words: Parameters) -> Option<PipelineTiling> {
+        let sums = if words.has("int8") {
+            SumFormat::Int32
+        } else if words.has(HALF_SUMS) {
+            SumFormat::Fp16
+        } else {
+            SumFormat::Fp32
+        };
         Some(PipelineTiling {
-            tile: [next()?, next()?],
-            groups: next()?,
-            stages: next()?,
-            wgmma: text.contains("wgmma"),
-            sums: match text.split_whitespace().last()? {
-                "sums=fp16" => SumFormat::Fp16,
-                "int8" => SumFormat::Int32,
-                _ => SumFormat::Fp32,
-            },
+            tile: words.size("tile")?,
+            groups: words.number("groups")?,
+            stages: words.number("stages")?,
+            wgmma: words.has("wgmma"),
+            sums,
         })
     }
 }
@@ -159,11 +158,12 @@ impl fmt::Display for PipelineTiling {
         let [rows, columns] = self.tile;
         write!(
             f,
-            "tile={rows}x{columns} groups={} stages={}{}{}",
+            "tile={rows}x{columns} groups={} stages={}{}{}{}",
             self.groups,
             self.stages,
-            if self.wgmma { " wgmma" } else { "" },
-            ["", " sums=fp16", " int8"][self.sums as usize]
+            flag("wgmma", self.wgmma),
+            flag(HALF_SUMS, self.sums == SumFormat::Fp16),
+            flag("int8", self.sums == SumFormat::Int32)
         )
     }
 }

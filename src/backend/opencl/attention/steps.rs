@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};
-use super::pipeline::{PipelinedWeights, QuantisedRows};
-use super::variant::{AttentionLaunch, DenseTiling, Grouping};
+use super::pipeline::{Epilogue, PipelinedWeights, QuantisedRows};
+use super::variant::{AttentionLaunch, AttentionMethod, DenseTiling, Grouping};
 use crate::backend::opencl::plan::PlanArg::{self, Number};
 use crate::backend::opencl::plan::{Planner, StepKind};
 use crate::backend::opencl::portable::{GemmLaunch, Rows};
@@ -36,10 +36,7 @@ pub enum AttentionKernels {
     /// `warp` is the source of the warp's operations.
     TensorCore {
         warp: &'static str,
-        fused: bool,
-        /// Whether the large layers run on the pipeline, and whether some of those in int8.
-        pipelined: bool,
-        quantised: bool,
+        method: AttentionMethod,
     },
 }
 
@@ -168,7 +165,7 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         let (weights, biases) = match &matrix.weights {
             UploadedWeights::Plain { weights, biases } => (weights, biases),
             UploadedWeights::Pipelined(weights) => {
-                self.push_pipelined(from, None, weights, None, &to);
+                self.push_pipelined(from, None, weights, Epilogue::Store, &to);
                 return to;
             }
         };
@@ -294,7 +291,7 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         let hidden = if let Some(quantised) = quantised {
             let hidden = self.rows("inner", tokens.rows, matrix.width());
             let weights = self.upload_pipelined(&matrix, true)?;
-            self.push_pipelined(tokens, Some(&quantised), &weights, None, &hidden);
+            self.push_pipelined(tokens, Some(&quantised), &weights, Epilogue::Store, &hidden);
             hidden
         } else {
             self.multiply(tokens, &matrix, "inner")?

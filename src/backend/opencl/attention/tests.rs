@@ -83,5 +83,9 @@ fn logits_and_layer_norms_may_overflow_half_precision() {
 
 #[test]
 fn smolgen_biases_may_overflow_half_precision() {
-    check(samples::overflowing_smolgen(), &[(FUSED, &[1])]);
+    let fp16 = format!("{PORTABLE} half=storage");
+    check(
+        samples::overflowing_smolgen(),
+        &[(&fp16, &[1]), (FUSED, &[1])],
+    );
 }

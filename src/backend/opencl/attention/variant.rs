@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::pipeline_tiling::{PipelineTiling, PipelinedLayer, SumFormat};
-use super::steps::AttentionKernels;
 use crate::backend::opencl::DeviceLimits;
 use crate::backend::opencl::launch::KernelLaunch;
+use crate::backend::opencl::parameters::Parameters;
 use crate::backend::opencl::source::Source;
 use crate::backend::opencl::variant::Variant;
 use crate::net::Shape;
@@ -25,9 +25,24 @@ pub struct AttentionTiling {
     pub pipeline: Option<PipelineTiling>,
 }
 
-impl AttentionTiling {
-    pub const PLANS: usize = 4;
+/// How the encoder layers run on tensor cores. The tilings of one method share a plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttentionMethod {
+    /// A launch for each dense layer.
+    Layered,
+    /// A launch for each encoder layer.
+    Fused,
+    /// As `Layered`, with the large layers on the pipeline.
+    Pipelined,
+    /// As `Pipelined`, with the layers that follow a layer norm in int8.
+    Int8,
+}
 
+impl AttentionMethod {
+    pub const COUNT: usize = AttentionMethod::Int8 as usize + 1;
+}
+
+impl AttentionTiling {
     /// The width of the tokens, in which every head has 32 channels.
     pub fn width(shape: &Shape) -> usize {
         shape.channels.max(32 * shape.heads).next_multiple_of(64)
@@ -38,41 +53,21 @@ impl AttentionTiling {
         fused + self.pipeline.map_or(0, |it| it.local_memory())
     }
 
-    pub fn is_quantised(&self) -> bool {
-        self.pipeline.is_some_and(|it| it.sums == SumFormat::Int32)
+    pub fn method(&self) -> AttentionMethod {
+        match self.pipeline {
+            Some(pipeline) if pipeline.sums == SumFormat::Int32 => AttentionMethod::Int8,
+            Some(_) => AttentionMethod::Pipelined,
+            None if self.boards > 0 => AttentionMethod::Fused,
+            None => AttentionMethod::Layered,
+        }
     }
 
-    /// What its plan depends on, and a number below [`AttentionTiling::PLANS`] for that.
-    pub fn kernels(&self, warp: &'static str) -> (AttentionKernels, usize) {
-        let fused = self.boards > 0;
-        let (pipelined, quantised) = (self.pipeline.is_some(), self.is_quantised());
-        let kernels = AttentionKernels::TensorCore {
-            warp,
-            fused,
-            pipelined,
-            quantised,
-        };
-        (
-            kernels,
-            usize::from(fused) + 2 * usize::from(pipelined) + usize::from(quantised),
-        )
-    }
-
-    /// Reads what [`fmt::Display`] writes, without checking the names.
-    pub fn parse(text: &str) -> Option<AttentionTiling> {
-        let (own, pipeline) = match text.split_once("tile=") {
-            Some((own, rest)) => (own, Some(PipelineTiling::parse(rest)?)),
-            None => (text, None),
-        };
-        let mut numbers = own
-            .split(|c: char| !c.is_ascii_digit())
-            .filter_map(|number| number.parse().ok());
-        let mut next = || numbers.next();
+    pub fn parse(words: Parameters) -> Option<AttentionTiling> {
         Some(AttentionTiling {
-            boards: next()?,
-            ahead: next()?,
-            warps: [next()?, next()?],
-            pipeline,
+            boards: words.number("boards")?,
+            ahead: words.number("ahead")?,
+            warps: words.size("warps")?,
+            pipeline: PipelineTiling::parse(words),
         })
     }
 

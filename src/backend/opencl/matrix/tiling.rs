@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{ATTENTION_WAVES, MAX_STAGE};
-use crate::backend::opencl::variant::{GemmTiling, half_sums_suffix};
+use crate::backend::opencl::parameters::{HALF_SUMS, flag};
+use crate::backend::opencl::variant::GemmTiling;
 use crate::gpu::{DeviceLimits, MatrixUnits};
 
 /// With more fp32 accumulators than this, a lane has no registers left for the operands.
@@ -62,7 +63,7 @@ impl fmt::Display for MatrixTiling {
         write!(
             f,
             "matrix tile={tile_rows}x{tile_columns} wave={wave_rows}x{wave_columns} stage={stage}{}",
-            half_sums_suffix(half_sums)
+            flag(HALF_SUMS, half_sums)
         )
     }
 }
