@@ -12,11 +12,8 @@ use super::variations::history;
 use super::{Budget, ReviewConfig};
 use crate::chess::Game;
 use crate::eval::Evaluator;
-use crate::schedule::{BatchEvent, BatchScheduler, Slot, Work, Workload, tree_bytes};
+use crate::schedule::{BatchEvent, BatchScheduler, Slot, Work, Workload};
 use crate::search::{Query, Searcher, Summary};
-
-/// For all trees together. A search that fills its share prunes its tree.
-const TREES_BYTES: usize = 2 << 30;
 
 /// The position after `ply` moves of `game`.
 pub struct SearchJob<'a> {
@@ -63,14 +60,14 @@ pub fn search_all(
         &config.search,
         config.threads,
     );
-    let slots = workload.plan(evaluator.backend().hints()).slots;
+    let hints = evaluator.backend().hints();
     let new_slot = || {
         Ok(SearchSlot {
             jobs,
             budget,
             config,
-            slots,
-            searcher: Searcher::new(tree_bytes(workload.visits).min(TREES_BYTES / slots))?,
+            slots: workload.plan(hints).slots,
+            searcher: Searcher::new(workload.tree_bytes(hints))?,
             index: 0,
         })
     };

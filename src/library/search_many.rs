@@ -10,11 +10,8 @@ use super::{Error, Line, Network};
 use crate::chess::Game;
 use crate::engine::Options;
 use crate::eval::{EvalParams, Evaluator};
-use crate::schedule::{BatchEvent, BatchScheduler, Slot, Workload, tree_bytes};
+use crate::schedule::{BatchEvent, BatchScheduler, Slot, Workload};
 use crate::search::{Query, SearchParams, Searcher};
-
-/// For all trees together. A search that fills its share prunes its tree.
-const TREES_BYTES: usize = 2 << 30;
 
 impl Network {
     /// Gives each position a search of `visits` from an empty tree, and returns its best line, or up
@@ -47,13 +44,13 @@ impl Network {
         let cache_bytes = workload.cache_bytes(backend.hints());
         let evaluator = Evaluator::new(backend.clone(), self.opened.network.format, cache_bytes)
             .map_err(Error::of)?;
-        let share = TREES_BYTES / workload.plan(backend.hints()).slots;
+        let tree_bytes = workload.tree_bytes(backend.hints());
         let new_slot = || {
             Ok(PositionSlot {
                 jobs: &jobs,
                 query: &query,
                 options: &self.options,
-                searcher: Searcher::new(tree_bytes(workload.visits).min(share))?,
+                searcher: Searcher::new(tree_bytes)?,
                 index: 0,
             })
         };

@@ -15,6 +15,8 @@ const SMALL_DEVICE_BATCH: usize = 64;
 /// The share of the visits that reach the network. The others collide, end the game or hit the cache.
 const EVALUATED_SHARE: f32 = 0.55;
 const CACHE_BYTES: std::ops::RangeInclusive<usize> = 32 << 20..=2 << 30;
+/// For all trees together. A search that fills its share prunes its tree.
+const TREES_BYTES: usize = 2 << 30;
 
 /// Enough for a search of `visits`, even in positions with very many moves.
 pub fn tree_bytes(visits: u32) -> usize {
@@ -79,6 +81,11 @@ impl Workload {
             slots,
             batch,
         }
+    }
+
+    /// The size of the tree of a slot that has only one.
+    pub fn tree_bytes(&self, hints: BatchHints) -> usize {
+        tree_bytes(self.visits).min(TREES_BYTES / self.plan(hints).slots)
     }
 
     /// A cache that keeps each slot's last search until its next, which meets much of it again.
