@@ -56,6 +56,7 @@ def main() -> None:
     add("--built-in", default="small", choices=["small", "large"])
     add("--threads", type=int, help="time this many threads by the wall clock")
     add("--positions", type=int, default=5000, help="in a call (default: 5000)")
+    add("--seconds", type=float, default=1, help="of `bench net` (default: 1)")
     add("--rounds", type=int, default=15, help="each times everything (default: 15)")
     options = parser.parse_args()
     clock = time.perf_counter if options.threads else time.process_time
@@ -77,7 +78,7 @@ def main() -> None:
     # The first call imports NumPy.
     network.evaluate(boards[:1])
     for _ in range(options.rounds):
-        peers.append(bench_net(options.built_in, options.threads, seconds=1))
+        peers.append(bench_net(options.built_in, options.threads, options.seconds))
         for name, positions in inputs.items():
             own = rate(len(positions), partial(network.evaluate, positions))
             ratios[name].append(own / peers[-1])

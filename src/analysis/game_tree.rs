@@ -221,7 +221,8 @@ impl<'a> GameNode<'a> {
     fn child(&self, mv: Move, results: &[Option<PositionResult>]) -> Option<usize> {
         let key = |child: usize| results[child].as_ref().map_or(0.0, |it| it.eval.sort_key());
         let children = self.children.iter().filter(|&&(other, _)| other == mv);
-        (children.map(|&(_, child)| child)).max_by(|&a, &b| key(a).total_cmp(&key(b)))
+        let children = children.map(|&(_, child)| child);
+        children.max_by(|&a, &b| key(a).total_cmp(&key(b)))
     }
 
     /// The node's searches, with the game's moves valued by the `results` of its children.

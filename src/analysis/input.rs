@@ -118,13 +118,13 @@ pub struct AnalysisInput {
 }
 
 impl AnalysisInput {
-    /// With a `player`, the games of others are left out. `on_skipped` hears of the members of an
+    /// With a `player`, the games of others are left out. `note` hears of the members of an
     /// archive that hold no games.
     pub fn open(
         path: &Path,
         encoding: Option<&'static Encoding>,
         player: Option<String>,
-        on_skipped: fn(&str),
+        note: fn(String),
     ) -> Result<AnalysisInput> {
         let file = GamesFile::open(path)?;
         let name = file.name.clone();
@@ -133,7 +133,7 @@ impl AnalysisInput {
             match found {
                 Found::Entry(entry) => return Some(InputEntry::new(Arc::clone(&member), entry)),
                 Found::File(name) => member = name.into(),
-                Found::Skipped(name) => on_skipped(&name),
+                Found::Skipped(line) => note(line),
             }
             None
         });

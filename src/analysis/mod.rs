@@ -3,7 +3,7 @@
 //! | Step | Modules |
 //! |---|---|
 //! | Read games or positions | `input`, `parsed_game`, `variations`, `clocks` |
-//! | Search every position, and suspected errors again | `run`, `game_tree`, `searches`, `human` |
+//! | Search every position, and suspected errors again | `config`, `run`, `game_tree`, `searches`, `human` |
 //! | Judge the moves | `review`, `verdict`, `accuracy`, `player`, `suite` |
 //! | Write | `document`, `pgn`, `puzzles`, `json`, `page`, `output`, `journal` |
 //!
@@ -11,6 +11,7 @@
 
 mod accuracy;
 mod clocks;
+mod config;
 mod document;
 mod game_tree;
 mod human;
@@ -34,8 +35,8 @@ mod tests;
 mod variations;
 mod verdict;
 
+pub use config::{Budget, ReviewConfig};
 pub use document::OutputFormat;
 pub use input::AnalysisInput;
 use input::InputEntry;
-pub use run::{Budget, ReviewConfig};
 pub use session::{Analysis, AnalysisObserver};

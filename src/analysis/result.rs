@@ -157,14 +157,10 @@ impl PositionResult {
 
     pub fn at_end(ending: Ending) -> PositionResult {
         let is_mate = ending == Ending::Checkmate;
-        let values = Values {
-            q: if is_mate { -1.0 } else { 0.0 },
-            d: if is_mate { 0.0 } else { 1.0 },
-            m: 0.0,
-        };
+
         PositionResult {
             eval: Eval {
-                values,
+                values: Values::at_end(is_mate),
                 mate: is_mate.then_some(0),
             },
             visits: 0,

@@ -1,26 +1,20 @@
 //! Reviews a stream of games a chunk at a time, and passes them on in order.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use anyhow::Result;
 
-use super::InputEntry;
 use super::game_tree::GameTree;
 use super::human::HumanNetwork;
 use super::review::GameReview;
 use super::searches::{SearchJob, search_all};
-use crate::chess::Tablebases;
+use super::{InputEntry, ReviewConfig};
 use crate::eval::Evaluator;
-use crate::schedule::{BatchEvent, Work, Workload};
-use crate::search::SearchParams;
+use crate::schedule::{BatchEvent, Work};
 
 /// A second search has this many times the budget of the first.
 const SECOND_SEARCH_FACTOR: u32 = 4;
-/// The moves that a result lists, unless MultiPV asks for more.
-const CANDIDATES: usize = 5;
 /// A chunk has this many positions for each search that runs at once. In a larger one the device
 /// idles less at the end of each pass, and more is lost when the run is stopped.
 const POSITIONS_PER_SLOT: usize = 16;
@@ -28,55 +22,6 @@ const POSITIONS_PER_SLOT: usize = 16;
 const CHUNK_TEXT_BYTES: usize = 16 << 20;
 /// For the progress bar: about the share of a chunk's remaining work that a pass over games does.
 const PASS_SHARE: f64 = 0.5;
-
-/// What one search gets.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Budget {
-    Visits(u32),
-    /// The average for a position. Searches that run at the same time each last longer.
-    Time(Duration),
-}
-
-impl Budget {
-    pub(super) fn visits(self) -> u64 {
-        match self {
-            Budget::Visits(visits) => visits.into(),
-            Budget::Time(_) => u64::MAX,
-        }
-    }
-
-    fn times(self, factor: u32) -> Budget {
-        match self {
-            Budget::Visits(visits) => Budget::Visits(visits.saturating_mul(factor)),
-            Budget::Time(time) => Budget::Time(time * factor),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct ReviewConfig {
-    /// For the first search of each position.
-    pub budget: Budget,
-    pub search: SearchParams,
-    pub threads: usize,
-    /// Whether to search the variations too.
-    pub variations: bool,
-    /// The best moves that share the visits, and whose lines are written.
-    pub multipv: usize,
-    pub tablebases: Option<Arc<Tablebases>>,
-}
-
-impl ReviewConfig {
-    /// How many of a position's best moves are listed.
-    pub(super) fn candidates(&self) -> usize {
-        CANDIDATES.max(self.multipv)
-    }
-
-    /// That of the first pass over an input without end.
-    pub(super) fn workload(&self) -> Workload {
-        Workload::new(u64::MAX, self.budget.visits(), &self.search, self.threads)
-    }
-}
 
 pub enum ReviewUpdate<'a> {
     /// With its review, if it is a game or a position.

@@ -85,7 +85,7 @@ struct SearchSlot<'a> {
     jobs: &'a [SearchJob<'a>],
     budget: Budget,
     config: &'a ReviewConfig,
-    /// How many there are.
+    /// How many searches run at once.
     slots: usize,
     searcher: Searcher,
     /// Of the job in hand.
@@ -93,7 +93,7 @@ struct SearchSlot<'a> {
 }
 
 impl SearchSlot<'_> {
-    /// Searches that run side by side last as much longer, so each gets the machine's whole `time`.
+    /// Searches that run side by side share the machine, so each lasts `time` for every one of them.
     fn deadline(&self, time: Duration) -> Instant {
         let wave_start = self.index - self.index % self.slots;
         Instant::now() + time * self.slots.min(self.jobs.len() - wave_start) as u32

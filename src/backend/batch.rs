@@ -82,6 +82,16 @@ pub struct Values {
 }
 
 impl Values {
+    /// Of a game that is over: by checkmate, or else drawn.
+    pub fn at_end(is_checkmate: bool) -> Values {
+        let (q, d) = if is_checkmate {
+            (-1.0, 0.0)
+        } else {
+            (0.0, 1.0)
+        };
+        Values { q, d, m: 0.0 }
+    }
+
     /// Applies the last activations to the value head's one or three outputs and the moves left.
     pub fn from_heads(value: &[f32], moves_left: f32) -> Values {
         // Unlike `max`, this keeps a NaN for the caller to find.

@@ -55,7 +55,8 @@ impl Test {
             ["c9", "c7"].map(|moves| words(moves).zip(words("c8")).map(scored_move).collect());
         let pairs = words("c0").map(|pair| scored_move(pair.rsplit_once('=')?));
         let lists = lists.into_iter().chain([pairs.collect::<Option<Vec<_>>>()]);
-        test.points = (lists.flatten().find(|list| !list.is_empty())).unwrap_or_default();
+        let points = lists.flatten().find(|list| !list.is_empty());
+        test.points = points.unwrap_or_default();
         Ok(test)
     }
 }

@@ -11,7 +11,7 @@ pub enum Found {
     /// The entries that follow are from the file, or the member of an archive, of this name.
     File(String),
     Entry(Entry),
-    /// A member of an archive whose name is not that of games or positions.
+    /// A line for the user, on a member of an archive whose name is not that of games or positions.
     Skipped(String),
 }
 
@@ -26,7 +26,7 @@ pub fn read_file(
     let ended = unpack::members(name, origin, |member| {
         let (name, is_in_archive) = (member.name, member.is_in_archive);
         if is_in_archive && !has_text_name(name) {
-            return pass_on(Found::Skipped(name.into()));
+            return pass_on(Found::Skipped(format!("skipping {name}: not PGN or EPD")));
         }
         let failed = |error: io::Error| {
             let place = is_in_archive.then(|| format!("{name}: "));

@@ -29,4 +29,4 @@ pub use openings::Opening;
 pub use openings::read_openings;
 pub use sample::sample_games;
 pub use tablebases::{Ranking, Tablebases};
-pub use write::{position_command, to_fen, uci_moves};
+pub use write::{position_command, start_fen, to_fen, uci_moves};

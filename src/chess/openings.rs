@@ -29,5 +29,7 @@ impl Opening {
 pub fn read_openings(text: &[u8]) -> Vec<Opening> {
     let entries = super::entries(text, "", None).unwrap();
     let games = entries.filter_map(|entry| entry.unwrap().game(super::parse::Castling::Detect));
-    (games.map(|game| Opening::new(&game.unwrap().1.game))).collect()
+    games
+        .map(|game| Opening::new(&game.unwrap().1.game))
+        .collect()
 }

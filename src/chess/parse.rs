@@ -218,7 +218,8 @@ fn displaced_pieces(board: &Board) -> usize {
     let usual = Board::new();
     let homes = Color::ALL.map(|side| board.by_color(side) & side.backrank());
     let squares = (homes[0] | homes[1]).into_iter();
-    (squares.filter(|&square| board.piece_at(square) != usual.piece_at(square))).count()
+    let is_displaced = |&square: &Square| board.piece_at(square) != usual.piece_at(square);
+    squares.filter(is_displaced).count()
 }
 
 /// Whether the kings and rooks with which `sides` may castle fit one start position.

@@ -5,7 +5,7 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use shakmaty::{Chess, Move, Position, Role, Square};
 
-use super::Game;
+use super::{Game, material};
 
 /// Crude players never finish an ending, so games are cut at about the length of real ones.
 const GAME_PLIES: usize = 110;
@@ -81,10 +81,7 @@ fn move_score(position: &Chess, m: Move) -> i32 {
 
 fn worth(role: Role) -> i32 {
     match role {
-        Role::Pawn => 100,
-        Role::Knight | Role::Bishop => 300,
-        Role::Rook => 500,
-        Role::Queen => 900,
         Role::King => 2000,
+        _ => 100 * material::value(role),
     }
 }

@@ -109,7 +109,8 @@ fn mating_line(start: &Chess, first: Move) -> Vec<Move> {
         let wins = moves.filter_map(|m| Some((basic_mates::moves_left(&after(position, m))?, m)));
         wins.min_by_key(|&(left, _)| left)
     };
-    let (mut position, mut line) = (after(start, first), vec![first]);
+    let mut position = after(start, first);
+    let mut line = vec![first];
     loop {
         let next = match basic_mates::moves_left(&position) {
             Some(left) => position.legal_moves().into_iter().find(|&flight| {

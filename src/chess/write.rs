@@ -1,11 +1,18 @@
 //! Writes positions and moves as FEN and UCI have them.
 
 use shakmaty::fen::Fen;
-use shakmaty::{CastlingMode, Chess, EnPassantMode, Move};
+use shakmaty::{CastlingMode, Chess, EnPassantMode, Move, Position};
 
 /// It has an en-passant square only if the capture is legal.
 pub fn to_fen(position: &Chess) -> String {
     Fen::from_position(position, EnPassantMode::Legal).to_string()
+}
+
+/// The FEN that a game's record needs, unless it is standard chess from the usual start.
+pub fn start_fen(start: &Chess) -> Option<String> {
+    let fen = |position: &Chess| Fen::from_position(position, EnPassantMode::Always);
+    let is_usual = start.castles().mode().is_standard() && fen(start) == fen(&Chess::default());
+    (!is_usual).then(|| fen(start).to_string())
 }
 
 pub fn uci_moves(moves: impl Iterator<Item = Move>, castling: CastlingMode) -> String {

@@ -66,12 +66,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let on_skipped = |name: &str| note(format_args!("skipping {name}: not PGN or EPD"));
     let input = AnalysisInput::open(
         &args.file,
         args.encoding.encoding,
         args.player.clone(),
-        on_skipped,
+        note,
     )?;
     let has_bar = io::stderr().is_terminal();
     let lines = has_bar.then(|| AnalysisInput::count_lines(&args.file, args.encoding.encoding));
@@ -127,7 +126,7 @@ impl AnalysisObserver for Terminal {
             Some(_) => (line * STEPS_PER_LINE as f64) as u64,
             None => searches,
         });
-        let rate = HumanCount((visits as f64 / self.start.elapsed().as_secs_f64()) as u64);
+        let rate = progress::per_second(visits, self.start);
         self.bar.set_message(format!(
             "{} searches at {rate} visits/s",
             HumanCount(searches)

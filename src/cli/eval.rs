@@ -78,8 +78,8 @@ pub fn run(args: Args) -> Result<()> {
     let round = batch * opened.threads;
     let lines = input.read_ahead(args.encoding.encoding, round, move |found| match found {
         Found::Entry(entry) => entry.game(castling),
-        Found::Skipped(name) => {
-            note(format_args!("skipping {name}: not PGN or EPD"));
+        Found::Skipped(line) => {
+            note(line);
             None
         }
         Found::File(_) => None,

@@ -9,7 +9,7 @@ use crate::encode::InputFormat;
 use crate::net::{self, Activation, Bits, HeadNames, Heads, NetFile, Network, PolicyHead, Shape};
 use crate::train::State;
 use crate::util::file;
-use crate::util::text::hex;
+use crate::util::text::{counted, hex};
 
 #[derive(clap::Subcommand)]
 pub enum NetCommand {
@@ -128,8 +128,10 @@ fn describe(file: &NetFile, network: &Network, heads: &HeadNames) -> [(&'static 
         PolicyHead::FromTo(_) => "from-to".into(),
         PolicyHead::Attention { encoders, .. } => match encoders.layers.len() {
             0 => "attention".into(),
-            1 => "attention, with 1 encoder layer".into(),
-            layers => format!("attention, with {layers} encoder layers"),
+            layers => format!(
+                "attention, with {}",
+                counted(layers as u64, "encoder layer")
+            ),
         },
     };
     let with_names = |kind: &str, names: &[&str]| match names {

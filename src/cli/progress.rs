@@ -1,8 +1,9 @@
 //! Progress bars, drawn on standard error and only when that is a terminal.
 
 use std::fmt::Write;
+use std::time::Instant;
 
-use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 
 /// A bar that counts `unit` up to `total`, with the time left.
 pub fn bar(total: u64, unit: &str) -> ProgressBar {
@@ -24,6 +25,11 @@ pub fn counter(unit: &str) -> ProgressBar {
 /// A [`bar`] if the total is known, and else a [`counter`].
 pub fn towards(total: Option<u64>, unit: &str) -> ProgressBar {
     total.map_or_else(|| counter(unit), |total| bar(total, unit))
+}
+
+/// The mean rate since `start`.
+pub fn per_second(count: u64, start: Instant) -> HumanCount {
+    HumanCount((count as f64 / start.elapsed().as_secs_f64()) as u64)
 }
 
 /// The message has a line of its own, as 80 columns would cut it short beside the count.

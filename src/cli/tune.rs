@@ -62,7 +62,8 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
 }
 
 fn tune_with_progress(job: &TuningJob, verbose: bool) -> Result<TuningResult> {
-    let (device, shape) = (&job.device.name, job.network.shape());
+    let device = &job.device.name;
+    let shape = job.network.shape();
     let mut bar = ProgressBar::hidden();
     // Ctrl-C may simply end the process, since each candidate's result is stored as it comes.
     let tuned = tuning::tune(
@@ -99,7 +100,8 @@ fn tune_with_progress(job: &TuningJob, verbose: bool) -> Result<TuningResult> {
 fn write_table(out: &mut impl Write, entries: &[DispatchEntry]) -> io::Result<()> {
     writeln!(out, "batch microseconds evaluations/s  kernels")?;
     for entry in entries {
-        let (batch, time) = (entry.batch, entry.microseconds.unwrap_or_default().max(1));
+        let batch = entry.batch;
+        let time = entry.microseconds.unwrap_or_default().max(1);
         let rate = batch as u64 * 1_000_000 / time;
         writeln!(out, "{batch:>5} {time:>12} {rate:>13}  {}", entry.kernels)?;
     }

@@ -312,8 +312,8 @@ fn call(
         }
     }
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = (piped.stderr(Stdio::piped()).spawn())
-        .with_context(|| format!("cannot run Slurm's {program}"))?;
+    let spawned = piped.stderr(Stdio::piped()).spawn();
+    let mut child = spawned.with_context(|| format!("cannot run Slurm's {program}"))?;
     if let Some(mut stdin) = child.stdin.take() {
         // If it has ended without reading, it says why.
         let _ = stdin.write_all(input);

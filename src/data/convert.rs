@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::{Chunks, DataFiles, Format, GameRecord, Provenance, ScanItem, Writer, counted};
+use super::{Chunks, DataFiles, Format, GameRecord, Provenance, ScanItem, Writer};
+use crate::util::text::counted;
 use crate::util::whole_file::WholeFile;
 
 /// The file must not exist.

@@ -7,6 +7,7 @@ use encoding_rs::Encoding;
 
 use super::{Chunks, DataLocation, ScanItem, sources};
 use crate::util::file;
+use crate::util::text::counted;
 
 /// Hears how a scan is going.
 pub trait ScanListener {
@@ -52,8 +53,4 @@ impl DataFiles<'_> {
         }
         scanned
     }
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

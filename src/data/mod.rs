@@ -17,7 +17,7 @@ mod tests;
 
 use std::io;
 
-pub use files::{DataFiles, ScanListener, counted};
+pub use files::{DataFiles, ScanListener};
 pub use folder::{Format, name_prefix};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
 pub use scan::{Chunks, DataLocation, DataSource, ScanItem, sources};

@@ -86,7 +86,8 @@ impl Policy {
     pub fn probabilities(&self, legal: &[Move], played: Move) -> Vec<f32> {
         let weights: Vec<f32> = match self {
             Policy::Played => Vec::new(),
-            Policy::Visits(visits) => (weights_of(legal, visits).into_iter())
+            Policy::Visits(visits) => weights_of(legal, visits)
+                .into_iter()
                 .map(|count| count as f32)
                 .collect(),
             Policy::Probabilities(weights) => weights_of(legal, weights),

@@ -33,7 +33,7 @@ pub struct Shard {
     stem: String,
 }
 
-/// What a writer last knew the folder to hold. It spares onlookers the reading of the games.
+/// What a writer last knew the folder to hold. Other processes then need not read the games to count them.
 #[derive(Default, Serialize, Deserialize)]
 struct Tally {
     games: u64,
@@ -158,7 +158,7 @@ pub struct ShardWriter {
 impl ShardWriter {
     /// Reads all that the shard's folder holds. That must exist.
     pub fn open(shard: Shard, format: Format) -> io::Result<ShardWriter> {
-        let numbers: BTreeSet<_> = shard.names()?.iter().filter_map(|n| number(n)).collect();
+        let mut numbers: BTreeSet<_> = shard.names()?.iter().filter_map(|n| number(n)).collect();
         let mut writer = ShardWriter {
             missing: Missing {
                 gaps: BTreeSet::new(),
@@ -174,11 +174,10 @@ impl ShardWriter {
         if format == Format::Native {
             // A listing may skip a file that appears meanwhile, and still show a later one.
             writer.next_file = numbers.last().map_or(0, |last| last + 1);
-            (0..writer.next_file).try_for_each(|number| writer.read(number).map(drop))?;
-        } else {
-            numbers
-                .into_iter()
-                .try_for_each(|number| writer.read(number).map(drop))?;
+            numbers.extend(0..writer.next_file);
+        }
+        for number in numbers {
+            writer.read(number)?;
         }
         writer.write_tally()?;
         Ok(writer)

@@ -1,8 +1,6 @@
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use flate2::read::MultiGzDecoder;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use shakmaty::{Chess, KnownOutcome, Move, Position};
@@ -12,18 +10,11 @@ use super::*;
 use crate::backend::Values;
 use crate::chess::parse::{self, Castling};
 use crate::chess::{Game, sample_games};
+use crate::net::samples::unzipped;
 use crate::util::testing::wait_until;
 
 fn golden(name: &str) -> PathBuf {
     Path::new("tests/golden/chunks").join(name)
-}
-
-fn unzipped(path: &Path) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    MultiGzDecoder::new(File::open(path).unwrap())
-        .read_to_end(&mut bytes)
-        .unwrap();
-    bytes
 }
 
 /// The game of a reference chunk, labelled with its moves alone.
@@ -91,7 +82,7 @@ fn chunks_equal_the_reference_engines_byte_for_byte() {
         ("lc0-v6-maia-1900", "1-0", Version::V6, Classical),
     ];
     for (name, result, version, format) in cases {
-        let expected = unzipped(&golden(&format!("{name}.gz")));
+        let expected = unzipped(golden(&format!("{name}.gz")));
         let mut record = golden_game(name, result);
         let size = expected.len() / record.plies.len();
         // Only what the search found is taken from the reference.
@@ -469,7 +460,7 @@ fn lczero_chunks_are_numbered_past_the_files_already_there() {
         b"kept"
     );
     assert_eq!(
-        unzipped(&folder.path().join("training.2.gz")).len(),
+        unzipped(folder.path().join("training.2.gz")).len(),
         4 * 8276
     );
 }
@@ -566,7 +557,7 @@ fn a_fast_search_within_a_game_is_a_placeholder_in_v6() {
 #[test]
 fn every_version_of_a_record_is_read() {
     let [v2, v3, v6] = ["lczero-net-v1", "lczero-net-v2", "lc0-v6-maia-1900"]
-        .map(|name| unzipped(&golden(&format!("{name}.gz"))));
+        .map(|name| unzipped(golden(&format!("{name}.gz"))));
     let (v2, v3, v6) = (&v2[..8604], &v3[..8276], &v6[..8356]);
     let planes = v2[7700..8596]
         .chunks(8)

@@ -9,6 +9,7 @@ use super::opener::{NetworkOpener, Stamp};
 use super::{EngineEvent, Options};
 use crate::devices::{BackendConfig, OpenNetwork};
 use crate::util::sync::catch_panic;
+use crate::util::text::counted;
 
 /// What is left to try when the wanted `Hash` cannot be had.
 const SMALL_HASH: usize = 64 << 20;
@@ -137,10 +138,7 @@ impl LoadResult {
         })?;
         context.generation = self.generation;
         context.is_fallback = matches!(self.job, LoadJob::Fallback);
-        let threads = match opened.threads {
-            1 => "1 thread".into(),
-            threads => format!("{threads} threads"),
-        };
+        let threads = counted(opened.threads as u64, "thread");
         let until = if context.is_fallback {
             " until the device is ready"
         } else {

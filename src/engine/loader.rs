@@ -141,12 +141,12 @@ impl Loader {
     }
 
     /// Readies the CPU as well, for a device that is slow to start or to answer, or for a context
-    /// that `is_at_file`.
-    pub fn load_fallback(&mut self, is_at_file: bool) {
+    /// that is busy with `TreeFile`.
+    pub fn load_fallback(&mut self, is_busy_with_file: bool) {
         if !self.wants_fallback
             && !self.is_ready()
             && !self.has_failed()
-            && (is_at_file || self.uses_device())
+            && (is_busy_with_file || self.uses_device())
         {
             self.wants_fallback = true;
             self.spawn(LoadJob::Fallback, self.config.on_cpu(), Arc::default());

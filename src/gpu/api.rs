@@ -307,7 +307,8 @@ impl CommandQueue {
 
     /// Overwrites the start of a buffer, once all earlier commands have run.
     pub fn write(&self, buffer: &Buffer, floats: &[f32]) -> Result<()> {
-        let (from, bytes) = (floats.as_ptr().cast(), size_of_val(floats));
+        let from = floats.as_ptr().cast();
+        let bytes = size_of_val(floats);
         // SAFETY: the call blocks, and the driver checks the range.
         let event = unsafe {
             queue::enqueue_write_buffer(self.0.raw, buffer.0.raw, 1, 0, bytes, from, 0, ptr::null())
@@ -349,7 +350,7 @@ impl ClEvent {
     }
 }
 
-/// A device buffer with a twin in pinned host memory, from which transfers run at full speed.
+/// A device buffer with a copy in pinned host memory, from which transfers run at full speed.
 pub struct PinnedBuffer {
     pub device: Arc<Buffer>,
     pinned: Buffer,

@@ -176,7 +176,7 @@ impl Device {
     }
 
     /// Makes a later NVIDIA card pass for one of that capability, under a name of its own for the cache.
-    fn hold_to(&mut self, (major, minor): (u32, u32)) {
+    fn limit_to(&mut self, (major, minor): (u32, u32)) {
         let limits = &mut self.limits;
         if limits.capability > Some((major, minor)) {
             self.name += &format!(" as {major}.{minor}");
@@ -343,7 +343,7 @@ pub fn platforms() -> Result<Vec<Platform>, BackendError> {
         if let (Ok(devices), Some(capability)) = (&mut devices, imposed) {
             devices
                 .iter_mut()
-                .for_each(|device| device.hold_to(capability));
+                .for_each(|device| device.limit_to(capability));
         }
         count += devices.as_ref().map_or(0, Vec::len);
         Platform {

@@ -145,6 +145,8 @@ impl DeviceSession {
 
 impl fmt::Debug for DeviceSession {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("Session").finish_non_exhaustive()
+        formatter
+            .debug_struct("DeviceSession")
+            .finish_non_exhaustive()
     }
 }

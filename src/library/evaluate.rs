@@ -123,9 +123,7 @@ impl Network {
     fn evaluation(&self, game: &Game, RawOutput { mut values, policy }: RawOutput) -> Evaluation {
         if policy.is_empty() {
             // No network is trained on a game that is over.
-            let is_mate = game.position().is_check();
-            let (q, d) = if is_mate { (-1.0, 0.0) } else { (0.0, 1.0) };
-            values = Values { q, d, m: 0.0 };
+            values = Values::at_end(game.position().is_check());
         }
         let has_moves_left = self.opened.network.moves_left.is_some();
         Evaluation {

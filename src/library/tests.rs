@@ -1,12 +1,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use shakmaty::EnPassantMode;
-use shakmaty::fen::Fen;
-
 use super::*;
 use crate::backend::Precision;
-use crate::chess::sample_games;
+use crate::chess::{sample_games, to_fen};
 use crate::devices::checked::tests::{Mock, checked, corrupt, network};
 use crate::engine::Options;
 
@@ -27,9 +24,7 @@ fn analyser(option: (&str, &str)) -> Analyser {
 
 fn fens(count: usize) -> Vec<String> {
     let games = sample_games(1, count).into_iter();
-    games
-        .map(|game| Fen::from_position(game.position(), EnPassantMode::Legal).to_string())
-        .collect()
+    games.map(|game| to_fen(game.position())).collect()
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::{Activation, Dense, SQUARES, Tensor};
 /// The planes that a learned position code is made from: the pieces on the board now.
 pub const PIECE_PLANES: usize = 12;
 
-/// What follows a layer. The kernels know these by their order.
+/// A layer's activation function. The kernels know these by their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Function {
     Linear,

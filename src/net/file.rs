@@ -150,7 +150,7 @@ fn parse_stream(mut source: impl Read, heads: Heads) -> Result<(Network, HeadNam
     let is_protobuf = head.starts_with(protobuf::MAGIC);
     let is_safetensors = safetensors::has_safetensors_header(&head);
     if !is_protobuf && !is_safetensors && !text::has_version_line(&head) {
-        return Err(identify_stranger(&head));
+        return Err(identify_other_file(&head));
     }
     let bytes = read_limited(head.chain(source), explain)?;
     if is_protobuf {
@@ -165,7 +165,7 @@ fn parse_stream(mut source: impl Read, heads: Heads) -> Result<(Network, HeadNam
 }
 
 /// Recognises what people tend to get in place of a network.
-fn identify_stranger(head: &[u8]) -> Problem {
+fn identify_other_file(head: &[u8]) -> Problem {
     const ARCHIVES: [&[u8]; 3] = [b"PK\x03\x04", b"7z\xbc\xaf", GZIP_MAGIC];
     let text = text::decode(head);
     let text = text.trim_start();

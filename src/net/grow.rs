@@ -8,7 +8,7 @@ use super::{HeadSize, NamedTensor, Network, Shape};
 
 /// The stem's new channels start at this share of their usual size. At zero, their ReLUs would
 /// pass no gradient; any larger, they would upset the RMS norms.
-const FAINT: f32 = 1e-3;
+const NEW_STEM_SCALE: f32 = 1e-3;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GrowError {
@@ -56,7 +56,7 @@ fn embed(old: &NamedTensor, values: &mut [f32], outputs: usize, widening: f32) {
         _ => 1.0,
     };
     let new_share = match layer {
-        "stem" => FAINT,
+        "stem" => NEW_STEM_SCALE,
         "query" => 0.0,
         _ => 1.0,
     };
@@ -74,7 +74,9 @@ fn embed(old: &NamedTensor, values: &mut [f32], outputs: usize, widening: f32) {
         }
         let source = &old.values[(output / group * old_group + output % group) * old_row..];
         row.fill(0.0);
-        (row[..old_row].iter_mut().zip(source)).for_each(|(to, from)| *to = factor * from);
+        for (to, from) in row[..old_row].iter_mut().zip(source) {
+            *to = factor * from;
+        }
     }
 }
 

@@ -129,7 +129,8 @@ fn encode(tensor: NamedTensor, bits: Bits) -> Vec<Stored> {
     let rows = values.chunks(values.len() / dimensions[0]);
     let scales: Vec<f32> = rows.clone().map(|row| peak(row) / 127.0).collect();
     // In a row of zeros the quotient is NaN, which the cast turns into 0.
-    let steps = (rows.zip(&scales))
+    let steps = rows
+        .zip(&scales)
         .flat_map(|(row, scale)| row.iter().map(move |v| (v / scale).round() as i8 as u8));
     let scale_name = format!("{name}.scale");
     vec![
@@ -146,7 +147,8 @@ impl Network {
             return Err(WriteError::NotHybrid);
         }
         let tensors = self.named_tensors();
-        if !(tensors.iter().flat_map(|tensor| tensor.values)).all(|value| value.is_finite()) {
+        let mut values = tensors.iter().flat_map(|tensor| tensor.values);
+        if !values.all(|value| value.is_finite()) {
             return Err(WriteError::NotFinite);
         }
         let stored = tensors.into_iter().flat_map(|tensor| encode(tensor, bits));
@@ -176,7 +178,8 @@ mod tests {
     }
 
     fn load(bytes: Vec<u8>) -> Result<Network, String> {
-        (NetFile::new("net", bytes).parse()).map_err(|error| error.to_string())
+        let parsed = NetFile::new("net", bytes).parse();
+        parsed.map_err(|error| error.to_string())
     }
 
     fn replaced(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {

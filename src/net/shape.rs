@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::layers::{MAX_BLOCKS, MAX_HEADS};
-use super::{Activation, Body, Conv, Dense, HybridLayer, Network, PolicyHead};
+use super::{Activation, Body, HybridLayer, Network, PolicyHead};
 use crate::encode::InputFormat;
 
 /// Bounds the memory of a shape that is given as text: 1024x20 fits.
@@ -220,63 +220,6 @@ impl FromStr for Shape {
 }
 
 impl Network {
-    /// The weights and biases, with batch norm folded in.
-    pub fn parameters(&self) -> usize {
-        let mut convs: Vec<&Conv> = Vec::new();
-        let mut denses: Vec<&Dense> = Vec::new();
-        let mut others = 0;
-        match &self.body {
-            Body::Residual(tower) => {
-                convs.push(&tower.input);
-                for block in &tower.blocks {
-                    convs.extend([&block.first, &block.second]);
-                    denses.extend(block.se.iter().flat_map(|se| [&se.squeeze, &se.excite]));
-                }
-            }
-            Body::Attention(body) => others += body.parameters(),
-            Body::Hybrid(_) => {
-                let tensors = self.named_tensors().into_iter();
-                return tensors.map(|tensor| tensor.values.len()).sum();
-            }
-        }
-        match &self.policy {
-            PolicyHead::Classical { conv, dense } => {
-                convs.push(conv);
-                denses.push(dense);
-            }
-            PolicyHead::FromTo(_) => unreachable!("only a hybrid network has this head"),
-            PolicyHead::Convolution { hidden, output } => convs.extend([hidden, output]),
-            PolicyHead::Attention {
-                embedding,
-                query,
-                key,
-                promotion,
-                encoders,
-                ..
-            } => {
-                others += encoders.parameters();
-                denses.extend([embedding, query, key, promotion]);
-            }
-        }
-        for head in self.scalar_heads() {
-            convs.push(&head.conv);
-            denses.extend([&head.hidden, &head.output]);
-        }
-        let convs = convs.iter().map(|conv| conv.weights.len() + conv.outputs);
-        let denses = denses
-            .iter()
-            .map(|dense| dense.weights.len() + dense.outputs);
-        others + convs.chain(denses).sum::<usize>()
-    }
-
-    /// The most channels that pass from one 3x3 convolution to another.
-    pub fn widest_convolution(&self) -> usize {
-        match &self.policy {
-            PolicyHead::Convolution { hidden, .. } => self.channels().max(hidden.outputs),
-            _ => self.channels(),
-        }
-    }
-
     pub fn shape(&self) -> Shape {
         let mut attention_layers = 0;
         let (blocks, heads, se) = match &self.body {

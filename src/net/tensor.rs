@@ -43,7 +43,8 @@ fn read_bytes<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
 impl Tensor {
     /// `None` if the bytes end inside a number.
     pub(super) fn stored(bytes: Bytes, encoding: Encoding) -> Option<Tensor> {
-        (bytes.len().is_multiple_of(encoding.bytes())).then_some(Tensor {
+        let is_whole = bytes.len().is_multiple_of(encoding.bytes());
+        is_whole.then_some(Tensor {
             bytes,
             encoding,
             gain: 1.0,

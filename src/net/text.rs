@@ -44,7 +44,9 @@ pub(super) fn parse(bytes: Vec<u8>) -> Result<Network, Problem> {
             return Err(Problem::UnknownCode { what, code });
         }
     };
-    let tower_lines = (numbered_lines(&text).count().checked_sub(FIXED_LINES))
+    let tower_lines = numbered_lines(&text)
+        .count()
+        .checked_sub(FIXED_LINES)
         .filter(|lines| lines.is_multiple_of(LINES_PER_BLOCK))
         .ok_or(Problem::Truncated)?;
     let blocks = tower_lines / LINES_PER_BLOCK;

@@ -34,7 +34,7 @@ fn read_playable(path: &Path, mut note: impl FnMut(String)) -> Result<Vec<Openin
     chess::read_file(&name, origin, None, |found| {
         match found {
             Found::File(name) => file = name,
-            Found::Skipped(name) => note(format!("skipping {name}: not PGN or EPD")),
+            Found::Skipped(line) => note(line),
             Found::Entry(entry) => match entry.game(Castling::Detect) {
                 Some(Ok((_, pgn))) => book.push(Opening::new(&pgn.game)),
                 Some(Err(fault)) => {

@@ -36,14 +36,10 @@ pub fn play_at_random(game: &mut Game, plies: u32, rng: &mut impl Rng) -> bool {
     (0..plies).all(|_| {
         let mut moves = game.position().legal_moves();
         moves.shuffle(rng);
-        moves.into_iter().any(|m| {
-            game.push(m);
-            let goes_on = is_playable(game);
-            if !goes_on {
-                game.truncate(game.plies() - 1);
-            }
-            goes_on
-        })
+        let chosen = moves
+            .into_iter()
+            .find(|&m| game.after(m, |game| is_playable(game)));
+        chosen.map(|m| game.push(m)).is_some()
     })
 }
 

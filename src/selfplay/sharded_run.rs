@@ -99,7 +99,8 @@ impl ShardedRun {
     /// How many of a seed's first games belong to shards, played or not.
     pub fn reserved(folder: &Path, seed: u64) -> u64 {
         let manifest = read_manifest(&manifest_file(folder, seed));
-        (manifest.get("games").and_then(|games| games.parse().ok())).unwrap_or(0)
+        let games = manifest.get("games").and_then(|games| games.parse().ok());
+        games.unwrap_or(0)
     }
 
     /// Where the manifest and the logs are.
@@ -159,7 +160,7 @@ impl ShardedRun {
     }
 }
 
-/// Empty if there are none.
+/// Empty if there is none.
 fn read_manifest(path: &Path) -> Manifest {
     serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
 }

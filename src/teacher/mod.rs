@@ -1,5 +1,6 @@
 //! Games played and labelled by another engine, over UCI.
 
+mod config;
 mod game;
 mod process;
 mod relabel;
@@ -10,7 +11,7 @@ mod supervisor;
 #[cfg(test)]
 mod tests;
 
-pub use game::LabelConfig;
+pub use config::LabelConfig;
 pub use relabel::{RelabelConfig, relabel_some};
 pub use run::{LabelEvent, LabelRun, LabelStatistics, label};
 pub use session::TeacherProgram;

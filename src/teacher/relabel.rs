@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use shakmaty::{Move, Position};
 
-use super::game::TeacherSearch;
+use super::config::TeacherSearch;
 use super::session::TeacherSession;
 use super::supervisor::TeacherSupervisor;
 use super::{LabelConfig, TeacherProgram};

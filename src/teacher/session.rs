@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use shakmaty::{CastlingMode, Move, Position};
 
-use super::game::TeacherSearch;
+use super::config::TeacherSearch;
 use super::process::Process;
 use super::reply::{EngineIdentity, Reply};
 use crate::chess::{self, Game, parse, to_fen};

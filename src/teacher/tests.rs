@@ -177,10 +177,10 @@ fn openings_and_searches_come_in_their_shares() {
         LabelConfig::default(),
         read_openings(&b"4k3/pppp4/8/8/8/8/PPPP4/4K3 w - -"[..]),
     );
-    let lessons: Vec<_> = (0..1000)
+    let games: Vec<_> = (0..1000)
         .map(|index| TeacherGame::new(&config, &book, 3, index))
         .collect();
     let from_book = |game: &&TeacherGame| game.board.position().board().occupied().count() <= 10;
-    assert!((550..650).contains(&lessons.iter().filter(from_book).count()));
-    assert!((550..650).contains(&lessons.iter().filter(|game| game.search.depth == 2).count()));
+    assert!((550..650).contains(&games.iter().filter(from_book).count()));
+    assert!((550..650).contains(&games.iter().filter(|game| game.search.depth == 2).count()));
 }

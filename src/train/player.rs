@@ -10,8 +10,9 @@ use shakmaty::{ByColor, KnownOutcome, Position};
 
 use super::{Episode, ValueMix};
 use crate::chess::pgn::tags::{self, NameWords, TimeControl, commonest, name_words};
-use crate::data::{GameRecord, Termination, counted};
+use crate::data::{GameRecord, Termination};
 use crate::util::sync::lock;
+use crate::util::text::counted;
 
 /// Beyond this many names, only those that resemble the player's are counted.
 const COUNTED_NAMES: usize = 100_000;

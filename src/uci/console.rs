@@ -2,8 +2,7 @@
 
 use std::io;
 
-use shakmaty::san::SanPlus;
-use shakmaty::{CastlingMode, Chess, File, Move, Position, Rank, Square, perft};
+use shakmaty::{CastlingMode, Chess, File, Position, Rank, Square, perft};
 
 use super::output::UciOutput;
 use super::parse::{BoardAction, BoardView};
@@ -26,12 +25,12 @@ pub fn act(
             game.truncate(game.plies() - 1);
             output.line("Undone")
         }
-        BoardAction::Play(text) => match typed_move(game.position(), &text) {
-            Some(m) => {
+        BoardAction::Play(text) => match pgn::read_move(game.position(), &text) {
+            Ok(m) => {
                 game.push(m);
                 output.line(format_args!("usermove {}", m.to_uci(castling)))
             }
-            None => output.line(format_args!("Illegal move: {}", parse::excerpt(&text))),
+            Err(_) => output.line(format_args!("Illegal move: {}", parse::excerpt(&text))),
         },
         BoardAction::Perft(depth) => {
             let mut total = 0;
@@ -75,19 +74,10 @@ fn board(position: &Chess) -> String {
 /// Numbered moves without tags or a result, each followed by a space.
 pub fn move_text(game: &Game) -> String {
     const WIDTH: usize = 76;
-    let mut position = game.start().clone();
     let mut text = String::new();
     let mut line_start = 0;
-    for m in game.moves() {
-        let number = match position.fullmoves() {
-            number if position.turn().is_white() => format!("{number}. "),
-            number if text.is_empty() => format!("{number}... "),
-            _ => String::new(),
-        };
-        let word = format!(
-            "{number}{} ",
-            SanPlus::from_move_and_play_unchecked(&mut position, m)
-        );
+    for word in pgn::numbered(game.start(), &Vec::from_iter(game.moves())) {
+        let word = word + " ";
         if text.len() - line_start + word.len() >= WIDTH {
             text.push('\n');
             line_start = text.len();
@@ -95,19 +85,6 @@ pub fn move_text(game: &Game) -> String {
         text += &word;
     }
     text
-}
-
-/// Reads a legal move in UCI's notation or in SAN.
-fn typed_move(position: &Chess, text: &str) -> Option<Move> {
-    let san = || {
-        text.replace('0', "O")
-            .parse::<SanPlus>()
-            .ok()?
-            .san
-            .to_move(position)
-            .ok()
-    };
-    parse::uci_move(position, text).ok().or_else(san)
 }
 
 /// A line for each move, worst first, then the win rate of the side to move.

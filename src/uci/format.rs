@@ -6,6 +6,7 @@ use std::time::Duration;
 use shakmaty::{CastlingMode, Move};
 
 use super::parse::BUTTONS;
+use crate::backend::Values;
 use crate::chess::uci_moves;
 use crate::engine::{Guess, Options, SearchInfo, depth_at};
 use crate::eval::score::{Scale, per_mille};
@@ -112,21 +113,21 @@ fn figures(summary: &Summary, line: &MoveSummary, elapsed: Duration, style: Info
         summary.seldepth.max(1),
         elapsed.as_millis(),
         summary.visits,
-        verdict(line, style),
+        score(line, style),
         summary.hashfull,
         summary.new_visits as f64 / elapsed.as_secs_f64().max(1e-3),
         summary.table_hits,
     )
 }
 
-fn verdict(line: &MoveSummary, style: InfoStyle) -> String {
+fn score(line: &MoveSummary, style: InfoStyle) -> String {
     let score = match (line.mate, line.proven) {
         (Some(moves), _) => format!("mate {moves}"),
         (_, Some(Ordering::Greater)) => format!("cp {TABLE_WIN}"),
         (_, Some(Ordering::Less)) => format!("cp -{TABLE_WIN}"),
         _ => format!("cp {}", style.scale.score(line.values)),
     };
-    with_chances(score, per_mille(line.values), style)
+    with_chances(score, line.values, style)
 }
 
 /// Referees want a score and a line with every move.
@@ -140,19 +141,14 @@ pub fn guess(guess: Guess, style: InfoStyle) -> String {
 }
 
 pub fn game_over(checkmate: bool, style: InfoStyle) -> String {
-    let (score, chances) = if checkmate {
-        ("mate 0", [0, 0, 1000])
-    } else {
-        ("cp 0", [0, 1000, 0])
-    };
-    format!(
-        "info depth 0 score {}",
-        with_chances(score.into(), chances, style)
-    )
+    let score = if checkmate { "mate 0" } else { "cp 0" };
+    let score = with_chances(score.into(), Values::at_end(checkmate), style);
+    format!("info depth 0 score {score}")
 }
 
-fn with_chances(score: String, [win, draw, loss]: [i32; 3], style: InfoStyle) -> String {
+fn with_chances(score: String, values: Values, style: InfoStyle) -> String {
     if style.show_wdl {
+        let [win, draw, loss] = per_mille(values);
         format!("{score} wdl {win} {draw} {loss}")
     } else {
         score

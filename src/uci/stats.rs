@@ -24,7 +24,7 @@ pub fn lines(game: &Game, summary: &Summary, castling: CastlingMode) -> Vec<Stri
         let (q, u) = (line.utility, line.exploration);
         format!(
             "{name:<5} ({index:<4}) {} {} (Q: {q:8.5}) (U: {u:6.5}) (S: {:8.5}) {} {}",
-            effort(line.visits, line.in_flight, line.prior),
+            visits_and_prior(line.visits, line.in_flight, line.prior),
             means((line.visits > 0).then_some(line.values)),
             q + u,
             own_value(line.network_q),
@@ -37,7 +37,7 @@ pub fn lines(game: &Game, summary: &Summary, castling: CastlingMode) -> Vec<Stri
     let root = format!(
         "node  ({:4}) {} {} (Q: {:8.5}) {} ",
         game.position().legal_moves().len(),
-        effort(summary.visits, in_flight, prior),
+        visits_and_prior(summary.visits, in_flight, prior),
         means(Some(summary.values)),
         summary.values.q,
         own_value(Some(summary.network_values.q)),
@@ -46,7 +46,7 @@ pub fn lines(game: &Game, summary: &Summary, castling: CastlingMode) -> Vec<Stri
     lines.map(|line| format!("info string {line}")).collect()
 }
 
-fn effort(visits: u64, in_flight: u32, prior: f32) -> String {
+fn visits_and_prior(visits: u64, in_flight: u32, prior: f32) -> String {
     let percent = 100.0 * prior.min(1.0);
     let digits = if percent < 99.995 { 2 } else { 1 };
     format!("N: {visits:7} (+{in_flight:2}) (P: {percent:5.digits$}%)")

@@ -1,4 +1,4 @@
-//! Large tables: allocating them without touching them, and hiding their cache misses.
+//! Large tables: allocating them without touching them, hiding their cache misses, and freeing them.
 
 use bytemuck::Zeroable;
 

@@ -66,7 +66,8 @@ mod system {
     }
 
     pub fn catch(handler: impl Fn() + Send + Sync + 'static) -> io::Result<()> {
-        (HANDLER.set(Box::new(handler))).map_err(|_| io::Error::other("it is caught already"))?;
+        let set = HANDLER.set(Box::new(handler));
+        set.map_err(|_| io::Error::other("it is caught already"))?;
         // SAFETY: the function has the signature of a `PHANDLER_ROUTINE`, and lives for ever.
         match unsafe { SetConsoleCtrlHandler(on_event, 1) } {
             0 => Err(io::Error::last_os_error()),

@@ -1,4 +1,4 @@
-//! Turns bytes into text, and text into lines.
+//! Turns bytes and numbers into text, and text into lines.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -26,6 +26,11 @@ impl TextLine {
 /// Two lower-case hexadecimal digits for each byte, as digests are written.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// As in `1 game` and `2 games`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A stream as UTF-8, in which U+FFFD stands for bytes that its encoding does not have.

@@ -2,12 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use shakmaty::fen::Fen;
 use shakmaty::san::SanPlus;
-use shakmaty::{Chess, EnPassantMode, Move, Outcome, Position};
+use shakmaty::{Chess, Move, Outcome, Position};
 
 use super::{Annotations, Notes, PgnGame};
-use crate::chess::Game;
+use crate::chess::{Game, start_fen};
 
 const COLUMNS: usize = 79;
 
@@ -31,16 +30,12 @@ impl Display for PgnGame {
             write_tag(out, name, self.tag(name).unwrap_or(unknown))?;
         }
         write_tag(out, "Result", result)?;
-        let chess960 = self.game.castling_mode().is_chess960();
-        if chess960 {
+        if self.game.castling_mode().is_chess960() {
             write_tag(out, "Variant", "Chess960")?;
         }
-        let fen = |position| Fen::from_position::<Chess>(position, EnPassantMode::Always);
-        let start = self.game.start();
-        let standard = Chess::default();
-        if chess960 || fen(start) != fen(&standard) {
+        if let Some(fen) = start_fen(self.game.start()) {
             write_tag(out, "SetUp", "1")?;
-            write_tag(out, "FEN", &fen(start).to_string())?;
+            write_tag(out, "FEN", &fen)?;
         }
         for (name, value) in &self.tags {
             let mut written = ROSTER.iter().map(|(name, _)| name).chain(&DERIVED);

@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use super::Inputs;
 use crate::data::check::{DataCheck, check};
-use crate::data::counted;
+use crate::util::text::counted;
 
 pub fn run(inputs: Inputs) -> anyhow::Result<()> {
     let DataCheck {

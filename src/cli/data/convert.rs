@@ -9,7 +9,8 @@ use clap::builder::PossibleValue;
 
 use super::Inputs;
 use crate::cli::note;
-use crate::data::{Format, convert, counted};
+use crate::data::{Format, convert};
+use crate::util::text::counted;
 
 #[derive(clap::Args)]
 pub struct Args {

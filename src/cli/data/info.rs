@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use super::Inputs;
 use crate::cli::print_json;
-use crate::data::{DataSummary, counted};
+use crate::data::DataSummary;
+use crate::util::text::counted;
 
 /// The runs that the table lists; JSON has them all.
 const RUNS_SHOWN: usize = 10;

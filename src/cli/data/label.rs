@@ -101,7 +101,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let bar = progress::towards(args.games, "games");
     let start = Instant::now();
-    let rate = |labels: u64| HumanCount((labels as f64 / start.elapsed().as_secs_f64()) as u64);
+    let rate = |labels| progress::per_second(labels, start);
     let labelled = teacher::label(&settings, &stop, |event| {
         match event {
             LabelEvent::Game(record) => writer.write(record)?,

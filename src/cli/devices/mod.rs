@@ -29,9 +29,9 @@ pub fn run(args: Args) -> Result<()> {
 /// Describes every platform. Returns the devices, and the number of drivers that failed.
 pub fn list(out: &mut impl Write) -> io::Result<(Vec<Device>, usize)> {
     let mut all = Vec::new();
-    let list_devices_safely = trials::list_devices_safely();
-    let mut failures = usize::from(list_devices_safely.is_err());
-    let platforms = match list_devices_safely.and_then(|()| gpu::platforms()) {
+    let listed = trials::list_devices_safely();
+    let mut failures = usize::from(listed.is_err());
+    let platforms = match listed.and_then(|()| gpu::platforms()) {
         Ok(platforms) => platforms,
         Err(error) => {
             writeln!(out, "Ouzel runs on the CPU: {error}")?;

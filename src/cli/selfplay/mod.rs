@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::value_parser;
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::ProgressBar;
 
 pub use self::shard::play as play_shard;
 use self::slurm::SlurmArgs;
@@ -33,7 +33,7 @@ pub struct Args {
     /// Games to play [default: until Ctrl-C]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     games: Option<u64>,
-    /// Format
+    /// The format of the games' files
     #[arg(long, value_enum, default_value = "native")]
     format: Format,
     /// Random seed for the games [default: random]
@@ -166,13 +166,12 @@ fn results(statistics: &SelfPlayStats) -> String {
 
 fn rates(statistics: &SelfPlayStats, start: Instant) -> String {
     let work = statistics.work;
-    let seconds = start.elapsed().as_secs_f64();
-    let rate = |count: u64| HumanCount((count as f64 / seconds) as u64);
+
     format!(
         "{:.1} positions/s, {} evaluations/s, {} visits/s",
-        work.positions as f64 / seconds,
-        rate(work.usage.evaluations),
-        rate(work.visits)
+        work.positions as f64 / start.elapsed().as_secs_f64(),
+        progress::per_second(work.usage.evaluations, start),
+        progress::per_second(work.visits, start)
     )
 }
 

@@ -88,7 +88,8 @@ pub fn play(
     stop: &AtomicBool,
     open: impl FnOnce() -> Result<(OpenNetwork, SelfPlayConfig)>,
 ) -> Result<()> {
-    let (folder, size) = (shard.folder.clone(), shard.size());
+    let folder = shard.folder.clone();
+    let size = shard.size();
     let mut writer = ShardWriter::open(shard, format)
         .with_context(|| format!("cannot use the games in {}", folder.display()))?;
     writer.damage.drain(..).for_each(note);

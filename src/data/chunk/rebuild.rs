@@ -113,12 +113,9 @@ impl PartialGame {
         let plies = self.game.plies();
         let mut candidates = self.game.position().legal_moves();
         candidates.retain(|m| self.last_move.is_none_or(|last| last == *m));
-        let ending = candidates.into_iter().find(|&last| {
-            self.game.push(last);
-            let outcome = self.game.outcome();
-            self.game.truncate(plies);
-            outcome == Some(self.result)
-        });
+        let ends_so =
+            |&last: &Move| self.game.after(last, |game| game.outcome()) == Some(self.result);
+        let ending = candidates.into_iter().find(ends_so);
         let best = self.labels[plies].as_ref().map(|label| label.best);
         let moves = self.game.moves().chain(self.last_move.or(ending).or(best));
         GameRecord {

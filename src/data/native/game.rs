@@ -80,12 +80,12 @@
 //!
 //! A probability below 1/(2*s*)², which is at most 6.2 · 10⁻⁵, becomes 0.
 
-use shakmaty::fen::Fen;
-use shakmaty::{Chess, Color, EnPassantMode, KnownOutcome, Move, MoveList, Position};
+use shakmaty::{Chess, Color, KnownOutcome, Move, MoveList, Position};
 
 use super::bits::{BitReader, BitWriter, shortest_code};
 use crate::backend::Values;
 use crate::chess::parse::{self, Castling};
+use crate::chess::start_fen;
 use crate::data::record::{GameRecord, Label, Ply, Policy, Termination, weights_of};
 
 /// Bounds the memory that a damaged file can ask for.
@@ -170,11 +170,7 @@ pub(super) fn encode(record: &GameRecord) -> Vec<u8> {
     put_choice(&mut out, &TERMINATIONS, &record.termination);
     let chess960 = record.start.castles().mode().is_chess960();
     out.put(chess960.into(), 4);
-    let fen = |position| Fen::from_position::<Chess>(position, EnPassantMode::Always).to_string();
-    let standard = Chess::default();
-    let start = Some(fen(&record.start))
-        .filter(|start| chess960 || *start != fen(&standard))
-        .unwrap_or_default();
+    let start = start_fen(&record.start).unwrap_or_default();
     out.put(start.len() as u32, 8);
     start.bytes().for_each(|byte| out.put(byte.into(), 8));
 

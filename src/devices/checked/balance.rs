@@ -20,8 +20,9 @@ struct DeviceShare {
     share: f64,
     /// The positions that it is due, less those that it got.
     credit: f64,
-    /// In this window, as is the next.
+    /// The positions that it got in this window.
     positions: f64,
+    /// The seconds for which threads waited for them.
     waited: f64,
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread;
 
 use super::balance::LoadBalancer;
 use super::pool::{DeviceFault, DevicePool, DeviceState};
@@ -11,6 +10,7 @@ use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, BackendError, KnownAnswers, Precision};
 use crate::devices::benchmark;
 use crate::net::Network;
+use crate::util::sync::{catch_panic, parallel_map};
 
 /// The network, and the CPU's answers that the devices are held to.
 pub struct Reference {
@@ -75,13 +75,9 @@ impl Replicas {
             Ok((backend, rate.unwrap_or(Ok(1.0))?))
         };
         let mut warnings_by_device = vec![Vec::new(); states.len()];
-        let loaded: Vec<Result<_, BackendError>> = thread::scope(|scope| {
-            let jobs = states.iter().zip(&mut warnings_by_device);
-            let threads = jobs.map(|(state, warnings)| scope.spawn(|| load(state, warnings)));
-            let threads: Vec<_> = threads.collect();
-            let panicked = |_| Err(BackendError("internal error".into()));
-            let results = threads.into_iter().map(|thread| thread.join());
-            results.map(|it| it.unwrap_or_else(panicked)).collect()
+        let jobs = states.iter().zip(&mut warnings_by_device);
+        let loaded = parallel_map(jobs, |(state, warnings)| {
+            catch_panic(|| load(state, warnings)).map_err(|error| BackendError(error.to_string()))
         });
         warnings.extend(warnings_by_device.concat());
 

@@ -35,8 +35,9 @@ pub fn known_answers(format: InputFormat, cpu: &dyn Backend) -> Result<KnownAnsw
 #[derive(Default)]
 pub struct CheckTimer {
     last: Option<Instant>,
-    /// Since the last check, as is the next.
+    /// The batches since the last check.
     batches: u64,
+    /// The positions in them.
     positions: u64,
     /// In all.
     pub checks: u64,

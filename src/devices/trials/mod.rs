@@ -141,9 +141,8 @@ impl Screening<'_> {
     /// The children do the compiling, and leave the programs in the cache. NVIDIA's compiler takes
     /// seconds over a fused tower, so there each variant gets a child and a core of its own.
     fn run_children(&self, variants: &[Variant]) -> Vec<ChildRun> {
-        let (device, network) = (self.device, self.network);
         let run = |variants: &[Variant]| {
-            let request = ChildRequest::trials(device, network, variants, TrialKind::Run);
+            let request = ChildRequest::trials(self.device, self.network, variants, TrialKind::Run);
             let mut survived = Vec::new();
             let mut last_begun = None;
             let never = AtomicBool::new(false);
@@ -163,7 +162,7 @@ impl Screening<'_> {
                 outcome,
             }
         };
-        let children = if device.is_nvidia() { cores() } else { 1 };
+        let children = if self.device.is_nvidia() { cores() } else { 1 };
         let per_child = variants.len().div_ceil(children).max(1);
         parallel_map(variants.chunks(per_child), run)
     }

@@ -14,7 +14,7 @@ pub struct LczeroOptions {
     resign_percent: i32,
     pub seed: u64,
     /// The search's constants. They are kept apart from ours so that a GUI which sends every option,
-    /// in any order, cannot undo one with its twin's default.
+    /// in any order, cannot undo one with the default of our own option for it.
     puct: Option<f32>,
     fpu_reduction: Option<f32>,
     softmax_temperature: Option<f32>,

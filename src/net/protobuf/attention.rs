@@ -53,7 +53,7 @@ pub fn body(header: &Header, stored: &Weights) -> Result<Transformer> {
     let pair = [&stored.ip_emb_w, &stored.ip_emb_b];
     let inputs = header.format.planes() + code;
     let embedding = layer(name, pair, inputs, None, header.activation.into())?;
-    let style = StackConfig {
+    let stack = StackConfig {
         width: embedding.outputs,
         alpha: (2.0 * stored.encoder.len() as f32).powf(-0.25),
         epsilon: if is_learned { COARSE } else { FINE },
@@ -62,24 +62,24 @@ pub fn body(header: &Header, stored: &Weights) -> Result<Transformer> {
     };
     let first_norm = || {
         let pair = [&stored.ip_emb_ln_gammas, &stored.ip_emb_ln_betas];
-        norm(name, pair, style.width, COARSE)
+        norm(name, pair, stack.width, COARSE)
     };
     let first_feed_forward = || {
         let pair = [&stored.ip_emb_ffn_ln_gammas, &stored.ip_emb_ffn_ln_betas];
-        feed_forward(name, &stored.ip_emb_ffn, pair, &style)
+        feed_forward(name, &stored.ip_emb_ffn, pair, &stack)
     };
     Ok(Transformer {
         position,
         embedding,
         norm: is_learned.then(first_norm).transpose()?,
-        gates: gates(stored, style.width)?,
+        gates: gates(stored, stack.width)?,
         feed_forward: is_learned.then(first_feed_forward).transpose()?,
         encoders: encoders(
             "",
             &stored.encoder,
             stored.headcount,
             &stored.smolgen_w,
-            &style,
+            &stack,
         )?,
     })
 }
@@ -102,7 +102,7 @@ fn encoders(
     stored: &[schema::EncoderLayer],
     heads: u64,
     generator: &Option<schema::Layer>,
-    style: &StackConfig,
+    stack: &StackConfig,
 ) -> Result<Encoders> {
     if stored.is_empty() {
         return Ok(Encoders::default());
@@ -110,7 +110,7 @@ fn encoders(
     let heads = usize::try_from(heads).unwrap_or(usize::MAX);
     check_limit("attention heads", heads, MAX_HEADS)?;
     let build =
-        |(number, stored)| encoder(&format!("encoder {number}{place}"), stored, heads, style);
+        |(number, stored)| encoder(&format!("encoder {number}{place}"), stored, heads, stack);
     let layers: Vec<_> = (1..).zip(stored).map(build).collect::<Result<_>>()?;
     // The layers share the generator, so it must fit each of them.
     let mut shared = None;
@@ -137,7 +137,7 @@ fn encoder(
     name: &str,
     stored: &schema::EncoderLayer,
     heads: usize,
-    style: &StackConfig,
+    stack: &StackConfig,
 ) -> Result<EncoderLayer> {
     let mha = stored.mha.clone().unwrap_or_default();
     if [&mha.rpe_q, &mha.rpe_k, &mha.rpe_v]
@@ -147,26 +147,26 @@ fn encoder(
         return Err(Problem::Architecture("relative position encoding"));
     }
     let linear = |pair, inputs, outputs| layer(name, pair, inputs, outputs, Function::Linear);
-    let query = linear([&mha.q_w, &mha.q_b], style.width, None)?;
+    let query = linear([&mha.q_w, &mha.q_b], stack.width, None)?;
     let depth = query.outputs;
     if !depth.is_multiple_of(heads) {
         return Err(Problem::Sizes(format!(
             "{name} cannot share {depth} channels among {heads} heads"
         )));
     }
-    let smolgen = |stored| smolgen(&format!("the smolgen of {name}"), stored, heads, style);
+    let smolgen = |stored| smolgen(&format!("the smolgen of {name}"), stored, heads, stack);
     let norms = [
         [&stored.ln1_gammas, &stored.ln1_betas],
         [&stored.ln2_gammas, &stored.ln2_betas],
     ];
     Ok(EncoderLayer {
         query: query.scaled(((depth / heads) as f32).sqrt().recip()),
-        key: linear([&mha.k_w, &mha.k_b], style.width, Some(depth))?,
-        value: linear([&mha.v_w, &mha.v_b], style.width, Some(depth))?,
+        key: linear([&mha.k_w, &mha.k_b], stack.width, Some(depth))?,
+        value: linear([&mha.v_w, &mha.v_b], stack.width, Some(depth))?,
         smolgen: mha.smolgen.as_ref().map(smolgen).transpose()?,
-        output: linear([&mha.dense_w, &mha.dense_b], depth, Some(style.width))?.scaled(style.alpha),
-        norm: norm(name, norms[0], style.width, style.epsilon)?,
-        feed_forward: feed_forward(name, &stored.ffn, norms[1], style)?,
+        output: linear([&mha.dense_w, &mha.dense_b], depth, Some(stack.width))?.scaled(stack.alpha),
+        norm: norm(name, norms[0], stack.width, stack.epsilon)?,
+        feed_forward: feed_forward(name, &stored.ffn, norms[1], stack)?,
     })
 }
 
@@ -174,17 +174,17 @@ fn smolgen(
     name: &str,
     stored: &schema::Smolgen,
     heads: usize,
-    style: &StackConfig,
+    stack: &StackConfig,
 ) -> Result<Smolgen> {
     let compress = layer(
         name,
         [&stored.compress, &None],
-        style.width,
+        stack.width,
         None,
         Function::Linear,
     )?;
     let stage = |weights, inputs, groups, scales| {
-        let layer = grouped(name, weights, inputs, groups, style.smolgen)?;
+        let layer = grouped(name, weights, inputs, groups, stack.smolgen)?;
         let norm = norm(name, scales, layer.outputs, COARSE)?;
         Ok((layer, norm))
     };
@@ -210,23 +210,23 @@ fn feed_forward(
     name: &str,
     stored: &Option<Ffn>,
     scales: Pair,
-    style: &StackConfig,
+    stack: &StackConfig,
 ) -> Result<FeedForward> {
     let stored = stored.clone().unwrap_or_default();
     let first = [&stored.dense1_w, &stored.dense1_b];
     let second = [&stored.dense2_w, &stored.dense2_b];
-    let hidden = layer(name, first, style.width, None, style.feed_forward)?;
+    let hidden = layer(name, first, stack.width, None, stack.feed_forward)?;
     let output = layer(
         name,
         second,
         hidden.outputs,
-        Some(style.width),
+        Some(stack.width),
         Function::Linear,
     )?;
     Ok(FeedForward {
         hidden,
-        output: output.scaled(style.alpha),
-        norm: norm(name, scales, style.width, style.epsilon)?,
+        output: output.scaled(stack.alpha),
+        norm: norm(name, scales, stack.width, stack.epsilon)?,
     })
 }
 
@@ -349,7 +349,7 @@ pub fn policy_head(
     } else {
         (Function::Selu, Function::Selu)
     };
-    let style = StackConfig {
+    let stack = StackConfig {
         width,
         alpha: 1.0,
         epsilon: FINE,
@@ -364,7 +364,7 @@ pub fn policy_head(
             &head.pol_encoder,
             head.pol_headcount,
             &stored.smolgen_w,
-            &style,
+            &stack,
         )?),
         query,
         key: dense(name, [&head.ip3_pol_w, &head.ip3_pol_b], width, Some(depth))?,

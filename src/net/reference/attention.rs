@@ -1,6 +1,6 @@
 //! The plain forward pass of attention layers. Tokens are `[square][channel]`.
 
-use super::activate;
+use super::{activate, add, dot, softmax};
 use crate::net::{
     EncoderLayer, Encoders, FeedForward, Layer, Norm, PIECE_PLANES, SQUARES, Smolgen, Transformer,
     fixed_position_code,
@@ -74,12 +74,10 @@ fn attend(encoder: &EncoderLayer, tokens: &[f64], biases: &[f64]) -> Vec<f64> {
     for (row, biases) in biases.chunks(SQUARES).enumerate() {
         let (head, from) = (row / SQUARES, row % SQUARES);
         let logit = |to| biases[to] + dot(&queries[part(from, head)], &keys[part(to, head)]);
-        let logits: Vec<f64> = (0..SQUARES).map(logit).collect();
-        let top = logits.iter().copied().fold(f64::MIN, f64::max);
-        let total: f64 = logits.iter().map(|logit| (logit - top).exp()).sum();
-        for (to, logit) in logits.iter().enumerate() {
-            let share = (logit - top).exp() / total;
-            for (sum, value) in (output[part(from, head)].iter_mut()).zip(&values[part(to, head)]) {
+        let shares = softmax((0..SQUARES).map(logit).collect());
+        for (to, share) in shares.iter().enumerate() {
+            let sums = &mut output[part(from, head)];
+            for (sum, value) in sums.iter_mut().zip(&values[part(to, head)]) {
                 *sum += share * value;
             }
         }
@@ -114,12 +112,4 @@ fn normalise(norm: &Norm, mut rows: Vec<f64>) -> Vec<f64> {
         }
     }
     rows
-}
-
-fn dot(left: &[f64], right: &[f64]) -> f64 {
-    left.iter().zip(right).map(|(a, b)| a * b).sum()
-}
-
-fn add(left: &[f64], right: &[f64]) -> Vec<f64> {
-    left.iter().zip(right).map(|(a, b)| a + b).collect()
 }

@@ -1,6 +1,6 @@
 //! The plain forward pass of hybrid networks.
 
-use super::{activate, connect, convolve, residual, transposed};
+use super::{activate, add, connect, convolve, dot, residual, softmax, transposed};
 use crate::encode::Planes;
 use crate::encode::tactical::{MoveCode, RELATIONS};
 use crate::net::{
@@ -17,12 +17,11 @@ pub fn body(body: &Hybrid, planes: &Planes, input: &[f64]) -> Vec<f64> {
         .fold(first, |features, layer| match layer {
             HybridLayer::Convolution(block) => residual(block, Activation::Relu, &features),
             HybridLayer::Attention(layer) => {
-                let mut tokens = transposed(&features, SQUARES);
+                let tokens = transposed(&features, SQUARES);
                 let mixed = attend(layer, &each(&layer.qkv, &norm(&tokens)), &relations);
-                add(&mut tokens, each(&layer.output, &mixed));
+                let tokens = add(&tokens, &each(&layer.output, &mixed));
                 let hidden = activate(Function::ReluSquared, each(&layer.expand, &norm(&tokens)));
-                add(&mut tokens, each(&layer.contract, &hidden));
-                transposed(&tokens, channels)
+                transposed(&add(&tokens, &each(&layer.contract, &hidden)), channels)
             }
         })
 }
@@ -59,13 +58,10 @@ fn attend(layer: &SelfAttention, qkv: &[f64], relations: &[[u64; RELATIONS]]) ->
                     + f64::from(offset)
                     + bias.sum::<f64>()
             };
-            let logits: Vec<f64> = (0..SQUARES).map(logit).collect();
-            let top = logits.iter().copied().fold(f64::MIN, f64::max);
-            let weights: Vec<f64> = logits.iter().map(|logit| (logit - top).exp()).collect();
-            let total: f64 = weights.iter().sum();
+            let weights = softmax((0..SQUARES).map(logit).collect());
             mixed.extend((0..width).map(|channel| {
                 let values = (0..SQUARES).map(|key| weights[key] * part(key, 2)[channel]);
-                values.sum::<f64>() / total
+                values.sum::<f64>()
             }));
         }
     }
@@ -85,15 +81,4 @@ fn norm(tokens: &[f64]) -> Vec<f64> {
 fn each(dense: &Dense, tokens: &[f64]) -> Vec<f64> {
     let tokens = tokens.chunks(dense.inputs);
     tokens.flat_map(|token| connect(dense, token)).collect()
-}
-
-fn add(tokens: &mut [f64], terms: Vec<f64>) {
-    (tokens.iter_mut().zip(terms)).for_each(|(token, term)| *token += term);
-}
-
-fn dot(left: &[f64], right: &[f64]) -> f64 {
-    left.iter()
-        .zip(right)
-        .map(|(left, right)| left * right)
-        .sum()
 }

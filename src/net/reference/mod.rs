@@ -72,8 +72,7 @@ fn residual(block: &Block, activation: Activation, input: &[f64]) -> Vec<f64> {
     if let Some(se) = &block.se {
         squeeze_excite(se, activation, &mut output);
     }
-    let sum = output.iter().zip(input).map(|(output, skip)| output + skip);
-    activate(activation, sum.collect())
+    activate(activation, add(&output, input))
 }
 
 fn squeeze_excite(se: &SqueezeExcite, activation: Activation, features: &mut [f64]) {
@@ -146,8 +145,7 @@ fn attend(queries: &[Vec<f64>], keys: &[Vec<f64>], promotion: &Dense) -> Vec<f64
     let mut outputs = Vec::new();
     for query in queries {
         for key in keys {
-            let product: f64 = query.iter().zip(key).map(|(query, key)| query * key).sum();
-            outputs.push(product / (key.len() as f64).sqrt());
+            outputs.push(dot(query, key) / (key.len() as f64).sqrt());
         }
     }
     for from in 48..56 {
@@ -231,4 +229,19 @@ fn selu(value: f64) -> f64 {
         } else {
             ALPHA * value.exp_m1()
         }
+}
+
+fn dot(left: &[f64], right: &[f64]) -> f64 {
+    left.iter().zip(right).map(|(a, b)| a * b).sum()
+}
+
+fn add(left: &[f64], right: &[f64]) -> Vec<f64> {
+    left.iter().zip(right).map(|(a, b)| a + b).collect()
+}
+
+fn softmax(logits: Vec<f64>) -> Vec<f64> {
+    let top = logits.iter().copied().fold(f64::MIN, f64::max);
+    let weights = logits.iter().map(|logit| (logit - top).exp());
+    let total: f64 = weights.clone().sum();
+    weights.map(|weight| weight / total).collect()
 }

@@ -1,129 +1,37 @@
 //! One run of training on stored games, from a start or a checkpoint to a network file.
 
+mod config;
 mod early_stopping;
 mod outputs;
 mod resume;
+mod training_loop;
 mod validation;
 
-use std::fs;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::dataset::DataEvent;
-use super::metrics::{self, MeanLosses};
-use super::player::{PlayerConfig, PlayerFilter};
+use super::metrics::MeanLosses;
+use super::player::PlayerFilter;
 use super::schedule::{self, FINE_TUNING_RATE, Schedule};
 use super::{
-    DataLoader, Dataset, DatasetConfig, LoaderConfig, State, Teacher, TrainError, Trainer,
-    TrainingSetup, calibrate, chart, checkpoint, setup,
+    DataLoader, Dataset, DatasetConfig, LoaderConfig, State, TrainError, calibrate, setup,
 };
-use crate::net::{Bits, Network};
-use crate::util::file;
+pub use config::FitConfig;
 use early_stopping::{EarlyStopping, VALIDATIONS};
 use outputs::{OutputLock, companion};
-use resume::{FitRecord, Resumption};
+use resume::Resumption;
+use training_loop::Fit;
 pub use validation::ValidationScore;
 use validation::ValidationSet;
 
 const NEW_NETWORK_RATE: f32 = 0.01;
-/// One player's games are few, and a higher rate makes the network forget what they lack.
-const IMITATION_RATE: f32 = 0.0005;
-/// A GPU's usual batch would be all the moves of a small collection.
-const IMITATION_BATCH: usize = 256;
 /// The default length of a run: passes over the data, and the fewest steps.
 const DEFAULT_EPOCHS: u64 = 3;
 const MIN_DEFAULT_STEPS: u64 = 40;
-/// A row of metrics follows each such share of the run, and each checkpoint.
-const ROW_SHARE: f64 = 0.01;
-const MIN_ROW_STEPS: u64 = 10;
-/// The most batches of held-out samples in a row. A short run measures fewer, to stay short.
-const HELD_OUT_BATCHES: u64 = 8;
-const STEPS_PER_HELD_OUT_BATCH: u64 = 500;
-
-pub struct FitConfig {
-    pub setup: TrainingSetup,
-    pub data: Vec<PathBuf>,
-    /// Whether to take up the files that appear in `data` during the run.
-    pub follows: bool,
-    /// The games to hold out, in place of a part of `data`.
-    pub validation: Vec<PathBuf>,
-    pub out: PathBuf,
-    /// The run ends at whichever limit comes first. With neither, the data decides.
-    pub steps: Option<u64>,
-    pub time: Option<Duration>,
-    pub teacher: Option<Teacher>,
-    /// See [`FitConfig::imitate`].
-    pub imitation: Option<Imitation>,
-    pub seed: u64,
-    pub checkpoint_interval: Duration,
-}
-
-pub struct Imitation {
-    player: PlayerConfig,
-    /// Whether the starting network has that head. If not, nothing would teach the one that
-    /// training adds.
-    has_moves_left: bool,
-}
-
-impl FitConfig {
-    /// Makes the run teach `start`, the network that it begins with, one player's moves. Its values
-    /// are held in place by self-distillation: the results of a few games would ruin them, and
-    /// without a target they would drift as the layers below them change.
-    pub fn imitate(&mut self, player: PlayerConfig, start: &Network) -> Result<()> {
-        let training = &mut self.setup.training;
-        training.batch.get_or_insert(IMITATION_BATCH);
-        training.learning_rate.get_or_insert(IMITATION_RATE);
-        self.teacher = Some(Teacher {
-            backend: self.setup.open(start.clone())?,
-            shape: start.shape(),
-            policy_share: 0.0,
-            value_share: 1.0,
-        });
-        self.imitation = Some(Imitation {
-            player,
-            has_moves_left: start.moves_left.is_some(),
-        });
-        Ok(())
-    }
-
-    fn has_length(&self) -> bool {
-        self.steps.is_some() || self.time.is_some()
-    }
-
-    fn stops_early(&self) -> bool {
-        self.imitation.is_some() || !self.has_length()
-    }
-
-    /// The share of the run that is done.
-    fn progress(&self, steps: u64, record: &FitRecord) -> f64 {
-        let most_steps = if self.has_length() {
-            self.steps
-        } else {
-            record.default_steps
-        };
-        let by_steps = most_steps.map(|most| steps as f64 / most as f64);
-        let by_time = self.time.map(|time| record.seconds / time.as_secs_f64());
-        by_steps.into_iter().chain(by_time).fold(0.0, f64::max)
-    }
-
-    /// The network that is scored and written for a state.
-    fn network_of(&self, state: &State) -> Network {
-        let mut network = state.ema_network();
-        if self.imitation.as_ref().is_some_and(|it| !it.has_moves_left) {
-            network.moves_left = None;
-        }
-        network
-    }
-
-    fn best_path(&self) -> PathBuf {
-        companion(&self.out, "best-checkpoint")
-    }
-}
 
 /// The means since the row before.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -192,7 +100,8 @@ pub fn run(
         best_state,
         mut record,
     } = resume::begin(&start, config)?;
-    let (format, step) = (state.format(), state.steps());
+    let format = state.format();
+    let step = state.steps();
     if step > 0 {
         report(FitEvent::Resumed { step })?;
     }
@@ -305,186 +214,5 @@ fn open_dataset(
         );
         report(DataEvent::Read(&dataset))?;
         return Ok(dataset);
-    }
-}
-
-struct Fit<'a> {
-    config: &'a FitConfig,
-    schedule: Schedule,
-    validation: Option<ValidationSet>,
-    early_stopping: Option<EarlyStopping>,
-    trainer: Trainer,
-    step: u64,
-    record: FitRecord,
-}
-
-impl Fit<'_> {
-    fn progress(&self) -> f64 {
-        self.config.progress(self.step, &self.record)
-    }
-
-    fn is_finished(&self) -> bool {
-        let value_weight = self.config.setup.training.hyperparameters.value_weight;
-        self.progress() >= 1.0 || early_stopping::has_stalled(&self.record.rows, value_weight)
-    }
-
-    /// It goes by the step alone, so that an interruption does not change which state is best.
-    fn is_validation_due(&self) -> bool {
-        let stopping = self.early_stopping.as_ref();
-        stopping.is_some_and(|it| self.step.is_multiple_of(it.interval) || self.progress() >= 1.0)
-    }
-
-    fn train(
-        &mut self,
-        dataset: &Dataset,
-        loader: &mut DataLoader,
-        stop: &AtomicBool,
-        report: &mut impl FnMut(FitEvent) -> Result<()>,
-    ) -> Result<()> {
-        let (clock, earlier) = (Instant::now(), self.record.seconds);
-        let (batch, mut saved) = (self.config.setup.batch(), clock);
-        while !self.is_finished() && !stop.load(Relaxed) {
-            let (first_step, first_second, next_row) =
-                (self.step, self.record.seconds, self.progress() + ROW_SHARE);
-            let mut training = MeanLosses::default();
-            let rate = loop {
-                let rate = self.schedule.learning_rate(self.step, self.progress());
-                training.add(self.trainer.step(
-                    loader.take()?,
-                    rate,
-                    schedule::ema_weight(self.step),
-                )?);
-                self.step += 1;
-                self.record.seconds = earlier + clock.elapsed().as_secs_f64();
-                dataset.advance(batch, |event| report(FitEvent::Data(event)))?;
-                report(FitEvent::Progress(self.progress()))?;
-                let row_is_due = match self.early_stopping {
-                    Some(_) => self.is_validation_due(),
-                    None => self.progress() >= next_row && self.step >= first_step + MIN_ROW_STEPS,
-                };
-                if row_is_due
-                    || self.progress() >= 1.0
-                    || stop.load(Relaxed)
-                    || saved.elapsed() >= self.config.checkpoint_interval
-                {
-                    break rate;
-                }
-            };
-            let dead_units = self.trainer.dead_units()?;
-            let score = self.validate()?;
-            let row = LogRow {
-                step: self.step,
-                seconds: self.record.seconds,
-                learning_rate: rate,
-                samples_per_second: (self.step - first_step) as f64 * batch as f64
-                    / (self.record.seconds - first_second),
-                training,
-                dead_units,
-                held_out: score.map(|it| it.losses).or(self.held_out_losses()?),
-                matched: score.map(|it| it.matched),
-            };
-            report(FitEvent::Row(self.record.rows.push_mut(row)))?;
-            if saved.elapsed() >= self.config.checkpoint_interval {
-                self.save(loader)?;
-                saved = Instant::now();
-            }
-        }
-        Ok(())
-    }
-
-    /// Scores the network that would be written now, if early stopping is due to.
-    fn validate(&mut self) -> Result<Option<ValidationScore>> {
-        let validation = self
-            .validation
-            .as_ref()
-            .filter(|_| self.is_validation_due());
-        let (Some(validation), Some(stopping)) = (validation, &mut self.early_stopping) else {
-            return Ok(None);
-        };
-        let state = self.trainer.state()?;
-        let score = validation.score(self.config.network_of(&state), &self.config.setup)?;
-        stopping.consider(state, score)?;
-        Ok(Some(score))
-    }
-
-    /// A quick estimate by the trainer, for the rows of a run without early stopping.
-    fn held_out_losses(&mut self) -> Result<Option<MeanLosses>> {
-        let (Some(validation), None) = (&self.validation, &self.early_stopping) else {
-            return Ok(None);
-        };
-        let affordable = self
-            .config
-            .steps
-            .unwrap_or(u64::MAX)
-            .div_ceil(STEPS_PER_HELD_OUT_BATCH);
-        let mut mean = MeanLosses::default();
-        for samples in validation
-            .batches
-            .iter()
-            .take(HELD_OUT_BATCHES.min(affordable) as usize)
-        {
-            mean.add(self.trainer.evaluate(samples)?);
-        }
-        Ok(Some(mean))
-    }
-
-    /// Writes the best network, or without early stopping the `last`, and compares it with `start`.
-    fn finish(self, start: &State, last: &State) -> Result<FitOutcome> {
-        let (config, is_finished) = (self.config, self.is_finished());
-        let written = self
-            .early_stopping
-            .as_ref()
-            .map_or(last, |it| &it.best_state);
-        outputs::check_network(&config.out, &[self.record.output])?;
-        file::replace(
-            &config.out,
-            &config.network_of(written).to_file(Bits::Sixteen)?,
-        )?;
-        let comparison = match (&self.validation, &self.early_stopping) {
-            (Some(validation), stopping) if is_finished || stopping.is_some() => {
-                let score = |state| validation.score(config.network_of(state), &config.setup);
-                let (before, after) = match stopping {
-                    Some(stopping) => (stopping.start, stopping.best),
-                    None => (score(start)?, score(last)?),
-                };
-                Some(Comparison {
-                    positions: validation.positions(),
-                    before,
-                    after,
-                    steps: written.steps(),
-                })
-            }
-            _ => None,
-        };
-        if is_finished {
-            fs::remove_file(companion(&config.out, "checkpoint"))?;
-            outputs::remove_if_present(&config.best_path())?;
-        }
-        Ok(FitOutcome {
-            is_finished,
-            comparison,
-        })
-    }
-
-    /// Writes the checkpoint, the log and the chart, unless the last step has ruined the network.
-    fn save(&mut self, loader: &DataLoader) -> Result<State> {
-        if !loader.latest().is_empty() {
-            self.trainer.evaluate(loader.latest())?;
-        }
-        let (state, rows) = (self.trainer.state()?, &self.record.rows);
-        let path = |extension| companion(&self.config.out, extension);
-        checkpoint::save(&path("checkpoint"), &state, &self.record)?;
-        metrics::write_log(&path("jsonl"), rows)?;
-        let series = |losses: fn(&LogRow) -> Option<MeanLosses>| {
-            rows.iter()
-                .filter_map(|row| Some((row.step as f64, losses(row)?)))
-                .collect()
-        };
-        let panels = metrics::loss_panels(&[
-            ("training", series(|row| Some(row.training))),
-            ("held out", series(|row| row.held_out)),
-        ]);
-        file::replace(&path("svg"), chart::svg("steps", &panels).as_bytes())?;
-        Ok(state)
     }
 }

@@ -34,7 +34,8 @@ pub struct Resumption {
 
 /// Finds the state to go on from, and refuses an output that would destroy something.
 pub fn begin(start: &State, config: &FitConfig) -> Result<Resumption> {
-    let (origin, identity) = (start.checksum(), Identity::of(config));
+    let origin = start.checksum();
+    let identity = Identity::of(config);
     let path = companion(&config.out, "checkpoint");
     let Some((state, mut record)) = checkpoint::load::<FitRecord>(&path)? else {
         outputs::check_free(&config.out)?;

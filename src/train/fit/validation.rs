@@ -71,7 +71,9 @@ impl ValidationSet {
     pub fn score(&self, network: Network, setup: &TrainingSetup) -> Result<ValidationScore> {
         let backend = setup.open(network)?;
         let mut stream = backend.stream()?;
-        let (mut outputs, mut losses, mut matches) = (Outputs::default(), MeanLosses::default(), 0);
+        let mut outputs = Outputs::default();
+        let mut losses = MeanLosses::default();
+        let mut matches = 0;
         for samples in &self.batches {
             stream.run(&samples.positions, &mut outputs)?;
             if !outputs.is_finite() {
