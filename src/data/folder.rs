@@ -94,15 +94,12 @@ impl Folder {
         }
         fs::create_dir_all(path)?;
         WholeFile::create_in(path)?;
-        let prefix = name_prefix(provenance.seed);
         let (mut files, mut next_index) = (0, 0);
         for entry in fs::read_dir(path)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
             files += u64::from(!name.starts_with('.') && entry.file_type()?.is_file());
-            let index = name
-                .strip_prefix(&prefix)
-                .and_then(|rest| rest.split(['.', '_']).next()?.parse::<u64>().ok());
+            let index = index_in_name(&name, provenance.seed);
             next_index = next_index.max(index.map_or(0, |index| index.saturating_add(1)));
         }
         if matches!(format, Format::Lczero | Format::LczeroV1) {
@@ -137,8 +134,14 @@ impl Folder {
 }
 
 /// How the names of a seed's files begin.
-pub fn name_prefix(seed: u64) -> String {
+fn name_prefix(seed: u64) -> String {
     format!("game_{seed:016x}_")
+}
+
+/// The highest index of the games in the file of this `name`, if they are of this `seed`.
+pub fn index_in_name(name: &str, seed: u64) -> Option<u64> {
+    let rest = name.strip_prefix(&name_prefix(seed))?;
+    rest.split(['.', '_']).next()?.parse().ok()
 }
 
 pub(super) fn name_stem(seed: u64, highest_index: u64) -> String {

@@ -18,7 +18,7 @@ mod tests;
 use std::io;
 
 pub use files::{DataFiles, ScanListener};
-pub use folder::{Format, name_prefix};
+pub use folder::{Format, index_in_name};
 pub use record::{GameRecord, Label, Ply, Policy, Provenance, Termination};
 pub use scan::{Chunks, DataLocation, DataSource, ScanItem, sources};
 pub use shard::{DAMAGED, Shard, ShardWriter, set_aside};

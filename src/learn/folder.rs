@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::RunConfig;
 use super::history::History;
-use crate::data::{name_prefix, native};
+use crate::data::{index_in_name, native};
 use crate::net::{self, Bits, EXTENSIONS, Network, Shape};
 use crate::train::{State, checkpoint, metrics};
 use crate::util::{file, file_lock, small_file};
@@ -184,8 +184,7 @@ impl RunFolder {
         file::replace(&self.path.join(CHART), history.chart().as_bytes())
     }
 
-    /// The files of games: those of the run's `seed`, newest first, and then any others. Their names
-    /// count up within one seed.
+    /// The files of games: those of the run's `seed`, newest first, and then any others.
     pub(super) fn newest_games(&self, seed: u64) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         let listing = fs::read_dir(self.games())
@@ -199,18 +198,15 @@ impl RunFolder {
                 files.push(path);
             }
         }
-        files.sort_by_cached_key(|path| Reverse((has_seed(path, seed), path.clone())));
+        files.sort_by_cached_key(|path| Reverse((last_game(path, seed), path.clone())));
         Ok(files)
     }
 
     /// Deletes the run's oldest games beyond `kept_bytes`. Other games stay, and do not count.
     pub(super) fn prune(&self, seed: u64, kept_bytes: u64) -> Result<()> {
         let mut total = 0;
-        for path in self
-            .newest_games(seed)?
-            .iter()
-            .filter(|path| has_seed(path, seed))
-        {
+        let files = self.newest_games(seed)?;
+        for path in files.iter().filter(|it| last_game(it, seed).is_some()) {
             total += path.metadata().map_or(0, |file| file.len());
             if total > kept_bytes
                 && is_from_learning(path)
@@ -224,13 +220,13 @@ impl RunFolder {
     }
 }
 
-fn has_seed(games: &Path, seed: u64) -> bool {
-    let name = games.file_name().unwrap_or_default().as_encoded_bytes();
-    name.starts_with(name_prefix(seed).as_bytes())
+/// The index of a file's newest game, if its games are of this `seed`.
+fn last_game(games: &Path, seed: u64) -> Option<u64> {
+    index_in_name(games.file_name()?.to_str()?, seed)
 }
 
-/// `selfplay` may have been given the same seed. On a cluster, a run's players are named by the
-/// numbered files of its networks.
+/// Whether `learn` played these games, and not a `selfplay` that was given the same seed. On a
+/// cluster, a file names its player by the path of one of the run's numbered networks.
 fn is_from_learning(games: &Path) -> bool {
     let header = File::open(games).and_then(|file| native::Reader::new(BufReader::new(file)));
     header.is_ok_and(|(provenance, _)| {
@@ -253,8 +249,9 @@ mod tests {
         let path = tempfile::tempdir().unwrap();
         let folder = RunFolder::open(path.path()).unwrap();
         let files = [
-            (5, 4, PLAYER),
-            (5, 3, PLAYER),
+            // As text, the longer number would come first.
+            (5, 100_000_000, PLAYER),
+            (5, 99_999_999, PLAYER),
             (5, 2, "run/networks/000001.pb.gz"),
             (5, 1, "my.pb.gz"),
             (9, 1, PLAYER),
@@ -278,7 +275,7 @@ mod tests {
             .unwrap();
         let kept: Vec<_> = before.iter().map(|path| path.exists()).collect();
         assert_eq!(kept, [true, false, false, true, true, true]);
-        assert!(before[0].ends_with("game_0000000000000005_00000004.ouzel"));
+        assert!(before[0].ends_with("game_0000000000000005_100000000.ouzel"));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Recipe;
-use crate::data::{Shard, cannot_save, name_prefix};
+use crate::data::{Shard, cannot_save, index_in_name};
 use crate::devices::BackendConfig;
 use crate::net::NetFile;
 use crate::search::open_tablebases;
@@ -145,12 +145,11 @@ impl ShardedRun {
 
     /// The shards would play them again.
     fn refuse_plain_games(&self) -> Result<()> {
-        let prefix = name_prefix(self.seed);
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
+            let index = index_in_name(&entry.file_name().to_string_lossy(), self.seed);
             ensure!(
-                !entry.file_name().to_string_lossy().starts_with(&prefix)
-                    || entry.file_type()?.is_dir(),
+                index.is_none() || entry.file_type()?.is_dir(),
                 "{} has games of seed {} that no shard played; give another --seed or --out",
                 self.folder.display(),
                 self.seed
