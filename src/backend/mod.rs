@@ -5,6 +5,7 @@ mod check;
 pub mod cpu;
 #[cfg(feature = "opencl")]
 pub mod opencl;
+mod rounding;
 pub mod winograd;
 
 #[cfg(test)]
@@ -14,7 +15,8 @@ use std::time::Instant;
 
 pub use crate::util::error::BackendError;
 pub use batch::{Batch, Outputs, Values};
-pub use check::{KnownAnswers, RoundingErrors, Tolerance, repeat_until_verified};
+pub use check::{KnownAnswers, Tolerance};
+pub use rounding::RoundingErrors;
 
 /// The arithmetic that a backend may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +104,18 @@ pub trait Backend: Send + Sync {
     /// Checks every device now, and recovers from any fault, after which the open streams work
     /// again. [`Backend::health`] has the outcome.
     fn verify(&self) {}
+}
+
+/// Repeats `work` until a good self-check follows it with no fault in between.
+pub fn repeat_until_verified<T>(backend: &dyn Backend, mut work: impl FnMut() -> T) -> T {
+    loop {
+        let faults = backend.health().faults;
+        let result = work();
+        backend.verify();
+        if backend.health().faults == faults {
+            return result;
+        }
+    }
 }
 
 /// Carries one batch at a time. A batch may have any size, zero included.

@@ -20,10 +20,10 @@ pub struct SearchRates {
     pub visits_per_second: f64,
     evaluations: u64,
     pub evaluations_per_second: f64,
-    /// Of the positions asked for.
+    /// Of the positions that the search asked for.
     pub cache_hit_share: f64,
     pub mean_batch: f64,
-    /// Of the threads' time, as is the next.
+    /// The shares of the threads' time that went on submitting batches, and on collecting them.
     pub submitting_share: f64,
     pub collecting_share: f64,
     pub peak_memory_bytes: Option<u64>,

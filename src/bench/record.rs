@@ -73,6 +73,7 @@ impl Record {
         );
         Ok(())
     }
+
     pub fn read(path: &Path) -> Result<Record> {
         let read = || {
             let record: Record = serde_json::from_str(&read_text(path)?)

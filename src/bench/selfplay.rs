@@ -46,7 +46,8 @@ pub fn measure(
 
     let stop = AtomicBool::new(false);
     let start = Instant::now();
-    let (mut first, mut last) = (None::<(Instant, Work)>, None);
+    let mut first: Option<(Instant, Work)> = None;
+    let mut last = None;
     selfplay::play(&evaluator, config, &stop, |event| {
         let SelfPlayEvent::Progress(statistics) = event else {
             return Ok(());

@@ -168,6 +168,11 @@ impl BackendConfig {
         self.weights.as_deref().map(read).transpose()
     }
 
+    /// Whether the user has asked for an OpenCL device, and not left the choice to `auto`.
+    pub fn names_device(&self) -> bool {
+        self.backend == BackendKind::OpenCl || self.gpu != Gpus::Auto
+    }
+
     /// The threads to use on a device of this kind.
     pub fn threads_on(&self, on_gpu: bool) -> usize {
         match self.threads {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::benchmark::{self, CachedBenchmark};
 use super::checked::{DevicePool, FaultListener};
 use super::pinning::{CoreSet, pinned};
-use super::{BackendConfig, BackendKind, Gpus, Weights, bundled, cores};
+use super::{BackendConfig, BackendKind, Weights, bundled, cores};
 use crate::backend::Backend;
 use crate::backend::cpu::CpuBackend;
 use crate::eval::{EvalError, Evaluator};
@@ -123,7 +123,7 @@ impl BackendConfig {
         if self.backend == BackendKind::Cpu {
             return self.open_cpu(given);
         }
-        let is_named = self.backend == BackendKind::OpenCl || self.gpu != Gpus::Auto;
+        let is_named = self.names_device();
         self.open_opencl(given, must_play, group).or_else(|error| {
             if is_named && !must_play {
                 return Err(error);

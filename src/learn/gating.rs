@@ -13,7 +13,7 @@ use crate::eval::Evaluator;
 use crate::selfplay::Openings;
 use crate::selfplay::matches::{self, MatchConfig, MatchEvent, MatchScore, Player};
 
-/// Self-play games for each game of a match, which has as many visits.
+/// Self-play games for each game of a gating match. Both search with the same visits.
 pub const GAMES_PER_GATE_GAME: u64 = 16;
 const MIN_GAMES: u64 = 32;
 const MAX_GAMES: u64 = 512;
@@ -50,9 +50,9 @@ pub struct GateResult {
 }
 
 impl GateResult {
-    /// `None` if the match was cut short. A match that promotes was chosen for its result, so such
-    /// matches would add up to hundreds of Elo between equals. A second one gives the rating, by
-    /// as many of its games as there is time for.
+    /// `None` if the first match was cut short. That match decides the promotion, so selection bias
+    /// would inflate its Elo, by hundreds over a run. A second match therefore rates a promoted
+    /// candidate, with as many games as there is time for.
     fn reach(
         games: u64,
         seed: u64,
@@ -86,8 +86,9 @@ pub struct GatingMatch<'a> {
     pub games: u64,
     pub visits: u32,
     pub seed: u64,
-    /// Whether the candidate is the best network trained on to a learning rate of zero. That gains
-    /// less than a match can resolve but nearly always, so only a clear loss counts against it.
+    /// Whether the candidate is the best network, trained further until the learning rate reached
+    /// zero. That nearly always gains, but too little for a match to show, so only a clear loss
+    /// keeps it from promotion.
     pub is_favoured: bool,
 }
 

@@ -28,8 +28,8 @@ use crate::train::Episode;
 use crate::util::setting::Settings;
 use crate::util::sync::lock;
 
-/// Self-play waits while a game for every this many samples of a batch has had no training. That
-/// is about 40 batches' worth of positions.
+/// Self-play pauses while `batch / SAMPLES_PER_WAITING_GAME` games wait for training. They hold
+/// about 40 batches' worth of positions.
 const SAMPLES_PER_WAITING_GAME: usize = 2;
 /// The weights are updated after this share of the time so far, within these limits.
 const UPDATE_SHARE: f64 = 0.02;
@@ -181,7 +181,7 @@ fn settings(plan: &Plan, visits: u32, backend: &dyn Backend) -> SelfPlayConfig {
     limit_games_in_flight(settings, backend)
 }
 
-/// Lowers the games in flight to what fills the backend, since each delays what all the others teach.
+/// Plays no more games at once than fill the backend, since with more each reaches training later.
 pub fn limit_games_in_flight(
     mut settings: SelfPlayConfig,
     backend: &dyn Backend,

@@ -20,9 +20,10 @@ use crate::train::metrics::MeanLosses;
 use crate::train::{DataEvent, Dataset, State};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
-/// The time kept for the last match is what self-play needs for as many games, and these seconds
-/// for the longest one. It is never more than this share of the whole.
+/// The last match gets the time that self-play needs for as many games, and these seconds more for
+/// its longest game.
 const RESERVE_SECONDS: f64 = 5.0;
+/// It never gets more than this share of the command's time.
 const MAX_RESERVE_SHARE: f64 = 0.15;
 /// Later than this share of the time, a generation is left for the last match to end.
 const LAST_GENERATION_END: f64 = 0.9;

@@ -22,7 +22,7 @@ const MAX_SURPRISE: f32 = 1.5;
 /// What the squared change of the value adds to the policy's divergence.
 const VALUE_SURPRISE: f32 = 2.0;
 
-/// How far the search overturned the network.
+/// How much the search's policy and value differ from the network's own.
 fn surprise(label: &Label) -> f32 {
     let values = label.best_values.zip(label.network_values);
     let change = values.map_or(0.0, |(searched, own)| searched.q - own.q);
@@ -58,7 +58,8 @@ impl Episode {
         let game = Game::from_moves(record.start.clone(), plies.iter().map(|ply| ply.played));
         let frames = game.frames();
         let values = value_targets(record, &game, value_mix);
-        let (mut examples, mut policy) = (Vec::new(), Vec::new());
+        let mut examples = Vec::new();
+        let mut policy = Vec::new();
         let mut last_repetition = None;
         for (at, ply) in plies.iter().enumerate() {
             if frames[at].repetitions > 0 {
@@ -151,7 +152,7 @@ impl Episode {
         levels.iter().map(move |level| square(level) as f32 * scale)
     }
 
-    /// How far the search overturned the network in an example's position: above 0, and at most 1.
+    /// An example's [`surprise`], scaled to be above 0 and at most 1.
     pub fn surprise(&self, example: usize) -> f32 {
         f32::from(self.examples[example].surprise) / 255.0
     }

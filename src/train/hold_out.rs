@@ -1,16 +1,17 @@
-//! Which games are kept from training, to test it on. Whole games are, by a hash of their
-//! positions, so that a copy of one cannot end up on the other side.
+//! Chooses the validation set. It takes whole games, by a hash of their positions, so that no copy
+//! of one ends up in the training set.
 
 use std::collections::HashSet;
 
 use super::Episode;
 
-/// Of plenty of data, one game in this many is held out.
+/// A large dataset has one game in this many held out.
 const PERIOD: u64 = 64;
-/// Of little, one in this many, until they are enough to measure on.
+/// A small one has one in this many held out, up to [`ENOUGH_GAMES`].
 const SMALL_PERIOD: usize = 8;
 const ENOUGH_GAMES: usize = 8;
-/// A player's games give half as many positions, and have to tell states apart that differ little.
+/// Only half of the positions in one player's games count, and early stopping must resolve small
+/// differences on them.
 const ENOUGH_GAMES_OF_A_PLAYER: usize = 256;
 
 pub struct HoldOut {

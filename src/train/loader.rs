@@ -59,7 +59,7 @@ impl DataLoader {
         Ok(loader)
     }
 
-    /// How many batches have been requested.
+    /// How many batches are requested ahead of their use.
     fn lead(&self) -> u64 {
         (BATCHES_PER_THREAD * self.workers.len()) as u64
     }

@@ -1,12 +1,13 @@
 //! Training: samples from games, gradients and the optimiser on a device, and checkpoints.
 //!
 //! A game becomes an [`Episode`] in a [`ReplayBuffer`]. A [`DataLoader`] draws batches of
-//! [`Samples`] from those, and a [`Trainer`] learns from them, by replaying the launches that an [`Architecture`]
-//! has recorded in a `graph`.
+//! [`Samples`] from those, and a [`Trainer`] learns from them, by replaying the launches that an
+//! [`Architecture`] has recorded in a `graph`.
 
 mod architecture;
 pub mod chart;
 pub mod checkpoint;
+mod config;
 pub mod dataset;
 mod episode;
 mod error;
@@ -14,7 +15,6 @@ pub mod fit;
 mod game_reader;
 mod graph;
 mod hold_out;
-mod hyperparameters;
 mod loader;
 pub mod metrics;
 pub mod player;
@@ -23,6 +23,7 @@ mod sampler;
 mod samples;
 pub mod schedule;
 mod setup;
+mod start;
 pub mod state;
 #[cfg(test)]
 mod tests;
@@ -31,16 +32,18 @@ mod trial;
 mod value;
 
 use architecture::Architecture;
+use config::Hyperparameters;
+pub use config::TrainingConfig;
 pub use dataset::{DataEvent, Dataset, DatasetConfig};
 pub use episode::Episode;
 pub use error::TrainError;
 pub use game_reader::GameReader;
-use hyperparameters::Hyperparameters;
 pub use loader::{DataLoader, LoaderConfig};
 pub use replay_buffer::ReplayBuffer;
 pub use sampler::Teacher;
 pub use samples::{Samples, Target};
-pub use setup::{TrainingConfig, TrainingSetup, calibrate, starting_weights};
+pub use setup::{TrainingSetup, calibrate};
+pub use start::starting_weights;
 pub use state::State;
 use trainer::Losses;
 pub use trainer::Trainer;

@@ -27,7 +27,7 @@ impl Games {
         self.starts.front().copied().unwrap_or(self.added)
     }
 
-    /// `position` counts all that were ever added.
+    /// `position` is an index among all that were ever added, dropped ones included.
     fn at(&self, position: u64) -> SampledPosition {
         let at = self.starts.partition_point(|&start| start <= position) - 1;
         (

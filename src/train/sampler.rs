@@ -14,8 +14,8 @@ use crate::chess::Game;
 use crate::encode::{Encoder, HistoryFill, InputFormat};
 use crate::net::{Heads, NetFile, Shape};
 
-/// The samples that lose their history, as a position given by a bare FEN does. Half of them get
-/// blanks for it, and half copies of the position.
+/// The share of the samples that lose their history, as a position given by a bare FEN does. Half
+/// of them get blanks for it, and half copies of the position.
 const HISTORY_DROPOUT: f32 = 0.11;
 
 /// A network whose outputs are the targets.
@@ -46,7 +46,7 @@ impl Teacher {
     }
 }
 
-/// One thread's means of making samples.
+/// Makes batches of samples on one thread.
 pub struct Sampler {
     format: InputFormat,
     game: Game,

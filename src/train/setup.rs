@@ -1,70 +1,23 @@
-//! What every training run is told, and how it gets a trainer ready.
+//! The devices and threads of a training run, and how it gets a trainer ready on them.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 
-use super::{DataLoader, Hyperparameters, LoaderConfig, Samples, State, Trainer, ValueMix, trial};
+use super::{DataLoader, LoaderConfig, Samples, State, Trainer, TrainingConfig, trial};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Precision};
 use crate::devices::checked::{CheckedBackend, DevicePool};
 use crate::devices::pinning::{CoreSet, pinned};
-use crate::devices::{BackendConfig, BackendKind, Gpus, Weights};
+use crate::devices::{BackendConfig, BackendKind, Gpus};
 use crate::gpu::Device;
-use crate::net::{Network, Shape};
-use crate::util::setting::{Setting, Settings};
+use crate::net::Network;
 
 const GPU_BATCH: usize = 2048;
 const CPU_BATCH: usize = 256;
 /// Enough to find batch norm's statistics, and the units that never fire.
 const CALIBRATION_BATCHES: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TrainingConfig {
-    pub batch: Option<usize>,
-    pub learning_rate: Option<f32>,
-    /// See [`super::ReplayBuffer::draw`].
-    pub priority: f32,
-    /// The most positions in a replay buffer.
-    pub window: u64,
-    pub value_mix: ValueMix,
-    pub hyperparameters: Hyperparameters,
-}
-
-impl Default for TrainingConfig {
-    fn default() -> TrainingConfig {
-        TrainingConfig {
-            batch: None,
-            learning_rate: None,
-            priority: 0.0,
-            window: 30_000_000,
-            value_mix: ValueMix::default(),
-            hyperparameters: Hyperparameters::default(),
-        }
-    }
-}
-
-impl Settings for TrainingConfig {
-    fn settings() -> Vec<Setting<TrainingConfig>> {
-        let mut settings = vec![
-            Setting::optional("", "batch", 2..=65_536, |t: &mut Self| &mut t.batch)
-                .help("Samples in a training step [default: 2048 on a GPU, else 256]"),
-            Setting::optional("", "rate", 0.0..=1e6, |t: &mut Self| &mut t.learning_rate).help(
-                "Peak learning rate [default: high for a new network, lower for a trained one]",
-            ),
-            Setting::number("", "priority", 0.0..=1.0, |t: &mut Self| &mut t.priority)
-                .help("Exponent of prioritised replay, which favours positions where the search disagreed with the network; 0 is uniform"),
-            Setting::number("", "window", 1..=10_000_000_000, |t: &mut Self| {
-                &mut t.window
-            })
-            .help("Size of the replay buffer in positions, at about 70 bytes each"),
-        ];
-        settings.extend(Self::nested(|t| &mut t.value_mix));
-        settings.extend(Self::nested(|t| &mut t.hyperparameters));
-        settings
-    }
-}
 
 /// The settings, and the machine that they run on.
 #[derive(Clone)]
@@ -135,7 +88,8 @@ impl TrainingSetup {
         Ok(pinned(backend, self.pinning.as_ref()))
     }
 
-    /// Training steps are not checked, so they stand or fall with the games on the same device.
+    /// Fails if the training device has failed a self-check. Training steps have no check of their
+    /// own, so they are trusted only while the evaluations on the same device are.
     pub fn ensure_trusted(&self) -> Result<()> {
         Ok(self.pool.iter().try_for_each(|it| it.ensure_trusted(0))?)
     }
@@ -155,43 +109,6 @@ impl TrainingSetup {
     }
 }
 
-/// The network of `--weights` or `--built-in`, if either is given.
-pub fn starting_weights(config: &BackendConfig) -> Result<Option<Weights>> {
-    match (config.read_weights()?, config.bundled) {
-        (None, Some(bundled)) => Ok(Some(Weights::bundled(bundled)?)),
-        (weights, _) => Ok(weights),
-    }
-}
-
-impl State {
-    pub fn import(weights: &Weights, seed: u64) -> Result<State> {
-        State::from_network(&weights.network, seed)
-            .with_context(|| format!("cannot train {}", weights.name))
-    }
-
-    /// The state of the [`starting_weights`], if there are any.
-    pub fn from_weights(config: &BackendConfig, seed: u64) -> Result<Option<State>> {
-        let weights = starting_weights(config)?;
-        weights.map(|it| State::import(&it, seed)).transpose()
-    }
-
-    /// The same, or else a new network of that `shape`, or of 64x6.
-    pub fn from_weights_or_new(
-        config: &BackendConfig,
-        shape: Option<Shape>,
-        seed: u64,
-    ) -> Result<State> {
-        let imported = match shape {
-            Some(_) => None,
-            None => State::from_weights(config, seed)?,
-        };
-        imported.map_or_else(
-            || Ok(State::new(shape.unwrap_or(Shape::new(64, 6)), seed)?),
-            Ok,
-        )
-    }
-}
-
 /// Unfolds the batch norm of a network that came from a file.
 pub fn calibrate(trainer: &mut Trainer, loader_config: &LoaderConfig) -> Result<()> {
     if !trainer.is_calibrated() {
@@ -200,8 +117,8 @@ pub fn calibrate(trainer: &mut Trainer, loader_config: &LoaderConfig) -> Result<
     Ok(())
 }
 
-/// They do not come from the run's own data loader, whose numbers must stay those of the steps for
-/// a resumed run to get the same ones.
+/// They come from a data loader of their own. The run's must give batch `n` to step `n`, or a
+/// resumed run would get other batches.
 pub(super) fn calibration_batches(loader_config: &LoaderConfig) -> Result<Vec<Samples>> {
     let mut loader = DataLoader::new(loader_config, 1, 0)?;
     (0..CALIBRATION_BATCHES)

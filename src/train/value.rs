@@ -21,8 +21,8 @@ pub struct ValueMix {
     /// The λ of TD(λ) (Sutton, 1988).
     pub td_lambda: f32,
     pub result_share: f32,
-    /// How far each ply pulls the average towards the material on the board. Applied along the
-    /// game, that rewards what wins material within about its inverse in plies.
+    /// How far each ply pulls the TD(λ) average towards the material balance. That rewards a move
+    /// which wins material within about `1 / material_share` plies.
     pub material_share: f32,
 }
 

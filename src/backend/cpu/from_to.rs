@@ -100,7 +100,8 @@ impl<V: Vector> PackedFromTo<V> {
             targets |= 1 << MoveCode(code).to();
         }
         // Where each square's row starts.
-        let (mut starts, mut rows) = ([0; SQUARES], 0);
+        let mut starts = [0; SQUARES];
+        let mut rows = 0;
         for mut squares in [origins, targets & !origins] {
             while squares != 0 {
                 let square = squares.trailing_zeros() as usize % SQUARES;

@@ -38,7 +38,7 @@ impl CpuBackend {
         CpuBackend::with_precision(&network, Precision::Fp32)
     }
 
-    /// Any precision but single lets it round to 16 bits, where that is faster. Only
+    /// Any precision but fp32 lets it round to 16 bits, where that is faster. Only
     /// [`Precision::Int8`] lets it round to 8.
     pub fn with_precision(network: &Network, precision: Precision) -> CpuBackend {
         builders()[0](network, precision)

@@ -47,8 +47,8 @@ impl<V: Vector> QuantisedMatrices<V> {
     ) -> Self {
         let (depth, width) = (vectors_for::<V>(inputs), vectors_for::<V>(outputs));
         let rows = depth.div_ceil(2) * V::LANES;
-        let (mut weights, mut step_sizes) =
-            (zeros::<V>(count * rows * width), zeros(count * width));
+        let mut weights = zeros::<V>(count * rows * width);
+        let mut step_sizes = zeros(count * width);
         let integers: &mut [[i16; 2]] = bytemuck::cast_slice_mut(&mut weights);
         let mut values = vec![0.0; 2 * rows];
         for output in 0..outputs {
@@ -159,7 +159,8 @@ impl<V: Vector> QuantisedQuads<V> {
     #[inline(always)]
     pub fn set_row(&mut self, row: usize, values: &[V]) -> f32 {
         let step_size = (dot(values, values).sum() + LEAST_SQUARE).sqrt() * QUAD_LENGTH.recip();
-        let (scale, (twos, _)) = (V::splat(step_size.recip()), values.as_chunks::<2>());
+        let scale = V::splat(step_size.recip());
+        let (twos, _) = values.as_chunks::<2>();
         let pairs = &mut self.pairs[row / QUAD * twos.len() * QUAD + row % QUAD..];
         for (index, &[low, high]) in twos.iter().enumerate() {
             pairs[index * QUAD] = low.pair_with(high, scale);
@@ -218,7 +219,8 @@ impl<V: Vector> Arithmetic<V> for Integers<'_, V> {
 
     #[inline(always)]
     fn finish(self, sums: [V; QUAD], quad: usize, vector: usize) -> [V; QUAD] {
-        let ([a, b, c, d], step_size) = (sums, self.columns[vector] * V::splat(self.quads[quad]));
+        let [a, b, c, d] = sums;
+        let step_size = self.columns[vector] * V::splat(self.quads[quad]);
         [
             a.integers() * step_size,
             b.integers() * step_size,

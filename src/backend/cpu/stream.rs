@@ -161,7 +161,7 @@ impl<V: Vector> Stream for CpuStream<V> {
     fn collect(&mut self, batch: &Batch, outputs: &mut Outputs) -> Result<(), BackendError> {
         outputs.logits.clear();
         outputs.values.clear();
-        // Groups are of even size, since a small last one would spend its time waiting for weights.
+        // Groups are of about equal size, since a small last one would spend its time waiting for weights.
         let groups = batch.len().div_ceil(GROUP);
         let edge = |group| group * batch.len() / groups;
         for group in 0..groups {

@@ -44,8 +44,9 @@ impl OpenClBackend {
             table.entries[0].batch = self.hints().batch;
         }
         let alone = OpenClBackend::assemble(&self.shared.loaded, &table, vec![pipeline.clone()]);
-        let (mut stream, mut batch, mut outputs) =
-            (alone.stream()?, Batch::default(), Outputs::default());
+        let mut stream = alone.stream()?;
+        let mut outputs = Outputs::default();
+        let mut batch = Batch::default();
         batch.push_with(|_, moves| moves.push(0));
         stream.run(&batch, &mut outputs)?;
         let Some(known) = known else {

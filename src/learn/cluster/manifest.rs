@@ -19,8 +19,8 @@ pub struct RunManifest {
     pub generations: usize,
     pub visits: u32,
     pub seconds: f64,
-    /// The deadline of the command whose time the trainer has found to be up, as the run's age in
-    /// seconds. The last match may have ended before it.
+    /// Set when the trainer has played a command's last match, which may end early: that command's
+    /// deadline, as the run's age in seconds.
     pub finished_deadline: Option<f64>,
     pub games: u64,
     pub steps: u64,

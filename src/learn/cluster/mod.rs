@@ -32,7 +32,7 @@ use super::{LearnReporter, RunConfig, RunFolder, RunLimits, openings};
 use crate::chess::mix;
 use crate::cluster::confined;
 use crate::data::Shard;
-use crate::devices::{BackendConfig, BackendKind, Gpus};
+use crate::devices::BackendConfig;
 use crate::selfplay::SelfPlayConfig;
 use crate::train::TrainingSetup;
 use manifest::RunManifest;
@@ -86,9 +86,8 @@ fn training_setup(config: &RunConfig) -> Result<TrainingSetup> {
         ..confined(&config.device)
     };
     let setup = TrainingSetup::new(&device, config.training)?;
-    let is_named = device.backend == BackendKind::OpenCl || device.gpu != Gpus::Auto;
     ensure!(
-        !setup.device.is_gpu || is_named,
+        !setup.device.is_gpu || device.names_device(),
         "Slurm gave the training job no GPU; ask for one with --trainer-sbatch-arg=--gpus=1"
     );
     Ok(setup)

@@ -9,9 +9,10 @@ use crate::selfplay::share;
 
 /// One generation is trained on while the next is played, and the third waits in Slurm's queue.
 const OPEN_GENERATIONS: usize = 3;
-/// A young network changes fast, so a generation begins small. It has a game for this many before it,
-/// and a shard has from a few seconds' to a minute's worth of a large GPU.
-const GAMES_BEFORE_EACH: u64 = 4;
+/// A young network changes fast, so generations begin small. Each has the run's games so far,
+/// divided by this.
+const GROWTH_DIVISOR: u64 = 4;
+/// The fewest and the most games of a shard: from a few seconds to a minute on a large GPU.
 const SHARD_GAMES: [u64; 2] = [1_000, 50_000];
 
 /// What the user asks of a generation.
@@ -43,7 +44,7 @@ impl ShardPlan {
     ) -> u64 {
         while self.quotas.len() < generations.min(OPEN_GENERATIONS) {
             let [fewest, most] = SHARD_GAMES.map(|games| games * sizes.shards);
-            let grown = (next_game / GAMES_BEFORE_EACH).clamp(fewest, most);
+            let grown = (next_game / GROWTH_DIVISOR).clamp(fewest, most);
             let games = sizes.games.unwrap_or(grown);
             let shards = sizes.shards.min(games);
             for shard in 0..shards {
@@ -80,11 +81,12 @@ mod tests {
 
     #[test]
     fn generations_end_by_their_count_and_no_game_is_planned_in_vain() {
-        let (mut shard_plan, shards, games) = (ShardPlan::default(), 2, Some(5));
-        assert_eq!(
-            shard_plan.plan(GenerationSize { shards, games }, 2, 100),
-            110
-        );
+        let mut shard_plan = ShardPlan::default();
+        let size = GenerationSize {
+            shards: 2,
+            games: Some(5),
+        };
+        assert_eq!(shard_plan.plan(size, 2, 100), 110);
         let planned: Vec<_> = shard_plan.open.values().cloned().collect();
         assert_eq!(planned, [100..102, 102..105, 105..107, 107..110]);
         for (shard, due) in [(3, None), (1, Some(5))] {
@@ -92,10 +94,7 @@ mod tests {
             assert_eq!(shard_plan.due(), due);
         }
         shard_plan.close_generation();
-        assert_eq!(
-            shard_plan.plan(GenerationSize { shards, games }, 1, 110),
-            110
-        );
+        assert_eq!(shard_plan.plan(size, 1, 110), 110);
         for (shard, due) in [(0, None), (0, None), (2, Some(5))] {
             shard_plan.close_shard(shard);
             assert_eq!(shard_plan.due(), due);
@@ -104,10 +103,11 @@ mod tests {
 
     #[test]
     fn generations_grow_with_the_run_within_bounds() {
-        let (shards, games) = (2, None);
-        let first_quota = |played| {
-            ShardPlan::default().plan(GenerationSize { shards, games }, 1, played) - played
+        let size = GenerationSize {
+            shards: 2,
+            games: None,
         };
+        let first_quota = |played| ShardPlan::default().plan(size, 1, played) - played;
         assert_eq!(
             [0, 40_000, 1 << 40].map(first_quota),
             [2_000, 10_000, 100_000]

@@ -76,7 +76,7 @@ fn architecture_of(network: &Network) -> Result<Architecture, TrainError> {
     })
 }
 
-/// What a network's tensor is larger by than the parameter.
+/// The factor that turns a parameter into the network's tensor of that `name`.
 fn output_scale(name: &str) -> f32 {
     if name.starts_with("moves_left.output.") {
         PLIES_SCALE

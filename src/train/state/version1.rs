@@ -90,7 +90,7 @@ fn places<'a>(
     (places, ends)
 }
 
-/// The stretch of places that each array holds: values, average, first and second moment.
+/// The places that each array holds: the values, their EMA, and Adam's m and v.
 fn stretches([muon, _, _, optimised, all]: [usize; 5]) -> [std::ops::Range<usize>; 4] {
     [0..all, 0..all, 0..optimised, muon..optimised]
 }
@@ -114,7 +114,8 @@ pub fn read(bytes: &[u8]) -> Result<State, TrainError> {
             hidden: heads[head + 2],
         }),
     });
-    let architecture = (architecture.filter(|it| it.checked_shape().is_some()))
+    let architecture = architecture
+        .filter(|it| it.checked_shape().is_some())
         .ok_or_else(|| unusable("the stored network has impossible sizes"))?;
     let registry = architecture.registry();
     let (places, ends) = places(&architecture, &registry);

@@ -32,7 +32,7 @@ const LEAST_STEP_SIZE: f32 = 1e-15;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sign {
     Any,
-    /// They get the sign's bit too.
+    /// They need no sign, so they keep one more bit.
     NonNegative,
 }
 

@@ -181,7 +181,8 @@ impl<V: Vector> MultiHeadAttention<V> {
                     }
                 },
             );
-            let (values, strip) = (&mut scratch.values[..], strip % strips);
+            let values = &mut scratch.values[..];
+            let strip = strip % strips;
             self.value.for_each_tile::<V, INT16>(
                 operand,
                 #[inline(always)]
@@ -242,7 +243,8 @@ impl<V: Vector> MultiHeadAttention<V> {
         relations: &Relations,
         scratch: &mut HeadScratch<V>,
     ) -> Strip<V> {
-        let (Head { step_size, bias }, squares) = (&self.heads[head], Squares::<V>::STRIP);
+        let Head { step_size, bias } = &self.heads[head];
+        let squares = Squares::<V>::STRIP;
         let depth = steps::<INT16>(self.depth);
         let start = |strip: usize| 2 * (strip * self.heads.len() + head) * depth;
         let queries = &scratch.queries_keys[start(strip)..][..depth];

@@ -8,7 +8,7 @@ use crate::backend::cpu::simd::{Vector, floats_mut};
 use crate::net::RMS_EPSILON;
 
 /// The Euclidean norm of a square's channels. The rest of 16 bits is left for a weight; see
-/// [`Accumulators::winograd_inner`](super::gemm::Accumulators::crossed).
+/// [`Accumulators::winograd_inner`](super::gemm::Accumulators::winograd_inner).
 pub const SQUARE_NORM: f32 = 20_000.0;
 
 /// Keeps the scale of a square of zeros finite.

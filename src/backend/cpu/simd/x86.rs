@@ -97,7 +97,7 @@ fn strip_products(value: Avx2, strip: [Avx2; 2], mut sums: [Avx2; 2]) -> [Avx2; 
 /// two registers to spare.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn crossed_products(weights: [Avx2; 2], strips: [[Avx2; 2]; 2], mut sums: [Avx2; 2]) -> [Avx2; 2] {
+fn winograd_inner(weights: [Avx2; 2], strips: [[Avx2; 2]; 2], mut sums: [Avx2; 2]) -> [Avx2; 2] {
     // SAFETY: AVX2 has these instructions, which change only the registers declared as outputs.
     unsafe {
         asm!(
@@ -329,7 +329,7 @@ vector! {
     #[inline(always)]
     fn add_winograd_inner(weights: [Self; 2], strips: [[Self; 2]; 2], sums: [Self; 2]) -> [Self; 2] {
         // SAFETY: `instances` has found AVX2.
-        unsafe { crossed_products(weights, strips, sums) }
+        unsafe { winograd_inner(weights, strips, sums) }
     }
 }
 

@@ -112,7 +112,7 @@ pub enum Biases {
     Relations,
 }
 
-/// A launch on matrix units, before a tiling has had its say.
+/// A step on matrix units. It becomes a launch once a tiling is chosen.
 #[derive(Clone)]
 pub enum MatrixStep {
     /// `count` GEMMs, to each of which a board gives `rows` rows.

@@ -21,8 +21,8 @@ fn transform_filters(
     [depth, width]: [usize; 2],
     input: impl Fn(usize) -> Option<usize>,
 ) -> Vec<f32> {
-    let (mut weights, filter_transform) =
-        (vec![0.0; 36 * depth * width], winograd::filter_transform());
+    let filter_transform = winograd::filter_transform();
+    let mut weights = vec![0.0; 36 * depth * width];
     for (channel, input) in (0..depth).filter_map(|channel| Some((channel, input(channel)?))) {
         // A row of outputs at a time, which the compiler can vectorise.
         let taps: [Vec<f64>; 9] = std::array::from_fn(|tap| {
@@ -90,7 +90,7 @@ impl Winograd {
         planner.push(StepKind::Items("transform", self.depth), &args);
     }
 
-    /// Convolves the tiles and ends with `stages`. `input` renumbers channels.
+    /// Convolves the tiles and ends with `epilogue`. `input` renumbers channels.
     pub fn convolve(
         &mut self,
         planner: &mut Planner,
