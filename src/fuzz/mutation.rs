@@ -81,6 +81,21 @@ pub fn mutate_text(random: &mut Random, text: &str) -> Vec<u8> {
     lines.join("\n").into()
 }
 
+/// Changes the JSON header of a safetensors file, and keeps its stored length right.
+pub fn mutate_safetensors(random: &mut Random, file: &[u8]) -> Vec<u8> {
+    let (length, rest) = file.split_first_chunk().unwrap();
+    let (header, tensors) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    let header = str::from_utf8(header).unwrap();
+    // The metadata comes first and holds the architecture, so it gets half of the changes.
+    let end = match random.random() {
+        true => header.find("\"},").unwrap(),
+        false => header.len(),
+    };
+    let mut changed = mutate_text(random, &header[..end]);
+    changed.extend(&header.as_bytes()[end..]);
+    [&(changed.len() as u64).to_le_bytes(), &changed[..], tensors].concat()
+}
+
 #[derive(Clone)]
 enum Field<'a> {
     Number(u64),

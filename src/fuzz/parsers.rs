@@ -8,14 +8,14 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::mutation::mutate_protobuf;
+use super::mutation::{mutate_protobuf, mutate_safetensors};
 use super::{Random, fuzz, meter, mutate_bytes, mutate_text};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Outputs};
 use crate::data::{self, Chunks, ScanItem};
 use crate::eval::sample_batch;
-use crate::net::NetFile;
 use crate::net::samples::{unzipped, zipped};
+use crate::net::{Bits, NetFile, Network};
 use crate::train::checkpoint;
 
 /// `start`, and then zeros, counted in MiB.
@@ -55,6 +55,17 @@ fn protobuf_networks() {
 }
 
 #[test]
+fn safetensors_networks() {
+    let network = Network::random("4-re".parse().unwrap(), 1);
+    let files = [Bits::Eight, Bits::Sixteen].map(|bits| network.to_file(bits).unwrap());
+    let mutant = |random: &mut Random| {
+        let file = files.choose(random).unwrap();
+        mutate_safetensors(random, file)
+    };
+    fuzz("safetensors", 300, mutant, loads_and_runs);
+}
+
+#[test]
 fn text_networks() {
     let convolution = |weights| [weights, 1, 1, 1];
     let lengths = [
@@ -83,7 +94,8 @@ fn text_networks() {
 fn damage(bytes: &[u8]) -> Vec<String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
-    let (source, mut damage) = (data::sources(&[file.path().into()]).remove(0), Vec::new());
+    let source = data::sources(&[file.path().into()]).remove(0);
+    let mut damage = Vec::new();
     for chunks in [Chunks::AsRecords, Chunks::AsGames] {
         let Ok(_) = source.scan(chunks, |entry| {
             if let ScanItem::Damage(cause) = entry.item {
@@ -103,7 +115,8 @@ fn is_sound(bytes: &[u8]) -> bool {
 fn native_games() {
     const HEADER: usize = 12;
     let file = fs::read("tests/fixtures/version-1.ouzel").unwrap();
-    let (mut blocks, mut rest) = (Vec::new(), &file[HEADER..]);
+    let mut blocks = Vec::new();
+    let mut rest = &file[HEADER..];
     while let Some((length, after)) = rest.split_first_chunk() {
         let (content, after) = after.split_at(u32::from_le_bytes(*length) as usize);
         blocks.push(content.to_vec());
@@ -111,7 +124,8 @@ fn native_games() {
     }
     // Right checksums let the damage through to the decoder.
     let mutant = |random: &mut Random| {
-        let (mut blocks, mut bytes) = (blocks.clone(), file[..HEADER].to_vec());
+        let mut blocks = blocks.clone();
+        let mut bytes = file[..HEADER].to_vec();
         let which = random.random_range(0..blocks.len() - 1);
         let places = 0..blocks[which].len().min(1 << random.random_range(4..12));
         mutate_bytes(random, &mut blocks[which], places);
@@ -231,7 +245,16 @@ fn checkpoints() {
         let loaded = checkpoint::load::<String>(stored.path());
         loaded.map(|loaded| loaded.unwrap().0.ema_network()).is_ok()
     };
-    fuzz("checkpoint", 500, mutant, parse);
+    fuzz("checkpoint-1", 500, mutant, parse);
+
+    fs::write(&stored, file).unwrap();
+    let (state, notes) = checkpoint::load::<String>(stored.path()).unwrap().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("checkpoint");
+    checkpoint::save(&path, &state, &notes).unwrap();
+    let file = fs::read(path).unwrap();
+    let mutant = |random: &mut Random| mutate_safetensors(random, &file);
+    fuzz("checkpoint-2", 300, mutant, parse);
 }
 
 #[test]

@@ -8,7 +8,6 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use shakmaty::{Chess, Color, KnownOutcome, Position};
 
-use super::dataset::DataEvent;
 use super::*;
 use crate::backend::cpu::CpuBackend;
 use crate::backend::{Backend, Batch, Outputs, Values};
@@ -41,13 +40,11 @@ fn line(text: &str) -> Game {
 }
 
 fn random_games(count: usize, random_plies: u32) -> Vec<GameRecord> {
-    let (mut rng, openings) = (
-        Xoshiro256PlusPlus::seed_from_u64(1),
-        Openings {
-            random_plies,
-            ..Openings::default()
-        },
-    );
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+    let openings = Openings {
+        random_plies,
+        ..Openings::default()
+    };
     (0..count)
         .map(|_| record(openings.draw(&mut rng), Some(WHITE_WINS)))
         .collect()
@@ -273,7 +270,8 @@ fn the_material_after_each_move_pulls_the_values_before_it() {
 
 #[test]
 fn a_replay_buffer_keeps_the_newest_games_and_draws_every_position() {
-    let (buffer, records) = (ReplayBuffer::default(), random_games(5, 10));
+    let buffer = ReplayBuffer::default();
+    let records = random_games(5, 10);
     let episodes = || {
         records
             .iter()
@@ -449,9 +447,7 @@ fn a_held_out_game_never_streams_into_training() {
     for _ in 0..12 {
         let wanted = dataset.training.added() + 40;
         dataset.advance(40, |_| Ok(())).unwrap();
-        while dataset.training.added() < wanted {
-            std::thread::yield_now();
-        }
+        wait_until("streamed", || dataset.training.added() >= wanted);
         seen.extend(keys(&dataset.training));
     }
     assert!(seen.len() == 28 && seen.is_disjoint(&keys(&dataset.held_out)));

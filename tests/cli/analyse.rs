@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::shards::files;
-use crate::support::{Finished, TINY_NETWORK, ouzel, run, wait_until};
+use crate::support::{Finished, TINY_NETWORK, ouzel, run, run_in, wait_until};
 use crate::testing::{shared, skip};
 
 pub const GAMES: &str = "[White \"Réti\"]\n[Black \"B\"]\n\n1. e4 e5 2. Bc4 Nc6 3. Qh5 Nf6 {oops} 4. Qxf7# 1-0\n\n\
@@ -103,8 +103,7 @@ fn mistakes_are_named_and_no_file_is_overwritten() {
         ),
         ("-", "has no games or positions"),
     ] {
-        let mut command = ouzel(["analyse", "--backend=cpu"]);
-        run(command.args(flags.split(' ')).current_dir(&folder), "").failure(cause);
+        run_in(&folder, &format!("analyse --backend=cpu {flags}")).failure(cause);
     }
     assert_eq!(
         fs::read_to_string(folder.path().join("games.pgn")).unwrap(),
@@ -121,10 +120,7 @@ fn mistakes_are_named_and_no_file_is_overwritten() {
 #[test]
 fn a_killed_run_resumes_and_no_other_run_takes_its_output() {
     let folder = tempfile::tempdir().unwrap();
-    let (out, journal) = (
-        folder.path().join("a.json"),
-        folder.path().join("a.json.partial"),
-    );
+    let [out, journal] = ["a.json", "a.json.partial"].map(|name| folder.path().join(name));
     let command = |nodes: &str| {
         let mut command = ouzel([
             "analyse",
@@ -225,7 +221,8 @@ fn blunders_are_marked_wherever_they_are() {
 
 #[test]
 fn packed_files_are_read_by_every_command() {
-    let (folder, text) = (tempfile::tempdir().unwrap(), b"1. e4 e5 1-0\n");
+    let folder = tempfile::tempdir().unwrap();
+    let text = b"1. e4 e5 1-0\n";
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
     let mut zip = zip::ZipWriter::new_stream(Vec::new());
@@ -261,7 +258,7 @@ fn packed_files_are_read_by_every_command() {
         );
         cut.failure("cannot read standard input");
     }
-    let ouzel = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "");
+    let ouzel = |line: &str| run_in(&folder, line);
     let converted = ouzel("data convert . --format pgn");
     assert!(
         converted.stderr.contains("a.zip:README: not training data"),
@@ -283,7 +280,7 @@ fn eval_books_and_convert_read_the_same_files() {
         "4k3/8/8/8/8/8/8/R3K3 w Q - bm Ra7;",
     )
     .unwrap();
-    let ouzel = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "");
+    let ouzel = |line: &str| run_in(&folder, line);
     let answers = ouzel("eval games.pgn --backend cpu")
         .failure("line 13: `Ke2`")
         .stdout;

@@ -6,8 +6,9 @@ use crate::cases::{self, FP32};
 use crate::dialogue::Dialogue;
 use crate::faulty::driver;
 use crate::fit::{TINY_TRAINING, workplace};
+use crate::golden::{assert_answers, questions};
 use crate::selfplay::checked;
-use crate::support::{Finished, TINY_NETWORK, ouzel, run};
+use crate::support::{Finished, TINY_NETWORK, ouzel, run, run_in};
 
 pub const NETWORKS: [&str; 4] = [
     "tests/golden/dense-multihead.pb.gz",
@@ -72,25 +73,14 @@ fn the_reference_outputs_hold_on_the_least_device() {
     };
     for network in NETWORKS {
         let cases = cases::of(network.as_ref());
-        let positions: String = cases.iter().map(|case| case.line() + "\n").collect();
-        let mut command = ouzel([
-            "eval",
-            "-t1",
-            "--backend=opencl",
-            "--batch=19",
-            "-w",
-            network,
-        ]);
-        let finished = run(command.envs(driver.env()), positions);
+        let mut command = ouzel(["eval", "-t1", "--backend=opencl", "--batch=19"]);
+        command.args(["-w", network]).envs(driver.env());
+        let finished = run(&mut command, questions(&cases));
         assert!(
             finished.stderr.contains("on OpenCL on Faulty 210"),
             "{finished:#?}"
         );
-        let answers = finished.success();
-        assert_eq!(answers.lines().count(), cases.len());
-        for (case, answer) in cases.iter().zip(answers.lines()) {
-            case.assert_matched_by(&serde_json::from_str(answer).unwrap(), FP32, network);
-        }
+        assert_answers(&cases, &finished.success(), FP32, network);
     }
 }
 
@@ -114,7 +104,7 @@ fn it_plays_matches_and_games_to_distil_from_but_is_not_trained() {
     let Some(folder) = workplace() else { return };
     std::fs::copy(MULTIHEAD, folder.path().join("big.pb.gz")).unwrap();
     std::fs::copy(TINY_NETWORK, folder.path().join("tiny.pb.gz")).unwrap();
-    let line = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "");
+    let line = |line: &str| run_in(&folder, line);
     line("selfplay --backend=cpu -w big.pb.gz --visits=4 --max-plies=20 --games=3 --out=games")
         .success();
     assert_eq!(checked(&folder.path().join("games"))["games"], 3);

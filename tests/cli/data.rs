@@ -7,7 +7,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use crate::support::{Finished, ouzel, run};
+use crate::support::{Finished, run_in};
 use crate::testing::shared;
 
 const CHUNK: &str = "tests/golden/chunks/lc0-v6-maia-1900.gz";
@@ -28,10 +28,7 @@ const GAMES: &str = r#"[Result "0-1"]
 "#;
 
 fn data(folder: &Path, command: &str) -> Finished {
-    run(
-        ouzel(["data"]).args(command.split(' ')).current_dir(folder),
-        "",
-    )
+    run_in(folder, &format!("data {command}"))
 }
 
 fn info(folder: &Path, paths: &str) -> Value {

@@ -8,6 +8,7 @@ use std::thread;
 
 use crate::cases::{self, FP32};
 use crate::faulty::{Driver, driver};
+use crate::golden::{assert_answers, questions};
 use crate::support::{Finished, TINY_NETWORK, ouzel, run, status, wait_until};
 
 // Three of a CPU's four quick candidates, by their build options and by their names.
@@ -27,14 +28,10 @@ fn evaluate(driver: &Driver) -> Finished {
 }
 
 fn evaluate_in(precision: &str, driver: &Driver) -> Finished {
-    let cases = cases::of(TINY_NETWORK.as_ref());
-    let positions: String = cases.iter().map(|case| case.line() + "\n").collect();
+    let positions = questions(&cases::of(TINY_NETWORK.as_ref()));
     let mut command = ouzel(["eval", "-t1", "--backend=opencl", "--batch=19"]);
-    command.args(["--precision", precision]);
-    run(
-        command.args(["-w", TINY_NETWORK]).envs(driver.env()),
-        positions,
-    )
+    command.args(["--precision", precision, "-w", TINY_NETWORK]);
+    run(command.envs(driver.env()), positions)
 }
 
 /// Asserts the reference outputs, and returns what was said beside them.
@@ -45,12 +42,8 @@ fn assert_right(driver: &Driver) -> String {
 fn assert_right_in(precision: &str, driver: &Driver) -> String {
     let finished = evaluate_in(precision, driver);
     let said = finished.stderr.clone();
-    let (cases, answers) = (cases::of(TINY_NETWORK.as_ref()), finished.success());
-    assert_eq!(answers.lines().count(), cases.len());
-    for (case, answer) in cases.iter().zip(answers.lines()) {
-        let answer = serde_json::from_str(answer).unwrap();
-        case.assert_matched_by(&answer, FP32, &driver.settings);
-    }
+    let cases = cases::of(TINY_NETWORK.as_ref());
+    assert_answers(&cases, &finished.success(), FP32, &driver.settings);
     said
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::faulty::driver;
-use crate::support::{TINY_NETWORK, ouzel, run};
+use crate::support::{TINY_NETWORK, ouzel, run, run_in};
 use crate::testing::skip;
 
 /// All tests train one shape on one batch size, so that the driver builds the kernels once.
@@ -82,23 +82,8 @@ fn a_network_learns_a_game_and_keeps_it_when_training_goes_on() {
     assert!(!path("new.checkpoint").exists());
     run(&mut fit_new(&folder, &["--steps", "1"]), "").failure("new.pb.gz already exists");
 
-    run(
-        &mut fit(
-            &folder,
-            &[
-                "-w",
-                "new.pb.gz",
-                "--batch",
-                "32",
-                "--steps",
-                "5",
-                "--out",
-                "more.pb.gz",
-            ],
-        ),
-        "",
-    )
-    .success();
+    let more = "fit --data game.pgn -w new.pb.gz --batch 32 --steps 5 --out more.pb.gz";
+    run_in(&folder, more).success();
     for network in ["new.pb.gz", "more.pb.gz"] {
         let answer = evaluate(&path(network), "startpos moves f2f3 e7e5 g2g4");
         assert!(
@@ -130,7 +115,7 @@ fn a_teacher_replaces_the_games_targets() {
 #[test]
 fn a_hybrid_network_is_made_trained_grown_quantised_and_played() {
     let Some(folder) = workplace() else { return };
-    let command = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "");
+    let command = |line: &str| run_in(&folder, line);
     let train = |line: &str| {
         let flags: Vec<_> = line.split(' ').chain(["-t1", "--batch", "32"]).collect();
         run(&mut fit(&folder, &flags), "")
@@ -196,11 +181,7 @@ fn a_killed_run_resumes_and_ends_as_an_unbroken_one() {
     let flags = ["--steps", "100"];
     // A network from a file is calibrated before the first step, and not again on resuming.
     let start = whole.path().join("start.pb.gz");
-    run(
-        ouzel("net new --channels 8 --blocks 1".split(' ')).arg(&start),
-        "",
-    )
-    .success();
+    run_in(&whole, "net new --channels 8 --blocks 1 start.pb.gz").success();
     let fit_file = |folder, flags: &[&str]| {
         let mut command = fit(folder, flags);
         command
@@ -288,13 +269,8 @@ fn anns_games(second_moves: &str) -> String {
 
 /// Runs `fit` in a folder that has Ann's games, and a network to start from.
 fn fit_ann(folder: &TempDir, flags: &str) -> Command {
-    let start = folder.path().join("start.pb.gz");
-    if !start.exists() {
-        run(
-            ouzel("net new --channels 8 --blocks 1".split(' ')).arg(&start),
-            "",
-        )
-        .success();
+    if !folder.path().join("start.pb.gz").exists() {
+        run_in(folder, "net new --channels 8 --blocks 1 start.pb.gz").success();
         let games = anns_games("a3 b3 c3 d3 f3 g3 h3 d4 Nf3 Nc3");
         fs::write(folder.path().join("ann.pgn"), games).unwrap();
     }

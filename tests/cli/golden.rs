@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::cases::{self, FP32, Tolerance};
+use crate::cases::{self, Case, FP32, Tolerance};
 use crate::support::{ouzel, run};
 use crate::testing::{shared, skip};
 
@@ -11,6 +11,20 @@ const FP16: Tolerance = [1e-2, 0.5, 2e-2, 0.1];
 
 /// One position, a size that fills no tile, and more than any tile or than a GPU has processors.
 const BATCH_SIZES: [usize; 3] = [1, 7, 293];
+
+/// The cases' positions, as input for `ouzel eval`.
+pub fn questions(cases: &[Case]) -> String {
+    cases.iter().map(|case| case.line() + "\n").collect()
+}
+
+/// Asserts that `answers`, the output of `ouzel eval`, has a right line for each case.
+pub fn assert_answers(cases: &[Case], answers: &str, tolerance: Tolerance, context: &str) {
+    assert!(!cases.is_empty(), "{context}");
+    assert_eq!(answers.lines().count(), cases.len(), "{context}");
+    for (case, answer) in cases.iter().zip(answers.lines()) {
+        case.assert_matched_by(&serde_json::from_str(answer).unwrap(), tolerance, context);
+    }
+}
 
 fn check(networks: Vec<PathBuf>, backend: &str, precision: &str) {
     check_in_batches(networks, backend, precision, &BATCH_SIZES);
@@ -23,38 +37,18 @@ fn check_in_batches(networks: Vec<PathBuf>, backend: &str, precision: &str, size
     for network in networks {
         let cases = cases::of(&network);
         for &batch in sizes {
-            let asked: Vec<_> = cases.iter().cycle().take(batch.max(cases.len())).collect();
-            fs::write(
-                &positions,
-                asked
-                    .iter()
-                    .map(|case| case.line() + "\n")
-                    .collect::<String>(),
-            )
-            .unwrap();
-            let flags = [
-                "eval",
-                "-t1",
-                "--backend",
-                backend,
-                "--precision",
-                precision,
-                "--batch",
-                &batch.to_string(),
-            ];
-            let finished = run(
-                ouzel(flags).arg("--weights").arg(&network).arg(&positions),
-                "",
-            );
+            let count = batch.max(cases.len());
+            let asked: Vec<_> = cases.iter().cycle().take(count).cloned().collect();
+            fs::write(&positions, questions(&asked)).unwrap();
+            let flags =
+                format!("eval -t1 --backend {backend} --precision {precision} --batch {batch}");
+            let mut command = ouzel(flags.split(' '));
+            let finished = run(command.arg("--weights").arg(&network).arg(&positions), "");
             if finished.code == Some(1) && finished.stderr.contains("no OpenCL") {
                 return skip("an OpenCL device");
             }
             let context = format!("{}, in batches of {batch}", finished.stderr.trim());
-            let answers = finished.success();
-            assert_eq!(answers.lines().count(), asked.len(), "{context}");
-            for (case, answer) in asked.iter().zip(answers.lines()) {
-                case.assert_matched_by(&serde_json::from_str(answer).unwrap(), tolerance, &context);
-            }
+            assert_answers(&asked, &finished.success(), tolerance, &context);
         }
     }
 }

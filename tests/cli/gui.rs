@@ -124,7 +124,9 @@ fn analysis_survives_a_step_back_and_a_full_hash() {
 #[test]
 fn a_bare_fen_is_judged_as_its_game_is() {
     let mut engine = engine_with(&["--limit-strength", "--elo=1400", "--seed=1"]);
-    let (mut game, mut moves, mut questions) = (Chess::default(), String::new(), String::new());
+    let mut game = Chess::default();
+    let mut moves = String::new();
+    let mut questions = String::new();
     for ply in 0..100 {
         if ply % 25 == 0 || game.is_game_over() {
             (game, moves) = Default::default();

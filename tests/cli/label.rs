@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::selfplay::checked;
+use crate::shards::games;
 use crate::support::{ouzel, run};
 use crate::testing;
 
@@ -27,14 +28,6 @@ fn command(folder: &Path, engine: &Path, flags: &str) -> Command {
         .args(flags.split(' '))
         .current_dir(folder);
     command
-}
-
-/// The moves of each game in a folder, in no particular order.
-fn games(folder: &Path) -> Vec<String> {
-    let pgn = run(ouzel(["data", "convert", "--format=pgn"]).arg(folder), "").success();
-    let mut games: Vec<_> = pgn.split("[Event").skip(1).map(String::from).collect();
-    games.sort();
-    games
 }
 
 #[test]
@@ -102,6 +95,7 @@ fn mistakes_are_named_before_any_game_is_played() {
 #[cfg(unix)]
 mod scripted {
     use super::*;
+    use crate::shards::game_files;
     use crate::support::interrupt_when;
 
     /// Labels with a shell script as the teacher.
@@ -194,15 +188,7 @@ mod scripted {
             .spawn()
             .unwrap();
         let out = folder.path().join("o");
-        let has_games = || {
-            let mut files = fs::read_dir(&out).into_iter().flatten().flatten();
-            files.any(|file| {
-                file.path()
-                    .extension()
-                    .is_some_and(|extension| extension == "ouzel")
-            })
-        };
-        let report = interrupt_when(child, has_games).success();
+        let report = interrupt_when(child, || !game_files(&out).is_empty()).success();
         assert!(
             report.contains(&format!("games: {}\n", checked(&out)["games"])),
             "{report}"

@@ -10,7 +10,7 @@ use shakmaty::san::SanPlus;
 use shakmaty::{Chess, Position};
 
 use crate::dialogue::{Dialogue, Reply};
-use crate::support::{ouzel, run};
+use crate::support::{ouzel, run, run_in};
 
 const V2_RECORD: usize = 8604;
 const V3_RECORD: usize = 8276;
@@ -149,7 +149,7 @@ fn supervise_turns_games_into_chunks_and_skips_bad_ones() {
         + &game("*", "1. d4")
         + &game("1/2-1/2", "1. e4 e5");
     fs::write(folder.path().join("games.pgn"), pgn).unwrap();
-    let finished = run(ouzel(["--supervise=games.pgn"]).current_dir(&folder), "");
+    let finished = run_in(&folder, "--supervise=games.pgn");
     assert_eq!(finished.stderr.matches("skipped games.pgn").count(), 2);
     assert!(finished.stderr.contains("skipped 2 "), "{finished:?}");
     assert_eq!(finished.success(), "Processed 2 games\n");
@@ -157,7 +157,7 @@ fn supervise_turns_games_into_chunks_and_skips_bad_ones() {
         chunk_bytes(&folder.path().join("supervise-games/training.0.gz")),
         6 * V3_RECORD
     );
-    run(ouzel(["--supervise=none.pgn"]).current_dir(&folder), "").failure("none.pgn");
+    run_in(&folder, "--supervise=none.pgn").failure("none.pgn");
     assert!(!folder.path().join("supervise-none").exists());
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::fit::{TINY_TRAINING, evaluate, rows, workplace};
-use crate::support::{TINY_NETWORK, ouzel, run};
+use crate::support::{TINY_NETWORK, ouzel, run, run_in};
 
 /// Games start one move from a back-rank mate, with the rook and the king in various places.
 pub fn learn(folder: &TempDir, flags: &[&str]) -> Command {
@@ -212,14 +212,7 @@ fn a_run_keeps_others_out_and_is_saved_on_an_interrupt() {
     let games = folder.path().join("run/games");
     let child = learn(&folder, &[]).spawn().unwrap();
     let finished = crate::support::interrupt_when(child, || {
-        let is_playing = fs::read_dir(&games).is_ok_and(|mut files| {
-            files.any(|file| {
-                file.unwrap()
-                    .path()
-                    .extension()
-                    .is_some_and(|end| end == "ouzel")
-            })
-        });
+        let is_playing = !crate::shards::game_files(&games).is_empty();
         if is_playing {
             run(&mut learn(&folder, &[]), "").failure("another process is learning");
         }
@@ -243,8 +236,7 @@ fn a_hybrid_run_keeps_its_networks_as_safetensors_and_can_grow() {
     let info = run(ouzel(["net", "info"]).arg(path("latest.safetensors")), "");
     assert!(info.success().contains("8-ree"));
     fs::copy(TINY_NETWORK, path("best.safetensors")).unwrap();
-    let mut again = ouzel("learn run --generations 3".split(' '));
-    run(again.current_dir(&folder), "").failure("reads other input planes");
+    run_in(&folder, "learn run --generations 3").failure("reads other input planes");
     assert!(evaluate(&path("latest.safetensors"), "startpos")["q"].is_number());
     assert!(!path("latest.pb.gz").exists() && rows(&path("metrics.jsonl")).len() == 2);
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::attention;
 use crate::cases::{self, Tolerance};
-use crate::support::{TINY_NETWORK, ouzel, run};
+use crate::golden::{assert_answers, questions};
+use crate::support::{TINY_NETWORK, ouzel, run, run_in};
 
 /// What rounding the weights may cost these random networks, which magnify every error.
 const SIXTEEN_BITS: Tolerance = [1e-2, 0.5, 2e-2, 0.1];
@@ -32,10 +33,8 @@ fn a_network_is_read_under_any_name() {
 #[test]
 fn half_a_file_fails_with_its_path_and_a_remedy() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, whole) = (
-        folder.path().join("half.gz"),
-        fs::read(TINY_NETWORK).unwrap(),
-    );
+    let path = folder.path().join("half.gz");
+    let whole = fs::read(TINY_NETWORK).unwrap();
     fs::write(&path, &whole[..whole.len() / 2]).unwrap();
     let cause = format!(
         "{}: the file is truncated; download it again",
@@ -66,16 +65,9 @@ fn a_converted_network_has_the_reference_outputs() {
         cases.retain(|case| {
             !network.ends_with("legacy-v2.txt.gz") || case.line().split(' ').count() > 16
         });
-        let lines: String = cases.iter().map(|case| case.line() + "\n").collect();
-        let answers = run(ouzel(["eval", "--backend", "cpu", "-w"]).arg(&out), lines).success();
-        assert!(!cases.is_empty() && answers.lines().count() == cases.len());
-        for (case, answer) in cases.iter().zip(answers.lines()) {
-            case.assert_matched_by(
-                &serde_json::from_str(answer).unwrap(),
-                SIXTEEN_BITS,
-                &out.display().to_string(),
-            );
-        }
+        let mut command = ouzel(["eval", "--backend=cpu", "-w"]);
+        let answers = run(command.arg(&out), questions(&cases)).success();
+        assert_answers(&cases, &answers, SIXTEEN_BITS, &out.display().to_string());
     }
 }
 
@@ -83,18 +75,8 @@ fn a_converted_network_has_the_reference_outputs() {
 fn a_new_network_follows_its_seed_and_overwrites_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let new = |channels, seed, name| {
-        let flags = [
-            "net",
-            "new",
-            "--channels",
-            channels,
-            "--blocks",
-            "2",
-            "--seed",
-            seed,
-            name,
-        ];
-        run(ouzel(flags).current_dir(folder.path()), "")
+        let line = format!("net new --channels {channels} --blocks 2 --seed {seed} {name}");
+        run_in(&folder, &line)
     };
     for (seed, name) in [("1", "a"), ("1", "b"), ("2", "c")] {
         new("8", seed, name).success();
@@ -103,11 +85,7 @@ fn a_new_network_follows_its_seed_and_overwrites_nothing() {
     new("0", "1", "d").failure("1 to 1024 channels");
     let [a, b, c] = ["a", "b", "c"].map(|name| fs::read(folder.path().join(name)).unwrap());
     assert!(a == b && a != c);
-    assert!(
-        run(ouzel(["net", "info"]).arg(folder.path().join("a")), "")
-            .success()
-            .contains("8x2")
-    );
+    assert!(run_in(&folder, "net info a").success().contains("8x2"));
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::{Finished, TINY_NETWORK, ouzel, run};
+use crate::support::{Finished, TINY_NETWORK, ouzel, run, run_in};
 
 pub fn command(folder: &Path, flags: &str) -> std::process::Command {
     let mut command = ouzel(["selfplay", "--backend=cpu", "--visits=4", "--max-plies=20"]);
@@ -51,7 +51,7 @@ fn the_report_says_which_false_resignations_were_only_cut_off() {
              --openings lost.epd --resign-below 0.1 --resign-earliest-ply 0 --played-out-share 1 \
              --max-plies {max_plies}"
         );
-        run(ouzel(line.split(' ')).current_dir(&folder), "").success()
+        run_in(&folder, &line).success()
     };
     let cut_off = "2 of 2 played out\nof those, drawn only by --max-plies: 2\nspeed";
     assert!(report(3).contains(cut_off));
@@ -62,7 +62,7 @@ fn the_report_says_which_false_resignations_were_only_cut_off() {
 #[test]
 fn even_a_lone_game_of_an_untrained_network_takes_48_bytes_a_position() {
     let folder = tempfile::tempdir().unwrap();
-    let succeed = |line: &str| run(ouzel(line.split(' ')).current_dir(&folder), "").success();
+    let succeed = |line: &str| run_in(&folder, line).success();
     succeed("net new --channels 8 --blocks 1 new.pb.gz");
     for root in ["puct", "gumbel"] {
         succeed(&format!(

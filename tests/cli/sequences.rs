@@ -92,7 +92,8 @@ impl Script {
 
     fn position(&mut self) -> String {
         let fen = self.pick(STARTS);
-        let (mut game, mut command) = (position(fen), format!("position fen {fen} moves"));
+        let mut game = position(fen);
+        let mut command = format!("position fen {fen} moves");
         for _ in 0..self.pick(&[0, 0, 1, 2, 30]) {
             if let Some(&m) = game.legal_moves().choose(&mut self.rng) {
                 game.play_unchecked(m);
@@ -128,7 +129,8 @@ fn converse(seed: u64) {
         pings: 0,
     };
     let mut engine = engine_with(&["--weights", TINY_NETWORK, "--nodes=20"]);
-    let (mut lines, mut answered) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut answered = 0;
     for _ in 0..COMMANDS {
         engine.send(script.command());
         // Waiting now and then lets later commands meet a search in full flight.

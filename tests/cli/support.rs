@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::{env, fs, path, thread};
 
@@ -50,13 +51,19 @@ pub struct Finished {
 /// Gives a command all its input and waits for it.
 pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
     let mut child = command.spawn().unwrap();
-    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());
+    let mut stdin = child.stdin.take().unwrap();
+    let input = input.as_ref();
     let output = thread::scope(|scope| {
         // A command may end without reading it.
         scope.spawn(move || stdin.write_all(input).ok());
         child.wait_with_output().unwrap()
     });
     Finished::new(output)
+}
+
+/// Runs the binary in `folder`, without input, on the words of `line`.
+pub fn run_in(folder: impl AsRef<Path>, line: &str) -> Finished {
+    run(ouzel(line.split(' ')).current_dir(folder), "")
 }
 
 /// Sends a process what Ctrl-C does once `is_ready`, and waits for it.

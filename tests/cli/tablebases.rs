@@ -21,11 +21,13 @@ const PAWN: (&str, usize) = ("4k3/8/8/8/4K3/8/4P3/8 w - - 0 1", 30);
 const QUEEN_AGAINST_ROOK: (&str, usize) = ("8/8/8/3rk3/8/8/8/KQ6 w - - 0 1", 50);
 const ROOK_AND_KNIGHT: (&str, usize) = ("8/8/8/4k3/8/8/8/KRN5 w - - 0 1", 25);
 
-/// Has the engine mate the tables in `folder`, and returns all that it said.
+/// Asserts that the engine mates within `most` moves, against the defence of the tables in
+/// `folder`. Returns all that it said.
 fn win(engine: &mut Dialogue, (fen, most): (&str, usize), nodes: u32, folder: &Path) -> String {
     let mut defence = Tablebase::<Chess>::new();
     defence.add_directory(folder).unwrap();
-    let (mut game, mut command) = (position(fen), format!("position fen {fen} moves"));
+    let mut game = position(fen);
+    let mut command = format!("position fen {fen} moves");
     let mut said = String::new();
     for _ in 0..most {
         let reply = engine.search(&format!("{command}\ngo nodes {nodes}"));

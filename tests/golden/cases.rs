@@ -12,7 +12,7 @@ const FOLDER: &str = "tests/golden";
 pub type Tolerance = [f64; 4];
 pub const FP32: Tolerance = [2e-5, 1e-3, 5e-5, 5e-4];
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Evaluation {
     pub q: f64,
     pub d: Option<f64>,
@@ -20,7 +20,7 @@ pub struct Evaluation {
     pub policy: Option<BTreeMap<String, f64>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Case {
     fen: String,
     moves: Vec<String>,

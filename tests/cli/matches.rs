@@ -1,3 +1,5 @@
+//! `ouzel match`
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -19,7 +21,7 @@ fn json(folder: &Path, flags: &str) -> Value {
 }
 
 #[test]
-fn the_bundled_network_beats_a_random_one_and_the_test_says_so() {
+fn a_trained_network_beats_a_random_one_and_the_test_says_so() {
     let folder = tempfile::tempdir().unwrap();
     fs::copy("weights/64x6.pb.gz", folder.path().join("good.pb.gz")).unwrap();
     let result = json(folder.path(), "good.pb.gz --sprt -50,200 --seed 1");
@@ -105,7 +107,7 @@ fn players_draw_varied_settings_for_each_pair_and_the_results_name_them() {
     run(&mut command(folder.path(), flags), "").failure("cannot create r.csv");
 }
 
-/// PoCL 3.1 aborted in one such run of three when lanes had queues of their own.
+/// PoCL 3.1 aborts in about one such run of three if each stream has a queue of its own.
 #[test]
 fn threads_can_share_an_opencl_device() {
     let Some(folder) = crate::fit::workplace() else {
