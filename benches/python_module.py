@@ -96,7 +96,7 @@ def main() -> None:
 
     # Those that are ready beforehand are not timed.
     draw(4 * threads)
-    count = 50 * threads
+    count = 25 * threads
     rates = [rate(count * BATCH, partial(draw, count)) for _ in range(options.rounds)]
     print(f"batches of {BATCH}: {summary(rates, ',.0f')} samples a second")
 
