@@ -1,5 +1,6 @@
 //! Which network runs on which device.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -163,6 +164,13 @@ impl Settings for BackendConfig {
 }
 
 impl BackendConfig {
+    /// The flags that choose among a file's heads. With its digest, they identify the network.
+    pub fn head_flags(&self) -> BTreeMap<String, String> {
+        let mut flags = self.describe();
+        flags.retain(|flag, _| flag.ends_with("-head"));
+        flags
+    }
+
     pub fn read_weights(&self) -> Result<Option<Weights>> {
         let read = |path| Weights::read(path, self.heads);
         self.weights.as_deref().map(read).transpose()

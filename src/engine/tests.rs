@@ -68,11 +68,11 @@ struct Device {
 }
 
 impl NetworkOpener for Arc<Machine> {
-    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
-        if let Some(path) = &choice.weights {
+    fn open(&self, config: &BackendConfig) -> Result<OpenNetwork> {
+        if let Some(path) = &config.weights {
             bail!("{} is missing", path.display());
         }
-        let on_gpu = choice.backend != BackendKind::Cpu;
+        let on_gpu = config.backend != BackendKind::Cpu;
         self.sleep_until(if on_gpu {
             self.device_opens_at
         } else {

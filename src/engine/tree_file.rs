@@ -9,7 +9,6 @@ use super::channel::{EngineMessage, MessageSender};
 use super::context::SearchContext;
 use super::{Engine, EngineEvent, Options};
 use crate::search::{NetworkId, SearchParams};
-use crate::util::setting::Settings;
 use crate::util::sync::catch_panic;
 use crate::util::text::hex;
 
@@ -142,12 +141,10 @@ impl SearchContext {
         options: &Options,
         sender: MessageSender,
     ) {
-        let mut heads = options.backend.describe();
-        heads.retain(|flag, _| flag.ends_with("-head"));
         let network = NetworkId {
             name: self.network.name.clone(),
             sha256: hex(&self.network.sha256),
-            heads,
+            heads: options.backend.head_flags(),
         };
         let params = options.search_params();
         self.can_resume &= action == TreeAction::Save;

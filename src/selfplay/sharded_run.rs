@@ -13,7 +13,6 @@ use crate::data::{Shard, cannot_save, index_in_name};
 use crate::devices::BackendConfig;
 use crate::net::NetFile;
 use crate::search::open_tablebases;
-use crate::util::setting::Settings;
 use crate::util::text::hex;
 use crate::util::whole_file::WholeFile;
 
@@ -52,8 +51,7 @@ impl ShardedRun {
             }
             None => BUILT_IN.into(),
         };
-        let choices = device.describe().into_iter();
-        manifest.extend(choices.filter(|(flag, _)| flag.ends_with("-head")));
+        manifest.extend(device.head_flags());
         manifest.extend([("weights".into(), weights), ("format".into(), format)]);
         Ok(manifest)
     }

@@ -353,8 +353,8 @@ fn no_game_is_lost_repeated_or_changed_by_a_faulty_device() {
         ..quick(16, 6)
     };
     let play_on = |mock: Mock| {
-        let (guard, lines) = checked(&[mock], Precision::Fp32);
-        let evaluator = Evaluator::new(Arc::new(guard), network().format, 1 << 20).unwrap();
+        let (backend, lines) = checked(&[mock], Precision::Fp32);
+        let evaluator = Evaluator::new(Arc::new(backend), network().format, 1 << 20).unwrap();
         let records = records_on(&evaluator, &config).0;
         let lines = lines.lock().unwrap().clone();
         (records, lines)

@@ -1,7 +1,11 @@
 //! The checked backend on mock devices, which compute as the CPU does and then misbehave to order.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
 use std::time::{Duration, Instant};
+
+use shakmaty::Position;
 
 use super::self_check::CheckTimer;
 use super::*;
@@ -13,10 +17,6 @@ use crate::eval::{EvalParams, Evaluator, sample_batch};
 use crate::gpu::Device;
 use crate::net::{PolicyHead, Shape};
 use crate::util::testing::wait_until;
-use shakmaty::Position;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::thread;
 
 /// What a mock knows of a batch.
 #[derive(Clone, Copy)]
@@ -72,10 +72,9 @@ impl Accelerator for Mock {
         _: &KnownAnswers,
         _: &mut Vec<String>,
     ) -> Result<Arc<dyn Backend>, BackendError> {
-        (self
-            .loads
-            .fetch_update(SeqCst, SeqCst, |loads| loads.checked_sub(1)))
-        .map_err(|_| BackendError("no more".into()))?;
+        self.loads
+            .fetch_update(SeqCst, SeqCst, |loads| loads.checked_sub(1))
+            .map_err(|_| BackendError("no more".into()))?;
         Ok(Arc::new(Mock {
             precision: match precision {
                 Precision::Auto => Precision::Fp16,

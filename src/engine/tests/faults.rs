@@ -1,4 +1,4 @@
-//! The engine on a guarded device that goes wrong, hangs, starts late or wants tuning.
+//! The engine on a checked device that goes wrong, hangs, starts late or wants tuning.
 
 use super::*;
 use crate::backend::Precision;
@@ -7,7 +7,7 @@ use crate::devices::checked::tests::{Mock, checked, corrupt, network};
 
 type Flag = Watched<bool>;
 
-struct Computer {
+struct MockOpener {
     mock: Mock,
     /// While it is set, the device does not open.
     is_starting: Flag,
@@ -17,9 +17,9 @@ struct Computer {
     is_tuned: Flag,
 }
 
-impl Computer {
-    fn with(mock: Mock) -> Computer {
-        Computer {
+impl MockOpener {
+    fn with(mock: Mock) -> MockOpener {
+        MockOpener {
             mock,
             is_starting: Flag::default(),
             wants_tuning: false,
@@ -38,9 +38,9 @@ impl Computer {
     }
 }
 
-impl NetworkOpener for Computer {
-    fn open(&self, choice: &BackendConfig) -> Result<OpenNetwork> {
-        let backend: Arc<dyn Backend> = if choice.backend == BackendKind::Cpu {
+impl NetworkOpener for MockOpener {
+    fn open(&self, config: &BackendConfig) -> Result<OpenNetwork> {
+        let backend: Arc<dyn Backend> = if config.backend == BackendKind::Cpu {
             Arc::new(CpuBackend::new(network()))
         } else {
             self.is_starting.wait_until(|is_set| !is_set);
@@ -101,13 +101,13 @@ fn a_fault_drops_the_tree_and_the_cache_and_spares_another_engine() {
     });
     thread::scope(|scope| {
         let healthy = scope.spawn(|| {
-            let mut harness = Computer::with(Mock::healthy()).harness();
+            let mut harness = MockOpener::with(Mock::healthy()).harness();
             harness.go(&Game::default(), nodes(2_000));
             harness.wait(Harness::has_answered);
             assert_eq!(warnings(&harness), 0);
             harness.answer().report.summary.unwrap().network_values.q
         });
-        let mut harness = Computer::with(faulty).harness();
+        let mut harness = MockOpener::with(faulty).harness();
         root_value(&mut harness, 20);
         harness.send(EngineCommand::NewGame);
         is_wrong.set(true);
@@ -121,7 +121,7 @@ fn a_fault_drops_the_tree_and_the_cache_and_spares_another_engine() {
 
 #[test]
 fn a_device_that_stays_wrong_is_given_up_for_the_cpu() {
-    let mut harness = Computer::with(Mock::new(|_, outputs| {
+    let mut harness = MockOpener::with(Mock::new(|_, outputs| {
         corrupt(outputs);
         Ok(())
     }))
@@ -138,7 +138,7 @@ fn a_device_that_stays_wrong_is_given_up_for_the_cpu() {
 fn the_cpu_moves_on_time_while_the_driver_holds_the_search() {
     let is_hung = Flag::default();
     let hangs = is_hung.clone();
-    let mut harness = Computer::with(Mock::new(move |_, _| {
+    let mut harness = MockOpener::with(Mock::new(move |_, _| {
         hangs.wait_until(|is_set| !is_set);
         Ok(())
     }))
@@ -172,13 +172,13 @@ fn a_long_search_begins_on_the_cpu_and_moves_to_a_late_device() {
 fn moves_to_a_device_that_takes_4_seconds(limits: Limits) -> bool {
     let is_used = Flag::default();
     let used = is_used.clone();
-    let computer = Computer::with(Mock::new(move |_, _| {
+    let opener = MockOpener::with(Mock::new(move |_, _| {
         used.set(true);
         Ok(())
     }));
-    let is_starting = computer.is_starting.clone();
+    let is_starting = opener.is_starting.clone();
     is_starting.set(true);
-    let mut harness = computer.harness();
+    let mut harness = opener.harness();
     harness.go(&Game::default(), limits);
     harness.pass(4_000);
     harness.wait_for_visits(50);
@@ -193,12 +193,12 @@ fn moves_to_a_device_that_takes_4_seconds(limits: Limits) -> bool {
 
 #[test]
 fn tuning_waits_until_no_clock_can_be_running_and_gives_way_at_once() {
-    let computer = Computer {
+    let opener = MockOpener {
         wants_tuning: true,
-        ..Computer::with(Mock::healthy())
+        ..MockOpener::with(Mock::healthy())
     };
-    let (is_tuning, is_tuned) = (computer.is_tuning.clone(), computer.is_tuned.clone());
-    let mut harness = computer.harness();
+    let (is_tuning, is_tuned) = (opener.is_tuning.clone(), opener.is_tuned.clone());
+    let mut harness = opener.harness();
     harness.send(EngineCommand::IsReady);
     harness.wait(Harness::is_ready);
     assert_eq!(
