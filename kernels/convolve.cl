@@ -33,8 +33,17 @@ INLINE void init_accumulators(WarpWork work, Accumulators acc, global const floa
     }
 }
 
-// Convolves the map at `source`. `zeros` is where 64 fp16 zeros lie, aligned to their size, which
-// stand for squares off the board. It starts with a barrier, after issuing its first loads.
+// Loads the B fragments of a chunk for all ranks of a board in the map at `source`, shifted by `dx - 1` files.
+// `zeros` is where 64 fp16 zeros lie, aligned to their size, which stand for squares off the board.
+INLINE void load_shifted_board(Warp warp, uint2 *ranks, local const ushort *maps, int source, int zeros, int pitch, int board, int chunk, int dx) {
+    const int lane = get_local_id(0) % 32, file = lane % 8 + dx - 1;
+    const uint inside = 2 * (source + (lane / 16 * 8 + file) * pitch + chunk * 16 + lane / 8 % 2 * 8);
+    const uint outside = 2 * zeros + (inside & 112);  // in the banks that the square would use
+    UNROLL for (int r = 0; r < 8; r += 2)
+        load_b_fragments(warp, ranks + r, maps, file >= 0 && file < 8 ? inside + 2 * (board * 64 + r * 8) * pitch : outside);
+}
+
+// Convolves the map at `source`. It starts with a barrier, after issuing its first loads.
 INLINE void convolve(Warp warp, WarpWork work, Accumulators acc, local const ushort *maps, int source, int zeros,
                      int pitch, int chunks, global const uint4 *restrict weights, global const float *restrict biases) {
     const int lane = work.lane, tile_step = chunks * 9 * 32;
@@ -58,13 +67,9 @@ INLINE void convolve(Warp warp, WarpWork work, Accumulators acc, local const ush
                 a_frag[t][dy] = next[t][dy];
                 next[t][dy] = weights[t * tile_step + dy * 32];
             }
-            const int file = lane % 8 + dx - 1;
-            const uint inside = 2 * (source + (work.board * 64 + lane / 16 * 8 + file) * pitch + chunk * 16 + lane / 8 % 2 * 8);
-            const uint outside = 2 * zeros + (inside & 112);  // in the banks that the square would use
             EACH_BOARD {
                 uint2 ranks[8];  // each is loaded once and serves all three rank offsets
-                UNROLL for (int r = 0; r < 8; r += 2)
-                    load_b_fragments(warp, ranks + r, maps, file >= 0 && file < 8 ? inside + 2 * (b * 64 + r * 8) * pitch : outside);
+                load_shifted_board(warp, ranks, maps, source, zeros, pitch, work.board + b, chunk, dx);
                 UNROLL for (int dy = 0; dy < 3; dy++) EACH_TILE
                     UNROLL for (int r = dy == 0; r < 8 - (dy == 2); r++)
                         ACCUMULATE(t, b, r, a_frag[t][dy], ranks[r + dy - 1]);

@@ -17,8 +17,8 @@
 #define EACH_HEAD_TILE UNROLL for (int d = 0; d < HEAD_TILES; d++)
 #define EACH_PROJECTION UNROLL for (int t = 0; t < 3; t++)
 
-DEFINE_STREAM(Projections, projections, HEAD_TILES, 3, HEAD_AHEAD)
-DEFINE_STREAM(Branches, branches, 5, TILES, AHEAD)
+DEFINE_STREAM(Projections, projections, HEAD_TILES * CHUNKS, 3, HEAD_AHEAD)
+DEFINE_STREAM(Branches, branches, 5 * CHUNKS, TILES, AHEAD)
 DEFINE_GEMM(Branches, branches, AHEAD)
 
 // [tile of the head][pair of ranks]. The queries are A fragments. Each of the others is two B fragments:

@@ -7,21 +7,21 @@
 // A step is 16 input channels, and a GEMM takes CHUNKS of them. All loops over steps are unrolled,
 // so only the steps in flight take registers.
 
-// Defines `Name`, a stream of `gemms` GEMMs with `tiles` tiles of 16 outputs each, loaded `ahead`
+// Defines `Name`, a stream of `length` steps for `tiles` tiles of 16 outputs each, loaded `ahead`
 // steps early. `open_name` starts its first loads.
 //
 //   weights  [tile][GEMM][step][lane]
-#define DEFINE_STREAM(Name, name, gemms, tiles, ahead) \
+#define DEFINE_STREAM(Name, name, length, tiles, ahead) \
     typedef struct { \
         global const uint4 *weights; \
-        uint4 steps[(gemms) * CHUNKS][tiles]; \
+        uint4 steps[length][tiles]; \
     } Name; \
     INLINE void load_##name(Name *stream, int step) { \
-        if (step < (gemms) * CHUNKS) UNROLL for (int t = 0; t < (tiles); t++) \
-            stream->steps[step][t] = load_early(stream->weights + (t * (gemms) * CHUNKS + step) * 32); \
+        if (step < (length)) UNROLL for (int t = 0; t < (tiles); t++) \
+            stream->steps[step][t] = load_early(stream->weights + (t * (length) + step) * 32); \
     } \
     INLINE void open_##name(Name *stream, global const uint4 *weights, int first_tile) { \
-        stream->weights = weights + first_tile * ((gemms) * CHUNKS * 32) + get_local_id(0) % 32; \
+        stream->weights = weights + first_tile * ((length) * 32) + get_local_id(0) % 32; \
         UNROLL for (int step = 0; step < (ahead); step++) load_##name(stream, step); \
     }
 
@@ -80,7 +80,8 @@ INLINE void sync_maps() {
 typedef float Biases[TILES][2];
 
 INLINE void load_biases(WarpWork work, Biases own, global const float *restrict biases) {
-    EACH_TILE EACH_HALF own[t][h] = biases[(work.tile + t) * 16 + h * 8 + work.lane / 4];
+    biases += work.tile * 16 + work.lane / 4;
+    EACH_TILE EACH_HALF own[t][h] = biases[t * 16 + h * 8];
 }
 
 INLINE void add_biases(Accumulators acc, Biases own) {

@@ -3,14 +3,15 @@
 // local memory in fp16, while the weights stream past from the L2 cache.
 //
 // Besides what tower_layers.cl needs, the host defines REAL_CHANNELS, HEAD_TILES, EPSILON_BITS, and
-// LAYERS, of which the bits of ATTENTION_LAYERS mark those with attention.
+// LAYERS, of which the bits of ATTENTION_LAYERS mark those with attention. With INT8, the layers are
+// those of int8/layers.cl.
 //
 //   weights, biases  the stem, each layer, then the policy head. Convolutions are as convolve.cl
 //                    lays them out, and attention layers as attention.cl does.
 
 #define CONVOLUTION_WEIGHTS (CHUNKS * CHUNKS * 9 * 32)
 
-DEFINE_STREAM(Policy, policy, 3, TILES, AHEAD)
+DEFINE_STREAM(Policy, policy, 3 * CHUNKS, TILES, AHEAD)
 DEFINE_GEMM(Policy, policy, AHEAD)
 
 INLINE float plane_level(global const ulong *masks, uint plane) {
@@ -28,6 +29,9 @@ INLINE void relate_squares(Slice slice, global const ulong *restrict input, loca
                 const ulong4 file = related >> (ulong)(2 * pair + h) & 0x0101010101010101UL;
                 sets |= (file.x | file.y << 1 | file.z << 2 | file.w << 3) << 4 * h;
             }
+#if INT8
+            sets = relation_codes(sets);
+#endif
             relations[i * 4 + pair] = (uint2)((uint)sets, (uint)(sets >> 32));
         }
     }
@@ -85,7 +89,11 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
            global uint4 *restrict features, global float *restrict output) {
     local ushort maps[ALL_MAPS] __attribute__((aligned(128)));
     local uint2 relations[BOARDS * 256];
+#if INT8
+    local Int8Memory scratch;
+#else
     local float factors[BOARDS * 64] __attribute__((aligned(8)));
+#endif
     local float partial[BOARDS * CHANNEL_WARPS * SE_CHANNELS] __attribute__((aligned(8)));
     DECLARE_WARP(ITEMS);
     const WarpWork work = warp_work();
@@ -95,10 +103,28 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
     unpack_planes(slice, input, planes, maps);
     CONVOLVE(0, INPUT_PITCH, INPUTS / 16, weights, biases);
     barrier(CLK_LOCAL_MEM_FENCE);
-    store_map(warp, work, acc, maps, 0, false);
     weights += CHUNKS * (INPUTS / 16) * 9 * 32;
     biases += CHANNELS;
 
+#if INT8
+    Fragments trunk;
+    pack_activated(trunk, acc);
+    store_trunk(warp, work, trunk, maps);
+    NO_UNROLL for (int layer = 0; layer < LAYERS; layer++) {
+        if ((ulong)ATTENTION_LAYERS >> layer & 1) {
+            int8_attention_layer(warp, work, &trunk, maps, &scratch, relations, weights, biases);
+            weights += INT8_ATTENTION_WEIGHTS;
+            biases += INT8_ATTENTION_BIASES;
+            continue;
+        }
+        int8_block(warp, work, &trunk, maps, &scratch, partial, weights, biases, se_weights, se_biases);
+        weights += 2 * INT8_CONVOLUTION_WEIGHTS;
+        biases += 4 * CHANNELS;
+        se_weights += CHUNKS * 3 * SE_TILES * 32;
+        se_biases += SE_CHANNELS + 2 * CHANNELS;
+    }
+#else
+    store_map(warp, work, acc, maps, 0, false);
     NO_UNROLL for (int layer = 0; layer < LAYERS; layer++) {
         if ((ulong)ATTENTION_LAYERS >> layer & 1) {
             attention_layer(warp, work, maps, factors, relations, weights, biases);
@@ -116,6 +142,7 @@ void tower(Slice slice, global const ulong *restrict input, global const uchar *
         se_weights += CHUNKS * 3 * SE_TILES * 32;
         se_biases += SE_CHANNELS + 2 * CHANNELS;
     }
+#endif
 
     Policy stream;
     open_policy(&stream, weights, work.tile);

@@ -2,7 +2,7 @@
 
 use std::iter::Sum;
 
-use super::{Batch, Outputs};
+use super::{Backend, BackendError, Batch, Outputs};
 
 /// What a narrow number format does to a network's answers, summed over positions.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,6 +15,21 @@ pub struct RoundingErrors {
 }
 
 impl RoundingErrors {
+    /// The positions on which `auto` judges a format.
+    pub const POSITIONS: usize = 256;
+
+    /// How far `narrow` is from `wide` on a batch.
+    pub fn between(
+        narrow: &dyn Backend,
+        wide: &dyn Backend,
+        batch: &Batch,
+    ) -> Result<RoundingErrors, BackendError> {
+        let [mut got, mut expected] = [Outputs::default(), Outputs::default()];
+        narrow.stream()?.run(batch, &mut got)?;
+        wide.stream()?.run(batch, &mut expected)?;
+        Ok(RoundingErrors::new(batch, &got, &expected))
+    }
+
     pub fn new(batch: &Batch, got: &Outputs, expected: &Outputs) -> RoundingErrors {
         let position = |position| {
             let (values, logits) = got.of(batch, position);

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{BackendConfig, Weights, cores};
 use crate::backend::cpu::CpuBackend;
-use crate::backend::{Backend, BackendError, Batch, Outputs, Precision, RoundingErrors};
+use crate::backend::{Backend, BackendError, Batch, Precision, RoundingErrors};
 use crate::encode::InputFormat;
 use crate::eval::sample_batch;
 use crate::util::cache::{cache_folder, write_cached};
@@ -14,7 +14,7 @@ use crate::util::small_file::read_text;
 use crate::util::sync::parallel_map;
 use crate::util::text::hex;
 
-const POSITIONS: usize = 256;
+const POSITIONS: usize = RoundingErrors::POSITIONS;
 /// Comparing a network of this size takes one core about five seconds. Larger ones keep 16 bits.
 const MOST_PARAMETERS: usize = 25_000_000;
 /// Raise this when the kernels or the limits change, so that old verdicts no longer count.
@@ -87,10 +87,7 @@ fn compare(
         for position in (part..POSITIONS).step_by(threads) {
             batch.push_from(&positions, position);
         }
-        let [mut got, mut expected] = [Outputs::default(), Outputs::default()];
-        narrow.stream()?.run(&batch, &mut got)?;
-        wide.stream()?.run(&batch, &mut expected)?;
-        Ok(RoundingErrors::new(&batch, &got, &expected))
+        RoundingErrors::between(narrow, wide, &batch)
     };
     parallel_map(0..threads.min(POSITIONS), compare_part)
         .into_iter()

@@ -31,7 +31,8 @@ pub struct DeviceNetwork {
     portable: [Once<ForwardPlan>; 2],
     resident: [Once<ForwardPlan>; 2],
     matrix: Once<ForwardPlan>,
-    fused: Once<ForwardPlan>,
+    /// In fp16, then in int8.
+    fused: [Once<ForwardPlan>; 2],
     attention: [Once<ForwardPlan>; AttentionMethod::COUNT],
 }
 
@@ -59,7 +60,7 @@ impl DeviceNetwork {
             portable: Default::default(),
             resident: Default::default(),
             matrix: Once::new(),
-            fused: Once::new(),
+            fused: Default::default(),
             attention: Default::default(),
         })
     }
@@ -86,8 +87,8 @@ impl DeviceNetwork {
                 (Body::Hybrid(body), Variant::Portable(_) | Variant::Matrix(_)) => {
                     portable::hybrid::plan(&mut planner, body, fp16)
                 }
-                (Body::Hybrid(body), Variant::Fused(_)) => {
-                    fused::hybrid::plan(&mut planner, body, self.warp)
+                (Body::Hybrid(body), Variant::Fused(tower)) => {
+                    fused::hybrid::plan(&mut planner, body, self.warp, tower.int8)
                 }
                 (Body::Attention(body), Variant::Portable(_) | Variant::Matrix(_)) => {
                     attention::plan(&mut planner, body, AttentionKernels::Portable { fp16 })
@@ -110,7 +111,7 @@ impl DeviceNetwork {
             Variant::Portable(_) => &self.portable[usize::from(fp16)],
             Variant::Resident(_) => &self.resident[usize::from(fp16)],
             Variant::Matrix(_) => &self.matrix,
-            Variant::Fused(_) => &self.fused,
+            Variant::Fused(tower) => &self.fused[usize::from(tower.int8)],
             Variant::Attention(tiling) => &self.attention[tiling.method() as usize],
         };
         plan.get_or_init(make).clone()

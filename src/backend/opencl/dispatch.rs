@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer};
 
-use super::variant::Variant;
+use super::variant::{Family, Variant};
 
 pub const MAX_BATCH: usize = 1 << 14;
 
@@ -62,6 +62,12 @@ impl DispatchTable {
             }
         }
         variants
+    }
+
+    /// The first of its variants that computes in int8.
+    pub fn int8_variant(&self) -> Option<Variant> {
+        let mut variants = self.entries.iter().map(|entry| entry.kernels);
+        variants.find(|variant| variant.family() == Family::Int8)
     }
 
     /// Positions a microsecond at the best batch size; 0 without timings.

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use super::OpenClBackend;
 use super::device_network::DeviceNetwork;
+use super::dispatch::DispatchTable;
 use super::source::PLAIN_WARP;
 use super::tests::{compare, device, load_fused};
+use crate::backend::RoundingErrors;
+use crate::backend::cpu::CpuBackend;
+use crate::eval::sample_batch;
 use crate::net::{Body, HybridLayer, Network, PolicyHead};
 
 const PORTABLE: &str = "portable tile=4x16 item=4x16 vector=8 stage=0";
@@ -79,6 +84,33 @@ fn the_fused_kernel_runs_on_warpgroups() {
             "fused boards=2 tiles=2 warp_boards=2 quartets",
             &[2],
         );
+    }
+}
+
+/// Single numbers are noisy in 8 bits, so this holds the mean errors to what `auto` accepts.
+fn compare_int8(loaded: &Arc<DeviceNetwork>, variant: &str, size: usize) {
+    let table = DispatchTable::only(variant.parse().unwrap());
+    let backend = OpenClBackend::with_table(loaded, &table).unwrap();
+    let cpu = CpuBackend::new(loaded.network.clone());
+    let batch = sample_batch(loaded.network.format, size);
+    let errors = RoundingErrors::between(&backend, &cpu, &batch).unwrap();
+    assert!(errors.are_small(), "{variant}: {errors:?}");
+}
+
+#[test]
+fn the_int8_kernel_runs_padded_heads_in_several_rounds() {
+    let Some(device) = device() else { return };
+    let loaded = load_fused(&device, random("28-ere-2h"));
+    compare_int8(&loaded, "fused boards=2 tiles=1 warp_boards=2 int8", 3);
+}
+
+#[test]
+fn the_int8_kernel_runs_on_warpgroups() {
+    let Some(device) = device() else { return };
+    let loaded = load_fused(&device, random("120-er-4h"));
+    if has_warpgroups(&loaded) {
+        let variant = "fused boards=2 tiles=2 warp_boards=2 quartets int8";
+        compare_int8(&loaded, variant, 2);
     }
 }
 

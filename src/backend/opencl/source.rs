@@ -16,11 +16,27 @@ const TOWER: &str = include_str!("../../../kernels/tower.cl");
 const TOWER_HEADS: &str = include_str!("../../../kernels/tower_heads.cl");
 pub const OCTETS: &str = include_str!("../../../kernels/octets.cl");
 const HYBRID_LAYERS: &str = include_str!("../../../kernels/hybrid/layers.cl");
-const HYBRID_TOWER: &str = concat!(
+const HYBRID_ATTENTION: &str = concat!(
     include_str!("../../../kernels/hybrid/dense.cl"),
-    include_str!("../../../kernels/hybrid/attention.cl"),
-    include_str!("../../../kernels/hybrid/tower.cl")
+    include_str!("../../../kernels/hybrid/attention.cl")
 );
+const HYBRID_INT8: &str = concat!(
+    include_str!("../../../kernels/hybrid/int8/quantise.cl"),
+    include_str!("../../../kernels/hybrid/int8/gemm.cl"),
+    include_str!("../../../kernels/hybrid/int8/attention.cl"),
+    include_str!("../../../kernels/hybrid/int8/layers.cl")
+);
+const HYBRID_TOWER: &str = include_str!("../../../kernels/hybrid/tower.cl");
+
+/// Those that go with `warp`, the source of the warp's operations.
+#[cfg_attr(not(test), expect(unused_variables))]
+fn int8_instructions(warp: &'static str) -> &'static str {
+    #[cfg(test)]
+    if warp == PLAIN_WARP {
+        return include_str!("../../../kernels/hybrid/int8/ops_plain.cl");
+    }
+    include_str!("../../../kernels/hybrid/int8/ops.cl")
+}
 
 /// The row and column of each fp16 number of an A fragment, lane by lane.
 pub fn a_fragment_order() -> impl Iterator<Item = [usize; 2]> {
@@ -92,16 +108,21 @@ impl Source {
     }
 
     /// The same for a hybrid network.
-    pub fn hybrid_tower(warp: &'static str) -> Source {
-        let files = [
+    pub fn hybrid_tower(warp: &'static str, int8: bool) -> Source {
+        let mut files = vec![
             TACTICAL,
             CONVOLVE,
             CONVOLVE_WGMMA,
             TOWER_LAYERS,
-            HYBRID_TOWER,
-            TOWER_HEADS,
+            HYBRID_ATTENTION,
         ];
-        Source::tensor_core(warp, false, &files).unoptimised_if_plain(warp)
+        if int8 {
+            files.extend([int8_instructions(warp), HYBRID_INT8]);
+        }
+        files.extend([HYBRID_TOWER, TOWER_HEADS]);
+        Source::tensor_core(warp, false, &files)
+            .define("INT8", u8::from(int8))
+            .unoptimised_if_plain(warp)
     }
 
     /// Optimising a long kernel's plain twin would take far longer than running it.

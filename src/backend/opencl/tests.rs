@@ -78,7 +78,7 @@ fn load(device: &Device, shape: Shape) -> DeviceNetwork {
 }
 
 /// Uses tensor cores where the device has them, and their plain twin elsewhere.
-pub(super) fn load_fused(device: &Device, network: Network) -> Arc<DeviceNetwork> {
+pub fn load_fused(device: &Device, network: Network) -> Arc<DeviceNetwork> {
     let mut loaded = DeviceNetwork::new(device, Arc::new(network)).unwrap();
     if !device.limits.tensor_cores {
         loaded.warp = PLAIN_WARP;

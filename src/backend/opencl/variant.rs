@@ -28,7 +28,7 @@ pub enum NumberFormat {
 pub enum Family {
     /// On the matrix units of any vendor.
     TensorCore,
-    /// On tensor cores too, but only for a user who asks for it.
+    /// On tensor cores too, on request or where they prove accurate.
     Int8,
     Fp16,
     /// The GEMM in fp32, which training needs even where it does not play.
@@ -71,11 +71,13 @@ pub struct FusedTiling {
     pub warpgroups: bool,
     /// Whether the convolutions accumulate in fp16. Not on warpgroups.
     pub half_sums: bool,
+    /// Whether a hybrid network's layers multiply bytes. Not with `half_sums`.
+    pub int8: bool,
 }
 
 /// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
 /// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
-/// first two, and `quartets`, for warpgroups, the last. Hybrid networks take the first and the
+/// first two, and `quartets`, for warpgroups, and `int8` the last. Hybrid networks take the first and the
 /// last. Attention networks take the first, or `attention boards=1 ahead=2 warps=2x2`.
 /// Every network takes `matrix tile=128x128 wave=64x32 stage=32`. `sums=fp16` may follow that and `fused`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -201,8 +203,10 @@ impl FusedTiling {
             2 * 64 * (2 * (channels + 8)).max(128 + 8)
         };
         let sums = 4 * (channels / 16 / self.tiles) * padded(shape.se.max(1));
-        let attention = hybrid::BOARD_BYTES * usize::from(shape.is_hybrid());
-        self.boards * (maps + sums + attention) + 256
+        let attention = shape
+            .is_hybrid()
+            .then(|| hybrid::attention_memory(self, shape));
+        self.boards * (maps + sums) + attention.unwrap_or(0) + 256
     }
 
     fn fits(&self, limits: &DeviceLimits, shape: &Shape) -> bool {
@@ -212,6 +216,7 @@ impl FusedTiling {
             warp_boards,
             warpgroups,
             half_sums,
+            int8,
         } = *self;
         let registers = || 32 * tiles * warp_boards + if warpgroups { 36 } else { 24 } * tiles + 24;
         let forms_warpgroups = || {
@@ -227,6 +232,7 @@ impl FusedTiling {
             && boards.is_multiple_of(warp_boards)
             && (FusedTiling::channels(shape) / 16).is_multiple_of(tiles)
             && (!warpgroups || forms_warpgroups())
+            && (!int8 || shape.is_hybrid() && limits.tensor_cores && !half_sums)
             && (!shape.is_hybrid() || hybrid::suits(self, shape))
             && self.items(shape) <= limits.row_items()
             && self.items(shape) * registers() <= 1 << 16
@@ -248,6 +254,7 @@ impl Variant {
     pub fn family(&self) -> Family {
         match self {
             Variant::Attention(tiling) if tiling.method() == AttentionMethod::Int8 => Family::Int8,
+            Variant::Fused(tower) if tower.int8 => Family::Int8,
             Variant::Fused(_) | Variant::Attention(_) | Variant::Matrix(_) => Family::TensorCore,
             _ if self.numbers().is_fp16() => Family::Fp16,
             Variant::Resident(_) => Family::Fp32Resident,
@@ -263,9 +270,14 @@ impl Variant {
         }
     }
 
-    /// Whether it may run when the user asks for `precision`: int8 runs only on request.
+    /// Whether it may run when the user asks for `precision`. Of the int8 kernels, `auto` has only
+    /// the fused tower's, which have won a match at equal time.
     pub fn is_allowed(&self, precision: Precision) -> bool {
-        precision == Precision::Int8 || self.family() != Family::Int8
+        match precision {
+            Precision::Int8 => true,
+            Precision::Auto if matches!(self, Variant::Fused(_)) => true,
+            _ => self.family() != Family::Int8,
+        }
     }
 
     /// Names the kind of kernels, for the user.
@@ -320,6 +332,7 @@ impl Variant {
                 warp_boards: words.number("warp_boards")?,
                 warpgroups: words.has("quartets"),
                 half_sums,
+                int8: words.has("int8"),
             }),
             "matrix" => Variant::Matrix(MatrixTiling {
                 tile: words.size("tile")?,
@@ -362,12 +375,14 @@ impl fmt::Display for Variant {
                 warp_boards,
                 warpgroups,
                 half_sums,
+                int8,
             }) => {
                 let suffix = flag("quartets", *warpgroups);
                 let sums = flag(HALF_SUMS, *half_sums);
+                let int8 = flag("int8", *int8);
                 write!(
                     f,
-                    "fused boards={boards} tiles={tiles} warp_boards={warp_boards}{suffix}{sums}"
+                    "fused boards={boards} tiles={tiles} warp_boards={warp_boards}{suffix}{sums}{int8}"
                 )
             }
         }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::TuningSources;
+use super::{DispatchTable, TuningSources};
 use crate::backend::opencl::variant::Variant;
 use crate::backend::opencl::{DeviceNetwork, OpenClBackend, Rejection};
-use crate::backend::{BackendError, KnownAnswers, Precision};
+use crate::backend::{Backend, BackendError, KnownAnswers, Precision, RoundingErrors};
+use crate::eval::sample_batch;
 use crate::gpu::Device;
 use crate::net::Network;
 
@@ -21,8 +22,59 @@ pub struct KernelChecks<'a> {
     pub screen: &'a mut Screen<'a>,
 }
 
+/// The tables to open.
+#[derive(Debug, PartialEq)]
+pub(super) struct Choice {
+    pub table: DispatchTable,
+    /// One with int8 kernels, which takes the other's place if it gives nearly the same answers.
+    pub faster: Option<DispatchTable>,
+}
+
+impl Choice {
+    pub fn of(
+        sources: &TuningSources,
+        precision: Precision,
+        avoided: &[Variant],
+    ) -> Option<Choice> {
+        let best = |precision| sources.tables(precision, avoided).into_iter().next();
+        let table = best(precision)?;
+        Some(
+            if precision == Precision::Auto && table.int8_variant().is_some() {
+                Choice {
+                    table: best(Precision::Fp16)?,
+                    faster: Some(table),
+                }
+            } else {
+                Choice {
+                    table,
+                    faster: None,
+                }
+            },
+        )
+    }
+}
+
+/// Whether the table's int8 kernels stay close to `wide` over varied positions. The device takes
+/// milliseconds for that, so no verdict is kept.
+pub(super) fn is_accurate(
+    loaded: &Arc<DeviceNetwork>,
+    table: &DispatchTable,
+    wide: &dyn Backend,
+    positions: usize,
+) -> Result<bool, Rejection> {
+    // They all round alike, so one stands for the rest.
+    let Some(kernels) = table.int8_variant() else {
+        return Ok(true);
+    };
+    let narrow = OpenClBackend::smoke_tested(loaded, &DispatchTable::only(kernels), None)?;
+    let positions = sample_batch(loaded.network.format, positions);
+    let errors = RoundingErrors::between(&narrow, wide, &positions);
+    Ok(errors.map_err(|cause| (kernels, cause))?.are_small())
+}
+
 /// Uses the user's tuning, else a built-in profile, else safe defaults. What went wrong with
-/// the kernels that it passed over is added to `warnings`.
+/// the kernels that it passed over is added to `warnings`. `auto` takes int8 kernels only if they
+/// are accurate on this network.
 pub fn open(
     device: &Device,
     network: Arc<Network>,
@@ -41,13 +93,16 @@ pub fn open(
     let mut loaded = None;
     loop {
         let avoided: Vec<_> = rejected.iter().map(|(kernels, _)| *kernels).collect();
-        let Some(table) = sources.tables(precision, &avoided).into_iter().next() else {
+        let Some(Choice { table, faster }) = Choice::of(&sources, precision, &avoided) else {
             return Err(BackendError(match rejected.last() {
                 Some((_, cause)) => format!("no kernels work on {}: {cause}", device.name),
                 None => format!("no kernels fit {}", device.name),
             }));
         };
-        if let Some(rejection) = screen(&table.variants())? {
+        let mut variants = table.variants();
+        let others = faster.iter().flat_map(DispatchTable::variants);
+        variants.extend(others.filter(|other| !table.variants().contains(other)));
+        if let Some(rejection) = screen(&variants)? {
             rejected.push(rejection);
             continue;
         }
@@ -55,7 +110,14 @@ pub fn open(
             Some(loaded) => loaded,
             None => &*loaded.insert(Arc::new(DeviceNetwork::new(device, network.clone())?)),
         };
-        match OpenClBackend::smoke_tested(loaded, &table, Some(known)) {
+        let open = |table| OpenClBackend::smoke_tested(loaded, table, Some(known));
+        let opened = open(&table).and_then(|backend| match &faster {
+            Some(faster) if is_accurate(loaded, faster, &backend, RoundingErrors::POSITIONS)? => {
+                open(faster)
+            }
+            _ => Ok(backend),
+        });
+        match opened {
             Ok(backend) => {
                 warnings.extend(rejected[old_rejections..].iter().map(|(kernels, cause)| {
                     format!("passing over `{kernels}` on {}: {cause}", device.name)

@@ -147,9 +147,9 @@ impl TuningSources {
             sources.sort_by_key(|(entries, _)| !entries.iter().any(is_left));
         }
         let mut tables: Vec<_> = sources.into_iter().filter_map(table).collect();
-        // Those with the kernels that only this request allows come first.
-        let serves_auto = |entry: &DispatchEntry| entry.kernels.is_allowed(Precision::Auto);
-        tables.sort_by_key(|table| table.entries.iter().all(serves_auto));
+        if precision == Precision::Int8 {
+            tables.sort_by_key(|table| table.int8_variant().is_none());
+        }
         tables
     }
 }
@@ -168,7 +168,7 @@ pub fn gemms(device: &Device, shape: &Shape) -> Vec<(usize, GemmTiling)> {
     let gemms = |table: &DispatchTable| table.entries.iter().filter_map(gemm).collect::<Vec<_>>();
     let mut all = tables.iter().map(gemms);
     all.find(|gemms| !gemms.is_empty())
-        .expect("the last default fits any device")
+        .expect("one default fits any device")
 }
 
 #[cfg(test)]

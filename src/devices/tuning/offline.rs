@@ -265,6 +265,24 @@ fn turing_kernels_compile_without_spills() {
 }
 
 #[test]
+fn the_int8_tower_compiles_within_its_registers() {
+    let Some(real) = device().filter(|_| is_ready()) else {
+        return;
+    };
+    let target = Target::Nvidia(8, 6);
+    let card = target.card(Some(Ampere), &real);
+    let network = Arc::new(Bundled::Large.load());
+    let defaults = TuningSources::read(&card, &network.shape(), &mut Vec::new()).defaults;
+    let table = fastest(defaults, Precision::Int8, "").unwrap();
+    let loaded = DeviceNetwork::new(&card, network).unwrap();
+    let pipeline = loaded.pipeline(table.int8_variant().unwrap()).unwrap();
+    let spills = target.compile(&pipeline.launches[0].source).unwrap();
+    let is_allowed =
+        |(kernel, bytes): &(String, usize)| kernel == "tower" && *bytes <= HYBRID_TOWER_SPILLS;
+    assert!(spills.iter().all(is_allowed), "{spills:?}");
+}
+
+#[test]
 fn every_compiler_reports_errors_and_spills() {
     if !is_ready() {
         return;

@@ -89,6 +89,7 @@ fn towers(effort: TuningEffort) -> Vec<FusedTiling> {
         warp_boards,
         warpgroups: false,
         half_sums: false,
+        int8: false,
     };
     let warpgroups = |sizes| FusedTiling {
         warpgroups: true,
@@ -154,7 +155,8 @@ fn matrix_gemms(effort: TuningEffort) -> Vec<MatrixTiling> {
     all
 }
 
-/// The fused towers and the GEMMs on matrix units, with fp16 accumulators too where those may pay.
+/// The fused towers and the GEMMs on matrix units, with fp16 accumulators too where those may
+/// pay, and the towers in int8.
 fn on_matrix_units(device: &Device, effort: TuningEffort) -> Vec<Variant> {
     let with_sums = |half_sums| {
         let fused = move |tower| Variant::Fused(FusedTiling { half_sums, ..tower });
@@ -166,6 +168,13 @@ fn on_matrix_units(device: &Device, effort: TuningEffort) -> Vec<Variant> {
     if device.limits.gains_from_half_sums() {
         all.extend(with_sums(true));
     }
+    let in_int8 = |tower| {
+        Variant::Fused(FusedTiling {
+            int8: true,
+            ..tower
+        })
+    };
+    all.extend(towers(effort).into_iter().map(in_int8));
     all
 }
 

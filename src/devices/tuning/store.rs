@@ -148,8 +148,9 @@ pub fn load(
 /// Whether there is a tuning, and not one of other kernels. That still serves until it is replaced.
 pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape) -> bool {
     let Stored { entries, source } = read(folder, device, shape).unwrap_or_default();
-    let serves_auto = |entry: &DispatchEntry| entry.kernels.is_allowed(Precision::Auto);
-    entries.iter().any(serves_auto) && source.is_none_or(|source| source == KERNELS_DIGEST)
+    // Not every network of the shape can run in int8.
+    let serves_all = |entry: &DispatchEntry| entry.kernels.precision() != Precision::Int8;
+    entries.iter().any(serves_all) && source.is_none_or(|source| source == KERNELS_DIGEST)
 }
 
 /// Stores a tuning, and returns its file. Stored entries of a family that `entries` lack are kept.

@@ -1,17 +1,19 @@
 use std::fs;
 use std::sync::Arc;
 
+use super::kernels::{Choice, is_accurate};
 use super::store::is_tuned;
 use super::*;
 use crate::backend::KnownAnswers;
 use crate::backend::cpu::CpuBackend;
-use crate::backend::opencl::tests::device;
+use crate::backend::opencl::tests::{device, load_fused};
 use crate::eval::sample_batch;
 use crate::fuzz::{fuzz, mutate_text};
 use crate::gpu::{MatrixUnits, hardware};
-use crate::net::Network;
+use crate::net::{Body, HybridLayer, Network};
 
 const FUSED: &str = "fused boards=1 tiles=1 warp_boards=1";
+const INT8: &str = "fused boards=2 tiles=1 warp_boards=2 int8";
 const PORTABLE: &str = "portable tile=16x64 item=4x4 vector=4 stage=16";
 
 fn entry(batch: usize, kernels: &str, microseconds: u64) -> DispatchEntry {
@@ -188,6 +190,60 @@ fn a_large_transformer_gets_the_pipeline_and_int8_only_on_request() {
     let first = |precision| sources.tables(precision, &[])[0].variants()[0].precision();
     assert_eq!(first(Precision::Auto), Precision::Fp16);
     assert_eq!(first(Precision::Int8), Precision::Int8);
+}
+
+#[test]
+fn auto_holds_a_tuned_int8_tower_to_fp16_and_takes_none_untuned() {
+    let card = Device::described("GeForce RTX 3060", 1024, 48 << 10, Some((8, 6)));
+    let turing = Device::described("GeForce RTX 2060", 1024, 48 << 10, Some((7, 5)));
+    for shape in ["64-rereee-4h", "128-rrerereereee-4h"] {
+        let shape: Shape = shape.parse().unwrap();
+        let tries_int8 = |card, precision| {
+            let all = candidates(card, &shape, precision, TuningEffort::Quick, "");
+            assert!(all.iter().all(|it| it.to_string().parse() == Ok(*it)));
+            all.iter().any(|it| it.family() == Family::Int8)
+        };
+        assert!(tries_int8(&card, Precision::Auto) && tries_int8(&card, Precision::Int8));
+        assert!(!tries_int8(&card, Precision::Fp16) && !tries_int8(&turing, Precision::Int8));
+
+        let mut sources = TuningSources::read(&card, &shape, &mut Vec::new());
+        let uses_int8 = |sources: &TuningSources, precision| {
+            let Choice { table, faster } = Choice::of(sources, precision, &[]).unwrap();
+            [Some(table), faster].map(|table| table.and_then(|it| it.int8_variant()).is_some())
+        };
+        assert_eq!(uses_int8(&sources, Precision::Auto), [false, false]);
+        assert_eq!(uses_int8(&sources, Precision::Int8), [true, false]);
+        for (int8_time, is_faster) in [(70, true), (110, false)] {
+            sources.stored = vec![entry(1, FUSED, 100), entry(1, INT8, int8_time)];
+            assert_eq!(uses_int8(&sources, Precision::Auto), [false, is_faster]);
+            assert_eq!(uses_int8(&sources, Precision::Fp16), [false, false]);
+            assert_eq!(uses_int8(&sources, Precision::Int8), [true, false]);
+        }
+    }
+}
+
+#[test]
+fn int8_is_not_accurate_where_one_channel_dwarfs_the_rest() {
+    let Some(device) = device() else { return };
+    let even = Network::random("32-r-1h".parse().unwrap(), 7);
+    // Nothing reads this hidden channel, but it leaves a byte no room for the others.
+    let mut uneven = even.clone();
+    let Body::Hybrid(body) = &mut uneven.body else {
+        panic!("not a hybrid network");
+    };
+    let HybridLayer::Convolution(block) = &mut body.layers[0] else {
+        panic!("an attention layer");
+    };
+    block.first.biases[0] += 5000.0;
+    for filter in block.second.weights.chunks_mut(32 * 9) {
+        filter[..9].fill(0.0);
+    }
+    let table = DispatchTable::only(INT8.parse().unwrap());
+    for (network, expected) in [(even, true), (uneven, false)] {
+        let loaded = load_fused(&device, network);
+        let cpu = CpuBackend::new(loaded.network.clone());
+        assert_eq!(is_accurate(&loaded, &table, &cpu, 4).unwrap(), expected);
+    }
 }
 
 #[test]

@@ -1,18 +1,17 @@
 //! Plans the fused hybrid tower, and packs its weights as `kernels/hybrid/` lays them out.
 
+use super::attention::{RELATION_CODES, push_attention, push_int8_attention};
 use super::heads::ScalarHeads;
 use super::packed::{PackedWeights, pack_excitation};
 use crate::backend::BackendError;
-use crate::backend::opencl::hybrid_weights::{
-    PaddedAttention, RELATION_SETS, from_to, policy_query,
-};
+use crate::backend::opencl::hybrid_weights::{PaddedAttention, from_to, policy_query};
 use crate::backend::opencl::plan::PlanArg::{Input, Output};
 use crate::backend::opencl::plan::{Planner, StepKind};
 use crate::backend::opencl::source::{Function, Source};
 use crate::backend::opencl::variant::FusedTiling;
 use crate::backend::opencl::weights::{conv_weight, dense_weight, extended, padded};
 use crate::encode::tactical::PLANES;
-use crate::net::{FromTo, Hybrid, HybridLayer, RMS_EPSILON, SelfAttention, Shape, offset_index};
+use crate::net::{FromTo, Hybrid, HybridLayer, RMS_EPSILON, Shape};
 
 /// The width of the widest tower. The dense layers are unrolled, so the code grows with it.
 const MAX_CHANNELS: usize = 256;
@@ -38,8 +37,17 @@ pub fn channels(shape: &Shape) -> usize {
     })
 }
 
-/// The bytes that a board takes besides its maps: its relations and its norm's factors.
-pub const BOARD_BYTES: usize = 64 * 32 + 64 * 4;
+/// With those that pad the tower to its width.
+fn heads(shape: &Shape) -> usize {
+    channels(shape) / 16 / head_tiles(shape)
+}
+
+/// The bytes that attention takes besides the maps: each board's relations and norm's factors,
+/// and in int8 each head's table of biases.
+pub fn attention_memory(tower: &FusedTiling, shape: &Shape) -> usize {
+    let tables = 4 * RELATION_CODES * heads(shape);
+    tower.boards * (64 * 32 + 64 * 4) + tables * usize::from(tower.int8)
+}
 
 /// What a hybrid network asks of a variant, beyond what any fused tower does.
 pub fn suits(tower: &FusedTiling, shape: &Shape) -> bool {
@@ -48,6 +56,8 @@ pub fn suits(tower: &FusedTiling, shape: &Shape) -> bool {
         // Every warp gets the same number of heads.
         && (tower.tiles * tower.warp_boards).is_multiple_of(head_tiles(shape))
         && tower.items(shape) <= MAX_ITEMS
+        // The int8 layers take all heads of a board at once.
+        && (!tower.int8 || (tower.items(shape) / 32).is_multiple_of(heads(shape)))
 }
 
 /// Defines how many steps of weights the dense layers load ahead, as far as registers allow.
@@ -58,79 +68,14 @@ pub fn define_prefetch(source: Source, tower: &FusedTiling) -> Source {
         .define("HEAD_AHEAD", if is_large { 3 } else { 4 })
 }
 
-/// Appends one tile's part of a GEMM that is `channels` deep.
-fn push_steps(
-    packed: &mut PackedWeights,
-    tile: usize,
-    channels: usize,
-    weight: impl Fn(usize, usize) -> f32,
-) {
-    for step in 0..channels / 16 {
-        packed.push([tile, step], &weight);
-    }
-}
-
-fn push_attention(
-    packed: &mut PackedWeights,
-    layer: &SelfAttention,
-    channels: usize,
-    head_tiles: usize,
-) {
-    let tiles = channels / 16;
-    let heads = tiles / head_tiles;
-    let layer = PaddedAttention::new(layer, heads, 16 * head_tiles);
-    for head in 0..heads {
-        for first in (0..3).map(|projection| projection * tiles + head * head_tiles) {
-            for tile in first..first + head_tiles {
-                push_steps(packed, tile, channels, |row, column| {
-                    dense_weight(&layer.qkv, row, column)
-                });
-            }
-        }
-        for row in 0..15_usize {
-            // Any two ranks will do whose difference is the row's.
-            let query_rank = 7_usize.saturating_sub(row);
-            let key_rank = row.saturating_sub(7);
-            let offset = |at: usize| offset_index(8 * query_rank + at / 8, 8 * key_rank + at % 8);
-            packed
-                .biases
-                .extend((0..64).map(|at| layer.offset_bias(head, offset(at))));
-        }
-        let sets = (0..32).map(|lane| layer.relation_bias(head, lane % RELATION_SETS));
-        packed.biases.extend(sets.flat_map(|bias| [bias, 0.0]));
-    }
-
-    for tile in 0..tiles {
-        push_steps(packed, tile, channels, |row, column| {
-            dense_weight(&layer.output, row, column)
-        });
-        for half in [0, channels] {
-            push_steps(packed, tile, channels, |row, column| {
-                dense_weight(&layer.expand, half + row, column)
-            });
-        }
-        for half in [0, channels] {
-            push_steps(packed, tile, channels, |row, column| {
-                dense_weight(&layer.contract, row, half + column)
-            });
-        }
-    }
-    packed
-        .biases
-        .extend(extended(&layer.expand.biases, 2 * channels));
-    packed
-        .biases
-        .extend(extended(&layer.contract.biases, channels));
-}
-
 fn push_policy(packed: &mut PackedWeights, head: &FromTo, channels: usize) {
     let query = policy_query(head);
     for tile in 0..channels / 16 {
-        push_steps(packed, tile, channels, |row, column| {
+        packed.push_steps(tile, channels, |row, column| {
             conv_weight(&head.embedding, row, column, 0)
         });
         for dense in [&query, &head.key] {
-            push_steps(packed, tile, channels, |row, column| {
+            packed.push_steps(tile, channels, |row, column| {
                 dense_weight(dense, row, column)
             });
         }
@@ -142,7 +87,12 @@ fn push_policy(packed: &mut PackedWeights, head: &FromTo, channels: usize) {
 }
 
 /// `warp` is the source of the warp's operations.
-pub fn plan(planner: &mut Planner, body: &Hybrid, warp: &'static str) -> Result<(), BackendError> {
+pub fn plan(
+    planner: &mut Planner,
+    body: &Hybrid,
+    warp: &'static str,
+    int8: bool,
+) -> Result<(), BackendError> {
     let shape = planner.network.shape();
     let channels = channels(&shape);
     let squeezed = padded(shape.se.max(1));
@@ -154,12 +104,22 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, warp: &'static str) -> Result<
         match layer {
             HybridLayer::Convolution(block) => {
                 for conv in [&block.first, &block.second] {
-                    tower.push_conv(conv, [channels; 2], |channel| channel);
+                    if int8 {
+                        tower.push_int8_conv(conv, channels);
+                    } else {
+                        tower.push_conv(conv, [channels; 2], |channel| channel);
+                    }
                 }
                 blocks.push(block);
             }
             HybridLayer::Attention(layer) => {
-                push_attention(&mut tower, layer, channels, head_tiles(&shape))
+                let layer = PaddedAttention::new(layer, heads(&shape), 16 * head_tiles(&shape));
+                let push = if int8 {
+                    push_int8_attention
+                } else {
+                    push_attention
+                };
+                push(&mut tower, &layer, heads(&shape));
             }
         }
     }
@@ -167,7 +127,7 @@ pub fn plan(planner: &mut Planner, body: &Hybrid, warp: &'static str) -> Result<
     push_policy(&mut tower, from_to(planner.network), channels);
 
     let heads = ScalarHeads::new(planner, channels);
-    let source = Source::hybrid_tower(warp)
+    let source = Source::hybrid_tower(warp, int8)
         .define("CHANNELS", channels)
         .define("REAL_CHANNELS", shape.channels)
         .define("INPUTS", PLANES)

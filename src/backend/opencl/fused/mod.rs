@@ -1,5 +1,6 @@
 //! Plans the fused towers. This file packs a residual one as `kernels/tower.cl` lays it out.
 
+mod attention;
 mod heads;
 pub mod hybrid;
 mod packed;

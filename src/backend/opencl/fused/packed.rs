@@ -6,11 +6,12 @@ use crate::backend::BackendError;
 use crate::backend::opencl::plan::{PlanArg, Planner};
 use crate::backend::opencl::source::{a_fragment_order, convolution_order};
 use crate::backend::opencl::weights::{OPEN_GATE, conv_weight, dense_weight, extended};
-use crate::net::{Block, Conv};
+use crate::net::{Block, Conv, Dense};
 
 /// Weights and biases for the tensor cores.
 #[derive(Default)]
 pub struct PackedWeights {
+    /// In an int8 layer, each holds two bytes instead.
     pub weights: Vec<f16>,
     pub biases: Vec<f32>,
 }
@@ -21,6 +22,50 @@ impl PackedWeights {
         let weights =
             a_fragment_order().map(|[down, across]| weight(row * 16 + down, column * 16 + across));
         self.weights.extend(weights.map(f16::from_f32));
+    }
+
+    /// Appends one tile's part of a GEMM that is `depth` deep.
+    pub fn push_steps(&mut self, tile: usize, depth: usize, weight: impl Fn(usize, usize) -> f32) {
+        for step in 0..depth / 16 {
+            self.push([tile, step], &weight);
+        }
+    }
+
+    /// Appends the int8 fragment of a tile's 32 inputs from `32 * step`, in the order of
+    /// `kernels/hybrid/int8/quantise.cl`. Each weight is divided by its output's scale.
+    fn push_int8(
+        &mut self,
+        [tile, step]: [usize; 2],
+        scales: &[f32],
+        weight: impl Fn(usize, usize) -> f32,
+    ) {
+        let pair = |[down, across]: [usize; 2]| {
+            let (row, first) = (tile * 16 + down, step * 32 + across / 8 * 16 + across % 8);
+            let byte = |column| to_int8(weight(row, column), scales[row]) as u8;
+            f16::from_le_bytes([byte(first), byte(first + 8)])
+        };
+        self.weights.extend(a_fragment_order().map(pair));
+    }
+
+    /// [`PackedWeights::push_steps`] in int8, for a dense layer with these [`int8_scales`].
+    pub fn push_int8_steps(&mut self, tile: usize, depth: usize, dense: &Dense, scales: &[f32]) {
+        for step in 0..depth / 32 {
+            self.push_int8([tile, step], scales, |row, column| {
+                dense_weight(dense, row, column)
+            });
+        }
+    }
+
+    /// Appends a convolution of `channels` inputs and outputs in int8. Its scales follow its biases.
+    pub fn push_int8_conv(&mut self, conv: &Conv, channels: usize) {
+        let scales = int8_scales(&conv.weights, conv.outputs, channels);
+        for [tile, step, tap] in convolution_order(channels, channels / 2, conv.side) {
+            self.push_int8([tile, step], &scales, |row, column| {
+                conv_weight(conv, row, column, tap)
+            });
+        }
+        self.biases.extend(extended(&conv.biases, channels));
+        self.biases.extend(scales);
     }
 
     /// Appends a convolution, padded to `outputs` by `inputs`. `input` renumbers channels.
@@ -44,6 +89,22 @@ impl PackedWeights {
             planner.upload(&self.biases)?,
         ])
     }
+}
+
+/// The largest magnitude of an int8 weight or signed activation.
+pub const INT8_TOP: f32 = 127.0;
+
+/// What 1 stands for in each of a layer's `outputs` rows of weights, and zeros up to `padded`.
+pub fn int8_scales(weights: &[f32], outputs: usize, padded: usize) -> Vec<f32> {
+    let largest = |row: &[f32]| row.iter().fold(0.0, |top, weight| weight.abs().max(top));
+    let rows = weights.chunks(weights.len() / outputs);
+    let scales: Vec<_> = rows.map(|row| largest(row) / INT8_TOP).collect();
+    extended(&scales, padded)
+}
+
+pub fn to_int8(weight: f32, scale: f32) -> i8 {
+    // A row of zeros has the scale 0, and the cast turns the NaN into 0.
+    (weight / scale).round() as i8
 }
 
 /// The SE units of `blocks`, as `kernels/tower_layers.cl` lays them out.
