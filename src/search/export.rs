@@ -17,6 +17,7 @@ use crate::chess::Game;
 use crate::chess::pgn::{Annotated, Annotations, Notes, PgnGame, variation_words};
 use crate::eval::score::Scale;
 use crate::util::sync::spin_lock;
+use crate::util::text::counted;
 
 /// Unless told otherwise, a move is shown if it has one part in this many of the largest tree's visits.
 const DEFAULT_SHARE: u64 = 1000;
@@ -130,13 +131,14 @@ impl Exporter<'_> {
 fn comment(before: &Chess, edge: &Edge) -> String {
     let sign = before.turn().fold_wb(1, -1);
     let Estimate { q, d, m, .. } = edge.estimate;
+    let visits = counted(edge.visits, "visit");
     let score = match edge.proof.moves_to_mate() {
-        Some(1) => return format!("{} visits", edge.visits),
+        Some(1) => return visits,
         Some(moves) => format!("#{}", sign * (moves - i32::from(moves > 0))),
         None => format!(
             "{:.2}",
             f64::from(sign * Scale::default().score(Values { q, d, m })) / 100.0
         ),
     };
-    format!("[%eval {score}] {} visits", edge.visits)
+    format!("[%eval {score}] {visits}")
 }

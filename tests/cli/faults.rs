@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::dialogue::{Dialogue, Reply};
 use crate::faulty::{Driver, driver};
-use crate::support::{TINY_NETWORK, ouzel, run, status, wait_until};
+use crate::support::{TINY_NETWORK, ouzel, run, wait_until};
 
 fn command(driver: &Driver, flags: &str) -> Command {
     let mut command = ouzel(flags.split(' '));
@@ -306,7 +306,7 @@ fn no_core_spins_while_idle_or_behind_a_slow_gpu() {
         engine.search("go nodes 20");
     }
     let ids = [idle.id(), busy.id()];
-    let ticks = || ids.map(|id| status(id).unwrap().1);
+    let ticks = || ids.map(|id| crate::support::status(id).unwrap().1);
     let before = ticks();
     // The device takes a second or more over these, which is 100 ticks.
     busy.search("ucinewgame\ngo nodes 50");
