@@ -6,6 +6,8 @@ rungs:
   stockfish  the small network on one core against Stockfish, 5 s + 0.05 s
   ethereal   the same against Ethereal
   visits     the small network at 400 visits against Stockfish at 30,000 nodes
+  quick      the same at 40 visits against 2,000 nodes: about even, and cheap enough for the
+             thousands of games that show one round's gain
   puzzles    Lichess puzzles that each network solves whole, without search
   sts        best moves of the Strategic Test Suite, without search
 
@@ -44,6 +46,7 @@ MATCHES = {
     "stockfish": Match("small", ONE_CORE, "stockfish", "tc=5+0.05"),
     "ethereal": Match("small", ONE_CORE, "ethereal", "tc=5+0.05"),
     "visits": Match("small", ONE_CORE, "stockfish", "nodes=400", "nodes=30000"),
+    "quick": Match("small", ONE_CORE, "stockfish", "nodes=40", "nodes=2000"),
 }
 
 
