@@ -6,7 +6,7 @@ pinned to the same cores, and prints the medians of their rates and of the round
 
 rows:
   net-64x6, net-128x10  two residual networks alone, on one core               --lc0
-  attention             an attention network alone, on one core                --lc0 --attention-net
+  attention             an attention network alone, in 16 bits and in 8        --lc0 --attention-net
   search                a search over UCI, on one core                         --lc0 --search-net
   threads               Ouzel on two cores against Ouzel on one                --search-net
   tree                  a search whose evaluations are free, on one core       --lc0
@@ -109,7 +109,9 @@ def send(process: subprocess.Popen[str], line: str) -> None:
     print(line, file=process.stdin, flush=True)
 
 
-def read_until(process: subprocess.Popen[str], prefix: str) -> list[str]:
+def read_until(
+    process: subprocess.Popen[str], prefix: str | tuple[str, ...]
+) -> list[str]:
     """Return the lines up to and including the first that starts with `prefix`."""
     assert process.stdout is not None
     lines = []
@@ -161,9 +163,11 @@ class Bench:
         with start([*command, f"--seconds={self.seconds}", "--json"], cores) as engine:
             return json.loads(read_until(engine, "{")[-1])
 
-    def ouzel_net(self, weights: Path, cores: Sequence[int]) -> float:
+    def ouzel_net(
+        self, weights: Path, cores: Sequence[int], precision: str = "fp16"
+    ) -> float:
         flags = ["--backend=cpu", f"--weights={weights}", f"--batch={OUZEL_BATCH}"]
-        report = self.ouzel_bench(cores, "net", *flags)
+        report = self.ouzel_bench(cores, "net", *flags, f"--precision={precision}")
         return float(report["results"][0]["evaluations_per_second"])
 
     def ouzel_search(self, cores: Sequence[int]) -> float:
@@ -199,11 +203,11 @@ class Bench:
             f"--start-batch-size={setup.batch}",
             f"--max-batch-size={setup.batch}",
         ]
-        command += [f"--batches={max(2, round(positions / setup.batch))}"]
+        command += [f"--batches={max(3, round(positions / setup.batch))}"]
         with start(command, self.one_core) as engine:
-            return last_number(
-                r"throughput (\S+) nps", read_until(engine, "Benchmark batch")
-            )
+            # Version 0.32 prints a sentence, and later ones a table.
+            lines = read_until(engine, ("Benchmark batch", f"{setup.batch:4},"))
+            return last_number(r"(?m)(?:throughput|^ *\d+,) +([\d.]+)", lines[-1:])
 
     def lc0_search(self, weights: Path, setup: Lc0Setup, seconds: float) -> float:
         command = [
@@ -237,20 +241,24 @@ class Bench:
             return SELFPLAY_VISITS * moves / (time.perf_counter() - began)
 
     def net(self, shape: str) -> Iterator[Contest]:
-        return self.net_file(shape, ROOT / "weights" / f"{shape}.pb.gz")
+        return self.net_file(shape, ROOT / "weights" / f"{shape}.pb.gz", ["fp16"])
 
     def attention(self) -> Iterator[Contest]:
-        return self.net_file("attention", self.options.attention_net)
+        return self.net_file("attention", self.options.attention_net, ["fp16", "int8"])
 
-    def net_file(self, title: str, weights: Path) -> Iterator[Contest]:
+    def net_file(
+        self, title: str, weights: Path, precisions: Sequence[str]
+    ) -> Iterator[Contest]:
         rough_rate = self.lc0_net(weights, Lc0Setup("eigen", 8), 16)
         best, rate = fastest(
             cpu_setups(),
             lambda setup: self.lc0_net(weights, setup, rough_rate * TRIAL_SECONDS),
         )
-        ours = partial(self.ouzel_net, weights, self.one_core)
         theirs = partial(self.lc0_net, weights, best, rate * self.seconds)
-        yield Contest(f"{title}, evaluations/s", ours, str(best), theirs)
+        for precision in precisions:
+            ours = partial(self.ouzel_net, weights, self.one_core, precision)
+            name = f"{title}, {precision}, evaluations/s"
+            yield Contest(name, ours, str(best), theirs)
 
     def search(self) -> Iterator[Contest]:
         lc0 = partial(self.lc0_search, self.options.search_net)

@@ -33,7 +33,7 @@ impl<V: Vector> PolicyScratch<V> {
     pub fn new() -> Self {
         PolicyScratch {
             hidden: Vec::new(),
-            encoders: AttentionScratch::new(false),
+            encoders: AttentionScratch::new(),
             queries: Vec::new(),
             keys: Vec::new(),
             padded: Vec::new(),

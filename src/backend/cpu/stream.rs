@@ -54,7 +54,7 @@ impl<V: Vector> PackedNetwork<V> {
                 Body::Attention(body) => PackedBody::Attention(Box::new(AttentionBody::new(
                     body,
                     network.format,
-                    quantisation.int8,
+                    quantisation,
                 ))),
             },
             widths: [network.channels(), network.widest_convolution()].map(vectors_for::<V>),
@@ -99,7 +99,7 @@ impl<V: Vector> Backend for Arc<PackedNetwork<V>> {
         Ok(Box::new(CpuStream {
             network: Arc::clone(self),
             features: Features::new(self.widths[0], self.widths[1]),
-            attention_scratch: AttentionScratch::new(self.quantisation.int16),
+            attention_scratch: AttentionScratch::new(),
             policy_scratch: PolicyScratch::new(),
             value_scratch: ScalarScratch::new(),
             moves_left_scratch: ScalarScratch::new(),

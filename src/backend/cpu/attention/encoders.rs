@@ -1,19 +1,27 @@
 //! A stack of encoder layers.
 
+use std::mem;
+
 use bytemuck::Zeroable;
 
 use super::gemm::{ScalarMatrix, multiply};
 use super::layer::DenseRunner;
-use super::packed::{PackedEncoder, PackedFeedForward, PackedSmolgen};
+use super::packed::{PackedEncoder, PackedFeedForward, PackedLayer, PackedSmolgen};
 use super::quantised::{QuantisedTokens, quantise_row};
 use super::strips::{Strip, Tokens};
-use crate::backend::cpu::simd::{ByteProducts, Vector, floats, floats_mut, vectors_for};
+use crate::backend::cpu::Quantisation;
+use crate::backend::cpu::simd::{Vector, floats, floats_mut, vectors_for};
 use crate::net::{Encoders, SQUARES};
 use crate::util::memory::prefetch;
+
+/// Their activations and one matrix fit a second-level cache.
+const PART_BOARDS: usize = 2;
 
 pub struct EncoderStack<V> {
     layers: Vec<PackedEncoder>,
     heads: usize,
+    /// Whether the generator multiplies 16-bit integers.
+    int16: bool,
     /// Smolgen's generator, whose outputs are the tokens here, as `[strip of queries][key]`.
     generator: Tokens<V>,
     quantised_generator: QuantisedTokens<V>,
@@ -25,6 +33,8 @@ pub struct EncoderScratch<V> {
     /// The queries, keys and values. The heads' outputs take the queries' place.
     projections: [Tokens<V>; 3],
     pub hidden: Tokens<V>,
+    /// The boards that are going through a branch.
+    part: Tokens<V>,
     /// A token for each board.
     pub boards: [Tokens<V>; 2],
     /// `[board][head][code]`, each code in whole vectors; then quantised, and the step sizes.
@@ -36,11 +46,12 @@ pub struct EncoderScratch<V> {
 }
 
 impl<V: Vector> EncoderScratch<V> {
-    pub fn new(int16: bool) -> Self {
+    pub fn new() -> Self {
         EncoderScratch {
-            dense: DenseRunner::new(int16),
+            dense: DenseRunner::new(),
             projections: Default::default(),
             hidden: Tokens::default(),
+            part: Tokens::default(),
             boards: Default::default(),
             codes: Vec::new(),
             quantised_codes: Vec::new(),
@@ -60,7 +71,7 @@ impl<V: Vector> EncoderStack<V> {
     /// The strips of a head's biases, and one more to keep heads in different cache sets.
     const BIAS_STRIPS: usize = SQUARES * SQUARES / Tokens::<V>::LANES + 1;
 
-    pub fn new(encoders: &Encoders, int8: Option<ByteProducts>) -> Self {
+    pub fn new(encoders: &Encoders, quantisation: Quantisation) -> Self {
         let mut generator = Tokens::default();
         if let Some(layer) = &encoders.generator {
             generator.reshape(layer.outputs, layer.inputs);
@@ -78,9 +89,10 @@ impl<V: Vector> EncoderStack<V> {
             layers: encoders
                 .layers
                 .iter()
-                .map(|layer| PackedEncoder::new(layer, int8))
+                .map(|layer| PackedEncoder::new::<V>(layer, quantisation))
                 .collect(),
             heads: encoders.heads,
+            int16: quantisation.int16,
             generator,
         }
     }
@@ -90,33 +102,48 @@ impl<V: Vector> EncoderStack<V> {
     }
 
     pub fn run(&self, tokens: &mut Tokens<V>, scratch: &mut EncoderScratch<V>) {
-        let heads = self.heads;
         for layer in &self.layers {
             if let Some(smolgen) = &layer.smolgen {
                 self.generate(smolgen, tokens, scratch);
             }
-            let layers = layer.projections.each_ref();
-            scratch
-                .dense
-                .compute(layers, tokens, scratch.projections.each_mut());
-            V::accelerated(
-                #[inline(always)]
-                || {
-                    for index in 0..tokens.tokens() / SQUARES * heads {
-                        let biases = layer
-                            .smolgen
-                            .as_ref()
-                            .map(|_| &scratch.biases[index * Self::BIAS_STRIPS..]);
-                        attend(&mut scratch.projections, biases, heads, index);
-                    }
-                },
-            );
-            scratch
-                .dense
-                .add(&layer.output, &scratch.projections[0], tokens);
-            tokens.normalise(&layer.norm);
+            let mut part = mem::take(&mut scratch.part);
+            tokens.in_parts(part_size(&layer.output), &mut part, |first, part| {
+                self.self_attention(layer, first / SQUARES, part, scratch);
+            });
+            scratch.part = part;
             feed_forward(&layer.feed_forward, tokens, scratch);
         }
+    }
+
+    /// Runs the first branch of a layer on the boards from `first` on.
+    fn self_attention(
+        &self,
+        layer: &PackedEncoder,
+        first: usize,
+        tokens: &mut Tokens<V>,
+        scratch: &mut EncoderScratch<V>,
+    ) {
+        let EncoderScratch {
+            dense,
+            projections,
+            biases,
+            ..
+        } = scratch;
+        let heads = self.heads;
+        dense.compute(layer.projections.each_ref(), tokens, projections.each_mut());
+        V::accelerated(
+            #[inline(always)]
+            || {
+                let mut logits = [[V::zero(); 2]; SQUARES];
+                for index in 0..tokens.tokens() / SQUARES * heads {
+                    let at = (first * heads + index) * Self::BIAS_STRIPS;
+                    let biases = layer.smolgen.as_ref().map(|_| &biases[at..]);
+                    attend(projections, biases, &mut logits, heads, index);
+                }
+            },
+        );
+        dense.add(&layer.output, &projections[0], tokens);
+        tokens.normalise(&layer.norm);
     }
 
     /// Sets the scratch's biases.
@@ -142,7 +169,7 @@ impl<V: Vector> EncoderStack<V> {
         for (layer, norm) in &smolgen.stages {
             scratch.dense.compute([layer], from, [to]);
             to.normalise(norm);
-            std::mem::swap(from, to);
+            mem::swap(from, to);
         }
         let code = self.generator.width;
         let (rows, vectors) = (boards * self.heads, vectors_for::<V>(code));
@@ -156,7 +183,7 @@ impl<V: Vector> EncoderStack<V> {
         }
         let length = scratch.biases.len().max(rows * Self::BIAS_STRIPS);
         scratch.biases.resize(length, Zeroable::zeroed());
-        if scratch.dense.int16 {
+        if self.int16 {
             self.generate_biases::<true>(rows, scratch);
         } else {
             self.generate_biases::<false>(rows, scratch);
@@ -221,11 +248,26 @@ pub fn feed_forward<V: Vector>(
     tokens: &mut Tokens<V>,
     scratch: &mut EncoderScratch<V>,
 ) {
-    scratch
-        .dense
-        .compute([&layers.hidden], tokens, [&mut scratch.hidden]);
-    scratch.dense.add(&layers.output, &scratch.hidden, tokens);
-    tokens.normalise(&layers.norm);
+    let EncoderScratch {
+        dense,
+        hidden,
+        part,
+        ..
+    } = scratch;
+    tokens.in_parts(part_size(&layers.hidden), part, |_, part| {
+        dense.compute([&layers.hidden], part, [hidden]);
+        dense.add(&layers.output, hidden, part);
+        part.normalise(&layers.norm);
+    });
+}
+
+/// How many tokens go through a branch together. Few stay in the cache, but floats are decoded
+/// again for each part.
+fn part_size(layer: &PackedLayer) -> usize {
+    match layer.integers {
+        Some(_) => PART_BOARDS * SQUARES,
+        None => usize::MAX,
+    }
 }
 
 /// Runs head `index % heads` on board `index / heads`, a strip of queries at a time.
@@ -233,6 +275,7 @@ pub fn feed_forward<V: Vector>(
 fn attend<V: Vector>(
     [queries, keys, values]: &mut [Tokens<V>; 3],
     biases: Option<&[Strip<V>]>,
+    logits: &mut [Strip<V>; SQUARES],
     heads: usize,
     index: usize,
 ) {
@@ -242,10 +285,7 @@ fn attend<V: Vector>(
     let channels = first..first + width;
     for query in (0..SQUARES).step_by(lanes) {
         let own = &mut queries.strip_mut(board + query)[channels.clone()];
-        let mut logits: [Strip<V>; SQUARES] = [[V::zero(); 2]; SQUARES];
-        if let Some(biases) = biases {
-            logits.copy_from_slice(&biases[bias_token::<V>(query, 0) / lanes..][..SQUARES]);
-        }
+        let biases = biases.map(|all| &all[bias_token::<V>(query, 0) / lanes..]);
         for (key, logits) in (0..SQUARES).step_by(lanes).zip(logits.chunks_mut(lanes)) {
             let values = floats(keys.strip(board + key)[first..].as_flattened());
             let a = ScalarMatrix {
@@ -258,15 +298,26 @@ fn attend<V: Vector>(
                 a,
                 own,
                 #[inline(always)]
-                |row, sum| logits[row] = [logits[row][0] + sum[0], logits[row][1] + sum[1]],
+                |row, mut sum| {
+                    if let Some(biases) = biases {
+                        let (bias, later) = (
+                            biases[key + row],
+                            biases.as_ptr().wrapping_add(key + row + SQUARES),
+                        );
+                        prefetch(later);
+                        prefetch(later.cast::<V>().wrapping_add(1));
+                        sum = [sum[0] + bias[0], sum[1] + bias[1]];
+                    }
+                    logits[row] = sum;
+                },
             );
         }
 
         let (mut maxima, mut totals) = (logits[0], [V::zero(); 2]);
-        for logit in &logits {
+        for logit in &*logits {
             maxima = [logit[0].at_least(maxima[0]), logit[1].at_least(maxima[1])];
         }
-        for logit in &mut logits {
+        for logit in &mut *logits {
             for half in 0..2 {
                 logit[half] = (logit[half] - maxima[half]).exp();
                 totals[half] = totals[half] + logit[half];

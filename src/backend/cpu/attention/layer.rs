@@ -1,78 +1,31 @@
-//! Dense layers on tokens.
-//!
-//! With tokens in the lanes, a weight is needed one at a time and in the order of its file. So only
-//! bytes are packed. Otherwise a block of weights is decoded, and serves every token while it is in
-//! the cache.
+//! Dense layers on tokens. Integer weights stream past one strip at a time, which stays in the cache.
 
-use std::ops::Range;
-
-use super::gemm::{ScalarMatrix, multiply};
-use super::packed::PackedLayer;
-use super::quantised::{QuantisedTokens, quantise_row};
+use super::decoded::DecodedBlock;
+use super::int16::{Int16Matrix, UNROLLED};
+use super::packed::{IntegerMatrix, PackedLayer};
+use super::quantised::quantise_strip;
 use super::strips::{Strip, Tokens};
 use crate::backend::cpu::int8::{Int8Input, Int8Matrix, ROWS};
-use crate::backend::cpu::simd::{Vector, floats_mut, vectors_for, zeros};
+use crate::backend::cpu::simd::Vector;
 use crate::net::{Function, Layer};
-use crate::util::memory::prefetch;
-
-/// The outputs and inputs of a block of weights, which stays in the second-level cache while the
-/// inputs of one strip stay in the first.
-const BLOCK: [usize; 2] = [96, 256];
-/// Keeps a block's rows in different cache sets.
-const PITCH: usize = BLOCK[1] + 16;
-/// The number of strips that each fetch two cache lines of every row of the next block.
-const FETCHING_STRIPS: usize = 4;
-
-/// The part of a layer's weights that is decoded at a time.
-struct WeightBlock {
-    outputs: Range<usize>,
-    inputs: Range<usize>,
-}
-
-impl WeightBlock {
-    fn all(layer: &Layer) -> impl Iterator<Item = WeightBlock> {
-        let spans = |count: usize, size| {
-            (0..count)
-                .step_by(size)
-                .map(move |first| first..count.min(first + size))
-        };
-        spans(layer.outputs, BLOCK[0]).flat_map(move |outputs| {
-            spans(layer.inputs, BLOCK[1]).map(move |inputs| WeightBlock {
-                outputs: outputs.clone(),
-                inputs,
-            })
-        })
-    }
-
-    /// Where a row of the block starts among the layer's weights.
-    #[inline(always)]
-    fn start(&self, layer: &Layer, row: usize) -> usize {
-        (self.outputs.start + row) * layer.inputs + self.inputs.start
-    }
-}
 
 /// Runs layers, and holds the scratch memory for that.
 pub struct DenseRunner<V> {
-    /// Whether GEMMs may be of 16-bit integers.
-    pub int16: bool,
-    /// A block, `[row][PITCH]`.
-    weights: Vec<f32>,
-    /// For quantising: a row before it, each row's step size, and the layer's input.
-    row: Vec<V>,
-    step_sizes: [f32; BLOCK[0]],
-    input: QuantisedTokens<V>,
-    /// One strip of the input of a layer of 8 bits.
+    floats: DecodedBlock,
+    /// One strip of a layer's input in 16 bits, with its step sizes. What is left over from before
+    /// meets zero weights.
+    pairs: Vec<Strip<V>>,
+    step_sizes: Strip<V>,
+    /// The same in 8 bits.
     bytes: Int8Input<V>,
 }
 
 impl<V: Vector> DenseRunner<V> {
-    pub fn new(int16: bool) -> Self {
+    pub fn new() -> Self {
         DenseRunner {
-            int16,
-            weights: Vec::new(),
-            row: zeros(vectors_for::<V>(BLOCK[1])),
-            step_sizes: [0.0; BLOCK[0]],
-            input: QuantisedTokens::default(),
+            floats: DecodedBlock::default(),
+            pairs: Vec::new(),
+            step_sizes: [V::zero(); 2],
             bytes: Int8Input::new(),
         }
     }
@@ -87,221 +40,133 @@ impl<V: Vector> DenseRunner<V> {
         for (packed, output) in layers.iter().zip(&mut outputs) {
             output.reshape(input.tokens(), packed.layer.outputs);
         }
-        self.run_all(&layers, input, &mut outputs, false);
+        self.run(&layers, input, &mut outputs, false);
     }
 
     /// As [`DenseRunner::compute`], always in fp32.
     pub fn compute_in_fp32(&mut self, layer: &Layer, input: &Tokens<V>, output: &mut Tokens<V>) {
-        let int16 = std::mem::take(&mut self.int16);
-        self.take(input);
         output.reshape(input.tokens(), layer.outputs);
-        self.run(layer, input, output, false);
-        self.int16 = int16;
+        self.floats.run(layer, input, output, false);
     }
 
     /// Adds the output of a layer that has no function.
     pub fn add(&mut self, layer: &PackedLayer, input: &Tokens<V>, output: &mut Tokens<V>) {
-        self.run_all(&[layer], input, &mut [output], true);
+        self.run(&[layer], input, &mut [output], true);
     }
 
-    fn run_all(
+    fn run(
         &mut self,
         layers: &[&PackedLayer],
         input: &Tokens<V>,
         outputs: &mut [&mut Tokens<V>],
         adds: bool,
     ) {
-        let Some(first) = &layers[0].int8 else {
-            self.take(input);
+        let Some(first) = &layers[0].integers else {
             for (packed, output) in layers.iter().zip(outputs) {
-                self.run(&packed.layer, input, output, adds);
+                self.floats.run(&packed.layer, input, output, adds);
             }
             return;
         };
         for token in (0..input.tokens()).step_by(Tokens::<V>::LANES) {
-            V::accelerated(
-                #[inline(always)]
-                || self.bytes.set(input.strip(token), first.sign),
-            );
-            for (PackedLayer { layer, int8 }, output) in layers.iter().zip(&mut *outputs) {
-                let matrix = int8.as_ref().expect("the layers are packed alike");
-                V::accelerated(
-                    #[inline(always)]
-                    || multiply_bytes(layer, matrix, &self.bytes, output.strip_mut(token), adds),
-                );
-            }
-        }
-    }
-
-    fn take(&mut self, input: &Tokens<V>) {
-        self.weights.resize(BLOCK[0] * PITCH, 0.0);
-        if self.int16 {
-            self.input.set(input);
-        }
-    }
-
-    fn run(&mut self, layer: &Layer, input: &Tokens<V>, output: &mut Tokens<V>, adds: bool) {
-        assert!(input.width == layer.inputs && output.width == layer.outputs);
-        let mut blocks = WeightBlock::all(layer).peekable();
-        while let Some(block) = blocks.next() {
-            self.decode(layer, &block);
-            let pass = BlockPass {
-                layer,
-                block,
-                next: blocks.peek(),
-                adds,
-            };
-            if self.int16 {
-                self.multiply::<true>(&pass, &self.input.pairs, output);
-            } else {
-                self.multiply::<false>(&pass, input, output);
-            }
-        }
-    }
-
-    fn decode(&mut self, layer: &Layer, block: &WeightBlock) {
-        let depth = block.inputs.len();
-        let whole = &mut self.row[..vectors_for::<V>(depth)];
-        floats_mut(whole)[depth..].fill(0.0);
-        V::accelerated(
-            #[inline(always)]
-            || {
-                for (row, weights) in self
-                    .weights
-                    .chunks_mut(PITCH)
-                    .take(block.outputs.len())
-                    .enumerate()
-                {
-                    let decoded = if self.int16 {
-                        floats_mut(whole)
-                    } else {
-                        &mut *weights
-                    };
-                    layer
-                        .weights
-                        .decode(block.start(layer, row), &mut decoded[..depth]);
-                    if self.int16 {
-                        self.step_sizes[row] = quantise_row(whole, weights);
-                    }
-                }
-            },
-        );
-    }
-
-    fn multiply<const INT16: bool>(
-        &self,
-        pass: &BlockPass,
-        input: &Tokens<V>,
-        output: &mut Tokens<V>,
-    ) {
-        let BlockPass {
-            layer,
-            block,
-            next,
-            adds,
-        } = pass;
-        let is_first = block.inputs.start == 0;
-        let biases = &layer.biases[block.outputs.clone()];
-        let each = if INT16 { 2 } else { 1 };
-        let steps = block.inputs.start / each..block.inputs.end.div_ceil(each);
-        let strips = input.tokens() / Tokens::<V>::LANES;
-        V::accelerated(
-            #[inline(always)]
-            || {
-                let a = ScalarMatrix {
-                    values: &self.weights,
-                    rows: biases.len(),
-                    row_stride: PITCH,
-                    step_stride: 1,
+            self.quantise(input.strip(token), first);
+            for (PackedLayer { layer, integers }, output) in layers.iter().zip(&mut *outputs) {
+                let output = StripOutput {
+                    layer,
+                    channels: output.strip_mut(token),
+                    adds,
                 };
-                for strip in 0..strips {
-                    let (token, remaining) = (strip * Tokens::<V>::LANES, strips - 1 - strip);
-                    let sums = &mut output.strip_mut(token)[block.outputs.clone()];
-                    let step_sizes = if INT16 {
-                        self.input.step_sizes[strip]
-                    } else {
-                        [V::zero(); 2]
-                    };
-                    // The last strips fetch the next block from main memory.
-                    let fetched = next.filter(|_| remaining < FETCHING_STRIPS);
-                    multiply::<V, INT16>(
-                        a,
-                        &input.strip(token)[steps.clone()],
-                        #[inline(always)]
-                        |row, product| {
-                            if let Some(next) = fetched {
-                                let first =
-                                    next.start(layer, row) + remaining * BLOCK[1] / FETCHING_STRIPS;
-                                prefetch(layer.weights.address(first));
-                                prefetch(layer.weights.address(first + 32));
-                            }
-                            prefetch(sums.as_ptr().wrapping_add(row + 12));
-                            let bias = V::splat(if is_first { biases[row] } else { 0.0 });
-                            for half in 0..2 {
-                                let before = if is_first && !adds {
-                                    bias
-                                } else {
-                                    sums[row][half] + bias
-                                };
-                                sums[row][half] = if INT16 {
-                                    (product[half] * step_sizes[half])
-                                        .scale_add(self.step_sizes[row], before)
-                                } else {
-                                    product[half] + before
-                                };
-                            }
-                        },
-                    );
-                    if block.inputs.end == layer.inputs && layer.function != Function::Linear {
-                        for value in sums.as_flattened_mut() {
-                            *value = value.apply(layer.function);
-                        }
-                    }
+                match integers.as_ref().expect("the layers are packed alike") {
+                    IntegerMatrix::Int16(matrix) => self.multiply_pairs(matrix, output),
+                    IntegerMatrix::Int8(matrix) => self.multiply_bytes(matrix, output),
                 }
+            }
+        }
+    }
+
+    /// Takes a strip in the form that `matrix` multiplies.
+    fn quantise(&mut self, channels: &[Strip<V>], matrix: &IntegerMatrix) {
+        V::accelerated(
+            #[inline(always)]
+            || match matrix {
+                IntegerMatrix::Int8(matrix) => self.bytes.set(channels, matrix.sign),
+                IntegerMatrix::Int16(_) => {
+                    let steps = self.pairs.len().max(channels.len() / 2 + UNROLLED);
+                    self.pairs.resize(steps, [V::zero(); 2]);
+                    self.step_sizes = quantise_strip(channels, &mut self.pairs);
+                }
+            },
+        );
+    }
+
+    fn multiply_pairs(&self, matrix: &Int16Matrix, mut output: StripOutput<V>) {
+        V::accelerated(
+            #[inline(always)]
+            || {
+                matrix.multiply(
+                    &self.pairs,
+                    #[inline(always)]
+                    |first, sums| {
+                        output.store(first, sums, self.step_sizes, &matrix.step_sizes);
+                        output.activate(first, sums.len());
+                    },
+                );
+            },
+        );
+    }
+
+    fn multiply_bytes(&self, matrix: &Int8Matrix, mut output: StripOutput<V>) {
+        let step_sizes = self.bytes.step_sizes;
+        V::accelerated(
+            #[inline(always)]
+            || {
+                matrix.multiply(
+                    &self.bytes,
+                    #[inline(always)]
+                    |tile, sums| output.store(tile * ROWS, &sums, step_sizes, &matrix.step_sizes),
+                );
+                output.activate(0, output.channels.len());
             },
         );
     }
 }
 
-/// Runs one strip through a layer of 8 bits.
-#[inline(always)]
-fn multiply_bytes<V: Vector>(
-    layer: &Layer,
-    matrix: &Int8Matrix,
-    input: &Int8Input<V>,
-    output: &mut [Strip<V>],
+/// Where a layer's outputs for one strip go.
+struct StripOutput<'a, V> {
+    layer: &'a Layer,
+    channels: &'a mut [Strip<V>],
     adds: bool,
-) {
-    let step_sizes = input.step_sizes;
-    matrix.multiply(
-        input,
-        #[inline(always)]
-        |tile, sums| {
-            for (row, sum) in sums.iter().enumerate() {
-                let at = tile * ROWS + row;
-                // The last tiles may be padding.
-                if let Some(strip) = output.get_mut(at) {
-                    let (bias, step_size) = (V::splat(layer.biases[at]), matrix.step_sizes[at]);
-                    for half in 0..2 {
-                        let value = (sum[half] * step_sizes[half]).scale_add(step_size, bias);
-                        strip[half] = if adds { strip[half] + value } else { value };
-                    }
-                }
-            }
-        },
-    );
-    if layer.function != Function::Linear {
-        for value in output.as_flattened_mut() {
-            *value = value.apply(layer.function);
-        }
-    }
 }
 
-/// One block's way over all tokens.
-struct BlockPass<'a> {
-    layer: &'a Layer,
-    block: WeightBlock,
-    next: Option<&'a WeightBlock>,
-    /// Whether the layer adds to its output.
-    adds: bool,
+impl<V: Vector> StripOutput<'_, V> {
+    /// Takes the sums from output `first` on, in units of the tokens' and the outputs' step sizes.
+    #[inline(always)]
+    fn store(&mut self, first: usize, sums: &[Strip<V>], tokens: Strip<V>, outputs: &[f32]) {
+        for (row, sum) in sums.iter().enumerate() {
+            // The last sums may be padding.
+            if let Some(strip) = self.channels.get_mut(first + row) {
+                let (bias, step_size) = (
+                    V::splat(self.layer.biases[first + row]),
+                    outputs[first + row],
+                );
+                for half in 0..2 {
+                    let value = (sum[half] * tokens[half]).scale_add(step_size, bias);
+                    strip[half] = if self.adds {
+                        strip[half] + value
+                    } else {
+                        value
+                    };
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn activate(&mut self, first: usize, count: usize) {
+        let end = self.channels.len().min(first + count);
+        if self.layer.function != Function::Linear {
+            for value in self.channels[first..end].as_flattened_mut() {
+                *value = value.apply(self.layer.function);
+            }
+        }
+    }
 }

@@ -1,8 +1,10 @@
-//! Attention bodies and encoder layers. Unless those have 8 bits, they share their weights with
+//! Attention bodies and encoder layers. Where those multiply floats, they share their weights with
 //! the network.
 
+mod decoded;
 mod encoders;
 mod gemm;
+mod int16;
 mod layer;
 mod packed;
 mod quantised;
@@ -10,7 +12,8 @@ mod strips;
 
 use bytemuck::Zeroable;
 
-use super::simd::{ByteProducts, Vector, floats, floats_mut, vectors_for};
+use super::Quantisation;
+use super::simd::{Vector, floats, floats_mut, vectors_for};
 use super::winograd::Board;
 use crate::encode::{InputFormat, Planes};
 use crate::net::{Encoders, PIECE_PLANES, SQUARES, Transformer, fixed_position_code};
@@ -32,23 +35,27 @@ pub struct AttentionScratch<V> {
 }
 
 impl<V: Vector> AttentionScratch<V> {
-    /// With `int16`, the dense layers multiply 16-bit integers.
-    pub fn new(int16: bool) -> Self {
+    pub fn new() -> Self {
         AttentionScratch {
             tokens: Tokens::default(),
-            layers: EncoderScratch::new(int16),
+            layers: EncoderScratch::new(),
         }
     }
 }
 
 impl<V: Vector> AttentionBody<V> {
-    pub fn new(body: &Transformer, format: InputFormat, int8: Option<ByteProducts>) -> Self {
+    pub fn new(body: &Transformer, format: InputFormat, quantisation: Quantisation) -> Self {
+        let wide = Quantisation {
+            int8: None,
+            ..quantisation
+        };
         AttentionBody {
             format,
             body: body.clone(),
-            position: (body.position.as_ref()).map(|layer| PackedLayer::new(layer, None)),
-            feed_forward: (body.feed_forward.as_ref()).map(|it| PackedFeedForward::new(it, int8)),
-            stack: EncoderStack::new(&body.encoders, int8),
+            position: (body.position.as_ref()).map(|layer| PackedLayer::new::<V>(layer, wide)),
+            feed_forward: (body.feed_forward.as_ref())
+                .map(|it| PackedFeedForward::new::<V>(it, quantisation)),
+            stack: EncoderStack::new(&body.encoders, quantisation),
         }
     }
 
@@ -138,7 +145,11 @@ pub struct PolicyEncoders<V> {
 
 impl<V: Vector> PolicyEncoders<V> {
     pub fn new(encoders: &Encoders, width: usize) -> Self {
-        let stack = EncoderStack::new(encoders, None);
+        let floats = Quantisation {
+            int16: false,
+            int8: None,
+        };
+        let stack = EncoderStack::new(encoders, floats);
         PolicyEncoders { width, stack }
     }
 

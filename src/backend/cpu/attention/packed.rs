@@ -1,28 +1,40 @@
 //! An attention network's layers, each with its weights in the form that it is run from.
 
+use super::int16::Int16Matrix;
+use crate::backend::cpu::Quantisation;
 use crate::backend::cpu::int8::{Int8Matrix, Sign};
-use crate::backend::cpu::simd::ByteProducts;
+use crate::backend::cpu::simd::Vector;
 use crate::net::{EncoderLayer, FeedForward, Function, Layer, Norm, Smolgen};
 
 pub struct PackedLayer {
     /// Shares its weights with the network.
     pub layer: Layer,
-    /// A copy of them, if the layer has 8 bits.
-    pub int8: Option<Int8Matrix>,
+    /// A copy of them, unless the layer multiplies floats.
+    pub integers: Option<IntegerMatrix>,
+}
+
+pub enum IntegerMatrix {
+    Int16(Int16Matrix),
+    Int8(Int8Matrix),
 }
 
 impl PackedLayer {
     /// For inputs of any sign.
-    pub fn new(layer: &Layer, int8: Option<ByteProducts>) -> Self {
-        PackedLayer::with_sign(layer, int8, Sign::Any)
+    pub fn new<V: Vector>(layer: &Layer, quantisation: Quantisation) -> Self {
+        PackedLayer::with_sign::<V>(layer, quantisation, Sign::Any)
     }
 
-    fn with_sign(layer: &Layer, int8: Option<ByteProducts>, sign: Sign) -> Self {
+    fn with_sign<V: Vector>(layer: &Layer, quantisation: Quantisation, sign: Sign) -> Self {
         let decode = |output, row: &mut [f32]| layer.weights.decode(output * layer.inputs, row);
-        let pack = |products| Int8Matrix::new(products, sign, layer.outputs, layer.inputs, decode);
+        let bytes = |products| Int8Matrix::new(products, sign, layer.outputs, layer.inputs, decode);
+        let integers = match quantisation.int8 {
+            Some(products) => Some(IntegerMatrix::Int8(bytes(products))),
+            None if quantisation.int16 => Some(IntegerMatrix::Int16(Int16Matrix::new::<V>(layer))),
+            None => None,
+        };
         PackedLayer {
             layer: layer.clone(),
-            int8: int8.map(pack),
+            integers,
         }
     }
 }
@@ -35,14 +47,14 @@ pub struct PackedFeedForward {
 }
 
 impl PackedFeedForward {
-    pub fn new(layers: &FeedForward, int8: Option<ByteProducts>) -> Self {
+    pub fn new<V: Vector>(layers: &FeedForward, quantisation: Quantisation) -> Self {
         let sign = match layers.hidden.function {
             Function::Relu | Function::ReluSquared => Sign::NonNegative,
             _ => Sign::Any,
         };
         PackedFeedForward {
-            hidden: PackedLayer::new(&layers.hidden, int8),
-            output: PackedLayer::with_sign(&layers.output, int8, sign),
+            hidden: PackedLayer::new::<V>(&layers.hidden, quantisation),
+            output: PackedLayer::with_sign::<V>(&layers.output, quantisation, sign),
             norm: layers.norm.clone(),
         }
     }
@@ -65,8 +77,8 @@ pub struct PackedEncoder {
 }
 
 impl PackedEncoder {
-    pub fn new(layer: &EncoderLayer, int8: Option<ByteProducts>) -> Self {
-        let pack = |layer: &Layer| PackedLayer::new(layer, int8);
+    pub fn new<V: Vector>(layer: &EncoderLayer, quantisation: Quantisation) -> Self {
+        let pack = |layer: &Layer| PackedLayer::new::<V>(layer, quantisation);
         let smolgen = |Smolgen { compress, stages }: &Smolgen| PackedSmolgen {
             compress: pack(compress),
             stages: (stages.each_ref()).map(|(layer, norm)| (pack(layer), norm.clone())),
@@ -76,7 +88,7 @@ impl PackedEncoder {
             smolgen: layer.smolgen.as_ref().map(smolgen),
             output: pack(&layer.output),
             norm: layer.norm.clone(),
-            feed_forward: PackedFeedForward::new(&layer.feed_forward, int8),
+            feed_forward: PackedFeedForward::new::<V>(&layer.feed_forward, quantisation),
         }
     }
 }

@@ -40,36 +40,43 @@ impl<V: Vector> QuantisedTokens<V> {
             #[inline(always)]
             || {
                 for token in (0..tokens.tokens()).step_by(Tokens::<V>::LANES) {
-                    let (twos, odd) = tokens.strip(token).as_chunks::<2>();
-                    let last = odd.first().map(|&strip| [strip, [V::zero(); 2]]);
-                    let mut squares = [[V::zero(); 2]; 2];
-                    for two in twos.iter().chain(&last) {
-                        for at in 0..4 {
-                            let value = two[at / 2][at % 2];
-                            squares[at / 2][at % 2] = value.mul_add(value, squares[at / 2][at % 2]);
-                        }
-                    }
-                    let mut step_sizes =
-                        [squares[0][0] + squares[1][0], squares[0][1] + squares[1][1]];
-                    for lane in floats_mut(&mut step_sizes) {
-                        *lane = step_size(*lane);
-                    }
-                    let scales = [V::splat(1.0) / step_sizes[0], V::splat(1.0) / step_sizes[1]];
-                    for (pair, [low, high]) in self
-                        .pairs
-                        .strip_mut(token)
-                        .iter_mut()
-                        .zip(twos.iter().chain(&last))
-                    {
-                        for half in 0..2 {
-                            pair[half] = low[half].pair_with(high[half], scales[half]);
-                        }
-                    }
+                    let step_sizes =
+                        quantise_strip(tokens.strip(token), self.pairs.strip_mut(token));
                     self.step_sizes.push(step_sizes);
                 }
             },
         );
     }
+}
+
+/// Rounds a strip's channels into the start of `pairs`, and returns its tokens' step sizes.
+#[inline(always)]
+pub fn quantise_strip<V: Vector>(channels: &[Strip<V>], pairs: &mut [Strip<V>]) -> Strip<V> {
+    let (twos, odd) = channels.as_chunks::<2>();
+    let last = [
+        odd.first().copied().unwrap_or([V::zero(); 2]),
+        [V::zero(); 2],
+    ];
+    let mut squares = [[last[0][0] * last[0][0], last[0][1] * last[0][1]], last[1]];
+    for two in twos {
+        for at in 0..4 {
+            let value = two[at / 2][at % 2];
+            squares[at / 2][at % 2] = value.mul_add(value, squares[at / 2][at % 2]);
+        }
+    }
+    let mut step_sizes = [squares[0][0] + squares[1][0], squares[0][1] + squares[1][1]];
+    for lane in floats_mut(&mut step_sizes) {
+        *lane = step_size(*lane);
+    }
+    let scales = [V::splat(1.0) / step_sizes[0], V::splat(1.0) / step_sizes[1]];
+    for (step, pair) in pairs[..channels.len().div_ceil(2)].iter_mut().enumerate() {
+        let [low, high] = twos.get(step).unwrap_or(&last);
+        *pair = [
+            low[0].pair_with(high[0], scales[0]),
+            low[1].pair_with(high[1], scales[1]),
+        ];
+    }
+    step_sizes
 }
 
 /// Rounds `row` into the start of `pairs`, and returns its step size.

@@ -61,6 +61,26 @@ impl<V: Vector> Tokens<V> {
         floats_mut(&mut self.strip_mut(token)[channel])[token % Self::LANES] = value;
     }
 
+    /// Lets `work` change `count` tokens at a time, in `part`, and tells it the first of them.
+    pub fn in_parts(
+        &mut self,
+        count: usize,
+        part: &mut Self,
+        mut work: impl FnMut(usize, &mut Self),
+    ) {
+        if count >= self.tokens {
+            return work(0, self);
+        }
+        for first in (0..self.tokens).step_by(count) {
+            part.reshape(count.min(self.tokens - first), self.width);
+            let length = part.tokens / Self::LANES * self.width;
+            let own = &mut self.strips[first / Self::LANES * self.width..][..length];
+            part.strips[..length].copy_from_slice(own);
+            work(first, part);
+            own.copy_from_slice(&part.strips[..length]);
+        }
+    }
+
     pub fn normalise(&mut self, norm: &Norm) {
         let share = V::splat((self.width as f32).recip());
         V::accelerated(
