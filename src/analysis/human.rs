@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use shakmaty::{Move, Position};
+use shakmaty::Move;
 
 use super::result::PositionResult;
 use super::verdict::Verdict;
@@ -46,7 +46,7 @@ impl HumanNetwork {
             policy_temperature: 1.0,
             ..EvalParams::default()
         });
-        let ticket = queue.push(queue.key(game), game, &position.legal_moves());
+        let ticket = queue.push_game(game);
         queue.submit()?;
         queue.collect()?;
         let candidates = queue.get(ticket).candidates.iter();

@@ -53,12 +53,14 @@ impl Frame {
 }
 
 /// Mixes two words into one.
+#[inline]
 pub fn mix(a: u64, b: u64) -> u64 {
     let product = u128::from(a ^ 0x9e37_79b9_7f4a_7c15) * u128::from(b ^ 0xd1b5_4a32_d192_ed03);
     product as u64 ^ (product >> 64) as u64
 }
 
 /// Hashing the bitboards takes a few multiplications, where a Zobrist hash visits every piece.
+#[inline(always)]
 fn position_key(position: &Chess, en_passant: Option<Square>) -> u64 {
     let board = position.board();
     let state = en_passant.map_or(64, u64::from) << 1 | u64::from(position.turn().is_white());
@@ -109,10 +111,12 @@ impl Game {
         &self.frames[0].position
     }
 
+    #[inline]
     pub fn current(&self) -> &Frame {
         &self.frames[self.frames.len() - 1]
     }
 
+    #[inline]
     pub fn position(&self) -> &Chess {
         &self.current().position
     }
@@ -133,18 +137,20 @@ impl Game {
 
     /// Plays a move, which must be legal.
     pub fn push(&mut self, m: Move) {
-        let mut position = self.position().clone();
-        position.play_unchecked(m);
-        let mut frame = Frame::new(position, Some(m));
-        let reversible = self
-            .frames
-            .iter()
-            .rev()
-            .take(frame.position.halfmoves() as usize);
-        if let Some(earlier) = reversible.skip(3).step_by(2).find(|f| f.key == frame.key) {
-            frame.repetitions = earlier.repetitions.saturating_add(1);
+        // The search plays several moves a visit, so the frame is copied once and changed in place.
+        self.frames.extend_from_within(self.frames.len() - 1..);
+        let (frame, earlier) = self.frames.split_last_mut().expect("it has just grown");
+        frame.position.play_unchecked(m);
+        frame.en_passant = frame.position.pseudo_legal_ep_square();
+        frame.key = position_key(&frame.position, frame.en_passant);
+        frame.last_move = Some(m);
+        frame.repetitions = 0;
+        let reversible = earlier.len().min(frame.position.halfmoves() as usize);
+        let mut same_side =
+            (2..reversible / 2 + 1).map(|moves| &earlier[earlier.len() - 2 * moves]);
+        if let Some(last) = same_side.find(|it| it.key == frame.key) {
+            frame.repetitions = last.repetitions.saturating_add(1);
         }
-        self.frames.push(frame);
     }
 
     /// Plays a null move, unless the side to move is in check or stalemated. Only an annotated game may
@@ -193,7 +199,8 @@ impl Game {
 
     /// Whether the game is over, given the current position's legal moves. Draws that a player
     /// could claim count as claimed.
-    pub fn ending(&self, legal: &[Move]) -> Option<Ending> {
+    #[inline]
+    pub fn ending<M>(&self, legal: &[M]) -> Option<Ending> {
         let position = self.position();
         let board = position.board();
         if legal.is_empty() {
@@ -252,6 +259,7 @@ impl Game {
     }
 
     /// Takes moves back until `plies` are left.
+    #[inline]
     pub fn truncate(&mut self, plies: usize) {
         self.frames.truncate(plies + 1);
     }

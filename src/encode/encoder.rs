@@ -4,7 +4,8 @@ use shakmaty::{Bitboard, Board, CastlingSide, Chess, Color, Move, Position, Rank
 
 use super::transform::Transform;
 use super::{HistoryFill, InputFormat, Planes, policy, tactical};
-use crate::chess::{Frame, Game};
+use crate::chess::{Frame, Game, PackedMove, PackedMoves};
+use crate::util::cpu::with_avx2;
 
 /// The positions that a network sees, the current one included.
 const SLOTS: usize = 8;
@@ -22,9 +23,35 @@ pub struct Encoder {
 impl Encoder {
     /// Fills `planes`, which must be zeroed, and appends the policy index of each move in `legal`.
     pub fn encode(&self, game: &Game, legal: &[Move], planes: &mut Planes, indices: &mut Vec<u16>) {
-        if self.format == InputFormat::Tactical {
-            return tactical::encode(game, legal, planes, indices);
-        }
+        self.encode_packed(game, &PackedMoves::pack(legal), planes, indices);
+    }
+
+    /// As [`Encoder::encode`], for the moves of the search's own generator.
+    pub fn encode_packed(
+        &self,
+        game: &Game,
+        legal: &[PackedMove],
+        planes: &mut Planes,
+        indices: &mut Vec<u16>,
+    ) {
+        with_avx2(
+            #[inline(always)]
+            || match self.format {
+                InputFormat::Tactical => tactical::encode(game, legal, planes, indices),
+                _ => self.encode_leela(game, legal, planes, indices),
+            },
+        );
+    }
+
+    /// For the formats of lczero and lc0.
+    #[inline(always)]
+    fn encode_leela(
+        &self,
+        game: &Game,
+        legal: &[PackedMove],
+        planes: &mut Planes,
+        indices: &mut Vec<u16>,
+    ) {
         let position = game.position();
         let mut transform = if self.format.is_canonical() {
             Transform::canonical(position)
@@ -37,7 +64,7 @@ impl Encoder {
             write_legacy_v1_history(game, history);
         } else {
             self.write_history(game, history);
-            transform.without_turning(position).apply(history);
+            transform.apply(history);
         }
         self.write_state(game, transform, state);
         planes.clock = position.halfmoves() as f32 / self.format.clock_divisor();
@@ -49,7 +76,8 @@ impl Encoder {
         write_indices(legal, transform, indices);
     }
 
-    /// Writes the history as the side to move sees it.
+    /// Writes the history with the pieces of the side to move first, and the board as White sees it.
+    #[inline(always)]
     fn write_history(&self, game: &Game, history: &mut [u64]) {
         let us = game.position().turn();
         let rights = game.position().castles().castling_rights();
@@ -97,13 +125,13 @@ impl Encoder {
             write_pieces(first.position.board(), us, slot);
             if let Some(skipped) = skipped {
                 let pawns = if first.position.turn() == us { 6 } else { 0 };
-                let skipped =
-                    Bitboard::from(Transform::side_to_move(game.position()).square(skipped)).0;
+                let skipped = Bitboard::from(skipped).0;
                 slot[pawns] ^= skipped << 8 | skipped >> 8;
             }
         }
     }
 
+    #[inline(always)]
     fn write_state(&self, game: &Game, transform: Transform, state: &mut [u64]) {
         use InputFormat::*;
         let us = game.position().turn();
@@ -144,38 +172,32 @@ fn write_legacy_v1_history(game: &Game, history: &mut [u64]) {
     let slots = history.chunks_exact_mut(SLOT_PLANES + 1);
     for (slot, frame) in slots.zip(game.frames().iter().rev()) {
         write_pieces(frame.position.board(), frame.position.turn(), slot);
+        Transform::side_to_move(&frame.position).apply(slot);
         slot[12] = all(frame.repetitions > 0);
         slot[13] = all(frame.repetitions > 1);
     }
 }
 
-fn write_indices(legal: &[Move], transform: Transform, indices: &mut Vec<u16>) {
+#[inline(always)]
+fn write_indices(legal: &[PackedMove], transform: Transform, indices: &mut Vec<u16>) {
     let Some(reversal) = transform.as_reversal() else {
-        return indices.extend(legal.iter().map(|m| any_index(m, transform)));
+        return indices.extend(legal.iter().map(|&m| any_index(m, transform)));
     };
-    indices.extend(legal.iter().map(move |m| match *m {
-        // Nearly all moves take this arm, which is a single look-up.
-        Move::Normal {
-            from,
-            to,
-            promotion: None,
-            ..
-        } => policy::index(from.xor(reversal), to.xor(reversal), None),
-        _ => any_index(m, transform),
+    indices.extend(legal.iter().map(move |&m| match m.is_plain() {
+        true => policy::plain_index(m.squares() ^ (65 * reversal as u16)),
+        false => any_index(m, transform),
     }));
 }
 
 #[cold]
-fn any_index(m: &Move, transform: Transform) -> u16 {
-    let from = m.from().expect("chess has no drops");
+fn any_index(m: PackedMove, transform: Transform) -> u16 {
     policy::index(
-        transform.square(from),
+        transform.square(m.from()),
         transform.square(m.to()),
         m.promotion(),
     )
 }
 
-/// Turns the board for Black before splitting it by colour, which takes 7 reflections, not 12.
 #[inline(always)]
 fn write_pieces(board: &Board, us: Color, slot: &mut [u64]) {
     let roles = [
@@ -186,16 +208,11 @@ fn write_pieces(board: &Board, us: Color, slot: &mut [u64]) {
         board.queens(),
         board.kings(),
     ];
-    let mut write = |turn: fn(Bitboard) -> Bitboard| {
-        let ours = turn(board.by_color(us));
-        for (plane, role) in roles.into_iter().map(turn).enumerate() {
-            slot[plane] = (role & ours).0;
-            slot[plane + 6] = (role & !ours).0;
-        }
-    };
-    match us {
-        Color::White => write(|mask| mask),
-        Color::Black => write(Bitboard::flip_vertical),
+    let ours = board.by_color(us);
+    let slot = &mut slot[..12];
+    for plane in 0..6 {
+        slot[plane] = (roles[plane] & ours).0;
+        slot[plane + 6] = (roles[plane] & !ours).0;
     }
 }
 

@@ -10,6 +10,7 @@ use shakmaty::{Bitboard, Board, ByColor, Color, Role, Square, attacks};
 use super::rays;
 
 /// In pawns; 0 for no piece.
+#[inline(always)]
 pub fn value(role: impl Into<Option<Role>>) -> i32 {
     static VALUES: [i32; 7] = [0, 1, 3, 3, 5, 9, 100];
     VALUES[role.into().map_or(0, |role| role as usize)]
@@ -24,6 +25,7 @@ pub struct Attacks {
 }
 
 impl Attacks {
+    #[inline(always)]
     fn of(board: &Board, color: Color) -> Attacks {
         const A_FILE: u64 = 0x0101_0101_0101_0101;
         let mut all = Attacks::default();
@@ -70,8 +72,12 @@ pub struct Exchanges<'a> {
 }
 
 impl<'a> Exchanges<'a> {
+    #[inline(always)]
     pub fn new(board: &'a Board) -> Exchanges<'a> {
-        let attacks = ByColor::new_with(|color| Attacks::of(board, color));
+        let attacks = ByColor {
+            white: Attacks::of(board, Color::White),
+            black: Attacks::of(board, Color::Black),
+        };
         let mut cheaply_attacked = [Bitboard::EMPTY; 11];
         for (role, attacked) in Role::ALL.into_iter().zip(attacks.black.by_role) {
             for squares in cheaply_attacked.iter_mut().skip(value(role) as usize + 1) {
@@ -90,18 +96,31 @@ impl<'a> Exchanges<'a> {
     }
 
     /// The pieces of `color`, other than its king, that the other side gains by capturing.
+    #[inline(always)]
     pub fn hanging(&self, color: Color) -> Bitboard {
         let board = self.board;
         let attacked = board.by_color(color) & !board.kings() & self.attacks(!color).any;
-        let hangs = |&square: &Square| {
+        let mut hanging = Bitboard::EMPTY;
+        for square in attacked {
             let (victim, _) = least_valuable(board, square.into());
-            self.gains_more_than(0, !color, square, victim, board.occupied())
-        };
-        attacked.into_iter().filter(hangs).collect()
+            let hangs = self.gains_more_than(0, !color, square, victim, board.occupied());
+            hanging |= u64::from(hangs) << square as u32;
+        }
+        hanging
+    }
+
+    /// For each square, the value of what White can capture there.
+    #[inline(always)]
+    pub fn victims(&self) -> [u8; 64] {
+        let mut values = [0; 64];
+        for square in self.board.black() & self.attacks.white.any {
+            values[square as usize] = least_valuable(self.board, square.into()).0 as u8;
+        }
+        values
     }
 
     /// Whether White's move, which wins material worth `captured`, loses more in the exchange.
-    #[inline]
+    #[inline(always)]
     pub fn loses(&self, role: Role, from: Square, to: Square, captured: i32) -> bool {
         let theirs = self.attacks(Color::Black);
         let [_, _, bishops, rooks, queens, _] = theirs.by_role;

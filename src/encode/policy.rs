@@ -120,6 +120,12 @@ pub fn mirrored(index: u16) -> u16 {
     TABLES.mirrored[usize::from(index)]
 }
 
+/// The index of a move that is no promotion, by 64 times its from-square plus its to-square.
+#[inline(always)]
+pub(super) fn plain_index(squares: u16) -> u16 {
+    TABLES.plain.as_flattened()[usize::from(squares) % (64 * 64)]
+}
+
 /// The index of a move between two squares as the network sees them. Castling is king takes rook,
 /// and promotion to a knight shares the plain move's index.
 #[inline]

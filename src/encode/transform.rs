@@ -57,14 +57,6 @@ impl Transform {
         transform
     }
 
-    /// What is left to do for masks that are already turned for the side to move.
-    pub fn without_turning(self, position: &Chess) -> Transform {
-        Transform {
-            reverse_ranks: self.reverse_ranks != position.turn().is_black(),
-            ..self
-        }
-    }
-
     /// Where a1 goes before any transposition. Other squares follow by exclusive or.
     fn reversal(self) -> Square {
         Square::new(7 * u32::from(self.reverse_files) + 56 * u32::from(self.reverse_ranks))
@@ -90,8 +82,9 @@ impl Transform {
         Bitboard(masks[0])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn apply(self, masks: &mut [u64]) {
+        #[inline(always)]
         fn each(masks: &mut [u64], reflect: impl Fn(Bitboard) -> Bitboard) {
             masks
                 .iter_mut()

@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use shakmaty::{Bitboard, Board, Chess, Move, Position, Rank, Role, Square};
 
+use crate::chess::PackedMove;
+
 const MOVE_BITS: u32 = 12;
 /// A prior is a float with four bits of exponent and eight of mantissa, so it errs by 0.2% at most.
 const DROPPED_BITS: u32 = 15;
@@ -16,29 +18,13 @@ pub struct Candidate([u8; 3]);
 
 impl Candidate {
     /// A move's code, to be completed by [`Candidate::sort_key`].
-    #[inline]
-    pub(super) fn code(m: Move) -> u32 {
-        let (from, to) = match m {
-            Move::Normal {
-                from,
-                to,
-                promotion: None,
-                ..
-            } => (from, to),
-            _ => Candidate::special_squares(m),
-        };
-        u32::from(from) << 6 | u32::from(to)
-    }
-
-    #[cold]
-    fn special_squares(m: Move) -> (Square, Square) {
-        let rank = m
-            .promotion()
-            .map_or(m.to().rank(), |role| Rank::new(role as u32));
-        (
-            m.from().expect("chess has no drops"),
-            Square::from_coords(m.to().file(), rank),
-        )
+    #[inline(always)]
+    pub(super) fn code(m: PackedMove) -> u32 {
+        let squares = u32::from(m.squares());
+        match u32::from(m.promotion_number()) {
+            0 => squares,
+            role => squares & 0o7707 | role << 3,
+        }
     }
 
     /// A number that differs between moves and grows with the prior.
@@ -76,7 +62,7 @@ impl Candidate {
     }
 
     /// The move, given the position that it is a candidate in.
-    #[inline]
+    #[inline(always)]
     pub fn to_move(self, position: &Chess) -> Move {
         let from = Square::new(self.bits() >> 6 & 63);
         let mut to = Square::new(self.bits() & 63);
@@ -144,7 +130,7 @@ mod tests {
         let games = sample_games(1, 300);
         for position in games.iter().map(|game| game.position()).chain(&special) {
             for m in position.legal_moves() {
-                let key = Candidate::sort_key(Candidate::code(m), 1.0);
+                let key = Candidate::sort_key(Candidate::code(PackedMove::pack(m)), 1.0);
                 let candidate = Candidate::from_sort_key(key).with_prior(0.3);
                 assert_eq!(candidate.to_move(position), m);
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use shakmaty::Move;
+use shakmaty::Position;
 
 use super::Candidate;
 use super::cache::{Cache, Key};
@@ -13,7 +13,7 @@ use super::policy::Softmax;
 use crate::backend::{
     Backend, BackendError, Batch, BatchHints, Outputs, Stream, Values, repeat_until_verified,
 };
-use crate::chess::Game;
+use crate::chess::{Game, PackedMove, PackedMoves};
 use crate::encode::{Encoder, HistoryFill, InputFormat};
 use crate::util::memory::OutOfMemory;
 use crate::util::setting::{Setting, Settings};
@@ -158,7 +158,7 @@ impl Evaluator {
             results: Vec::new(),
             candidates: Vec::new(),
             misses: Vec::new(),
-            codes: Vec::new(),
+            moves: Vec::new(),
             batch: Batch::default(),
             outputs: Outputs::default(),
             softmax: Softmax::new(),
@@ -239,7 +239,7 @@ pub struct Queue {
     /// One for each position of `batch`, with its policy temperature.
     misses: Vec<(Ticket, Key, f32)>,
     /// One for each move of `batch`.
-    codes: Vec<u16>,
+    moves: Vec<PackedMove>,
     batch: Batch,
     outputs: Outputs,
     softmax: Softmax,
@@ -253,7 +253,7 @@ impl Queue {
         self.results.clear();
         self.candidates.clear();
         self.misses.clear();
-        self.codes.clear();
+        self.moves.clear();
         self.batch.clear();
     }
 
@@ -268,6 +268,7 @@ impl Queue {
     }
 
     /// A position's key, for [`Queue::push`]. The cache's entry loads in the meantime.
+    #[inline]
     pub fn key(&self, game: &Game) -> Key {
         let key = Key::new(game, &self.params, self.epoch);
         self.cache.prefetch(key);
@@ -275,7 +276,7 @@ impl Queue {
     }
 
     /// Adds a position with its legal moves, of which there must be at least one.
-    pub fn push(&mut self, key: Key, game: &Game, legal: &[Move]) -> Ticket {
+    pub fn push(&mut self, key: Key, game: &Game, legal: &[PackedMove]) -> Ticket {
         let ticket = Ticket(self.results.len() as u32);
         let candidates = self.candidates.len()..self.candidates.len() + legal.len();
         self.candidates.resize(candidates.end, Candidate::default());
@@ -295,12 +296,17 @@ impl Queue {
             fill: self.params.history_fill,
         };
         self.batch
-            .push_with(|planes, indices| encoder.encode(game, legal, planes, indices));
-        self.codes
-            .extend(legal.iter().map(|&m| Candidate::code(m) as u16));
+            .push_with(|planes, indices| encoder.encode_packed(game, legal, planes, indices));
+        self.moves.extend_from_slice(legal);
         self.misses
             .push((ticket, key, self.params.policy_temperature));
         ticket
+    }
+
+    /// Adds a game's last position, which must have a legal move.
+    pub fn push_game(&mut self, game: &Game) -> Ticket {
+        let legal = PackedMoves::pack(&game.position().legal_moves());
+        self.push(self.key(game), game, &legal)
     }
 
     /// Starts the network on the positions that wait for it.
@@ -336,8 +342,8 @@ impl Queue {
             let result = &mut self.results[ticket.0 as usize];
             let ranked = &mut self.candidates[result.candidates.clone()];
             let span = self.batch.span(index);
-            let (logits, codes) = (&self.outputs.logits[span.clone()], &self.codes[span]);
-            self.softmax.rank(logits, codes, temperature, ranked);
+            let (logits, moves) = (&self.outputs.logits[span.clone()], &self.moves[span]);
+            self.softmax.rank(logits, moves, temperature, ranked);
             result.values = self.outputs.values[index];
             self.cache.put(key, result.values, ranked);
         }
@@ -361,8 +367,6 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
-    use shakmaty::Position;
-
     use super::*;
     use crate::chess::sample_games;
     use crate::eval::FreeBackend;
@@ -374,7 +378,7 @@ mod tests {
         params: &EvalParams,
     ) -> Result<Vec<(Values, Vec<Candidate>)>, EvalError> {
         queue.clear(params);
-        let push = |game| queue.push(queue.key(game), game, &game.position().legal_moves());
+        let push = |game| queue.push_game(game);
         let tickets: Vec<_> = games.iter().map(push).collect();
         queue.submit()?;
         queue.collect()?;

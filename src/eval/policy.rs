@@ -1,25 +1,32 @@
 //! Turns logits into candidates, likeliest first.
 
 use std::f32::consts::LOG2_E;
+use std::hint::select_unpredictable;
 
 use super::Candidate;
+use crate::chess::PackedMove;
+use crate::util::cpu::with_avx2;
 
-/// The loops below work on whole groups of this many moves, which the compiler turns into vectors.
+/// Sums and maxima are taken in this many lanes, which the compiler turns into vectors.
 const GROUP: usize = 8;
 /// Above the most legal moves that a position can have.
 const MAX_MOVES: usize = 256;
 
 /// Working space for [`Softmax::rank`].
 pub struct Softmax {
-    weights: [f32; MAX_MOVES],
+    logits: [f32; MAX_MOVES],
+    moves: [PackedMove; MAX_MOVES],
     keys: [i32; MAX_MOVES],
+    places: [u32; MAX_MOVES],
 }
 
 impl Softmax {
     pub fn new() -> Softmax {
         Softmax {
-            weights: [0.0; MAX_MOVES],
+            logits: [0.0; MAX_MOVES],
+            moves: [PackedMove::default(); MAX_MOVES],
             keys: [0; MAX_MOVES],
+            places: [0; MAX_MOVES],
         }
     }
 
@@ -27,70 +34,71 @@ impl Softmax {
     pub fn rank(
         &mut self,
         logits: &[f32],
-        codes: &[u16],
+        moves: &[PackedMove],
         temperature: f32,
         ranked: &mut [Candidate],
     ) {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has AVX2.
-            return unsafe { self.rank_avx2(logits, codes, temperature, ranked) };
-        }
-        self.rank_portable(logits, codes, temperature, ranked);
-    }
-
-    /// The same operations on wider vectors, and so the same results.
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    fn rank_avx2(
-        &mut self,
-        logits: &[f32],
-        codes: &[u16],
-        temperature: f32,
-        ranked: &mut [Candidate],
-    ) {
-        self.rank_portable(logits, codes, temperature, ranked);
+        with_avx2(
+            #[inline(always)]
+            || self.rank_portable(logits, moves, temperature, ranked),
+        );
     }
 
     #[inline(always)]
     fn rank_portable(
         &mut self,
         logits: &[f32],
-        codes: &[u16],
+        moves: &[PackedMove],
         temperature: f32,
         ranked: &mut [Candidate],
     ) {
         let count = logits.len();
-        let padded = count.next_multiple_of(GROUP);
-        let (weights, keys) = (&mut self.weights[..padded], &mut self.keys[..padded]);
-        weights[padded - GROUP..].fill(f32::MIN);
-        weights[..count].copy_from_slice(logits);
+        self.logits[..count].copy_from_slice(logits);
+        self.moves[..count].copy_from_slice(moves);
+        // A constant length lets the compiler unroll each loop, and keep the keys in registers.
+        match count {
+            ..=16 => self.place::<16>(count, temperature),
+            17..=24 => self.place::<24>(count, temperature),
+            25..=32 => self.place::<32>(count, temperature),
+            33..=40 => self.place::<40>(count, temperature),
+            41..=48 => self.place::<48>(count, temperature),
+            49..=64 => self.place::<64>(count, temperature),
+            _ => self.place::<MAX_MOVES>(count, temperature),
+        }
+        for (&key, &place) in self.keys[..count].iter().zip(&self.places) {
+            ranked[place as usize] = Candidate::from_sort_key(key as u32);
+        }
+    }
 
-        let top = reduce(weights, f32::MIN, larger);
+    /// Finds the sort keys of `count` moves, which are `N` at most, and their places in the order.
+    #[inline(always)]
+    fn place<const N: usize>(&mut self, count: usize, temperature: f32) {
+        let mut weights = [0.0; N];
+        for (index, weight) in weights.iter_mut().enumerate() {
+            let is_move = (index as i32) < count as i32;
+            *weight = select_unpredictable(is_move, self.logits[index], f32::MIN);
+        }
+        let top = reduce(&weights, f32::MIN, larger);
         let scale = LOG2_E / temperature;
-        for group in weights.as_chunks_mut::<GROUP>().0 {
-            for weight in group {
-                *weight = exp2((*weight - top) * scale);
-            }
+        for weight in &mut weights {
+            *weight = exp2((*weight - top) * scale);
         }
-        let normaliser = 1.0 / reduce(weights, 0.0, |a, b| a + b);
-        keys[padded - GROUP..].fill(-1);
-        for ((key, &weight), &code) in keys.iter_mut().zip(&*weights).zip(codes) {
-            *key = Candidate::sort_key(code.into(), weight * normaliser) as i32;
+        let normaliser = 1.0 / reduce(&weights, 0.0, |a, b| a + b);
+        let mut keys = [0; N];
+        for index in 0..N {
+            let code = Candidate::code(self.moves[index]);
+            keys[index] = Candidate::sort_key(code, weights[index] * normaliser) as i32;
         }
+        self.keys[..N].copy_from_slice(&keys);
 
         // Counting the larger keys takes more comparisons than sorting, but no branches.
-        for (index, group) in keys.as_chunks::<GROUP>().0.iter().enumerate() {
-            let mut places = [0u32; GROUP];
-            for &other in &keys[..count] {
-                for lane in 0..GROUP {
-                    places[lane] += u32::from(other > group[lane]);
-                }
-            }
-            for (&key, place) in group.iter().zip(places).take(count - index * GROUP) {
-                ranked[place as usize] = Candidate::from_sort_key(key as u32);
+        let mut places = [0; N];
+        for &other in &self.keys[..count] {
+            for index in 0..N {
+                places[index] += u32::from(other > keys[index]);
             }
         }
+        self.places[..N].copy_from_slice(&places);
     }
 }
 
@@ -128,33 +136,39 @@ pub fn exp2(power: f32) -> f32 {
 mod tests {
     use rand::rngs::Xoshiro256PlusPlus;
     use rand::{RngExt, SeedableRng};
+    use shakmaty::Position;
 
     use super::*;
+    use crate::chess::PackedMoves;
+    use crate::chess::parse::{Castling, fen};
 
     #[test]
     fn ranking_agrees_with_a_plain_softmax_and_sort() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
         let mut softmax = Softmax::new();
+        let most = "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1";
+        let all = PackedMoves::pack(&fen(most, Castling::Standard).unwrap().legal_moves());
         for count in (1..=218).rev() {
             let spread = [0.0, 3.0, 40.0, 1e30][count % 4];
             let temperature = rng.random_range(0.1..3.0);
             let logits: Vec<f32> = (0..count)
                 .map(|_| rng.random_range(-1.0..1.0) * spread)
                 .collect();
-            let codes: Vec<u16> = (0..count as u16).collect();
+            let moves = &all[..count];
             let mut ranked = vec![Candidate::default(); count];
             let mut portable = ranked.clone();
-            softmax.rank(&logits, &codes, temperature, &mut ranked);
-            softmax.rank_portable(&logits, &codes, temperature, &mut portable);
+            softmax.rank(&logits, moves, temperature, &mut ranked);
+            softmax.rank_portable(&logits, moves, temperature, &mut portable);
             assert_eq!(ranked, portable);
             assert!(ranked.is_sorted_by(|a, b| a.prior() >= b.prior()));
 
             let top = logits.iter().copied().fold(f32::MIN, f32::max);
             let weight = |logit: f32| f64::from((logit - top) / temperature).exp();
             let sum: f64 = logits.iter().map(|&logit| weight(logit)).sum();
-            for (&code, &logit) in codes.iter().zip(&logits) {
+            for (&m, &logit) in moves.iter().zip(&logits) {
                 let prior = (weight(logit) / sum) as f32;
-                let expected = Candidate::from_sort_key(Candidate::sort_key(code.into(), prior));
+                let expected =
+                    Candidate::from_sort_key(Candidate::sort_key(Candidate::code(m), prior));
                 let found = ranked
                     .iter()
                     .find(|c| c.with_prior(prior) == expected)

@@ -1,8 +1,11 @@
 //! Exact searches for mate: a quick one by checks alone, and a full one that can be interrupted.
 
-use shakmaty::{Bitboard, ByRole, Chess, Move, Position, attacks};
+use std::cmp::Reverse;
 
-use crate::chess::{Ending, Game, mix};
+use shakmaty::{Chess, Move, Position};
+
+use crate::chess::{CompactPosition, Ending, Game, PackedMove, PackedMoves, mix};
+use crate::util::cpu::with_avx2;
 
 /// The solver's hash table has a slot for this many bytes of the tree, within `TABLE_SLOTS`.
 const TREE_BYTES_PER_SLOT: usize = 256;
@@ -10,122 +13,61 @@ const TABLE_SLOTS: std::ops::RangeInclusive<usize> = 1 << 10..=1 << 16;
 /// The longest mate that the full search looks for, in moves.
 pub const LONGEST_MATE: u32 = 16;
 
-/// Tells most moves that give no check from the others, without playing them.
-struct Checks {
-    squares: ByRole<Bitboard>,
-    /// Our pieces that alone stand between one of our sliders and their king, and so can discover check.
-    blockers: Bitboard,
+/// Whether checks force mate in at most `within` moves if no draw can be claimed on the way. It
+/// needs no history, and rules out nearly all positions far sooner than [`by_checks`].
+pub fn may_mate(position: &CompactPosition, within: u32) -> bool {
+    with_avx2(
+        #[inline(always)]
+        || {
+            let Some(left) = within.checked_sub(1) else {
+                return false;
+            };
+            let mut checks = PackedMoves::new();
+            position.possible_checks(&mut checks);
+            for &check in &*checks {
+                if may_be_mated(&position.after(check), left) {
+                    return true;
+                }
+            }
+            false
+        },
+    )
 }
 
-impl Checks {
-    #[inline]
-    fn new(position: &Chess) -> Checks {
-        let board = position.board();
-        let them = !position.turn();
-        let king = board.king_of(them).expect("each side has a king");
-        let occupied = board.occupied();
-        let bishop = attacks::bishop_attacks(king, occupied);
-        let rook = attacks::rook_attacks(king, occupied);
-        let beyond = occupied & !((bishop | rook) & position.us());
-        let sliders = attacks::bishop_attacks(king, beyond) & board.bishops_and_queens()
-            | attacks::rook_attacks(king, beyond) & board.rooks_and_queens();
-        let lines = (sliders & position.us()).into_iter();
-        Checks {
-            squares: ByRole {
-                pawn: attacks::pawn_attacks(them, king),
-                knight: attacks::knight_attacks(king),
-                bishop,
-                rook,
-                queen: bishop | rook,
-                king: Bitboard::EMPTY,
-            },
-            blockers: lines.fold(Bitboard::EMPTY, |all, slider| {
-                all | attacks::between(king, slider)
-            }),
-        }
+/// Whether the last move was a legal check, which mates at once or with `within` more checks.
+#[inline(always)]
+fn may_be_mated(position: &CompactPosition, within: u32) -> bool {
+    let loses = |reply| within > 0 && may_mate(&position.after(reply), within);
+    // A step of the king refutes most checks, and is far quicker to find than all the replies.
+    position.is_check() && position.is_legal() && position.flight().is_none_or(loses) && {
+        let mut replies = PackedMoves::new();
+        position.legal_moves(&mut replies);
+        replies.iter().copied().all(loses)
     }
-
-    #[inline]
-    fn may_check(&self, m: Move) -> bool {
-        match m {
-            Move::Normal {
-                role,
-                from,
-                to,
-                promotion: None,
-                ..
-            } => self.squares[role].contains(to) | self.blockers.contains(from),
-            _ => true,
-        }
-    }
-}
-
-/// Whether the other king has a safe square after `m`, which is far quicker to find than all the
-/// replies. False for castling, en passant and promotions, whatever they leave.
-#[inline]
-fn leaves_flight(position: &Chess, m: Move) -> bool {
-    let Move::Normal {
-        role,
-        from,
-        to,
-        promotion: None,
-        ..
-    } = m
-    else {
-        return false;
-    };
-    let board = position.board();
-    let us = position.turn();
-    let king = board.king_of(!us).expect("each side has a king");
-    let occupied = board.occupied().without(from).without(king).with(to);
-    let blocked = position.them().without(to) | attacks::attacks(to, role.of(us), occupied);
-    let mut flights = (attacks::king_attacks(king) & !blocked).into_iter();
-    flights.any(|flight| {
-        board
-            .attacks_to(flight, us, occupied)
-            .without(from)
-            .is_empty()
-    })
-}
-
-pub fn mate_in_one(position: &Chess, moves: &[Move]) -> Option<Move> {
-    let checks = Checks::new(position);
-    moves.iter().copied().find(|&m| {
-        checks.may_check(m) && !leaves_flight(position, m) && {
-            let mut after = position.clone();
-            after.play_unchecked(m);
-            after.is_checkmate()
-        }
-    })
 }
 
 /// One of `moves` that mates in at most `within` moves, all of them checks.
 fn checking_move(game: &mut Game, moves: &[Move], within: u32) -> Option<Move> {
-    if within <= 1 {
-        return mate_in_one(game.position(), moves).filter(|_| within == 1);
-    }
-    let checks = Checks::new(game.position());
+    let left = within.checked_sub(1)?;
+    let position = CompactPosition::new(game.position());
     let can_go_on = |game: &mut Game| {
         let moves = game.position().legal_moves();
-        game.ending(&moves).is_none() && checking_move(game, &moves, within - 1).is_some()
+        game.ending(&moves).is_none() && checking_move(game, &moves, left).is_some()
     };
     let is_lost = |game: &mut Game| {
-        game.position().is_check() && {
-            let replies = game.position().legal_moves();
-            match game.ending(&replies) {
-                None => replies.iter().all(|&reply| game.after(reply, can_go_on)),
-                Some(ending) => ending == Ending::Checkmate,
-            }
+        let replies = game.position().legal_moves();
+        match game.ending(&replies) {
+            None => replies.iter().all(|&reply| game.after(reply, can_go_on)),
+            Some(ending) => ending == Ending::Checkmate,
         }
     };
-    moves
-        .iter()
-        .copied()
-        .find(|&m| checks.may_check(m) && game.after(m, is_lost))
+    moves.iter().copied().find(|&m| {
+        may_be_mated(&position.after(PackedMove::pack(m)), left)
+            && (left == 0 || game.after(m, is_lost))
+    })
 }
 
 /// The fewest moves, up to `within`, in which checks force mate. The first is one of `moves`.
-#[inline]
 pub fn by_checks(game: &mut Game, moves: &[Move], within: u32) -> Option<u32> {
     checking_move(game, moves, within)?;
     let shorter = (1..within).find(|&length| checking_move(game, moves, length).is_some());
@@ -194,8 +136,8 @@ pub struct Solver {
 const ATTACKER: usize = 0;
 const DEFENDER: usize = 1;
 
-fn squares(m: Move) -> usize {
-    m.from().map_or(0, usize::from) * 64 + usize::from(m.to())
+fn squares(m: PackedMove) -> usize {
+    m.squares().into()
 }
 
 impl Solver {
@@ -225,40 +167,77 @@ impl Solver {
         line
     }
 
+    fn count_node(&mut self) -> Result<(), Interrupted> {
+        self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Interrupted)?;
+        Ok(())
+    }
+
     /// Whether `m` mates in at most `within` moves, itself included.
     pub fn mates(&mut self, game: &mut Game, m: Move, within: u32) -> Result<bool, Interrupted> {
-        self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Interrupted)?;
+        self.count_node()?;
+        let after = CompactPosition::new(game.position()).after(PackedMove::pack(m));
+        let mut replies = PackedMoves::new();
+        after.legal_moves(&mut replies);
+        if replies.is_empty() || within == 1 {
+            return Ok(replies.is_empty() && after.is_check());
+        }
+        if within == 2 {
+            // Nearly all nodes are here, so the game is played on only for a mate that a draw
+            // might spoil.
+            let is_mated = self.all_lose(&mut replies, |solver, reply| {
+                solver.count_node()?;
+                Ok(may_mate(&after.after(reply), 1))
+            })?;
+            let goes_on = |game: &mut Game| game.outcome().is_none();
+            let always_goes_on = |game: &mut Game| {
+                let mut replies = game.position().legal_moves().into_iter();
+                goes_on(game) && replies.all(|reply| game.after(reply, goes_on))
+            };
+            return Ok(is_mated && game.after(m, always_goes_on));
+        }
         game.after(m, |game| {
-            let mut replies = game.position().legal_moves();
-            let ending = game.ending(&replies);
-            if ending.is_some() || within == 1 {
-                return Ok(ending == Some(Ending::Checkmate));
+            if game.ending(&replies).is_some() {
+                return Ok(false);
             }
-            // The first reply tried mostly refutes the move, so sorting them all would be a waste.
-            while let Some(best) = (0..replies.len())
-                .max_by_key(|&index| self.history[DEFENDER][squares(replies[index])])
-            {
-                let reply = replies.swap_remove(best);
-                let mate = game.after(reply, |game| self.mating_move(game, within - 1))?;
-                let score = &mut self.history[DEFENDER][squares(reply)];
-                if mate.is_none() {
-                    *score += (1024 - *score) / 8;
-                    return Ok(false);
-                }
-                *score -= *score / 4;
-            }
-            Ok(true)
+            self.all_lose(&mut replies, |solver, reply| {
+                let reply = reply.unpack(game.position().board());
+                let mate = game.after(reply, |game| solver.mating_move(game, within - 1))?;
+                Ok(mate.is_some())
+            })
         })
     }
 
+    /// Whether each of the defender's `replies` `loses`.
+    fn all_lose(
+        &mut self,
+        replies: &mut PackedMoves,
+        mut loses: impl FnMut(&mut Solver, PackedMove) -> Result<bool, Interrupted>,
+    ) -> Result<bool, Interrupted> {
+        while !replies.is_empty() {
+            // The first reply tried mostly refutes the move, so sorting them all would be a waste.
+            let history = &self.history[DEFENDER];
+            let keys = replies.iter().zip(0..);
+            let keys = keys.map(|(&reply, index)| history[squares(reply)] << 8 | index);
+            let reply = replies.swap_remove(usize::from(keys.fold(0, u32::max) as u8));
+            let is_lost = loses(self, reply)?;
+            let score = &mut self.history[DEFENDER][squares(reply)];
+            if !is_lost {
+                *score += (1024 - *score) / 8;
+                return Ok(false);
+            }
+            *score -= *score / 4;
+        }
+        Ok(true)
+    }
+
     fn mating_move(&mut self, game: &mut Game, within: u32) -> Result<Option<Move>, Interrupted> {
-        self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Interrupted)?;
+        self.count_node()?;
         let mut moves = game.position().legal_moves();
         if game.ending(&moves).is_some() {
             return Ok(None);
         }
         if within <= 1 {
-            return Ok(mate_in_one(game.position(), &moves).filter(|_| within == 1));
+            return Ok(checking_move(game, &moves, within));
         }
         // The count matters only where the fifty-move rule is within reach.
         let clock = game.position().halfmoves().max(99 - 2 * LONGEST_MATE);
@@ -280,7 +259,7 @@ impl Solver {
         let mut found = None;
         for &m in &moves {
             if self.mates(game, m, within)? {
-                let score = &mut self.history[ATTACKER][squares(m)];
+                let score = &mut self.history[ATTACKER][squares(PackedMove::pack(m))];
                 *score = score.saturating_add(1);
                 found = Some(m);
                 break;
@@ -296,9 +275,11 @@ impl Solver {
 
     /// Puts the attacker's likeliest moves first.
     pub fn order(&self, position: &Chess, moves: &mut [Move]) {
-        let checks = Checks::new(position);
-        moves.sort_unstable_by_key(|&m| {
-            std::cmp::Reverse((checks.may_check(m), self.history[ATTACKER][squares(m)]))
+        let mut checks = PackedMoves::new();
+        CompactPosition::new(position).possible_checks(&mut checks);
+        moves.sort_by_cached_key(|&m| {
+            let m = PackedMove::pack(m);
+            Reverse((checks.contains(&m), self.history[ATTACKER][squares(m)]))
         });
     }
 }
@@ -308,29 +289,29 @@ mod tests {
     use super::*;
     use crate::chess::sample_games;
 
+    /// As [`may_mate`], by playing every move.
+    fn mates_by_checks(position: &Chess, within: u32) -> bool {
+        let successors = |position: &Chess| -> Vec<Chess> {
+            let play = |m| position.clone().play(m).unwrap();
+            position.legal_moves().into_iter().map(play).collect()
+        };
+        let is_lost = |after: &Chess| {
+            after.is_check() && (successors(after).iter()).all(|it| mates_by_checks(it, within - 1))
+        };
+        within > 0 && successors(position).iter().any(is_lost)
+    }
+
     #[test]
-    fn a_flight_is_a_legal_move_of_the_king() {
-        let mut seen = [0; 2];
-        for game in sample_games(5, 1000) {
-            let position = game.position();
-            let is_plain = |m: &Move| {
-                matches!(
-                    m,
-                    Move::Normal {
-                        promotion: None,
-                        ..
-                    }
-                )
-            };
-            for m in position.legal_moves().into_iter().filter(is_plain) {
-                let replies = position.clone().play(m).unwrap().legal_moves();
-                let flees = replies
-                    .iter()
-                    .any(|reply| reply.role() == shakmaty::Role::King);
-                assert_eq!(leaves_flight(position, m), flees, "{m} in {position:?}");
-                seen[usize::from(flees)] += 1;
+    fn the_quick_search_finds_exactly_the_mates_by_checks() {
+        let mut found = [0; 4];
+        for game in sample_games(5, 1500) {
+            for within in 0..=3 {
+                let expected = mates_by_checks(game.position(), within);
+                let position = CompactPosition::new(game.position());
+                assert_eq!(may_mate(&position, within), expected, "{position:?}");
+                found[within as usize] += u32::from(expected);
             }
         }
-        assert!(seen.iter().all(|&count| count > 100), "{seen:?}");
+        assert!(found.is_sorted_by(|a, b| a < b), "{found:?}");
     }
 }

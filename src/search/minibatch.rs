@@ -13,8 +13,9 @@ use super::proof::Proof;
 use super::transpositions::PositionKeys;
 use super::{SearchParams, lone_king, mate};
 use crate::backend::Values;
-use crate::chess::{Ending, Game};
+use crate::chess::{CompactPosition, Ending, Game, PackedMoves};
 use crate::eval::{Candidate, Queue, Ticket};
+use crate::util::cpu::with_avx2;
 
 pub(super) const NO_STEP: u32 = u32::MAX;
 
@@ -133,10 +134,19 @@ impl Minibatch {
         probe: Option<&LeafProbe>,
     ) {
         queue.set_params(&self.params.eval);
+        with_avx2(
+            #[inline(always)]
+            || self.replay(game, queue, probe),
+        );
+    }
+
+    #[inline(always)]
+    fn replay(&mut self, game: &mut Game, queue: &mut Queue, probe: Option<&LeafProbe>) {
+        let mut legal = PackedMoves::new();
         let root_plies = game.plies();
         let mut next = self.link_paths();
         while next != NO_STEP {
-            let step = self.steps[next as usize];
+            let step = &self.steps[next as usize];
             if step.depth > 0 {
                 game.truncate(root_plies + step.depth as usize - 1);
                 game.push(step.candidate.to_move(game.position()));
@@ -145,7 +155,8 @@ impl Minibatch {
                 next = step.first_child;
                 continue;
             }
-            self.leaves[step.first_child as usize].1 = self.examine(game, queue, probe, step.depth);
+            let (leaf, depth) = (step.first_child as usize, step.depth);
+            self.leaves[leaf].1 = self.examine(game, &mut legal, queue, probe, depth);
             while next != NO_STEP {
                 let finished = &self.steps[next as usize];
                 if finished.next_sibling != NO_STEP {
@@ -158,23 +169,30 @@ impl Minibatch {
         game.truncate(root_plies);
     }
 
+    /// `legal` is working space.
+    #[inline(always)]
     fn examine(
         &mut self,
         game: &mut Game,
+        legal: &mut PackedMoves,
         queue: &mut Queue,
         probe: Option<&LeafProbe>,
         depth: u32,
     ) -> LeafResult {
         let cache_key = queue.key(game);
-        let legal = game.position().legal_moves();
+        let position = CompactPosition::new(game.position());
+        position.legal_moves(legal);
         // Whoever asks for a move in a drawn position has not claimed the draw.
         if depth > 0 {
-            match game.ending(&legal) {
+            match game.ending(legal) {
                 Some(Ending::Checkmate) => return LeafResult::Proven(Proof::mate(1)),
                 Some(_) => return LeafResult::Proven(Proof::DRAW),
                 None => {}
             }
-            if let Some(moves) = mate::by_checks(game, &legal, self.params.leaf_mate) {
+            let within = self.params.leaf_mate;
+            if mate::may_mate(&position, within)
+                && let Some(moves) = mate::by_checks(game, &game.position().legal_moves(), within)
+            {
                 return LeafResult::Proven(Proof::mate(2 * moves as usize));
             }
             if let Some(plies) = cycle(game, depth).filter(|_| self.params.twofold_draws) {
@@ -188,7 +206,7 @@ impl Minibatch {
             }
         }
         LeafResult::Queued {
-            ticket: queue.push(cache_key, game, &legal),
+            ticket: queue.push(cache_key, game, legal),
             keys: PositionKeys::of(game, &self.params),
             known: self
                 .params

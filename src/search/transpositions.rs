@@ -31,7 +31,7 @@ pub struct PositionKeys {
 }
 
 impl PositionKeys {
-    #[inline]
+    #[inline(always)]
     pub fn of(game: &Game, params: &SearchParams) -> PositionKeys {
         if !params.transpositions && !params.corrects_bias() {
             return PositionKeys::zeroed();

@@ -1,6 +1,7 @@
 //! Plumbing that knows nothing of chess: files, memory, threads, child processes, signals and settings.
 
 pub mod cache;
+pub mod cpu;
 pub mod error;
 pub mod file;
 pub mod file_lock;

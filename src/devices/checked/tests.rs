@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use shakmaty::Position;
 
 use super::self_check::CheckTimer;
 use super::*;
@@ -466,7 +465,7 @@ fn a_new_epoch_empties_the_cache_and_old_queues_work_again() {
     let games = sample_games(1, 3);
     let mut evaluate = |game: &Game| {
         queue.clear(&EvalParams::default());
-        let ticket = queue.push(queue.key(game), game, &game.position().legal_moves());
+        let ticket = queue.push_game(game);
         queue.submit().and_then(|()| queue.collect()).ok()?;
         Some(queue.get(ticket).values)
     };

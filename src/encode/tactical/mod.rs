@@ -3,13 +3,11 @@
 
 mod relations;
 
-use shakmaty::{
-    Bitboard, Board, CastlingSide, Chess, Color, Move, Position, Role, Square, attacks,
-};
+use shakmaty::{Bitboard, Board, CastlingSide, Chess, Color, Position, Role, Square, attacks};
 
 use super::Planes;
 use super::exchange::{Exchanges, value};
-use crate::chess::Game;
+use crate::chess::{Game, PackedMove};
 
 /// The planes that have a bit for each square. The constants below name the first of each group.
 pub const BIT_PLANES: usize = 55;
@@ -93,7 +91,8 @@ impl Planes {
 }
 
 /// Fills `planes`, which must be zeroed, and appends the [`MoveCode`] of each move in `legal`.
-pub(super) fn encode(game: &Game, legal: &[Move], planes: &mut Planes, codes: &mut Vec<u16>) {
+#[inline(always)]
+pub(super) fn encode(game: &Game, legal: &[PackedMove], planes: &mut Planes, codes: &mut Vec<u16>) {
     let position = game.position();
     let us = position.turn();
     let board = facing(position.board(), us);
@@ -134,9 +133,10 @@ pub(super) fn encode(game: &Game, legal: &[Move], planes: &mut Planes, codes: &m
     write_constants(position.halfmoves(), planes);
 }
 
+#[inline(always)]
 fn write_moves(
     position: &Chess,
-    legal: &[Move],
+    legal: &[PackedMove],
     exchanges: &Exchanges,
     checks: &CheckSquares,
     masks: &mut [u64],
@@ -144,21 +144,17 @@ fn write_moves(
 ) {
     let reversal = position.turn().fold_wb(Square::A1, Square::A8);
     let first = codes.len();
-    codes.extend(legal.iter().map(|&m| {
-        let Move::Normal {
-            role,
-            from,
-            capture,
-            to,
-            promotion: None,
-        } = m
-        else {
-            return rare_code(position, m, exchanges, masks);
-        };
-        let (from, to) = (from.xor(reversal), to.xor(reversal));
-        let loses = exchanges.loses(role, from, to, value(capture));
-        MoveCode::new(from, to, None, loses, checks.is_given_by(role, from, to)).0
-    }));
+    let victims = exchanges.victims();
+    codes.resize(first + legal.len(), 0);
+    for (code, &m) in codes[first..].iter_mut().zip(legal) {
+        if !m.is_plain() {
+            *code = rare_code(position, m, exchanges, masks);
+            continue;
+        }
+        let (role, from, to) = (m.role(), m.from().xor(reversal), m.to().xor(reversal));
+        let loses = exchanges.loses(role, from, to, victims[to as usize].into());
+        *code = MoveCode::new(from, to, None, loses, checks.is_given_by(role, from, to)).0;
+    }
 
     let [mut movable, mut safe, mut checking, mut safely_checking] = [0; 4];
     for code in codes[first..].iter().copied().map(MoveCode) {
@@ -174,6 +170,7 @@ fn write_moves(
     masks[SAFE_CHECKING_TARGETS] = safely_checking;
 }
 
+#[inline(always)]
 fn write_constants(halfmoves: u32, planes: &mut Planes) {
     let counts: [f32; 12] =
         std::array::from_fn(|piece| planes.masks[PIECES + piece].count_ones() as f32);
@@ -224,6 +221,7 @@ impl CheckSquares {
         }
     }
 
+    #[inline(always)]
     fn is_given_by(&self, role: Role, from: Square, to: Square) -> bool {
         self.direct[role as usize - 1].contains(to)
             | (self.blockers.contains(from) && !attacks::aligned(from, to, self.king))
@@ -232,7 +230,8 @@ impl CheckSquares {
 
 /// The code of castling, a promotion or en passant, which also sets its plane.
 #[cold]
-fn rare_code(position: &Chess, m: Move, exchanges: &Exchanges, masks: &mut [u64]) -> u16 {
+fn rare_code(position: &Chess, m: PackedMove, exchanges: &Exchanges, masks: &mut [u64]) -> u16 {
+    let m = m.unpack(position.board());
     let reversal = position.turn().fold_wb(Square::A1, Square::A8);
     let from = m.from().expect("chess has no drops").xor(reversal);
     let to = m.to().xor(reversal);
@@ -246,6 +245,7 @@ fn rare_code(position: &Chess, m: Move, exchanges: &Exchanges, masks: &mut [u64]
 }
 
 /// The board with `us` as White.
+#[inline(always)]
 fn facing(board: &Board, us: Color) -> Board {
     let mut board = board.clone();
     if us.is_black() {
@@ -254,6 +254,7 @@ fn facing(board: &Board, us: Color) -> Board {
     board
 }
 
+#[inline(always)]
 fn write_pieces(board: &Board, masks: &mut [u64]) {
     for (plane, role) in Role::ALL.into_iter().enumerate() {
         masks[plane] = (board.by_role(role) & board.white()).0;
@@ -265,6 +266,7 @@ fn king(board: &Board, color: Color) -> Square {
     board.king_of(color).expect("each side has a king")
 }
 
+#[inline(always)]
 fn lone_blockers(board: &Board, color: Color) -> Bitboard {
     let king = king(board, color);
     let sliders = attacks::rook_attacks(king, Bitboard::EMPTY) & board.rooks_and_queens()
@@ -276,6 +278,7 @@ fn lone_blockers(board: &Board, color: Color) -> Bitboard {
         .fold(Bitboard::EMPTY, |all, blocker| all | blocker)
 }
 
+#[inline(always)]
 fn passed_pawns(board: &Board, color: Color) -> Bitboard {
     const A_FILE: u64 = 0x0101_0101_0101_0101;
     let advance = |mask: u64, ranks: u32| color.fold_wb(mask >> (8 * ranks), mask << (8 * ranks));

@@ -1,13 +1,14 @@
 use bytemuck::Zeroable;
+use shakmaty::Move;
 
 use super::*;
 use crate::chess::parse::{self, Castling};
-use crate::chess::sample_games;
+use crate::chess::{PackedMoves, sample_games};
 
 fn encoded(game: &Game) -> (Planes, Vec<u16>) {
     let (mut planes, mut codes) = (Planes::zeroed(), Vec::new());
     let legal = game.position().legal_moves();
-    encode(game, &legal, &mut planes, &mut codes);
+    encode(game, &PackedMoves::pack(&legal), &mut planes, &mut codes);
     (planes, codes)
 }
 
