@@ -58,7 +58,7 @@ pub struct SearchReport {
     pub rates: SearchRates,
     pub positions: usize,
     pub bytes_per_visit: f64,
-    /// Of the threads' time, spent holding or awaiting a lock of the tree.
+    /// Of the threads' time, spent gathering and applying minibatches.
     pub locked_share: f64,
 }
 

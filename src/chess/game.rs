@@ -137,8 +137,8 @@ impl Game {
 
     /// Plays a move, which must be legal.
     pub fn push(&mut self, m: Move) {
-        // The search plays several moves a visit, so the frame is copied once and changed in place.
-        self.frames.extend_from_within(self.frames.len() - 1..);
+        // The search plays several moves a visit, so the frame is copied and then changed in place.
+        self.frames.push(self.current().clone());
         let (frame, earlier) = self.frames.split_last_mut().expect("it has just grown");
         frame.position.play_unchecked(m);
         frame.en_passant = frame.position.pseudo_legal_ep_square();

@@ -14,6 +14,7 @@ pub mod parse;
 pub mod pgn;
 mod queen_against_rook;
 mod sample;
+pub mod sliders;
 pub mod solved;
 mod table_files;
 mod tablebases;

@@ -1,11 +1,10 @@
 //! The search's move generator. Beside shakmaty's, with which the tests compare it, it has a
 //! position of half the size, packs its moves, and can generate the checks alone.
 
-use shakmaty::attacks::{
-    between, bishop_attacks, king_attacks, knight_attacks, pawn_attacks, ray, rook_attacks,
-};
+use shakmaty::attacks::{between, king_attacks, knight_attacks, pawn_attacks, ray};
 use shakmaty::{Bitboard, CastlingSide, Chess, Color, Position, Role, Square};
 
+use super::sliders::{bishop_attacks, bishop_rays, rook_attacks, rook_rays};
 use super::{PackedMove, PackedMoves};
 use crate::util::cpu::with_avx2;
 
@@ -139,64 +138,87 @@ impl CompactPosition {
         self
     }
 
-    /// Of both sides, the pieces other than kings and pawns that attack a square.
+    /// The sliders of one `side` that would attack a square on an empty board.
     #[inline(always)]
-    fn piece_attackers(&self, square: Square, occupied: Bitboard) -> Bitboard {
-        rook_attacks(square, occupied) & self.straight
-            | bishop_attacks(square, occupied) & self.diagonal
-            | knight_attacks(square) & self.knights
+    fn snipers(&self, square: Square, side: Bitboard) -> Bitboard {
+        (rook_rays(square) & self.straight | bishop_rays(square) & self.diagonal)
+            & side.without(square)
     }
 
-    /// Their pieces that attack a square.
+    /// The pawns and knights that would attack a square if all were of one `color`.
     #[inline(always)]
-    fn attackers(&self, square: Square, occupied: Bitboard) -> Bitboard {
-        let pawns = pawn_attacks(self.turn, square) & self.pawns;
-        (self.piece_attackers(square, occupied) | pawns) & self.them
-            | king_attacks(square) & self.their_king
+    fn leapers(&self, square: Square, color: Color) -> Bitboard {
+        pawn_attacks(!color, square) & self.pawns | knight_attacks(square) & self.knights
     }
 
+    /// Whether a `side`, of this `color`, attacks a square with anything but its king.
     #[inline(always)]
-    fn checkers(&self) -> Bitboard {
-        self.attackers(self.our_king, self.us | self.them)
+    fn attacks(&self, side: Bitboard, color: Color, square: Square, occupied: Bitboard) -> bool {
+        let mut is_attacked = (self.leapers(square, color) & side).any();
+        for sniper in self.snipers(square, side) {
+            is_attacked |= (between(square, sniper) & occupied).is_empty();
+        }
+        is_attacked
+    }
+
+    /// For our king.
+    #[inline(always)]
+    fn is_safe(&self, square: Square, occupied: Bitboard) -> bool {
+        !self.attacks(self.them, !self.turn, square, occupied)
     }
 
     #[inline(always)]
     pub fn is_check(&self) -> bool {
-        self.checkers().any()
+        !self.is_safe(self.our_king, self.us | self.them)
     }
 
     /// Whether the side that has just moved has left its king out of check.
     #[inline(always)]
     pub fn is_legal(&self) -> bool {
-        let king = self.their_king;
-        let pawns = pawn_attacks(!self.turn, king) & self.pawns;
-        let attackers = (self.piece_attackers(king, self.us | self.them) | pawns) & self.us;
-        (attackers | king_attacks(king) & self.our_king).is_empty()
+        !self.attacks(self.us, self.turn, self.their_king, self.us | self.them)
+            && !king_attacks(self.our_king).contains(self.their_king)
     }
 
-    /// Our pieces that stand alone between a king and a slider of one `side`.
+    /// The sliders of one `side` that attack a king, and our pieces that alone keep one from that.
     #[inline(always)]
-    fn blockers(&self, king: Square, side: Bitboard) -> Bitboard {
-        let sliders = rook_attacks(king, Bitboard::EMPTY) & self.straight
-            | bishop_attacks(king, Bitboard::EMPTY) & self.diagonal;
-        let mut blockers = Bitboard::EMPTY;
-        for slider in sliders & side {
-            let pieces = between(king, slider) & (self.us | self.them);
+    fn checkers_and_blockers(&self, king: Square, side: Bitboard) -> (Bitboard, Bitboard) {
+        let (mut checkers, mut blockers) = (Bitboard::EMPTY, Bitboard::EMPTY);
+        for sniper in self.snipers(king, side) {
+            let pieces = between(king, sniper) & (self.us | self.them);
+            checkers |= u64::from(pieces.is_empty()) << sniper as u32;
             blockers |= pieces & u64::from(!pieces.more_than_one()).wrapping_neg();
         }
-        blockers & self.us
+        (checkers, blockers & self.us)
+    }
+
+    /// Where our king may step if no other piece attacks it there.
+    #[inline(always)]
+    fn king_steps(&self) -> Bitboard {
+        king_attacks(self.our_king) & !self.us & !king_attacks(self.their_king)
     }
 
     /// A legal step of the king, if it has any.
     #[inline(always)]
     pub fn flight(&self) -> Option<PackedMove> {
         let occupied = (self.us | self.them).without(self.our_king);
-        for to in king_attacks(self.our_king) & !self.us {
-            if self.attackers(to, occupied).is_empty() {
+        for to in self.king_steps() {
+            if self.is_safe(to, occupied) {
                 return Some(PackedMove::new(Role::King as u16, self.our_king, to));
             }
         }
         None
+    }
+
+    /// Whether a move from another position is a legal plain move here too.
+    pub fn allows(&self, m: PackedMove) -> bool {
+        let mut moves = PackedMoves::new();
+        let (from, target) = (m.from(), !self.us & m.to());
+        if from == self.our_king {
+            moves.push_piece(Role::King, from, king_attacks(from) & target);
+        } else if self.us.contains(from) {
+            self.add_piece_moves(from, target, &mut moves);
+        }
+        *moves == [m] && self.after(m).is_legal()
     }
 
     /// Replaces the contents of `moves`.
@@ -206,21 +228,21 @@ impl CompactPosition {
             || {
                 moves.clear();
                 let king = self.our_king;
-                let checkers = self.checkers();
+                let (sliders, pinned) = self.checkers_and_blockers(king, self.them);
+                let checkers = sliders | self.leapers(king, !self.turn) & self.them;
                 let targets = match checkers.first() {
                     None => !self.us,
                     Some(_) if checkers.more_than_one() => Bitboard::EMPTY,
                     Some(checker) => between(king, checker) | checkers,
                 };
-                let pinned = self.blockers(king, self.them);
                 self.add_moves(self.us & !pinned, Targets::all(targets), moves);
                 for from in pinned {
                     self.add_piece_moves(from, targets & ray(king, from), moves);
                 }
                 let occupied = (self.us | self.them).without(king);
                 let mut flights = Bitboard::EMPTY;
-                for to in king_attacks(king) & !self.us {
-                    flights |= u64::from(self.attackers(to, occupied).is_empty()) << to as u32;
+                for to in self.king_steps() {
+                    flights |= u64::from(self.is_safe(to, occupied)) << to as u32;
                 }
                 moves.push_piece(Role::King, king, flights);
                 self.add_castling_and_en_passant(moves);
@@ -241,7 +263,7 @@ impl CompactPosition {
             bishop: bishop_attacks(king, occupied) & open,
             rook: rook_attacks(king, occupied) & open,
         };
-        let discoverers = self.blockers(king, self.us);
+        let (_, discoverers) = self.checkers_and_blockers(king, self.us);
         self.add_moves(self.us & !discoverers, targets, moves);
         for from in discoverers {
             match from == self.our_king {
@@ -286,12 +308,16 @@ impl CompactPosition {
             moves.push_piece(Role::Knight, from, knight_attacks(from) & targets.knight);
         }
         for from in pieces & self.diagonal & !self.straight {
-            let squares = bishop_attacks(from, occupied) & targets.bishop;
-            moves.push_piece(Role::Bishop, from, squares);
+            if (bishop_rays(from) & targets.bishop).any() {
+                let squares = bishop_attacks(from, occupied) & targets.bishop;
+                moves.push_piece(Role::Bishop, from, squares);
+            }
         }
         for from in pieces & self.straight & !self.diagonal {
-            let squares = rook_attacks(from, occupied) & targets.rook;
-            moves.push_piece(Role::Rook, from, squares);
+            if (rook_rays(from) & targets.rook).any() {
+                let squares = rook_attacks(from, occupied) & targets.rook;
+                moves.push_piece(Role::Rook, from, squares);
+            }
         }
         for from in pieces & self.straight & self.diagonal {
             let squares = bishop_attacks(from, occupied) | rook_attacks(from, occupied);
@@ -320,7 +346,9 @@ impl CompactPosition {
         let (king_to, rook_to) = castled(king, rook);
         let others = (self.us | self.them).without(king).without(rook);
         let passed = between(king, king_to);
-        let is_safe = |square, rook: Square| self.attackers(square, others | rook).is_empty();
+        let is_safe = |square, rook: Square| {
+            self.is_safe(square, others | rook) && !king_attacks(square).contains(self.their_king)
+        };
         if (others & (passed | king_to | between(rook, rook_to) | rook_to)).is_empty()
             && is_safe(king_to, rook_to)
             && (passed | king).into_iter().all(|it| is_safe(it, rook))
@@ -371,10 +399,21 @@ mod tests {
             assert!(legal.contains(&packed), "{m} in {position:?}");
             assert_eq!(packed.unpack(position.board()), m);
             assert_eq!(packed.role(), m.role());
+            assert_eq!(compact.allows(packed), packed.is_plain());
             let mut after = position.clone();
             after.play_unchecked(m);
             assert_eq!(compact.after(packed), CompactPosition::new(&after));
             assert!(checks.contains(&packed) || !after.is_check());
+            if let Some(&reply) = after.legal_moves().first().filter(|_| depth > 0) {
+                let later = after.clone().play(reply).unwrap();
+                let still_legal = PackedMoves::pack(&later.legal_moves());
+                for &m in legal.iter().filter(|m| m.is_plain()) {
+                    assert_eq!(
+                        CompactPosition::new(&later).allows(m),
+                        still_legal.contains(&m)
+                    );
+                }
+            }
             if depth > 0 {
                 compare(&after, depth - 1);
             }
@@ -393,8 +432,8 @@ mod tests {
             "3k4/8/8/8/8/8/8/R3K3 w Q - 0 1",
             "7k/8/8/8/3K4/8/1B6/8 w - - 0 1",
             "1r1k2r1/8/8/8/8/8/8/1RK4R w HBgb - 0 1",
-            "r5kr/8/8/8/8/8/8/1R3KR1 w GBha - 0 1",
-            "rk2r3/8/8/8/8/8/8/qR1KR3 w EBea - 0 1",
+            "r5kr/6p1/8/8/8/8/8/1R3KR1 w GBha - 0 1",
+            "rk2r3/1p6/8/8/8/8/8/qR1KR3 w EBea - 0 1",
         ];
         for text in tricky {
             compare(&fen(text, Castling::Detect).unwrap(), 2);

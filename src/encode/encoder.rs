@@ -183,10 +183,17 @@ fn write_indices(legal: &[PackedMove], transform: Transform, indices: &mut Vec<u
     let Some(reversal) = transform.as_reversal() else {
         return indices.extend(legal.iter().map(|&m| any_index(m, transform)));
     };
-    indices.extend(legal.iter().map(move |&m| match m.is_plain() {
-        true => policy::plain_index(m.squares() ^ (65 * reversal as u16)),
-        false => any_index(m, transform),
-    }));
+    let first = indices.len();
+    indices.resize(first + legal.len(), 0);
+    let indices = &mut indices[first..];
+    for (index, &m) in indices.iter_mut().zip(legal) {
+        *index = policy::plain_index(m.squares() ^ (65 * reversal as u16));
+    }
+    if legal.iter().fold(0, |all, m| all | m.promotion_number()) != 0 {
+        for (index, &m) in indices.iter_mut().zip(legal) {
+            *index = any_index(m, transform);
+        }
+    }
 }
 
 #[cold]

@@ -8,12 +8,22 @@ use std::hint::select_unpredictable;
 use shakmaty::{Bitboard, Board, ByColor, Color, Role, Square, attacks};
 
 use super::rays;
+use crate::chess::sliders::{bishop_attacks, rook_attacks};
 
 /// In pawns; 0 for no piece.
 #[inline(always)]
 pub fn value(role: impl Into<Option<Role>>) -> i32 {
     static VALUES: [i32; 7] = [0, 1, 3, 3, 5, 9, 100];
     VALUES[role.into().map_or(0, |role| role as usize)]
+}
+
+/// The value of the piece on a square, if there is one.
+#[inline(always)]
+pub fn value_on(board: &Board, square: Square) -> i32 {
+    match board.occupied().contains(square) {
+        true => least_valuable(board, square.into()).0,
+        false => 0,
+    }
 }
 
 /// The squares that one side attacks.
@@ -43,18 +53,15 @@ impl Attacks {
             add(Role::Knight, attacks::knight_attacks(square));
         }
         for square in pieces(Role::Bishop) {
-            add(
-                Role::Bishop,
-                attacks::bishop_attacks(square, board.occupied()),
-            );
+            add(Role::Bishop, bishop_attacks(square, board.occupied()));
         }
         for square in pieces(Role::Rook) {
-            add(Role::Rook, attacks::rook_attacks(square, board.occupied()));
+            add(Role::Rook, rook_attacks(square, board.occupied()));
         }
         for square in pieces(Role::Queen) {
             add(
                 Role::Queen,
-                attacks::queen_attacks(square, board.occupied()),
+                bishop_attacks(square, board.occupied()) | rook_attacks(square, board.occupied()),
             );
         }
         for square in pieces(Role::King) {
@@ -109,14 +116,20 @@ impl<'a> Exchanges<'a> {
         hanging
     }
 
-    /// For each square, the value of what White can capture there.
+    /// The empty squares where a white piece is lost to a cheaper one.
     #[inline(always)]
-    pub fn victims(&self) -> [u8; 64] {
-        let mut values = [0; 64];
-        for square in self.board.black() & self.attacks.white.any {
-            values[square as usize] = least_valuable(self.board, square.into()).0 as u8;
-        }
-        values
+    pub fn lost_on(&self, role: Role) -> Bitboard {
+        self.cheaply_attacked[value(role).min(10) as usize]
+    }
+
+    /// Where a white piece has to leave from, and where it has to go, for [`Exchanges::loses`] to
+    /// say anything but what [`Exchanges::lost_on`] does.
+    #[inline(always)]
+    pub fn contested(&self, role: Role) -> [Bitboard; 2] {
+        let theirs = self.attacks(Color::Black);
+        let [_, _, bishops, rooks, queens, _] = theirs.by_role;
+        let targets = theirs.any & !self.lost_on(role) | self.board.black();
+        [bishops | rooks | queens, targets]
     }
 
     /// Whether White's move, which wins material worth `captured`, loses more in the exchange.
@@ -157,8 +170,8 @@ impl<'a> Exchanges<'a> {
         let mut gains = false;
         while victim > threshold {
             let attackers = leapers
-                | straight_sliders & rays::straight(square as usize, occupied.0)
-                | diagonal_sliders & rays::diagonal(square as usize, occupied.0);
+                | straight_sliders & rook_attacks(square, occupied).0
+                | diagonal_sliders & bishop_attacks(square, occupied).0;
             let attackers = board.by_color(side) & occupied & attackers;
             if attackers.is_empty() {
                 break;

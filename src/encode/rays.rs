@@ -1,7 +1,6 @@
 //! Attacks from small tables and arithmetic without branches, which vectorises.
 //!
-//! The encoder asks for rays from many squares, and look-ups in magic tables would mostly miss the
-//! caches that a network has just filled.
+//! The relations need the rays from all squares. For a single square, `chess::sliders` is quicker.
 
 /// The squares that each square reaches on an empty board by `steps` of files and ranks, each taken
 /// up to `range` times.

@@ -25,7 +25,7 @@ pub struct Key {
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     pub fn new(game: &Game, params: &EvalParams, epoch: u64) -> Key {
         let position = game.position();
         let settings = epoch << 40
@@ -101,13 +101,13 @@ impl Cache {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, key: Key) -> &[AtomicU64] {
         let index = ((u128::from(key.hash) * self.slots as u128) >> 64) as usize;
         &self.words[self.start + index * SLOT_WORDS..][..SLOT_WORDS]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, key: Key) {
         self.slot(key)
             .iter()

@@ -268,7 +268,7 @@ impl Queue {
     }
 
     /// A position's key, for [`Queue::push`]. The cache's entry loads in the meantime.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, game: &Game) -> Key {
         let key = Key::new(game, &self.params, self.epoch);
         self.cache.prefetch(key);

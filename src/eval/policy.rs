@@ -1,7 +1,7 @@
 //! Turns logits into candidates, likeliest first.
 
 use std::f32::consts::LOG2_E;
-use std::hint::select_unpredictable;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::Candidate;
 use crate::chess::PackedMove;
@@ -11,22 +11,28 @@ use crate::util::cpu::with_avx2;
 const GROUP: usize = 8;
 /// Above the most legal moves that a position can have.
 const MAX_MOVES: usize = 256;
+const BYTES: usize = size_of::<Candidate>();
 
 /// Working space for [`Softmax::rank`].
 pub struct Softmax {
-    logits: [f32; MAX_MOVES],
-    moves: [PackedMove; MAX_MOVES],
+    logits: [f32; 2 * MAX_MOVES],
+    moves: [PackedMove; 2 * MAX_MOVES],
     keys: [i32; MAX_MOVES],
     places: [u32; MAX_MOVES],
+    /// The keys in their places, and then the bytes of their candidates.
+    order: [i32; MAX_MOVES],
+    sorted: [u8; MAX_MOVES * BYTES + 1],
 }
 
 impl Softmax {
     pub fn new() -> Softmax {
         Softmax {
-            logits: [0.0; MAX_MOVES],
-            moves: [PackedMove::default(); MAX_MOVES],
+            logits: [0.0; 2 * MAX_MOVES],
+            moves: [PackedMove::default(); 2 * MAX_MOVES],
             keys: [0; MAX_MOVES],
             places: [0; MAX_MOVES],
+            order: [0; MAX_MOVES],
+            sorted: [0; MAX_MOVES * BYTES + 1],
         }
     }
 
@@ -57,27 +63,24 @@ impl Softmax {
         self.moves[..count].copy_from_slice(moves);
         // A constant length lets the compiler unroll each loop, and keep the keys in registers.
         match count {
-            ..=16 => self.place::<16>(count, temperature),
-            17..=24 => self.place::<24>(count, temperature),
-            25..=32 => self.place::<32>(count, temperature),
-            33..=40 => self.place::<40>(count, temperature),
-            41..=48 => self.place::<48>(count, temperature),
-            49..=64 => self.place::<64>(count, temperature),
-            _ => self.place::<MAX_MOVES>(count, temperature),
+            ..=16 => self.sort::<16, 16>(count, temperature),
+            17..=24 => self.sort::<24, 8>(count, temperature),
+            25..=32 => self.sort::<32, 8>(count, temperature),
+            33..=40 => self.sort::<40, 8>(count, temperature),
+            41..=48 => self.sort::<48, 8>(count, temperature),
+            49..=64 => self.sort::<64, 16>(count, temperature),
+            _ => self.sort::<MAX_MOVES, MAX_MOVES>(count, temperature),
         }
-        for (&key, &place) in self.keys[..count].iter().zip(&self.places) {
-            ranked[place as usize] = Candidate::from_sort_key(key as u32);
-        }
+        ranked.copy_from_slice(bytemuck::cast_slice(&self.sorted[..count * BYTES]));
     }
 
-    /// Finds the sort keys of `count` moves, which are `N` at most, and their places in the order.
+    /// Fills `sorted` for `count` moves, which `PADDING` more bring to `N` at least.
     #[inline(always)]
-    fn place<const N: usize>(&mut self, count: usize, temperature: f32) {
-        let mut weights = [0.0; N];
-        for (index, weight) in weights.iter_mut().enumerate() {
-            let is_move = (index as i32) < count as i32;
-            *weight = select_unpredictable(is_move, self.logits[index], f32::MIN);
-        }
+    fn sort<const N: usize, const PADDING: usize>(&mut self, count: usize, temperature: f32) {
+        // The padding gets the least prior and the least code, so it comes last.
+        self.logits[count..][..PADDING].fill(f32::MIN);
+        self.moves[count..][..PADDING].fill(PackedMove::default());
+        let mut weights: [f32; N] = *self.logits.first_chunk().expect("no more than MAX_MOVES");
         let top = reduce(&weights, f32::MIN, larger);
         let scale = LOG2_E / temperature;
         for weight in &mut weights {
@@ -92,13 +95,23 @@ impl Softmax {
         self.keys[..N].copy_from_slice(&keys);
 
         // Counting the larger keys takes more comparisons than sorting, but no branches.
-        let mut places = [0; N];
+        let mut places = [0u32; N];
         for &other in &self.keys[..count] {
+            // This keeps the compiler from making vectors along the outer loop, which is slower.
+            compiler_fence(Ordering::SeqCst);
             for index in 0..N {
                 places[index] += u32::from(other > keys[index]);
             }
         }
         self.places[..N].copy_from_slice(&places);
+        compiler_fence(Ordering::SeqCst);
+        for index in 0..N {
+            self.order[self.places[index] as usize % MAX_MOVES] = self.keys[index];
+        }
+        // Each key's spare byte is overwritten by the next.
+        for index in 0..N {
+            self.sorted[index * BYTES..][..4].copy_from_slice(&self.order[index].to_le_bytes());
+        }
     }
 }
 
@@ -116,7 +129,12 @@ fn reduce(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 
             lanes[lane] = combine(lanes[lane], group[lane]);
         }
     }
-    lanes.into_iter().fold(start, combine)
+    let [a, b, c, d, e, f, g, h] = lanes;
+    let (even, odd) = (
+        combine(combine(a, e), combine(c, g)),
+        combine(combine(b, f), combine(d, h)),
+    );
+    combine(even, odd)
 }
 
 /// Two to a power of at most 0, with a relative error under 1e-4.

@@ -5,6 +5,8 @@
 //! that wait for the tree to allow more visits in flight.
 
 use std::ops::AddAssign;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
@@ -102,6 +104,7 @@ impl SearchThreads {
         if is_device && !searcher.has_visit_limit() {
             searcher.scale_batch_growth(DEVICE_BATCH_GROWTH);
         }
+        searcher.share_among(self.threads.len());
         let smallest = if is_device {
             MIN_DEVICE_MINIBATCH
         } else {
@@ -110,6 +113,8 @@ impl SearchThreads {
         let search = &SharedSearch {
             searcher,
             state: Mutex::default(),
+            is_ending: AtomicBool::new(false),
+            sleepers: AtomicUsize::new(0),
             room_made: Condvar::new(),
             on_end: &on_end,
             streams: (self.threads.len() * self.hints.streams) as u32,
@@ -121,6 +126,7 @@ impl SearchThreads {
                 scope.spawn(move || search.guard(|| thread.search(search)));
             }
             search.guard(|| supervise(search.searcher));
+            search.is_ending.store(true, Relaxed);
             search.lock().is_stopping = true;
             search.room_made.notify_all();
         });
@@ -145,14 +151,16 @@ struct SharedState {
     is_stopping: bool,
     error: Option<Error>,
     times: ThreadTimes,
-    /// The threads that wait for room.
-    sleepers: usize,
 }
 
 /// A search in progress, as its threads see it.
 struct SharedSearch<'a> {
     searcher: &'a Searcher,
     state: Mutex<SharedState>,
+    /// Set with `has_ended` or `is_stopping`. Until then, a thread that finds room needs no lock.
+    is_ending: AtomicBool,
+    /// The threads that wait for room, or hold the lock to see whether they must.
+    sleepers: AtomicUsize,
     room_made: Condvar,
     on_end: &'a (dyn Fn() + Sync),
     /// The batches that all threads together keep in flight.
@@ -178,6 +186,7 @@ impl SharedSearch<'_> {
 
     fn end(&self, state: &mut SharedState) {
         if !std::mem::replace(&mut state.has_ended, true) {
+            self.is_ending.store(true, Relaxed);
             self.room_made.notify_all();
             (self.on_end)();
         }
@@ -199,26 +208,32 @@ impl SharedSearch<'_> {
 
     /// The visits to gather next. A thread that `may_wait` for room gets `None` only at the end.
     fn next_size(&self, may_wait: bool) -> Option<u32> {
+        let goes_on = !self.is_ending.load(Relaxed) && !self.searcher.is_done();
+        if goes_on && let size @ Some(_) = self.size() {
+            return size;
+        }
         let mut state = self.lock();
+        // The root's lock orders this before the look at the tree, so whoever makes room after that
+        // look sees the count.
+        self.sleepers.fetch_add(1, Relaxed);
+        let mut size = None;
         while !self.is_over(&mut state) {
-            if let size @ Some(_) = self.size() {
-                return size;
-            }
-            if !may_wait {
+            size = self.size();
+            if size.is_some() || !may_wait {
                 break;
             }
-            state.sleepers += 1;
             state = self
                 .room_made
                 .wait(state)
                 .unwrap_or_else(PoisonError::into_inner);
-            state.sleepers -= 1;
         }
-        None
+        self.sleepers.fetch_sub(1, Relaxed);
+        size
     }
 
     fn wake_another(&self) {
-        if self.lock().sleepers > 0 && self.size().is_some() {
+        if self.sleepers.load(Relaxed) > 0 && self.size().is_some() {
+            drop(self.lock());
             self.room_made.notify_one();
         }
     }
@@ -229,8 +244,7 @@ impl SharedSearch<'_> {
         let searcher = self.searcher;
         let share = searcher.params().max_in_flight(searcher.visits()) / self.streams;
         let size = share.clamp(self.smallest, self.largest);
-        let room = searcher.room();
-        (searcher.is_idle() || 2 * room > size).then_some(size)
+        (2 * searcher.room() > size || searcher.is_idle()).then_some(size)
     }
 }
 
@@ -342,6 +356,19 @@ mod tests {
         searcher.assert_sound();
         assert_eq!(searcher.visits(), 150_000);
         assert!(searcher.bytes() <= 5 << 20 && searcher.result(0).hashfull > 600);
+    }
+
+    #[test]
+    fn many_threads_lose_no_visit_to_each_other() {
+        let mut searcher = Searcher::new(64 << 20).unwrap();
+        // Small minibatches meet most often at the nodes near the root.
+        let mut threads = threads(8);
+        threads.set_batch(4);
+        start(&mut searcher, "startpos", 40_000);
+        threads.run_for(&mut searcher, Duration::MAX).unwrap();
+        searcher.assert_sound();
+        let moves = searcher.result(0).moves;
+        assert_eq!(moves.iter().map(|line| line.visits).sum::<u64>(), 39_999);
     }
 
     #[test]

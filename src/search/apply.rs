@@ -4,78 +4,31 @@ use super::backup::Backup;
 use super::gather::LOOKAHEAD;
 use super::minibatch::{LeafResult, PathStep};
 use super::node::{Edge, Estimate, Node, NodeId};
-use super::pool::DepthGuard;
+use super::pool::NodeGuard;
 use super::proof::Proof;
-use super::transpositions::PositionKeys;
-use super::{Minibatch, SearchParams, Tree};
+use super::{Minibatch, Tree};
 use crate::eval::Queue;
+use crate::util::cpu::with_avx2;
 
 impl Tree {
     /// Stores a minibatch's leaves, whose results `queue` must have, and backs its visits up. This
     /// empties the minibatch.
     pub fn apply(&self, minibatch: &mut Minibatch, queue: &Queue) {
-        let Minibatch {
-            steps,
-            leaves,
-            params,
-            ..
-        } = minibatch;
-        let backup = Backup::new(self, params);
-        if let [(0, result)] = leaves[..] {
-            leaves.clear();
-            self.expand_root(&mut steps[0], result, queue, &backup);
+        let params = minibatch.params;
+        let backup = Backup::new(self, &params);
+        if let [(0, result)] = minibatch.leaves[..] {
+            minibatch.leaves.clear();
+            self.expand_root(&mut minibatch.steps[0], result, queue, &backup);
         }
-        let pool = &self.pool;
-        let mut cursor = pool.cursor();
-        let mut deepest = 0;
-        // Other threads may have had these edges since they were gathered. Finding them takes two
-        // loads, so each is asked for in its turn.
-        let owner = |steps: &[PathStep], index: usize| {
-            Some(steps.get(steps.get(index)?.parent as usize)?.node)
-        };
-        for index in (0..steps.len()).rev() {
-            if let Some(node) = owner(steps, index.wrapping_sub(4 * LOOKAHEAD)) {
-                pool.prefetch_node(node);
-            }
-            if let Some(node) = owner(steps, index.wrapping_sub(2 * LOOKAHEAD)) {
-                pool.prefetch_edges(node);
-                self.prefetch_tables(params, pool.node(node).keys);
-            }
-            if let Some((_, LeafResult::Queued { keys, .. })) = leaves.iter().nth_back(LOOKAHEAD) {
-                self.prefetch_tables(params, *keys);
-            }
-            let mut step = steps[index];
-            let Some(&PathStep { node, depth, .. }) = steps.get(step.parent as usize) else {
-                continue;
-            };
-            let mut guard = cursor.at(depth);
-            let header = pool.node(node);
-            let id = pool.edge_id(&header, step.index.into());
-            let mut edge = pool.edge(id);
-            if let Some((_, result)) = leaves.pop_if(|(leaf, _)| *leaf as usize == index) {
-                expand_leaf(&mut guard, &mut edge, result, queue, &backup, step.depth);
-                step.gained = 1;
-            } else if step.gained > 0 && (edge.proof.is_unproven() || !step.proof.is_unproven()) {
-                (edge.estimate, edge.proof) = (step.estimate, step.proof);
-            }
-            edge.in_flight -= step.visits;
-            edge.visits += u64::from(step.gained);
-            guard.set_edge(id, edge);
-            if step.gained > 0 {
-                deepest = deepest.max(step.depth);
-            }
-            let is_last = steps[index - 1].parent != step.parent;
-            let parent = &mut steps[step.parent as usize];
-            parent.gained += step.gained;
-            if is_last && parent.gained > 0 {
-                (parent.estimate, parent.proof) =
-                    backup.node(&header, pool.edges(&header), depth, parent.gained);
-            }
-        }
-        drop(cursor);
+        self.prefetch_tables(minibatch);
+        let deepest = with_avx2(
+            #[inline(always)]
+            || self.ascend(minibatch, queue, &backup),
+        );
 
         let mut state = self.root_state();
-        for step in steps.iter().rev().filter(|step| step.depth == 0) {
+        for &step in minibatch.descents.iter().rev() {
+            let step = &minibatch.steps[step as usize];
             state.root.in_flight -= step.visits;
             state.root.visits += u64::from(step.gained);
             if step.gained > 0 {
@@ -89,14 +42,86 @@ impl Tree {
         minibatch.clear();
     }
 
-    #[inline]
-    fn prefetch_tables(&self, params: &SearchParams, keys: PositionKeys) {
-        if params.transpositions {
-            self.transpositions.prefetch(keys);
+    /// Asks for all the entries in one go, which overlaps their misses in the TLB. The leaves have
+    /// asked the transposition table already.
+    fn prefetch_tables(&self, minibatch: &Minibatch) {
+        let forks = minibatch.forks.iter().map(|fork| fork.header.keys);
+        if minibatch.params.transpositions {
+            forks
+                .clone()
+                .for_each(|keys| self.transpositions.prefetch_for_write(keys));
         }
-        if params.corrects_bias() {
-            self.corrections.prefetch(keys);
+        if minibatch.params.corrects_bias() {
+            forks.for_each(|keys| self.corrections.prefetch(keys));
+            for (_, result) in &minibatch.leaves {
+                if let LeafResult::Queued { keys, .. } = result {
+                    self.corrections.prefetch(*keys);
+                }
+            }
         }
+    }
+
+    /// Updates the edges and the value of each fork's node. Returns the depth of the deepest visit.
+    #[inline(always)]
+    fn ascend(&self, minibatch: &mut Minibatch, queue: &Queue, backup: &Backup) -> u32 {
+        let pool = &self.pool;
+        let mut writer = pool.writer_from(&mut minibatch.allocator);
+        let Minibatch {
+            steps,
+            forks,
+            leaves,
+            own_terms,
+            ..
+        } = minibatch;
+        // Each is a long chain of operations, and here those of many nodes overlap.
+        own_terms.clear();
+        for fork in forks.iter() {
+            own_terms.push(backup.own_term(&fork.header, steps[fork.step as usize].depth));
+        }
+        let mut deepest = 0;
+        for (index, fork) in forks.iter().enumerate().rev() {
+            // Other threads may have had these nodes since they were gathered.
+            let ahead = |distance| forks.get(index.wrapping_sub(distance));
+            if let Some(fork) = ahead(LOOKAHEAD) {
+                pool.prefetch_node(fork.node);
+                pool.prefetch_edges_of(fork.node, &fork.header);
+            }
+            if let Some(fork) = ahead(LOOKAHEAD / 2) {
+                pool.prefetch_later_edges(fork.node);
+            }
+            let mut guard = writer.lock(fork.node);
+            let header = pool.node(fork.node);
+            let mut gained = 0;
+            for child in (fork.children[0]..fork.children[1]).rev() {
+                let step = &mut steps[child as usize];
+                let id = pool.edge_id(&header, step.index.into());
+                let mut edge = pool.edge(id);
+                if let Some((_, result)) = leaves.pop_if(|(leaf, _)| *leaf == child) {
+                    expand_leaf(&mut guard, &mut edge, result, queue, backup, step.depth);
+                    step.gained = 1;
+                } else if step.gained > 0 && (edge.proof.is_unproven() || !step.proof.is_unproven())
+                {
+                    (edge.estimate, edge.proof) = (step.estimate, step.proof);
+                }
+                edge.in_flight -= step.visits;
+                edge.visits += u64::from(step.gained);
+                guard.set_edge(id, edge);
+                gained += step.gained;
+            }
+            if gained > 0 {
+                let step = &mut steps[fork.step as usize];
+                step.gained = gained;
+                (step.estimate, step.proof) = backup.node(
+                    &header,
+                    &own_terms[index],
+                    pool.edges(&header),
+                    step.depth,
+                    gained,
+                );
+                deepest = deepest.max(step.depth + 1);
+            }
+        }
+        deepest
     }
 
     /// Stores the root's evaluation. No other minibatch is in flight.
@@ -120,20 +145,20 @@ impl Tree {
 
     /// Takes back a minibatch whose results will not come. This empties the minibatch.
     pub fn cancel(&self, minibatch: &mut Minibatch) {
-        let mut cursor = self.pool.cursor();
+        let mut writer = self.pool.writer();
         let mut from_root = 0;
         for step in minibatch.steps.iter().rev() {
             let Some(parent) = minibatch.steps.get(step.parent as usize) else {
                 from_root += step.visits;
                 continue;
             };
-            let mut guard = cursor.at(parent.depth);
+            let mut guard = writer.lock(parent.node);
             let id = self
                 .pool
                 .edge_id(&self.pool.node(parent.node), step.index.into());
             guard.change(id, |edge| edge.in_flight -= step.visits);
         }
-        drop(cursor);
+        drop(writer);
         let mut state = self.root_state();
         state.root.in_flight -= from_root;
         state.pending -= minibatch.visits;
@@ -142,9 +167,9 @@ impl Tree {
 }
 
 /// Puts a leaf below its edge.
-#[inline]
+#[inline(always)]
 fn expand_leaf(
-    guard: &mut DepthGuard,
+    guard: &mut NodeGuard,
     edge: &mut Edge,
     result: LeafResult,
     queue: &Queue,

@@ -38,6 +38,37 @@ pub struct Backup<'a> {
     sharpness: [f32; 2],
 }
 
+/// Of the weights, and of q, its square, d and m by their weights.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    weight: f32,
+    terms: [f32; 4],
+}
+
+impl Sums {
+    #[inline(always)]
+    fn add(&mut self, weight: f32, Estimate { q, variance, d, m }: Estimate) {
+        self.weight += weight;
+        for (sum, term) in self.terms.iter_mut().zip([q, variance + q * q, d, m]) {
+            *sum += weight * term;
+        }
+    }
+}
+
+/// The part of a node's backup that its moves have no bearing on.
+pub struct OwnTerm {
+    utility: Utility,
+    sharpness: f32,
+    sums: Sums,
+}
+
+impl OwnTerm {
+    #[inline(always)]
+    fn weight(&self, visits: f32, estimate: Estimate) -> f32 {
+        visits * exp2(self.sharpness * (self.utility.of(estimate) - 2.0))
+    }
+}
+
 /// What a draw is worth to the side to move at `depth`, given its worth at the root.
 #[inline]
 pub fn draw_at(depth: u32, draw: f32) -> f32 {
@@ -59,14 +90,14 @@ impl<'a> Backup<'a> {
     }
 
     /// The values to search with, given the network's for a position at `depth`.
-    #[inline]
+    #[inline(always)]
     pub fn rescale(&self, values: Values, depth: u32) -> Values {
         let turn = self.root_turn ^ (depth % 2 == 1);
         self.params.contempt.rescale(values, turn)
     }
 
     /// A node's own values, with the correction history's share added.
-    #[inline]
+    #[inline(always)]
     fn own(&self, node: &Node) -> Values {
         let mut values = node.values();
         if self.is_corrected(node) {
@@ -80,86 +111,90 @@ impl<'a> Backup<'a> {
     }
 
     /// The values of a pruned branch or of a certain win are not the network's.
-    #[inline]
+    #[inline(always)]
     fn is_corrected(&self, node: &Node) -> bool {
         self.params.corrects_bias() && node.weight == 1.0 && node.values().q.abs() < 1.0
     }
 
     /// The values of a node below the root, or better ones from another order of moves.
-    #[inline]
+    #[inline(always)]
     fn shared(&self, node: &Node, visits: f32, values: Values) -> Values {
-        let exchange = || self.tree.transpositions.exchange(node.keys, visits, values);
-        self.params
-            .transpositions
-            .then(exchange)
-            .flatten()
-            .unwrap_or(values)
+        if !self.params.transpositions {
+            return values;
+        }
+        self.tree.transpositions.exchange(node.keys, visits, values)
     }
 
     /// Of the move to a node below the root that has just been evaluated.
-    #[inline]
+    #[inline(always)]
     pub fn leaf(&self, node: &Node) -> Estimate {
         Estimate::before(self.shared(node, 1.0, self.own(node)))
     }
 
-    /// Of the move to a node at `depth`, whose `edges` have just `gained` some visits.
-    #[inline]
-    pub fn node(
-        &self,
-        node: &Node,
-        edges: impl Iterator<Item = Edge>,
-        depth: u32,
-        gained: u32,
-    ) -> (Estimate, Proof) {
-        let draw = draw_at(depth, self.draw);
+    /// The start of the backup of a node at `depth`.
+    #[inline(always)]
+    pub fn own_term(&self, node: &Node, depth: u32) -> OwnTerm {
         let own = self.own(node);
-        let utility = Utility::new(self.params, own, draw);
-        let sharpness = self.sharpness[depth as usize % 2];
-        // Of the weights, and of q, its square, d and m by their weights.
-        let mut sums = [0.0f32; 5];
-        let mut add = |visits: f32, estimate: Estimate| {
-            let Estimate { q, variance, d, m } = estimate;
-            let weight = visits * exp2(sharpness * (utility.of(estimate) - 2.0));
-            let terms = [1.0, q, variance + q * q, d, m];
-            (0..5).for_each(|index| sums[index] += weight * terms[index]);
+        let mut term = OwnTerm {
+            utility: Utility::new(self.params, own, draw_at(depth, self.draw)),
+            sharpness: self.sharpness[depth as usize % 2],
+            sums: Sums::default(),
         };
-        let own_estimate = Estimate {
+        let estimate = Estimate {
             q: own.q,
             variance: 0.0,
             d: own.d,
             m: own.m - 1.0,
         };
-        add(
-            node.weight - 1.0 + self.params.own_value_weight,
-            own_estimate,
-        );
+        let visits = node.weight - 1.0 + self.params.own_value_weight;
+        term.sums.add(term.weight(visits, estimate), estimate);
+        term
+    }
 
-        let mut visits = node.weight;
+    /// Of the move to a node at `depth`, whose `edges` have just `gained` some visits.
+    #[inline(always)]
+    pub fn node(
+        &self,
+        node: &Node,
+        own: &OwnTerm,
+        edges: impl Iterator<Item = Edge>,
+        depth: u32,
+        gained: u32,
+    ) -> (Estimate, Proof) {
+        let draw = draw_at(depth, self.draw);
+        let mut sums = own.sums;
+        let mut edge_visits = 0;
         let mut best = Proof::LEAST;
         let mut is_all_proven = node.edge_count == node.moves;
         for edge in edges {
-            if edge.excluded != 0 {
-                continue;
+            let mut count = edge.visits;
+            if edge.is_plain() {
+                is_all_proven = false;
+            } else {
+                if edge.excluded != 0 {
+                    continue;
+                }
+                is_all_proven &= !edge.proof.is_unproven() && edge.cycle == 0;
+                if edge.visits == 0 || edge.is_outdated(depth + 1) {
+                    continue;
+                }
+                best = best.max(edge.proof);
+                // Nobody would play a lost move, but it hints that the untried ones are bad too.
+                count = if edge.proof.is_loss() { 1 } else { count };
             }
-            is_all_proven &= !edge.proof.is_unproven() && edge.cycle == 0;
-            if edge.visits == 0 || edge.is_outdated(depth + 1) {
-                continue;
-            }
-            let count = edge.visits as i64 as f32;
-            visits += count;
-            best = best.max(edge.proof);
-            // Nobody would play a lost move, but it hints that the untried ones are bad too.
-            add(
-                if edge.proof.is_loss() { 1.0 } else { count },
+            edge_visits += edge.visits;
+            sums.add(
+                own.weight(count as i64 as f32, edge.estimate),
                 edge.estimate,
             );
         }
+        let visits = node.weight + edge_visits as i64 as f32;
         if best.is_win() || is_all_proven && best != Proof::LEAST {
             return (Estimate::exact(best.before()), best.before());
         }
 
-        let share = 1.0 / sums[0];
-        let [_, q, square, d, m] = sums.map(|sum| sum * share);
+        let share = 1.0 / sums.weight;
+        let [q, square, d, m] = sums.terms.map(|sum| sum * share);
         let mut values = Values { q, d, m: m + 1.0 };
         if self.is_corrected(node) {
             let weight = gained as f32 / visits.sqrt();

@@ -41,7 +41,7 @@ impl CorrectionHistory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn entries(&self, keys: PositionKeys) -> [&AtomicU64; 2] {
         let entry = |kind: usize| {
             let table = &self.tables[kind];
@@ -50,7 +50,7 @@ impl CorrectionHistory {
         [entry(0), entry(1)]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, keys: PositionKeys) {
         self.entries(keys)
             .into_iter()
@@ -58,7 +58,7 @@ impl CorrectionHistory {
     }
 
     /// By how much the search has raised the network's value: with these pawns, and after these moves.
-    #[inline]
+    #[inline(always)]
     pub fn biases(&self, keys: PositionKeys) -> [f32; 2] {
         let mean = |entry: &AtomicU64| {
             let [sum, weight]: [f32; 2] = bytemuck::cast(entry.load(Relaxed));
@@ -68,7 +68,7 @@ impl CorrectionHistory {
         [mean(pawns), mean(moves)]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn update(&self, keys: PositionKeys, error: f32, weight: f32) {
         let is_sampled = mix(error.to_bits().into(), 0).is_multiple_of(SUBSAMPLING);
         for entry in self.entries(keys) {

@@ -444,8 +444,8 @@ impl Tree {
         header.edge_count = 0;
         let mut node = NodeId::NONE;
         for _ in 0..ATTEMPTS {
-            let mut cursor = self.pool.cursor();
-            let mut guard = cursor.at(0);
+            let mut writer = self.pool.writer();
+            let mut guard = writer.unlocked();
             if node == NodeId::NONE {
                 node = guard.add_node(header, candidates);
             }
@@ -459,7 +459,8 @@ impl Tree {
                     return Ok(node);
                 }
             }
-            drop(cursor);
+            drop(guard);
+            drop(writer);
             let root = self.root_state().root;
             spin_lock(&self.pruner).make_room(&self.pool, &root);
         }

@@ -1,34 +1,19 @@
 //! Selection: sends a minibatch's visits down the tree.
 
 use super::backup::draw_at;
-use super::minibatch::{NO_STEP, PathStep};
+use super::minibatch::PathStep;
 use super::node::{Edge, Node, NodeId};
-use super::pool::DepthGuard;
-use super::select::{Puct, VisitAllocator};
+use super::pool::NodeGuard;
+use super::select::{Puct, Selector, Utility};
 use super::tree::RootState;
 use super::{Minibatch, SearchParams, Tree, rank};
+use crate::util::cpu::with_avx2;
 use crate::util::sync::spin_lock;
 
-/// How many steps ahead their edges are asked for.
+/// How many nodes ahead their first edges are prefetched. Their others follow at half of that.
 pub(super) const LOOKAHEAD: usize = 6;
 /// Visits that collide are made up for by further descents, as long as those are worth their time.
 const MAX_DESCENTS: usize = 4;
-
-/// A thread's working space for gathering.
-pub struct Selector {
-    allocator: VisitAllocator,
-    /// Those of the node at hand.
-    edges: Vec<Edge>,
-}
-
-impl Selector {
-    pub fn new() -> Selector {
-        Selector {
-            allocator: VisitAllocator::new(),
-            edges: Vec::new(),
-        }
-    }
-}
 
 impl RootState {
     fn room(&self, params: &SearchParams, max_visits: u64) -> u32 {
@@ -63,7 +48,10 @@ impl Tree {
         minibatch.params = self.adopt(params);
         for _ in 0..if self.has_moves() { MAX_DESCENTS } else { 0 } {
             let before = minibatch.visits;
-            let start = minibatch.steps.len();
+            if wanted - before <= before / 4 {
+                break;
+            }
+            let start = minibatch.forks.len();
             let mut state = self.root_state();
             let visits = state.room(params, max_visits).min(wanted - before);
             if visits <= before / 4 {
@@ -71,11 +59,13 @@ impl Tree {
             }
             // Other threads must reckon with all of them until it is known how many collide.
             state.pending += visits;
-            minibatch.take(NO_STEP, 0, 0, &mut state.root, visits);
+            minibatch.begin_descent(&self.pool, &mut state.root, visits);
             drop(state);
             self.descend(minibatch, selector, start);
             let gained = minibatch.visits - before;
-            self.root_state().pending -= visits - gained;
+            if gained < visits {
+                self.root_state().pending -= visits - gained;
+            }
             if gained < visits / 4 {
                 break;
             }
@@ -94,13 +84,17 @@ impl Tree {
     ) {
         minibatch.params = self.adopt(params);
         let visits = shares.iter().map(|&(_, visits)| visits).sum();
-        minibatch.take(NO_STEP, 0, 0, &mut self.root_state().root, visits);
+        minibatch.begin_descent(&self.pool, &mut self.root_state().root, visits);
+        let mut writer = self.pool.writer();
+        let mut guard = writer.lock(minibatch.steps[0].node);
         let root = self.pool.node(minibatch.steps[0].node);
-        let mut cursor = self.pool.cursor();
         for &(index, visits) in shares {
-            self.follow(&mut cursor.at(0), minibatch, 0, &root, index, visits);
+            self.follow(&mut guard, minibatch, 0, &root, index, visits);
         }
-        drop(cursor);
+        drop(guard);
+        drop(writer);
+        minibatch.forks[0].header = root;
+        minibatch.forks[0].children = [1, minibatch.steps.len() as u32];
         self.descend(minibatch, selector, 1);
         self.root_state().pending += minibatch.visits;
         self.collect_garbage(minibatch.leaves.len());
@@ -112,71 +106,106 @@ impl Tree {
             true => Some(spin_lock(&self.pruner)),
             false => self.pruner.try_lock().ok(),
         };
-        if let Some(mut pruner) = pruner {
+        if let Some(mut pruner) = pruner.filter(|it| it.has_work(&self.pool)) {
             let root = self.root_state().root;
             pruner.collect_garbage(&self.pool, &root, nodes);
         }
     }
 
-    /// Follows the steps from `start` on to their ends. Going level by level takes few locks, and
-    /// lets the memory fetch many nodes at once.
+    /// Follows the forks from `start` on to their ends. Going level by level lets the memory fetch
+    /// many nodes at once.
     fn descend(&self, minibatch: &mut Minibatch, selector: &mut Selector, start: usize) {
-        let Selector { allocator, edges } = selector;
         let pool = &self.pool;
         let params = minibatch.params;
         let draw = self.draw_worth(&params);
-        let mut cursor = pool.cursor();
-        for current in start.. {
-            let Some(&step) = minibatch.steps.get(current) else {
-                break;
-            };
-            if let Some(later) = minibatch.steps.get(current + LOOKAHEAD) {
-                pool.prefetch_edges(later.node);
-            }
-            if step.node == NodeId::NONE {
-                continue;
-            }
-            let guard = &mut cursor.at(step.depth);
-            let mut node = pool.node(step.node);
-            if step.visits == 1 && node.edge_count == 0 {
-                node = guard.add_edges(step.node, 1);
-                if node.edge_count > 0 {
-                    self.follow(guard, minibatch, current, &node, 0, 1);
+        let mut writer = pool.writer_from(&mut minibatch.allocator);
+        with_avx2(
+            #[inline(always)]
+            || {
+                let mut prefetched = start;
+                for current in start.. {
+                    let forks = &minibatch.forks;
+                    let Some(&fork) = forks.get(current) else {
+                        break;
+                    };
+                    while prefetched < forks.len().min(current + 1 + LOOKAHEAD) {
+                        pool.prefetch_edges(forks[prefetched].node);
+                        prefetched += 1;
+                    }
+                    if let Some(later) = forks.get(current + LOOKAHEAD / 2) {
+                        pool.prefetch_later_edges(later.node);
+                    }
+                    let first = minibatch.steps.len() as u32;
+                    let guard = &mut writer.lock(fork.node);
+                    self.divide(
+                        guard,
+                        minibatch,
+                        selector,
+                        fork.step as usize,
+                        &params,
+                        draw,
+                    );
+                    minibatch.forks[current].header = pool.node(fork.node);
+                    minibatch.forks[current].children = [first, minibatch.steps.len() as u32];
                 }
-                continue;
+            },
+        );
+    }
+
+    /// Shares the visits of the `current` step among the moves of its node. `draw` is for the root.
+    #[inline(always)]
+    fn divide(
+        &self,
+        guard: &mut NodeGuard,
+        minibatch: &mut Minibatch,
+        selector: &mut Selector,
+        current: usize,
+        params: &SearchParams,
+        draw: f32,
+    ) {
+        let pool = &self.pool;
+        let step = minibatch.steps[current];
+        let mut node = pool.node(step.node);
+        if step.visits == 1 && node.edge_count == 0 {
+            node = guard.add_edges(step.node, 1);
+            if node.edge_count > 0 {
+                self.follow(guard, minibatch, current, &node, 0, 1);
             }
-            edges.clear();
-            edges.extend(pool.edges(&node));
-            let draw = draw_at(step.depth, draw);
-            let puct = Puct::new(&params, step.estimate, edges, draw, step.depth == 0);
-            let mut visits = step.visits;
-            if step.depth == 0 && self.multi_pv > 1 {
-                visits -= self.visit_multi_pv(guard, minibatch, current, &puct, edges);
-                if visits == 0 {
-                    continue;
-                }
+            return;
+        }
+        let draw = draw_at(step.depth, draw);
+        let utility = Utility::new(params, step.estimate.after(), draw);
+        let totals = selector.load(utility, pool.edges(&node));
+        let puct = Puct::with_totals(params, step.estimate, totals, draw, step.depth == 0);
+        let mut visits = step.visits;
+        if step.depth == 0 && self.multi_pv > 1 {
+            let mut edges: Vec<_> = pool.edges(&node).collect();
+            visits -= self.visit_multi_pv(guard, minibatch, current, &puct, &mut edges);
+            if visits == 0 {
+                return;
             }
-            let edgeless = edges.len()..node.moves.into();
-            let edgeless = edgeless.map(|index| pool.candidate(step.node, index));
-            let (chosen, needed) = allocator.share(&params, &puct, edges, edgeless, visits);
-            if needed > edges.len() {
-                node = guard.add_edges(step.node, needed);
-            }
-            for choice in 0..chosen {
-                let (index, visits) = allocator.take(choice);
-                // Visits to a move for whose edge there was no room count as collisions.
-                if index < node.edge_count.into() {
-                    self.follow(guard, minibatch, current, &node, index, visits);
-                }
+            selector.load(utility, edges.into_iter());
+        }
+        let edgeless = node.edge_count..node.moves;
+        let edgeless = edgeless.map(|index| pool.candidate(step.node, index.into()));
+        let (chosen, needed) = selector.share(params, &puct, edgeless, visits);
+        if needed > node.edge_count.into() {
+            node = guard.add_edges(step.node, needed);
+        }
+        for choice in 0..chosen {
+            let (index, visits) = selector.take(choice);
+            // Visits to a move for whose edge there was no room count as collisions.
+            if index < node.edge_count.into() {
+                self.follow(guard, minibatch, current, &node, index, visits);
             }
         }
     }
 
     /// Sends some of a step's visits along one of its node's edges.
-    #[inline]
+    #[inline(always)]
     fn follow(
         &self,
-        guard: &mut DepthGuard,
+        guard: &mut NodeGuard,
         minibatch: &mut Minibatch,
         step: usize,
         node: &Node,
@@ -184,10 +213,14 @@ impl Tree {
         visits: u32,
     ) {
         let depth = minibatch.steps[step].depth + 1;
-        guard.change(self.pool.edge_id(node, index), |edge| {
-            minibatch.take(step as u32, depth, index, edge, visits);
-            self.pool.prefetch_node(edge.child);
-        });
+        let id = self.pool.edge_id(node, index);
+        let mut edge = self.pool.edge(id);
+        if edge.is_outdated(depth) {
+            edge = Edge::new(edge.candidate);
+            guard.set_edge(id, edge);
+        }
+        minibatch.take(&self.pool, step as u32, depth, index, &mut edge, visits);
+        guard.set_in_flight(id, &edge);
     }
 
     /// Gives the root's best moves what they lack of an even share of half the visits, and returns
@@ -195,7 +228,7 @@ impl Tree {
     /// `edges`, so that the rest of the visits go to whichever might replace them.
     fn visit_multi_pv(
         &self,
-        guard: &mut DepthGuard,
+        guard: &mut NodeGuard,
         minibatch: &mut Minibatch,
         current: usize,
         puct: &Puct,

@@ -39,7 +39,11 @@ pub fn may_mate(position: &CompactPosition, within: u32) -> bool {
 fn may_be_mated(position: &CompactPosition, within: u32) -> bool {
     let loses = |reply| within > 0 && may_mate(&position.after(reply), within);
     // A step of the king refutes most checks, and is far quicker to find than all the replies.
-    position.is_check() && position.is_legal() && position.flight().is_none_or(loses) && {
+    let flight = position.flight();
+    if within == 0 && flight.is_some() {
+        return false;
+    }
+    position.is_check() && position.is_legal() && flight.is_none_or(loses) && {
         let mut replies = PackedMoves::new();
         position.legal_moves(&mut replies);
         replies.iter().copied().all(loses)
@@ -129,6 +133,8 @@ pub struct Solver {
     salt: u64,
     /// The history heuristic: how often a move has succeeded, by its side and its squares.
     history: Box<[[u32; 64 * 64]; 2]>,
+    /// The reply that last refuted a mate in two. It mostly refutes the next too.
+    killer: PackedMove,
     /// The positions that may still be looked at.
     pub nodes_left: u64,
 }
@@ -148,12 +154,14 @@ impl Solver {
             slots: vec![SolverEntry::default(); 1 << slots.ilog2()].into(),
             salt: 0,
             history: Box::new([[0; 64 * 64]; 2]),
+            killer: PackedMove::default(),
             nodes_left: 0,
         }
     }
 
     pub fn forget(&mut self) {
         self.salt += 1;
+        self.killer = PackedMove::default();
         self.history.iter_mut().for_each(|history| history.fill(0));
     }
 
@@ -176,6 +184,11 @@ impl Solver {
     pub fn mates(&mut self, game: &mut Game, m: Move, within: u32) -> Result<bool, Interrupted> {
         self.count_node()?;
         let after = CompactPosition::new(game.position()).after(PackedMove::pack(m));
+        let killer = self.killer;
+        if within == 2 && after.allows(killer) && !may_mate(&after.after(killer), 1) {
+            self.count_node()?;
+            return Ok(false);
+        }
         let mut replies = PackedMoves::new();
         after.legal_moves(&mut replies);
         if replies.is_empty() || within == 1 {
@@ -186,6 +199,7 @@ impl Solver {
             // might spoil.
             let is_mated = self.all_lose(&mut replies, |solver, reply| {
                 solver.count_node()?;
+                solver.killer = reply;
                 Ok(may_mate(&after.after(reply), 1))
             })?;
             let goes_on = |game: &mut Game| game.outcome().is_none();

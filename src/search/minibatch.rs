@@ -6,18 +6,21 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use bytemuck::Zeroable;
 use shakmaty::{Chess, Position};
 
-use super::node::{Edge, Estimate, NodeId};
+use super::backup::OwnTerm;
+use super::node::{Edge, Estimate, Node, NodeId};
+use super::pool::NodePool;
 use super::proof::Proof;
-use super::transpositions::PositionKeys;
+use super::transpositions::{PositionKeys, TranspositionTable};
 use super::{SearchParams, lone_king, mate};
 use crate::backend::Values;
 use crate::chess::{CompactPosition, Ending, Game, PackedMoves};
 use crate::eval::{Candidate, Queue, Ticket};
 use crate::util::cpu::with_avx2;
 
-pub(super) const NO_STEP: u32 = u32::MAX;
+const NO_STEP: u32 = u32::MAX;
 
 /// Looks a position up in the tablebases: won, drawn or lost for the side to move.
 pub type LeafProbe = Arc<dyn Fn(&Chess) -> Option<Ordering> + Send + Sync>;
@@ -45,6 +48,17 @@ pub(super) struct PathStep {
     next_sibling: u32,
 }
 
+/// A step that goes on through a node, and the steps that it divides into there.
+#[derive(Clone, Copy)]
+pub(super) struct Fork {
+    pub step: u32,
+    pub node: NodeId,
+    /// The node's, as the visits left it.
+    pub header: Node,
+    /// The first of those steps, and one past the last.
+    pub children: [u32; 2],
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum LeafResult {
     Unknown,
@@ -64,12 +78,20 @@ pub(super) enum LeafResult {
 #[derive(Default)]
 pub struct Minibatch {
     pub(super) steps: Vec<PathStep>,
+    /// The steps above the root.
+    pub(super) descents: Vec<u32>,
+    /// In the order of their steps.
+    pub(super) forks: Vec<Fork>,
+    /// One for each fork, while the minibatch is applied.
+    pub(super) own_terms: Vec<OwnTerm>,
     /// The steps that end at a position without a node, in order.
     pub(super) leaves: Vec<(u32, LeafResult)>,
     /// The visits that will count.
     pub(super) visits: u32,
     pub(super) table_hits: u32,
     pub(super) params: SearchParams,
+    /// The pool's local allocator that it last had.
+    pub(super) allocator: usize,
 }
 
 impl Minibatch {
@@ -83,28 +105,42 @@ impl Minibatch {
 
     pub(super) fn clear(&mut self) {
         self.steps.clear();
+        self.descents.clear();
+        self.forks.clear();
         self.leaves.clear();
         self.visits = 0;
         self.table_hits = 0;
     }
 
+    /// Sends `visits` along the edge above the root.
+    pub(super) fn begin_descent(&mut self, pool: &NodePool, root: &mut Edge, visits: u32) {
+        self.descents.push(self.steps.len() as u32);
+        self.take(pool, NO_STEP, 0, 0, root, visits);
+    }
+
     /// Sends `visits` along an edge.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(
         &mut self,
+        pool: &NodePool,
         parent: u32,
         depth: u32,
         index: usize,
         edge: &mut Edge,
         visits: u32,
     ) {
-        if edge.is_outdated(depth) {
-            *edge = Edge::new(edge.candidate);
-        }
         let is_proven = depth > 0 && !edge.proof.is_unproven();
         if is_proven {
             self.visits += visits;
-        } else if edge.child == NodeId::NONE && edge.in_flight == 0 {
+        } else if edge.child != NodeId::NONE {
+            pool.prefetch_node(edge.child);
+            self.forks.push(Fork {
+                step: self.steps.len() as u32,
+                node: edge.child,
+                header: Node::zeroed(),
+                children: [0; 2],
+            });
+        } else if edge.in_flight == 0 {
             self.leaves
                 .push((self.steps.len() as u32, LeafResult::Unknown));
             self.visits += 1;
@@ -132,16 +168,23 @@ impl Minibatch {
         game: &mut Game,
         queue: &mut Queue,
         probe: Option<&LeafProbe>,
+        transpositions: &TranspositionTable,
     ) {
         queue.set_params(&self.params.eval);
         with_avx2(
             #[inline(always)]
-            || self.replay(game, queue, probe),
+            || self.replay(game, queue, probe, transpositions),
         );
     }
 
     #[inline(always)]
-    fn replay(&mut self, game: &mut Game, queue: &mut Queue, probe: Option<&LeafProbe>) {
+    fn replay(
+        &mut self,
+        game: &mut Game,
+        queue: &mut Queue,
+        probe: Option<&LeafProbe>,
+        transpositions: &TranspositionTable,
+    ) {
         let mut legal = PackedMoves::new();
         let root_plies = game.plies();
         let mut next = self.link_paths();
@@ -156,7 +199,8 @@ impl Minibatch {
                 continue;
             }
             let (leaf, depth) = (step.first_child as usize, step.depth);
-            self.leaves[leaf].1 = self.examine(game, &mut legal, queue, probe, depth);
+            self.leaves[leaf].1 =
+                self.examine(game, &mut legal, queue, probe, transpositions, depth);
             while next != NO_STEP {
                 let finished = &self.steps[next as usize];
                 if finished.next_sibling != NO_STEP {
@@ -177,9 +221,15 @@ impl Minibatch {
         legal: &mut PackedMoves,
         queue: &mut Queue,
         probe: Option<&LeafProbe>,
+        transpositions: &TranspositionTable,
         depth: u32,
     ) -> LeafResult {
+        // The two tables' misses in the TLB overlap if they come together.
+        let keys = PositionKeys::of(game, &self.params);
         let cache_key = queue.key(game);
+        if self.params.transpositions {
+            transpositions.prefetch(keys);
+        }
         let position = CompactPosition::new(game.position());
         position.legal_moves(legal);
         // Whoever asks for a move in a drawn position has not claimed the draw.
@@ -207,7 +257,7 @@ impl Minibatch {
         }
         LeafResult::Queued {
             ticket: queue.push(cache_key, game, legal),
-            keys: PositionKeys::of(game, &self.params),
+            keys,
             known: self
                 .params
                 .lone_king

@@ -6,7 +6,6 @@
 //! may share one batch of the network.
 
 mod apply;
-mod arena;
 mod backup;
 mod contempt;
 mod correction;
@@ -38,12 +37,12 @@ mod variety;
 
 pub use contempt::Contempt;
 pub use file::{NetworkId, SavedTrees, TreeFile};
-pub use gather::Selector;
 pub use gumbel::GumbelParams;
 pub use minibatch::Minibatch;
 pub use params::SearchParams;
 pub use root_probe::open_tablebases;
 pub use searcher::{Query, Searcher};
+pub use select::Selector;
 pub use stopping::is_settled;
 pub use summary::{MoveSummary, Summary};
 pub use variety::{Noise, Temperature};

@@ -101,6 +101,12 @@ impl Edge {
         }
     }
 
+    /// Whether the move is neither excluded nor proven.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        u16::from(self.excluded) | bytemuck::cast::<_, u16>(self.proof) | self.cycle == 0
+    }
+
     /// Whether the root has moved past the position that the move repeats. The root's moves have a
     /// `depth` of 1.
     #[inline]

@@ -11,7 +11,7 @@ use super::retained::RetainedTrees;
 
 /// In thousandths. Fuller memory would have too few holes of a useful size.
 const MOST_FILL: u32 = 850;
-/// The nodes that are handled under one lock.
+/// The nodes that are handled together, so that their cache misses overlap.
 const STRIDE: usize = 128;
 /// The nodes to free or sweep for each visit; a visit makes one at most.
 const WORK_PER_VISIT: usize = 6;
@@ -51,6 +51,11 @@ impl Pruner {
     pub fn change_root(&mut self) {
         self.frontier.clear();
         self.freed = None;
+    }
+
+    /// Whether [`Pruner::collect_garbage`] has anything to do.
+    pub fn has_work(&self, pool: &NodePool) -> bool {
+        !self.garbage.is_empty() || pool.is_exhausted() || pool.fill() >= MOST_FILL
     }
 
     /// Keeps ahead of this many `visits` to come.
@@ -102,8 +107,8 @@ impl Pruner {
             self.retained.pinned.clear();
             for id in pool.edge_ids(&pool.node(root.child)) {
                 let child = pool
-                    .cursor()
-                    .at(0)
+                    .writer()
+                    .unlocked()
                     .change(id, |edge| (edge.child != NodeId::NONE).then(|| edge.cut()));
                 self.garbage.extend(child);
             }
@@ -120,13 +125,12 @@ impl Pruner {
         if nodes.is_empty() {
             return 0;
         }
-        let depth = self.frontier.len() as u32;
         let taken = nodes.split_off(nodes.len().saturating_sub(STRIDE));
         taken.iter().for_each(|it| pool.prefetch_edges(it.node));
         let mut deeper = Vec::new();
-        let mut cursor = pool.cursor();
-        let mut guard = cursor.at(depth);
+        let mut writer = pool.writer();
         for &Unswept { node, is_mate } in &taken {
+            let mut guard = writer.lock(node);
             let header = pool.node(node);
             let line = is_mate.then(|| rank::proving_edge(pool.edges(&header)));
             for id in pool.edge_ids(&header) {

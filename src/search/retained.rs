@@ -112,7 +112,7 @@ fn prove(pool: &NodePool, id: EdgeId) {
     if let Some(best) = best.filter(|best| best.plies_to_mate().is_some()) {
         (edge.proof, edge.estimate) = (best.before(), Estimate::exact(best.before()));
         edge.visits = edge.visits.max(1);
-        pool.cursor().at(0).set_edge(id, edge);
+        pool.writer().unlocked().set_edge(id, edge);
     }
 }
 
@@ -227,10 +227,10 @@ impl RetainedTrees {
             return Some(self.trees.remove(tree)?.root);
         };
         let found = pool.edge(last);
-        let mut cursor = pool.cursor();
+        let mut writer = pool.writer();
         path.iter()
-            .for_each(|&id| cursor.at(0).change(id, Edge::forget_mate));
-        cursor.at(0).change(last, Edge::cut);
+            .for_each(|&id| writer.unlocked().change(id, Edge::forget_mate));
+        writer.unlocked().change(last, Edge::cut);
         Some(found)
     }
 
@@ -322,7 +322,7 @@ impl RetainedTrees {
                 if !kept.is_partial {
                     edge.estimate = kept.root.estimate;
                 }
-                pool.cursor().at(0).set_edge(id, edge);
+                pool.writer().unlocked().set_edge(id, edge);
                 path.iter().rev().for_each(|&id| prove(pool, id));
                 if self.keeps_all {
                     self.pinned

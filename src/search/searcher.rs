@@ -188,6 +188,11 @@ impl Searcher {
         self.params.batch_growth = factor * self.query.params.batch_growth;
     }
 
+    /// Suits the tree's locks to this many threads. Any number is safe with any other.
+    pub fn share_among(&mut self, threads: usize) {
+        self.tree.pool.share_among(threads);
+    }
+
     /// Fills an empty minibatch with up to `size` visits. It stays empty while the tree has no room
     /// for more in flight.
     pub fn gather(&self, minibatch: &mut Minibatch, selector: &mut Selector, size: u32) {

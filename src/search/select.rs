@@ -3,6 +3,9 @@
 //! It has Leela's first-play urgency reduction, lc0's moves-left utility, a virtual loss for the
 //! visits in flight, and KataGo's scaling of the exploration by the variance of the values.
 
+use std::hint::select_unpredictable;
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use super::SearchParams;
 use super::node::{Edge, Estimate, MAX_EDGES};
 use crate::backend::Values;
@@ -11,25 +14,18 @@ use crate::eval::Candidate;
 /// The values of a move that is proven lost, and of one that may not be played.
 const LOST: f32 = -8.0;
 const EXCLUDED: f32 = -1e9;
+/// Stands for the first-play urgency until that is known.
+const UNVISITED: f32 = f32::MAX;
+/// Moves are scored in groups of this many, which the compiler turns into vectors.
+const LANES: usize = 8;
 
-/// A move's score is `value + bonus / count`.
-#[derive(Clone, Copy, Default)]
-struct ChildScore {
-    value: f32,
-    bonus: f32,
-    /// One more than its visits, finished or not.
-    count: f32,
-}
-
-impl ChildScore {
-    /// A number that orders moves by score and then by index, so that the best is found without
-    /// a branch.
-    #[inline]
-    fn key(&self, index: usize) -> i64 {
-        let bits = (self.value + self.bonus / self.count).to_bits() as i32;
-        let ordered = bits ^ (bits >> 31 & i32::MAX);
-        i64::from(ordered) << 8 | (MAX_EDGES - 1 - index) as i64
-    }
+/// A number that orders moves by their score, to 16 significant bits, and then by their index. So
+/// the best is found without a branch.
+#[inline(always)]
+fn key(score: f32, index: i32) -> i32 {
+    let bits = score.to_bits() as i32;
+    let ordered = bits ^ (bits >> 31 & i32::MAX);
+    (ordered | 0xff) ^ index
 }
 
 /// Turns the values of one position's moves into utilities for the side to move.
@@ -45,28 +41,55 @@ pub struct Utility {
 
 impl Utility {
     /// In a position that has `values`.
-    #[inline]
+    #[inline(always)]
     pub fn new(params: &SearchParams, values: Values, draw: f32) -> Utility {
         let threshold = params.moves_left_threshold;
-        let decided = ((values.q.abs() - threshold) / (1.001 - threshold)).max(0.0);
-        Utility {
+        let mut utility = Utility {
             draw,
-            moves_left_slope: (params.moves_left_slope * decided).copysign(values.q),
-            moves_left_max: params.moves_left_max * decided,
+            moves_left_slope: 0.0,
+            moves_left_max: 0.0,
             plies: values.m - 1.0,
+        };
+        if values.q.abs() > threshold {
+            let decided = (values.q.abs() - threshold) / (1.001 - threshold);
+            utility.moves_left_slope = (params.moves_left_slope * decided).copysign(values.q);
+            utility.moves_left_max = params.moves_left_max * decided;
         }
+        utility
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(&self, Estimate { q, d, m, .. }: Estimate) -> f32 {
-        let delay = (self.moves_left_slope * (m - self.plies)).min(self.moves_left_max);
-        q + self.draw * d - delay.max(-self.moves_left_max)
+        let mut utility = q + self.draw * d;
+        if self.moves_left_max > 0.0 {
+            let delay = self.moves_left_slope * (m - self.plies);
+            utility -= delay.clamp(-self.moves_left_max, self.moves_left_max);
+        }
+        utility
+    }
+}
+
+/// Sums over the moves that a node may play.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    visits: u64,
+    /// Of the moves that have visits.
+    prior: f32,
+}
+
+impl Totals {
+    #[inline(always)]
+    fn add(&mut self, edge: &Edge) {
+        self.visits += edge.visits;
+        self.prior += select_unpredictable(edge.visits > 0, edge.candidate.prior(), 0.0);
     }
 }
 
 /// The terms of PUCT that one node's moves share.
 pub struct Puct {
     utility: Utility,
+    /// The utility of the node itself.
+    own: f32,
     /// The first-play urgency: the utility of a move that has no visits.
     first_play: f32,
     /// What multiplies a move's prior over its visits.
@@ -75,7 +98,6 @@ pub struct Puct {
 
 impl Puct {
     /// For a node with these `edges`, which the move `above` leads to.
-    #[inline]
     pub fn new(
         params: &SearchParams,
         above: Estimate,
@@ -83,27 +105,32 @@ impl Puct {
         draw: f32,
         is_root: bool,
     ) -> Puct {
-        let mut visits = 1;
-        let mut policy = 0.0;
-        for edge in edges.iter().filter(|edge| edge.excluded == 0) {
-            visits += edge.visits;
-            policy += if edge.visits > 0 {
-                edge.candidate.prior()
-            } else {
-                0.0
-            };
-        }
-        let q = -above.q;
-        let visits = visits as i64 as f32;
-        let excess_deviation = above.deviation(visits) / Estimate::TYPICAL_DEVIATION - 1.0;
+        let mut totals = Totals::default();
+        let allowed = edges.iter().filter(|edge| edge.excluded == 0);
+        allowed.for_each(|edge| totals.add(edge));
+        Puct::with_totals(params, above, totals, draw, is_root)
+    }
+
+    #[inline(always)]
+    pub fn with_totals(
+        params: &SearchParams,
+        above: Estimate,
+        totals: Totals,
+        draw: f32,
+        is_root: bool,
+    ) -> Puct {
+        let visits = (1 + totals.visits) as i64 as f32;
+        let excess_deviation = above.deviation(visits) * Estimate::TYPICAL_DEVIATION.recip() - 1.0;
         let width = if is_root {
             params.root_exploration
         } else {
             1.0
         };
+        let own = draw * above.d - above.q;
         Puct {
             utility: Utility::new(params, above.after(), draw),
-            first_play: q + draw * above.d - params.fpu_reduction * f32::sqrt(policy),
+            own,
+            first_play: own - params.fpu_reduction * totals.prior.sqrt(),
             exploration: params.exploration(visits)
                 * width
                 * (1.0 + params.cpuct_variance * excess_deviation),
@@ -121,60 +148,85 @@ impl Puct {
     }
 }
 
-/// Working space for [`VisitAllocator::share`].
-pub struct VisitAllocator {
-    children: [ChildScore; MAX_EDGES],
-    keys: [i64; MAX_EDGES],
+/// A thread's working space for sharing visits among a node's moves, whose scores are `value + bonus / count`.
+#[repr(align(32))]
+pub struct Selector {
+    /// Scores are taken less the node's own utility, which leaves their keys more precision.
+    values: [f32; MAX_EDGES],
+    /// The priors, until [`Selector::share`] makes them bonuses.
+    bonuses: [f32; MAX_EDGES],
+    /// One more than the visits, finished or not.
+    counts: [f32; MAX_EDGES],
+    in_flight: [i32; MAX_EDGES],
+    /// Counts up from 0, to be loaded as vectors.
+    indices: [i32; MAX_EDGES],
+    /// After the last move's, the least possible fill a whole group.
+    keys: [i32; MAX_EDGES + LANES],
     shares: [u32; MAX_EDGES],
     /// The moves that have a share.
     chosen: [u8; MAX_EDGES],
+    edge_count: u8,
 }
 
-impl VisitAllocator {
-    pub fn new() -> VisitAllocator {
-        VisitAllocator {
-            children: [ChildScore::default(); MAX_EDGES],
-            keys: [0; MAX_EDGES],
+impl Selector {
+    pub fn new() -> Selector {
+        Selector {
+            values: [0.0; MAX_EDGES],
+            bonuses: [0.0; MAX_EDGES],
+            counts: [1.0; MAX_EDGES],
+            in_flight: [0; MAX_EDGES],
+            indices: std::array::from_fn(|index| index as i32),
+            keys: [0; MAX_EDGES + LANES],
             shares: [0; MAX_EDGES],
             chosen: [0; MAX_EDGES],
+            edge_count: 0,
         }
     }
 
-    /// Shares out `visits` much as that many single choices would. Returns how many moves got
-    /// some, for [`VisitAllocator::take`], and how many of the node's moves now need an edge.
-    #[inline]
+    /// Takes the edges of the next node.
+    #[inline(always)]
+    pub fn load(&mut self, utility: Utility, edges: impl Iterator<Item = Edge>) -> Totals {
+        let mut totals = Totals::default();
+        let mut count = 0u8;
+        for edge in edges {
+            let index = usize::from(count);
+            let mut value =
+                select_unpredictable(edge.visits > 0, utility.of(edge.estimate), UNVISITED);
+            if edge.is_plain() {
+                totals.add(&edge);
+            } else if edge.excluded == 0 {
+                totals.add(&edge);
+                value = if edge.proof.is_loss() { LOST } else { value };
+            } else {
+                value = EXCLUDED;
+            }
+            self.values[index] = value;
+            self.bonuses[index] = edge.candidate.prior();
+            self.counts[index] = (1 + edge.visits + u64::from(edge.in_flight)) as i64 as f32;
+            self.in_flight[index] = edge.in_flight as i32;
+            count += 1;
+        }
+        self.edge_count = count;
+        totals
+    }
+
+    /// Shares out `visits` much as that many single choices would, among the edges just loaded and
+    /// the moves after them. Returns how many moves got some, for [`Selector::take`], and how
+    /// many of the node's moves now need an edge.
+    #[inline(always)]
     pub fn share(
         &mut self,
         params: &SearchParams,
         puct: &Puct,
-        edges: &[Edge],
-        edgeless: impl Iterator<Item = Candidate>,
+        mut edgeless: impl Iterator<Item = Candidate>,
         visits: u32,
     ) -> (usize, usize) {
-        let mut edge_count = edges.len();
-        let mut best = i64::MIN;
-        for (index, edge) in edges.iter().enumerate().take(MAX_EDGES) {
-            let in_flight = edge.in_flight as i32 as f32;
-            let child = ChildScore {
-                value: match edge.excluded {
-                    0 if edge.proof.is_loss() => LOST,
-                    0 => puct.utility(edge),
-                    _ => EXCLUDED,
-                },
-                bonus: puct.exploration * edge.candidate.prior() - params.virtual_loss * in_flight,
-                count: 1.0 + edge.visits as i64 as f32 + in_flight,
-            };
-            best = best.max(self.enter(index, child));
-        }
+        let mut edge_count = usize::from(self.edge_count);
+        let mut best = self.score_edges(params, puct);
         // Of the moves without an edge, only the likeliest can be the best.
-        let mut unvisited = edgeless.map(|candidate| ChildScore {
-            value: puct.first_play,
-            bonus: puct.exploration * candidate.prior(),
-            count: 1.0,
-        });
         let mut children = edge_count;
-        if let Some(child) = unvisited.next() {
-            best = best.max(self.enter(children, child));
+        if let Some(candidate) = edgeless.next() {
+            best = best.max(self.enter_edgeless(children, puct, candidate));
             children += 1;
         }
 
@@ -182,9 +234,11 @@ impl VisitAllocator {
         let mut chosen = 0;
         loop {
             let index = usize::from(!(best as u8));
-            let mut child = self.children[index];
             // A portion this small beside the move's visits barely changes its score.
-            let portion = (left / 4).min((child.count / 16.0) as u32).max(1);
+            let portion = match left / 4 {
+                0 | 1 => 1,
+                most => most.min((self.counts[index] / 16.0) as u32).max(1),
+            };
             self.chosen[chosen % MAX_EDGES] = index as u8;
             chosen += usize::from(self.shares[index] == 0);
             self.shares[index] += portion;
@@ -194,24 +248,79 @@ impl VisitAllocator {
             if left == 0 {
                 return (chosen, edge_count);
             }
-            if is_new && let Some(child) = unvisited.next() {
-                self.enter(children, child);
+            if is_new && let Some(candidate) = edgeless.next() {
+                self.enter_edgeless(children, puct, candidate);
                 children += 1;
             }
-            child.bonus -= params.virtual_loss * portion as f32;
-            child.count += portion as f32;
-            self.enter(index, child);
-            best = self.keys[..children]
-                .iter()
-                .copied()
-                .fold(i64::MIN, i64::max);
+            // The best of the others is sought while this move's division is under way.
+            let others = self.best_below(best, children);
+            self.bonuses[index] -= params.virtual_loss * portion as f32;
+            self.counts[index] += portion as f32;
+            best = others.max(self.score(index));
         }
     }
 
-    #[inline]
-    fn enter(&mut self, index: usize, child: ChildScore) -> i64 {
-        self.children[index] = child;
-        self.keys[index] = child.key(index);
+    /// Returns the best key.
+    #[inline(always)]
+    fn score_edges(&mut self, params: &SearchParams, puct: &Puct) -> i32 {
+        let count = usize::from(self.edge_count);
+        let mut best = [i32::MIN; LANES];
+        for group in 0..count.div_ceil(LANES) {
+            let first = group * LANES % MAX_EDGES;
+            // This keeps the compiler from making vectors along the outer loop.
+            compiler_fence(Ordering::SeqCst);
+            for (lane, best) in best.iter_mut().enumerate() {
+                let index = first + lane;
+                let value = self.values[index];
+                let value =
+                    select_unpredictable(value == UNVISITED, puct.first_play, value) - puct.own;
+                let loss = params.virtual_loss * self.in_flight[index] as f32;
+                let bonus = puct.exploration * self.bonuses[index] - loss;
+                // Lanes past the last edge are cleared, lest they shrink into slow subnormal numbers.
+                let is_edge = self.indices[index] < count as i32;
+                let key = key(value + bonus / self.counts[index], self.indices[index]);
+                self.values[index] = value;
+                self.bonuses[index] = select_unpredictable(is_edge, bonus, 0.0);
+                self.keys[index] = select_unpredictable(is_edge, key, i32::MIN);
+                *best = self.keys[index].max(*best);
+            }
+        }
+        best.into_iter().fold(i32::MIN, i32::max)
+    }
+
+    /// The next key after the `best`, among the first `children`.
+    #[inline(always)]
+    fn best_below(&self, best: i32, children: usize) -> i32 {
+        let mut lanes = [i32::MIN; LANES];
+        let mut first = 0;
+        while first < children {
+            let keys = &self.keys[first % MAX_EDGES..][..LANES];
+            for lane in 0..LANES {
+                let key = select_unpredictable(keys[lane] == best, i32::MIN, keys[lane]);
+                lanes[lane] = lanes[lane].max(key);
+            }
+            first += LANES;
+        }
+        lanes.into_iter().fold(i32::MIN, i32::max)
+    }
+
+    #[inline(always)]
+    fn enter_edgeless(&mut self, index: usize, puct: &Puct, candidate: Candidate) -> i32 {
+        let index = index % MAX_EDGES;
+        let (value, bonus) = (
+            puct.first_play - puct.own,
+            puct.exploration * candidate.prior(),
+        );
+        (self.values[index], self.bonuses[index], self.counts[index]) = (value, bonus, 1.0);
+        self.keys[index..][..LANES].fill(i32::MIN);
+        self.keys[index] = key(value + bonus, index as i32);
+        self.keys[index]
+    }
+
+    #[inline(always)]
+    fn score(&mut self, index: usize) -> i32 {
+        let score = self.values[index] + self.bonuses[index] / self.counts[index];
+        self.keys[index] = key(score, index as i32);
         self.keys[index]
     }
 
@@ -270,7 +379,7 @@ mod tests {
     fn sharing_agrees_with_single_choices() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
         let params = SearchParams::plain();
-        let mut selector = VisitAllocator::new();
+        let mut selector = Selector::new();
         for case in 0..600 {
             let most_visits = [8, 8, 5000][case % 3];
             let visits = [1, 7, 400][case % 3];
@@ -290,8 +399,8 @@ mod tests {
             };
             let puct = Puct::new(&params, above, &edges[..edge_count], 0.0, false);
             let edgeless = candidates[edge_count..].iter().copied();
-            let (chosen, needed) =
-                selector.share(&params, &puct, &edges[..edge_count], edgeless, visits);
+            selector.load(puct.utility, edges[..edge_count].iter().copied());
+            let (chosen, needed) = selector.share(&params, &puct, edgeless, visits);
             let mut shares = vec![0; edges.len()];
             for (index, share) in (0..chosen).map(|choice| selector.take(choice)) {
                 assert!(index < needed);

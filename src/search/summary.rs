@@ -108,8 +108,8 @@ impl Tree {
         let _nothing_is_freed = spin_lock(&self.pruner);
         let state = self.root_state().clone();
         let position = self.game().position();
-        let params = &self.adapt(&state);
-        let mut edges = self.edges_below(&state.root, 0);
+        let params = &self.adapt(state.params, state.root.child);
+        let mut edges = self.edges_below(&state.root);
         let mut moves: Vec<_> = edges
             .iter()
             .map(|edge| edge.candidate.to_move(position))
@@ -205,10 +205,10 @@ impl Tree {
         }
     }
 
-    /// A copy of the edges of the node at `depth` that `edge` leads to.
-    fn edges_below(&self, edge: &Edge, depth: u32) -> Vec<Edge> {
-        let mut cursor = self.pool.cursor();
-        let _locked = cursor.at(depth);
+    /// A copy of the edges of the node that `edge` leads to.
+    fn edges_below(&self, edge: &Edge) -> Vec<Edge> {
+        let mut writer = self.pool.writer();
+        let _locked = writer.lock(edge.child);
         self.pool.edges(&self.pool.node(edge.child)).collect()
     }
 
@@ -223,7 +223,7 @@ impl Tree {
         let start = game.plies();
         game.push(first);
         for depth in 1.. {
-            let replies = self.edges_below(&edge, depth);
+            let replies = self.edges_below(&edge);
             let draw = draw_at(depth, self.draw_worth(params));
             let puct = Puct::new(params, edge.estimate, &replies, draw, false);
             let best = match edge.proof.plies_to_mate() {

@@ -69,7 +69,7 @@ impl PositionKeys {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(self) -> u64 {
         let [low, middle, high] = self.position.map(u64::from);
         low << 16 | middle << 32 | high << 48
@@ -93,32 +93,38 @@ impl TranspositionTable {
         self.salt = self.salt.wrapping_add(1 << 16);
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&self, keys: PositionKeys) -> &[AtomicU64; 2] {
         let count = self.entries.len() as u128;
         &self.entries[((u128::from(keys.key()) * count) >> 64) as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, keys: PositionKeys) {
         memory::prefetch(self.entry(keys));
     }
 
+    /// For a position whose values will be stored.
+    #[inline(always)]
+    pub fn prefetch_for_write(&self, keys: PositionKeys) {
+        memory::prefetch_for_write(self.entry(keys));
+    }
+
     /// The values that a position has been given elsewhere after more than `visits`. If there are
-    /// none, `values` are stored.
-    #[inline]
-    pub fn exchange(&self, keys: PositionKeys, visits: f32, values: Values) -> Option<Values> {
+    /// none, `values` are stored and returned.
+    #[inline(always)]
+    pub fn exchange(&self, keys: PositionKeys, visits: f32, values: Values) -> Values {
         let [data, check] = self.entry(keys);
         let key = keys.key() ^ self.salt;
         let rounded_visits = u64::from(visits.to_bits() >> 16);
         let known = data.load(Relaxed);
         let found = check.load(Relaxed) ^ mix(known, 0) & KEY_BITS;
         if found & KEY_BITS == key && found & !KEY_BITS > rounded_visits {
-            return Some(Values {
+            return Values {
                 q: f32::from_bits(known as u32),
                 d: f32::from((known >> 32) as u16) / DRAW_UNIT,
                 m: f32::from((known >> 48) as u16) / PLY_UNIT,
-            });
+            };
         }
         if visits > 1.0 {
             let [d, m] = [values.d * DRAW_UNIT, values.m * PLY_UNIT].map(|it| it as u16);
@@ -126,6 +132,6 @@ impl TranspositionTable {
             data.store(packed, Relaxed);
             check.store((key | rounded_visits) ^ mix(packed, 0) & KEY_BITS, Relaxed);
         }
-        None
+        values
     }
 }

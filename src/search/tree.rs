@@ -8,7 +8,7 @@ use shakmaty::{Move, Position};
 
 use super::correction::CorrectionHistory;
 use super::node::{Edge, NodeId};
-use super::pool::{DepthGuard, NodePool};
+use super::pool::{NodeGuard, NodePool};
 use super::proof::Proof;
 use super::prune::Pruner;
 use super::transpositions::TranspositionTable;
@@ -230,8 +230,8 @@ impl Tree {
 
     /// Repeats an attempt to allocate, with pruning in between, until it succeeds. An empty tree
     /// has room for any root. No minibatch may be in flight.
-    pub(super) fn with_room(&self, root: Edge, mut attempt: impl FnMut(DepthGuard) -> bool) {
-        while !attempt(self.pool.cursor().at(0)) {
+    pub(super) fn with_room(&self, root: Edge, mut attempt: impl FnMut(NodeGuard) -> bool) {
+        while !attempt(self.pool.writer().unlocked()) {
             spin_lock(&self.pruner).make_room(&self.pool, &root);
         }
     }
@@ -253,7 +253,7 @@ impl Tree {
     /// Excludes the moves that may not be played, and sets the priors of the others.
     fn mark_root_edges(&self, root: Edge) {
         let mut noise = self.noise.iter();
-        let mut cursor = self.pool.cursor();
+        let mut writer = self.pool.writer();
         for (index, id) in self.pool.edge_ids(&self.pool.node(root.child)).enumerate() {
             let mut edge = self.pool.edge(id);
             let candidate = self.pool.candidate(root.child, index);
@@ -270,7 +270,7 @@ impl Tree {
                 let prior = candidate.prior();
                 edge.candidate = candidate.with_prior(prior + self.noise_weight * (share - prior));
             }
-            cursor.at(0).set_edge(id, edge);
+            writer.unlocked().set_edge(id, edge);
         }
     }
 
@@ -301,8 +301,8 @@ impl Tree {
             for (index, id) in self.pool.edge_ids(&self.pool.node(root.child)).enumerate() {
                 let most = before.get(index).map_or(1, |&visits| visits.max(1));
                 self.pool
-                    .cursor()
-                    .at(0)
+                    .writer()
+                    .unlocked()
                     .change(id, |edge| edge.visits = edge.visits.min(most));
             }
         }
@@ -337,18 +337,22 @@ impl Tree {
     /// Takes on the parameters of a minibatch, and returns them as they apply here.
     pub(super) fn adopt(&self, params: &SearchParams) -> SearchParams {
         let mut state = self.root_state();
-        state.params = *params;
-        self.adapt(&state)
+        // A write would take the cache lines from all other threads.
+        if state.params != *params {
+            state.params = *params;
+        }
+        let root = state.root.child;
+        drop(state);
+        self.adapt(*params, root)
     }
 
-    /// The last parameters, as far as they suit the position and the network.
-    pub(super) fn adapt(&self, state: &RootState) -> SearchParams {
-        let mut params = state.params;
+    /// The parameters as far as they suit the position and the network.
+    pub(super) fn adapt(&self, mut params: SearchParams, root: NodeId) -> SearchParams {
         if params.lone_king && lone_king::winner(self.game.position()).is_some() {
             return lone_king::adapt(params);
         }
         // Without that head, the plies left would only measure the depth of the tree.
-        if self.pool.node(state.root.child).values().m == 0.0 {
+        if self.pool.node(root).values().m == 0.0 {
             params.moves_left_slope = 0.0;
         }
         params
@@ -372,11 +376,16 @@ impl Tree {
 
     /// Finds the result of each of a minibatch's leaves, or adds its position to `queue`.
     pub fn enqueue(&mut self, minibatch: &mut Minibatch, queue: &mut Queue) {
-        minibatch.enqueue(&mut self.game, queue, self.probe.as_ref());
+        minibatch.enqueue(
+            &mut self.game,
+            queue,
+            self.probe.as_ref(),
+            &self.transpositions,
+        );
     }
 
     /// As [`Tree::enqueue`], on a thread's own copy of the root's game.
     pub fn enqueue_on(&self, game: &mut Game, minibatch: &mut Minibatch, queue: &mut Queue) {
-        minibatch.enqueue(game, queue, self.probe.as_ref());
+        minibatch.enqueue(game, queue, self.probe.as_ref(), &self.transpositions);
     }
 }

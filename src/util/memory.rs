@@ -5,6 +5,9 @@ use bytemuck::Zeroable;
 /// The 64-bit words in a cache line.
 pub const LINE_WORDS: usize = 8;
 
+/// In bytes.
+pub const HUGE_PAGE: usize = 2 << 20;
+
 /// The system refused a table of this many bytes.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot allocate {} MB of memory", .0.div_ceil(1 << 20))]
@@ -21,7 +24,6 @@ pub fn zeroed<T: Zeroable>(len: usize) -> Result<Box<[T]>, OutOfMemory> {
 /// With small pages, most random reads of a large table also miss the TLB.
 #[cfg(target_os = "linux")]
 fn ask_for_huge_pages<T>(table: &mut [T]) {
-    const HUGE_PAGE: usize = 2 << 20;
     let start = table.as_mut_ptr().cast::<u8>();
     let skipped = start.align_offset(HUGE_PAGE);
     let length = size_of_val(table).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
@@ -47,6 +49,22 @@ pub fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch changes nothing.
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// As [`prefetch`], and takes the line from the other cores' caches, which a write would wait for.
+#[inline(always)]
+pub fn prefetch_for_write<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes nothing, and processors without this one take it for a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch changes nothing.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
 }

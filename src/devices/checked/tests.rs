@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-
 use super::self_check::CheckTimer;
 use super::*;
 use crate::backend::cpu::CpuBackend;

@@ -6,7 +6,8 @@ mod relations;
 use shakmaty::{Bitboard, Board, CastlingSide, Chess, Color, Position, Role, Square, attacks};
 
 use super::Planes;
-use super::exchange::{Exchanges, value};
+use super::exchange::{Exchanges, value, value_on};
+use crate::chess::sliders::{bishop_attacks, rook_attacks};
 use crate::chess::{Game, PackedMove};
 
 /// The planes that have a bit for each square. The constants below name the first of each group.
@@ -144,16 +145,41 @@ fn write_moves(
 ) {
     let reversal = position.turn().fold_wb(Square::A1, Square::A8);
     let first = codes.len();
-    let victims = exchanges.victims();
+    // Most moves are judged by a bit each of a few masks. The others follow in a loop of their own,
+    // so that neither has a branch that is hard to predict.
+    let mut by_role = [[0; 4]; 6];
+    for (masks, role) in by_role.iter_mut().zip(Role::ALL) {
+        let [from, to] = exchanges.contested(role);
+        let direct = checks.direct[role as usize - 1];
+        *masks = [
+            (from | checks.blockers).0,
+            to.0,
+            exchanges.lost_on(role).0,
+            direct.0,
+        ];
+    }
     codes.resize(first + legal.len(), 0);
-    for (code, &m) in codes[first..].iter_mut().zip(legal) {
-        if !m.is_plain() {
-            *code = rare_code(position, m, exchanges, masks);
-            continue;
-        }
-        let (role, from, to) = (m.role(), m.from().xor(reversal), m.to().xor(reversal));
-        let loses = exchanges.loses(role, from, to, victims[to as usize].into());
-        *code = MoveCode::new(from, to, None, loses, checks.is_given_by(role, from, to)).0;
+    let (mut others, mut other_count) = ([0u8; 256], 0u8);
+    for (index, (code, &m)) in codes[first..].iter_mut().zip(legal).enumerate() {
+        let squares = m.squares() ^ (65 * reversal as u16);
+        let (from, to) = (squares >> 6 & 63, squares & 63);
+        let [hard_from, hard_to, lost, direct] = by_role[m.role() as usize - 1];
+        *code = squares | ((lost >> to & 1) << 14 | (direct >> to & 1) << 15) as u16;
+        others[usize::from(other_count)] = index as u8;
+        other_count += (hard_from >> from | hard_to >> to) as u8 & 1 | u8::from(!m.is_plain());
+    }
+    for index in others[..other_count.into()]
+        .iter()
+        .map(|&it| usize::from(it))
+    {
+        let m = legal[index];
+        codes[first + index] = if m.is_plain() {
+            let (role, from, to) = (m.role(), m.from().xor(reversal), m.to().xor(reversal));
+            let loses = exchanges.loses(role, from, to, value_on(position.board(), m.to()));
+            MoveCode::new(from, to, None, loses, checks.is_given_by(role, from, to)).0
+        } else {
+            rare_code(position, m, exchanges, masks)
+        };
     }
 
     let [mut movable, mut safe, mut checking, mut safely_checking] = [0; 4];
@@ -204,8 +230,8 @@ struct CheckSquares {
 impl CheckSquares {
     fn new(board: &Board, blockers: Bitboard) -> CheckSquares {
         let king = king(board, Color::Black);
-        let diagonal = attacks::bishop_attacks(king, board.occupied());
-        let straight = attacks::rook_attacks(king, board.occupied());
+        let diagonal = bishop_attacks(king, board.occupied());
+        let straight = rook_attacks(king, board.occupied());
         let direct = [
             attacks::pawn_attacks(Color::Black, king),
             attacks::knight_attacks(king),
@@ -269,8 +295,8 @@ fn king(board: &Board, color: Color) -> Square {
 #[inline(always)]
 fn lone_blockers(board: &Board, color: Color) -> Bitboard {
     let king = king(board, color);
-    let sliders = attacks::rook_attacks(king, Bitboard::EMPTY) & board.rooks_and_queens()
-        | attacks::bishop_attacks(king, Bitboard::EMPTY) & board.bishops_and_queens();
+    let sliders = rook_attacks(king, Bitboard::EMPTY) & board.rooks_and_queens()
+        | bishop_attacks(king, Bitboard::EMPTY) & board.bishops_and_queens();
     (sliders & board.by_color(!color))
         .into_iter()
         .map(|slider| attacks::between(king, slider) & board.occupied())

@@ -141,7 +141,7 @@ fn searches_are_sound_and_keep_their_signature() {
             .iter()
             .fold(signature, |hash, line| mix(hash, line.visits));
     }
-    assert_eq!(signature, 291652760890080629);
+    assert_eq!(signature, 7430562393112099693);
 }
 
 #[test]
@@ -310,8 +310,8 @@ fn counts_and_means_stay_exact_into_the_billions() {
     for (index, place) in tree.pool.edge_ids(&root).enumerate() {
         let many = [(1 << 31) - 50, (1 << 32) - 50][index % 2];
         tree.pool
-            .cursor()
-            .at(0)
+            .writer()
+            .unlocked()
             .change(place, |edge| edge.visits = many);
     }
     tree.set_position(&Game::default());
@@ -332,7 +332,8 @@ fn counts_and_means_stay_exact_into_the_billions() {
         });
         let params = SearchParams::plain();
         let backup = Backup::new(&tree, &params);
-        -backup.node(&root, edges.into_iter(), 0, 1).0.q
+        let own = backup.own_term(&root, 0);
+        -backup.node(&root, &own, edges.into_iter(), 0, 1).0.q
     };
     assert!((mean([20_000_000; 2]) - 0.5).abs() < 1e-6);
     assert!((mean([30 << 32, 10 << 32]) - 0.25).abs() < 1e-6);

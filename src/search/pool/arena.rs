@@ -4,12 +4,13 @@
 //! that has run out, from a next-fit sweep over a bitmap of freed words, in which neighbours
 //! coalesce by themselves. Nothing ever moves, so no step takes time in proportion to the tree.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use crate::util::memory::{self, OutOfMemory};
 
-/// The words that a [`FreeList`] takes at a time.
-const CHUNK: usize = 512;
+/// The words that a [`FreeList`] takes at a time. More spare the threads trips to a large arena.
+const CHUNK: RangeInclusive<usize> = 512..=2048;
+const WORDS_PER_CHUNK_WORD: usize = 1 << 14;
 /// Freeing this many words, or a thirty-second of a small arena, makes another sweep worth while.
 const SWEEP_WORDS: usize = 1 << 18;
 
@@ -60,6 +61,7 @@ pub struct Arena {
     /// A bit for each word that is free and in no free list.
     bitmap: Box<[u64]>,
     words: Range<usize>,
+    chunk: usize,
     /// The first word that was never handed out.
     untouched: usize,
     sweeps: [Sweep; 2],
@@ -73,6 +75,7 @@ impl Arena {
         Ok(Arena {
             bitmap: memory::zeroed(words.end.div_ceil(64))?,
             untouched: words.start,
+            chunk: (words.end / WORDS_PER_CHUNK_WORD).clamp(*CHUNK.start(), *CHUNK.end()),
             words,
             sweeps: Default::default(),
             freed: 0,
@@ -117,8 +120,8 @@ impl Arena {
         }
         free_list.current = 0;
         let mut taken = 0;
-        while taken < CHUNK {
-            let fresh = self.untouched..self.words.end.min(self.untouched + CHUNK);
+        while taken < self.chunk {
+            let fresh = self.untouched..self.words.end.min(self.untouched + self.chunk);
             let hole = if fresh.len() >= words {
                 self.untouched = fresh.end;
                 fresh
@@ -147,7 +150,7 @@ impl Arena {
                 None => return None,
             };
             let start = self.find(true, from..self.untouched);
-            let end = self.find(false, start..self.untouched.min(start + CHUNK));
+            let end = self.find(false, start..self.untouched.min(start + self.chunk));
             self.sweeps[class as usize].next = (end < self.untouched).then_some(end);
             if end - start >= words {
                 return Some(start..end);

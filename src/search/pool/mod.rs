@@ -15,33 +15,39 @@
 //!
 //! # Locking
 //!
-//! Engines commonly have one lock for the tree, as lc0 does, or locks for single nodes, as KataGo
-//! does. Here each *depth* has a lock, which guards its nodes and their edges. A minibatch goes down
-//! the tree breadth first and comes up again in the same way, so it takes a lock once a depth
-//! instead of once a node, and threads at different depths work at the same time, as in a pipeline.
+//! Each node has a spin lock in a bit of its header, which guards the node and its edges. A
+//! minibatch takes it once on the way down and once on the way up, for all its visits together.
 //!
-//! - Only a [`DepthGuard`] can change the pool. A [`LockCursor`] gives one out at a time, so no
-//!   thread holds two depths, and none can deadlock.
-//! - Anyone may read, since the words are atomic. What is read without its depth's lock may be torn,
-//!   and serves only for prefetching, unless no minibatch is in flight.
+//! - Only a [`NodeGuard`] can change the pool. A `Writer` gives one out at a time, so no thread
+//!   holds two nodes, and none can deadlock.
+//! - A writer holds one of the pool's local allocators. A pool that is not shared uses only one, whose
+//!   lock then stands for those of all nodes.
+//! - Anyone may read, since the words are atomic. Edges that are read without their node's lock may
+//!   be torn, and serve only for prefetching, unless no minibatch is in flight.
 //! - A node that a minibatch has passed stays in place without a lock: its edge has visits in
 //!   flight, and the pruner cuts no such edge.
-//! - Locks are taken in the order pruner, depth, allocator. The root's state has a lock of its own,
-//!   under which no other is taken.
+//! - Locks are taken in the order pruner, local allocator, node, shared allocator. The root's state
+//!   has a lock of its own, under which no other is taken.
 //!
 //! Whatever changes often is aligned, which keeps it off the cache lines that every thread reads.
 
+mod arena;
+mod writer;
+
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard};
 
 use bytemuck::Pod;
 
-use super::arena::{Arena, FreeList, SizeClass};
+use arena::{Arena, FreeList, SizeClass};
+use writer::LocalAllocator;
+pub use writer::NodeGuard;
+
 use super::node::{Edge, Node, NodeId};
 use crate::eval::Candidate;
-use crate::util::memory::{self, LINE_WORDS, OutOfMemory};
+use crate::util::memory::{self, HUGE_PAGE, LINE_WORDS, OutOfMemory};
 use crate::util::sync::spin_lock;
 
 const EDGE_WORDS: usize = size_of::<Edge>() / 8;
@@ -50,26 +56,19 @@ const CANDIDATE_BYTES: usize = size_of::<Candidate>();
 /// The edges of a full block, which a link to the next follows.
 const GROUP: usize = 8;
 const GROUP_WORDS: usize = GROUP * EDGE_WORDS + 1;
+const GROUP_LINES: usize = GROUP_WORDS.div_ceil(LINE_WORDS);
 /// Room for any root with all its edges.
 const MIN_WORDS: usize = 6 << 10;
-/// Each lock has free lists of its own, which a small tree could not spare.
-const WORDS_PER_LOCK: usize = 1 << 17;
-const MAX_LOCKS: usize = 32;
-/// How far past a new block its successors are prefetched, in words.
-const AHEAD: usize = 64;
+/// Each local allocator has free lists of its own, which a small tree could not spare.
+const WORDS_PER_ALLOCATOR: usize = 1 << 17;
+const MAX_ALLOCATORS: usize = 256;
+/// A node's lock, in the last word of its header. It is the sign of [`Node::weight`].
+const LOCKED: u64 = 1 << 63;
+const _: () = assert!(std::mem::offset_of!(Node, weight) + 4 == size_of::<Node>());
 
 /// Names an edge by its first word, until its node gets more edges.
 #[derive(Clone, Copy)]
 pub struct EdgeId(usize);
-
-/// The memory that a depth allocates from without the shared allocator's lock.
-#[derive(Default)]
-#[repr(align(128))]
-struct DepthAllocator {
-    free_lists: [FreeList; 2],
-    /// The heads of the lists of outgrown blocks of edges, by the logarithm of their capacity.
-    outgrown: [usize; GROUP.ilog2() as usize],
-}
 
 #[repr(align(128))]
 struct SharedAllocator {
@@ -92,36 +91,11 @@ pub struct NodePool {
     /// A [`NodeId`] counts units of `1 << shift` words, and blocks take whole units. It is 0 up to
     /// 32 GB; beyond that, 32 bits could not name every word.
     shift: u32,
-    /// A power of two of them, which the depths take in turn.
-    depths: Box<[Mutex<DepthAllocator>]>,
+    /// Whether several threads may write at once, each to the node that it has locked.
+    is_shared: bool,
+    allocators: Box<[Mutex<LocalAllocator>]>,
     shared: Mutex<SharedAllocator>,
     occupancy: Occupancy,
-}
-
-/// Holds the lock of one depth at a time.
-pub struct LockCursor<'a> {
-    pool: &'a NodePool,
-    held: Option<(usize, MutexGuard<'a, DepthAllocator>)>,
-}
-
-/// The right to change the nodes of one depth. While no minibatch is in flight, the root's serves
-/// for all depths.
-pub struct DepthGuard<'a> {
-    pool: &'a NodePool,
-    allocator: &'a mut DepthAllocator,
-}
-
-impl LockCursor<'_> {
-    /// The root has a `depth` of 0.
-    #[inline]
-    pub fn at(&mut self, depth: u32) -> DepthGuard<'_> {
-        let pool = self.pool;
-        let index = depth as usize & (pool.depths.len() - 1);
-        self.held.take_if(|(held, _)| *held != index);
-        let take = || (index, spin_lock(&pool.depths[index]));
-        let allocator = &mut self.held.get_or_insert_with(take).1;
-        DepthGuard { pool, allocator }
-    }
 }
 
 pub struct EdgeIds<'a> {
@@ -145,15 +119,46 @@ impl Iterator for EdgeIds<'_> {
 }
 
 /// Copies of a node's edges. A closure in place of this would not be inlined.
-pub struct Edges<'a>(EdgeIds<'a>);
+pub struct Edges<'a> {
+    pool: &'a NodePool,
+    block: std::slice::Iter<'a, [AtomicU64; EDGE_WORDS]>,
+    /// The next block, and the edges from there on.
+    next: usize,
+    left: usize,
+}
 
 impl Iterator for Edges<'_> {
     type Item = Edge;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Edge> {
-        Some(self.0.pool.edge(self.0.next()?))
+        loop {
+            if let Some(words) = self.block.next() {
+                return Some(load(words));
+            }
+            if self.left == 0 {
+                return None;
+            }
+            let count = self.left.min(GROUP);
+            self.block = self.pool.words[self.next..][..GROUP * EDGE_WORDS]
+                .as_chunks()
+                .0[..count]
+                .iter();
+            self.left -= count;
+            if self.left > 0 {
+                self.next = self.pool.link(self.next + GROUP * EDGE_WORDS);
+            }
+        }
     }
+}
+
+#[inline(always)]
+fn load<T: Pod, const WORDS: usize>(words: &[AtomicU64; WORDS]) -> T {
+    let mut values = [0; WORDS];
+    for index in 0..WORDS {
+        values[index] = words[index].load(Relaxed);
+    }
+    bytemuck::cast::<[u64; WORDS], T>(values)
 }
 
 fn node_words(moves: u8) -> usize {
@@ -177,12 +182,13 @@ impl NodePool {
     pub fn with_shift(bytes: usize, shift: u32) -> Result<NodePool, OutOfMemory> {
         // A bitmap takes the 65th part.
         let words = (bytes / 65 * 8).max(MIN_WORDS) >> shift << shift;
-        let locks = 1 << (words / WORDS_PER_LOCK).clamp(1, MAX_LOCKS).ilog2();
+        let allocators = (words / WORDS_PER_ALLOCATOR).clamp(1, MAX_ALLOCATORS);
         Ok(NodePool {
-            // A candidate is read from two words, even the last.
-            words: memory::zeroed(words + 1)?,
+            // Every block of edges is sliced as a full one, and a candidate is read from two words.
+            words: memory::zeroed(words + GROUP_WORDS)?,
             shift,
-            depths: (0..locks).map(|_| Mutex::default()).collect(),
+            is_shared: false,
+            allocators: (0..allocators).map(|_| Mutex::default()).collect(),
             shared: Mutex::new(SharedAllocator {
                 // The first block stays empty, for `NodeId::NONE`.
                 arena: Arena::new(HEADER_WORDS.max(1 << shift)..words)?,
@@ -193,11 +199,7 @@ impl NodePool {
     }
 
     pub fn clear(&mut self) {
-        for depth in &self.depths {
-            let mut allocator = spin_lock(depth);
-            allocator.free_lists.iter_mut().for_each(FreeList::clear);
-            allocator.outgrown = Default::default();
-        }
+        self.allocators.iter().for_each(|it| spin_lock(it).clear());
         let mut shared = spin_lock(&self.shared);
         shared.arena.clear();
         shared.groups.clear();
@@ -205,11 +207,9 @@ impl NodePool {
         self.occupancy.is_exhausted.store(false, Relaxed);
     }
 
-    pub fn cursor(&self) -> LockCursor<'_> {
-        LockCursor {
-            pool: self,
-            held: None,
-        }
+    /// Several `threads` get a lock for each node. One lock for all costs a single thread less.
+    pub fn share_among(&mut self, threads: usize) {
+        self.is_shared = threads.min(self.allocators.len()) > 1;
     }
 
     /// In words.
@@ -245,17 +245,15 @@ impl NodePool {
 
     #[inline(always)]
     fn read<T: Pod, const WORDS: usize>(&self, address: usize) -> T {
-        let words = &self.words[address..][..WORDS];
-        let mut values = [0; WORDS];
-        for index in 0..WORDS {
-            values[index] = words[index].load(Relaxed);
-        }
-        bytemuck::cast::<[u64; WORDS], T>(values)
+        let words = self.words[address..].first_chunk::<WORDS>();
+        load(words.expect("blocks lie within the pool"))
     }
 
     #[inline(always)]
     pub fn node(&self, node: NodeId) -> Node {
-        self.read::<_, HEADER_WORDS>(self.address(node.0))
+        let mut header: Node = self.read::<_, HEADER_WORDS>(self.address(node.0));
+        header.weight = header.weight.abs();
+        header
     }
 
     #[inline(always)]
@@ -304,7 +302,12 @@ impl NodePool {
 
     #[inline(always)]
     pub fn edges(&self, node: &Node) -> Edges<'_> {
-        Edges(self.edge_ids(node))
+        Edges {
+            pool: self,
+            block: [].iter(),
+            next: self.address(node.edges),
+            left: node.edge_count.into(),
+        }
     }
 
     #[inline(always)]
@@ -314,33 +317,58 @@ impl NodePool {
         EdgeId(block + index % GROUP * EDGE_WORDS)
     }
 
-    /// Starts loading some words, which need not be in the pool.
-    #[inline]
-    fn prefetch(&self, start: usize, words: usize) {
+    /// Starts loading some words, which need not be in the pool, from `LINES` cache lines at most.
+    /// Asking for the last line again costs less than a branch.
+    #[inline(always)]
+    fn prefetch<const LINES: usize>(&self, start: usize, words: usize) {
         let first = self.words.as_ptr().wrapping_add(start);
-        for line in 0..words.div_ceil(LINE_WORDS) {
-            memory::prefetch(first.wrapping_add(line * LINE_WORDS));
+        for line in 0..LINES {
+            memory::prefetch_for_write(first.wrapping_add((line * LINE_WORDS).min(words - 1)));
         }
-        memory::prefetch(first.wrapping_add(words).wrapping_sub(1));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_node(&self, node: NodeId) {
-        self.prefetch(self.address(node.0), LINE_WORDS);
+        self.prefetch::<2>(self.address(node.0), LINE_WORDS);
     }
 
     /// Loads the first edges of a node, whose header should be at hand.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_edges(&self, node: NodeId) {
-        let header = self.node(node);
-        let edges = usize::from(header.edge_count).min(GROUP);
-        self.prefetch(self.address(header.edges), edges * EDGE_WORDS + 1);
+        self.prefetch_edges_of(node, &self.node(node));
     }
 
-    /// Allocates `words` when a depth's free list has no room for them.
+    /// As [`NodePool::prefetch_edges`], by a copy of the header.
+    #[inline(always)]
+    pub fn prefetch_edges_of(&self, node: NodeId, header: &Node) {
+        let edges = usize::from(header.edge_count).min(GROUP);
+        let block = if edges > 0 { header.edges } else { node.0 };
+        self.prefetch::<GROUP_LINES>(self.address(block), edges * EDGE_WORDS + 1);
+    }
+
+    /// Loads the other edges of a node, whose first should be at hand. The nodes that have many are
+    /// visited often, so only other threads take them out of a core's cache.
+    #[inline(always)]
+    pub fn prefetch_later_edges(&self, node: NodeId) {
+        if !self.is_shared {
+            return;
+        }
+        let header = self.node(node);
+        let mut block = self.address(header.edges);
+        for _ in 1..usize::from(header.edge_count).div_ceil(GROUP) {
+            let Some(link) = self.words.get(block.wrapping_add(GROUP * EDGE_WORDS)) else {
+                return;
+            };
+            block = link.load(Relaxed) as usize;
+            self.prefetch::<GROUP_LINES>(block, GROUP_WORDS);
+        }
+    }
+
+    /// Allocates `words` when a local free list has no room for them.
     #[cold]
     fn refill(&self, free_list: &mut FreeList, class: SizeClass, words: usize) -> Option<usize> {
         let mut shared = spin_lock(&self.shared);
+        let touched_before = shared.arena.touched();
         let spare = shared.groups.pop_if(|_| words == self.padded(GROUP_WORDS));
         let address = spare.or_else(|| {
             shared.arena.refill(free_list, class, words);
@@ -350,7 +378,23 @@ impl NodePool {
         self.occupancy
             .is_exhausted
             .fetch_or(address.is_none(), Relaxed);
+        let touched = shared.arena.touched();
+        drop(shared);
+        self.fault_in_ahead(touched_before, touched);
         address
+    }
+
+    /// As the touched words grow into one huge page, has the system provide a later one. Otherwise
+    /// all threads would come to that page together, and all wait while it is zeroed.
+    fn fault_in_ahead(&self, before: usize, touched: usize) {
+        const PAGE_WORDS: usize = HUGE_PAGE / 8;
+        if self.is_shared
+            && before / PAGE_WORDS != touched / PAGE_WORDS
+            && let Some(word) = self.words.get(touched + 4 * PAGE_WORDS)
+        {
+            // This counts as a write, and changes nothing.
+            _ = word.compare_exchange(0, 0, Relaxed, Relaxed);
+        }
     }
 
     fn count_used(&self, shared: &SharedAllocator) {
@@ -359,7 +403,7 @@ impl NodePool {
     }
 
     /// Frees up to `most` nodes of `garbage`, and replaces them there by their children. Nothing
-    /// leads to them, so this needs no depth's lock. Returns the nodes and the words freed.
+    /// leads to them, so this needs no node's lock. Returns the nodes and the words freed.
     pub fn free(&self, garbage: &mut Vec<NodeId>, most: usize) -> (usize, usize) {
         // Taking many nodes at once overlaps their cache misses.
         let taken = garbage.split_off(garbage.len().saturating_sub(most));
@@ -399,116 +443,5 @@ impl NodePool {
     /// Has the next allocations look at every hole.
     pub fn rewind(&self) {
         spin_lock(&self.shared).arena.rewind();
-    }
-}
-
-impl DepthGuard<'_> {
-    #[inline(always)]
-    fn write<T: Pod, const WORDS: usize>(&mut self, address: usize, value: T) {
-        let words = &self.pool.words[address..][..WORDS];
-        for (word, value) in words.iter().zip(bytemuck::cast::<T, [u64; WORDS]>(value)) {
-            word.store(value, Relaxed);
-        }
-    }
-
-    #[inline(always)]
-    pub fn set_edge(&mut self, id: EdgeId, edge: Edge) {
-        self.write::<_, EDGE_WORDS>(id.0, edge);
-    }
-
-    #[inline(always)]
-    pub fn change<T>(&mut self, id: EdgeId, change: impl FnOnce(&mut Edge) -> T) -> T {
-        let mut edge = self.pool.edge(id);
-        let result = change(&mut edge);
-        self.set_edge(id, edge);
-        result
-    }
-
-    fn set_link(&mut self, address: usize, target: usize) {
-        self.write::<u64, 1>(address, target as u64);
-    }
-
-    #[inline]
-    fn allocate(&mut self, words: usize) -> Option<usize> {
-        let class = if words < GROUP_WORDS {
-            SizeClass::Short
-        } else {
-            SizeClass::Long
-        };
-        let words = self.pool.padded(words);
-        let free_list = &mut self.allocator.free_lists[class as usize];
-        let address = free_list
-            .cut(words)
-            .or_else(|| self.pool.refill(free_list, class, words))?;
-        self.pool.prefetch(address + AHEAD, words);
-        Some(address)
-    }
-
-    /// Stores a leaf; [`NodeId::NONE`] if there is no room.
-    #[inline]
-    pub fn add_node(&mut self, mut header: Node, moves: &[Candidate]) -> NodeId {
-        header.moves = moves.len() as u8;
-        let Some(address) = self.allocate(node_words(header.moves)) else {
-            return NodeId::NONE;
-        };
-        self.write::<_, HEADER_WORDS>(address, header);
-        let (whole, rest) = bytemuck::cast_slice::<_, u8>(moves).as_chunks::<8>();
-        let words = &self.pool.words[address + HEADER_WORDS..];
-        for (word, &bytes) in words.iter().zip(whole) {
-            word.store(u64::from_le_bytes(bytes), Relaxed);
-        }
-        if !rest.is_empty() {
-            let last = rest
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            words[whole.len()].store(last, Relaxed);
-        }
-        NodeId((address >> self.pool.shift) as u32)
-    }
-
-    /// Gives a node's first `count` moves edges, as far as there is room, and returns its header.
-    #[inline]
-    pub fn add_edges(&mut self, node: NodeId, count: usize) -> Node {
-        let pool = self.pool;
-        let mut header = pool.node(node);
-        for index in header.edge_count.into()..count {
-            let is_full = index % GROUP == 0 || index < GROUP && index.is_power_of_two();
-            if is_full && self.grow(&mut header).is_none() {
-                break;
-            }
-            self.set_edge(
-                pool.edge_id(&header, index),
-                Edge::new(pool.candidate(node, index)),
-            );
-            header.edge_count += 1;
-        }
-        self.write::<_, HEADER_WORDS>(pool.address(node.0), header);
-        header
-    }
-
-    /// Makes room for one more edge.
-    #[inline]
-    fn grow(&mut self, header: &mut Node) -> Option<()> {
-        let pool = self.pool;
-        let count = usize::from(header.edge_count);
-        let size = (2 * count).max(1).ilog2() as usize;
-        let block = match self.allocator.outgrown.get_mut(size) {
-            Some(head) if *head != 0 => std::mem::replace(head, pool.link(*head)),
-            _ => self.allocate(block_words(count + 1))?,
-        };
-        if count >= GROUP {
-            self.set_link(pool.edge_id(header, count - 1).0 + EDGE_WORDS, block);
-            return Some(());
-        }
-        for (index, edge) in pool.edges(header).enumerate() {
-            self.set_edge(EdgeId(block + index * EDGE_WORDS), edge);
-        }
-        if count > 0 {
-            let old = pool.address(header.edges);
-            let next = std::mem::replace(&mut self.allocator.outgrown[size - 1], old);
-            self.set_link(old, next);
-        }
-        header.edges = (block >> pool.shift) as u32;
-        Some(())
     }
 }
