@@ -64,7 +64,7 @@ pub fn judge(game: &Game, moves: &[Move]) -> Vec<SolvedMove> {
             quality: -signed,
             result: is_in_time.then(|| signed.cmp(&0)),
             mate,
-            line: mate.map_or(Vec::new(), |_| mating_line(start, mv)),
+            line: mate.map_or(Vec::new(), |_| mating_line(&mut game, mv)),
         }
     };
     moves.iter().map(judge_one).collect()
@@ -98,29 +98,31 @@ fn quickest_win(game: &mut Game) -> Option<u8> {
 }
 
 /// Best play by both sides after `first`, in a basic mate that is won.
-fn mating_line(start: &Chess, first: Move) -> Vec<Move> {
-    let after = |position: &Chess, m: Move| {
-        let mut position = position.clone();
-        position.play_unchecked(m);
-        position
-    };
-    let quickest = |position: &Chess| {
-        let moves = position.legal_moves().into_iter();
-        let wins = moves.filter_map(|m| Some((basic_mates::moves_left(&after(position, m))?, m)));
-        wins.min_by_key(|&(left, _)| left)
-    };
-    let mut position = after(start, first);
-    let mut line = vec![first];
-    loop {
-        let next = match basic_mates::moves_left(&position) {
-            Some(left) => position.legal_moves().into_iter().find(|&flight| {
-                quickest(&after(&position, flight)).is_some_and(|(then, _)| then + 1 == left)
-            }),
-            None => quickest(&position).map(|(_, m)| m),
+fn mating_line(game: &mut Game, first: Move) -> Vec<Move> {
+    let start = game.plies();
+    let mut next = Some(first);
+    while let Some(m) = next {
+        game.push(m);
+        next = match basic_mates::moves_left(game.position()) {
+            Some(_) => (game.position().legal_moves().into_iter())
+                .max_by_key(|&flight| game.after(flight, quickest_mate).map(|(moves, _)| moves)),
+            None => quickest_mate(game).map(|(_, m)| m),
         };
-        let Some(m) = next else { return line };
-        position.play_unchecked(*line.push_mut(m));
     }
+    let line = game.moves().skip(start).collect();
+    game.truncate(start);
+    line
+}
+
+/// The attacker's best move that allows no draw, with its moves to mate.
+fn quickest_mate(game: &mut Game) -> Option<(u8, Move)> {
+    let mut moves = game.position().legal_moves();
+    // The table is asked first, because the rules for draws cost more.
+    moves.sort_by_cached_key(|&m| {
+        let left = game.after(m, |game| basic_mates::moves_left(game.position()));
+        left.unwrap_or(u8::MAX)
+    });
+    (moves.into_iter()).find_map(|m| Some((moves_to_win(game, m)?, m)))
 }
 
 #[cfg(test)]
@@ -181,6 +183,23 @@ mod tests {
             let play = |position: Chess, m| position.play(m).unwrap();
             assert!((best.line.into_iter().fold(game.position().clone(), play)).is_checkmate());
             game.push(best.mv);
+        }
+    }
+
+    #[test]
+    fn the_line_to_the_mate_avoids_repeating_the_game() {
+        let mut game = game(
+            "fen 1R6/8/K7/8/4k3/8/8/8 w - - 0 1 moves b8e8 e4f3 e8g8 f3e4 g8e8 e4f3 e8g8 f3f4 g8b8",
+        );
+        for solved in judge(&game, &game.position().legal_moves()) {
+            let start = game.plies();
+            assert_eq!(solved.line.len() as i32, -2 * solved.mate.unwrap());
+            for m in solved.line {
+                assert_eq!(game.outcome(), None);
+                game.push(m);
+            }
+            assert!(game.position().is_checkmate());
+            game.truncate(start);
         }
     }
 
