@@ -180,6 +180,10 @@ impl SearchContext {
                         _ => format!("loaded {} visits from {name}", trees.visits),
                     };
                     Some(match trees.is_pruned {
+                        true if action == TreeAction::Save => EngineEvent::Warning(format!(
+                            "{text}; Hash has no room for all that the file held, so a copy is \
+                             kept with \"unpruned\" added to its name"
+                        )),
                         true => EngineEvent::Warning(
                             text + ", without the smallest branches, for which Hash has no room",
                         ),

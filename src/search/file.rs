@@ -69,7 +69,7 @@ pub struct NetworkId {
 #[derive(Clone, Copy, Debug)]
 pub struct SavedTrees {
     pub visits: u64,
-    /// Whether branches were left out for want of memory.
+    /// Whether branches of the file were left out for want of memory.
     pub is_pruned: bool,
 }
 
@@ -120,6 +120,22 @@ fn settings_of(params: &SearchParams) -> BTreeMap<String, String> {
 
 fn uci(m: Move) -> String {
     m.to_uci(CastlingMode::Chess960).to_string()
+}
+
+/// Copies a file to the first free one of `NAME.unpruned-1`, `NAME.unpruned-2` and so on.
+pub(super) fn keep_unpruned(path: &Path) -> Result<()> {
+    let names = (1u32..).map(|number| {
+        let mut name = path.file_name().unwrap_or_default().to_owned();
+        name.push(format!(".unpruned-{number}"));
+        name
+    });
+    let copy = || {
+        let mut file = WholeFile::create_in(path.parent().unwrap_or(path))?;
+        let mut old = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
+        io::copy(&mut old, &mut file)?;
+        file.publish(names)
+    };
+    copy().context("Hash has no room for all of it, and no copy can be kept")
 }
 
 /// Checks the header, and returns the file's length, its index's length and its checksum.

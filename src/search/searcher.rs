@@ -8,6 +8,7 @@ use anyhow::Result;
 use rand::Rng;
 use shakmaty::Move;
 
+use super::file::keep_unpruned;
 use super::gumbel::Gumbel;
 use super::mate_search::MateSearch;
 use super::root_probe::RootProbe;
@@ -90,6 +91,8 @@ pub struct Searcher {
     mate_search: Option<Mutex<MateSearch>>,
     gumbel: Mutex<Gumbel>,
     is_gumbel: bool,
+    /// Whether the file last loaded has branches for which there was no room.
+    is_file_pruned: bool,
 }
 
 impl Searcher {
@@ -106,6 +109,7 @@ impl Searcher {
             mate_search: None,
             gumbel: Mutex::default(),
             is_gumbel: false,
+            is_file_pruned: false,
         })
     }
 
@@ -291,19 +295,26 @@ impl Searcher {
             self.tree.clear();
             self.query.params = params;
         }
-        self.tree.load(file, 0).map(Some)
+        let loaded = self.tree.load(file, 0)?;
+        self.is_file_pruned = loaded.is_pruned;
+        Ok(Some(loaded))
     }
 
     /// Saves the trees of all positions. A file that is there is loaded first, so that nothing of it
-    /// is lost, and is left alone if that fails. No minibatch may be in flight.
+    /// is lost, and is left alone if that fails. If it was pruned as it loaded, a copy of it is kept.
+    /// No minibatch may be in flight.
     pub fn save(&mut self, path: &Path, network: &NetworkId) -> Result<SavedTrees> {
         let params = self.query.params;
         if !path.try_exists()? {
+            self.is_file_pruned = false;
             return self.tree.save(path, network, &params);
         }
-        let is_pruned = self
-            .load(path, network, params)?
-            .is_some_and(|it| it.is_pruned);
+        self.load(path, network, params)?;
+        let is_pruned = self.is_file_pruned;
+        if is_pruned {
+            keep_unpruned(path)?;
+            self.is_file_pruned = false;
+        }
         let saved = self.tree.save(&path.canonicalize()?, network, &params)?;
         Ok(SavedTrees { is_pruned, ..saved })
     }

@@ -115,6 +115,26 @@ fn a_tree_that_is_too_large_is_pruned_as_it_loads() {
 }
 
 #[test]
+fn a_file_is_copied_once_before_its_pruned_tree_replaces_it() {
+    let (folder, _) = saved(&[("startpos", 10_000)]);
+    let path = folder.path().join("tree");
+    let whole = fs::read(&path).unwrap();
+    for (copy, loads_first) in [("tree.unpruned-1", true), ("tree.unpruned-2", false)] {
+        fs::write(&path, &whole).unwrap();
+        let mut searcher = match loads_first {
+            true => load(&path, 1 << 17).0,
+            false => Searcher::new(1 << 17).unwrap(),
+        };
+        analyse(&mut searcher, "startpos moves a2a3", 10);
+        assert!(searcher.save(&path, &network("a")).unwrap().is_pruned);
+        assert!(!searcher.save(&path, &network("a")).unwrap().is_pruned);
+        assert!(fs::read(&path).unwrap().len() < whole.len() / 2);
+        assert!(fs::read(folder.path().join(copy)).unwrap() == whole);
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
+}
+
+#[test]
 fn a_full_hash_thins_the_trees_that_are_kept_and_drops_none() {
     let mut searcher = Searcher::new(1 << 19).unwrap();
     let deep = "startpos moves a2a3 h7h6";
