@@ -203,10 +203,9 @@ impl ActiveSearch {
     /// What the user is shown of a summary.
     fn info(&self, mut summary: Option<Summary>, now: Instant) -> SearchInfo {
         if let Some(summary) = &mut summary {
-            let turn = self.game.position().turn();
             self.options
                 .contempt
-                .present(summary, self.params().contempt, turn);
+                .present(summary, self.params().contempt, self.game.position());
         }
         SearchInfo {
             elapsed: now - self.began,

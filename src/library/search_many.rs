@@ -110,9 +110,11 @@ impl Slot for PositionSlot<'_> {
 
     fn advance(&mut self, outputs: &mut Vec<Self::Output>) -> bool {
         let mut summary = self.searcher.result(self.options.lines);
-        let turn = self.searcher.game().position().turn();
+        let position = self.searcher.game().position();
         let contempt = self.searcher.params().contempt;
-        self.options.contempt.present(&mut summary, contempt, turn);
+        self.options
+            .contempt
+            .present(&mut summary, contempt, position);
         let lines = lines(&summary, self.searcher.game(), self.options);
         outputs.push((self.index, lines));
         false

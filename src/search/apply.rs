@@ -130,7 +130,8 @@ impl Tree {
             unreachable!("a root with moves is always evaluated");
         };
         let evaluation = queue.get(ticket);
-        let values = backup.rescale(evaluation.values, 0);
+        let pieces = super::contempt::pieces(self.game().position());
+        let values = backup.rescale(evaluation.values, 0, pieces);
         let node = Node::new(values, 1.0, keys);
         let mut root = Edge::new(Default::default());
         self.with_room(root, |mut guard| {
@@ -187,10 +188,12 @@ fn expand_leaf(
             ticket,
             keys,
             known,
+            pieces,
         } => {
             let evaluation = queue.get(ticket);
             let node = if edge.visits == 0 {
-                let values = known.unwrap_or_else(|| backup.rescale(evaluation.values, depth));
+                let values =
+                    known.unwrap_or_else(|| backup.rescale(evaluation.values, depth, pieces));
                 let node = Node::new(values, 1.0, keys);
                 edge.estimate = backup.leaf(&node);
                 node

@@ -91,9 +91,9 @@ impl<'a> Backup<'a> {
 
     /// The values to search with, given the network's for a position at `depth`.
     #[inline(always)]
-    pub fn rescale(&self, values: Values, depth: u32) -> Values {
+    pub fn rescale(&self, values: Values, depth: u32, pieces: u8) -> Values {
         let turn = self.root_turn ^ (depth % 2 == 1);
-        self.params.contempt.rescale(values, turn)
+        self.params.contempt.rescale(values, turn, pieces)
     }
 
     /// A node's own values, with the correction history's share added.

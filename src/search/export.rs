@@ -11,7 +11,7 @@ use super::node::{Edge, Estimate};
 use super::pool::NodePool;
 use super::retained::RetainedTrees;
 use super::select::Puct;
-use super::{SearchParams, Tree, rank};
+use super::{Contempt, SearchParams, Tree, rank};
 use crate::backend::Values;
 use crate::chess::Game;
 use crate::chess::pgn::{Annotated, Annotations, Notes, PgnGame, variation_words};
@@ -30,12 +30,14 @@ impl TreeFile {
         let class = size_class(least_visits) - 1;
         let annotator = format!("Ouzel with {}", self.network().name);
         let mut tree = Tree::new((1 << 20) + 2 * self.bytes_from(class) as usize)?;
+        let contempt = self.contempt;
         tree.load(self, class)?;
         let pruner = spin_lock(&tree.pruner);
         let exporter = Exporter {
             pool: &tree.pool,
             retained: &pruner.retained,
             least_visits,
+            contempt,
         };
         let mut trees: Vec<_> = pruner.retained.iter().collect();
         trees.sort_by_key(|(_, root, _)| Reverse(pruner.retained.weight(&tree.pool, root.child)));
@@ -55,6 +57,7 @@ struct Exporter<'a> {
     pool: &'a NodePool,
     retained: &'a RetainedTrees,
     least_visits: u64,
+    contempt: Contempt,
 }
 
 impl Exporter<'_> {
@@ -113,7 +116,7 @@ impl Exporter<'_> {
                 .flat_map(|above| self.moves(above))
                 .skip(1);
             annotations.notes.push(Notes {
-                comments: vec![comment(game.position(), &edge)],
+                comments: vec![comment(game.position(), &edge, self.contempt)],
                 variations: others.map(variation).collect(),
                 ..Notes::default()
             });
@@ -127,17 +130,21 @@ impl Exporter<'_> {
     }
 }
 
-/// White's score after a move, and the move's visits.
-fn comment(before: &Chess, edge: &Edge) -> String {
+/// White's score after a move, without the `contempt` that it was searched with, and its visits.
+fn comment(before: &Chess, edge: &Edge, contempt: Contempt) -> String {
     let sign = before.turn().fold_wb(1, -1);
     let Estimate { q, d, m, .. } = edge.estimate;
     let visits = counted(edge.visits, "visit");
+    let values = match edge.proof.is_unproven() {
+        true => contempt.shown(Values { q, d, m }, before, 1.0),
+        false => Values { q, d, m },
+    };
     let score = match edge.proof.moves_to_mate() {
         Some(1) => return visits,
         Some(moves) => format!("#{}", sign * (moves - i32::from(moves > 0))),
         None => format!(
             "{:.2}",
-            f64::from(sign * Scale::default().score(Values { q, d, m })) / 100.0
+            f64::from(sign * Scale::default().score(values)) / 100.0
         ),
     };
     format!("[%eval {score}] {visits}")

@@ -35,7 +35,7 @@ use shakmaty::{CastlingMode, EnPassantMode, Move};
 
 use super::node::{Edge, Node, NodeId};
 use super::pool::NodePool;
-use super::{SearchParams, Tree};
+use super::{Contempt, SearchParams, Tree};
 use crate::chess::parse::{self, Castling};
 use crate::eval::Candidate;
 use crate::util::setting::Settings;
@@ -96,6 +96,8 @@ struct Index {
 /// A file whose checksum is right.
 pub struct TreeFile {
     index: Index,
+    /// What its values are rescaled by.
+    pub(super) contempt: Contempt,
     nodes: BufReader<io::Take<File>>,
     checksum: u32,
 }
@@ -110,11 +112,7 @@ fn settings_of(params: &SearchParams) -> BTreeMap<String, String> {
         "history-fill".into(),
         format!("{:?}", params.eval.history_fill),
     );
-    // A file without these was searched without contempt.
-    if let Some(side) = params.contempt.side() {
-        settings.extend(params.contempt.describe());
-        settings.insert("contempt-mode".into(), format!("{side}_side_analysis"));
-    }
+    settings.extend(params.contempt.to_saved());
     settings
 }
 
@@ -178,9 +176,12 @@ impl TreeFile {
         let index_start = length - TRAILER_BYTES - index_bytes;
         file.seek(SeekFrom::Start(index_start))?;
         let index = serde_json::from_reader(BufReader::new((&file).take(index_bytes)));
+        let mut index: Index = index.context(DAMAGED)?;
+        let contempt = Contempt::from_saved(&mut index.settings).ok();
         file.seek(SeekFrom::Start(HEADER_BYTES))?;
         Ok(TreeFile {
-            index: index.context(DAMAGED)?,
+            index,
+            contempt: contempt.context(DAMAGED)?,
             nodes: BufReader::with_capacity(BUFFER_BYTES, file.take(index_start - HEADER_BYTES)),
             checksum,
         })

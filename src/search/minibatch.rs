@@ -70,6 +70,8 @@ pub(super) enum LeafResult {
         keys: PositionKeys,
         /// Values to take in place of the network's.
         known: Option<Values>,
+        /// For contempt.
+        pieces: u8,
     },
 }
 
@@ -263,6 +265,7 @@ impl Minibatch {
                 .lone_king
                 .then(|| lone_king::values(game.position()))
                 .flatten(),
+            pieces: super::contempt::pieces(game.position()),
         }
     }
 

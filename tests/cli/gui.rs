@@ -208,7 +208,7 @@ fn contempt_and_odds_play_favour_the_engine_and_stay_out_of_the_scores() {
     let mut engine = engine_with(&["--score-type=Q", "--nodes-limit=1"]);
     let mut score = |options: &[&str], moves: &str, go: &str| {
         let defaults = [
-            "Contempt value 0",
+            "Contempt value <empty>",
             "UCI_RatingAdv value 0",
             "OddsPlay value false",
             "WDLEvalObjectivity value 1",
@@ -228,14 +228,14 @@ fn contempt_and_odds_play_favour_the_engine_and_stay_out_of_the_scores() {
     let as_searched = "WDLEvalObjectivity value 0";
     for moves in ["e2e4", "e2e4 e7e5"] {
         let plain = score(&[], moves, "go");
-        assert_eq!(score(&[contempt], moves, "go"), plain);
+        assert!(score(&[contempt], moves, "go").abs_diff(plain) <= 1);
         assert!(score(&[odds], moves, "go").abs_diff(plain) < 10);
         assert!(score(&[odds, as_searched], moves, "go") > plain + 4000);
-        let averse = score(&[contempt, as_searched], moves, "go");
-        assert!(averse < plain - 300, "{averse} {plain}");
+        let bold = score(&[contempt, as_searched], moves, "go");
+        assert!(bold > plain + 1000, "{bold} {plain}");
         assert_eq!(
             score(&["UCI_RatingAdv value 200", as_searched], moves, "go"),
-            plain
+            bold
         );
         assert_eq!(score(&[contempt, as_searched], moves, "go infinite"), plain);
     }

@@ -244,6 +244,45 @@ fn a_tree_names_its_contempt_and_only_if_it_has_any() {
 }
 
 #[test]
+fn a_tree_whose_contempt_only_lowered_draws_opens_as_one_without() {
+    let (folder, _) = saved(&[("startpos", 100)]);
+    let path = folder.path().join("tree");
+    let bytes = fs::read(&path).unwrap();
+    let (body, trailer) = bytes.split_at(bytes.len() - 12);
+    let index_bytes = u64::from_le_bytes(trailer[..8].try_into().unwrap());
+    let (nodes, index) = body.split_at(body.len() - index_bytes as usize);
+    let named = r#""settings":{"contempt":"200","odds-play":"false","contempt-mode":"black_side_analysis","#;
+    let index = String::from_utf8_lossy(index).replace(r#""settings":{"#, named);
+    assert!(index.contains(named));
+    let mut bytes = [nodes, index.as_bytes(), &(index.len() as u64).to_le_bytes()].concat();
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    fs::write(&path, bytes).unwrap();
+    assert_eq!(load(&path, 1 << 20).1.visits, 100);
+}
+
+#[test]
+fn the_pgn_has_scores_without_contempt() {
+    for side in Color::ALL {
+        for (flag, value) in [("contempt", "800"), ("odds-play", "true")] {
+            let params = contempt::favouring(side, flag, value);
+            let mut searcher = Searcher::new(1 << 20).unwrap();
+            searcher.start(&Game::default(), Query::new(params, 300));
+            search_with(&mut searcher.tree, 300, &params);
+            let folder = tempdir().unwrap();
+            let path = folder.path().join("tree");
+            searcher.save(&path, &network("a")).unwrap();
+            let pgn = TreeFile::open(&path).unwrap().into_pgn(Some(5)).unwrap();
+            let is_level = |rest: &str| rest.trim_start_matches([' ', '\n', '-']).starts_with("0.");
+            let scores = Vec::from_iter(pgn.split("[%eval").skip(1));
+            assert!(
+                scores.len() > 2 && scores.into_iter().all(is_level),
+                "{pgn}"
+            );
+        }
+    }
+}
+
+#[test]
 fn the_pgn_has_the_best_line_and_every_move_with_enough_visits() {
     let (folder, summary) = saved(&[("startpos moves e2e4", 5000)]);
     let pgn = |least| {
