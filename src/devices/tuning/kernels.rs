@@ -22,6 +22,9 @@ pub struct KernelChecks<'a> {
     pub screen: &'a mut Screen<'a>,
 }
 
+/// About the least ratio of rates at which int8 has won a match against fp16.
+const LEAST_INT8_GAIN: f64 = 1.2;
+
 /// The tables to open.
 #[derive(Debug, PartialEq)]
 pub(super) struct Choice {
@@ -38,19 +41,18 @@ impl Choice {
     ) -> Option<Choice> {
         let best = |precision| sources.tables(precision, avoided).into_iter().next();
         let table = best(precision)?;
-        Some(
-            if precision == Precision::Auto && table.int8_variant().is_some() {
-                Choice {
-                    table: best(Precision::Fp16)?,
-                    faster: Some(table),
-                }
-            } else {
-                Choice {
-                    table,
-                    faster: None,
-                }
-            },
-        )
+        if precision != Precision::Auto || table.int8_variant().is_none() {
+            return Some(Choice {
+                table,
+                faster: None,
+            });
+        }
+        let wide = best(Precision::Fp16)?;
+        let pays = table.best_rate() >= LEAST_INT8_GAIN * wide.best_rate();
+        Some(Choice {
+            table: wide,
+            faster: pays.then_some(table),
+        })
     }
 }
 
