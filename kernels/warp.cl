@@ -161,6 +161,12 @@ INLINE uint add_relu(uint a, uint b) {
 #define divide_fast native_divide
 #define rsqrt_fast native_rsqrt
 
+INLINE float reciprocal_fast(float x) {
+    float reciprocal;
+    asm("rcp.approx.ftz.f32 %0,%1;" : "=f"(reciprocal) : "f"(x));
+    return reciprocal;
+}
+
 INLINE float exp2_fast(float x) {
     float power;
     asm("ex2.approx.ftz.f32 %0,%1;" : "=f"(power) : "f"(x));

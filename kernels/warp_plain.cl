@@ -102,6 +102,7 @@ float read_lane(Warp warp, float x, uint lane) {
 #define exp2_fast exp2
 #define exp_fast exp
 #define rsqrt_fast rsqrt
+#define reciprocal_fast(x) (1.0f / (x))
 #define divide_fast(a, b) ((a) / (b))
 
 // The twin of warpgroup.cl. Here a wgmma is synchronous.

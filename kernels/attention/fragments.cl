@@ -43,6 +43,19 @@ INLINE Chunk pack_chunk(float (*tiles)[4]) {
     return chunk;
 }
 
+// A lane's eight channels of one row.
+INLINE float8 unpack_octet(uint4 words) {
+    return (float8)(unpack(words.x), unpack(words.y), unpack(words.z), unpack(words.w));
+}
+
+INLINE uint4 pack_octet(float8 x) {
+    return (uint4)(pack(x.s0, x.s1), pack(x.s2, x.s3), pack(x.s4, x.s5), pack(x.s6, x.s7));
+}
+
+INLINE float sum_four(float4 x) {
+    return (x.x + x.y) + (x.z + x.w);
+}
+
 // Starts four tiles at a lane's eight biases.
 INLINE void start_tiles(float (*tiles)[4], uint4 biases) {
     const uint words[4] = {biases.x, biases.y, biases.z, biases.w};
@@ -58,11 +71,13 @@ INLINE void mma_pair(Warp warp, float (*tiles)[4], uint4 a_frag, uint4 weights) 
     mma(warp, tiles[1], a_frag, weights.zw);
 }
 
+// A power that overflows has the reciprocal zero, which is right.
 INLINE float activate_fast(float x) {
-    const float e = exp2_fast(fmin(x * M_LOG2E_F, 28.0f)), n = e * (e + 2.0f);
-    return FUNCTION == MISH    ? x * divide_fast(n, n + 2.0f)
-           : FUNCTION == SWISH ? x * divide_fast(e, e + 1.0f)
-                               : activate(x, FUNCTION);
+    if (FUNCTION == SWISH) return x * reciprocal_fast(1.0f + exp2_fast(x * -M_LOG2E_F));
+    if (FUNCTION != MISH) return activate(x, FUNCTION);
+    // tanh(ln(1 + e)) = 1 - 1 / (1 + e + e e / 2)
+    const float e = exp2_fast(x * M_LOG2E_F);
+    return x - x * reciprocal_fast(1.0f + e * (1.0f + 0.5f * e));
 }
 
 INLINE void activate_tiles(float (*tiles)[4]) {
@@ -93,28 +108,46 @@ INLINE void open_head(Warp warp, Head *head, uint biased, global const uint4 *re
     EACH(n, 8) head->values[n] = transpose_row(warp, head->values[n]);
 }
 
-// Sets four tiles to the head's output for a block of 16 queries. The logits are in base 2,
-// and stay in fp32 until the softmax is done.
-INLINE void attend_block(Warp warp, float (*output)[4], Head *head, int block, uint4 first, uint4 second) {
-    float logits[8][4], inverse_totals[2];
+// Starts the logits of 16 queries at their biases. They are in base 2, and stay in fp32 until the softmax is done.
+INLINE void start_logits(float (*logits)[4], const uint4 *biases) {
     EACH(n, 8) EACH(i, 4) logits[n][i] = -0.0f;
-    EACH(step, 4) add_a_fragment(logits + 2 * step, head->biases[step]);
+    EACH(step, 4) add_a_fragment(logits + 2 * step, biases[step]);
     EACH(n, 8) EACH(i, 4) logits[n][i] *= BIAS_SCALE;
-    if (block < 3) load_biases(head, block + 1);
-    EACH(n, 8) mma(warp, logits[n], first, head->keys[n].xy);
-    EACH(n, 8) mma(warp, logits[n], second, head->keys[n].zw);
+}
+
+// `first` and `second` are the queries' two steps.
+INLINE void multiply_keys(Warp warp, float (*logits)[4], const uint4 *keys, uint4 first, uint4 second) {
+    EACH(n, 8) mma(warp, logits[n], first, keys[n].xy);
+    EACH(n, 8) mma(warp, logits[n], second, keys[n].zw);
+}
+
+// Turns the logits into the softmax's numerators.
+INLINE void exponentiate(Warp warp, float (*logits)[4], float *inverse_totals) {
     EACH(row, 2) {
         float maxima[2] = {logits[0][2 * row], logits[0][2 * row + 1]}, totals[2] = {-0.0f, -0.0f};
         EACH(n, 7) EACH(i, 2) maxima[i] = fmax(maxima[i], logits[n + 1][2 * row + i]);
         const float row_max = max_row(warp, fmax(maxima[0], maxima[1]));
         EACH(n, 8) EACH(i, 2) totals[i] += logits[n][2 * row + i] = exp2_fast(logits[n][2 * row + i] - row_max);
-        inverse_totals[row] = divide_fast(1.0f, sum_row(warp, totals[0] + totals[1]));
+        inverse_totals[row] = reciprocal_fast(sum_row(warp, totals[0] + totals[1]));
     }
+}
+
+INLINE void mix_values(Warp warp, float (*output)[4], float (*numerators)[4], const float *inverse_totals, const uint4 *values) {
     EACH(t, 4) EACH(i, 4) output[t][i] = 0.0f;
     EACH(step, 4) {
-        const uint4 a_frag = pack_a_fragment(logits + 2 * step), a = head->values[2 * step], b = head->values[2 * step + 1];
+        const uint4 a_frag = pack_a_fragment(numerators + 2 * step), a = values[2 * step], b = values[2 * step + 1];
         mma_pair(warp, output, a_frag, (uint4)(a.x, b.x, a.y, b.y));
         mma_pair(warp, output + 2, a_frag, (uint4)(a.z, b.z, a.w, b.w));
     }
     EACH(t, 4) EACH(i, 4) output[t][i] *= inverse_totals[i / 2];
+}
+
+// Sets four tiles to the head's output for a block of 16 queries.
+INLINE void attend_block(Warp warp, float (*output)[4], Head *head, int block, uint4 first, uint4 second) {
+    float logits[8][4], inverse_totals[2];
+    start_logits(logits, head->biases);
+    if (block < 3) load_biases(head, block + 1);
+    multiply_keys(warp, logits, head->keys, first, second);
+    exponentiate(warp, logits, inverse_totals);
+    mix_values(warp, output, logits, inverse_totals, head->values);
 }

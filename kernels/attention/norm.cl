@@ -1,19 +1,14 @@
-// The skip connection and the layer norm over `count` channels, in place and in one pass: a warp
-// keeps a row of OCTETS octets in its registers. `affine` is [scale or offset][channel].
+// Copies tokens into or out of the tiled layout, through a layer norm over `count` channels unless that is
+// zero. A warp keeps a row of OCTETS octets in its registers. `affine` is [scale or offset][channel].
 //
-// With QUANTISES it also writes the row as int8, scaled so that its largest number is 127, and the
-// factor that undoes that.
+// With QUANTISES it writes the row as int8, scaled so that its largest number is 127, and the factor
+// that undoes that.
 
 #define WARPS 4
 #define PASSES ((OCTETS + 31) / 32)
 
-INLINE float8 unpack_octet(uint4 words) {
-    return (float8)(unpack(words.x), unpack(words.y), unpack(words.z), unpack(words.w));
-}
-
 INLINE float sum_warp(Warp warp, float8 x) {
-    const float4 four = x.lo + x.hi;
-    float sum = (four.x + four.y) + (four.z + four.w);
+    float sum = sum_four(x.lo + x.hi);
     EACH(bit, 5) sum += read_lane(warp, sum, get_local_id(0) ^ 1 << bit);
     return sum;
 }
@@ -32,27 +27,29 @@ INLINE uint pack_bytes(float4 x) {
 }
 
 kernel __attribute__((reqd_work_group_size(32 * WARPS, 1, 1)))
-void add_and_normalise(Slice slice, uint count, uint epsilon_bits, global uint4 *restrict rows, global const uint4 *restrict branch,
-                       global const float8 *restrict affine, global uint2 *restrict quantised, global float *restrict scales) {
+void copy_tokens(Slice slice, uint count, uint epsilon_bits, global const uint4 *restrict from, global const float8 *restrict affine,
+                 global uint4 *restrict to, global float *restrict scales) {
     DECLARE_WARP(32 * WARPS);
-    const uint lane = get_local_id(0) % 32, row = get_global_id(0) / 32, first = row * OCTETS + lane;
+    const uint lane = get_local_id(0) % 32, row = get_global_id(0) / 32;
 #define EACH_OCTET EACH(i, PASSES) if (32 * i + 32 <= OCTETS || 32 * i + lane < OCTETS)
     float8 x[PASSES], sums = 0.0f, squares = 0.0f, largest = 0.0f;
     EACH_OCTET {
-        x[i] = unpack_octet(rows[first + 32 * i]) + unpack_octet(branch[first + 32 * i]);
+        x[i] = unpack_octet(from[cell_at(TILED_FROM, row, 32 * i + lane, OCTETS)]);
         sums += x[i];
         squares += x[i] * x[i];
     }
     const float mean = divide_fast(sum_warp(warp, sums), (float)count);
     const float factor = rsqrt_fast(fabs(divide_fast(sum_warp(warp, squares), (float)count) - mean * mean) + as_float(epsilon_bits));
-    EACH_OCTET {
-        const float8 y = x[i] = (x[i] - mean) * factor * affine[32 * i + lane] + affine[OCTETS + 32 * i + lane];
-        rows[first + 32 * i] = (uint4)(pack(y.s0, y.s1), pack(y.s2, y.s3), pack(y.s4, y.s5), pack(y.s6, y.s7));
-        largest = fmax(largest, fabs(y));
-    }
+    if (count) EACH_OCTET x[i] = (x[i] - mean) * factor * affine[32 * i + lane] + affine[OCTETS + 32 * i + lane];
 #if QUANTISES
+    EACH_OCTET largest = fmax(largest, fabs(x[i]));
     const float scale = fmax(max_warp(warp, largest), 1e-20f) * (1.0f / 127.0f), inverse = divide_fast(1.0f, scale);
-    EACH_OCTET quantised[first + 32 * i] = (uint2)(pack_bytes(x[i].lo * inverse), pack_bytes(x[i].hi * inverse));
+    EACH_OCTET {
+        global uint2 *cell = (global uint2 *)(to + cell_at(TILED_TO, row, 16 * i + lane / 2, OCTETS / 2));
+        cell[lane % 2] = (uint2)(pack_bytes(x[i].lo * inverse), pack_bytes(x[i].hi * inverse));
+    }
     if (lane == 0) scales[row] = scale;
+#else
+    EACH_OCTET to[cell_at(TILED_TO, row, 32 * i + lane, OCTETS)] = pack_octet(x[i]);
 #endif
 }

@@ -1,8 +1,10 @@
 // The plain twin of pipeline_ops.cl. Here copies and wgmma are synchronous.
 
+#define item_anew() ((uint)get_local_id(0))
 #define copy_async(to, from) (*(to) = *(from))
 #define copy_bulk(to, from, bytes, mbarrier) for (uint cell = 0; cell < (bytes) / 16; cell++) (to)[cell] = (from)[cell]
 #define init_mbarrier(mbarrier) (*(mbarrier) = 0)
+#define expect_bytes(mbarrier, bytes)
 #define wait_for_mbarrier(mbarrier, parity)
 #define commit_copies()
 #define wait_for_copies(pending)
@@ -40,7 +42,7 @@ OUTLINE uint swizzled_word(local const ushort *memory, uint address) {
     return *(local const uint *)(memory + (address ^ (address >> 3 & 0x70)) / 2);
 }
 
-OUTLINE void accumulate_swizzled(uint item, Sum (*acc)[SUMS_EACH], local const ushort *memory, uint a_offset, uint b_offset) {
+OUTLINE void accumulate_swizzled(uint item, Sum (*acc)[SUMS_EACH], uint adds, local const ushort *memory, uint a_offset, uint b_offset) {
     for (int tile = 0; tile < COLUMNS / 8; tile++) {
         float terms[4] = {0.0f, 0.0f, 0.0f, 0.0f};
         for (int i = 0; i < 4; i++) {
@@ -48,8 +50,9 @@ OUTLINE void accumulate_swizzled(uint item, Sum (*acc)[SUMS_EACH], local const u
             for (int k = 0; k < 32; k += 4)
                 terms[i] += dot_words(swizzled_word(memory, a_offset + row * 128 + k), swizzled_word(memory, b_offset + column * 128 + k));
         }
+        for (int i = 0; i < SUMS_EACH; i++) acc[tile][i] = adds ? acc[tile][i] : 0;
         add_sums(acc[tile], terms);
     }
 }
 
-#define wgmma_swizzled(acc, memory, a_offset, b_offset) accumulate_swizzled(get_local_id(0) % 128, acc, memory, a_offset, b_offset)
+#define wgmma_swizzled(acc, adds, memory, a_offset, b_offset) accumulate_swizzled(get_local_id(0) % 128, acc, adds, memory, a_offset, b_offset)

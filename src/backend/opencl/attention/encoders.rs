@@ -7,7 +7,8 @@ use half::f16;
 
 use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};
-use super::pipeline::{Epilogue, QuantisedRows};
+use super::pipeline::{Activations, Epilogue};
+use super::residual_stream::ResidualStream;
 use super::steps::{
     AttentionKernels, AttentionPlanner, GROUP, UploadedLayer, affine, bits, tensor_core_source,
 };
@@ -17,7 +18,7 @@ use crate::backend::opencl::plan::PlanArg::Number;
 use crate::backend::opencl::plan::StepKind;
 use crate::backend::opencl::portable::Rows;
 use crate::backend::opencl::source::a_fragment_order;
-use crate::net::{EncoderLayer, Encoders, Function, Layer, SQUARES, Smolgen};
+use crate::net::{EncoderLayer, Encoders, FeedForward, Function, Layer, SQUARES, Smolgen};
 
 const HEADS: &str = include_str!("../../../../kernels/attention/heads.cl");
 const ENCODER: &str = include_str!("../../../../kernels/attention/encoder.cl");
@@ -38,11 +39,11 @@ struct EncoderPlanner<'a, 'b, 'c> {
     generator: Option<UploadedLayer>,
 }
 
-/// Runs the layers on `tokens`, in place. `quantised` is a copy of them.
+/// Runs the layers on `tokens`, in place, after the embedding's feed-forward layers if it has any.
 pub fn plan(
     steps: &mut AttentionPlanner,
     tokens: &Rows,
-    mut quantised: Option<QuantisedRows>,
+    embedding: Option<&FeedForward>,
     encoders: &Encoders,
 ) -> Result<()> {
     let (layers, heads) = (&encoders.layers, encoders.heads);
@@ -66,6 +67,14 @@ pub fn plan(
         heads,
         warp,
     };
+    let suits =
+        |layer| ResidualStream::suits(stack.steps, tokens.width, heads * stack.head(layer).pitch);
+    if !layers.is_empty() && layers.iter().all(suits) {
+        return stack.pipelined(embedding, layers);
+    }
+    if let Some(embedding) = embedding {
+        stack.steps.feed_forward(tokens, embedding)?;
+    }
     let mut compressed = None;
     for (index, layer) in layers.iter().enumerate() {
         let biases = layer
@@ -78,7 +87,7 @@ pub fn plan(
                 let next = layers.get(index + 1).and_then(|next| next.smolgen.as_ref());
                 compressed = stack.fused(warp, layer, biases.as_ref(), next)?;
             }
-            None => quantised = stack.layer_by_layer(layer, quantised, biases.as_ref())?,
+            None => stack.layer_by_layer(layer, biases.as_ref())?,
         }
     }
     Ok(())
@@ -158,45 +167,84 @@ impl EncoderPlanner<'_, '_, '_> {
         Ok(steps.multiply_uploaded(&rows, generator, "biases"))
     }
 
-    /// Takes and returns the tokens' copy in int8, if there is one.
-    fn layer_by_layer(
+    fn head(&self, layer: &EncoderLayer) -> ChannelLayout {
+        self.steps.runs(layer.query.outputs / self.heads)
+    }
+
+    /// The layer that joins the heads' outputs.
+    fn output(&self, layer: &EncoderLayer) -> PaddedLayer {
+        let head = self.head(layer);
+        let matrix =
+            PaddedLayer::zeros(self.heads * head.pitch, self.tokens.width, Function::Linear);
+        matrix.with(&layer.output, head, |output| output)
+    }
+
+    fn layer_by_layer(&mut self, layer: &EncoderLayer, biases: Option<&Rows>) -> Result<()> {
+        let (tokens, head, output) = (self.tokens, self.head(layer), self.output(layer));
+        let attended = self.steps.rows("attended", SQUARES, output.depth);
+        let matrix = PaddedLayer::zeros(tokens.width, 3 * attended.width, Function::Linear);
+        let matrix = with_projections(matrix, layer, head, attended.width);
+        let projections = self.steps.multiply(tokens, &matrix, "projections")?;
+        self.attend(&projections, biases, &attended);
+        self.steps.rejoin(tokens, &attended, &output, &layer.norm)?;
+        self.steps.feed_forward(tokens, &layer.feed_forward)
+    }
+
+    /// Runs the whole stack on a [`ResidualStream`].
+    fn pipelined(
         &mut self,
+        embedding: Option<&FeedForward>,
+        layers: &[EncoderLayer],
+    ) -> Result<()> {
+        let mut stream = ResidualStream::open(self.steps, self.tokens)?;
+        if let Some(embedding) = embedding {
+            stream.feed_forward(self.steps, embedding)?;
+        }
+        for layer in layers {
+            let biases = layer.smolgen.as_ref().map(|smolgen| {
+                let compressed = stream.layer(self.steps, &smolgen.compress, "compressed")?;
+                self.smolgen(smolgen, Some(compressed))
+            });
+            let attended = self.attend_stream(&stream, layer, biases.transpose()?.as_ref())?;
+            let output = self.output(layer);
+            stream.rejoin(self.steps, &attended, output, &layer.norm)?;
+            stream.feed_forward(self.steps, &layer.feed_forward)?;
+        }
+        stream.close(self.steps, self.tokens)
+    }
+
+    /// Gives the heads' outputs. Narrow heads run in the epilogue of their projections.
+    fn attend_stream(
+        &mut self,
+        stream: &ResidualStream,
         layer: &EncoderLayer,
-        quantised: Option<QuantisedRows>,
         biases: Option<&Rows>,
-    ) -> Result<Option<QuantisedRows>> {
-        let (tokens, head) = (
-            self.tokens,
-            self.steps.runs(layer.query.outputs / self.heads),
-        );
+    ) -> Result<Activations> {
+        let head = self.head(layer);
         let attended = self
             .steps
             .rows("attended", SQUARES, self.heads * head.pitch);
-        let matrix = PaddedLayer::zeros(tokens.width, 3 * attended.width, Function::Linear);
-        if self.warp.is_some() && self.steps.pipelines(&matrix, SQUARES) {
+        let matrix = PaddedLayer::zeros(self.tokens.width, 3 * attended.width, Function::Linear);
+        if self.warp.is_some() {
             let joined = ChannelLayout {
                 pitch: 3 * HEAD,
                 ..head
             };
             let matrix = with_projections(matrix, layer, joined, HEAD);
-            let weights = self.steps.upload_pipelined(&matrix, quantised.is_some())?;
-            self.steps.push_pipelined(
-                tokens,
-                quantised.as_ref(),
-                &weights,
-                Epilogue::Attend { biases },
-                &attended,
-            );
-        } else {
-            let matrix = with_projections(matrix, layer, head, attended.width);
-            let projections = self.steps.multiply(tokens, &matrix, "projections")?;
-            self.attend(&projections, biases, &attended);
+            let attended = Activations::tiled(attended);
+            stream.branch_off(self.steps, matrix, Epilogue::Attend { biases }, &attended)?;
+            return Ok(attended);
         }
-        let output = PaddedLayer::zeros(attended.width, tokens.width, Function::Linear);
-        let output = output.with(&layer.output, head, |output| output);
-        let quantised = self.steps.rejoin(tokens, &attended, &output, &layer.norm)?;
-        self.steps
-            .feed_forward(tokens, quantised, &layer.feed_forward)
+        let matrix = with_projections(matrix, layer, head, attended.width);
+        let projections = self.steps.rows("projections", SQUARES, matrix.width());
+        stream.branch_off(
+            self.steps,
+            matrix,
+            Epilogue::Store,
+            &Activations::plain(&projections),
+        )?;
+        self.attend(&projections, biases, &attended);
+        Ok(Activations::plain(&attended))
     }
 
     /// Runs the heads in a launch of their own.

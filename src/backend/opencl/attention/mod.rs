@@ -4,6 +4,7 @@ mod encoders;
 mod padded_layer;
 mod pipeline;
 mod pipeline_tiling;
+mod residual_stream;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,6 @@ use crate::net::{
     fixed_position_code,
 };
 use padded_layer::{ChannelLayout, PaddedLayer};
-use pipeline::QuantisedRows;
 use steps::AttentionPlanner;
 use variant::Grouping;
 
@@ -57,8 +57,8 @@ pub fn check_size(network: &Network, variant: Variant, limits: &DeviceLimits) ->
 /// Plans a whole network whose body is `body`.
 pub fn plan(planner: &mut Planner, body: &Transformer, kernels: AttentionKernels) -> Result<()> {
     let steps = &mut AttentionPlanner::new(planner, kernels);
-    let (tokens, quantised) = embed(steps, body)?;
-    encoders::plan(steps, &tokens, quantised, &body.encoders)?;
+    let tokens = embed(steps, body)?;
+    encoders::plan(steps, &tokens, body.feed_forward.as_ref(), &body.encoders)?;
     if let AttentionKernels::TensorCore { method, .. } = &mut steps.kernels
         && *method == AttentionMethod::Fused
     {
@@ -77,11 +77,8 @@ pub fn plan_policy(planner: &mut Planner, trunk: &Rows) -> Result<()> {
     )
 }
 
-/// Returns the tokens, and their copy in int8 if there is one.
-fn embed(
-    steps: &mut AttentionPlanner,
-    body: &Transformer,
-) -> Result<(Rows, Option<QuantisedRows>)> {
+/// Returns the tokens as they are before the embedding's feed-forward layers.
+fn embed(steps: &mut AttentionPlanner, body: &Transformer) -> Result<Rows> {
     let network = steps.planner.network;
     let (planes, code) = (network.format.planes(), body.code_width());
     let pitch = steps.padded(planes + code);
@@ -140,11 +137,7 @@ fn embed(
         "tokens",
     )?;
     steps.gate(&tokens, body.norm.as_ref(), body.gates.as_ref())?;
-    let quantised = match &body.feed_forward {
-        Some(layers) => steps.feed_forward(&tokens, None, layers)?,
-        None => None,
-    };
-    Ok((tokens, quantised))
+    Ok(tokens)
 }
 
 fn policy(steps: &mut AttentionPlanner, trunk: &Rows) -> Result<()> {

@@ -3,7 +3,7 @@
 use half::f16;
 use half::vec::HalfFloatVecExt;
 
-use crate::net::{Function, Layer};
+use crate::net::{Function, Layer, Norm};
 
 /// Spaces channels out: each run of `length` starts `pitch` after the one before.
 #[derive(Clone, Copy)]
@@ -74,6 +74,22 @@ impl PaddedLayer {
             }
         }
         self
+    }
+
+    /// Takes in a layer norm of its inputs, all but the factor that gives each row unit variance.
+    /// The inputs' mean drops out because each output's weights then sum to zero.
+    pub fn fold_norm(&mut self, norm: &Norm) {
+        for (row, bias) in self.weights.chunks_mut(self.depth).zip(&mut self.biases) {
+            let row = &mut row[..norm.scales.len()];
+            let mut total = 0.0;
+            for ((weight, scale), offset) in row.iter_mut().zip(&norm.scales).zip(&norm.offsets) {
+                *bias += *weight * offset;
+                *weight *= scale;
+                total += *weight;
+            }
+            let mean = total / row.len() as f32;
+            row.iter_mut().for_each(|weight| *weight -= mean);
+        }
     }
 
     pub fn width(&self) -> usize {

@@ -1,34 +1,84 @@
-//! Plans the layers that run on `kernels/attention/pipeline.cl`, and the layer norms between them.
+//! Plans the layers that run on `kernels/attention/pipeline.cl`.
 
 use bytemuck::Pod;
 use half::f16;
 use half::vec::HalfFloatVecExt;
 
 use super::Result;
-use super::padded_layer::{ChannelLayout, PaddedLayer};
+use super::padded_layer::PaddedLayer;
 use super::pipeline_tiling::{MAX_COLUMNS, PipelinedLayer};
-use super::steps::{AttentionKernels, AttentionPlanner, affine, bits, tensor_core_source};
+use super::steps::{AttentionKernels, AttentionPlanner, bits, tensor_core_source};
 use super::variant::{AttentionLaunch, AttentionMethod, Grouping};
 use crate::backend::opencl::plan::PlanArg::{self, Number};
 use crate::backend::opencl::plan::StepKind;
 use crate::backend::opencl::portable::Rows;
 use crate::backend::opencl::source::Source;
-use crate::net::{Function, Norm, SQUARES};
+use crate::backend::opencl::weights::extended;
+use crate::net::{Function, Norm};
 
+pub const TILED: &str = include_str!("../../../../kernels/attention/tiled.cl");
 const SUMS: &str = include_str!("../../../../kernels/attention/sums.cl");
 const OPERATIONS: &str = include_str!("../../../../kernels/attention/pipeline_ops.cl");
+const EPILOGUE: &str = include_str!("../../../../kernels/attention/epilogue.cl");
+const STORE: &str = include_str!("../../../../kernels/attention/epilogue_store.cl");
+const SKIP: &str = include_str!("../../../../kernels/attention/epilogue_skip.cl");
+const HEADS: &str = include_str!("../../../../kernels/attention/epilogue_heads.cl");
+const TERMS: &str = include_str!("../../../../kernels/attention/terms.cl");
 const PIPELINE: &str = include_str!("../../../../kernels/attention/pipeline.cl");
-const NORM: &str = include_str!("../../../../kernels/attention/norm.cl");
 
 /// The bytes of a row in one stage.
 const STAGE_BYTES: usize = 128;
-/// The widest row that a warp normalises in its registers.
-const MAX_NORM_WIDTH: usize = 2048;
 
-/// The tokens as int8, with a scale for each.
-pub struct QuantisedRows {
-    bytes: PlanArg,
-    scales: PlanArg,
+/// Rows in either layout of `kernels/attention/tiled.cl`.
+pub struct Activations {
+    pub rows: Rows,
+    pub is_tiled: bool,
+}
+
+impl Activations {
+    pub fn plain(rows: &Rows) -> Activations {
+        Activations {
+            rows: rows.clone(),
+            is_tiled: false,
+        }
+    }
+
+    pub fn tiled(rows: Rows) -> Activations {
+        Activations {
+            rows,
+            is_tiled: true,
+        }
+    }
+}
+
+/// A layer norm that has not been applied yet, and the moments of the rows that lack it.
+pub struct PendingNorm {
+    pub norm: Norm,
+    pub moments: PlanArg,
+}
+
+/// Where a layer gets a factor for each row.
+#[derive(Clone, Copy)]
+pub enum RowFactors<'a> {
+    None,
+    /// Its inputs are in int8, with these scales.
+    Int8(&'a PlanArg),
+    /// The tokens lack this norm. They are its inputs, or else the skip that it adds.
+    Norm(&'a PendingNorm),
+}
+
+/// What becomes of a pipelined layer's outputs.
+#[derive(Clone, Copy)]
+pub enum Epilogue<'a> {
+    Store,
+    /// They are added to the tokens, whose new `moments` are stored too.
+    Skip {
+        moments: &'a PlanArg,
+    },
+    /// They are queries, keys and values, and the heads' outputs are stored. `biases` join the logits.
+    Attend {
+        biases: Option<&'a Rows>,
+    },
 }
 
 /// A [`PaddedLayer`] on the device, as the pipeline reads it.
@@ -39,28 +89,23 @@ pub struct PipelinedWeights {
     function: Function,
 }
 
-/// What becomes of a pipelined layer's outputs.
-#[derive(Clone, Copy)]
-pub enum Epilogue<'a> {
-    Store,
-    /// They are queries, keys and values, and the heads' outputs are stored. `biases` join the logits.
-    Attend {
-        biases: Option<&'a Rows>,
-    },
-}
-
 /// Whether a row of this many bytes is whole stages, and enough of them.
-fn fills_stages(bytes: usize) -> bool {
+pub fn fills_stages(bytes: usize) -> bool {
     bytes.is_multiple_of(STAGE_BYTES) && bytes >= 2 * STAGE_BYTES
 }
 
-fn source(warp: &'static str, function: Function) -> Source {
+fn source(warp: &'static str, epilogue: &'static str, function: Function) -> Source {
+    let with = |operations| {
+        let files = [TILED, SUMS, operations, EPILOGUE, epilogue, TERMS, PIPELINE];
+        tensor_core_source(warp, &files, function)
+    };
     #[cfg(test)]
     if warp == crate::backend::opencl::source::PLAIN_WARP {
-        let plain = include_str!("../../../../kernels/attention/pipeline_plain.cl");
-        return tensor_core_source(warp, &[SUMS, plain, PIPELINE], function);
+        return with(include_str!(
+            "../../../../kernels/attention/pipeline_plain.cl"
+        ));
     }
-    tensor_core_source(warp, &[SUMS, OPERATIONS, PIPELINE], function)
+    with(OPERATIONS)
 }
 
 /// Rounds each row of `weights` to int8, and returns them with each row's scale.
@@ -88,19 +133,19 @@ fn in_stages<T: Pod>(matrix: &[T], rows: usize) -> Vec<[u8; 16]> {
 }
 
 impl AttentionPlanner<'_, '_> {
-    /// The source of the warp's operations, and whether int8 is wanted, if the variant has a pipeline.
-    fn pipeline(&self) -> Option<(&'static str, bool)> {
+    /// The source of the warp's operations, if the variant has a pipeline.
+    pub fn pipeline(&self) -> Option<&'static str> {
         match self.kernels {
             AttentionKernels::TensorCore {
                 warp,
-                method: AttentionMethod::Pipelined,
-            } => Some((warp, false)),
-            AttentionKernels::TensorCore {
-                warp,
-                method: AttentionMethod::Int8,
-            } => Some((warp, true)),
+                method: AttentionMethod::Pipelined | AttentionMethod::Int8,
+            } => Some(warp),
             _ => None,
         }
+    }
+
+    pub fn quantises(&self) -> bool {
+        matches!(self.kernels, AttentionKernels::TensorCore { method, .. } if method == AttentionMethod::Int8)
     }
 
     /// Whether `matrix` runs on the pipeline, when a board has `rows` rows.
@@ -110,102 +155,85 @@ impl AttentionPlanner<'_, '_> {
         self.pipeline().is_some() && fills_stages(2 * matrix.depth) && matrix.width() >= least_width
     }
 
+    /// Uploads in fp16. Only [`Epilogue::Skip`] needs `scales`, which are those of its skip.
     pub fn upload_pipelined(
         &self,
         matrix: &PaddedLayer,
-        as_int8: bool,
+        scales: &[f32],
     ) -> Result<PipelinedWeights> {
-        let rows = matrix.rows_in_chunk_order();
-        let mut affine = matrix.biases.clone();
-        let weights = if as_int8 {
-            let (bytes, scales) = quantise(&rows, matrix.depth);
-            affine.resize(2 * matrix.width(), 0.0);
-            for (row, scale) in scales.into_iter().enumerate() {
-                affine[matrix.width() + PaddedLayer::output_of_row(row)] = scale;
-            }
-            self.planner.upload(&in_stages(&bytes, matrix.width()))
-        } else {
-            let halves = Vec::<f16>::from_f32_slice(&rows);
-            self.planner.upload(&in_stages(&halves, matrix.width()))
-        };
+        let halves = Vec::<f16>::from_f32_slice(&matrix.rows_in_chunk_order());
+        self.upload_staged(matrix, &halves, scales)
+    }
+
+    pub fn upload_quantised(&self, matrix: &PaddedLayer) -> Result<PipelinedWeights> {
+        let (bytes, row_scales) = quantise(&matrix.rows_in_chunk_order(), matrix.depth);
+        let mut scales = vec![0.0; matrix.width()];
+        for (row, scale) in row_scales.into_iter().enumerate() {
+            scales[PaddedLayer::output_of_row(row)] = scale;
+        }
+        self.upload_staged(matrix, &bytes, &scales)
+    }
+
+    fn upload_staged<T: Pod>(
+        &self,
+        matrix: &PaddedLayer,
+        weights: &[T],
+        scales: &[f32],
+    ) -> Result<PipelinedWeights> {
+        let outputs = matrix.width();
+        let affine = extended(&[&matrix.biases, scales].concat(), 2 * outputs);
         Ok(PipelinedWeights {
-            weights: weights?,
+            weights: self.planner.upload(&in_stages(weights, outputs))?,
             affine: self.planner.upload(&affine)?,
-            outputs: matrix.width(),
+            outputs,
             function: matrix.function,
         })
     }
 
-    /// Multiplies `from`, or else its `quantised` copy, into `to`.
+    /// Multiplies `from` into `to`.
     pub fn push_pipelined(
         &mut self,
-        from: &Rows,
-        quantised: Option<&QuantisedRows>,
+        from: &Activations,
+        factors: RowFactors,
         matrix: &PipelinedWeights,
         epilogue: Epilogue,
-        to: &Rows,
+        to: &Activations,
     ) {
-        let (warp, _) = self.pipeline().expect("`pipelines` was asked");
-        let (attends, biases) = match epilogue {
-            Epilogue::Store => (false, None),
-            Epilogue::Attend { biases } => (true, biases),
+        // A buffer that a launch does not use is stood in for by one that it only reads.
+        let unused = &matrix.affine;
+        let (file, biases, new_moments) = match epilogue {
+            Epilogue::Store => (STORE, None, unused),
+            Epilogue::Skip { moments } => (SKIP, None, moments),
+            Epilogue::Attend { biases } => (HEADS, biases, unused),
         };
+        let (scales, bytes) = match factors {
+            RowFactors::Int8(scales) => (scales, from.rows.width),
+            _ => (unused, 2 * from.rows.width),
+        };
+        let (count, epsilon, moments) = match factors {
+            RowFactors::Norm(PendingNorm { norm, moments }) => {
+                (norm.scales.len(), norm.epsilon, moments)
+            }
+            _ => (0, 0.0, unused),
+        };
+        let warp = self.pipeline().expect("the caller has asked");
         let job = AttentionLaunch {
-            source: source(warp, matrix.function),
+            source: source(warp, file, matrix.function)
+                .define("TILED_FROM", u8::from(from.is_tiled))
+                .define("TILED_TO", u8::from(to.is_tiled)),
             kernel: "pipelined",
-            units: from.rows,
+            units: from.rows.rows,
             grouping: Grouping::Pipelined(PipelinedLayer {
                 outputs: matrix.outputs,
-                attends,
-                is_quantised: quantised.is_some(),
+                attends: matches!(epilogue, Epilogue::Attend { .. }),
+                is_quantised: matches!(factors, RowFactors::Int8(_)),
             }),
         };
-        // A buffer that a launch does not use is stood in for by one that it only reads.
-        let (operand, scales, bytes) = match quantised {
-            Some(rows) => (&rows.bytes, &rows.scales, from.width),
-            None => (&from.buffer, &matrix.affine, 2 * from.width),
-        };
         #[rustfmt::skip]
         self.planner.push(StepKind::Attention(job), &[
-            &Number(from.rows), &Number(bytes / STAGE_BYTES), &Number(matrix.outputs / 32), operand, scales,
-            &matrix.weights, &matrix.affine, &Number(biases.is_some().into()),
-            biases.map_or(&matrix.affine, |rows| &rows.buffer), &to.buffer,
+            &Number(from.rows.rows), &Number(bytes / STAGE_BYTES), &Number(matrix.outputs / 32), &from.rows.buffer, scales,
+            &matrix.weights, &matrix.affine, &Number(count), &bits(epsilon), moments, &Number(biases.is_some().into()),
+            biases.map_or(unused, |rows| &rows.buffer), &to.rows.buffer, new_moments,
         ]);
-    }
-
-    /// Adds `branch` to `tokens` and normalises them. Also rounds them to int8, if the next layer can use that.
-    pub fn add_and_normalise(
-        &mut self,
-        tokens: &Rows,
-        branch: &Rows,
-        norm: &Norm,
-    ) -> Result<Option<QuantisedRows>> {
-        let width = tokens.width;
-        let Some((warp, quantises)) = self.pipeline().filter(|_| width <= MAX_NORM_WIDTH) else {
-            self.normalise(tokens, Some(branch), norm, ChannelLayout::CONTIGUOUS)?;
-            return Ok(None);
-        };
-        let quantised = (quantises && fills_stages(width)).then(|| QuantisedRows {
-            bytes: self.buffer("quantised", SQUARES * width),
-            scales: self.buffer("scales", SQUARES * 4),
-        });
-        let job = AttentionLaunch {
-            source: tensor_core_source(warp, &[NORM], Function::Linear)
-                .define("OCTETS", width / 8)
-                .define("QUANTISES", u8::from(quantised.is_some())),
-            kernel: "add_and_normalise",
-            units: 32 * SQUARES,
-            grouping: Grouping::Fixed(128),
-        };
-        let affine = affine(norm, ChannelLayout::CONTIGUOUS, width);
-        let affine = self.planner.upload(&affine)?;
-        let (bytes, scales) = quantised
-            .as_ref()
-            .map_or((&affine, &affine), |rows| (&rows.bytes, &rows.scales));
-        #[rustfmt::skip]
-        self.planner.push(StepKind::Attention(job), &[
-            &Number(norm.scales.len()), &bits(norm.epsilon), &tokens.buffer, &branch.buffer, &affine, bytes, scales,
-        ]);
-        Ok(quantised)
     }
 }

@@ -37,16 +37,57 @@ pub struct PipelinedLayer {
     pub is_quantised: bool,
 }
 
-/// The most columns of a tile.
+/// The fewest and the most columns of a variant's tile.
+pub const MIN_COLUMNS: usize = 128;
 pub const MAX_COLUMNS: usize = 256;
+/// The widest tokens whose moments have room in local memory.
+pub const MAX_WIDTH: usize = 1536;
 /// The queries, keys and values of one head.
 const HEAD_COLUMNS: usize = 96;
+/// A layer with no more outputs than this is limited by reading its inputs, and gets small tiles.
+const NARROW_OUTPUTS: usize = 64;
 
 impl PipelineTiling {
+    /// The most that any layer takes.
     pub fn local_memory(&self) -> usize {
+        let heads = self.tile[1] / HEAD_COLUMNS;
+        let exchange = usize::from(self.wgmma) * 128 * self.tile[0] * heads;
+        let attending = self.attending().ring_memory() + exchange;
+        self.ring_memory().max(attending) + self.moments_memory(self.tile[0])
+    }
+
+    /// The most pairs of moments that a row has: one from each tile across.
+    fn parts(&self) -> usize {
+        MAX_WIDTH.div_ceil(self.tile[1])
+    }
+
+    fn moments_memory(&self, rows: usize) -> usize {
+        usize::from(self.wgmma) * rows * self.parts() * size_of::<[f32; 2]>()
+    }
+
+    /// The stages, the terms of rows and columns, the mbarriers, and what the alignment may take.
+    fn ring_memory(&self) -> usize {
         let [rows, columns] = self.tile;
-        // The alignment may take a kilobyte.
-        self.stages * (128 * (rows + columns) + 16) + 8 * columns + 1024
+        let (terms, alignment) = if self.wgmma { (2, 1024) } else { (1, 128) };
+        self.stages * (128 * (rows + columns) + 16) + terms * (6 * rows + 8 * columns) + alignment
+    }
+
+    /// The same with whole heads in a tile.
+    fn attending(&self) -> PipelineTiling {
+        let [rows, columns] = self.tile;
+        PipelineTiling {
+            tile: [rows, columns - columns % HEAD_COLUMNS],
+            ..*self
+        }
+    }
+
+    fn narrow(&self) -> PipelineTiling {
+        PipelineTiling {
+            tile: [64, 32],
+            groups: 1,
+            stages: if self.wgmma { 5 } else { 3 },
+            ..*self
+        }
     }
 
     pub fn fits(&self, limits: &DeviceLimits) -> bool {
@@ -55,17 +96,22 @@ impl PipelineTiling {
         let is_hopper = limits.capability == Some((9, 0));
         let registers = || {
             let accumulators = rows / self.groups * columns / 128;
-            40 + accumulators / if self.sums == SumFormat::Fp16 { 2 } else { 1 }
+            match self.sums {
+                // The tile before waits in fp16.
+                _ if self.wgmma => 56 + accumulators * 3 / 2,
+                SumFormat::Fp16 => 40 + accumulators / 2,
+                _ => 40 + accumulators,
+            }
         };
         limits.capability >= Some((8, 0))
             && (1..=4).contains(&self.groups)
             && [64 * self.groups, 128 * self.groups].contains(&rows)
-            && [128, 192, MAX_COLUMNS].contains(&columns)
+            && [MIN_COLUMNS, 192, MAX_COLUMNS].contains(&columns)
             && (2 + usize::from(self.wgmma)..=8).contains(&self.stages)
             && (!self.wgmma || is_hopper && self.sums != SumFormat::Fp16)
             && registers() <= (512 / self.groups).min(255)
-            // The keys and values of a tile's heads are exchanged through one stage.
-            && rows * heads <= rows + heads * HEAD_COLUMNS
+            // With `mma.sync`, the keys and values of a tile's heads are exchanged through one stage.
+            && (self.wgmma || rows * heads <= rows + heads * HEAD_COLUMNS)
             && 128 * self.groups <= limits.row_items()
             && self.local_memory() <= limits.physical_local_memory()
     }
@@ -78,8 +124,8 @@ impl PipelineTiling {
             &[
                 ([128, 256], 2, 4),
                 ([64, 128], 1, 4),
-                ([192, 192], 3, 4),
-                ([128, 128], 2, 3),
+                ([128, 192], 2, 4),
+                ([128, 128], 2, 6),
             ]
         } else {
             &[
@@ -108,10 +154,16 @@ impl PipelineTiling {
 
     /// Completes a launch of the kernel `pipelined`.
     pub fn shape(&self, layer: PipelinedLayer, launch: KernelLaunch) -> KernelLaunch {
-        let [rows, mut columns] = self.tile;
-        if layer.attends {
-            columns -= columns % HEAD_COLUMNS;
-        }
+        let (tiling, memory) = if layer.attends {
+            (self.attending(), self.local_memory())
+        } else if layer.outputs <= NARROW_OUTPUTS {
+            let narrow = self.narrow();
+            let moments = self.moments_memory(narrow.tile[0]);
+            (narrow, narrow.ring_memory() + moments)
+        } else {
+            (*self, self.local_memory())
+        };
+        let [rows, columns] = tiling.tile;
         let sums = match self.sums {
             SumFormat::Int32 if !layer.is_quantised => SumFormat::Fp32,
             sums => sums,
@@ -120,17 +172,18 @@ impl PipelineTiling {
             .source
             .define("ROWS", rows)
             .define("COLUMNS", columns)
-            .define("GROUPS", self.groups)
-            .define("STAGES", self.stages)
+            .define("GROUPS", tiling.groups)
+            .define("STAGES", tiling.stages)
             .define("WARPGROUPS", u8::from(self.wgmma))
             .define("SUMS", sums as u8)
-            .define("ATTENDS", u8::from(layer.attends));
+            .define("PART_COLUMNS", self.tile[1])
+            .define("MAX_PARTS", self.parts());
         KernelLaunch {
             source,
-            items: Some(128 * self.groups),
+            items: Some(128 * tiling.groups),
             units_each: rows,
             copies: [layer.outputs.div_ceil(columns), 1],
-            persistent_memory: Some(self.local_memory()),
+            persistent_memory: Some(memory),
             ..launch
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};
-use super::pipeline::{Epilogue, PipelinedWeights, QuantisedRows};
+use super::pipeline::{Activations, Epilogue, PipelinedWeights, RowFactors};
 use super::variant::{AttentionLaunch, AttentionMethod, DenseTiling, Grouping};
 use crate::backend::opencl::plan::PlanArg::{self, Number};
 use crate::backend::opencl::plan::{Planner, StepKind};
@@ -127,7 +127,7 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
     pub fn upload(&self, matrix: &PaddedLayer, rows: usize) -> Result<UploadedLayer> {
         let (width, function) = (matrix.width(), matrix.function);
         if self.pipelines(matrix, rows) {
-            let weights = UploadedWeights::Pipelined(self.upload_pipelined(matrix, false)?);
+            let weights = UploadedWeights::Pipelined(self.upload_pipelined(matrix, &[])?);
             return Ok(UploadedLayer {
                 weights,
                 width,
@@ -165,7 +165,8 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         let (weights, biases) = match &matrix.weights {
             UploadedWeights::Plain { weights, biases } => (weights, biases),
             UploadedWeights::Pipelined(weights) => {
-                self.push_pipelined(from, None, weights, Epilogue::Store, &to);
+                let [from, into] = [from, &to].map(Activations::plain);
+                self.push_pipelined(&from, RowFactors::None, weights, Epilogue::Store, &into);
                 return to;
             }
         };
@@ -271,31 +272,13 @@ impl<'a, 'b> AttentionPlanner<'a, 'b> {
         from: &Rows,
         matrix: &PaddedLayer,
         norm: &Norm,
-    ) -> Result<Option<QuantisedRows>> {
+    ) -> Result<()> {
         let branch = self.multiply(from, matrix, "branch")?;
-        self.add_and_normalise(tokens, &branch, norm)
+        self.normalise(tokens, Some(&branch), norm, ChannelLayout::CONTIGUOUS)
     }
 
-    /// `quantised` is a copy of the tokens, and the result is one of the new tokens.
-    pub fn feed_forward(
-        &mut self,
-        tokens: &Rows,
-        quantised: Option<QuantisedRows>,
-        layers: &FeedForward,
-    ) -> Result<Option<QuantisedRows>> {
-        let matrix = PaddedLayer::padded(
-            &layers.hidden,
-            tokens.width,
-            self.padded(layers.hidden.outputs),
-        );
-        let hidden = if let Some(quantised) = quantised {
-            let hidden = self.rows("inner", tokens.rows, matrix.width());
-            let weights = self.upload_pipelined(&matrix, true)?;
-            self.push_pipelined(tokens, Some(&quantised), &weights, Epilogue::Store, &hidden);
-            hidden
-        } else {
-            self.multiply(tokens, &matrix, "inner")?
-        };
+    pub fn feed_forward(&mut self, tokens: &Rows, layers: &FeedForward) -> Result<()> {
+        let hidden = self.layer(tokens, &layers.hidden, "inner")?;
         let output = PaddedLayer::padded(&layers.output, hidden.width, tokens.width);
         self.rejoin(tokens, &hidden, &output, &layers.norm)
     }

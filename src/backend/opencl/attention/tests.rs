@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::backend::opencl::source::PLAIN_WARP;
 use crate::backend::opencl::tests::{compare, device, load_fused};
-use crate::net::{Network, Shape, samples};
+use crate::net::{Body, Network, Shape, samples};
 
 const PORTABLE: &str = "portable tile=4x16 item=4x16 vector=8 stage=0";
 const LAYERED: &str = "attention boards=0 ahead=2 warps=2x2";
@@ -38,7 +38,7 @@ fn a_work_group_may_take_more_boards_than_are_left() {
     check(network, &[("attention boards=2 ahead=1 warps=1x4", &[3])]);
 }
 
-/// One persistent work-group takes all the tiles, whose rows, columns and heads end unevenly.
+/// One persistent work-group takes all the tiles, whose rows and columns end unevenly.
 fn check_pipeline(tiling: &str, network: Network) {
     let Some(mut device) = device() else { return };
     device.compute_units = 1;
@@ -54,14 +54,25 @@ fn check_pipeline(tiling: &str, network: Network) {
 
 #[test]
 fn the_pipeline_matches_on_warpgroups() {
-    let network = Network::random(Shape::attention(120, 1, 5), 1);
+    let mut network = Network::random(Shape::attention(120, 1, 6), 1);
+    let Body::Attention(body) = &mut network.body else {
+        panic!("not a transformer");
+    };
+    // Its layer norm is folded into the projections and into smolgen.
+    body.feed_forward = Some(body.encoders.layers[0].feed_forward.clone());
     check_pipeline("tile=128x192 groups=2 stages=3 wgmma", network);
 }
 
 #[test]
 fn the_pipeline_matches_on_warps_with_fp16_sums() {
-    let network = Network::random(Shape::attention(128, 1, 4), 1);
+    let network = Network::random(Shape::attention(192, 1, 6), 1);
     check_pipeline("tile=128x128 groups=1 stages=2 sums=fp16", network);
+}
+
+#[test]
+fn the_pipeline_matches_with_heads_too_wide_for_its_epilogue() {
+    let network = Network::random(Shape::attention(128, 1, 2), 1);
+    check_pipeline("tile=128x192 groups=2 stages=3 wgmma", network);
 }
 
 #[test]
