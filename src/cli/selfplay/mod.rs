@@ -33,7 +33,7 @@ pub struct Args {
     /// Games to play [default: until Ctrl-C]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     games: Option<u64>,
-    /// The format of the games' files
+    /// Format
     #[arg(long, value_enum, default_value = "native")]
     format: Format,
     /// Random seed for the games [default: random]
