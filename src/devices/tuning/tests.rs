@@ -109,17 +109,19 @@ fn a_gpu_starts_on_a_staged_gemm_that_suits_its_registers() {
 
 #[test]
 fn matrix_kernels_that_failed_a_tuning_are_avoided_until_they_pass_one() {
-    let folder = tempfile::tempdir().unwrap();
-    let open = || TrialLog::at(Some(folder.path().join("log")), Arc::default());
-    let kernels = "matrix tile=64x64 wave=32x32 stage=32".parse().unwrap();
-    let mut log = open();
-    log.note_timings(kernels, Err("it was wrong".into()));
-    log.end_tuning();
-    let mut log = open();
-    assert!(matches!(log.avoided()[..], [(avoided, _)] if avoided == kernels));
-    assert!(log.trial(kernels).is_none());
-    log.note_timings(kernels, Ok(vec![(1, 90)]));
-    assert!(open().avoided().is_empty());
+    for name in ["matrix tile=64x64 wave=32x32 stage=32", FUSED, INT8] {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || TrialLog::at(Some(folder.path().join("log")), Arc::default());
+        let kernels = name.parse().unwrap();
+        let mut log = open();
+        log.note_timings(kernels, Err("it was wrong".into()));
+        log.end_tuning();
+        let mut log = open();
+        assert!(matches!(log.avoided()[..], [(avoided, _)] if avoided == kernels));
+        assert!(log.trial(kernels).is_none());
+        log.note_timings(kernels, Ok(vec![(1, 90)]));
+        assert!(open().avoided().is_empty());
+    }
 }
 
 #[test]

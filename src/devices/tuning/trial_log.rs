@@ -146,9 +146,10 @@ impl TrialLog {
 
     pub fn note_timings(&mut self, kernels: Variant, timings: Timings) {
         let name = kernels.to_string();
+        let uses_matrix_units = matches!(kernels.family(), Family::TensorCore | Family::Int8);
         self.change(|records| {
             match &timings {
-                Err(cause) if kernels.family() == Family::TensorCore => {
+                Err(cause) if uses_matrix_units => {
                     records.rejected.insert(name.clone(), cause.clone())
                 }
                 _ => records.rejected.remove(&name),
