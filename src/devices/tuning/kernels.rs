@@ -48,7 +48,9 @@ impl Choice {
             });
         }
         let wide = best(Precision::Fp16)?;
-        let pays = table.best_rate() >= LEAST_INT8_GAIN * wide.best_rate();
+        // A tuning for int8 alone has timed nothing to compare it with.
+        let wide_rate = wide.best_rate();
+        let pays = wide_rate > 0.0 && table.best_rate() >= LEAST_INT8_GAIN * wide_rate;
         Some(Choice {
             table: wide,
             faster: pays.then_some(table),

@@ -215,6 +215,9 @@ fn auto_holds_a_tuned_int8_tower_to_fp16_and_takes_none_untuned() {
         };
         assert_eq!(uses_int8(&sources, Precision::Auto), [false, false]);
         assert_eq!(uses_int8(&sources, Precision::Int8), [true, false]);
+        sources.stored = vec![entry(1, INT8, 70)];
+        assert_eq!(uses_int8(&sources, Precision::Auto), [false, false]);
+        assert_eq!(uses_int8(&sources, Precision::Int8), [true, false]);
         for (int8_time, is_faster) in [(70, true), (90, false), (110, false)] {
             sources.stored = vec![entry(1, FUSED, 100), entry(1, INT8, int8_time)];
             assert_eq!(uses_int8(&sources, Precision::Auto), [false, is_faster]);
