@@ -148,11 +148,12 @@ impl ContemptOptions {
     /// Turns the values from a search of `position` with `contempt` into those to show.
     pub fn present(&self, summary: &mut Summary, contempt: Contempt, position: &Chess) {
         let show = |values| self.calibrated(contempt.shown(values, position, self.objectivity));
-        let is_proven = summary.moves.first().is_some_and(|it| it.proven.is_some());
         for line in summary.moves.iter_mut().filter(|it| it.proven.is_none()) {
             line.values = show(line.values);
         }
-        if !is_proven {
+        // The root's values may be the search's even where the tablebases have proven its moves.
+        let is_exact = summary.values.q.abs() == 1.0 || summary.values.d == 1.0;
+        if !is_exact {
             summary.values = show(summary.values);
         }
     }
@@ -202,8 +203,11 @@ fn draw_rate(elo: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use std::cmp::Ordering;
+
     use super::*;
     use crate::engine::Options;
+    use crate::search::Searcher;
 
     const BLACK: Option<Color> = Some(Color::Black);
 
@@ -280,6 +284,25 @@ mod tests {
         assert_eq!(for_black, contempt("black_side_analysis", None));
         assert_eq!(contempt("play", None), Contempt::default());
         assert_eq!(contempt("disable", BLACK), Contempt::default());
+    }
+
+    #[test]
+    fn contempt_is_taken_out_of_the_root_unless_its_values_are_exact() {
+        let options = options(&[("Contempt", "400")]);
+        let contempt = options.params_for(Some(Color::White)).contempt;
+        let position = Chess::default();
+        let shown = |q, d| {
+            let mut summary = Searcher::new(1 << 18).unwrap().result(0);
+            summary.moves[0].prove(Some(Ordering::Equal));
+            summary.values = Values { q, d, m: 0.0 };
+            options.contempt.present(&mut summary, contempt, &position);
+            assert_eq!(summary.moves[0].values.d, 1.0);
+            (summary.values.q, summary.values.d)
+        };
+        assert!(shown(0.3, 0.3).0 < 0.1);
+        for (q, d) in [(1.0, 0.0), (0.0, 1.0), (-1.0, 0.0)] {
+            assert_eq!(shown(q, d), (q, d));
+        }
     }
 
     #[test]
