@@ -16,7 +16,7 @@ use super::Game;
 /// Far past the fifty-move rule, yet small enough for a network's input and a record's byte.
 const MAX_HALFMOVES: u32 = 255;
 const MAX_FULLMOVES: u32 = 1_000_000;
-/// With more, a position could have more moves than a move list holds.
+/// With more, a position could have more than the 255 moves that the search has room for.
 const MAX_QUEENS: usize = 16;
 /// With fewer, rights that do not fit are likelier a board editor's leftovers.
 const DISPLACED_IN_CHESS960: usize = 3;

@@ -83,7 +83,9 @@ impl DeviceNetwork {
                 (Body::Residual(_), Variant::Resident(_)) => {
                     portable::plan_resident(&mut planner, fp16)
                 }
-                (Body::Residual(_), Variant::Fused(_)) => fused::plan(&mut planner, self.warp),
+                (Body::Residual(_), Variant::Fused(_)) => {
+                    fused::residual::plan(&mut planner, self.warp)
+                }
                 (Body::Hybrid(body), Variant::Portable(_) | Variant::Matrix(_)) => {
                     portable::hybrid::plan(&mut planner, body, fp16)
                 }

@@ -75,11 +75,15 @@ pub struct FusedTiling {
     pub int8: bool,
 }
 
-/// Is written as `portable tile=64x64 item=4x8 vector=4 stage=16`, `resident boards=2` or
-/// `fused boards=2 tiles=2 warp_boards=2`. `half=storage` or `half=arithmetic` may follow the
-/// first two, and `quartets`, for warpgroups, and `int8` the last. Hybrid networks take the first and the
-/// last. Attention networks take the first, or `attention boards=1 ahead=2 warps=2x2`.
-/// Every network takes `matrix tile=128x128 wave=64x32 stage=32`. `sums=fp16` may follow that and `fused`.
+/// The kernels that run a network, and their parameters.
+///
+/// | Written as | May be followed by | Networks |
+/// |---|---|---|
+/// | `portable tile=64x64 item=4x8 vector=4 stage=16` | `half=storage` or `half=arithmetic` | All |
+/// | `resident boards=2` | The same | Residual |
+/// | `fused boards=2 tiles=2 warp_boards=2` | `quartets` (warpgroups), `sums=fp16`, `int8` | Residual and hybrid |
+/// | `attention boards=1 ahead=2 warps=2x2` | A pipeline's tiling | Attention |
+/// | `matrix tile=128x128 wave=64x32 stage=32` | `sums=fp16` | All |
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
     Portable(GemmTiling),

@@ -25,24 +25,23 @@ pub struct KernelChecks<'a> {
 /// About the least ratio of rates at which int8 has won a match against fp16.
 const LEAST_INT8_GAIN: f64 = 1.2;
 
-/// The tables to open.
 #[derive(Debug, PartialEq)]
-pub(super) struct Choice {
+pub(super) struct TablesToOpen {
     pub table: DispatchTable,
     /// One with int8 kernels, which takes the other's place if it gives nearly the same answers.
     pub faster: Option<DispatchTable>,
 }
 
-impl Choice {
+impl TablesToOpen {
     pub fn of(
         sources: &TuningSources,
         precision: Precision,
         avoided: &[Variant],
-    ) -> Option<Choice> {
+    ) -> Option<TablesToOpen> {
         let best = |precision| sources.tables(precision, avoided).into_iter().next();
         let table = best(precision)?;
         if precision != Precision::Auto || table.int8_variant().is_none() {
-            return Some(Choice {
+            return Some(TablesToOpen {
                 table,
                 faster: None,
             });
@@ -51,7 +50,7 @@ impl Choice {
         // A tuning for int8 alone has timed nothing to compare it with.
         let wide_rate = wide.best_rate();
         let pays = wide_rate > 0.0 && table.best_rate() >= LEAST_INT8_GAIN * wide_rate;
-        Some(Choice {
+        Some(TablesToOpen {
             table: wide,
             faster: pays.then_some(table),
         })
@@ -97,7 +96,8 @@ pub fn open(
     let mut loaded = None;
     loop {
         let avoided: Vec<_> = rejected.iter().map(|(kernels, _)| *kernels).collect();
-        let Some(Choice { table, faster }) = Choice::of(&sources, precision, &avoided) else {
+        let Some(TablesToOpen { table, faster }) = TablesToOpen::of(&sources, precision, &avoided)
+        else {
             return Err(BackendError(match rejected.last() {
                 Some((_, cause)) => format!("no kernels work on {}: {cause}", device.name),
                 None => format!("no kernels fit {}", device.name),

@@ -1,7 +1,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use super::kernels::{Choice, is_accurate};
+use super::kernels::{TablesToOpen, is_accurate};
 use super::store::is_tuned;
 use super::*;
 use crate::backend::KnownAnswers;
@@ -210,7 +210,7 @@ fn auto_holds_a_tuned_int8_tower_to_fp16_and_takes_none_untuned() {
 
         let mut sources = TuningSources::read(&card, &shape, &mut Vec::new());
         let uses_int8 = |sources: &TuningSources, precision| {
-            let Choice { table, faster } = Choice::of(sources, precision, &[]).unwrap();
+            let TablesToOpen { table, faster } = TablesToOpen::of(sources, precision, &[]).unwrap();
             [Some(table), faster].map(|table| table.and_then(|it| it.int8_variant()).is_some())
         };
         assert_eq!(uses_int8(&sources, Precision::Auto), [false, false]);

@@ -57,7 +57,7 @@ impl TrialLog {
         let mut all = lock(&device.unsaved);
         let fresh = || Arc::new(Mutex::new(TrialRecords::default())) as _;
         let records = all.entry(name).or_insert_with(fresh).clone().downcast();
-        TrialLog::at(path, records.expect("only ledgers are kept there"))
+        TrialLog::at(path, records.expect("only trial records are kept there"))
     }
 
     pub(super) fn at(path: Option<PathBuf>, records: Arc<Mutex<TrialRecords>>) -> TrialLog {
