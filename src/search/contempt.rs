@@ -184,7 +184,9 @@ impl Contempt {
     /// Values from the search of a `position`, as the user is to see them: with an `objectivity` of 1
     /// on the network's scale, and with 0 as chances against the weaker opponent.
     pub fn shown(&self, values: Values, position: &Chess, objectivity: f32) -> Values {
-        if self.side.is_none() {
+        // A certain result, such as a proof or a win against a lone king, was never rescaled.
+        let is_certain = values.q.abs().max(values.d) > 1.0 - LEAST_CHANCE;
+        if self.side.is_none() || is_certain {
             return values;
         }
         let sign = self.sign(position.turn());

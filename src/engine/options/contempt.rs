@@ -151,11 +151,7 @@ impl ContemptOptions {
         for line in summary.moves.iter_mut().filter(|it| it.proven.is_none()) {
             line.values = show(line.values);
         }
-        // The root's values may be the search's even where the tablebases have proven its moves.
-        let is_exact = summary.values.q.abs() == 1.0 || summary.values.d == 1.0;
-        if !is_exact {
-            summary.values = show(summary.values);
-        }
+        summary.values = show(summary.values);
     }
 
     /// With the draws of players of the engine's rating, and the same expected score.

@@ -101,6 +101,19 @@ fn rescaled_values_rise_with_the_advantage_and_can_be_undone() {
 }
 
 #[test]
+fn a_lone_king_is_shown_as_lost_whoever_is_favoured() {
+    let game = game("8/8/8/4k3/8/8/8/KRR5 w - - 0 1");
+    for side in Color::ALL {
+        for (flag, value) in [("odds-play", "true"), ("contempt", "420")] {
+            let params = favouring(side, flag, value);
+            let best = search_with(&mut tree_at(&game), 20, &params).moves[0].values;
+            assert!(best.q > 0.9999, "{best:?}");
+            assert_eq!(params.contempt.shown(best, game.position(), 1.0), best);
+        }
+    }
+}
+
+#[test]
 fn without_attenuation_a_level_opening_gets_the_score_of_the_rating_gap() {
     for side in Color::ALL {
         for gap in [-250, 100, 250, 400] {
