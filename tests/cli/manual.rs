@@ -156,7 +156,9 @@ mod commands {
             }
         }
         for &(subcommand, flag, value) in SMALL_DEFAULTS {
-            let is_given = words.contains(&flag) || words.contains(&"--movetime");
+            let needs_no_network = flag == "--weights" && words.contains(&"--free");
+            let is_given =
+                words.contains(&flag) || words.contains(&"--movetime") || needs_no_network;
             if words.starts_with(&["ouzel", subcommand]) && !is_given {
                 words.extend([flag, value]);
             }
