@@ -8,6 +8,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use super::error::Problem;
+use super::int8::{int8_scales, largest_magnitude, to_int8};
 use super::layers::check_finite;
 use super::write::WriteError;
 use super::{HeadSize, NamedTensor, Network, Shape};
@@ -118,8 +119,7 @@ fn encode(tensor: NamedTensor, bits: Bits) -> Vec<Stored> {
         values,
     } = tensor;
     let floats = |values: &[f32]| values.iter().flat_map(|v| v.to_le_bytes()).collect();
-    let peak = |values: &[f32]| values.iter().fold(0.0, |peak, v| v.abs().max(peak));
-    if !name.ends_with(".weight") || peak(values) > f16::MAX.into() {
+    if !name.ends_with(".weight") || largest_magnitude(values) > f16::MAX.into() {
         return vec![(name, Dtype::F32, dimensions, floats(values))];
     }
     if bits == Bits::Sixteen {
@@ -127,11 +127,10 @@ fn encode(tensor: NamedTensor, bits: Bits) -> Vec<Stored> {
         return vec![(name, Dtype::F16, dimensions, bytes.collect())];
     }
     let rows = values.chunks(values.len() / dimensions[0]);
-    let scales: Vec<f32> = rows.clone().map(|row| peak(row) / 127.0).collect();
-    // In a row of zeros the quotient is NaN, which the cast turns into 0.
+    let scales = int8_scales(values, dimensions[0]);
     let steps = rows
         .zip(&scales)
-        .flat_map(|(row, scale)| row.iter().map(move |v| (v / scale).round() as i8 as u8));
+        .flat_map(|(row, &scale)| row.iter().map(move |&v| to_int8(v, scale) as u8));
     let scale_name = format!("{name}.scale");
     vec![
         (scale_name, Dtype::F32, vec![scales.len()], floats(&scales)),

@@ -7,7 +7,7 @@ use shakmaty::{Bitboard, Board, CastlingSide, Chess, Color, Position, Role, Squa
 
 use super::Planes;
 use super::exchange::{Exchanges, value, value_on};
-use crate::chess::sliders::{bishop_attacks, rook_attacks};
+use crate::chess::sliders::{bishop_attacks, bishop_rays, rook_attacks, rook_rays};
 use crate::chess::{Game, PackedMove};
 
 /// The planes that have a bit for each square. The constants below name the first of each group.
@@ -295,8 +295,8 @@ fn king(board: &Board, color: Color) -> Square {
 #[inline(always)]
 fn lone_blockers(board: &Board, color: Color) -> Bitboard {
     let king = king(board, color);
-    let sliders = rook_attacks(king, Bitboard::EMPTY) & board.rooks_and_queens()
-        | bishop_attacks(king, Bitboard::EMPTY) & board.bishops_and_queens();
+    let sliders =
+        rook_rays(king) & board.rooks_and_queens() | bishop_rays(king) & board.bishops_and_queens();
     (sliders & board.by_color(!color))
         .into_iter()
         .map(|slider| attacks::between(king, slider) & board.occupied())

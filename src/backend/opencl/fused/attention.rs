@@ -3,10 +3,10 @@
 
 use half::f16;
 
-use super::packed::{INT8_TOP, PackedWeights, int8_scales, to_int8};
+use super::packed::PackedWeights;
 use crate::backend::opencl::hybrid_weights::{PaddedAttention, RELATION_SETS};
 use crate::backend::opencl::weights::{dense_weight, extended};
-use crate::net::offset_index;
+use crate::net::{INT8_TOP, int8_scales, offset_index, to_int8};
 
 /// The entries of a head's table in the int8 tower.
 pub const RELATION_CODES: usize = 256;
@@ -66,8 +66,10 @@ pub fn push_attention(packed: &mut PackedWeights, layer: &PaddedAttention, heads
 
 pub fn push_int8_attention(packed: &mut PackedWeights, layer: &PaddedAttention, heads: usize) {
     let channels = channels(layer);
-    let [qkv, expand, contract] = [(&layer.qkv, 3), (&layer.expand, 2), (&layer.contract, 1)]
-        .map(|(dense, maps)| int8_scales(&dense.weights, dense.outputs, maps * channels));
+    let [qkv, expand, contract] =
+        [(&layer.qkv, 3), (&layer.expand, 2), (&layer.contract, 1)].map(|(dense, maps)| {
+            extended(&int8_scales(&dense.weights, dense.outputs), maps * channels)
+        });
     for tile in projection_tiles(channels, heads) {
         packed.push_int8_steps(tile, channels, &layer.qkv, &qkv);
     }

@@ -6,7 +6,7 @@ use crate::backend::BackendError;
 use crate::backend::opencl::plan::{PlanArg, Planner};
 use crate::backend::opencl::source::{a_fragment_order, convolution_order};
 use crate::backend::opencl::weights::{OPEN_GATE, conv_weight, dense_weight, extended};
-use crate::net::{Block, Conv, Dense};
+use crate::net::{Block, Conv, Dense, int8_scales, to_int8};
 
 /// Weights and biases for the tensor cores.
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl PackedWeights {
 
     /// Appends a convolution of `channels` inputs and outputs in int8. Its scales follow its biases.
     pub fn push_int8_conv(&mut self, conv: &Conv, channels: usize) {
-        let scales = int8_scales(&conv.weights, conv.outputs, channels);
+        let scales = extended(&int8_scales(&conv.weights, conv.outputs), channels);
         for [tile, step, tap] in convolution_order(channels, channels / 2, conv.side) {
             self.push_int8([tile, step], &scales, |row, column| {
                 conv_weight(conv, row, column, tap)
@@ -89,22 +89,6 @@ impl PackedWeights {
             planner.upload(&self.biases)?,
         ])
     }
-}
-
-/// The largest magnitude of an int8 weight or signed activation.
-pub const INT8_TOP: f32 = 127.0;
-
-/// What 1 stands for in each of a layer's `outputs` rows of weights, and zeros up to `padded`.
-pub fn int8_scales(weights: &[f32], outputs: usize, padded: usize) -> Vec<f32> {
-    let largest = |row: &[f32]| row.iter().fold(0.0, |top, weight| weight.abs().max(top));
-    let rows = weights.chunks(weights.len() / outputs);
-    let scales: Vec<_> = rows.map(|row| largest(row) / INT8_TOP).collect();
-    extended(&scales, padded)
-}
-
-pub fn to_int8(weight: f32, scale: f32) -> i8 {
-    // A row of zeros has the scale 0, and the cast turns the NaN into 0.
-    (weight / scale).round() as i8
 }
 
 /// The SE units of `blocks`, as `kernels/tower_layers.cl` lays them out.
