@@ -26,7 +26,8 @@ class Network:
     """A network on a device. Every call releases the GIL, and threads can share one.
 
     A position is a python-chess board, whose moves so far count as its history, or text: a FEN,
-    or `startpos` or a FEN with `moves` and UCI moves after it.
+    or `startpos` or a FEN with `moves` and UCI moves after it. A board's history goes back to its
+    last null move, and is dropped if the board was changed by hand.
     """
 
     def __init__(self, path: Path | None = None, **options: Path | float) -> None:
@@ -98,7 +99,8 @@ class Network:
     ) -> list[list[Line]]:
         """Searches positions side by side, each from an empty tree, in shared batches.
 
-        Each gets up to `multipv` lines, best first; checkmate and stalemate get none.
+        Each gets up to `multipv` lines, best first; checkmate and stalemate get none. The trees
+        take up to 2 GiB together, whatever `hash` is.
         """
         _refuse_fork(self._process)
         found = self._native.search_many(positions, _whole("visits", visits, 1))

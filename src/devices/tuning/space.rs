@@ -157,6 +157,10 @@ fn matrix_gemms(effort: TuningEffort) -> Vec<MatrixTiling> {
 
 /// The fused towers and the GEMMs on matrix units, with fp16 accumulators too where those may
 /// pay, and the towers in int8.
+///
+/// NVIDIA specifies twice the rate for fp16 accumulators on GeForce cards. In a fused tower they
+/// raise the values' root mean square error against fp32 from 0.0003 to 0.0005 with the large
+/// built-in network, and from 0.0006 to 0.003 with `128x10.pb.gz` (396 positions on an H200).
 fn on_matrix_units(device: &Device, effort: TuningEffort) -> Vec<Variant> {
     let with_sums = |half_sums| {
         let fused = move |tower| Variant::Fused(FusedTiling { half_sums, ..tower });

@@ -3,6 +3,10 @@
 //! Each output's weights have a step size, and each token's channels get one as they pass. So
 //! nothing is calibrated, and no token affects another. A *step* of the depth is four channels,
 //! which fill one lane.
+//!
+//! Only the dense layers of attention layers use these. In bytes, a small hybrid network's
+//! convolutions would add more error than all those layers together (a policy divergence of 0.0018
+//! against 0.0005), and save under a tenth of the time.
 
 mod input;
 mod matrix;

@@ -4,6 +4,10 @@
 //! The layer that ends a branch adds the skip connection, and leaves the tokens without their norm,
 //! but with each row's moments. The next layers have the norm's scales and offsets folded into their
 //! weights, and apply each row's factor to their sums.
+//!
+//! An encoder layer is thus four GEMMs. The first one's epilogue runs the heads, the third's applies
+//! the activation, and the other two end a branch. In int8, a launch before each branch normalises
+//! and rounds the tokens for the first and the third, which are two thirds of the arithmetic.
 
 use super::Result;
 use super::padded_layer::{ChannelLayout, PaddedLayer};

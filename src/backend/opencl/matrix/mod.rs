@@ -1,4 +1,8 @@
 //! The portable path's GEMMs and attention on any vendor's matrix units: `kernels/matrix/`.
+//!
+//! To add a vendor's instructions, write a dialect as `dialect.cl` defines it, the instruction's
+//! twin in `plain.cl`, and a [`MatrixUnits`]. The tests run each dialect on its twin, or on the real
+//! instructions if the machine has them, and `devices/tuning/offline.rs` compiles it for its cards.
 
 #[cfg(test)]
 mod tests;
