@@ -4,6 +4,7 @@
 //! old drivers, and panic when a release fails, as it does after a device is lost.
 
 use std::ffi::{CString, c_void};
+use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -283,39 +284,44 @@ impl CommandQueue {
         })
     }
 
-    /// Copies the first `count` floats of a buffer, once all earlier commands have run.
+    /// Copies the first `count` floats of a buffer, once all earlier commands have run. It has no
+    /// deadline.
     pub fn read(&self, buffer: &Buffer, count: usize) -> Result<Vec<f32>> {
-        let mut floats = vec![0.0f32; count];
-        let to = floats.as_mut_ptr().cast();
-        // SAFETY: the vector has room, the call blocks, and the driver checks the range.
-        unsafe {
-            queue::enqueue_read_buffer(
-                self.0.raw,
-                buffer.0.raw,
-                1,
-                0,
-                4 * count,
-                to,
-                0,
-                ptr::null(),
-            )
-        }
-        .map(ClEvent::new)
-        .map_err(failed("read from the device"))?;
-        Ok(floats)
+        let mut floats = ManuallyDrop::new(vec![0.0; count]);
+        // SAFETY: the vector is given out, or freed, only after the event.
+        unsafe { self.start_read(buffer, &mut floats) }?.block()?;
+        Ok(ManuallyDrop::into_inner(floats))
     }
 
-    /// Overwrites the start of a buffer, once all earlier commands have run.
-    pub fn write(&self, buffer: &Buffer, floats: &[f32]) -> Result<()> {
-        let from = floats.as_ptr().cast();
+    /// Starts copying the start of a buffer.
+    ///
+    /// # Safety
+    /// `floats` must stay alive and untouched until the event is complete.
+    pub unsafe fn start_read(&self, buffer: &Buffer, floats: &mut [f32]) -> Result<ClEvent> {
+        let to = floats.as_mut_ptr().cast();
         let bytes = size_of_val(floats);
-        // SAFETY: the call blocks, and the driver checks the range.
+        // SAFETY: the caller guarantees the slice, and the driver checks the range.
         let event = unsafe {
-            queue::enqueue_write_buffer(self.0.raw, buffer.0.raw, 1, 0, bytes, from, 0, ptr::null())
+            queue::enqueue_read_buffer(self.0.raw, buffer.0.raw, 0, 0, bytes, to, 0, ptr::null())
         };
         event
             .map(ClEvent::new)
-            .map(drop)
+            .map_err(failed("read from the device"))
+    }
+
+    /// Starts overwriting the start of a buffer.
+    ///
+    /// # Safety
+    /// `floats` must stay alive and unchanged until the event is complete.
+    pub unsafe fn start_write(&self, buffer: &Buffer, floats: &[f32]) -> Result<ClEvent> {
+        let from = floats.as_ptr().cast();
+        let bytes = size_of_val(floats);
+        // SAFETY: the caller guarantees the slice, and the driver checks the range.
+        let event = unsafe {
+            queue::enqueue_write_buffer(self.0.raw, buffer.0.raw, 0, 0, bytes, from, 0, ptr::null())
+        };
+        event
+            .map(ClEvent::new)
             .map_err(failed("write to the device"))
     }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::faulty::driver;
-use crate::support::{TINY_NETWORK, ouzel, run, run_in};
+use crate::support::{Finished, TINY_NETWORK, ouzel, run, run_in};
 use crate::testing::skip;
 
 /// All tests train one shape on one batch size, so that the driver builds the kernels once.
@@ -164,11 +164,22 @@ fn a_driver_that_crashes_or_stalls_ends_the_run_with_the_cause() {
         stopped.failure("stopped while trying the kernels");
     }
 
-    // A read from the device counts as a batch, and the first step has three for each launch.
-    driver.settings = "stall=1000".into();
+    // Only losses and parameters count as reads. The trial has five, and so has a run after one step.
+    driver.settings = "least-read=16,stall=10".into();
     let failed = run(command().envs(driver.env()), "");
     failed.failure("the device stopped answering");
     assert!(folder.path().join("new.checkpoint").exists());
+
+    // The trial is not repeated, so these strike the transfers of the parameters.
+    let stalled = ["least-read=16,stall=2", "stall-write"].map(|settings| {
+        driver.settings = settings.into();
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = fit_new(&folder, &["--steps", "1"]);
+        (command.envs(driver.env()).spawn().unwrap(), folder)
+    });
+    for (child, _folder) in stalled {
+        Finished::new(child.wait_with_output().unwrap()).failure("the device stopped answering");
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -462,7 +462,7 @@ cl_int clEnqueueReadBuffer(cl_command_queue handle, cl_mem buffer, cl_bool block
     ALIVE(handle);
     Object *queue = OBJECT(handle);
     Device *device = queue->device;
-    const long batch = ++device->batches;
+    const long batch = size < number(device, "least-read", 0) ? -1 : ++device->batches;
     if (batch == number(device, "lose", 0)) {
         record("lost %d", (int)(device - devices));
         REAL(clFinish)(queue->real);
@@ -486,6 +486,8 @@ cl_int clEnqueueReadBuffer(cl_command_queue handle, cl_mem buffer, cl_bool block
 cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks, size_t offset, size_t size,
                             const void *from, cl_uint waits, const cl_event *list, cl_event *event) {
     ALIVE(queue);
+    if (has(OBJECT(queue)->device, "stall-write")) OBJECT(queue)->done_at = INFINITY;
+    if (blocks) linger(OBJECT(queue));
     return enqueued(REAL(clEnqueueWriteBuffer)(OBJECT(queue)->real, buffer, blocks, offset, size, from, waits, list, event),
                     queue, event);
 }

@@ -377,14 +377,13 @@ impl Trainer {
         let gpu = &mut *self.gpu;
         let buffers = self.buffers;
         let state = &self.state;
-        gpu.stream.finish()?;
         for (buffer, array) in [
             (buffers.values, &state.values),
             (buffers.ema, &state.ema),
             (buffers.adam_m, &state.adam_m),
             (buffers.adam_v, &state.adam_v),
         ] {
-            gpu.stream.queue.write(&gpu.memory[buffer], array)?;
+            gpu.stream.write(&gpu.memory[buffer], array)?;
         }
         Ok(())
     }
@@ -400,11 +399,9 @@ impl Trainer {
         Ok(singles.iter().map(|single| single.to_f32()).collect())
     }
 
-    /// The driver's own read has no deadline, so the wait comes first.
     fn read(&mut self, buffer: BufferId, floats: usize) -> Result<Vec<f32>, TrainError> {
         let gpu = &mut *self.gpu;
-        gpu.stream.finish()?;
-        Ok(gpu.stream.queue.read(&gpu.memory[buffer], floats)?)
+        Ok(gpu.stream.read(&gpu.memory[buffer], floats)?)
     }
 }
 

@@ -150,14 +150,11 @@ fn tensor_cores_give_the_tensors_and_gradients_of_fp32() {
             let rounded = unpadded(fast.read_tensor(other, padded).unwrap(), 1);
             let error = relative_error(&rounded, &exact.read_tensor(buffer, layout).unwrap());
             assert!(error < TOLERANCE, "{shape}, tensor {index}: {error}");
-            let gpu = &*exact.gpu;
-            gpu.stream
-                .queue
-                .write(&gpu.memory[buffer], &rounded)
-                .unwrap();
+            let gpu = &mut *exact.gpu;
+            gpu.stream.write(&gpu.memory[buffer], &rounded).unwrap();
             if let (Some(sums), Some(other)) = (sums, other_sums) {
                 let rounded = unpadded(fast.read(other, 2 * count * padded.pitch()).unwrap(), 2);
-                gpu.stream.queue.write(&gpu.memory[sums], &rounded).unwrap();
+                gpu.stream.write(&gpu.memory[sums], &rounded).unwrap();
             }
         }
         // These derive statistics and gradients from the tensors.
