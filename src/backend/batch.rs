@@ -92,6 +92,16 @@ impl Values {
         Values { q, d, m: 0.0 }
     }
 
+    /// Of an engine's score, in a unit that makes 1 a 50% chance of a win.
+    pub fn from_score(score: f32) -> Values {
+        let [win, loss] = [score, -score].map(|lead| 1.0 / (1.0 + (1.0 - lead).exp()));
+        Values {
+            q: win - loss,
+            d: (1.0 - win - loss).max(0.0),
+            m: 0.0,
+        }
+    }
+
     /// Applies the last activations to the value head's one or three outputs and the moves left.
     pub fn from_heads(value: &[f32], moves_left: f32) -> Values {
         // Unlike `max`, this keeps a NaN for the caller to find.

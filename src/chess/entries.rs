@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use encoding_rs::Encoding;
 
 use super::parse::{self, Castling};
-use super::pgn::{self, Fault, PgnGame};
+use super::pgn::{self, Fault, Notes, PgnGame};
 use crate::util::text::{self, TextLine};
 use crate::util::unpack;
 
@@ -41,6 +41,17 @@ impl Entry {
                 }
             }
         })
+    }
+
+    /// Takes out a game's comments and variations: those of the start, and then of each move.
+    pub fn take_notes(&mut self) -> Vec<Notes> {
+        match self {
+            Entry::Pgn(entry) => match &mut entry.game {
+                Some(Ok((_, annotations))) => std::mem::take(&mut annotations.notes),
+                _ => Vec::new(),
+            },
+            Entry::Position(_) => Vec::new(),
+        }
     }
 
     /// As [`Entry::game`], for a use that relies on the result.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::engine_lines::MIN_DEPTH;
 use super::{Chunks, DataFiles, Format, GameRecord, Provenance, ScanItem, Writer};
 use crate::util::text::counted;
 use crate::util::whole_file::WholeFile;
@@ -118,6 +119,10 @@ fn for_each_game(
             counted(skipped, "broken or unfit part")
         ));
     }
+    ensure!(
+        games > 0 || !files.takes_engine_lines,
+        "found no comments with an engine's score and a depth of {MIN_DEPTH} or more"
+    );
     ensure!(games > 0, "found no games to convert");
     Ok(games)
 }

@@ -17,10 +17,13 @@ pub trait ScanListener {
     fn note(&self, line: String);
 }
 
+#[derive(Clone, Copy)]
 pub struct DataFiles<'a> {
     pub paths: &'a [PathBuf],
     /// Of PGN and EPD.
     pub encoding: Option<&'static Encoding>,
+    /// Whether PGN gives the scores and principal variations in its comments, in place of its games.
+    pub takes_engine_lines: bool,
     pub listener: &'a dyn ScanListener,
 }
 
@@ -37,6 +40,7 @@ impl DataFiles<'_> {
         let mut skipped = 0;
         let scanned = sources(self.paths).into_iter().try_for_each(|mut source| {
             source.encoding = self.encoding;
+            source.takes_engine_lines = self.takes_engine_lines;
             let names = source.scan(chunks, |entry| {
                 self.listener.add_positions(entry.item.positions());
                 visit(entry.place, entry.item)

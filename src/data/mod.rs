@@ -3,6 +3,7 @@
 pub mod check;
 mod chunk;
 pub mod convert;
+mod engine_lines;
 mod files;
 mod folder;
 pub mod native;

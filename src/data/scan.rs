@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use encoding_rs::Encoding;
 
+use super::engine_lines::engine_lines;
 use super::{GameRecord, Provenance, chunk, native};
 use crate::chess;
 use crate::chess::parse::Castling;
@@ -84,6 +85,8 @@ pub struct DataSource {
     is_named: bool,
     /// Of PGN and EPD.
     pub encoding: Option<&'static Encoding>,
+    /// Whether PGN gives its [`engine_lines`], in place of its games.
+    pub takes_engine_lines: bool,
     listing_error: Option<String>,
 }
 
@@ -105,6 +108,7 @@ fn find_sources(path: &Path, is_named: bool, found: &mut Vec<DataSource>) {
             path: path.to_owned(),
             is_named,
             encoding: None,
+            takes_engine_lines: false,
             listing_error: listing.err().map(|error| error.to_string()),
         }),
     }
@@ -263,19 +267,26 @@ impl<E> Scanner<'_, E> {
         let format = if entries.is_pgn { "pgn" } else { "epd" };
         self.report(file, None, Ok(ScanItem::file(format, None)))?;
         for (index, entry) in (0..).zip(entries) {
-            let (line, item, tags) = match entry
-                .map(|entry| entry.game_with_result(Castling::Detect))
-            {
-                Ok(Some(Ok((line, pgn)))) => (
-                    line,
-                    ScanItem::Game(GameRecord::from_pgn(index, &pgn)),
-                    pgn.tags,
-                ),
-                Ok(Some(Err(Fault { line, cause }))) => (line, ScanItem::Damage(cause), Vec::new()),
-                Ok(None) => continue,
+            let mut entry = match entry {
+                Ok(entry) => entry,
                 Err(error) => return self.report(file, None, Err(error)),
             };
-            self.report_tagged(file, Some(("line", line)), Ok(item), &tags)?;
+            let notes = entry.take_notes();
+            match entry.game_with_result(Castling::Detect) {
+                Some(Ok((line, pgn))) => {
+                    let games = match self.source.takes_engine_lines {
+                        true => engine_lines(index, &pgn, &notes),
+                        false => vec![GameRecord::from_pgn(index, &pgn)],
+                    };
+                    for game in games.into_iter().map(ScanItem::Game) {
+                        self.report_tagged(file, Some(("line", line)), Ok(game), &pgn.tags)?;
+                    }
+                }
+                Some(Err(Fault { line, cause })) => {
+                    self.report(file, Some(("line", line)), Ok(ScanItem::Damage(cause)))?
+                }
+                None => {}
+            }
         }
         Ok(())
     }

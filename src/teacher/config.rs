@@ -137,13 +137,7 @@ impl LabelConfig {
     }
 
     fn values(&self, score: i32) -> Values {
-        let chance = |score: i32| 1.0 / (1.0 + (1.0 - score as f32 / self.value_scale).exp());
-        let (win, loss) = (chance(score), chance(-score));
-        Values {
-            q: win - loss,
-            d: (1.0 - win - loss).max(0.0),
-            m: 0.0,
-        }
+        Values::from_score(score as f32 / self.value_scale)
     }
 }
 

@@ -75,6 +75,21 @@ fn info_counts_the_reference_chunks() {
 }
 
 #[test]
+fn engine_lines_add_the_positions_of_principal_variations() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let game = "1. e4 {+0.30/20 1s, pv=\"e2e4 c7c5 g1f3\"} e5 {-0.40/20 1s} 2. Nf3 {book} 1-0";
+    fs::write(folder.join("engines.pgn"), game).unwrap();
+    let convert = |file| format!("convert {file} --engine-lines --format native --out lines");
+    data(folder, &convert("engines.pgn")).success();
+    assert_eq!(totals(&info(folder, "lines")), [2, 3, 0]);
+    data(folder, "check lines").success();
+
+    fs::write(folder.join("people.pgn"), "1. e4 {Best by test} 1-0").unwrap();
+    data(folder, &convert("people.pgn")).failure("no comments with an engine's score");
+}
+
+#[test]
 fn pgn_converts_to_every_format_and_back() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();

@@ -173,6 +173,8 @@ mod commands {
     fn prepare(folder: &Path, stockfish: Option<PathBuf>) {
         let bin = folder.join("bin");
         fs::create_dir(&bin).unwrap();
+        let engine_game = "1. e4 {d=20, wv=0.30, pv=e4 c5} *";
+        fs::write(folder.join("engine-games.pgn"), engine_game).unwrap();
         for name in ["ouzel", "lczero"] {
             symlink(ouzel([""]).get_program(), bin.join(name)).unwrap();
         }

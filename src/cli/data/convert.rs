@@ -9,7 +9,7 @@ use clap::builder::PossibleValue;
 
 use super::Inputs;
 use crate::cli::note;
-use crate::data::{Format, convert};
+use crate::data::{DataFiles, Format, convert};
 use crate::util::text::counted;
 
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub struct Args {
     /// The folder to add to; for PGN a new file [default for PGN: standard output]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
+    /// Take the engines' scores and principal variations from the comments of PGN
+    #[arg(long)]
+    engine_lines: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -51,16 +54,20 @@ impl ValueEnum for ConvertFormat {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let games = args
-        .inputs
-        .scan(|files, _| match (args.format, &args.out) {
+    let games = args.inputs.scan(|&files, _| {
+        let files = &DataFiles {
+            takes_engine_lines: args.engine_lines,
+            ..files
+        };
+        match (args.format, &args.out) {
             (ConvertFormat::Folder(format), Some(folder)) => {
                 convert::to_folder(files, format, folder)
             }
             (ConvertFormat::Folder(_), None) => bail!("this format needs a folder: give --out"),
             (ConvertFormat::Pgn, Some(path)) => convert::to_pgn_file(files, path),
             (ConvertFormat::Pgn, None) => convert::to_pgn(files, io::stdout().lock()),
-        })?;
+        }
+    })?;
     note(format_args!("wrote {}", counted(games, "game")));
     Ok(())
 }

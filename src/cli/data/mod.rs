@@ -60,6 +60,7 @@ impl Inputs {
         let files = DataFiles {
             paths: &self.paths,
             encoding: self.encoding.encoding,
+            takes_engine_lines: false,
             listener: &counter,
         };
         let result = work(&files, &counter);
