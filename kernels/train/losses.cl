@@ -3,6 +3,8 @@
 //   targets  Controls, [board] win, draw, loss and scaled plies left, then a probability for each move
 //   losses   [board] policy, value, moves left, and a spare
 //
+// A board's probabilities sum to its weight in the loss, which is mostly 1.
+//
 // In the policy losses a work-group of MOVE_GROUP items takes a board. Each move's logit has the
 // bias of its class, and `d_biases` gets [board][class].
 
@@ -11,8 +13,8 @@
 #define MOVE_KINDS 16
 #define HUBER 0.2f  // below this, the error of moves left counts quadratically
 
-INLINE float divergence(float target, float log_probability) {
-    return target > 0.0f ? target * (log(target) - log_probability) : 0.0f * log_probability;
+INLINE float divergence(float target, float total, float log_probability) {
+    return target > 0.0f ? target * (log(target / total) - log_probability) : 0.0f * log_probability;
 }
 
 typedef struct {
@@ -37,14 +39,15 @@ INLINE void softmax_loss(uint boards, Moves moves, local float *logits, local fl
                          uint class_count, global float *d_biases, global float *losses) {
     const uint board = get_group_id(0);
     barrier(CLK_LOCAL_MEM_FENCE);
-    float top = -INFINITY, sum = 0.0f;
+    float top = -INFINITY, sum = 0.0f, wanted = 0.0f;
+    EACH_MOVE wanted += moves.wanted[move];
     EACH_MOVE top = fmax(top, logits[move]);
     EACH_MOVE sum += exp(logits[move] - top);
     barrier(CLK_LOCAL_MEM_FENCE);
     EACH_OWN_MOVE {
         const float log_probability = logits[move] - top - log(sum);
-        slopes[move] = (exp(log_probability) - moves.wanted[move]) / boards;
-        logits[move] = divergence(moves.wanted[move], log_probability);
+        slopes[move] = (wanted * exp(log_probability) - moves.wanted[move]) / boards;
+        logits[move] = divergence(moves.wanted[move], wanted, log_probability);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -114,12 +117,14 @@ kernel void wdl_loss(uint count, uint octets, float weight, global const Control
                      global const Octet *restrict outputs, global Octet *restrict d_outputs, global float *restrict losses) {
     ITEM_OR_RETURN(board);
     const float3 target = ((global const float4 *)(targets + 1))[board].xyz;
+    const float total = target.x + target.y + target.z;
     float3 logits = widen_octet(outputs[board * octets]).s012;
     logits -= fmax(logits.x, fmax(logits.y, logits.z));
     logits -= log(dot(exp(logits), (float3)1.0f));
     CLEAR_PADDING;
-    d_outputs[board * octets] = narrow_octet((float8)((exp(logits) - target) * weight / count, 0.0f, (float4)0.0f));
-    losses[4 * board + 1] = divergence(target.x, logits.x) + divergence(target.y, logits.y) + divergence(target.z, logits.z);
+    d_outputs[board * octets] = narrow_octet((float8)((total * exp(logits) - target) * weight / count, 0.0f, (float4)0.0f));
+    losses[4 * board + 1] = divergence(target.x, total, logits.x) + divergence(target.y, total, logits.y)
+                            + divergence(target.z, total, logits.z);
 }
 
 // A negative target is unknown.

@@ -12,7 +12,8 @@ use crate::chess::pgn::PgnGame;
 use crate::chess::sample_games;
 use crate::data::GameRecord;
 use crate::train::{
-    DataLoader, Episode, LoaderConfig, ReplayBuffer, State, TrainingSetup, ValueMix, calibrate,
+    BatchPart, DataLoader, Episode, LoaderConfig, ReplayBuffer, State, TrainingSetup, ValueMix,
+    calibrate,
 };
 
 /// With their histories, these are more positions than a core's cache holds.
@@ -36,13 +37,17 @@ pub fn measure(setup: &TrainingSetup, state: State, time: Duration) -> Result<Fi
     let batch = setup.batch();
     let shape = state.shape().to_string();
     let loader_config = LoaderConfig {
-        buffers: vec![(Arc::new(sample_buffer(setup.training.value_mix)), batch)],
+        parts: vec![BatchPart::new(
+            Arc::new(sample_buffer(setup.training.value_mix)),
+            batch,
+        )],
         priority: setup.training.priority,
         format: state.format(),
         teacher: None,
         seed: SEED,
     };
-    let mut loader = DataLoader::new(&loader_config, setup.sampling_threads(), 0)?;
+    let sampling_threads = setup.sampling_threads(&loader_config);
+    let mut loader = DataLoader::new(&loader_config, sampling_threads, 0)?;
     let sampled = calls_per_second(time / 4, || loader.take().map(drop))?;
 
     let mut trainer = setup.trainer(state, &false.into())?;
@@ -55,7 +60,7 @@ pub fn measure(setup: &TrainingSetup, state: State, time: Duration) -> Result<Fi
         shape,
         trainer: trainer.describe(),
         batch,
-        sampling_threads: setup.sampling_threads(),
+        sampling_threads,
         samples_per_second: steps * batch as f64,
         sampled_per_second: sampled * batch as f64,
     })

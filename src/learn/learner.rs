@@ -12,7 +12,8 @@ use crate::data;
 use crate::train::metrics::MeanLosses;
 use crate::train::schedule::{self, Schedule};
 use crate::train::{
-    DataLoader, Dataset, GameReader, LoaderConfig, ReplayBuffer, State, Trainer, calibrate,
+    BatchPart, DataLoader, Dataset, GameReader, LoaderConfig, ReplayBuffer, State, Trainer,
+    calibrate,
 };
 
 /// The share of the time before the learning rate begins to fall.
@@ -52,18 +53,18 @@ impl<'a> Learner<'a> {
         let extra = extra.map(|dataset| (dataset, (learning.data_share * batch as f64) as usize));
         let from_buffer = batch - extra.as_ref().map_or(0, |(_, samples)| *samples);
         let buffer = Arc::new(buffer);
-        let mut buffers = vec![(buffer.clone(), from_buffer)];
-        buffers.extend(
-            extra
-                .iter()
-                .map(|(it, samples)| (it.training.clone(), *samples)),
-        );
+        let mut parts = vec![BatchPart::new(buffer.clone(), from_buffer)];
+        parts.extend(extra.iter().map(|(dataset, samples)| BatchPart {
+            buffer: dataset.training.clone(),
+            samples: *samples,
+            weight: learning.data_weight,
+        }));
         let first_positions = FIRST_BATCHES[usize::from(plan.is_fine_tuning)] * batch as u64;
         let first_positions = first_positions.min(plan.setup.training.window);
         Ok(Learner {
             plan,
             loader_config: LoaderConfig {
-                buffers,
+                parts,
                 priority: plan.setup.training.priority,
                 format: state.format(),
                 teacher: plan.teacher.clone(),
@@ -103,7 +104,7 @@ impl<'a> Learner<'a> {
             Some(loader) => loader,
             none => {
                 calibrate(&mut self.trainer, &self.loader_config)?;
-                let threads = plan.setup.sampling_threads();
+                let threads = plan.setup.sampling_threads(&self.loader_config);
                 none.insert(DataLoader::new(&self.loader_config, threads, steps)?)
             }
         };

@@ -78,6 +78,7 @@ pub struct LoopConfig {
     pub window_share: f64,
     pub material_share: f32,
     pub data_share: f64,
+    pub data_weight: f32,
     pub opening_plies: u32,
     pub variety: f64,
     pub parallel: usize,
@@ -93,6 +94,7 @@ impl Default for LoopConfig {
             window_share: 0.5,
             material_share: 0.0,
             data_share: 0.25,
+            data_weight: 1.0,
             opening_plies: 6,
             variety: 0.0,
             parallel: 3072,
@@ -117,6 +119,8 @@ impl Settings for LoopConfig {
                 .help("Initial weight of the material balance in a new network's value targets"),
             S::number("", "data-share", 0.0..=0.9, |l| &mut l.data_share)
                 .help("Share of each batch that comes from --data"),
+            S::number("", "data-weight", 0.01..=10.0, |l| &mut l.data_weight)
+                .help("Weight of the samples from --data in the loss; self-play's is 1"),
             S::number("", "opening-plies", 0..=100, |l| &mut l.opening_plies)
                 .help("Without a book, a game opens with up to this many random moves"),
             S::number("", "variety", 0.0..=1.0, |l| &mut l.variety)

@@ -13,7 +13,9 @@ use super::{Error, Inputs, Network};
 use crate::devices::cores;
 use crate::encode::InputFormat;
 use crate::train::dataset::DataEvent;
-use crate::train::{DataLoader, Dataset, DatasetConfig, LoaderConfig, Samples, TrainingConfig};
+use crate::train::{
+    BatchPart, DataLoader, Dataset, DatasetConfig, LoaderConfig, Samples, TrainingConfig,
+};
 
 /// Each thread holds a batch, which can take tens of megabytes.
 const MOST_DEFAULT_THREADS: usize = 8;
@@ -162,7 +164,7 @@ impl TrainingBatches {
             None => error,
         })?;
         let loader_config = LoaderConfig {
-            buffers: vec![(dataset.training.clone(), options.size)],
+            parts: vec![BatchPart::new(dataset.training.clone(), options.size)],
             priority: training.priority,
             format,
             teacher: None,

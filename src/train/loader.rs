@@ -17,16 +17,58 @@ use crate::encode::InputFormat;
 /// One batch is being made while another waits or is in use.
 const BATCHES_PER_THREAD: usize = 2;
 
+/// A replay buffer, which must not be empty, and what it gives to each batch.
+#[derive(Clone)]
+pub struct BatchPart {
+    pub buffer: Arc<ReplayBuffer>,
+    pub samples: usize,
+    /// Of those samples in the policy and value losses.
+    pub weight: f32,
+}
+
+impl BatchPart {
+    pub fn new(buffer: Arc<ReplayBuffer>, samples: usize) -> BatchPart {
+        BatchPart {
+            buffer,
+            samples,
+            weight: 1.0,
+        }
+    }
+}
+
 /// What a data loader's batches are made of.
 #[derive(Clone)]
 pub struct LoaderConfig {
-    /// The replay buffers, none of them empty, each with the positions that it gives to a batch.
-    pub buffers: Vec<(Arc<ReplayBuffer>, usize)>,
+    pub parts: Vec<BatchPart>,
     /// See [`ReplayBuffer::draw`].
     pub priority: f32,
     pub format: InputFormat,
     pub teacher: Option<Teacher>,
     pub seed: u64,
+}
+
+impl LoaderConfig {
+    /// Replaces `samples` by the batch of this `number`.
+    fn fill(
+        &self,
+        number: u64,
+        sampler: &mut Sampler,
+        samples: &mut Samples,
+    ) -> Result<(), BackendError> {
+        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(mix(self.seed, number));
+        let mut picks = Vec::new();
+        for part in &self.parts {
+            part.buffer
+                .draw(part.samples, self.priority, rng, &mut picks);
+        }
+        sampler.fill(&picks, rng, samples)?;
+        let mut first = 0;
+        for part in &self.parts {
+            samples.weigh(first..first + part.samples, part.weight);
+            first += part.samples;
+        }
+        Ok(())
+    }
 }
 
 /// An endless sequence of batches. While the replay buffers stand still, it depends only on its
@@ -99,14 +141,8 @@ impl LoaderWorker {
         let thread = thread::Builder::new()
             .name("sampler".into())
             .spawn(move || {
-                let mut picks = Vec::new();
                 for (number, mut samples) in inbox {
-                    let mut rng = Xoshiro256PlusPlus::seed_from_u64(mix(config.seed, number));
-                    for (buffer, count) in &config.buffers {
-                        buffer.draw(*count, config.priority, &mut rng, &mut picks);
-                    }
-                    let filled = sampler.fill(&picks, &mut rng, &mut samples);
-                    picks.clear();
+                    let filled = config.fill(number, &mut sampler, &mut samples);
                     if outbox.send(filled.map(|()| samples)).is_err() {
                         break;
                     }

@@ -38,7 +38,7 @@ pub use dataset::{DataEvent, Dataset, DatasetConfig};
 pub use episode::Episode;
 pub use error::TrainError;
 pub use game_reader::GameReader;
-pub use loader::{DataLoader, LoaderConfig};
+pub use loader::{BatchPart, DataLoader, LoaderConfig};
 pub use replay_buffer::ReplayBuffer;
 pub use sampler::Teacher;
 pub use samples::{Samples, Target};

@@ -1,11 +1,13 @@
 //! A batch of positions with what the network should say about them.
 
+use std::ops::Range;
+
 use crate::backend::Batch;
 
 #[derive(Clone, Debug, Default)]
 pub struct Samples {
     pub positions: Batch,
-    /// One for each of [`Batch::moves`]. A position's sum to 1.
+    /// One for each of [`Batch::moves`]. A position's sum to 1, until [`Samples::weigh`].
     pub policy: Vec<f32>,
     /// One for each position.
     pub targets: Vec<Target>,
@@ -36,6 +38,15 @@ impl Samples {
         self.policy
             .extend(&other.policy[other.positions.span(index)]);
         self.targets.push(other.targets[index]);
+    }
+
+    /// Scales the policy and value losses of some samples, by scaling their targets.
+    pub fn weigh(&mut self, samples: Range<usize>, weight: f32) {
+        for index in samples {
+            let policy = &mut self.policy[self.positions.span(index)];
+            let targets = policy.iter_mut().chain(&mut self.targets[index].wdl);
+            targets.for_each(|target| *target *= weight);
+        }
     }
 
     pub fn clear(&mut self) {

@@ -69,12 +69,13 @@ impl TrainingSetup {
         })
     }
 
-    /// The threads that keep this device supplied with samples.
-    pub fn sampling_threads(&self) -> usize {
-        if self.device.is_gpu {
-            (self.threads / 3).clamp(1, 6)
-        } else {
-            1
+    /// The threads that keep this device supplied with samples. With a teacher, each also encodes
+    /// its batch for that, and waits for the outputs.
+    pub fn sampling_threads(&self, config: &LoaderConfig) -> usize {
+        match (self.device.is_gpu, &config.teacher) {
+            (false, _) => 1,
+            (true, None) => (self.threads / 3).clamp(1, 6),
+            (true, Some(_)) => (2 * self.threads / 3).clamp(1, 12),
         }
     }
 

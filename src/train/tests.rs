@@ -62,12 +62,30 @@ fn loader_config(record: &GameRecord, batch: usize) -> LoaderConfig {
     let buffer = Arc::new(ReplayBuffer::default());
     buffer.push(Episode::new(record, ValueMix::default()).unwrap(), u64::MAX);
     LoaderConfig {
-        buffers: vec![(buffer, batch)],
+        parts: vec![BatchPart::new(buffer, batch)],
         priority: 0.0,
         format: InputFormat::Classical,
         teacher: None,
         seed: 1,
     }
+}
+
+#[test]
+fn each_part_of_a_batch_has_its_own_weight() {
+    let game = crate::chess::pgn::tests::game("1. e4 e5 *").game;
+    let mut config = loader_config(&record(game, Some(WHITE_WINS)), 2);
+    config.parts.push(BatchPart {
+        weight: 0.25,
+        ..config.parts[0].clone()
+    });
+    let mut loader = DataLoader::new(&config, 1, 0).unwrap();
+    let samples = loader.take().unwrap();
+    let sums = |at: usize| {
+        let policy = &samples.policy[samples.positions.span(at)];
+        [policy, &samples.targets[at].wdl].map(|targets| targets.iter().sum::<f32>())
+    };
+    let expected = [1.0, 1.0, 0.25, 0.25].map(|weight| [weight; 2]);
+    assert_eq!([0, 1, 2, 3].map(sums), expected);
 }
 
 /// A game in which only the last move is trained on.

@@ -18,7 +18,8 @@ use super::metrics::MeanLosses;
 use super::player::PlayerFilter;
 use super::schedule::{self, FINE_TUNING_RATE, Schedule};
 use super::{
-    DataLoader, Dataset, DatasetConfig, LoaderConfig, State, TrainError, calibrate, setup,
+    BatchPart, DataLoader, Dataset, DatasetConfig, LoaderConfig, State, TrainError, calibrate,
+    setup,
 };
 pub use config::FitConfig;
 use early_stopping::{EarlyStopping, VALIDATIONS};
@@ -119,13 +120,17 @@ pub fn run(
     })?;
 
     let loader_config = LoaderConfig {
-        buffers: vec![(dataset.training.clone(), config.setup.batch())],
+        parts: vec![BatchPart::new(
+            dataset.training.clone(),
+            config.setup.batch(),
+        )],
         priority: config.setup.training.priority,
         format,
         teacher: config.teacher.clone(),
         seed: config.seed,
     };
-    let mut loader = DataLoader::new(&loader_config, config.setup.sampling_threads(), step)?;
+    let threads = config.setup.sampling_threads(&loader_config);
+    let mut loader = DataLoader::new(&loader_config, threads, step)?;
     if config.imitation.is_none() {
         calibrate(&mut trainer, &loader_config)?;
     } else if !trainer.is_calibrated() {

@@ -112,6 +112,28 @@ fn gradients_match_finite_differences_in_random_directions() {
     }
 }
 
+#[test]
+fn a_samples_weight_scales_its_losses_and_its_gradient() {
+    let Some(device) = device() else { return };
+    for shape in ["20x2", "20-re-1h"].map(shape) {
+        let mut samples = pointed_samples(shape, 5);
+        (samples.targets.iter_mut()).for_each(|target| target.plies_left = -1.0);
+        let state = smooth_state(shape);
+        let mut trainer = open(&device, state.clone(), 5, None);
+        let mut measure = |samples: &Samples, factor: f32| {
+            let all = gradients(&mut trainer, samples);
+            let of_learnt = learnt(&state).flat_map(|it| &all[it.range()]);
+            let scaled: Vec<_> = of_learnt.map(|gradient| factor * gradient).collect();
+            (scaled, factor * loss(&mut trainer, samples))
+        };
+        let (want, wanted_loss) = measure(&samples, 0.25);
+        samples.weigh(0..5, 0.25);
+        let (got, got_loss) = measure(&samples, 1.0);
+        assert!(relative_error(&got, &want) < 1e-4);
+        assert_close(&[got_loss], &[wanted_loss], 1e-4);
+    }
+}
+
 /// The length of the difference, as a share of the length of `want`.
 fn relative_error(got: &[f32], want: &[f32]) -> f32 {
     length(got.iter().zip(want).map(|(got, want)| got - want)) / length(want.iter().copied())
