@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure Ouzel's CPU speed against lc0 and lczero, as ratios. Needs Linux and two idle cores.
+"""Measure Ouzel's speed against lc0 and lczero, as ratios. Needs Linux and two idle cores.
 
 Each row first finds lc0's fastest backend and batch size. It then runs the two engines in turn,
 pinned to the same cores, and prints the medians of their rates and of the rounds' ratios.
@@ -11,6 +11,7 @@ rows:
   threads               Ouzel on two cores against Ouzel on one                --search-net
   tree                  a search whose evaluations are free, on one core       --lc0
   selfplay              self-play at 800 visits a move, on one core            --lczero --text-net
+  gpu                   both networks and a search on a GPU, with all cores    --lc0, with CUDA
 """
 
 from __future__ import annotations
@@ -34,6 +35,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 OUZEL = ROOT / "target" / "release" / "ouzel"
 OUZEL_BATCH = 16
+GPU_BATCH = 1024
+GPU_THREADS = 8
 LC0_BACKENDS = ("blas", "eigen", "onednn")
 LC0_BATCHES = (1, 8, 32)
 # lc0's default first: it asks the backend.
@@ -69,15 +72,20 @@ class Contest:
 class Lc0Setup:
     backend: str
     batch: int
+    # The batches in flight at once.
+    threads: int = 1
 
     def __str__(self) -> str:
-        return f"lc0 {self.backend}, batch {self.batch or 'default'}"
+        threads = f", {self.threads} threads" * (self.threads > 1)
+        return f"lc0 {self.backend}, batch {self.batch or 'default'}{threads}"
 
     def flags(self) -> list[str]:
         flags = [f"--backend={self.backend}"]
         if self.backend == "onednn":
             # Otherwise it pads every batch to 32.
             flags.append(f"--backend-opts=threads=1,batch={self.batch},steps=1")
+        elif self.threads > 2:
+            flags.append("--backend-opts=multi_stream=true")
         return flags
 
 
@@ -155,8 +163,8 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.seconds: float = options.seconds
-        cores = sorted(os.sched_getaffinity(0))
-        self.one_core, self.two_cores = cores[:1], cores[:2]
+        self.cores = sorted(os.sched_getaffinity(0))
+        self.one_core, self.two_cores = self.cores[:1], self.cores[:2]
 
     def ouzel_bench(self, cores: Sequence[int], *arguments: object) -> Any:
         command = [self.options.ouzel, "bench", *arguments, f"--threads={len(cores)}"]
@@ -168,6 +176,11 @@ class Bench:
     ) -> float:
         flags = ["--backend=cpu", f"--weights={weights}", f"--batch={OUZEL_BATCH}"]
         report = self.ouzel_bench(cores, "net", *flags, f"--precision={precision}")
+        return float(report["results"][0]["evaluations_per_second"])
+
+    def ouzel_gpu_net(self, weights: Path) -> float:
+        flags = ["--backend=opencl", f"--weights={weights}", f"--batch={GPU_BATCH}"]
+        report = self.ouzel_bench(self.cores[:GPU_THREADS], "net", *flags)
         return float(report["results"][0]["evaluations_per_second"])
 
     def ouzel_search(self, cores: Sequence[int]) -> float:
@@ -196,6 +209,7 @@ class Bench:
         command = [
             self.options.lc0,
             "backendbench",
+            f"--threads={setup.threads}",
             f"--weights={weights}",
             *setup.flags(),
         ]
@@ -204,7 +218,8 @@ class Bench:
             f"--max-batch-size={setup.batch}",
         ]
         command += [f"--batches={max(3, round(positions / setup.batch))}"]
-        with start(command, self.one_core) as engine:
+        cores = self.one_core if setup.threads == 1 else self.cores
+        with start(command, cores) as engine:
             # Version 0.32 prints a sentence, and later ones a table.
             lines = read_until(engine, ("Benchmark batch", f"{setup.batch:4},"))
             return last_number(r"(?m)(?:throughput|^ *\d+,) +([\d.]+)", lines[-1:])
@@ -289,6 +304,27 @@ class Bench:
             "self-play, visits/s", self.ouzel_selfplay, "lczero", self.lczero_selfplay
         )
 
+    def gpu(self) -> Iterator[Contest]:
+        setups = [Lc0Setup("cuda-fp16", GPU_BATCH, it) for it in (2, GPU_THREADS)]
+        for shape in ("64x6", "128x10"):
+            weights = ROOT / "weights" / f"{shape}.pb.gz"
+            trial = partial(self.lc0_net, weights, positions=100 * GPU_BATCH)
+            best, rate = fastest(setups, trial)
+            ours = partial(self.ouzel_gpu_net, weights)
+            theirs = partial(self.lc0_net, weights, best, rate * self.seconds)
+            yield Contest(f"GPU, {shape}, evaluations/s", ours, str(best), theirs)
+
+        def search(program: Path, *flags: str) -> Callable[[], float]:
+            command = [program, f"--weights={weights}", *flags]
+            return partial(uci_rate, command, self.cores, self.seconds)
+
+        yield Contest(
+            f"GPU, search on {shape}, nodes/s",
+            search(self.options.ouzel, "--backend=opencl"),
+            "lc0 cuda-fp16",
+            search(self.options.lc0, "--backend=cuda-fp16", "--smart-pruning-factor=0"),
+        )
+
 
 # Each row's contests, and the options that it needs.
 ROWS: dict[str, tuple[Callable[[Bench], Iterator[Contest]], list[str]]] = {
@@ -299,6 +335,7 @@ ROWS: dict[str, tuple[Callable[[Bench], Iterator[Contest]], list[str]]] = {
     "threads": (Bench.threads, ["search_net"]),
     "tree": (Bench.tree, ["lc0"]),
     "selfplay": (Bench.selfplay, ["lczero", "text_net"]),
+    "gpu": (Bench.gpu, ["lc0"]),
 }
 
 
@@ -352,7 +389,7 @@ def parse_options() -> argparse.Namespace:
         "rows",
         nargs="*",
         metavar="ROW",
-        help="default: every row whose options are given",
+        help="default: every row but gpu whose options are given",
     )
     add(
         "--ouzel",
@@ -386,7 +423,8 @@ def parse_options() -> argparse.Namespace:
             parser.error(f"there is no row {row}; choose from {', '.join(ROWS)}")
         if missing(row):
             parser.error(f"the row {row} needs {' and '.join(missing(row))}")
-    options.rows = options.rows or [row for row in ROWS if not missing(row)]
+    if not options.rows:
+        options.rows = [row for row in ROWS if row != "gpu" and not missing(row)]
     if not options.rows:
         parser.error("give the options of at least one row")
     if options.rounds < 1 or options.seconds < 0.1:
