@@ -45,7 +45,7 @@ pub fn run_with(args: Args, keep_stored: bool, mut out: impl Write) -> Result<()
     };
     let job = TuningJob::on_request(&args.backend_config, args.shape, effort)?;
     let shape = job.network.shape();
-    if keep_stored && tuning::is_tuned(&job.device, &shape) {
+    if keep_stored && tuning::is_tuned(&job.device, &shape, job.precision) {
         return Ok(writeln!(
             out,
             "{shape} is already tuned on {}",

@@ -191,7 +191,7 @@ impl BackendConfig {
 
     fn cached_benchmark(&self, device: &Device, network: &Network) -> CachedBenchmark {
         let shape = network.shape();
-        let is_tuned = tuning::is_tuned(device, &shape);
+        let is_tuned = tuning::is_tuned(device, &shape, self.precision);
         // Two cards of one kind may sit in slots of different speeds, so the number counts too.
         CachedBenchmark::new(&format!(
             "{} {} {} {:?} {shape:?} {:?} {is_tuned}",
@@ -262,7 +262,7 @@ impl BackendConfig {
         };
         let mut has_tuned = false;
         for device in devices {
-            if tuning::wants_tuning(&device, &weights.network) {
+            if tuning::wants_tuning(&device, &weights.network, self.precision) {
                 let job = TuningJob::quick(&device, weights.network.clone(), self.precision);
                 has_tuned |= tuning::tune(&job, stop, |_| ())?.is_some();
             }

@@ -65,9 +65,9 @@ fn built_in(text: &str) -> TuningFile {
     text.parse().expect("a test parses the built-in profiles")
 }
 
-/// Whether the cache folder has a tuning of the present kernels.
-pub fn is_tuned(device: &Device, shape: &Shape) -> bool {
-    cache_folder().is_some_and(|folder| store::is_tuned(&folder, device, shape))
+/// Whether the cache folder has a tuning of the present kernels for `precision`.
+pub fn is_tuned(device: &Device, shape: &Shape, precision: Precision) -> bool {
+    cache_folder().is_some_and(|folder| store::is_tuned(&folder, device, shape, precision))
 }
 
 pub fn has_profile(device: &Device) -> bool {

@@ -96,9 +96,9 @@ pub struct TuningResult {
 }
 
 /// Whether a tuning is lacking, and could be made in a child and stored.
-pub fn wants_tuning(device: &Device, network: &Network) -> bool {
+pub fn wants_tuning(device: &Device, network: &Network, precision: Precision) -> bool {
     let is_lacking = |folder: PathBuf| {
-        !tuning::is_tuned(device, &network.shape())
+        !tuning::is_tuned(device, &network.shape(), precision)
             && fs::create_dir_all(&folder).is_ok()
             && WholeFile::create_in(&folder).is_ok()
     };
@@ -172,7 +172,7 @@ pub fn tune(
     let tuned = tuning::winners(device, &trials).map(|entries| TuningResult {
         saved: cache_folder()
             .ok_or_else(|| BackendError(NO_CACHE_FOLDER.into()))
-            .and_then(|folder| tuning::save(&folder, device, &shape, &entries)),
+            .and_then(|folder| tuning::save(&folder, device, &shape, job.precision, &entries)),
         entries,
     });
     log.end_tuning();

@@ -26,7 +26,25 @@ pub struct TuningFile {
     driver: String,
     /// Of the kernels that were timed. A file without one is never out of date.
     source: Option<String>,
-    shapes: BTreeMap<String, Vec<DispatchEntry>>,
+    shapes: BTreeMap<String, Vec<StoredEntry>>,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+struct StoredEntry {
+    #[serde(flatten)]
+    entry: DispatchEntry,
+    /// It was kept from a tuning of other kernels than the file's `source`.
+    #[serde(default)]
+    outdated: bool,
+}
+
+impl StoredEntry {
+    /// Whether it is outdated, and of the kind that a tuning for `precision` times.
+    fn is_due(&self, precision: Precision) -> bool {
+        let kernels = self.entry.kernels;
+        let is_wished = precision == Precision::Auto || precision == kernels.precision();
+        self.outdated && is_wished && kernels.is_allowed(precision)
+    }
 }
 
 impl TuningFile {
@@ -36,6 +54,11 @@ impl TuningFile {
 
     /// The entries of the shape of the same kind whose width is closest.
     pub fn nearest(self, shape: &Shape) -> Vec<DispatchEntry> {
+        let stored = self.nearest_stored(shape);
+        stored.into_iter().map(|stored| stored.entry).collect()
+    }
+
+    fn nearest_stored(self, shape: &Shape) -> Vec<StoredEntry> {
         let kind = |shape: &Shape| (shape.has_attention_body(), shape.is_hybrid());
         let distance = |name: &str| match name.parse::<Shape>() {
             Ok(other) => (
@@ -63,7 +86,7 @@ impl FromStr for TuningFile {
             return Err(format!("version {} is not {VERSION}", profile.version));
         }
         let mut entries = profile.shapes.values().flatten();
-        if entries.any(|entry| !entry.is_sane()) {
+        if entries.any(|stored| !stored.entry.is_sane()) {
             return Err(format!("a batch must be from 1 to {MAX_BATCH}"));
         }
         Ok(profile)
@@ -85,16 +108,20 @@ impl Display for TuningFile {
         )?;
         for (shape, entries) in &self.shapes {
             writeln!(f, "{shape} = [")?;
-            for DispatchEntry {
-                batch,
-                kernels,
-                microseconds,
-            } in entries
-            {
-                let time = microseconds
-                    .map(|time| format!(", microseconds = {time}"))
-                    .unwrap_or_default();
-                writeln!(f, "  {{ batch = {batch}, kernels = \"{kernels}\"{time} }},")?;
+            for StoredEntry { entry, outdated } in entries {
+                write!(
+                    f,
+                    "  {{ batch = {}, kernels = \"{}\"",
+                    entry.batch, entry.kernels
+                )?;
+                if let Some(time) = entry.microseconds {
+                    write!(f, ", microseconds = {time}")?;
+                }
+                writeln!(
+                    f,
+                    "{} }},",
+                    if *outdated { ", outdated = true" } else { "" }
+                )?;
             }
             writeln!(f, "]")?;
         }
@@ -111,7 +138,7 @@ fn path(folder: &Path, device: &Device, shape: &Shape) -> PathBuf {
 /// What a file holds for the shape, and the digest of the kernels that were timed.
 #[derive(Default)]
 struct Stored {
-    entries: Vec<DispatchEntry>,
+    entries: Vec<StoredEntry>,
     source: Option<String>,
 }
 
@@ -128,8 +155,8 @@ fn read(folder: &Path, device: &Device, shape: &Shape) -> Result<Stored, Backend
     };
     let mut profile: TuningFile = text.parse().map_err(|error| damaged(&error))?;
     let source = profile.source.take();
-    let entries = profile.nearest(shape);
-    let fits = |entry: &DispatchEntry| entry.kernels.fits(&device.limits, shape);
+    let entries = profile.nearest_stored(shape);
+    let fits = |stored: &StoredEntry| stored.entry.kernels.fits(&device.limits, shape);
     if !entries.iter().any(fits) {
         return Err(damaged(&"none of its kernels can run on this device"));
     }
@@ -142,31 +169,41 @@ pub fn load(
     device: &Device,
     shape: &Shape,
 ) -> Result<Vec<DispatchEntry>, BackendError> {
-    Ok(read(folder, device, shape)?.entries)
+    let stored = read(folder, device, shape)?.entries;
+    Ok(stored.into_iter().map(|stored| stored.entry).collect())
 }
 
-/// Whether there is a tuning, and not one of other kernels. That still serves until it is replaced.
-pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape) -> bool {
+/// Whether there is a tuning for `precision`, and not one of other kernels. That still serves until
+/// it is replaced.
+pub fn is_tuned(folder: &Path, device: &Device, shape: &Shape, precision: Precision) -> bool {
     let Stored { entries, source } = read(folder, device, shape).unwrap_or_default();
     // Not every network of the shape can run in int8.
-    let serves_all = |entry: &DispatchEntry| entry.kernels.precision() != Precision::Int8;
-    entries.iter().any(serves_all) && source.is_none_or(|source| source == KERNELS_DIGEST)
+    let serves_all = |stored: &StoredEntry| stored.entry.kernels.precision() != Precision::Int8;
+    entries.iter().any(serves_all)
+        && !entries.iter().any(|stored| stored.is_due(precision))
+        && source.is_none_or(|source| source == KERNELS_DIGEST)
 }
 
-/// Stores a tuning, and returns its file. Stored entries of a family that `entries` lack are kept.
+/// Stores a tuning for `precision`, and returns its file. Stored entries of a family that `entries`
+/// lack are kept, unless they are outdated and this tuning was to replace them.
 pub fn save(
     folder: &Path,
     device: &Device,
     shape: &Shape,
+    precision: Precision,
     entries: &[DispatchEntry],
 ) -> Result<PathBuf, BackendError> {
-    let mut all = load(folder, device, shape).unwrap_or_default();
-    all.retain(|old| {
-        entries
-            .iter()
-            .all(|new| new.kernels.family() != old.kernels.family())
-    });
-    all.extend(entries);
+    let stored = read(folder, device, shape).unwrap_or_default();
+    let mut all = stored.entries;
+    for old in &mut all {
+        old.outdated |= stored.source.as_deref() != Some(KERNELS_DIGEST);
+    }
+    let families = Vec::from_iter(entries.iter().map(|new| new.kernels.family()));
+    all.retain(|old| !old.is_due(precision) && !families.contains(&old.entry.kernels.family()));
+    all.extend(entries.iter().map(|&entry| StoredEntry {
+        entry,
+        outdated: false,
+    }));
     let profile = TuningFile {
         version: VERSION,
         devices: vec![device.name.clone()],

@@ -5,10 +5,12 @@ use super::kernels::{TablesToOpen, is_accurate};
 use super::store::is_tuned;
 use super::*;
 use crate::backend::KnownAnswers;
+use crate::backend::Precision::{Auto, Fp16, Fp32};
 use crate::backend::cpu::CpuBackend;
 use crate::backend::opencl::tests::{device, load_fused};
 use crate::eval::sample_batch;
 use crate::fuzz::{fuzz, mutate_text};
+use crate::gpu::cache::KERNELS_DIGEST;
 use crate::gpu::{MatrixUnits, hardware};
 use crate::net::{Body, HybridLayer, Network};
 
@@ -368,20 +370,21 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
     let folder = folder.path();
     let device = Device::described("Odd \"name\" / \\ (TM)", 256, 1 << 15, None);
     let entries = [entry(1, FUSED, 5), entry(1, PORTABLE, 7)];
-    save(folder, &device, &shape, &entries).unwrap();
+    save(folder, &device, &shape, Auto, &entries).unwrap();
     assert_eq!(store::load(folder, &device, &shape).unwrap(), entries);
-    assert!(!is_tuned(folder, &device, &Shape::new(64, 7)));
+    assert!(!is_tuned(folder, &device, &Shape::new(64, 7), Auto));
     assert!(!is_tuned(
         folder,
         &Device {
             driver: "1.1".into(),
             ..device.clone()
         },
-        &shape
+        &shape,
+        Auto
     ));
 
     // Tuning one precision again keeps the other.
-    let path = save(folder, &device, &shape, &[entry(1, PORTABLE, 6)]).unwrap();
+    let path = save(folder, &device, &shape, Fp32, &[entry(1, PORTABLE, 6)]).unwrap();
     assert_eq!(
         store::load(folder, &device, &shape).unwrap(),
         [entries[0], entry(1, PORTABLE, 6)]
@@ -391,7 +394,7 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
     let marked = format!("\u{feff}{text}");
     let utf16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     fs::write(&path, utf16).unwrap();
-    assert!(is_tuned(folder, &device, &shape));
+    assert!(is_tuned(folder, &device, &shape, Auto));
     // Other kernels' timings still serve, but want replacing. The first release named no source.
     let source = text
         .lines()
@@ -400,7 +403,7 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
     for (line, is_current) in [("source = 'other'", false), ("", true)] {
         fs::write(&path, text.replace(source, line)).unwrap();
         assert_eq!(store::load(folder, &device, &shape).unwrap().len(), 2);
-        assert_eq!(is_tuned(folder, &device, &shape), is_current);
+        assert_eq!(is_tuned(folder, &device, &shape, Auto), is_current);
     }
     for (damaged, cause) in [
         (text.replace("version = 1", "version = 9"), "version 9"),
@@ -421,12 +424,40 @@ fn a_tuning_belongs_to_one_device_driver_and_shape() {
 }
 
 #[test]
+fn entries_of_other_kernels_stay_outdated_until_their_precision_is_tuned() {
+    let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(64, 6));
+    let folder = folder.path();
+    let device = Device::described("Some card", 1024, 48 << 10, Some((9, 0)));
+    let [fused, portable] = [entry(1, FUSED, 5), entry(1, PORTABLE, 7)];
+    let tune =
+        |precision, entries: &[_]| save(folder, &device, &shape, precision, entries).unwrap();
+    let tuned = || [Auto, Fp16, Fp32].map(|it| is_tuned(folder, &device, &shape, it));
+    let load = || store::load(folder, &device, &shape).unwrap();
+
+    // The second tuning finds that the fused kernels no longer work.
+    for last in [&[fused, portable][..], &[portable]] {
+        let path = tune(Auto, &[fused, portable]);
+        let text = fs::read_to_string(&path).unwrap();
+        fs::write(&path, text.replace(KERNELS_DIGEST, "other")).unwrap();
+        assert_eq!(tuned(), [false; 3]);
+        for _ in 0..2 {
+            tune(Fp32, &[portable]);
+            assert_eq!(load(), [fused, portable]);
+            assert_eq!(tuned(), [false, false, true]);
+        }
+        tune(Auto, last);
+        assert_eq!(load(), last);
+        assert_eq!(tuned(), [true; 3]);
+    }
+}
+
+#[test]
 fn fuzzed_tunings_are_refused_or_make_dispatch_tables() {
     let device = Device::described("H100", 1024, 48 << 10, Some((9, 0)));
     let (folder, shape) = (tempfile::tempdir().unwrap(), Shape::new(128, 10));
     let kernels = [FUSED, PORTABLE, "resident boards=1 half=storage"];
     let entries = kernels.map(|kernels| [entry(1, kernels, 90), entry(64, kernels, 200)]);
-    let path = save(folder.path(), &device, &shape, entries.as_flattened()).unwrap();
+    let path = save(folder.path(), &device, &shape, Auto, entries.as_flattened()).unwrap();
     let text = fs::read_to_string(&path).unwrap();
     let parse = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
