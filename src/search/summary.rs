@@ -28,7 +28,7 @@ pub struct Summary {
     pub table_hits: u64,
     /// What the search makes of the position, for the side to move.
     pub values: Values,
-    /// The network's own view of the root.
+    /// The network's view of the root. Like all values here, contempt has rescaled it.
     pub network_values: Values,
     /// The length of the longest new visit, and at least 1.
     pub seldepth: u32,
@@ -57,8 +57,9 @@ pub struct MoveSummary {
     /// The two parts of the move's score in selection.
     pub utility: f32,
     pub exploration: f32,
-    /// The network's own value of the move, while the position after it is in the tree.
-    pub network_q: Option<f32>,
+    /// The network's view of the position after the move, for the side to move there, while that
+    /// position is in the tree.
+    pub network_values: Option<Values>,
     /// Whether the move is known to win, draw or lose.
     pub proven: Option<Ordering>,
     /// In moves, if a mate is known; negative if it is the move's player who is mated.
@@ -82,7 +83,7 @@ impl MoveSummary {
             },
             utility: 0.0,
             exploration: 0.0,
-            network_q: None,
+            network_values: None,
             proven: None,
             mate: None,
             pv: vec![mv],
@@ -179,7 +180,7 @@ impl Tree {
                 },
                 utility: puct.utility(edge),
                 exploration: puct.exploration * edge.candidate.prior() / begun,
-                network_q: child.map(|node| -node.values().q),
+                network_values: child.map(|node| node.values()),
                 proven: edge.proof.result(),
                 mate: proof.moves_to_mate(),
                 pv,

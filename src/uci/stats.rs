@@ -27,7 +27,7 @@ pub fn lines(game: &Game, summary: &Summary, castling: CastlingMode) -> Vec<Stri
             visits_and_prior(line.visits, line.in_flight, line.prior),
             means((line.visits > 0).then_some(line.values)),
             q + u,
-            own_value(line.network_q),
+            own_value(line.network_values.map(|after| -after.q)),
             line.proven.map_or("", |_| "(T) "),
         )
     });

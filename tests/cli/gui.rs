@@ -242,6 +242,31 @@ fn contempt_and_odds_play_favour_the_engine_and_stay_out_of_the_scores() {
 }
 
 #[test]
+fn the_move_statistics_show_the_networks_own_value_whatever_the_contempt() {
+    // The capture changes the number of pieces, by which contempt goes.
+    let own_values = |flags: &[&str]| {
+        let mut engine = engine_with(&[flags, &["--verbose-move-stats"]].concat());
+        let position = "position startpos moves e2e4 g8f6 b1c3 f6e4";
+        let reply = engine.search(&format!("{position}\ngo nodes 20 searchmoves c3e4"));
+        let value = |line: &String| -> f32 {
+            let word = field(line, "(V:").unwrap();
+            word.trim_end_matches(')').parse().unwrap()
+        };
+        Vec::from_iter(last_lines(&reply, 2).iter().map(value))
+    };
+    let plain = own_values(&[]);
+    for flags in [
+        &["--contempt=400"][..],
+        &["--contempt=-400", "--wdl-eval-objectivity=0"],
+        &["--odds-play", "--wdl-calibration-elo=3000"],
+    ] {
+        for (shown, plain) in own_values(flags).into_iter().zip(&plain) {
+            assert!((shown - plain).abs() < 3e-4, "{flags:?}: {shown} {plain}");
+        }
+    }
+}
+
+#[test]
 fn nibbler_gets_its_statistics() {
     let mut engine = engine_with(&["--show-hidden"]);
     let handshake = engine.ask("uci");

@@ -1,6 +1,6 @@
 //! Where the rating gap comes from, whom contempt favours, and how much of it the user sees.
 
-use shakmaty::{Chess, Color};
+use shakmaty::{Chess, Color, Position};
 
 use crate::backend::Values;
 use crate::search::{Contempt, Summary};
@@ -145,13 +145,25 @@ impl ContemptOptions {
         calibrated.clamp(-MAX_GAP, MAX_GAP)
     }
 
-    /// Turns the values from a search of `position` with `contempt` into those to show.
+    /// Turns the values from a search of `position` with `contempt` into those to show. The
+    /// network's values become its own again, whatever the options.
     pub fn present(&self, summary: &mut Summary, contempt: Contempt, position: &Chess) {
         let show = |values| self.calibrated(contempt.shown(values, position, self.objectivity));
         for line in summary.moves.iter_mut().filter(|it| it.proven.is_none()) {
             line.values = show(line.values);
         }
         summary.values = show(summary.values);
+
+        if summary.visits > 0 {
+            summary.network_values = contempt.shown(summary.network_values, position, 1.0);
+        }
+        for line in &mut summary.moves {
+            if let Some(values) = &mut line.network_values {
+                let mut after = position.clone();
+                after.play_unchecked(line.mv);
+                *values = contempt.shown(*values, &after, 1.0);
+            }
+        }
     }
 
     /// With the draws of players of the engine's rating, and the same expected score.

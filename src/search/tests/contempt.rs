@@ -47,7 +47,7 @@ fn the_favoured_side_is_lifted_at_every_depth_and_shown_as_it_stands() {
             for (side, sign) in [(turn, 1.0), (!turn, -1.0)] {
                 let params = favouring(side, flag, value);
                 let summary = search(params);
-                let first = summary.moves[0].network_q.unwrap();
+                let first = -summary.moves[0].network_values.unwrap().q;
                 let values = [summary.network_values.q, first, summary.values.q];
                 assert!(values.iter().all(|q| sign * q > least), "{values:?}");
                 let shown = params.contempt.shown(summary.values, game.position(), 1.0);
