@@ -15,7 +15,7 @@ use crate::chess::parse::Castling;
 use crate::chess::pgn::{Fault, PgnGame};
 use crate::chess::{Found, GamesFile};
 use crate::devices::BackendConfig;
-use crate::eval::direct::{DirectEvaluator, RawOutput};
+use crate::eval::direct::{self, BatchWorkers, RawOutput};
 use crate::net::Network;
 use crate::util::setting::Flags;
 
@@ -86,7 +86,8 @@ pub fn run(args: Args) -> Result<()> {
     });
     let is_file = path.is_file();
 
-    let mut evaluator = DirectEvaluator::new(&*opened.backend, opened.network.format);
+    let workers = BatchWorkers::new(opened.backend.clone(), opened.threads);
+    let format = opened.network.format;
     let mut out = BufWriter::new(io::stdout().lock());
     let mut refused = 0;
     while let Ok(first) = lines.recv() {
@@ -99,7 +100,9 @@ pub fn run(args: Args) -> Result<()> {
         let mut group = iter::once(first).chain(ready).take(round);
         let failure = group.try_for_each(|line| line.map(|line| inputs.push(line)));
         let games: Vec<_> = inputs.iter().flatten().map(|(_, pgn)| &pgn.game).collect();
-        let outputs = evaluator.evaluate(&games, batch)?;
+        let outputs = workers.map(games.chunks(batch), |games, stream| {
+            Ok(direct::run(games, format, stream)?)
+        })?;
         for answer in answers(&inputs, outputs, &opened.network)? {
             if let OutputLine::Error { line, error } = &answer {
                 note(format_args!("{name}, line {line}: {error}"));

@@ -1,12 +1,18 @@
 //! The network's own output for positions, in full precision and without the cache.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use anyhow::Result;
 use shakmaty::{Move, Position};
 
 use super::batch_of;
 use crate::backend::{Backend, BackendError, Outputs, Stream, Values, repeat_until_verified};
 use crate::chess::Game;
 use crate::encode::InputFormat;
-use crate::util::sync::parallel_map;
+use crate::util::sync::lock;
 
 pub struct RawOutput {
     pub values: Values,
@@ -14,43 +20,93 @@ pub struct RawOutput {
     pub policy: Vec<(Move, f32)>,
 }
 
-pub struct DirectEvaluator<'a> {
-    backend: &'a dyn Backend,
-    format: InputFormat,
-    /// One for each thread that has been needed.
-    streams: Vec<Box<dyn Stream>>,
+/// Threads that work on batches, each with a stream of its own.
+pub struct BatchWorkers {
+    backend: Arc<dyn Backend>,
+    most_workers: usize,
+    /// Kept from call to call, because a stream's first batch allocates its buffers.
+    idle_streams: Mutex<Vec<Box<dyn Stream>>>,
 }
 
-impl<'a> DirectEvaluator<'a> {
-    pub fn new(backend: &'a dyn Backend, format: InputFormat) -> Self {
-        DirectEvaluator {
+/// A batch and its index.
+type Job<B> = (usize, Arc<B>);
+
+impl BatchWorkers {
+    pub fn new(backend: Arc<dyn Backend>, threads: usize) -> BatchWorkers {
+        BatchWorkers {
+            most_workers: threads * backend.hints().streams,
             backend,
-            format,
-            streams: Vec::new(),
+            idle_streams: Mutex::default(),
         }
     }
 
-    /// Gives each `batch` games a thread, and returns once a self-check has followed them. An
-    /// output that is not finite is `None`.
-    pub fn evaluate(
-        &mut self,
-        games: &[&Game],
-        batch: usize,
-    ) -> Result<Vec<Option<RawOutput>>, BackendError> {
-        while self.streams.len() < games.len().div_ceil(batch) {
-            self.streams.push(self.backend.stream()?);
+    /// Joins the results of `work` on each batch, in order, once a self-check has followed them.
+    /// The calling thread takes the batches from the iterator while the workers run.
+    pub fn map<B: Send + Sync, T: Send>(
+        &self,
+        batches: impl Iterator<Item = B>,
+        work: impl Fn(&B, &mut dyn Stream) -> Result<Vec<T>> + Sync,
+    ) -> Result<Vec<T>> {
+        let mut fresh = batches.map(Arc::new).enumerate().fuse();
+        // After a device's fault these run again.
+        let mut begun = Vec::new();
+        repeat_until_verified(&*self.backend, || {
+            let again = begun.clone();
+            let fresh = fresh.by_ref().inspect(|job| begun.push(job.clone()));
+            self.map_once(again.into_iter().chain(fresh), &work)
+        })
+    }
+
+    fn map_once<B: Send + Sync, T: Send>(
+        &self,
+        jobs: impl Iterator<Item = Job<B>>,
+        work: &(impl Fn(&B, &mut dyn Stream) -> Result<Vec<T>> + Sync),
+    ) -> Result<Vec<T>> {
+        let has_failed = AtomicBool::new(false);
+        let serve = |mut stream: Box<dyn Stream>, inbox: Arc<Mutex<Receiver<Job<B>>>>| {
+            let mut finished = Vec::new();
+            let next_job = || lock(&inbox).recv();
+            while let Ok((index, batch)) = next_job() {
+                let outcome = work(&batch, &mut *stream);
+                has_failed.fetch_or(outcome.is_err(), Relaxed);
+                finished.push((index, outcome));
+            }
+            lock(&self.idle_streams).push(stream);
+            finished
+        };
+        let mut finished = thread::scope(|scope| -> Result<Vec<_>> {
+            let (sender, inbox) = mpsc::sync_channel(self.most_workers);
+            let mut inbox = Some(Arc::new(Mutex::new(inbox)));
+            let mut workers = Vec::new();
+            for job in jobs {
+                if let Some(shared) = inbox.clone() {
+                    let idle = lock(&self.idle_streams).pop();
+                    let stream = idle.map_or_else(|| self.backend.stream(), Ok)?;
+                    let serve = move || serve(stream, shared);
+                    workers.push(thread::Builder::new().spawn_scoped(scope, serve)?);
+                }
+                // Once only the workers hold the inbox, sending fails if all have panicked.
+                inbox.take_if(|_| workers.len() == self.most_workers);
+                if sender.send(job).is_err() || has_failed.load(Relaxed) {
+                    break;
+                }
+            }
+            drop(sender);
+            let joined = workers.into_iter().map(|worker| worker.join());
+            Ok(joined
+                .flat_map(|it| it.expect("evaluation does not panic"))
+                .collect())
+        })?;
+        finished.sort_unstable_by_key(|&(index, _)| index);
+        let mut results = Vec::new();
+        for (_, batch) in finished {
+            results.extend(batch?);
         }
-        let format = self.format;
-        let batches: Result<Vec<_>, _> = repeat_until_verified(self.backend, || {
-            let jobs = games.chunks(batch).zip(&mut self.streams);
-            let batches = parallel_map(jobs, |(games, stream)| run(games, format, &mut **stream));
-            batches.into_iter().collect()
-        });
-        Ok(batches?.into_iter().flatten().collect())
+        Ok(results)
     }
 }
 
-/// Evaluates one batch, which no self-check has followed yet.
+/// Evaluates one batch, which no self-check has followed yet. An output that is not finite is `None`.
 pub fn run(
     games: &[&Game],
     format: InputFormat,

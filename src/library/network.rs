@@ -4,11 +4,11 @@ use std::mem;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Error;
-use crate::backend::Stream;
 use crate::chess::parse::{self, Castling, ParseError};
 use crate::chess::{Game, Tablebases};
 use crate::devices::OpenNetwork;
 use crate::engine::Options;
+use crate::eval::direct::BatchWorkers;
 use crate::net::Bundled;
 use crate::util::setting::Settings;
 use crate::util::sync::lock;
@@ -27,8 +27,7 @@ use crate::util::sync::lock;
 pub struct Network {
     pub(super) options: Options,
     pub(super) opened: OpenNetwork,
-    /// Kept from call to call, because a stream's first batch allocates its buffers.
-    pub(super) idle_streams: Mutex<Vec<Box<dyn Stream>>>,
+    pub(super) workers: BatchWorkers,
     tablebases: OnceLock<Arc<Tablebases>>,
     warnings: Arc<Mutex<Vec<String>>>,
 }
@@ -56,8 +55,8 @@ impl Network {
             .listen(move |line| lock(&faults).push(line.into()));
         Network {
             options,
+            workers: BatchWorkers::new(opened.backend.clone(), opened.threads),
             opened,
-            idle_streams: Mutex::default(),
             tablebases: OnceLock::new(),
             warnings,
         }
