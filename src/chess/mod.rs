@@ -21,7 +21,7 @@ mod tablebases;
 mod write;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use entries::{Entry, entries, has_text_name};
 pub use files::{Found, read_file};

@@ -377,7 +377,7 @@ fn add_promotions(step: i16, targets: Bitboard, moves: &mut PackedMoves) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::chess::parse::{Castling, fen};
+    use crate::chess::parse::{Castling, MOST_MOVES, fen};
     use crate::chess::sample_games;
 
     /// Compares the two generators in a position, and in all that follow within `depth` plies.
@@ -442,6 +442,8 @@ mod tests {
             compare(game.position(), 1);
         }
         let most = "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1";
-        compare(&fen(most, Castling::Detect).unwrap(), 0);
+        for text in [most, MOST_MOVES] {
+            compare(&fen(text, Castling::Detect).unwrap(), 0);
+        }
     }
 }

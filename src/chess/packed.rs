@@ -113,7 +113,8 @@ impl PackedMove {
     }
 }
 
-/// Has room for the moves of any position.
+/// Holds 255 moves, which is enough for any position that the parser accepts. A search can promote
+/// its way to more, and the list then keeps 255 of them.
 pub struct PackedMoves {
     moves: [PackedMove; 256],
     len: u8,
@@ -142,7 +143,7 @@ impl PackedMoves {
     #[inline(always)]
     pub(super) fn push(&mut self, m: PackedMove) {
         self.moves[usize::from(self.len)] = m;
-        self.len += 1;
+        self.len = self.len.saturating_add(1);
     }
 
     /// Adds a piece's plain move to each of its `targets`.
@@ -164,10 +165,11 @@ impl PackedMoves {
         let mut len = self.len;
         while targets != 0 {
             self.moves[usize::from(len)] = PackedMove(bits(targets.trailing_zeros() as u16));
-            len += 1;
+            len = len.wrapping_add(1);
             targets &= targets - 1;
         }
-        self.len = len;
+        // Moves beyond the end have taken the places of the first.
+        self.len = if len < self.len { u8::MAX } else { len };
     }
 
     #[inline(always)]

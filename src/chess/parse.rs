@@ -7,8 +7,8 @@ use std::num::NonZeroU32;
 
 use shakmaty::uci::UciMove;
 use shakmaty::{
-    Bitboard, Board, CastlingMode, Chess, Color, File, FromSetup, Move, PositionError,
-    PositionErrorKinds, Setup, Square,
+    Bitboard, Board, CastlingMode, Chess, Color, File, FromSetup, Move, Position, PositionError,
+    PositionErrorKinds, Role, Setup, Square,
 };
 
 use super::Game;
@@ -16,8 +16,14 @@ use super::Game;
 /// Far past the fifty-move rule, yet small enough for a network's input and a record's byte.
 const MAX_HALFMOVES: u32 = 255;
 const MAX_FULLMOVES: u32 = 1_000_000;
-/// With more, a position could have more than the 255 moves that the search has room for.
-const MAX_QUEENS: usize = 16;
+/// A side with more pieces than a game starts with may have only so many queens, so that its moves
+/// fit a node, which holds 255. The most pseudo-legal moves that simulated annealing finds are 242
+/// with 16 pieces, 241 with 12 queens, and 271 with neither limit.
+const STARTING_PIECES: usize = 16;
+const MAX_QUEENS: usize = 12;
+/// The most legal moves known within those limits, which are 239.
+#[cfg(test)]
+pub const MOST_MOVES: &str = "kBQ4Q/1n2Q3/KQ4Q1/3Q4/Q4Q2/Q1Q4Q/4Q3/1Q4Q1 w - - 0 1";
 /// With fewer, rights that do not fit are likelier a board editor's leftovers.
 const DISPLACED_IN_CHESS960: usize = 3;
 
@@ -92,7 +98,13 @@ pub fn game(line: &str, castling: Castling) -> Result<Game, ParseError> {
         _ => fen(&start.join(" "), castling)?,
     });
     for word in words {
-        game.push(uci_move(game.position(), word)?);
+        let m = uci_move(game.position(), word)?;
+        if is_one_queen_too_many(game.position(), m) {
+            return Err(ParseError::Position(
+                "a side with over 16 pieces gets more than 12 queens",
+            ));
+        }
+        game.push(m);
     }
     Ok(game)
 }
@@ -240,12 +252,22 @@ fn fits_a_start(setup: &Setup, sides: &[Color]) -> bool {
     !Bitboard::CORNERS.contains(king) && queenside <= 1 && rooks.count() - queenside <= 1
 }
 
+fn has_too_many_queens(board: &Board, side: Color, new: usize) -> bool {
+    let pieces = board.by_color(side);
+    pieces.count() > STARTING_PIECES && (pieces & board.queens()).count() + new > MAX_QUEENS
+}
+
+/// Whether a move leads to a board that [`validate`] refuses.
+pub(super) fn is_one_queen_too_many(position: &Chess, m: Move) -> bool {
+    m.promotion() == Some(Role::Queen) && has_too_many_queens(position.board(), position.turn(), 1)
+}
+
 /// Repairs what can be repaired of a position.
 pub fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
     use PositionErrorKinds as Kinds;
     let board = &setup.board;
-    let queens = Color::ALL.map(|side| (board.by_color(side) & board.queens()).count());
-    let fits = board.occupied().count() <= 32 && queens.iter().all(|&it| it <= MAX_QUEENS);
+    let is_crowded = |side| has_too_many_queens(board, side, 0);
+    let fits = board.occupied().count() <= 32 && !Color::ALL.into_iter().any(is_crowded);
     let mut position = Chess::from_setup(setup, mode);
     if fits {
         position = position.or_else(PositionError::ignore_too_much_material);
@@ -272,7 +294,7 @@ pub fn validate(setup: Setup, mode: CastlingMode) -> Result<Chess, ParseError> {
                 .into_iter()
                 .find(|&(kind, _)| error.kinds().contains(kind));
             ParseError::Position(cause.map_or(
-                "there are more than 32 pieces, or a side has more than 16 queens",
+                "there are more than 32 pieces, or a side with over 16 pieces has more than 12 queens",
                 |(_, text)| text,
             ))
         })

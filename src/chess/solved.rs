@@ -130,11 +130,7 @@ mod tests {
     use shakmaty::Square;
 
     use super::*;
-    use crate::chess::parse::{self, Castling};
-
-    fn game(line: &str) -> Game {
-        parse::game(line, Castling::Standard).unwrap()
-    }
+    use crate::chess::tests::game;
 
     /// The moves of the highest quality.
     fn best(game: &Game) -> Vec<SolvedMove> {

@@ -262,12 +262,8 @@ mod tests {
     use shakmaty::Square;
 
     use super::*;
-    use crate::chess::parse::{self, Castling};
+    use crate::chess::tests::game;
     use crate::util::testing::shared;
-
-    fn game(line: &str) -> Game {
-        parse::game(line, Castling::Standard).unwrap()
-    }
 
     fn rank(tables: &Tablebases, line: &str) -> Ranking {
         let game = game(line);

@@ -2,13 +2,13 @@ use std::collections::HashSet;
 use std::fs;
 
 use shakmaty::fen::Fen;
-use shakmaty::{CastlingMode, EnPassantMode, Position, perft};
+use shakmaty::{CastlingMode, Chess, EnPassantMode, Position, PositionError, perft};
 
 use super::parse::{self, Castling};
 use super::*;
 use crate::util::testing::shared;
 
-fn game(line: &str) -> Game {
+pub fn game(line: &str) -> Game {
     parse::game(line, Castling::Detect).unwrap()
 }
 
@@ -104,7 +104,9 @@ fn bad_positions_are_refused_with_their_cause() {
         ("k7/8/8/8/8/8/8/8 w", "a king is missing"),
         ("k7/8/8/8/8/8/8/RK6 w", "just moved is in check"),
         ("k7/8/8/8/8/8/8/KP6 w", "first or last rank"),
-        ("QQQQQQBk/Q5RB/Q6Q/Q6Q/Q6Q/Q6Q/Q6Q/KQQQQQQQ w - - 0 1", "more than 16 queens"),
+        ("QQQQQQBk/Q5RB/Q6Q/Q6Q/Q6Q/Q6Q/Q6Q/KQQQQQQQ w - - 0 1", "has more than 12 queens"),
+        ("6nk/6pp/8/8/8/PPP5/QQQQQQ2/KQQQQQQQ w", "has more than 12 queens"),
+        ("6nk/P5pp/8/8/8/PPP5/QQQQQ3/KQQQQQQQ w - - moves a7a8q", "gets more than 12 queens"),
         ("k7/8/8/8/K7 w", "not a FEN board"),
         ("k7/8/8/8/8/8/8/K7 x", "`x` is not a side to move"),
         ("startpos e2e4", "`e2e4` is not the word `moves`"),
@@ -165,6 +167,46 @@ fn composed_positions_may_have_more_than_promotions_allow() {
     ] {
         assert_eq!(game(board).position().board().to_string(), board);
     }
+}
+
+#[test]
+fn only_a_side_with_over_16_pieces_is_held_to_12_queens() {
+    for (board, promotion, is_read) in [
+        ("6nk/P5pp/8/8/8/PPP5/QQQQQ3/KQQQQQQQ", "a7a8q", false),
+        ("6nk/P5pp/8/8/8/PPP5/QQQQQ3/KQQQQQQQ", "a7a8r", true),
+        ("6nk/P5pp/8/8/8/PPP5/QQQQP3/KQQQQQQQ", "a7a8q", true),
+        ("6nk/P5pp/8/8/8/PP6/QQQQQ3/KQQQQQQQ", "a7a8q", true),
+    ] {
+        let line = format!("{board} w - - moves {promotion}");
+        assert_eq!(parse::game(&line, Castling::Detect).is_ok(), is_read);
+        for word in [
+            promotion,
+            &promotion[2..].replace('q', "=Q").replace('r', "=R"),
+        ] {
+            assert_eq!(
+                pgn::read_move(game(board).position(), word).is_ok(),
+                is_read
+            );
+        }
+    }
+}
+
+/// A board with more queens than the parser accepts, which only a search can reach.
+pub fn overcrowded(fen: &str) -> Chess {
+    let fen: Fen = fen.parse().unwrap();
+    let position = fen.into_position(CastlingMode::Standard);
+    position
+        .or_else(PositionError::ignore_too_much_material)
+        .unwrap()
+}
+
+#[test]
+fn a_full_move_list_keeps_255_different_legal_moves() {
+    let position = overcrowded("QQQQQQBk/Q5RB/Q6Q/Q6Q/Q6Q/Q6Q/Q6Q/KQQQQQQQ w - - 0 1");
+    let mut moves = PackedMoves::new();
+    CompactPosition::new(&position).legal_moves(&mut moves);
+    let moves = HashSet::<_>::from_iter(moves.iter().map(|m| m.unpack(position.board())));
+    assert!(moves.len() == 255 && moves.iter().all(|&m| position.is_legal(m)));
 }
 
 #[test]

@@ -158,15 +158,14 @@ mod tests {
 
     use super::*;
     use crate::chess::PackedMoves;
-    use crate::chess::parse::{Castling, fen};
+    use crate::chess::parse::{Castling, MOST_MOVES, fen};
 
     #[test]
     fn ranking_agrees_with_a_plain_softmax_and_sort() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
         let mut softmax = Softmax::new();
-        let most = "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1";
-        let all = PackedMoves::pack(&fen(most, Castling::Standard).unwrap().legal_moves());
-        for count in (1..=218).rev() {
+        let all = PackedMoves::pack(&fen(MOST_MOVES, Castling::Standard).unwrap().legal_moves());
+        for count in (1..=all.len()).rev() {
             let spread = [0.0, 3.0, 40.0, 1e30][count % 4];
             let temperature = rng.random_range(0.1..3.0);
             let logits: Vec<f32> = (0..count)

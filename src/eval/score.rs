@@ -91,23 +91,16 @@ pub fn per_mille(Values { q, d, .. }: Values) -> [i32; 3] {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn values(win: f32, loss: f32) -> Values {
-        Values {
-            q: win - loss,
-            d: 1.0 - win - loss,
-            m: 0.0,
-        }
-    }
+    use crate::eval::tests::chances;
 
     #[test]
     fn a_hundred_is_an_even_chance_to_win() {
         for loss in [0.0, 0.01, 0.05, 0.11] {
-            assert_eq!(Scale::Mu.score(values(0.5, loss)), 100);
-            assert_eq!(Scale::Mu.score(values(loss, 0.5)), -100);
+            assert_eq!(Scale::Mu.score(chances(0.5, loss)), 100);
+            assert_eq!(Scale::Mu.score(chances(loss, 0.5)), -100);
         }
-        assert_eq!(Scale::Mu.score(values(0.51, 0.46)), 10);
-        assert_eq!(Scale::Mu.score(values(0.0, 0.0)), 0);
+        assert_eq!(Scale::Mu.score(chances(0.51, 0.46)), 10);
+        assert_eq!(Scale::Mu.score(chances(0.0, 0.0)), 0);
     }
 
     #[test]
@@ -118,10 +111,10 @@ mod tests {
             (0.006, 0.967, -556),
             (0.015, 0.927, -485),
         ] {
-            let ratio = Scale::default().score(values(win, loss)) as f32 / stockfish as f32;
+            let ratio = Scale::default().score(chances(win, loss)) as f32 / stockfish as f32;
             assert!((0.75..1.25).contains(&ratio), "{ratio} of {stockfish}");
         }
-        assert_eq!(Scale::default().score(values(0.3, 0.3)), 0);
+        assert_eq!(Scale::default().score(chances(0.3, 0.3)), 0);
     }
 
     #[test]
@@ -130,21 +123,21 @@ mod tests {
             for draw in [0.0, 0.03, 0.4, 0.95] {
                 let score = |step| {
                     let win = (1.0 - draw) * step as f32 / 1000.0;
-                    scale.score(values(win, 1.0 - draw - win))
+                    scale.score(chances(win, 1.0 - draw - win))
                 };
                 assert!((0..=1000).map(score).is_sorted(), "{name} at {draw}");
             }
-            assert!((10_000..13_000).contains(&scale.score(values(1.0, 0.0))));
+            assert!((10_000..13_000).contains(&scale.score(chances(1.0, 0.0))));
         }
-        assert_eq!(Scale::Centipawn.score(values(0.5, 0.0)), 89);
+        assert_eq!(Scale::Centipawn.score(chances(0.5, 0.0)), 89);
     }
 
     #[test]
     fn chances_are_never_negative_and_sum_to_a_thousand() {
-        assert_eq!(per_mille(values(0.841, 0.038)), [841, 121, 38]);
+        assert_eq!(per_mille(chances(0.841, 0.038)), [841, 121, 38]);
         for step in 0..=2000 {
             let win = step as f32 / 2000.0;
-            let all = per_mille(values(win, 1.0 - win));
+            let all = per_mille(chances(win, 1.0 - win));
             assert!(all.iter().sum::<i32>() == 1000 && all.iter().all(|&share| share >= 0));
         }
     }

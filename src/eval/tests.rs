@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Evaluator, FreeBackend};
-use crate::backend::{Backend, BackendError, Batch, BatchHints, Outputs, Stream};
+use crate::backend::{Backend, BackendError, Batch, BatchHints, Outputs, Stream, Values};
 
 /// The free evaluator with other batch hints, whose outputs pass through `tamper`.
 pub fn tampered(
@@ -53,5 +53,13 @@ impl Stream for Tampered {
         FreeBackend.collect(batch, outputs)?;
         (self.tamper)(outputs);
         Ok(())
+    }
+}
+
+pub fn chances(win: f32, loss: f32) -> Values {
+    Values {
+        q: win - loss,
+        d: 1.0 - win - loss,
+        m: 0.0,
     }
 }

@@ -165,7 +165,8 @@ impl<'a> Backup<'a> {
         let mut sums = own.sums;
         let mut edge_visits = 0;
         let mut best = Proof::LEAST;
-        let mut is_all_proven = node.edge_count == node.moves;
+        // A full list may lack some of the moves.
+        let mut is_all_proven = node.edge_count == node.moves && node.moves < u8::MAX;
         for edge in edges {
             let mut count = edge.visits;
             if edge.is_plain() {

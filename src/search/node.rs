@@ -9,7 +9,7 @@ use super::transpositions::PositionKeys;
 use crate::backend::Values;
 use crate::eval::Candidate;
 
-/// Above the most legal moves that a position can have.
+/// Above the most moves that a node can have.
 pub const MAX_EDGES: usize = 256;
 
 /// Names a node in the pool.

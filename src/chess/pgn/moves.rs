@@ -57,14 +57,18 @@ pub fn read_move(position: &Chess, word: &str) -> Result<Move, &'static str> {
         text.insert(text.len() - 1, '=');
     }
     let san = SanPlus::from_ascii(text.as_bytes());
-    match san.map(|san| san.san.to_move(position)) {
-        Ok(Ok(m)) => Ok(m),
+    let m = match san.map(|san| san.san.to_move(position)) {
+        Ok(Ok(m)) => m,
         failure => {
             parse::uci_move(position, &text.replace(['x', '='], "")).map_err(|_| match failure {
                 Ok(Err(shakmaty::san::SanError::AmbiguousSan)) => "ambiguous",
                 Ok(_) => "illegal here",
                 Err(_) => "not a move",
-            })
+            })?
         }
+    };
+    if parse::is_one_queen_too_many(position, m) {
+        return Err("a 13th queen, which a side with over 16 pieces may not have");
     }
+    Ok(m)
 }

@@ -3,7 +3,7 @@
 use shakmaty::Color;
 
 use super::*;
-use crate::backend::Values;
+use crate::eval::tests::chances;
 use crate::util::setting::Settings;
 
 pub fn favouring(side: Color, flag: &str, value: &str) -> SearchParams {
@@ -54,14 +54,6 @@ fn the_favoured_side_is_lifted_at_every_depth_and_shown_as_it_stands() {
                 assert!((shown.q - plain).abs() < 0.15, "{flag} {shown:?} {plain}");
             }
         }
-    }
-}
-
-fn chances(win: f32, loss: f32) -> Values {
-    Values {
-        q: win - loss,
-        d: 1.0 - win - loss,
-        m: 0.0,
     }
 }
 

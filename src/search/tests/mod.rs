@@ -19,7 +19,8 @@ use super::node::{Edge, Estimate, NodeId};
 use super::pool::NodePool;
 use super::proof::Proof;
 use super::*;
-use crate::chess::parse::{self, Castling};
+use crate::chess::parse;
+use crate::chess::tests::{game, overcrowded};
 use crate::chess::{Ending, Game, mix, sample_games};
 use crate::eval::{Evaluator, Queue};
 
@@ -77,10 +78,6 @@ impl Searcher {
     pub fn assert_sound(&self) {
         self.tree.assert_sound();
     }
-}
-
-fn game(line: &str) -> Game {
-    parse::game(line, Castling::Standard).unwrap()
 }
 
 fn evaluate(tree: &mut Tree, minibatch: &mut Minibatch, queue: &mut Queue, params: &SearchParams) {
@@ -289,17 +286,37 @@ fn a_long_game_in_a_small_tree_forgets_earlier_positions_first() {
 fn the_position_with_most_moves_fits_a_tree_that_is_full() {
     let mut tree = Tree::new(0).unwrap();
     search(&mut tree, 2000);
-    tree.set_position(&game(
-        "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1",
-    ));
+    tree.set_position(&game(parse::MOST_MOVES));
     tree.set_multi_pv(500);
-    assert_eq!(search(&mut tree, 2000).moves.len(), 218);
+    assert_eq!(search(&mut tree, 2000).moves.len(), 239);
     assert!(
         tree.summary(500)
             .moves
             .iter()
             .all(|line| !line.pv.is_empty())
     );
+}
+
+#[test]
+fn a_search_that_meets_more_moves_than_a_node_holds_gives_legal_lines() {
+    // White has 254 or 265 replies.
+    let position = overcrowded("QQQQQQBk/Q5RB/Q6Q/Q6Q/Q6Q/Q6Q/Q5nQ/KQQQQQQQ b - - 0 1");
+    let params = SearchParams {
+        leaf_mate: 0,
+        ..SearchParams::default()
+    };
+    let mut tree = tree_at(&Game::new(position.clone()));
+    tree.set_multi_pv(4);
+    search_with(&mut tree, 2000, &params);
+    let lines = tree.summary(4).moves;
+    assert_eq!(lines.len(), 4);
+    for line in lines {
+        let end = line
+            .pv
+            .iter()
+            .try_fold(position.clone(), |at, &m| at.play(m).ok());
+        assert!(line.pv.len() > 1 && end.is_some(), "{line:?}");
+    }
 }
 
 #[test]
