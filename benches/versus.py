@@ -315,8 +315,8 @@ class Bench:
             yield Contest(f"GPU, {shape}, evaluations/s", ours, str(best), theirs)
 
         def search(program: Path, *flags: str) -> Callable[[], float]:
-            command = [program, f"--weights={weights}", *flags]
-            return partial(uci_rate, command, self.cores, self.seconds)
+            command = [program, f"--weights={weights}", "--move-overhead=0", *flags]
+            return partial(uci_rate, command, self.cores, len(POSITIONS) * self.seconds)
 
         yield Contest(
             f"GPU, search on {shape}, nodes/s",
