@@ -14,7 +14,7 @@ use crate::backend::opencl::plan::StepKind;
 use crate::backend::opencl::portable::Rows;
 use crate::backend::opencl::source::Source;
 use crate::backend::opencl::weights::extended;
-use crate::net::{Function, Norm};
+use crate::net::{Function, Norm, int8_scales, to_int8};
 
 pub const TILED: &str = include_str!("../../../../kernels/attention/tiled.cl");
 const SUMS: &str = include_str!("../../../../kernels/attention/sums.cl");
@@ -110,13 +110,10 @@ fn source(warp: &'static str, epilogue: &'static str, function: Function) -> Sou
 
 /// Rounds each row of `weights` to int8, and returns them with each row's scale.
 fn quantise(weights: &[f32], depth: usize) -> (Vec<i8>, Vec<f32>) {
-    let (mut bytes, mut scales) = (Vec::with_capacity(weights.len()), Vec::new());
-    for row in weights.chunks(depth) {
-        let largest = row.iter().fold(1e-20f32, |top, x| top.max(x.abs()));
-        bytes.extend(row.iter().map(|x| (x * (127.0 / largest)).round() as i8));
-        scales.push(largest / 127.0);
-    }
-    (bytes, scales)
+    let scales = int8_scales(weights, weights.len() / depth);
+    let rows = weights.chunks(depth).zip(&scales);
+    let bytes = rows.flat_map(|(row, &scale)| row.iter().map(move |&it| to_int8(it, scale)));
+    (bytes.collect(), scales)
 }
 
 /// Lays a matrix with this many `rows` out as the kernel copies it.
