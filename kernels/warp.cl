@@ -116,6 +116,18 @@ INLINE void prefetch_l2(global const uint4 *line) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(line));
 }
 
+#if !TURING
+// Starts a copy that bypasses the registers and the L1 cache.
+INLINE void copy_async(local uint4 *to, global const uint4 *from) {
+    asm volatile("cp.async.cg.shared.global [%0],[%1],16;" : : "r"((uint)(ulong)to), "l"(from) : "memory");
+}
+
+// Ends a group of copies.
+#define commit_copies() asm volatile("cp.async.commit_group;" : : : "memory")
+// Waits until no more than `pending` of this work-item's groups are incomplete.
+#define wait_for_copies(pending) asm volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory")
+#endif
+
 // Left alone, the compilers move a load down to where its result is needed, and stall there. This
 // one stays above the next barrier or `scheduling_barrier`.
 INLINE uint4 load_early(global const uint4 *from) {
@@ -165,6 +177,11 @@ INLINE float reciprocal_fast(float x) {
     float reciprocal;
     asm("rcp.approx.ftz.f32 %0,%1;" : "=f"(reciprocal) : "f"(x));
     return reciprocal;
+}
+
+INLINE float8 sqrt_fast(float8 x) {
+    UNROLL for (int i = 0; i < 8; i++) asm("sqrt.approx.ftz.f32 %0,%0;" : "+f"(((float *)&x)[i]));
+    return x;
 }
 
 INLINE float exp2_fast(float x) {

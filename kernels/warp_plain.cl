@@ -97,11 +97,15 @@ float read_lane(Warp warp, float x, uint lane) {
 }
 
 #define prefetch_l2(line)
+#define copy_async(to, from) (*(to) = *(from))
+#define commit_copies()
+#define wait_for_copies(pending)
 #define load_early(from) (*(from))
 #define scheduling_barrier()
 #define exp2_fast exp2
 #define exp_fast exp
 #define rsqrt_fast rsqrt
+#define sqrt_fast sqrt
 #define reciprocal_fast(x) (1.0f / (x))
 #define divide_fast(a, b) ((a) / (b))
 
@@ -120,6 +124,13 @@ void wgmma_two_boards(Warp warp, float (*acc)[8][4], bool accumulate, uint4 a_fr
                     uint octet_step, uint board_step) {
     NO_UNROLL for (int board = 0; board < 2; board++)
         wgmma_one_board(warp, acc[board], accumulate, a_frag, memory, offset + board * board_step, octet_step, 2 * board_step);
+}
+
+void wgmma_transposed(Warp warp, float (*acc)[4], uint4 a_frag, local const ushort *memory, uint offset, uint row_step, uint octet_step) {
+    NO_UNROLL for (int octet = 0; octet < 8; octet++) {
+        local const ushort *upper = memory + (offset + octet * octet_step) / 2 + LANE % 4 * 16 + LANE / 4, *lower = upper + row_step / 2;
+        mma(warp, acc[octet], a_frag, (uint2)(upper[0], lower[0]) | (uint2)(upper[8], lower[8]) << 16);
+    }
 }
 
 void store_transposed(Warp warp, local ushort *memory, uint offset, uint4 pairs) {

@@ -49,6 +49,14 @@ INLINE void wgmma_one_board(Warp warp, float (*acc)[4], bool accumulate, uint4 a
                    "l"(matrix_descriptor(memory, offset, octet_step, rank_step)), "r"((uint)accumulate));
 }
 
+// Starts acc += A * B for a B of 64 columns that is stored by rows, as core matrices of 8 rows by 8
+// columns. In bytes, the next 8 rows lie `row_step` further, and the next 8 columns `octet_step`.
+INLINE void wgmma_transposed(Warp warp, float (*acc)[4], uint4 a_frag, local const ushort *memory, uint offset, uint row_step, uint octet_step) {
+    asm volatile(SM_90A "wgmma.mma_async.sync.aligned.m64n64k16.f32." MMA_TYPE "." MMA_TYPE " {" FIRST_32 "},{%32,%33,%34,%35},%36,1,1,1,1;"
+                 : ONE_BOARD_ACC
+                 : "r"(a_frag.x), "r"(a_frag.y), "r"(a_frag.z), "r"(a_frag.w), "l"(matrix_descriptor(memory, offset, row_step, octet_step)));
+}
+
 // Each group of wgmma instructions stands between these two.
 INLINE void wgmma_fence() {
     asm volatile(SM_90A "wgmma.fence.sync.aligned;" ::: "memory");

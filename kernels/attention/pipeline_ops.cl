@@ -11,16 +11,6 @@ INLINE uint item_anew() {
     return item;
 }
 
-// Starts a copy that bypasses the registers and the L1 cache.
-INLINE void copy_async(local uint4 *to, global const uint4 *from) {
-    asm volatile("cp.async.cg.shared.global [%0],[%1],16;" : : "r"((uint)(ulong)to), "l"(from) : "memory");
-}
-
-// Ends a group of copies.
-#define commit_copies() asm volatile("cp.async.commit_group;" : : : "memory")
-// Waits until no more than `pending` of this work-item's groups are incomplete.
-#define wait_for_copies(pending) asm volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory")
-
 #if SUMS == FP16_SUMS
 #define mma_sums mma_half_sums
 #elif SUMS == INT32_SUMS

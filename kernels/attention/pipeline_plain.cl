@@ -1,13 +1,10 @@
 // The plain twin of pipeline_ops.cl. Here copies and wgmma are synchronous.
 
 #define item_anew() ((uint)get_local_id(0))
-#define copy_async(to, from) (*(to) = *(from))
 #define copy_bulk(to, from, bytes, mbarrier) for (uint cell = 0; cell < (bytes) / 16; cell++) (to)[cell] = (from)[cell]
 #define init_mbarrier(mbarrier) (*(mbarrier) = 0)
 #define expect_bytes(mbarrier, bytes)
 #define wait_for_mbarrier(mbarrier, parity)
-#define commit_copies()
-#define wait_for_copies(pending)
 #define wgmma_end_group()
 #define wgmma_wait_for_earlier()
 #define wgmma_wait_swizzled(acc)

@@ -1,5 +1,5 @@
-// attention.cl on tensor cores, for heads of WIDTH 16 or 32 channels. A work-group takes one head
-// of a board, and each of its four warps two ranks.
+// attention.cl on tensor cores, for heads of WIDTH 16 or 32 channels. Work-group (x, y) takes head x
+// of every `parts`-th board from y on, and each of its four warps two ranks.
 //
 // A lane moves a quarter of a head's row to and from global memory at once. In registers and in
 // local memory the channels are permuted to suit: word w of a lane's quarter belongs to matrix w.
@@ -48,9 +48,8 @@ INLINE void share_rows(local ushort *tile, Rows rows) {
     EACH_HALF EACH_WORD *(local uint *)(tile + (OWN_ROW + 8 * h) * PITCH + 8 * w + OWN_LANE % 4 * 2) = rows[h][w];
 }
 
-// The products of the warp's rows with all rows of a tile.
+// Adds the products of the warp's rows with all rows of a tile.
 INLINE void row_products(Warp warp, float (*sums)[4], Rows rows, local const ushort *memory, uint tile) {
-    EACH_LOGIT sums[n][i] = 0.0f;
     UNROLL for (int w = 0; w < WORDS; w += 2) UNROLL for (int n = 0; n < 8; n += 2) {
         uint2 right[2];
         load_b_fragments(warp, right, memory, 2 * (tile + (n * 8 + OWN_LANE / 16 * 8 + OWN_LANE % 8) * PITCH + (w + OWN_LANE / 8 % 2) * 8));
@@ -77,52 +76,88 @@ INLINE void to_operands(uint4 *operands, float (*sums)[4]) {
     }
 }
 
-// The relations of this lane's logits: [half][relation], with the lane's two files on bits 0 and 1
-// of each byte for the first four ranks, and on bits 2 and 3 for the others.
-INLINE void load_relations(uint (*related)[4], global const uint8 *relations, uint board) {
-    EACH_HALF {
-        const uint8 words = relations[board * 64 + OWN_ROW + 8 * h] >> (uint)(OWN_LANE % 4 * 2) & 0x03030303u;
-        vstore4(words.even | words.odd << 2, 0, related[h]);
+// The relations of a lane's logits: word i has four bits for each rank n, at this place.
+#define RELATIONS_AT(n) ((n) % 4 * 8 + (n) / 4 * 4)
+
+// Works those out for all layers. A work-group takes a board.
+kernel __attribute__((reqd_work_group_size(128, 1, 1)))
+void find_lane_relations(global const ulong *restrict input, global uint2 *restrict relations) {
+    NO_UNROLL for (int h = 0; h < 2; h++) {
+        const ulong4 all = square_relations(input + get_group_id(0) * RECORD, OWN_ROW + 8 * h) >> (ulong)(OWN_LANE % 4 * 2);
+        uint words[2];
+        UNROLL for (int file = 0; file < 2; file++) {
+            const ulong4 bits = all >> (ulong)file & 0x0101010101010101UL;
+            const ulong ranks = bits.x | bits.y << 1 | bits.z << 2 | bits.w << 3;
+            words[file] = ranks | ranks >> 28;
+        }
+        relations[2 * get_global_id(0) + h] = vload2(0, words);
     }
 }
 
-#define IS_RELATED(r) (related[i / 2][r] >> (n % 4 * 8 + n / 4 * 2 + i % 2) & 1)
+// A lane's logits have 9 differences of rank by 2 of file.
+#define LANE_OFFSETS 18
+#define LANE_OFFSET(n, i) (((i) / 2 + 7 - (n)) * 2 + (i) % 2)
 
-// Turns the products of queries and keys into their softmax.
-INLINE void biased_softmax(Warp warp, float (*logits)[4], uint (*related)[4], global const float *restrict biases) {
+// What a lane keeps of a head's biases. The lanes' `relations` make a table, of the sum for each four bits.
+typedef struct {
+    float offsets[LANE_OFFSETS], relations;
+} Biases;
+
+INLINE void load_biases(Biases *own, global const float *restrict biases) {
     global const float *offsets = biases + offset_index(OWN_ROW, OWN_LANE % 4 * 2);
-    float relation_biases[4], top[2] = {-INFINITY, -INFINITY}, sum[2] = {0.0f, 0.0f};
-    UNROLL for (int r = 0; r < 4; r++) relation_biases[r] = biases[225 + r];
+    UNROLL for (int b = 0; b < LANE_OFFSETS; b++) own->offsets[b] = M_LOG2E_F * offsets[(b / 2 - 7) * 15 - b % 2];
+    own->relations = 0.0f;
+    UNROLL for (int r = 0; r < 4; r++) if (OWN_LANE >> r & 1) own->relations += biases[225 + r] * (1.0f / SCALE);
+}
+
+// The softmax of the biased products of the warp's queries with the keys in a tile.
+INLINE void find_probabilities(Warp warp, float (*logits)[4], Rows queries, uint4 related, const Biases *biases, local const ushort *memory, uint tile) {
+    float top[2] = {-INFINITY, -INFINITY}, sum[2] = {0.0f, 0.0f};
+    EACH_LOGIT logits[n][i] = read_lane(warp, biases->relations, ((const uint *)&related)[i] >> RELATIONS_AT(n));
+    row_products(warp, logits, queries, memory, tile);
     EACH_LOGIT {
-        logits[n][i] = SCALE * logits[n][i] + offsets[(i / 2 - n) * 15 - i % 2];
-        UNROLL for (int r = 0; r < 4; r++) if (IS_RELATED(r)) logits[n][i] += relation_biases[r];
+        logits[n][i] = M_LOG2E_F * SCALE * logits[n][i] + biases->offsets[LANE_OFFSET(n, i)];
         top[i / 2] = fmax(top[i / 2], logits[n][i]);
     }
-    EACH_HALF top[h] = M_LOG2E_F * max_row(warp, top[h]);
-    EACH_LOGIT sum[i / 2] += logits[n][i] = exp2_fast(M_LOG2E_F * logits[n][i] - top[i / 2]);
-    EACH_HALF sum[h] = divide_fast(1.0f, sum_row(warp, sum[h]));
+    EACH_HALF top[h] = max_row(warp, top[h]);
+    EACH_LOGIT sum[i / 2] += logits[n][i] = exp2_fast(logits[n][i] - top[i / 2]);
+    EACH_HALF sum[h] = reciprocal_fast(sum_row(warp, sum[h]));
     EACH_LOGIT logits[n][i] *= sum[i / 2];
 }
 
+// Both kernels load a board's rows while they work on the one before.
+#define BOARD_AT(turn) IN_ORDER(min(turn, boards - 1), boards)
+#define LOAD_QKV(board)                                                                                               \
+    UNROLL for (int t = 0; t < 3; t++) load_rows(rows[t], qkv + own_quarter(board, head, 3 * pitch) + t * third, 3 * pitch); \
+    related = relations[(board) * 128 + get_local_id(0)]
+
 kernel __attribute__((reqd_work_group_size(128, 1, 1)))
-void attention(uint heads, uint pitch, global const Quarter *restrict qkv, global const uint8 *restrict relations,
-               global const float *restrict parameters, uint biases_at, global Quarter *restrict mixed) {
+void attention(uint boards, uint heads, uint pitch, uint parts, uint descending, global const Quarter *qkv, global const uint4 *relations,
+               global const float *restrict parameters, uint biases_at, global Quarter *mixed) {
     local ushort memory[2 * TILE] __attribute__((aligned(128)));
     DECLARE_WARP(128);
-    const uint head = get_group_id(0) % heads, board = get_group_id(0) / heads;
+    const uint head = get_group_id(0), part = get_group_id(1), third = pitch / (2 * WORDS);
     Rows rows[3];
-    UNROLL for (int t = 0; t < 3; t++) load_rows(rows[t], qkv + own_quarter(board, head, 3 * pitch) + t * pitch / (2 * WORDS), 3 * pitch);
-    uint related[2][4];
-    load_relations(related, relations, board);
-    UNROLL for (int t = 1; t < 3; t++) share_rows(memory + (t - 1) * TILE, rows[t]);
-    barrier(CLK_LOCAL_MEM_FENCE);
+    uint4 related;
+    LOAD_QKV(BOARD_AT(part));
+    Biases biases;
+    load_biases(&biases, parameters + biases_at + head * BIASES);
 
-    float probabilities[8][4];
-    uint4 operands[4];
-    row_products(warp, probabilities, rows[0], memory, 0);
-    biased_softmax(warp, probabilities, related, parameters + biases_at + head * BIASES);
-    to_operands(operands, probabilities);
-    mix_rows(warp, mixed + own_quarter(board, head, pitch), pitch, operands, 1.0f, memory, TILE);
+    NO_UNROLL for (uint turn = part; turn < boards; turn += parts) {
+        Rows queries;
+        const uint4 own_related = related;
+        EACH_HALF EACH_WORD queries[h][w] = rows[0][h][w];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int t = 1; t < 3; t++) share_rows(memory + (t - 1) * TILE, rows[t]);
+        LOAD_QKV(BOARD_AT(turn + parts));
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        float probabilities[8][4];
+        uint4 operands[4];
+        find_probabilities(warp, probabilities, queries, own_related, &biases, memory, 0);
+        to_operands(operands, probabilities);
+        mix_rows(warp, mixed + own_quarter(BOARD_AT(turn), head, pitch), pitch, operands, 1.0f, memory, TILE);
+    }
 }
 
 // In local memory the tiles of the queries, keys, values and the result's gradient are followed by
@@ -142,47 +177,50 @@ INLINE void load_columns(Warp warp, uint4 *operands, local const ushort *memory,
         operands[k] = load_transposed(warp, memory, 2 * (matrix + (k * 16 + OWN_LANE / 16 * 8 + OWN_LANE % 8) * SQUARE_PITCH + column));
 }
 
-// A lane's logits have 9 differences of rank by 2 of file, and then come the relations.
-#define LANE_BIASES 22
+#define LANE_BIASES (LANE_OFFSETS + 4)
+#define LOAD_ALL(board) LOAD_QKV(board); load_rows(rows[3], d_mixed + own_quarter(board, head, pitch), pitch)
 
-// Work-group (x, y) takes head x of every `parts`-th board from y on.
 kernel __attribute__((reqd_work_group_size(128, 1, 1)))
-void attention_backward(uint boards, uint heads, uint pitch, uint parts, global const Quarter *restrict qkv,
-                        global const uint8 *restrict relations, global const float *restrict parameters, uint biases_at,
-                        global const Quarter *restrict d_mixed, global Quarter *restrict d_qkv,
-                        global float *restrict partials, uint partials_at) {
+void attention_backward(uint boards, uint heads, uint pitch, uint parts, uint descending, global const Quarter *qkv,
+                        global const uint4 *relations, global const float *restrict parameters, uint biases_at,
+                        global const Quarter *d_mixed, global Quarter *d_qkv, global float *restrict partials, uint partials_at) {
     local ushort memory[MATRIX(2)] __attribute__((aligned(128)));
     DECLARE_WARP(128);
     const uint head = get_group_id(0), part = get_group_id(1), third = pitch / (2 * WORDS);
+    Rows rows[4];
+    uint4 related;
+    LOAD_ALL(BOARD_AT(part));
+    Biases biases;
+    load_biases(&biases, parameters + biases_at + head * BIASES);
+    // In registers, these would cost a compute unit one of its three work-groups.
+    local float offsets[LANE_OFFSETS][128];
+    UNROLL for (int b = 0; b < LANE_OFFSETS; b++) offsets[b][get_local_id(0)] = biases.offsets[b];
     float d_biases[LANE_BIASES];
     UNROLL for (int b = 0; b < LANE_BIASES; b++) d_biases[b] = 0.0f;
 
-    NO_UNROLL for (uint board = part; board < boards; board += parts) {
-        const uint own = own_quarter(board, head, 3 * pitch);
-        Rows rows[4];
-        UNROLL for (int t = 0; t < 3; t++) load_rows(rows[t], qkv + own + t * third, 3 * pitch);
-        load_rows(rows[3], d_mixed + own_quarter(board, head, pitch), pitch);
-        uint related[2][4];
-        load_relations(related, relations, board);
+    NO_UNROLL for (uint turn = part; turn < boards; turn += parts) {
+        const uint own = own_quarter(BOARD_AT(turn), head, 3 * pitch);
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int t = 0; t < 4; t++) share_rows(memory + t * TILE, rows[t]);
         barrier(CLK_LOCAL_MEM_FENCE);
 
         float probabilities[8][4], slopes[8][4], mean[2] = {0.0f, 0.0f};
         uint4 operands[4];
-        row_products(warp, probabilities, rows[0], memory, TILE);
-        biased_softmax(warp, probabilities, related, parameters + biases_at + head * BIASES);
+        UNROLL for (int b = 0; b < LANE_OFFSETS; b++) biases.offsets[b] = offsets[b][get_local_id(0)];
+        find_probabilities(warp, probabilities, rows[0], related, &biases, memory, TILE);
         to_operands(operands, probabilities);
         share_operands(memory + MATRIX(0), operands);
+        EACH_LOGIT slopes[n][i] = 0.0f;
         row_products(warp, slopes, rows[3], memory, 2 * TILE);
         EACH_LOGIT mean[i / 2] += probabilities[n][i] * slopes[n][i];
         EACH_HALF mean[h] = sum_row(warp, mean[h]);
         EACH_LOGIT {
             slopes[n][i] = probabilities[n][i] * (slopes[n][i] - mean[i / 2]);
-            d_biases[(i / 2 + 7 - n) * 2 + i % 2] += slopes[n][i];
-            UNROLL for (int r = 0; r < 4; r++) if (IS_RELATED(r)) d_biases[18 + r] += slopes[n][i];
+            d_biases[LANE_OFFSET(n, i)] += slopes[n][i];
+            UNROLL for (int r = 0; r < 4; r++) if (((const uint *)&related)[i] >> (RELATIONS_AT(n) + r) & 1) d_biases[LANE_OFFSETS + r] += slopes[n][i];
         }
         to_operands(operands, slopes);
+        LOAD_ALL(BOARD_AT(turn + parts));
         share_operands(memory + MATRIX(1), operands);
         mix_rows(warp, d_qkv + own, 3 * pitch, operands, SCALE, memory, TILE);
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -199,7 +237,7 @@ void attention_backward(uint boards, uint heads, uint pitch, uint parts, global 
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint bias = get_local_id(0); bias < BIASES; bias += 128) {
         float sum = 0.0f;
-        if (bias >= 225) for (uint item = 0; item < 128; item++) sum += lanes[(bias - 225 + 18) * 128 + item];
+        if (bias >= 225) for (uint item = 0; item < 128; item++) sum += lanes[(bias - 225 + LANE_OFFSETS) * 128 + item];
         else for (uint row = 0; row < 32; row++) {
             const uint ranks = bias / 15 - row / 8 * 2, file = row % 8 + 7 - bias % 15;
             if (ranks < 9 && file < 8) sum += lanes[(ranks * 2 + file % 2) * 128 + row * 4 + file / 2];

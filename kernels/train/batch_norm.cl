@@ -37,11 +37,11 @@ void batch_statistics(uint boards, uint channels, global const Controls *control
 // The items of `batch_norm` and its backward pass take eight channels of this many squares.
 #define SQUARES 4
 
-kernel void batch_norm(uint count, uint octets, global const Octet *restrict raw, global const float8 *restrict coefficients,
+kernel void batch_norm(uint count, uint descending, uint octets, global const Octet *restrict raw, global const float8 *restrict coefficients,
                        uint excited, global const Octet *restrict gates, global const Octet *restrict skip,
                        global Octet *restrict result) {
     ITEM_OR_RETURN(i);
-    const uint c = i % octets, first = i / octets * SQUARES, board = first / 64;
+    const uint c = i % octets, first = IN_ORDER(i, count) / octets * SQUARES, board = first / 64;
     Octet ys[SQUARES], skips[SQUARES];
     UNROLL for (int s = 0; s < SQUARES; s++) ys[s] = raw[(first + s) * octets + c];
     float8 slope = coefficients[c], intercept = coefficients[octets + c];
@@ -95,11 +95,11 @@ void batch_statistics_backward(uint boards, uint channels, global const float2 *
 }
 
 // From the gradient before the ReLU to that of the norm's input.
-kernel void batch_norm_backward(uint count, uint octets, global const Octet *restrict raw, global const float8 *restrict coefficients,
+kernel void batch_norm_backward(uint count, uint descending, uint octets, global const Octet *restrict raw, global const float8 *restrict coefficients,
                                 uint excited, global const Octet *restrict gates, global const Octet *restrict d_means,
                                 global const Octet *restrict d_result, global Octet *restrict d_raw) {
     ITEM_OR_RETURN(i);
-    const uint c = i % octets, first = i / octets * SQUARES, board = first / 64;
+    const uint c = i % octets, first = IN_ORDER(i, count) / octets * SQUARES, board = first / 64;
     Octet ys[SQUARES], gs[SQUARES];
     UNROLL for (int s = 0; s < SQUARES; s++) {
         ys[s] = raw[(first + s) * octets + c];

@@ -8,12 +8,12 @@
 #define PIECES (WARP_BOARDS * 64 * INPUTS / 8)
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void convolution(global const Octet *restrict from, global const uint4 *restrict filters, uint filters_at,
+void convolution(uint groups, uint descending, global const Octet *restrict from, global const uint4 *restrict filters, uint filters_at,
                  global const float *restrict no_biases, uint mode, global Pair *result,
                  global const Pair *restrict active, global const Pair *restrict raw, global float4 *restrict board_sums) {
     local ushort map[ZEROS + 64] __attribute__((aligned(128)));
     DECLARE_WARP(ITEMS);
-    const int item = get_local_id(0), first_board = get_group_id(0) * WARP_BOARDS;
+    const int item = get_local_id(0), first_board = IN_ORDER(get_group_id(0), groups) * WARP_BOARDS;
     const WarpWork share = {item % 32, item / 32 * TILES, 0};
 
     from += first_board * (64 * INPUTS / 8);

@@ -20,7 +20,7 @@
     EACH_LOAD(TILE_OUTPUTS) gs[l] = d_result[((top) + ROW(TILE_OUTPUTS)) * (outputs / 8) + OCTET(TILE_OUTPUTS)]
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void dense_gradient(uint rows, uint inputs, uint outputs, uint parts, global const Octet *restrict from,
+void dense_gradient(uint rows, uint inputs, uint outputs, uint parts, uint descending, global const Octet *restrict from,
                     global const Octet *restrict d_result, global float *restrict partials, uint weights_at, uint biases_at) {
     local ushort runs[2 * STAGE] __attribute__((aligned(128)));
     DECLARE_WARP(ITEMS);
@@ -36,14 +36,14 @@ void dense_gradient(uint rows, uint inputs, uint outputs, uint parts, global con
     UNROLL for (int i = 0; i < COLUMNS; i++) sums[i % 2][i / 8][i / 2 % 4] = 0.0f;
     float8 bias_sums = 0.0f;
     Octet xs[LOADS(TILE_INPUTS)], gs[LOADS(TILE_OUTPUTS)];
-    FETCH(32 * part);
+    FETCH(32 * IN_ORDER(part, rows / 32));
     uint stage = 0;
     NO_UNROLL for (uint top = 32 * part; top < rows; top += 32 * parts) {
         EACH_LOAD(TILE_INPUTS) *(local Octet *)(runs + stage + ROW(TILE_INPUTS) * PITCH + 8 * OCTET(TILE_INPUTS)) = xs[l];
         EACH_LOAD(TILE_OUTPUTS) *(local Octet *)(runs + stage + ROW(TILE_OUTPUTS) * PITCH + TILE_INPUTS + 8 * OCTET(TILE_OUTPUTS)) = gs[l];
         if (sums_biases) EACH_LOAD(TILE_OUTPUTS) bias_sums += widen_octet(gs[l]);
         if (top + 32 * parts < rows) {
-            FETCH(top + 32 * parts);
+            FETCH(32 * IN_ORDER(top / 32 + parts, rows / 32));
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -78,7 +78,6 @@ kernel void sum_columns(uint count, uint rows, uint columns, uint parts, global 
 #define SUM_ROW
 #endif
 #define EACH_OCTET _Pragma("unroll 4") for (uint at = i / ROW_ITEMS * octets + i % ROW_ITEMS; at < (i / ROW_ITEMS + 1) * octets; at += ROW_ITEMS)
-#define RMS_EPSILON 1e-5f
 
 INLINE float sum_octet(float8 x) {
     return dot(x.lo + x.hi, (float4)1.0f);

@@ -1,64 +1,98 @@
 // The gradient of a 3x3 convolution's filters, on tensor cores: a product whose depth is all
-// squares of all boards. Work-group (x, y) sums every `parts`-th board, from x, for block y of 64
-// inputs by 64 outputs; each of its warps has 16 by 32 of those, at all nine taps. One product's
-// depth is two ranks that lie four apart, so six loads of the input serve all three rank offsets.
+// squares of all boards. Work-group (x, y) sums every `parts`-th pair of boards, from y, for block x of
+// 64 inputs by 64 outputs. Each four of its warps take one file offset, and each of those 16 inputs.
+// One product's depth is two ranks that lie four apart, so six loads of the input serve all three
+// rank offsets.
 //
-//   partials  [x][tap][input][output]
+//   stage     [input, gradient][octet][the squares of two boards, and one of padding][8 channels]
+//   partials  [y][tap][input][output]
 
-#define PITCH 72
-#define MAP (64 * PITCH)
-#define ZEROS (4 * MAP)  // after [two stages][input, gradient]
+#define STAGES (WARPGROUPS ? 3 : 2)
+#define OCTET_STEP (129 * 8)
+#define MAP (8 * OCTET_STEP)
+#define STAGE (2 * MAP)
+#define ZEROS (STAGES * STAGE)  // they stand for squares off the board, in the same banks
+#define ZERO_COUNT (14 * 64)
 
-INLINE void fetch(uint4 *pieces, global const uint4 *restrict map, uint channels, uint first, uint board) {
+// Channels past the last are left as they are: they reach only sums that are not stored.
+INLINE void copy_pair(local ushort *to, global const Octet *map, uint channels, uint first, uint pair) {
     const uint item = get_local_id(0), channel = first + item % 8 * 8;
-    UNROLL for (int h = 0; h < 2; h++)
-        pieces[h] = channel < channels ? map[((board * 64 + h * 32 + item / 8) * channels + channel) / 8] : (uint4)0;
+    if (item < 256 && channel < channels) UNROLL for (int square = 0; square < 128; square += 32)
+        copy_async((local Octet *)(to + item % 8 * OCTET_STEP) + square + item / 8, map + ((pair * 128 + square + item / 8) * channels + channel) / 8);
 }
 
-kernel __attribute__((reqd_work_group_size(256, 1, 1)))
-void filter_gradient(uint boards, uint inputs, uint outputs, uint parts, global const uint4 *restrict from,
-                     global const uint4 *restrict d_result, global float2 *restrict partials, uint partials_at) {
-    local ushort maps[ZEROS + 64] __attribute__((aligned(128)));
-    DECLARE_WARP(256);
-    const int item = get_local_id(0), lane = item % 32, matrix = lane / 8;
-    const uint across = (outputs + 63) / 64, first_input = get_group_id(1) / across * 64, first_output = get_group_id(1) % across * 64;
-    const int own_input = item / 32 % 4 * 16, own_output = item / 128 * 32;
-    float sums[9][4][4];
-    UNROLL for (int tap = 0; tap < 9; tap++) UNROLL for (int i = 0; i < 16; i++) sums[tap][i / 4][i % 4] = 0.0f;
-    if (item < 64) maps[ZEROS + item] = 0;
+// Starts to add the products of one of a stage's boards.
+INLINE void add_board(Warp warp, float (*sums)[8][4], local const ushort *maps, uint stage, uint board) {
+    const uint item = get_local_id(0), lane = item % 32, file = lane % 8 + item / 128 - 1, start = stage + board * 64 * 8;
+    const uint place = (item / 32 % 4 * 2 + lane / 8 % 2) * OCTET_STEP + (lane / 16 * 32 - 8 + file) * 8;
+    uint4 left[6];
+    UNROLL for (int j = 0; j < 6; j++) {  // ranks j - 1 and j + 3
+        const bool on_board = file < 8 && j != (lane < 16 ? 0 : 5);
+        left[j] = load_transposed(warp, maps, 2 * ((on_board ? stage + place : ZEROS + place % 64) + (board * 8 + j) * 64));
+    }
+#if WARPGROUPS
+    wgmma_fence();
+    UNROLL for (int r = 0; r < 4; r++) UNROLL for (int dy = 0; dy < 3; dy++)
+        wgmma_transposed(warp, sums[dy], left[r + dy], maps, 2 * (start + MAP + r * 64), 2 * 4 * 64, 2 * OCTET_STEP);
+    wgmma_commit();
+#else
+    UNROLL for (int r = 0; r < 4; r++) UNROLL for (int n = 0; n < 8; n += 2) {
+        const uint square = (r + lane / 8 % 2 * 4) * 8 + lane % 8;
+        const uint4 right = load_transposed(warp, maps, 2 * (start + MAP + (n + lane / 16) * OCTET_STEP + square * 8));
+        UNROLL for (int dy = 0; dy < 3; dy++) {
+            mma(warp, sums[dy][n], left[r + dy], right.xy);
+            mma(warp, sums[dy][n + 1], left[r + dy], right.zw);
+        }
+    }
+#endif
+}
 
-    uint4 pieces[4];
-    fetch(pieces, from, inputs, first_input, get_group_id(0));
-    fetch(pieces + 2, d_result, outputs, first_output, get_group_id(0));
-    int stage = 0;
-    NO_UNROLL for (uint board = get_group_id(0); board < boards; board += parts) {
-        UNROLL for (int i = 0; i < 4; i++) *(local uint4 *)(maps + stage + (i * 32 + item / 8) * PITCH + item % 8 * 8) = pieces[i];
+INLINE void finish_board(float (*sums)[8][4]) {
+#if WARPGROUPS
+    UNROLL for (int dy = 0; dy < 3; dy++) wgmma_wait_one_board(sums[dy]);
+#endif
+}
+
+kernel __attribute__((reqd_work_group_size(384, 1, 1)))
+void filter_gradient(uint pairs, uint inputs, uint outputs, uint parts, uint descending, global const Octet *restrict from,
+                     global const Octet *restrict d_result, global float2 *restrict partials, uint partials_at) {
+    local ushort maps[ZEROS + ZERO_COUNT] __attribute__((aligned(128)));
+    DECLARE_WARP(384);
+    const uint item = get_local_id(0), lane = item % 32, part = get_group_id(1);
+    const uint across = (outputs + 63) / 64, first_input = get_group_id(0) / across * 64, first_output = get_group_id(0) % across * 64;
+    float sums[3][8][4];
+    UNROLL for (int dy = 0; dy < 3; dy++) UNROLL for (int i = 0; i < 32; i++) sums[dy][i / 4][i % 4] = 0.0f;
+    if (item < ZERO_COUNT / 8) ((local Octet *)(maps + ZEROS))[item] = 0;
+
+#define FETCH(pair, stage)                                                                       \
+    if ((pair) < pairs) {                                                                        \
+        copy_pair(maps + (stage), from, inputs, first_input, IN_ORDER(pair, pairs));             \
+        copy_pair(maps + (stage) + MAP, d_result, outputs, first_output, IN_ORDER(pair, pairs)); \
+    }                                                                                            \
+    commit_copies()
+
+    NO_UNROLL for (uint ahead = 0; ahead < STAGES - 1; ahead++) {
+        FETCH(part + ahead * parts, ahead * STAGE);
+    }
+    uint stage = 0, spent_stage = ZEROS - STAGE;
+    NO_UNROLL for (uint pair = part; pair < pairs; pair += parts) {
+        wait_for_copies(STAGES - 2);
+#if WARPGROUPS
+        fence_async_proxy();
+#endif
         barrier(CLK_LOCAL_MEM_FENCE);
-        const uint next = min(board + parts, boards - 1);
-        fetch(pieces, from, inputs, first_input, next);
-        fetch(pieces + 2, d_result, outputs, first_output, next);
-
-        uint2 right[4][4];
-        UNROLL for (int r = 0; r < 4; r++) UNROLL for (int n = 0; n < 4; n += 2) {
-            const int square = (r + matrix % 2 * 4) * 8 + lane % 8;
-            const uint4 both = load_transposed(warp, maps, 2 * (stage + MAP + square * PITCH + own_output + (n + matrix / 2) * 8));
-            right[r][n] = both.xy;
-            right[r][n + 1] = both.zw;
-        }
-        UNROLL for (int dx = 0; dx < 3; dx++) UNROLL for (int j = 0; j < 6; j++) {
-            const int rank = j - 1 + matrix / 2 * 4, file = lane % 8 + dx - 1;
-            const uint inside = 2 * (stage + (rank * 8 + file) * PITCH + own_input + matrix % 2 * 8);
-            const bool on_board = rank >= 0 && rank < 8 && file >= 0 && file < 8;
-            const uint4 left = load_transposed(warp, maps, on_board ? inside : 2 * ZEROS + (inside & 112));
-            UNROLL for (int dy = j > 3 ? j - 3 : 0; dy < (j < 2 ? j + 1 : 3); dy++) UNROLL for (int n = 0; n < 4; n++)
-                mma(warp, sums[dy * 3 + dx][n], left, right[j - dy][n]);
-        }
-        stage = 2 * MAP - stage;
+        add_board(warp, sums, maps, stage, 0);
+        FETCH(pair + (STAGES - 1) * parts, spent_stage);
+        finish_board(sums);
+        add_board(warp, sums, maps, stage, 1);
+        finish_board(sums);
+        spent_stage = stage;
+        stage = stage + STAGE == ZEROS ? 0 : stage + STAGE;
     }
 
-    UNROLL for (int tap = 0; tap < 9; tap++) UNROLL for (int n = 0; n < 4; n++) UNROLL for (int h = 0; h < 2; h++) {
-        const uint input = first_input + own_input + h * 8 + lane / 4, output = first_output + own_output + n * 8 + lane % 4 * 2;
+    UNROLL for (int dy = 0; dy < 3; dy++) UNROLL for (int n = 0; n < 8; n++) UNROLL for (int h = 0; h < 2; h++) {
+        const uint input = first_input + item / 32 % 4 * 16 + h * 8 + lane / 4, output = first_output + n * 8 + lane % 4 * 2;
         if (input < inputs && output < outputs)
-            partials[(partials_at + ((get_group_id(0) * 9 + tap) * inputs + input) * outputs + output) / 2] = (float2)(sums[tap][n][2 * h], sums[tap][n][2 * h + 1]);
+            partials[(partials_at + ((part * 9 + dy * 3 + item / 128) * inputs + input) * outputs + output) / 2] = vload2(h, sums[dy][n]);
     }
 }

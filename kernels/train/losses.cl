@@ -97,14 +97,25 @@ void from_to_policy_loss(uint boards, uint octets, float scale, global const ulo
         logits[move] = scale * sum_octet(products) + parameters[biases_at + MOVE_KIND(code)];
     }
     softmax_loss(boards, moves, logits, slopes, classes, MOVE_KINDS, d_biases, losses);
-    for (uint at = get_local_id(0); at < 64 * octets; at += MOVE_GROUP) {
-        const uint square = at / octets, c = first + at % octets;
-        float8 d_query = 0.0f, d_key = 0.0f;
-        EACH_MOVE {
-            const uint from = MOVE_FROM(codes[move]), to = MOVE_TO(codes[move]);
-            if (from == square) d_query += slopes[move] * widen_octet(keys[to * octets + c]);
-            if (to == square) d_key += slopes[move] * widen_octet(queries[from * octets + c]);
+
+    // Each square gets a linked list of the moves from it (x), and one of the moves to it (y).
+    local short2 heads[64];
+    local short next_from[MAX_MOVES], next_to[MAX_MOVES];
+    for (uint square = get_local_id(0); square < 64; square += MOVE_GROUP) {
+        short2 head = -1;
+        for (int move = moves.count - 1; move >= 0; move--) {
+            if (MOVE_FROM(codes[move]) == square) next_from[move] = head.x, head.x = move;
+            if (MOVE_TO(codes[move]) == square) next_to[move] = head.y, head.y = move;
         }
+        heads[square] = head;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint at = get_local_id(0); at < 64 * octets; at += MOVE_GROUP) {
+        const uint c = first + at % octets;
+        const short2 head = heads[at / octets];
+        float8 d_query = 0.0f, d_key = 0.0f;
+        for (int move = head.x; move >= 0; move = next_from[move]) d_query += slopes[move] * widen_octet(keys[MOVE_TO(codes[move]) * octets + c]);
+        for (int move = head.y; move >= 0; move = next_to[move]) d_key += slopes[move] * widen_octet(queries[MOVE_FROM(codes[move]) * octets + c]);
         d_queries[first + at] = narrow_octet(scale * d_query);
         d_keys[first + at] = narrow_octet(scale * d_key);
     }

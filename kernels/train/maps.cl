@@ -25,9 +25,15 @@ typedef float8 Octet;
 #define narrow_pair
 #define widen_octet
 #define narrow_octet
+#define sqrt_fast native_sqrt
 #endif
 
 #define NOWHERE 0xffffffffu
+#define RMS_EPSILON 1e-5f
+
+// Large kernels go through the batch in ascending and `descending` order by turns, so that each starts
+// with what the last has left in the L2 cache.
+#define IN_ORDER(index, count) (descending ? (count) - 1 - (index) : (index))
 
 // For a kernel of `count` independent work-items.
 #define ITEM_OR_RETURN(name) const uint name = get_global_id(0); if (name >= count) return
@@ -48,7 +54,7 @@ INLINE Octet dense_epilogue(float8 x, Octet operand, uint mode, uint function) {
     if (mode == ADD) {
         x += other;
     } else if (mode == BACKWARD) {
-        x = function == RELU ? select((float8)0.0f, x, other > 0.0f) : 2.0f * x * native_sqrt(other);
+        x = function == RELU ? select((float8)0.0f, x, other > 0.0f) : 2.0f * x * sqrt_fast(other);
     } else if (function != LINEAR) {
         x = select(x, (float8)0.0f, x < 0.0f);
         if (function == RELU_SQUARED) x *= x;

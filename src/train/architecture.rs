@@ -134,14 +134,12 @@ fn attention_layer(graph: &mut Graph, name: &str, heads: usize, x: TensorId) -> 
     let square = LinearConfig::new(channels).muon();
     let part = |part: &str| format!("{name}.{part}");
 
-    let normed = graph.rms_norm(x);
-    let qkv = graph.linear(&part("qkv"), square.groups(3).unbiased(), normed);
+    let qkv = graph.linear(&part("qkv"), square.normed().groups(3).unbiased(), x);
     let mixed = graph.attention(name, heads, qkv);
     let x = graph.linear(&part("output"), square.zeroed().unbiased().plus(x), mixed);
 
-    let normed = graph.rms_norm(x);
-    let expand = LinearConfig::new(EXPANSION * channels).muon();
-    let hidden = graph.linear(&part("expand"), expand.then(Function::ReluSquared), normed);
+    let expand = LinearConfig::new(EXPANSION * channels).muon().normed();
+    let hidden = graph.linear(&part("expand"), expand.then(Function::ReluSquared), x);
     graph.linear(&part("contract"), square.zeroed().plus(x), hidden)
 }
 

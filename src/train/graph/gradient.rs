@@ -35,6 +35,16 @@ pub(super) struct Share {
     activation: Option<FusedActivation>,
 }
 
+impl Share {
+    /// Stores or adds a dense layer's result, without any activation.
+    pub fn plain_epilogue(self) -> DenseEpilogue {
+        DenseEpilogue {
+            mode: if self.accumulate { ADD } else { 0 },
+            ..DenseEpilogue::storing(self.buffer)
+        }
+    }
+}
+
 /// What `dense_epilogue` does with a result.
 #[derive(Clone, Copy)]
 pub(super) struct DenseEpilogue {
@@ -45,6 +55,15 @@ pub(super) struct DenseEpilogue {
 }
 
 impl DenseEpilogue {
+    pub fn storing(result: BufferId) -> DenseEpilogue {
+        DenseEpilogue {
+            mode: 0,
+            function: Function::Linear,
+            operand: result,
+            result,
+        }
+    }
+
     pub fn args(self) -> Args {
         args! {
             mode: self.mode, function: self.function as usize, operand: self.operand,
@@ -118,12 +137,7 @@ impl Graph {
             Some(FusedActivation::Dense(function)) if !share.accumulate => {
                 self.through_dense_activation(value, function)
             }
-            _ => DenseEpilogue {
-                mode: if share.accumulate { ADD } else { 0 },
-                function: Function::Linear,
-                operand: share.buffer,
-                result: share.buffer,
-            },
+            _ => share.plain_epilogue(),
         }
     }
 
@@ -210,7 +224,7 @@ impl Graph {
         self.spare_gradients.push((layout, buffer));
     }
 
-    fn gradient_buffer(&mut self, layout: Layout) -> BufferId {
+    pub(super) fn gradient_buffer(&mut self, layout: Layout) -> BufferId {
         let spare = &mut self.spare_gradients;
         match spare.iter().rposition(|(other, _)| *other == layout) {
             Some(index) => spare.remove(index).1,

@@ -66,7 +66,11 @@ pub struct GraphConfig {
     pub hyperparameters: Hyperparameters,
     /// The source of a warp's operations, to work in bfloat16 on tensor cores. Else all is fp32.
     pub warp: Option<&'static str>,
+    /// Whether the tensor cores have Hopper's `wgmma`.
+    pub warpgroups: bool,
     pub compute_units: usize,
+    /// Of a compute unit, in bytes.
+    pub local_memory: usize,
     /// The most items of a work-group.
     pub items: usize,
     /// The items of a work-group that sums over the batch: a power of two.
@@ -81,7 +85,9 @@ impl Default for GraphConfig {
             boards: 2,
             hyperparameters: Hyperparameters::default(),
             warp: None,
+            warpgroups: false,
             compute_units: 1,
+            local_memory: 99 << 10,
             items: 128,
             group: 64,
             gemms: vec![(1, GemmTiling::BESIDE_TOWER)],
@@ -136,6 +142,8 @@ pub struct Graph {
     /// Buffers of gradients that have been used up.
     spare_gradients: Vec<(Layout, BufferId)>,
     launches: Vec<Launch>,
+    /// The order in which the last large kernel went through the batch.
+    is_descending: bool,
     tape: Vec<Backward>,
     mlps: Vec<(Mlp, BufferId, Layout)>,
 }
@@ -170,6 +178,7 @@ impl Graph {
             tensors: Vec::new(),
             spare_gradients: Vec::new(),
             launches: Vec::new(),
+            is_descending: false,
             tape: Vec::new(),
             mlps: Vec::new(),
         }
@@ -237,6 +246,12 @@ impl Graph {
         let items = self.config.items.min(128);
         args.extend(args! { count });
         self.launch_groups(kernel, count.div_ceil(items), items, args);
+    }
+
+    /// The `descending` of the next large kernel; see `kernels/train/maps.cl`.
+    fn next_order(&mut self) -> bool {
+        self.is_descending = !self.is_descending;
+        self.is_descending
     }
 
     fn floats(&mut self, count: usize) -> BufferId {

@@ -82,7 +82,9 @@ impl GraphConfig {
             boards,
             hyperparameters,
             warp: None,
+            warpgroups: device.limits.capability == Some((9, 0)),
             compute_units: device.compute_units,
+            local_memory: device.limits.physical_local_memory(),
             items,
             // A CPU runs a group's items one after another, so there a wide sum is only more work.
             group: 1 << items.min(if device.is_cpu { 4 } else { 256 }).ilog2(),

@@ -4,14 +4,14 @@ use crate::encode::tactical::RELATIONS;
 use crate::gpu::launch_list::{Args, BufferId, Launch, args};
 use crate::gpu::source::{Source, TACTICAL};
 use crate::net::{OFFSETS, SQUARES};
-use crate::train::graph::{Graph, Init, Role, TensorId, kernels};
+use crate::train::graph::{Graph, Init, MAPS, Role, TensorId, kernels};
 
 /// Of one head.
 const BIASES: usize = OFFSETS + RELATIONS;
 /// A logit's bias has to move further than a weight does.
 pub(super) const LOGIT_BIAS: Role = Role::Vector(2.0);
-/// The work-groups that the backward pass gives each compute unit, on tensor cores.
-const RESIDENT_GROUPS: usize = 6;
+/// The work-groups that each compute unit gets on tensor cores, forwards and backwards.
+const RESIDENT_GROUPS: [usize; 2] = [4, 3];
 
 impl Graph {
     /// `x` has three groups: the queries, the keys and the values.
@@ -32,35 +32,40 @@ impl Graph {
         };
 
         let (boards, width) = (self.config.boards, input.channels / heads);
-        let (count, relations) = (boards * heads * SQUARES, self.relations());
+        let tensor_cores = self.config.warp.filter(|_| matches!(width, 16 | 32));
+        let source = tensor_cores.map(|warp| {
+            let files = [TACTICAL, MAPS, kernels!("attention_tensor.cl")];
+            Source::tensor_core(warp, true, &files).define("WIDTH", width)
+        });
+        let (count, relations) = (boards * heads * SQUARES, self.relations(source.as_ref()));
+        let [forward_parts, parts] = RESIDENT_GROUPS
+            .map(|groups| (self.config.compute_units * groups / heads).clamp(1, boards));
         let sizes = args! { heads, pitch: output.pitch(), qkv };
         let biases = args! {
             relations, parameters: self.packing.vectors.buffer,
             biases_at: self.packing.vectors.add(heads * BIASES, index),
         };
         let forward = [sizes.clone(), biases.clone(), args! { mixed }].concat();
-        let tensor_cores = self.config.warp.filter(|_| matches!(width, 16 | 32));
-        let source = tensor_cores.map(|warp| {
-            Source::tensor_core(warp, true, &[TACTICAL, kernels!("attention_tensor.cl")])
-                .define("WIDTH", width)
-        });
-        match &source {
-            Some(source) => self.launch_heads(source, "attention", [boards * heads, 1], forward),
-            None => self.launch_items("attend", count, [forward, args! { width }].concat()),
+        if let Some(source) = &source {
+            let order = args! { boards, parts: forward_parts, descending: self.next_order() };
+            let args = [forward, order].concat();
+            self.launch_heads(source, "attention", [heads, forward_parts], args);
+        } else {
+            self.launch_items("attend", count, [forward, args! { width }].concat());
         }
 
         self.on_backward(move |graph| {
             let (d_mixed, d_qkv) = (graph.take_gradient(y), graph.gradient_share(x));
             assert!(!d_qkv.accumulate, "attention's input has no other use");
             let shared = [sizes, args! { d_mixed, d_qkv: d_qkv.buffer }].concat();
-            let parts = (graph.config.compute_units * RESIDENT_GROUPS / heads).clamp(1, boards);
             let partials = &mut graph.packing.partials;
             let partials = args! {
                 boards, parts, partials: partials.buffer,
                 partials_at: partials.add_parts(parts, heads * BIASES, index),
             };
             if let Some(source) = &source {
-                let args = [shared, biases, partials].concat();
+                let order = args! { descending: graph.next_order() };
+                let args = [shared, biases, partials, order].concat();
                 graph.launch_heads(source, "attention_backward", [heads, parts], args);
             } else {
                 let [probabilities, d_logits] = ["probabilities", "logits' gradient"]
@@ -93,14 +98,20 @@ impl Graph {
         });
     }
 
-    /// The bitboards of each square's relations, which the first layer to ask works out.
-    fn relations(&mut self) -> BufferId {
+    /// The squares' relations, which the first layer to ask works out: as bitboards, or as the
+    /// `source` for tensor cores wants them.
+    fn relations(&mut self, source: Option<&Source>) -> BufferId {
         let is_first = !self.scratch.contains_key("relations");
         let count = self.config.boards * SQUARES;
         let relations = self.scratch("relations", count * RELATIONS * 2);
         if is_first {
             let args = args! { input: self.host.input, relations };
-            self.launch_items("find_relations", count, args);
+            match source {
+                Some(it) => {
+                    self.launch_heads(it, "find_lane_relations", [self.config.boards, 1], args)
+                }
+                None => self.launch_items("find_relations", count, args),
+            }
         }
         relations
     }

@@ -56,6 +56,7 @@ impl Graph {
                 output,
                 weights,
                 biases: None,
+                is_normed: false,
             };
             return self.apply(matrix, Function::Linear, None, x);
         }
@@ -121,6 +122,9 @@ impl Graph {
             weight(tap, chunk * 16 + column, tile * 16 + row)
         });
         let no_biases = self.scratch("zeros", outputs);
+        let groups = self.config.boards.div_ceil(BOARDS);
+        let args =
+            args! { groups, descending: self.next_order(), from, filters, filters_at, no_biases };
         self.launches.push(Launch {
             source: Source::tensor_core(warp, true, &[MAPS, CONVOLVE, kernels!("convolution.cl")])
                 .define("INPUTS", inputs)
@@ -128,13 +132,9 @@ impl Graph {
                 .define("TILES", 2)
                 .define("WARP_BOARDS", BOARDS),
             kernel: "convolution",
-            groups: [self.config.boards.div_ceil(BOARDS), 1],
+            groups: [groups, 1],
             items: outputs,
-            args: [
-                args! { from, filters, filters_at, no_biases },
-                epilogue.args(),
-            ]
-            .concat(),
+            args: [args, epilogue.args()].concat(),
         });
     }
 
@@ -162,18 +162,21 @@ impl Graph {
             let args = args! { blends, d_elements, parts, partials, partials_at };
             return self.launch_items("to_elements_backward", size, args);
         };
-        let (boards, blocks) = (
-            self.config.boards,
-            inputs.div_ceil(64) * outputs.div_ceil(64),
-        );
-        let parts = (self.config.compute_units / blocks).clamp(1, boards);
-        let partials_at = self.packing.partials.add_parts(parts, 9 * size, by_tap);
+        // An odd batch ends with a board of padding, whose gradient is zero.
+        let pairs = self.config.boards.div_ceil(2);
+        let blocks = inputs.div_ceil(64) * outputs.div_ceil(64);
+        let parts = (self.config.compute_units / blocks).clamp(1, pairs);
+        let args = args! {
+            pairs, inputs, outputs, parts, descending: self.next_order(), from, d_result, partials,
+            partials_at: self.packing.partials.add_parts(parts, 9 * size, by_tap),
+        };
         self.launches.push(Launch {
-            source: Source::tensor_core(warp, true, &[kernels!("filter_gradient.cl")]),
+            source: Source::tensor_core(warp, true, &[MAPS, kernels!("filter_gradient.cl")])
+                .define("WARPGROUPS", u8::from(self.config.warpgroups)),
             kernel: "filter_gradient",
-            groups: [parts, blocks],
-            items: 256,
-            args: args! { boards, inputs, outputs, parts, from, d_result, partials, partials_at },
+            groups: [blocks, parts],
+            items: 384,
+            args,
         });
     }
 

@@ -21,6 +21,7 @@ pub struct LinearConfig {
     bias: Option<f32>,
     function: Function,
     residual: Option<TensorId>,
+    is_normed: bool,
 }
 
 impl LinearConfig {
@@ -34,6 +35,7 @@ impl LinearConfig {
             bias: Some(0.1),
             function: Function::Linear,
             residual: None,
+            is_normed: false,
         }
     }
 
@@ -64,6 +66,14 @@ impl LinearConfig {
         LinearConfig { bias: None, ..self }
     }
 
+    /// Starts with the RMS norm of each row, without a gain.
+    pub fn normed(self) -> LinearConfig {
+        LinearConfig {
+            is_normed: true,
+            ..self
+        }
+    }
+
     /// Ends with ReLU or its square.
     pub fn then(self, function: Function) -> LinearConfig {
         LinearConfig { function, ..self }
@@ -91,16 +101,18 @@ pub(super) struct Matrix {
     /// Where the parameters start.
     pub weights: usize,
     pub biases: Option<usize>,
+    /// Whether it multiplies the RMS norm of its input.
+    pub is_normed: bool,
 }
 
 impl Matrix {
     /// The parameter between two places of the padded rows.
-    fn weight(self, input: usize, output: usize) -> Option<usize> {
+    pub fn weight(self, input: usize, output: usize) -> Option<usize> {
         let row = self.output.feature_at(output)? * self.input.features();
         Some(self.weights + row + self.input.feature_at(input)?)
     }
 
-    fn bias(self, output: usize) -> Option<usize> {
+    pub fn bias(self, output: usize) -> Option<usize> {
         Some(self.biases? + self.output.feature_at(output)?)
     }
 }
@@ -124,6 +136,7 @@ impl Graph {
                 let (role, init) = (Role::Vector(1.0), Init::Constant(start));
                 registry.declare(format!("{name}.bias"), &dimensions[..1], role, init)
             }),
+            is_normed: layer.is_normed,
         };
         self.apply(matrix, layer.function, layer.residual, x)
     }
@@ -151,7 +164,7 @@ impl Graph {
         residual: Option<TensorId>,
         x: TensorId,
     ) -> TensorId {
-        let from = self.read(x).0;
+        let mut from = self.read(x).0;
         let (y, result) = self.output(matrix.output);
         if function != Function::Linear {
             self.tensor(y).activation = Some(FusedActivation::Dense(function));
@@ -165,28 +178,32 @@ impl Graph {
         let biases = matrix
             .biases
             .map(|_| (self.packing.vectors).add(matrix.output.pitch(), move |at| matrix.bias(at)));
-        let weight = move |input, output| matrix.weight(input, output);
-        self.dense(
-            [matrix.input, matrix.output],
-            weight,
-            biases,
-            from,
-            epilogue,
-        );
+        let is_pipelined = self.can_pipeline(matrix) && !self.tensor(x).is_input;
+        if is_pipelined {
+            self.pipelined_forward(matrix, biases, from, epilogue);
+        } else {
+            if matrix.is_normed {
+                from = self.rms_norm(from, matrix.input);
+            }
+            let weight = move |input, output| matrix.weight(input, output);
+            self.dense(
+                [matrix.input, matrix.output],
+                weight,
+                biases,
+                from,
+                epilogue,
+            );
+        }
 
         self.on_backward(move |graph| {
             let d_result = graph.take_gradient(y);
-            graph.dense_gradient(matrix, from, d_result);
-            if !graph.tensor(x).is_input {
-                let epilogue = graph.dense_gradient_epilogue(x);
-                let weight = move |output, input| matrix.weight(input, output);
-                graph.dense(
-                    [matrix.output, matrix.input],
-                    weight,
-                    None,
-                    d_result,
-                    epilogue,
-                );
+            if is_pipelined {
+                graph.pipelined_backward(matrix, x, d_result);
+            } else {
+                graph.dense_gradient(matrix, from, d_result);
+                if !graph.tensor(x).is_input {
+                    graph.input_gradient(matrix, x, d_result);
+                }
             }
             match residual {
                 Some(skip) => graph.pass_gradient(skip, d_result),
@@ -194,6 +211,25 @@ impl Graph {
             }
         });
         y
+    }
+
+    /// The gradient of the layer's input `x`.
+    fn input_gradient(&mut self, matrix: Matrix, x: TensorId, d_result: BufferId) {
+        let epilogue = match matrix.is_normed {
+            true => DenseEpilogue::storing(self.gradient_buffer(matrix.input)),
+            false => self.dense_gradient_epilogue(x),
+        };
+        let weight = move |output, input| matrix.weight(input, output);
+        self.dense(
+            [matrix.output, matrix.input],
+            weight,
+            None,
+            d_result,
+            epilogue,
+        );
+        if matrix.is_normed {
+            self.rms_norm_backward(x, epilogue.result);
+        }
     }
 
     /// One product, forwards or backwards. `weight` gives the parameter between two places.
@@ -247,7 +283,7 @@ impl Graph {
     }
 
     /// The gradients of the weights and the biases.
-    fn dense_gradient(&mut self, matrix: Matrix, from: BufferId, d_result: BufferId) {
+    pub(super) fn dense_gradient(&mut self, matrix: Matrix, from: BufferId, d_result: BufferId) {
         let (inputs, outputs) = (matrix.input.pitch(), matrix.output.pitch());
         let rows = self.rows(matrix.input);
         let weight = move |at: usize| matrix.weight(at / outputs, at % outputs);
@@ -274,6 +310,7 @@ impl Graph {
         let tiles = inputs / tile_inputs * outputs / tile_outputs;
         let groups = self.config.compute_units * (32 * RESIDENT_WARPS / items).clamp(1, 4);
         let parts = (groups / tiles).min(rows / 128).max(1);
+        let descending = self.next_order();
         let partials = &mut self.packing.partials;
         self.launches.push(Launch {
             source: Source::tensor_core(warp, true, &[MAPS, kernels!("dense_gradient.cl")])
@@ -283,7 +320,7 @@ impl Graph {
             groups: [tiles, parts],
             items,
             args: args! {
-                rows, inputs, outputs, parts, from, d_result, partials: partials.buffer,
+                rows, inputs, outputs, parts, descending, from, d_result, partials: partials.buffer,
                 weights_at: partials.add_parts(parts, inputs * outputs, weight),
                 biases_at: matrix.biases.map(|_| partials.add_parts(parts, outputs, bias)),
             },

@@ -5,6 +5,7 @@ mod convolution;
 mod linear;
 mod losses;
 mod norms;
+mod pipelined;
 
 pub use convolution::{ConvConfig, MAX_TENSOR_CORE_CHANNELS};
 pub use linear::{LinearConfig, Mlp};

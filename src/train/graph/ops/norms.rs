@@ -1,6 +1,6 @@
 //! Batch norm, with what follows it in a residual block, and RMS norm.
 
-use crate::gpu::launch_list::{BufferId, args};
+use crate::gpu::launch_list::{Args, BufferId, args};
 use crate::net::SQUARES;
 use crate::train::graph::gradient::FusedActivation;
 use crate::train::graph::{Graph, Init, Layout, Role, TensorId};
@@ -138,7 +138,7 @@ impl Graph {
         let octets = norm.layout.pitch() / 8;
         let args = args! {
             octets, raw, coefficients: norm.coefficients, excited: excitation.is_some(), gates,
-            skip, result,
+            skip, result, descending: self.next_order(),
         };
         let count = self.config.boards * SQUARES / ITEM_SQUARES * octets;
         self.launch_items("batch_norm", count, args);
@@ -175,7 +175,9 @@ impl Graph {
 
         let (octets, d_raw) = (channels / 8, self.gradient_share(norm.x));
         assert!(!d_raw.accumulate, "a batch norm's input has no other use");
-        let args = args! { octets, raw: norm.raw, d_result, d_raw: d_raw.buffer };
+        let args = args! {
+            octets, raw: norm.raw, d_result, d_raw: d_raw.buffer, descending: self.next_order(),
+        };
         let count = boards * SQUARES / ITEM_SQUARES * octets;
         self.launch_items("batch_norm_backward", count, [args, shared].concat());
         match excitation {
@@ -184,23 +186,25 @@ impl Graph {
         }
     }
 
-    /// The RMS norm of each square's channels, without a gain.
-    pub fn rms_norm(&mut self, x: TensorId) -> TensorId {
-        let (from, layout) = self.read(x);
-        let (y, result) = self.output(layout);
-        let shared = args! { channels: layout.channels, octets: layout.pitch() / 8, from };
+    /// The RMS norm of each square's channels, for a dense layer that cannot apply it itself.
+    pub(super) fn rms_norm(&mut self, from: BufferId, layout: Layout) -> BufferId {
+        let result = self.allocate(layout);
+        self.launch_rms_norm("rms_norm", layout, args! { from, result });
+        result
+    }
+
+    /// Passes `d_result` back through the RMS norm of `x`, and releases it.
+    pub(super) fn rms_norm_backward(&mut self, x: TensorId, d_result: BufferId) {
+        let (from, layout) = (self.tensor(x).buffer, self.tensor(x).layout);
+        let d_from = self.gradient_share(x);
+        let args = args! { from, d_result, accumulate: d_from.accumulate, d_from: d_from.buffer };
+        self.launch_rms_norm("rms_norm_backward", layout, args);
+        self.release(layout, d_result);
+    }
+
+    fn launch_rms_norm(&mut self, kernel: &'static str, layout: Layout, mut args: Args) {
+        args.extend(args! { channels: layout.channels, octets: layout.pitch() / 8 });
         let count = self.rows(layout) * self.config.warp.map_or(1, |_| 4);
-        self.launch_items(
-            "rms_norm",
-            count,
-            [shared.clone(), args! { result }].concat(),
-        );
-        self.on_backward(move |graph| {
-            let (d_result, d_from) = (graph.take_gradient(y), graph.gradient_share(x));
-            let args = args! { d_result, accumulate: d_from.accumulate, d_from: d_from.buffer };
-            graph.launch_items("rms_norm_backward", count, [shared, args].concat());
-            graph.release(layout, d_result);
-        });
-        y
+        self.launch_items(kernel, count, args);
     }
 }

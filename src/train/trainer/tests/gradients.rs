@@ -147,8 +147,12 @@ fn tensor_cores_give_the_tensors_and_gradients_of_fp32() {
     let Some(device) = device() else { return };
     // The plain twin of the tensor cores is slow.
     let (warp, shapes, count): (_, &[_], _) = match device.limits.tensor_cores {
-        true => (source::WARP, &["96x1", "64-rer", "128-erer", "40-er"], 301),
-        false => (source::PLAIN_WARP, &["32-er-2h", "32-er-1h"], 5),
+        true => (
+            source::WARP,
+            &["96x1", "64-rer", "128-erer", "40-er", "96-er"],
+            301,
+        ),
+        false => (source::PLAIN_WARP, &["32-er-1h", "64-er-4h"], 5),
     };
     for shape in shapes.iter().copied().map(shape) {
         let state = State::from_network(&Network::random(shape, 3), 0).unwrap();
@@ -181,8 +185,9 @@ fn tensor_cores_give_the_tensors_and_gradients_of_fp32() {
         }
         // These derive statistics and gradients from the tensors.
         let gpu = &mut *exact.gpu;
-        gpu.forward
-            .retain(|it| matches!(it, "clear" | "batch_statistics") || it.ends_with("_loss"));
+        gpu.forward.retain(|it| {
+            matches!(it, "clear" | "batch_statistics" | "rms_norm") || it.ends_with("_loss")
+        });
         for replay in [&gpu.forward, &gpu.backward, &gpu.collect] {
             // SAFETY: `start` has laid out the batch.
             unsafe { gpu.stream.run(replay) }.unwrap();

@@ -18,7 +18,15 @@ fn open(device: &Device, state: State, boards: usize, warp: Option<&'static str>
         boards,
         Hyperparameters::default(),
     );
-    Trainer::with_config(device, state, GraphConfig { warp, ..config }).unwrap()
+    // The plain twin has `wgmma` too, and wide networks take it.
+    let is_wide_twin = warp == Some(source::PLAIN_WARP) && state.architecture.channels >= 64;
+    let warpgroups = config.warpgroups || is_wide_twin;
+    let config = GraphConfig {
+        warp,
+        warpgroups,
+        ..config
+    };
+    Trainer::with_config(device, state, config).unwrap()
 }
 
 /// Real positions with arbitrary targets, some of them without moves left.
