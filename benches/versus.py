@@ -315,11 +315,12 @@ class Bench:
             yield Contest(f"GPU, {shape}, evaluations/s", ours, str(best), theirs)
 
         def search(program: Path, *flags: str) -> Callable[[], float]:
-            command = [program, f"--weights={weights}", "--move-overhead=0", *flags]
+            network = ROOT / "weights" / "128x10.pb.gz"
+            command = [program, f"--weights={network}", "--move-overhead=0", *flags]
             return partial(uci_rate, command, self.cores, len(POSITIONS) * self.seconds)
 
         yield Contest(
-            f"GPU, search on {shape}, nodes/s",
+            "GPU, search on 128x10, nodes/s",
             search(self.options.ouzel, "--backend=opencl"),
             "lc0 cuda-fp16",
             search(self.options.lc0, "--backend=cuda-fp16", "--smart-pruning-factor=0"),

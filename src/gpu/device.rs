@@ -89,6 +89,11 @@ impl DeviceLimits {
             .min(self.group_dimensions.first().copied().unwrap_or(1))
     }
 
+    /// Whether the tensor cores have `wgmma`, which only Hopper's do.
+    pub fn has_wgmma(&self) -> bool {
+        self.capability == Some((9, 0))
+    }
+
     /// The local memory that the chip has. NVIDIA reports 48 KB but may grant a static array more.
     pub fn physical_local_memory(&self) -> usize {
         match self.capability {

@@ -224,7 +224,7 @@ impl FusedTiling {
         } = *self;
         let registers = || 32 * tiles * warp_boards + if warpgroups { 36 } else { 24 } * tiles + 24;
         let forms_warpgroups = || {
-            limits.capability == Some((9, 0))
+            limits.has_wgmma()
                 && warp_boards == 2
                 && !half_sums
                 && FusedTiling::channels(shape).is_multiple_of(64 * tiles)

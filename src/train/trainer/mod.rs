@@ -82,7 +82,7 @@ impl GraphConfig {
             boards,
             hyperparameters,
             warp: None,
-            warpgroups: device.limits.capability == Some((9, 0)),
+            warpgroups: device.limits.has_wgmma(),
             compute_units: device.compute_units,
             local_memory: device.limits.physical_local_memory(),
             items,

@@ -93,7 +93,7 @@ impl PipelineTiling {
     pub fn fits(&self, limits: &DeviceLimits) -> bool {
         let [rows, columns] = self.tile;
         let heads = columns / HEAD_COLUMNS;
-        let is_hopper = limits.capability == Some((9, 0));
+        let is_hopper = limits.has_wgmma();
         let registers = || {
             let accumulators = rows / self.groups * columns / 128;
             match self.sums {
@@ -118,7 +118,7 @@ impl PipelineTiling {
 
     /// What the tuner tries, in each format.
     pub fn candidates(limits: &DeviceLimits, is_thorough: bool) -> Vec<PipelineTiling> {
-        let wgmma = limits.capability == Some((9, 0));
+        let wgmma = limits.has_wgmma();
         // The tile, the warpgroups and the stages. A quick tuning takes the first two.
         let sizes: &[_] = if wgmma {
             &[
