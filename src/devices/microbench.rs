@@ -8,7 +8,9 @@ use crate::backend::BackendError;
 use crate::backend::opencl::dispatch::covering;
 use crate::backend::opencl::source::{Function, Source};
 use crate::backend::opencl::variant::GemmTiling;
-use crate::gpu::api::{Buffer, CommandQueue, Kernel, PinnedBuffer};
+use crate::gpu::api::{Buffer, Kernel, PinnedBuffer};
+use crate::gpu::replay::TimedQueue;
+use crate::gpu::wait::LeakIfStalled;
 use crate::gpu::{Device, DeviceSession};
 use crate::net::Shape;
 use crate::util::sync::parallel_map;
@@ -37,9 +39,9 @@ pub enum Quantity {
 pub struct Microbenchmark {
     /// Its index.
     pub device: usize,
-    queue: Arc<CommandQueue>,
-    sgemm: SquareGemm,
-    pinned_buffer: PinnedBuffer,
+    queue: LeakIfStalled<TimedQueue>,
+    sgemm: LeakIfStalled<SquareGemm>,
+    pinned_buffer: LeakIfStalled<PinnedBuffer>,
     bytes: usize,
     nothing: Kernel,
 }
@@ -53,10 +55,10 @@ struct SquareGemm {
 
 impl SquareGemm {
     fn new(
-        session: &DeviceSession,
+        session: &Arc<DeviceSession>,
         gemm: GemmTiling,
         side: usize,
-    ) -> Result<SquareGemm, BackendError> {
+    ) -> Result<LeakIfStalled<SquareGemm>, BackendError> {
         let numbers: Vec<_> = (0..side * side).map(|at| (at % 61) as f32 / 64.0).collect();
         let operand = session.context.upload(&numbers)?;
         let result = session.context.allocate(size_of_val(&numbers[..]))?;
@@ -73,20 +75,22 @@ impl SquareGemm {
         for (index, buffer) in [(4, &operand), (7, &operand), (9, &result), (12, &operand)] {
             kernel.set_buffer(index, buffer)?;
         }
-        Ok(SquareGemm {
+        let square = SquareGemm {
             side,
             gemm,
             kernel,
             _buffers: [operand, result],
-        })
+        };
+        Ok(LeakIfStalled::new(session.clone(), square))
     }
 
-    fn run(&self, queue: &CommandQueue) -> Result<Duration, BackendError> {
+    fn run(&self, timed: &mut TimedQueue) -> Result<Duration, BackendError> {
         let tiles = self.gemm.tile.map(|tile| self.side.div_ceil(tile));
+        let groups = [tiles[0] * tiles[1], 1];
         let start = Instant::now();
         // SAFETY: the buffers live as long as the kernel, and each holds a whole matrix.
-        unsafe { queue.launch(&self.kernel, [tiles[0] * tiles[1], 1], self.gemm.items()) }?;
-        queue.finish()?;
+        unsafe { timed.queue.launch(&self.kernel, groups, self.gemm.items()) }?;
+        timed.finish_untimed()?;
         Ok(start.elapsed())
     }
 }
@@ -94,14 +98,14 @@ impl SquareGemm {
 impl Microbenchmark {
     pub fn new(device: &Device) -> Result<Microbenchmark, BackendError> {
         let session = device.session()?;
-        let queue = session.queue()?;
+        let mut queue = LeakIfStalled::new(session.clone(), TimedQueue::new(device)?);
         let max_bytes = device.limits.buffer.min(device.limits.global_memory / 8);
         let gemm = covering(&tuning::gemms(device, &Shape::new(128, 10)), usize::MAX);
         let mut sgemm = SquareGemm::new(&session, gemm, SIDES[0])?;
         for side in SIDES.into_iter().skip(1) {
             // A kernel's first launch may compile it.
-            sgemm.run(&queue)?;
-            if 4 * (side * side) as u64 > max_bytes || sgemm.run(&queue)? > LONG_GEMM {
+            sgemm.run(&mut queue)?;
+            if 4 * (side * side) as u64 > max_bytes || sgemm.run(&mut queue)? > LONG_GEMM {
                 break;
             }
             sgemm = SquareGemm::new(&session, gemm, side)?;
@@ -110,9 +114,10 @@ impl Microbenchmark {
         let mut nothing = program.kernel("nothing")?;
         nothing.set(0, 0u32)?;
         let bytes = TRANSFER_BYTES.min(max_bytes) as usize;
+        let pinned_buffer = PinnedBuffer::new(&session.context, &queue.queue, bytes)?;
         Ok(Microbenchmark {
             device: device.index,
-            pinned_buffer: PinnedBuffer::new(&session.context, &queue, bytes)?,
+            pinned_buffer: LeakIfStalled::new(session, pinned_buffer),
             queue,
             sgemm,
             bytes,
@@ -139,15 +144,15 @@ impl Microbenchmark {
 
     fn run(&mut self, quantity: Quantity) -> Result<(), BackendError> {
         match quantity {
-            Quantity::Sgemm => return self.sgemm.run(&self.queue).map(drop),
+            Quantity::Sgemm => return self.sgemm.run(&mut self.queue).map(drop),
             // SAFETY: the host's side is never touched.
             Quantity::Upload => unsafe { self.pinned_buffer.send(self.bytes) },
             // SAFETY: as above.
             Quantity::Download => unsafe { self.pinned_buffer.fetch(self.bytes) }.map(drop),
             // SAFETY: the kernel touches no memory.
-            Quantity::Latency => unsafe { self.queue.launch(&self.nothing, [1, 1], 1) },
+            Quantity::Latency => unsafe { self.queue.queue.launch(&self.nothing, [1, 1], 1) },
         }?;
-        self.queue.finish()
+        self.queue.finish_untimed()
     }
 }
 

@@ -4,7 +4,6 @@
 //! old drivers, and panic when a release fails, as it does after a device is lost.
 
 use std::ffi::{CString, c_void};
-use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -282,15 +281,6 @@ impl CommandQueue {
                 ptr::null_mut(),
             )
         })
-    }
-
-    /// Copies the first `count` floats of a buffer, once all earlier commands have run. It has no
-    /// deadline.
-    pub fn read(&self, buffer: &Buffer, count: usize) -> Result<Vec<f32>> {
-        let mut floats = ManuallyDrop::new(vec![0.0; count]);
-        // SAFETY: the vector is given out, or freed, only after the event.
-        unsafe { self.start_read(buffer, &mut floats) }?.block()?;
-        Ok(ManuallyDrop::into_inner(floats))
     }
 
     /// Starts copying the start of a buffer.

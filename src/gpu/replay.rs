@@ -246,6 +246,11 @@ impl TimedQueue {
         self.drain(self.timeout())
     }
 
+    /// As [`TimedQueue::finish`], after launches on `queue` itself, whose time is not known.
+    pub fn finish_untimed(&mut self) -> Result<()> {
+        self.drain(driver_timeout())
+    }
+
     /// Copies the first `count` floats of a buffer after all earlier work, or gives the device up.
     pub fn read(&mut self, buffer: &Buffer, count: usize) -> Result<Vec<f32>> {
         // SAFETY: `transfer` keeps the floats until the event.

@@ -44,3 +44,15 @@ fn devices_are_timed_alone_and_together() {
         assert_eq!(figures.filter(|&figure| figure > 0.0).count(), 4, "{table}");
     }
 }
+
+#[test]
+fn a_device_that_stalls_while_it_is_timed_is_reported() {
+    let Some(driver) = driver("stall=3") else {
+        return;
+    };
+    let mut command = ouzel(["devices", "--bench"]);
+    command.envs(driver.env()).env("OUZEL_DRIVER_TIMEOUT", "2");
+    let finished = run(&mut command, "");
+    assert!(finished.stdout.contains("the device stopped answering"));
+    finished.failure("not every device could be measured");
+}

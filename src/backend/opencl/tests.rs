@@ -14,6 +14,7 @@ use super::{Device, OpenClBackend};
 use crate::backend::{Backend, Outputs, Precision, Values};
 use crate::encode::InputFormat;
 use crate::eval::sample_batch;
+use crate::gpu::replay::TimedQueue;
 use crate::net::{Activation, Network, PolicyKind, Shape, reference};
 use crate::util::testing::skip;
 
@@ -127,7 +128,7 @@ fn a_deep_gemm_in_fp16_arithmetic_is_accurate() {
     const SIDE: usize = 16;
     let Some(device) = device() else { return };
     let session = device.session().unwrap();
-    let (context, queue) = (&session.context, session.queue().unwrap());
+    let (context, mut queue) = (&session.context, TimedQueue::new(&device).unwrap());
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
     let mut number = |_| f16::from_f32(random.random_range(-1.0..1.0));
     let [a, b]: [Vec<_>; 2] = [(); 2].map(|()| (0..SIDE * DEPTH).map(&mut number).collect());
@@ -155,7 +156,8 @@ fn a_deep_gemm_in_fp16_arithmetic_is_accurate() {
             kernel.set_buffer(index, buffer).unwrap();
         }
         // SAFETY: each buffer holds its whole matrix.
-        unsafe { queue.launch(&kernel, [1, 1], gemm.items()) }.unwrap();
+        unsafe { queue.queue.launch(&kernel, [1, 1], gemm.items()) }.unwrap();
+        queue.finish_untimed().unwrap();
         let words = queue.read(&buffers[2], SIDE * SIDE / 2).unwrap();
 
         let (mut errors, mut squares) = (0.0, 0.0);

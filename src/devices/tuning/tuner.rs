@@ -10,6 +10,8 @@ use crate::backend::opencl::OpenClBackend;
 use crate::backend::opencl::variant::{Family, Variant};
 use crate::backend::{Backend, BackendError, KnownAnswers, Outputs, Precision};
 use crate::gpu::Device;
+use crate::gpu::replay::TimedQueue;
+use crate::gpu::wait::LeakIfStalled;
 use crate::net::{Network, Shape};
 
 const BATCHES: [usize; 8] = [1, 16, 64, 128, 256, 512, 1024, 2048];
@@ -107,8 +109,11 @@ impl Tuner {
 
     /// Whether the context still takes commands.
     pub fn is_alive(&self) -> bool {
-        let context = &self.0.session.context;
-        let round_trip = || context.queue()?.read(&context.upload(&[0.0f32])?, 1);
+        let session = &self.0.session;
+        let round_trip = || {
+            let mut queue = LeakIfStalled::new(session.clone(), TimedQueue::new(&self.0.device)?);
+            queue.finish_untimed()
+        };
         round_trip().is_ok()
     }
 
