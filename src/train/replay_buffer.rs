@@ -10,6 +10,9 @@ use super::Episode;
 /// A game, and one of its examples.
 pub type SampledPosition = (Arc<Episode>, usize);
 
+/// Training waits to add a game while others draw, so those let go of the lock this often.
+const DRAWS_PER_LOCK: usize = 16;
+
 /// The newest games, shared by those who add and those who draw.
 #[derive(Default)]
 pub struct ReplayBuffer(RwLock<Games>);
@@ -28,12 +31,9 @@ impl Games {
     }
 
     /// `position` is an index among all that were ever added, dropped ones included.
-    fn at(&self, position: u64) -> SampledPosition {
+    fn at(&self, position: u64) -> (&Arc<Episode>, usize) {
         let at = self.starts.partition_point(|&start| start <= position) - 1;
-        (
-            self.episodes[at].clone(),
-            (position - self.starts[at]) as usize,
-        )
+        (&self.episodes[at], (position - self.starts[at]) as usize)
     }
 }
 
@@ -72,6 +72,7 @@ impl ReplayBuffer {
         let count = held.min(most);
         (0..count)
             .map(|at| games.at(games.first() + at * held / count))
+            .map(|(episode, example)| (episode.clone(), example))
             .collect()
     }
 
@@ -87,13 +88,16 @@ impl ReplayBuffer {
         rng: &mut impl Rng,
         picks: &mut Vec<SampledPosition>,
     ) {
-        let games = self.games();
         let wanted = picks.len() + count;
         while picks.len() < wanted {
-            let (episode, example) = games.at(rng.random_range(games.first()..games.added));
-            // Rejection sampling.
-            if priority == 0.0 || rng.random::<f32>() < episode.surprise(example).powf(priority) {
-                picks.push((episode, example));
+            let games = self.games();
+            for _ in 0..DRAWS_PER_LOCK.min(wanted - picks.len()) {
+                let (episode, example) = games.at(rng.random_range(games.first()..games.added));
+                // Rejection sampling.
+                if priority == 0.0 || rng.random::<f32>() < episode.surprise(example).powf(priority)
+                {
+                    picks.push((episode.clone(), example));
+                }
             }
         }
     }
