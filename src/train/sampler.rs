@@ -1,50 +1,24 @@
 //! Turns drawn positions into a network's input and targets.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::iter;
 
+use rand::seq::IndexedRandom;
 use rand::{Rng, RngExt};
 use shakmaty::Position;
 
+use super::distillation::TeacherPass;
 use super::replay_buffer::SampledPosition;
-use super::value::{blend, wdl};
-use super::{Samples, TrainingSetup};
-use crate::backend::{Backend, BackendError, Batch, Outputs, Stream};
+use super::{Episode, Samples, Teacher};
+use crate::backend::BackendError;
 use crate::chess::Game;
 use crate::encode::{Encoder, HistoryFill, InputFormat};
-use crate::net::{Heads, NetFile, Shape};
 
 /// The share of the samples that lose their history, as a position given by a bare FEN does. Half
 /// of them get blanks for it, and half copies of the position.
 const HISTORY_DROPOUT: f32 = 0.11;
-
-/// A network whose outputs are the targets.
-#[derive(Clone)]
-pub struct Teacher {
-    pub backend: Arc<dyn Backend>,
-    pub shape: Shape,
-    /// Its share in the policy targets; the rest comes from the games.
-    pub policy_share: f32,
-    /// The same for the value and the moves left.
-    pub value_share: f32,
-}
-
-impl Teacher {
-    pub fn open(
-        path: &Path,
-        heads: Heads,
-        share: f32,
-        setup: &TrainingSetup,
-    ) -> anyhow::Result<Teacher> {
-        let (network, _) = NetFile::read(path)?.parse_heads(heads)?;
-        Ok(Teacher {
-            shape: network.shape(),
-            backend: setup.open(network)?,
-            policy_share: share,
-            value_share: share,
-        })
-    }
-}
+/// A teacher can label any position. So this share of its samples lie one move off the game, as
+/// many of a search's leaves do. They cost no self-play, and have mistakes to be refuted.
+const VARIATION_SHARE: f32 = 0.35;
 
 /// Makes batches of samples on one thread.
 pub struct Sampler {
@@ -53,24 +27,9 @@ pub struct Sampler {
     teacher_pass: Option<TeacherPass>,
 }
 
-/// A batch on its way through the teacher.
-struct TeacherPass {
-    teacher: Teacher,
-    stream: Box<dyn Stream>,
-    positions: Batch,
-    outputs: Outputs,
-}
-
 impl Sampler {
     pub fn new(format: InputFormat, teacher: Option<&Teacher>) -> Result<Sampler, BackendError> {
-        let teacher_pass = teacher.map(|teacher| {
-            Ok(TeacherPass {
-                teacher: teacher.clone(),
-                stream: teacher.backend.stream()?,
-                positions: Batch::default(),
-                outputs: Outputs::default(),
-            })
-        });
+        let teacher_pass = teacher.map(|teacher| TeacherPass::new(teacher, format));
         Ok(Sampler {
             format,
             game: Game::default(),
@@ -78,7 +37,7 @@ impl Sampler {
         })
     }
 
-    /// Replaces `samples`. Some are mirrored, and some lose their history.
+    /// Replaces `samples`. Some are mirrored, some lose their history, and some leave their game.
     pub fn fill(
         &mut self,
         picks: &[SampledPosition],
@@ -86,12 +45,15 @@ impl Sampler {
         samples: &mut Samples,
     ) -> Result<(), BackendError> {
         samples.clear();
-        self.teacher_pass
-            .iter_mut()
-            .for_each(|teacher_pass| teacher_pass.positions.clear());
+        self.teacher_pass.iter_mut().for_each(TeacherPass::clear);
+        let may_vary = (self.teacher_pass.as_ref()).is_some_and(TeacherPass::gives_all_targets);
         let game = &mut self.game;
         for (episode, example) in picks {
             episode.replay(*example, game);
+            let is_variation = may_vary
+                && episode.is_augmented()
+                && rng.random::<f32>() < VARIATION_SHARE
+                && play_variation(episode, *example, game, rng);
             let mut fill = HistoryFill::No;
             if episode.is_augmented() && rng.random::<f32>() < HISTORY_DROPOUT {
                 game.restart(game.position().clone());
@@ -113,16 +75,16 @@ impl Sampler {
                     format.mirror(planes, &mut moves[first..]);
                 }
             });
-            samples.policy.extend(episode.policy(*example, legal.len()));
-            samples.targets.push(episode.target(*example));
+            let mut target = episode.target(*example);
+            if is_variation {
+                samples.policy.extend(iter::repeat_n(0.0, legal.len()));
+                target.plies_left = -1.0;
+            } else {
+                samples.policy.extend(episode.policy(*example, legal.len()));
+            }
+            samples.targets.push(target);
             if let Some(teacher_pass) = &mut self.teacher_pass {
-                let encoder = Encoder {
-                    format: teacher_pass.teacher.shape.format,
-                    fill: HistoryFill::FenOnly,
-                };
-                teacher_pass
-                    .positions
-                    .push_with(|planes, moves| encoder.encode(game, &legal, planes, moves));
+                teacher_pass.push(game, &legal);
             }
         }
         self.teacher_pass
@@ -131,45 +93,21 @@ impl Sampler {
     }
 }
 
-impl TeacherPass {
-    fn relabel(&mut self, samples: &mut Samples) -> Result<(), BackendError> {
-        self.stream.run(&self.positions, &mut self.outputs)?;
-        let Teacher {
-            shape,
-            policy_share,
-            value_share,
-            ..
-        } = self.teacher;
-        for (at, target) in samples.targets.iter_mut().enumerate() {
-            let span = self.positions.span(at);
-            let weights = &mut self.outputs.logits[span.clone()];
-            let top = weights.iter().copied().fold(f32::MIN, f32::max);
-            weights
-                .iter_mut()
-                .for_each(|logit| *logit = (*logit - top).exp());
-            let sum: f32 = weights.iter().sum();
-            let mut values = self.outputs.values[at];
-            if !(sum + values.q + values.d + values.m).is_finite() {
-                return Err(BackendError(
-                    "the teacher's output is not finite; try --precision=fp32".into(),
-                ));
-            }
-            for (probability, weight) in samples.policy[span].iter_mut().zip(weights) {
-                *probability += policy_share * (*weight / sum - *probability);
-            }
-            if !shape.wdl {
-                values.d = target.wdl[1];
-            }
-            target.wdl = blend(target.wdl, wdl(values), value_share);
-            if shape.moves_left {
-                let known = if target.plies_left < 0.0 {
-                    values.m
-                } else {
-                    target.plies_left
-                };
-                target.plies_left = known + value_share * (values.m - known);
-            }
-        }
-        Ok(())
+/// Plays a move in an example's position, drawn from its policy target at a temperature of 2.
+/// Returns false, and leaves `game` as it was, if the move leaves no legal reply.
+fn play_variation(episode: &Episode, example: usize, game: &mut Game, rng: &mut impl Rng) -> bool {
+    let legal = game.position().legal_moves();
+    let moves: Vec<_> = legal
+        .iter()
+        .zip(episode.policy(example, legal.len()))
+        .collect();
+    let Ok(&(&played, _)) = moves.choose_weighted(rng, |(_, chance)| chance.sqrt()) else {
+        return false;
+    };
+    game.push(played);
+    let goes_on = !game.position().legal_moves().is_empty();
+    if !goes_on {
+        game.truncate(game.plies() - 1);
     }
+    goes_on
 }

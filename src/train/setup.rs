@@ -69,8 +69,8 @@ impl TrainingSetup {
         })
     }
 
-    /// The threads that keep this device supplied with samples. With a teacher, each also encodes
-    /// its batch for that, and waits for the outputs.
+    /// The threads that keep this device supplied with samples. With a teacher, each also waits for
+    /// that network's outputs.
     pub fn sampling_threads(&self, config: &LoaderConfig) -> usize {
         match (self.device.is_gpu, &config.teacher) {
             (false, _) => 1,

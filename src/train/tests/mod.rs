@@ -1,22 +1,22 @@
 //! Follows positions from games to samples, and compares them with the engine's own input.
 
+mod distillation;
+
 use std::collections::HashSet;
 use std::fs;
 use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
-use shakmaty::{Chess, Color, KnownOutcome, Position};
+use shakmaty::{Color, KnownOutcome, Position};
 
 use super::*;
-use crate::backend::cpu::CpuBackend;
-use crate::backend::{Backend, Batch, Outputs, Values};
+use crate::backend::{Batch, Values};
 use crate::chess::Game;
 use crate::chess::parse::{self, Castling};
 use crate::chess::pgn::PgnGame;
 use crate::data::{GameRecord, Policy, Provenance, Termination};
 use crate::encode::{Encoder, HistoryFill, InputFormat};
-use crate::net::{Network, Shape};
 use crate::selfplay::Openings;
 use crate::util::testing::wait_until;
 
@@ -59,8 +59,12 @@ fn encoded(game: &Game, format: InputFormat, fill: HistoryFill) -> Batch {
 }
 
 fn loader_config(record: &GameRecord, batch: usize) -> LoaderConfig {
+    episode_config(Episode::new(record, ValueMix::default()).unwrap(), batch)
+}
+
+fn episode_config(episode: Episode, batch: usize) -> LoaderConfig {
     let buffer = Arc::new(ReplayBuffer::default());
-    buffer.push(Episode::new(record, ValueMix::default()).unwrap(), u64::MAX);
+    buffer.push(episode, u64::MAX);
     LoaderConfig {
         parts: vec![BatchPart::new(buffer, batch)],
         priority: 0.0,
@@ -346,51 +350,6 @@ fn a_data_loader_gives_the_same_batches_on_any_threads_and_from_any_start() {
     };
     let all = batches(1, 0, 9);
     assert!(all[0] != all[1] && all[2..] == batches(3, 2, 7));
-}
-
-#[test]
-fn a_teacher_of_another_format_supplies_the_targets() {
-    let shape = Shape {
-        format: InputFormat::CanonicalV2,
-        ..Shape::new(8, 1)
-    };
-    let backend = Arc::new(CpuBackend::new(Network::random(shape, 1).into()));
-    let mut outputs = Outputs::default();
-    let start = encoded(
-        &Game::new(Chess::default()),
-        shape.format,
-        HistoryFill::FenOnly,
-    );
-    backend.stream().unwrap().run(&start, &mut outputs).unwrap();
-    let teacher = Some(Teacher {
-        backend,
-        shape,
-        policy_share: 1.0,
-        value_share: 1.0,
-    });
-    let mut loader = DataLoader::new(
-        &LoaderConfig {
-            teacher,
-            ..loader_config(&last_ply_of(line("startpos moves e2e4")), 2)
-        },
-        1,
-        0,
-    )
-    .unwrap();
-
-    let samples = loader.take().unwrap();
-    let sum: f32 = outputs.logits.iter().map(|logit| logit.exp()).sum();
-    let expected = outputs.logits.iter().cycle().map(|logit| logit.exp() / sum);
-    assert!(
-        samples
-            .policy
-            .iter()
-            .zip(expected)
-            .all(|(found, expected)| (found - expected).abs() < 1e-5)
-    );
-    let (Target { wdl, plies_left }, values) = (samples.targets[1], outputs.values[0]);
-    assert!((wdl[0] - wdl[2] - values.q).abs() < 1e-5 && (wdl[1] - values.d).abs() < 1e-5);
-    assert_eq!(plies_left, values.m);
 }
 
 fn random_pgn(games: usize, plies: u32) -> String {
