@@ -1,6 +1,6 @@
 //! Compares the kernels with the plain forward pass, on whatever OpenCL device there is.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use half::f16;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -16,6 +16,7 @@ use crate::encode::InputFormat;
 use crate::eval::sample_batch;
 use crate::gpu::replay::TimedQueue;
 use crate::net::{Activation, Network, PolicyKind, Shape, reference};
+use crate::util::sync::lock;
 use crate::util::testing::skip;
 
 /// The best device: the GPU, where there is one.
@@ -27,7 +28,18 @@ pub fn device() -> Option<Device> {
     if device.is_none() {
         skip("an OpenCL driver");
     }
+    if device.as_ref().is_some_and(Device::needs_one_queue) {
+        take_turn();
+    }
     device
+}
+
+/// Waits until no other test uses the device, and keeps it until this test's thread ends. Each test
+/// has a queue of its own, and they run the same kernels.
+fn take_turn() {
+    static DEVICE: Mutex<()> = Mutex::new(());
+    thread_local!(static TURN: MutexGuard<'static, ()> = lock(&DEVICE));
+    TURN.with(|_| {});
 }
 
 /// A backend on one variant, whatever it computes.
