@@ -27,6 +27,8 @@ const STEPS_PER_LINE: u64 = 1000;
 #[derive(clap::Args)]
 // With less, searches would affect each other through the cache.
 #[command(mut_arg("cache-history-length", |flag| flag.default_value("7")))]
+// A review must find the refutations that the network thinks unlikely.
+#[command(mut_arg("root-exploration", |flag| flag.default_value("2")))]
 pub struct Args {
     /// Games in PGN, positions in EPD or FEN, or one FEN; - is standard input
     file: PathBuf,

@@ -17,6 +17,9 @@ const SMALLEST_PRIOR: f32 = 1.0 / 32768.0;
 pub struct Candidate([u8; 3]);
 
 impl Candidate {
+    /// Above every [`Candidate::move_code`].
+    pub const CODES: usize = 1 << MOVE_BITS;
+
     /// A move's code, to be completed by [`Candidate::sort_key`].
     #[inline(always)]
     pub(super) fn code(m: PackedMove) -> u32 {
@@ -56,9 +59,14 @@ impl Candidate {
         f32::from_bits((self.bits() >> MOVE_BITS << DROPPED_BITS) + SMALLEST_PRIOR.to_bits())
     }
 
+    /// A number that tells the moves of one position apart, and is the same in other positions.
+    #[inline]
+    pub fn move_code(self) -> usize {
+        self.bits() as usize % Self::CODES
+    }
+
     pub fn with_prior(self, prior: f32) -> Candidate {
-        let code = self.bits() % (1 << MOVE_BITS);
-        Candidate::from_sort_key(Candidate::sort_key(code, prior))
+        Candidate::from_sort_key(Candidate::sort_key(self.move_code() as u32, prior))
     }
 
     /// The move, given the position that it is a candidate in.

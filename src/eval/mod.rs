@@ -14,5 +14,5 @@ pub mod tests;
 pub use candidate::Candidate;
 pub use evaluator::{EvalError, EvalParams, Evaluator, Queue, Ticket, Usage};
 pub use free::FreeBackend;
-pub use policy::exp2;
+pub use policy::{Softmax, exp2};
 pub use sample::{batch_of, sample_batch};

@@ -2,6 +2,7 @@
 
 use super::backup::Backup;
 use super::gather::LOOKAHEAD;
+use super::history;
 use super::minibatch::{LeafResult, PathStep};
 use super::node::{Edge, Estimate, Node, NodeId};
 use super::pool::NodeGuard;
@@ -9,6 +10,7 @@ use super::proof::Proof;
 use super::{Minibatch, Tree};
 use crate::eval::Queue;
 use crate::util::cpu::with_avx2;
+use crate::util::sync::spin_lock;
 
 impl Tree {
     /// Stores a minibatch's leaves, whose results `queue` must have, and backs its visits up. This
@@ -66,6 +68,8 @@ impl Tree {
     fn ascend(&self, minibatch: &mut Minibatch, queue: &Queue, backup: &Backup) -> u32 {
         let pool = &self.pool;
         let mut writer = pool.writer_from(&mut minibatch.allocator);
+        let mut history = spin_lock(&self.histories[minibatch.allocator]);
+        let uses_history = minibatch.params.history_weight > 0.0;
         let Minibatch {
             steps,
             forks,
@@ -91,6 +95,8 @@ impl Tree {
             }
             let mut guard = writer.lock(fork.node);
             let header = pool.node(fork.node);
+            let above = &steps[fork.step as usize];
+            let (turn, value) = (self.turn_at(above.depth), above.estimate.after().q);
             let mut gained = 0;
             for child in (fork.children[0]..fork.children[1]).rev() {
                 let step = &mut steps[child as usize];
@@ -102,6 +108,9 @@ impl Tree {
                 } else if step.gained > 0 && (edge.proof.is_unproven() || !step.proof.is_unproven())
                 {
                     (edge.estimate, edge.proof) = (step.estimate, step.proof);
+                }
+                if uses_history && history::doubles(edge.visits, step.gained) {
+                    history.update(turn, edge.candidate, edge.estimate.q - value);
                 }
                 edge.in_flight -= step.visits;
                 edge.visits += u64::from(step.gained);

@@ -19,8 +19,6 @@
 
 use std::f32::consts::LOG2_E;
 
-use shakmaty::{Color, Position};
-
 use super::node::{Edge, Estimate, Node};
 use super::proof::Proof;
 use super::select::Utility;
@@ -31,7 +29,6 @@ use crate::eval::exp2;
 pub struct Backup<'a> {
     params: &'a SearchParams,
     tree: &'a Tree,
-    root_turn: Color,
     /// What a draw is worth to the side to move at the root.
     draw: f32,
     /// In powers of 2, at even and at odd depths.
@@ -77,13 +74,12 @@ pub fn draw_at(depth: u32, draw: f32) -> f32 {
 
 impl<'a> Backup<'a> {
     pub fn new(tree: &'a Tree, params: &'a SearchParams) -> Backup<'a> {
-        let root_turn = tree.game().position().turn();
+        let root_turn = tree.turn_at(0);
         let sharpness =
             |turn| params.backup_sharpness * LOG2_E * params.contempt.sharpness_factor(turn);
         Backup {
             params,
             tree,
-            root_turn,
             draw: tree.draw_worth(params),
             sharpness: [root_turn, !root_turn].map(sharpness),
         }
@@ -92,7 +88,7 @@ impl<'a> Backup<'a> {
     /// The values to search with, given the network's for a position at `depth`.
     #[inline(always)]
     pub fn rescale(&self, values: Values, depth: u32, pieces: u8) -> Values {
-        let turn = self.root_turn ^ (depth % 2 == 1);
+        let turn = self.tree.turn_at(depth);
         self.params.contempt.rescale(values, turn, pieces)
     }
 

@@ -53,6 +53,9 @@ const FULL_SHARE: f64 = 0.8;
 const LEAST_SHARE: f64 = 0.4;
 /// How often other trees are pruned for one node before the load is given up.
 const ATTEMPTS: usize = 100_000;
+/// The search's parameters that define a value or a prior. The others only steer the search, and
+/// their defaults change between releases.
+const BINDING_FLAGS: [&str; 3] = ["draw-score", "two-fold-draws", "policy-temperature"];
 const DAMAGED: &str = "it is damaged or incomplete";
 
 /// The network that a tree's values come from.
@@ -201,7 +204,8 @@ impl TreeFile {
         self.index.bytes_by_class.iter().skip(class.into()).sum()
     }
 
-    /// Fails unless a search with this `network` and these `params` could have grown its trees.
+    /// Fails unless its values and priors mean the same to a search with this `network` and these
+    /// `params`.
     pub(super) fn check(&self, network: &NetworkId, params: &SearchParams) -> Result<()> {
         let theirs = &self.index.network;
         if theirs.sha256 != network.sha256 {
@@ -209,6 +213,8 @@ impl TreeFile {
                 [theirs, network].map(|it| format!("{} (SHA-256 {:.8})", it.name, it.sha256));
             bail!("it comes from the network {theirs}, not from {ours}");
         }
+        let mut steering = params.describe();
+        steering.retain(|flag, _| !BINDING_FLAGS.contains(&flag.as_str()));
         for (theirs, ours) in [
             (&theirs.heads, &network.heads),
             (&self.index.settings, &settings_of(params)),
@@ -216,7 +222,7 @@ impl TreeFile {
             if let Some(flag) = theirs
                 .keys()
                 .chain(ours.keys())
-                .find(|&it| theirs.get(it) != ours.get(it))
+                .find(|&it| !steering.contains_key(it) && theirs.get(it) != ours.get(it))
             {
                 let [old, new] = [theirs, ours].map(|all| all.get(flag).map_or("unset", |it| it));
                 bail!("it was searched with {flag} {old}, not {new}");

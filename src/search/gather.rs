@@ -1,6 +1,7 @@
 //! Selection: sends a minibatch's visits down the tree.
 
 use super::backup::draw_at;
+use super::history::MoveHistory;
 use super::minibatch::PathStep;
 use super::node::{Edge, Node, NodeId};
 use super::pool::NodeGuard;
@@ -119,6 +120,7 @@ impl Tree {
         let params = minibatch.params;
         let draw = self.draw_worth(&params);
         let mut writer = pool.writer_from(&mut minibatch.allocator);
+        let history = spin_lock(&self.histories[minibatch.allocator]);
         with_avx2(
             #[inline(always)]
             || {
@@ -137,6 +139,10 @@ impl Tree {
                     }
                     let first = minibatch.steps.len() as u32;
                     let guard = &mut writer.lock(fork.node);
+                    if params.history_weight > 0.0 {
+                        let step = &minibatch.steps[fork.step as usize];
+                        self.order_moves(guard, step, &history, selector, params.history_weight);
+                    }
                     self.divide(
                         guard,
                         minibatch,
@@ -150,6 +156,29 @@ impl Tree {
                 }
             },
         );
+    }
+
+    /// Shifts the priors of a node's untried moves by their history: before the first is tried, and
+    /// again whenever the node's visits double.
+    #[inline(always)]
+    fn order_moves(
+        &self,
+        guard: &mut NodeGuard,
+        step: &PathStep,
+        history: &MoveHistory,
+        selector: &mut Selector,
+        weight: f32,
+    ) {
+        let node = self.pool.node(step.node);
+        let tried = usize::from(node.edge_count);
+        if (tried == 0 || step.doubles)
+            && node.moves - node.edge_count > 1
+            && let Some(powers) = history.powers(weight, self.turn_at(step.depth), tried == 0)
+        {
+            let candidates = self.pool.candidates(step.node, &mut selector.candidates);
+            selector.softmax.reweight(&mut candidates[tried..], powers);
+            guard.set_candidates(step.node, candidates);
+        }
     }
 
     /// Shares the visits of the `current` step among the moves of its node. `draw` is for the root.

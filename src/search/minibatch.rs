@@ -10,6 +10,7 @@ use bytemuck::Zeroable;
 use shakmaty::{Chess, Position};
 
 use super::backup::OwnTerm;
+use super::history;
 use super::node::{Edge, Estimate, Node, NodeId};
 use super::pool::NodePool;
 use super::proof::Proof;
@@ -38,6 +39,8 @@ pub(super) struct PathStep {
     /// The visits that reached a leaf or a proof. The others collided.
     pub gained: u32,
     pub depth: u32,
+    /// Whether the visits bring the edge's, finished or not, to a new power of 2 from 8 on.
+    pub doubles: bool,
     /// The node that the visits go on to.
     pub node: NodeId,
     /// The edge's when it was taken, and its new ones once the steps below have been applied.
@@ -147,6 +150,7 @@ impl Minibatch {
                 .push((self.steps.len() as u32, LeafResult::Unknown));
             self.visits += 1;
         }
+        let begun = edge.visits + u64::from(edge.in_flight);
         edge.in_flight += visits;
         self.steps.push(PathStep {
             parent,
@@ -155,6 +159,7 @@ impl Minibatch {
             visits,
             gained: if is_proven { visits } else { 0 },
             depth,
+            doubles: begun >= 4 && history::doubles(begun, visits),
             node: if is_proven { NodeId::NONE } else { edge.child },
             estimate: edge.estimate,
             proof: edge.proof,

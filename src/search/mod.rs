@@ -13,6 +13,7 @@ mod export;
 mod file;
 mod gather;
 mod gumbel;
+mod history;
 pub mod lone_king;
 mod mate;
 mod mate_search;

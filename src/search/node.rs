@@ -134,7 +134,7 @@ pub struct Node {
     /// Where its first block of edges lies, in the units of a [`NodeId`].
     pub(super) edges: u32,
     pub moves: u8,
-    /// How many of the moves have edges, which are the likeliest.
+    /// How many of the moves have edges, which are the first.
     pub edge_count: u8,
     pub keys: PositionKeys,
     values: [f32; 3],

@@ -11,8 +11,10 @@ pub struct SearchParams {
     pub cpuct_base: f32,
     pub cpuct_factor: f32,
     pub cpuct_variance: f32,
+    pub cpuct_move_variance: f32,
     pub root_exploration: f32,
     pub fpu_reduction: f32,
+    pub history_weight: f32,
     pub virtual_loss: f32,
     pub batch_growth: f32,
     pub backup_sharpness: f32,
@@ -40,12 +42,15 @@ pub struct SearchParams {
 impl Default for SearchParams {
     fn default() -> SearchParams {
         SearchParams {
-            cpuct: 1.35,
-            cpuct_variance: 0.4,
-            root_exploration: 1.3,
+            cpuct: 1.1,
+            cpuct_variance: 0.6,
+            cpuct_move_variance: 0.85,
+            root_exploration: 1.4,
+            fpu_reduction: 0.25,
+            history_weight: 6.0,
             batch_growth: 0.04,
-            backup_sharpness: 2.4,
-            own_value_weight: 0.8,
+            backup_sharpness: 2.3,
+            own_value_weight: 0.95,
             pawn_correction: 0.4,
             move_correction: 0.25,
             transpositions: true,
@@ -70,8 +75,10 @@ impl SearchParams {
             cpuct_base: 38739.0,
             cpuct_factor: 3.894,
             cpuct_variance: 0.0,
+            cpuct_move_variance: 0.0,
             root_exploration: 1.0,
             fpu_reduction: 0.33,
+            history_weight: 0.0,
             virtual_loss: 0.2,
             batch_growth: 0.125,
             backup_sharpness: 0.0,
@@ -134,10 +141,14 @@ impl Settings for SearchParams {
                 .help("How fast the weight of exploration grows with the logarithm of the visits"),
             S::number("CPuctVariance", "cpuct-variance", 0.0..=1.0, |p| &mut p.cpuct_variance)
                 .help("How much exploration grows with the variance of a position's value"),
+            S::number("CPuctMoveVariance", "cpuct-move-variance", 0.0..=1.0, |p| &mut p.cpuct_move_variance)
+                .help("How much a move's exploration follows the variance of its value, beside its position's"),
             S::number("RootExploration", "root-exploration", 0.1..=10.0, |p| &mut p.root_exploration)
                 .help("Multiplier for the weight of exploration at the root"),
             S::number("FpuValue", "fpu-value", -100.0..=100.0, |p| &mut p.fpu_reduction)
                 .help("First-play urgency reduction: how much worse than its parent an unvisited move is taken to be"),
+            S::number("HistoryWeight", "history-weight", 0.0..=50.0, |p| &mut p.history_weight)
+                .help("History heuristic: how much a move's results in nearby positions shift its prior"),
             S::number("VirtualLoss", "virtual-loss", 0.0..=2.0, |p| &mut p.virtual_loss)
                 .help("Virtual loss: how far below its move's value a pending visit counts"),
             S::number("BatchGrowth", "batch-growth", 0.0..=1.0, |p| &mut p.batch_growth)

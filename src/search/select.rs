@@ -1,7 +1,8 @@
 //! PUCT, AlphaZero's rule of selection, for many visits at once.
 //!
 //! It has Leela's first-play urgency reduction, lc0's moves-left utility, a virtual loss for the
-//! visits in flight, and KataGo's scaling of the exploration by the variance of the values.
+//! visits in flight, and KataGo's scaling of the exploration by the variance of the values. As in
+//! UCB-V, each move's exploration also follows its own variance.
 
 use std::hint::select_unpredictable;
 use std::sync::atomic::{Ordering, compiler_fence};
@@ -9,13 +10,16 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use super::SearchParams;
 use super::node::{Edge, Estimate, MAX_EDGES};
 use crate::backend::Values;
-use crate::eval::Candidate;
+use crate::eval::{Candidate, Softmax};
 
 /// The values of a move that is proven lost, and of one that may not be played.
 const LOST: f32 = -8.0;
 const EXCLUDED: f32 = -1e9;
 /// Stands for the first-play urgency until that is known.
 const UNVISITED: f32 = f32::MAX;
+/// A move's variance is drawn towards its node's, which counts as this many visits.
+const PRIOR_VISITS: f32 = 3.0;
+const MAX_VARIANCE_RATIO: f32 = 9.0;
 /// Moves are scored in groups of this many, which the compiler turns into vectors.
 const LANES: usize = 8;
 
@@ -93,7 +97,11 @@ pub struct Puct {
     /// The first-play urgency: the utility of a move that has no visits.
     first_play: f32,
     /// What multiplies a move's prior over its visits.
-    pub exploration: f32,
+    exploration: f32,
+    /// [`SearchParams::cpuct_move_variance`].
+    variance_weight: f32,
+    /// One over the variance of the node's values.
+    precision: f32,
 }
 
 impl Puct {
@@ -120,7 +128,8 @@ impl Puct {
         is_root: bool,
     ) -> Puct {
         let visits = (1 + totals.visits) as i64 as f32;
-        let excess_deviation = above.deviation(visits) * Estimate::TYPICAL_DEVIATION.recip() - 1.0;
+        let deviation = above.deviation(visits);
+        let excess_deviation = deviation * Estimate::TYPICAL_DEVIATION.recip() - 1.0;
         let width = if is_root {
             params.root_exploration
         } else {
@@ -134,7 +143,18 @@ impl Puct {
             exploration: params.exploration(visits)
                 * width
                 * (1.0 + params.cpuct_variance * excess_deviation),
+            variance_weight: params.cpuct_move_variance,
+            precision: 1.0 / (deviation * deviation),
         }
+    }
+
+    /// What is divided by a move's `count`, which is one more than its visits, finished or not.
+    #[inline(always)]
+    pub fn bonus(&self, prior: f32, variance: f32, count: f32) -> f32 {
+        let visits = count - 1.0;
+        let ratio = (variance * self.precision * visits + PRIOR_VISITS) / (visits + PRIOR_VISITS);
+        let spread = select_unpredictable(ratio < MAX_VARIANCE_RATIO, ratio, MAX_VARIANCE_RATIO);
+        self.exploration * prior * (1.0 + self.variance_weight * (spread.sqrt() - 1.0))
     }
 
     /// What a move is worth to the side to move, by what is known so far.
@@ -155,6 +175,7 @@ pub struct Selector {
     values: [f32; MAX_EDGES],
     /// The priors, until [`Selector::share`] makes them bonuses.
     bonuses: [f32; MAX_EDGES],
+    variances: [f32; MAX_EDGES],
     /// One more than the visits, finished or not.
     counts: [f32; MAX_EDGES],
     in_flight: [i32; MAX_EDGES],
@@ -166,6 +187,9 @@ pub struct Selector {
     /// The moves that have a share.
     chosen: [u8; MAX_EDGES],
     edge_count: u8,
+    pub(super) softmax: Softmax,
+    /// A node's moves, while the history orders them.
+    pub(super) candidates: [Candidate; MAX_EDGES],
 }
 
 impl Selector {
@@ -173,6 +197,7 @@ impl Selector {
         Selector {
             values: [0.0; MAX_EDGES],
             bonuses: [0.0; MAX_EDGES],
+            variances: [0.0; MAX_EDGES],
             counts: [1.0; MAX_EDGES],
             in_flight: [0; MAX_EDGES],
             indices: std::array::from_fn(|index| index as i32),
@@ -180,6 +205,8 @@ impl Selector {
             shares: [0; MAX_EDGES],
             chosen: [0; MAX_EDGES],
             edge_count: 0,
+            softmax: Softmax::new(),
+            candidates: [Candidate::default(); MAX_EDGES],
         }
     }
 
@@ -202,6 +229,7 @@ impl Selector {
             }
             self.values[index] = value;
             self.bonuses[index] = edge.candidate.prior();
+            self.variances[index] = edge.estimate.variance;
             self.counts[index] = (1 + edge.visits + u64::from(edge.in_flight)) as i64 as f32;
             self.in_flight[index] = edge.in_flight as i32;
             count += 1;
@@ -275,7 +303,8 @@ impl Selector {
                 let value =
                     select_unpredictable(value == UNVISITED, puct.first_play, value) - puct.own;
                 let loss = params.virtual_loss * self.in_flight[index] as f32;
-                let bonus = puct.exploration * self.bonuses[index] - loss;
+                let (prior, variance) = (self.bonuses[index], self.variances[index]);
+                let bonus = puct.bonus(prior, variance, self.counts[index]) - loss;
                 // Lanes past the last edge are cleared, lest they shrink into slow subnormal numbers.
                 let is_edge = self.indices[index] < count as i32;
                 let key = key(value + bonus / self.counts[index], self.indices[index]);
@@ -342,14 +371,18 @@ mod tests {
     /// The textbook rule, one visit at a time, with an edge for every move.
     fn share_singly(
         params: &SearchParams,
-        q: f64,
+        above: Estimate,
         total: f64,
         edges: &[Edge],
         visits: u32,
     ) -> Vec<u32> {
-        let base = f64::from(params.cpuct_base);
-        let cpuct =
-            f64::from(params.cpuct) + f64::from(params.cpuct_factor) * ((total + base) / base).ln();
+        let q = -f64::from(above.q);
+        let variance = (f64::from(above.variance) * total + 2.0 * 0.15 * 0.15) / (total + 2.0);
+        let scaled = |weight: f32, ratio: f64| 1.0 + f64::from(weight) * (ratio - 1.0);
+        let growth =
+            f64::from(params.cpuct_factor) * (total / f64::from(params.cpuct_base)).ln_1p();
+        let cpuct = (f64::from(params.cpuct) + growth)
+            * scaled(params.cpuct_variance, variance.sqrt() / 0.15);
         let prior = |edge: &Edge| f64::from(edge.candidate.prior());
         let visited: f64 = edges.iter().filter(|edge| edge.visits > 0).map(prior).sum();
         let first_play = q - f64::from(params.fpu_reduction) * visited.sqrt();
@@ -365,6 +398,10 @@ mod tests {
                     first_play
                 };
                 let loss = f64::from(params.virtual_loss) * in_flight / count;
+                let begun = edge.visits as f64 + f64::from(edge.in_flight);
+                let ratio =
+                    (begun * f64::from(edge.estimate.variance) / variance + 3.0) / (begun + 3.0);
+                let cpuct = cpuct * scaled(params.cpuct_move_variance, ratio.sqrt().min(3.0));
                 value - loss + cpuct * prior(edge) * (total - 1.0).max(1.0).sqrt() / count
             };
             let best = (0..edges.len())
@@ -378,9 +415,9 @@ mod tests {
     #[test]
     fn sharing_agrees_with_single_choices() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        let params = SearchParams::plain();
         let mut selector = Selector::new();
         for case in 0..600 {
+            let params = [SearchParams::plain(), SearchParams::default()][case % 2];
             let most_visits = [8, 8, 5000][case % 3];
             let visits = [1, 7, 400][case % 3];
             let priors = (0..rng.random_range(1..40)).map(|rank| 0.2 * 0.8f32.powi(rank));
@@ -391,10 +428,12 @@ mod tests {
                 edge.visits = rng.random_range(0..most_visits);
                 edge.in_flight = rng.random_range(0..3);
                 edge.estimate.q = rng.random_range(-0.3..0.3);
+                edge.estimate.variance = rng.random_range(0.0..0.4f32).powi(2);
             }
             let total = 1 + edges.iter().map(|edge| edge.visits).sum::<u64>();
             let above = Estimate {
                 q: -0.1,
+                variance: rng.random_range(0.0..0.3f32).powi(2),
                 ..Estimate::default()
             };
             let puct = Puct::new(&params, above, &edges[..edge_count], 0.0, false);
@@ -407,7 +446,7 @@ mod tests {
                 shares[index] = share;
             }
             assert_eq!(shares.iter().sum::<u32>(), visits);
-            let expected = share_singly(&params, 0.1, total as f64, &edges, visits);
+            let expected = share_singly(&params, above, total as f64, &edges, visits);
             let moved: u32 = shares
                 .iter()
                 .zip(&expected)

@@ -179,7 +179,8 @@ impl Tree {
                     values
                 },
                 utility: puct.utility(edge),
-                exploration: puct.exploration * edge.candidate.prior() / begun,
+                exploration: puct.bonus(edge.candidate.prior(), edge.estimate.variance, begun)
+                    / begun,
                 network_values: child.map(|node| node.values()),
                 proven: edge.proof.result(),
                 mate: proof.moves_to_mate(),

@@ -4,9 +4,10 @@ use std::sync::{Mutex, MutexGuard};
 
 use bytemuck::Zeroable;
 use rand::Rng;
-use shakmaty::{Move, Position};
+use shakmaty::{Color, Move, Position};
 
 use super::correction::CorrectionHistory;
+use super::history::MoveHistory;
 use super::node::{Edge, NodeId};
 use super::pool::{NodeGuard, NodePool};
 use super::proof::Proof;
@@ -55,6 +56,8 @@ pub struct Tree {
     pub(super) pool: NodePool,
     pub(super) transpositions: TranspositionTable,
     pub(super) corrections: CorrectionHistory,
+    /// One for each of the pool's local allocators, and so for each thread.
+    pub(super) histories: Box<[Mutex<MoveHistory>]>,
     /// No other lock is taken while this is held.
     state: Mutex<RootState>,
     /// Whoever holds this may take other locks, and knows that no node is freed.
@@ -80,9 +83,11 @@ impl Tree {
     pub fn new(bytes: usize) -> Result<Tree, OutOfMemory> {
         let table_bytes = bytes / TABLES_SHARE;
         let corrections = CorrectionHistory::new(table_bytes)?;
+        let pool = NodePool::new(bytes - table_bytes)?;
         let mut tree = Tree {
             game: Game::default(),
-            pool: NodePool::new(bytes - table_bytes)?,
+            histories: (0..pool.allocators()).map(|_| Mutex::default()).collect(),
+            pool,
             transpositions: TranspositionTable::new(
                 table_bytes.saturating_sub(corrections.bytes()),
             )?,
@@ -116,6 +121,12 @@ impl Tree {
 
     pub fn game(&self) -> &Game {
         &self.game
+    }
+
+    /// The side to move at `depth` below the root.
+    #[inline]
+    pub(super) fn turn_at(&self, depth: u32) -> Color {
+        self.game.position().turn() ^ (depth % 2 == 1)
     }
 
     /// The root's visits: its own evaluation, and those reused and new below it.
@@ -160,6 +171,7 @@ impl Tree {
         self.file_checksum = None;
         self.transpositions.clear();
         self.corrections.clear();
+        self.histories.iter().for_each(|it| spin_lock(it).clear());
         spin_lock(&self.pruner).clear();
         self.unrestricted.iter_mut().for_each(Vec::clear);
         let mut state = self.root_state();

@@ -154,6 +154,8 @@ impl Recipe {
             "random-share" => self.random_share > 0.0,
             "random-plies" => self.random_plies > 0,
             "chess960" => self.chess960,
+            "cpuct-move-variance" => self.search.cpuct_move_variance > 0.0,
+            "history-weight" => self.search.history_weight > 0.0,
             _ => true,
         });
         flags
@@ -204,5 +206,26 @@ impl Recipe {
             tablebases: open_tablebases(self.tablebases.as_deref())?,
             ..SelfPlayConfig::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Shards must agree on these flags, and may have been begun by an earlier release.
+    #[test]
+    fn a_search_parameter_newer_than_the_shard_format_counts_only_once_it_is_used() {
+        let of_version_1 = "backup-sharpness batch-growth cache-history-length choice-margin \
+            choice-share cpuct cpuct-base cpuct-factor cpuct-variance draw-score fpu-value leaf-mate \
+            move-correction moves-left-max-effect moves-left-slope moves-left-threshold \
+            own-value-weight pawn-correction policy-temperature root-exploration transpositions \
+            two-fold-draws virtual-loss";
+        let mut recipe = Recipe::default();
+        let mut flags = recipe.search.describe();
+        flags.retain(|flag, _| recipe.in_effect().contains_key(flag));
+        assert!(flags.keys().eq(of_version_1.split(' ')), "{flags:?}");
+        recipe.search.history_weight = 2.0;
+        assert_eq!(recipe.in_effect()["history-weight"], "2");
     }
 }

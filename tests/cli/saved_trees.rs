@@ -96,7 +96,7 @@ fn no_file_is_overwritten_that_the_search_does_not_continue() {
     for (path, flag, cause) in [
         (&notes, "--quiet", "no saved tree"),
         (&tree, "--weights=", "comes from the network"),
-        (&tree, "--cpuct=3", "cpuct 1.35, not 3"),
+        (&tree, "--draw-score=0.5", "draw-score 0, not 0.5"),
     ] {
         let before = fs::read(path).unwrap();
         let mut engine = keeping(path, &["--auto-save-minutes=10", flag]);

@@ -3,7 +3,7 @@
 //! # Layout
 //!
 //! ```text
-//! node:   | header | candidate | candidate | ...          likeliest first
+//! node:   | header | candidate | candidate | ...          those with edges, then the likeliest
 //!              |
 //! edges:       +--> | edge | ... | edge | link |          a block of 1, 2, 4 or 8
 //!                                           +--> | edge | ... | edge | link |
@@ -26,7 +26,7 @@
 //!   be torn, and serve only for prefetching, unless no minibatch is in flight.
 //! - A node that a minibatch has passed stays in place without a lock: its edge has visits in
 //!   flight, and the pruner cuts no such edge.
-//! - Locks are taken in the order pruner, local allocator, node, shared allocator. The root's state
+//! - Locks are taken in the order pruner, local allocator, its move history, node, shared allocator. The root's state
 //!   has a lock of its own, under which no other is taken.
 //!
 //! Whatever changes often is aligned, which keeps it off the cache lines that every thread reads.
@@ -45,7 +45,7 @@ use arena::{Arena, FreeList, SizeClass};
 use writer::LocalAllocator;
 pub use writer::NodeGuard;
 
-use super::node::{Edge, Node, NodeId};
+use super::node::{Edge, MAX_EDGES, Node, NodeId};
 use crate::eval::Candidate;
 use crate::util::memory::{self, HUGE_PAGE, LINE_WORDS, OutOfMemory};
 use crate::util::sync::spin_lock;
@@ -212,6 +212,11 @@ impl NodePool {
         self.is_shared = threads.min(self.allocators.len()) > 1;
     }
 
+    /// The most threads that can write at once.
+    pub fn allocators(&self) -> usize {
+        self.allocators.len()
+    }
+
     /// In words.
     pub fn capacity(&self) -> usize {
         self.words.len()
@@ -272,6 +277,22 @@ impl NodePool {
         let words: [u64; 2] = self.read::<_, 2>(self.address(node.0) + HEADER_WORDS + byte / 8);
         let bits = (u128::from(words[1]) << 64 | u128::from(words[0])) >> (byte % 8 * 8);
         bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..CANDIDATE_BYTES])
+    }
+
+    /// Copies all a node's candidates to the start of `room`.
+    #[inline(always)]
+    pub fn candidates<'a>(
+        &self,
+        node: NodeId,
+        room: &'a mut [Candidate; MAX_EDGES],
+    ) -> &'a mut [Candidate] {
+        let moves = self.node(node).moves;
+        let words = &self.words[self.address(node.0)..][HEADER_WORDS..node_words(moves)];
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(room);
+        for (bytes, word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.load(Relaxed).to_le_bytes();
+        }
+        &mut room[..moves.into()]
     }
 
     /// Appends the bytes of all a node's candidates.

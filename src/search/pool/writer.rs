@@ -179,9 +179,17 @@ impl NodeGuard<'_> {
             return NodeId::NONE;
         };
         self.write::<_, HEADER_WORDS>(address, header);
+        let node = NodeId((address >> self.pool.shift) as u32);
+        self.set_candidates(node, moves);
+        node
+    }
+
+    /// Stores all the moves of a node. Those that have edges must keep their places.
+    #[inline(always)]
+    pub fn set_candidates(&mut self, node: NodeId, moves: &[Candidate]) {
         let bytes: &[u8] = bytemuck::cast_slice(moves);
         let (whole, rest) = bytes.as_chunks::<8>();
-        let words = &self.pool.words[address + HEADER_WORDS..];
+        let words = &self.pool.words[self.pool.address(node.0) + HEADER_WORDS..];
         for (word, &bytes) in words.iter().zip(whole) {
             word.store(u64::from_le_bytes(bytes), Relaxed);
         }
@@ -192,7 +200,6 @@ impl NodeGuard<'_> {
             };
             words[whole.len()].store(last, Relaxed);
         }
-        NodeId((address >> self.pool.shift) as u32)
     }
 
     /// Gives a node's first `count` moves edges, as far as there is room, and returns its header.

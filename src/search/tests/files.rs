@@ -205,7 +205,7 @@ fn a_file_that_does_not_fit_is_refused_and_left_as_it_is() {
         .load(&path, &network("a"), SearchParams::plain())
         .unwrap_err();
     assert!(
-        error.to_string().contains("backup-sharpness 2.4, not 0"),
+        error.to_string().contains("policy-temperature 1.5, not"),
         "{error}"
     );
     assert_eq!(
@@ -243,21 +243,38 @@ fn a_tree_names_its_contempt_and_only_if_it_has_any() {
     }
 }
 
-#[test]
-fn a_tree_whose_contempt_only_lowered_draws_opens_as_one_without() {
+/// Saves a tree, replaces some text of its index, and returns the visits that then load.
+fn visits_after_editing(edits: &[(&str, &str)]) -> u64 {
     let (folder, _) = saved(&[("startpos", 100)]);
     let path = folder.path().join("tree");
     let bytes = fs::read(&path).unwrap();
     let (body, trailer) = bytes.split_at(bytes.len() - 12);
     let index_bytes = u64::from_le_bytes(trailer[..8].try_into().unwrap());
     let (nodes, index) = body.split_at(body.len() - index_bytes as usize);
-    let named = r#""settings":{"contempt":"200","odds-play":"false","contempt-mode":"black_side_analysis","#;
-    let index = String::from_utf8_lossy(index).replace(r#""settings":{"#, named);
-    assert!(index.contains(named));
+    let mut index = String::from_utf8_lossy(index).into_owned();
+    for (old, new) in edits {
+        assert!(index.contains(old), "{index}");
+        index = index.replace(old, new);
+    }
     let mut bytes = [nodes, index.as_bytes(), &(index.len() as u64).to_le_bytes()].concat();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     fs::write(&path, bytes).unwrap();
-    assert_eq!(load(&path, 1 << 20).1.visits, 100);
+    load(&path, 1 << 20).1.visits
+}
+
+#[test]
+fn a_tree_whose_contempt_only_lowered_draws_opens_as_one_without() {
+    let named = r#""settings":{"contempt":"200","odds-play":"false","contempt-mode":"black_side_analysis","#;
+    assert_eq!(visits_after_editing(&[(r#""settings":{"#, named)]), 100);
+}
+
+#[test]
+fn a_tree_opens_after_the_search_is_tuned_or_gains_a_parameter() {
+    let edits = [
+        (r#""cpuct":"1.1""#, r#""cpuct":"1.35""#),
+        (r#""history-weight":"6","#, ""),
+    ];
+    assert_eq!(visits_after_editing(&edits), 100);
 }
 
 #[test]

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
-use shakmaty::{CastlingMode, Chess, Move, Position};
+use shakmaty::{CastlingMode, Chess, Color, Move, Position};
 
 use super::backup::Backup;
 use super::gumbel::Gumbel;
 use super::mate_search::MateSearch;
-use super::node::{Edge, Estimate, NodeId};
+use super::node::{Edge, Estimate, MAX_EDGES, NodeId};
 use super::pool::NodePool;
 use super::proof::Proof;
 use super::*;
@@ -40,9 +40,17 @@ impl Tree {
     fn assert_node(&self, node: NodeId, game: &mut Game) -> Option<Proof> {
         let (header, legal) = (self.pool.node(node), game.position().legal_moves());
         assert_eq!(usize::from(header.moves), legal.len());
-        for edge in self.pool.edges(&header) {
+        let mut room = [Default::default(); MAX_EDGES];
+        let candidates = self.pool.candidates(node, &mut room);
+        let moves = Vec::from_iter(candidates.iter().map(|it| it.to_move(game.position())));
+        assert!(legal.iter().all(|m| moves.contains(m)));
+        let total: f32 = candidates.iter().map(|it| it.prior()).sum();
+        assert!((total - 1.0).abs() < 0.02, "{total}");
+        let untried = &candidates[header.edge_count.into()..];
+        assert!(untried.is_sorted_by(|a, b| a.prior() >= b.prior()));
+        for (edge, listed) in self.pool.edges(&header).zip(moves) {
             let m = edge.candidate.to_move(game.position());
-            assert!(legal.contains(&m));
+            assert_eq!(m, listed);
             game.push(m);
             self.assert_edge(&edge, game);
             game.truncate(game.plies() - 1);
@@ -138,7 +146,37 @@ fn searches_are_sound_and_keep_their_signature() {
             .iter()
             .fold(signature, |hash, line| mix(hash, line.visits));
     }
-    assert_eq!(signature, 7430562393112099693);
+    assert_eq!(signature, 10897946761631021750);
+}
+
+#[test]
+fn a_move_that_did_well_elsewhere_is_tried_first_below_the_root() {
+    let replies = |history_weight| {
+        let mut tree = tree_at(&Game::default());
+        let after = game("startpos moves e2e4");
+        let mut probe = tree_at(&after);
+        search(&mut probe, 1);
+        let least_likely = probe.pool.candidate(probe.root_state().root.child, 19);
+        let mut history = tree.histories[0].lock().unwrap();
+        (0..100).for_each(|_| history.update(Color::Black, least_likely, 1.0));
+        drop(history);
+        let params = SearchParams {
+            history_weight,
+            ..SearchParams::default()
+        };
+        search_with(&mut tree, 60, &params);
+        tree.assert_sound();
+        let root = tree.pool.node(tree.root_state().root.child);
+        let nodes = tree
+            .pool
+            .edges(&root)
+            .map(|edge| tree.pool.node(edge.child));
+        let firsts = nodes.filter_map(|node| tree.pool.edges(&node).next());
+        let is_it = firsts.map(|edge| edge.candidate.move_code() == least_likely.move_code());
+        is_it.filter(|&it| it).count()
+    };
+    let (without, with) = (replies(0.0), replies(50.0));
+    assert!(with >= without + 3, "{without} and {with}");
 }
 
 #[test]
