@@ -28,12 +28,12 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use bytemuck::{Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
+use bytemuck::{Zeroable, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use serde::{Deserialize, Serialize};
 use shakmaty::fen::Fen;
 use shakmaty::{CastlingMode, EnPassantMode, Move};
 
-use super::node::{Edge, Node, NodeId};
+use super::node::{Edge, MAX_EDGES, Node, NodeId};
 use super::pool::NodePool;
 use super::{Contempt, SearchParams, Tree};
 use crate::chess::parse::{self, Castling};
@@ -237,6 +237,7 @@ struct NodeWriter<'a> {
     file: WholeFile,
     hasher: crc32fast::Hasher,
     buffer: Vec<u8>,
+    candidates: [Candidate; MAX_EDGES],
     bytes_by_class: Vec<u64>,
 }
 
@@ -267,12 +268,13 @@ impl NodeWriter<'_> {
         header.edges = 0;
         self.buffer.push(class);
         self.buffer.extend_from_slice(bytes_of(&header));
-        pool.append_candidates(node, &mut self.buffer);
-        for (index, edge) in edges.enumerate() {
+        let candidates = pool.candidates(node, &mut self.candidates);
+        self.buffer.extend_from_slice(cast_slice(candidates));
+        for (edge, &mut candidate) in edges.zip(candidates) {
             // The root's restriction and noise end with its search.
             let stored = Edge {
                 child: NodeId(has_branch(&edge).into()),
-                candidate: pool.candidate(node, index),
+                candidate,
                 excluded: 0,
                 ..edge
             };
@@ -320,6 +322,7 @@ impl Tree {
             file: WholeFile::create_in(path.parent().unwrap_or(path))?,
             hasher: crc32fast::Hasher::new(),
             buffer: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            candidates: [Candidate::default(); MAX_EDGES],
             bytes_by_class: vec![0; usize::from(size_class(u64::MAX)) + 1],
         };
         let mut roots = Vec::new();

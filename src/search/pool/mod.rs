@@ -26,8 +26,8 @@
 //!   be torn, and serve only for prefetching, unless no minibatch is in flight.
 //! - A node that a minibatch has passed stays in place without a lock: its edge has visits in
 //!   flight, and the pruner cuts no such edge.
-//! - Locks are taken in the order pruner, local allocator, its move history, node, shared allocator. The root's state
-//!   has a lock of its own, under which no other is taken.
+//! - Locks are taken in the order pruner, local allocator, its move history, node, shared allocator.
+//!   The root's state has a lock of its own, under which no other is taken.
 //!
 //! Whatever changes often is aligned, which keeps it off the cache lines that every thread reads.
 
@@ -293,16 +293,6 @@ impl NodePool {
             *bytes = word.load(Relaxed).to_le_bytes();
         }
         &mut room[..moves.into()]
-    }
-
-    /// Appends the bytes of all a node's candidates.
-    pub fn append_candidates(&self, node: NodeId, bytes: &mut Vec<u8>) {
-        let length = usize::from(self.node(node).moves) * CANDIDATE_BYTES;
-        let end = bytes.len() + length;
-        for word in &self.words[self.address(node.0) + HEADER_WORDS..][..length.div_ceil(8)] {
-            bytes.extend_from_slice(&word.load(Relaxed).to_le_bytes());
-        }
-        bytes.truncate(end);
     }
 
     /// The memory that a node takes with its edges.

@@ -205,7 +205,9 @@ fn a_file_that_does_not_fit_is_refused_and_left_as_it_is() {
         .load(&path, &network("a"), SearchParams::plain())
         .unwrap_err();
     assert!(
-        error.to_string().contains("policy-temperature 1.5, not"),
+        error
+            .to_string()
+            .contains("policy-temperature 1.5, not 1.359"),
         "{error}"
     );
     assert_eq!(
