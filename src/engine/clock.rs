@@ -9,13 +9,15 @@ use crate::search::{Summary, is_settled};
 
 /// The time left is spread over this many moves. Settled choices end early, so the clock falls more
 /// slowly than this suggests.
-const HORIZON: u32 = 20;
+const HORIZON: u32 = 24;
 /// Without an increment to live on, the clock has to last.
-const SUDDEN_DEATH_HORIZON: u32 = 30;
+const SUDDEN_DEATH_HORIZON: u32 = 35;
 /// The same, when the next time control is further off.
 const LONGEST_HORIZON: u32 = 50;
 /// A hard choice gets up to this many times the usual, but no more than a quarter of the clock.
-const STRETCH: f64 = 2.5;
+const STRETCH: f64 = 3.4;
+/// A position whose values have this standard deviation gets the usual time.
+const USUAL_DEVIATION: f32 = 0.13;
 
 /// A move may wait this long for its first evaluation whatever the overhead, since a clock below a
 /// generous one would otherwise get only guesses. Of the clock's last such span it spends only what
@@ -94,10 +96,12 @@ pub fn difficulty(summary: &Summary, first_q: f32) -> f64 {
         return 0.25;
     }
     let best_share = best.visits as f32 / summary.visits as f32;
-    let scattered_visits = (1.7 - 1.3 * best_share).clamp(0.5, 1.4);
-    let close_second_move = 1.0 + 0.6 * summary.uncertainty;
-    let falling_eval = 1.0 + (4.0 * (first_q - best.values.q)).clamp(0.0, 0.5);
-    f64::from(scattered_visits * close_second_move * falling_eval)
+    let scattered_visits = (1.47 - 0.65 * best_share).clamp(0.88, 1.33);
+    let sharp_position = (summary.deviation / USUAL_DEVIATION)
+        .clamp(0.25, 2.8)
+        .powf(0.75);
+    let falling_eval = 1.0 + (6.5 * (first_q - best.values.q)).clamp(0.0, 0.8);
+    f64::from(scattered_visits * sharp_position * falling_eval)
 }
 
 /// lc0's smart pruning: whether the best move keeps the most visits for the time `left`, at the

@@ -5,14 +5,15 @@
 //!
 //! ```text
 //! Q(node) = (w(own) * U(node) + sum of w(child) * Q(child)) / sum of all weights
-//! w       = visits * exp(backup_sharpness * utility)
+//! w       = visits * exp(backup_sharpness * utility) / variance ^ backup_precision
 //! ```
 //!
-//! `U` is the network's own value, which counts as `own_value_weight` visits. With a weight of 1 and
-//! a sharpness of 0 this equals the running mean. The recursive form has three advantages. The
-//! weights may favour the better moves, so that the visits spent on refuting bad ones do not drag
-//! the value down. A child's value may jump, by a proof, the transposition table or the correction
-//! history, and its parent follows in full at the next backup. And no rounding error builds up.
+//! `U` is the network's own value, which counts as `own_value_weight` visits. With a weight of 1, and 0
+//! for both exponents, this equals the running mean. The recursive form has three advantages. The
+//! weights may favour the better and the surer moves, so that the visits spent on refuting bad ones
+//! do not drag the value down. A child's value may jump, by a proof, the transposition table or the
+//! correction history, and its parent follows in full at the next backup. And no rounding error
+//! builds up.
 //!
 //! Proofs rise as in the MCTS-Solver of Winands and others: a node is won if any move wins, and
 //! otherwise proven once all its moves are.
@@ -21,10 +22,13 @@ use std::f32::consts::LOG2_E;
 
 use super::node::{Edge, Estimate, Node};
 use super::proof::Proof;
-use super::select::Utility;
+use super::puct::Utility;
 use super::{SearchParams, Tree};
 use crate::backend::Values;
 use crate::eval::exp2;
+
+/// Added to a move's variance, so that a long-known draw does not outweigh all other moves.
+const VARIANCE_FLOOR: f32 = 0.001;
 
 pub struct Backup<'a> {
     params: &'a SearchParams,
@@ -56,20 +60,36 @@ impl Sums {
 pub struct OwnTerm {
     utility: Utility,
     sharpness: f32,
+    precision: f32,
     sums: Sums,
 }
 
 impl OwnTerm {
     #[inline(always)]
     fn weight(&self, visits: f32, estimate: Estimate) -> f32 {
-        visits * exp2(self.sharpness * (self.utility.of(estimate) - 2.0))
+        let mut power = self.sharpness * (self.utility.of(estimate) - 2.0);
+        if self.precision > 0.0 {
+            power -=
+                self.precision * rough_log2(estimate.smoothed_variance(visits) + VARIANCE_FLOOR);
+        }
+        visits * exp2(power)
     }
 }
 
-/// What a draw is worth to the side to move at `depth`, given its worth at the root.
+/// Up to 0.09 too low: it reads a positive float's exponent and fraction as one number.
+#[inline(always)]
+fn rough_log2(x: f32) -> f32 {
+    x.to_bits() as i32 as f32 / (1 << 23) as f32 - 127.0
+}
+
+/// Turns a `value` for the side to move at the root into one for the side to move at `depth`.
 #[inline]
-pub fn draw_at(depth: u32, draw: f32) -> f32 {
-    if depth.is_multiple_of(2) { draw } else { -draw }
+pub fn for_mover(depth: u32, value: f32) -> f32 {
+    if depth.is_multiple_of(2) {
+        value
+    } else {
+        -value
+    }
 }
 
 impl<'a> Backup<'a> {
@@ -132,8 +152,9 @@ impl<'a> Backup<'a> {
     pub fn own_term(&self, node: &Node, depth: u32) -> OwnTerm {
         let own = self.own(node);
         let mut term = OwnTerm {
-            utility: Utility::new(self.params, own, draw_at(depth, self.draw)),
+            utility: Utility::new(self.params, own, for_mover(depth, self.draw)),
             sharpness: self.sharpness[depth as usize % 2],
+            precision: self.params.backup_precision,
             sums: Sums::default(),
         };
         let estimate = Estimate {
@@ -157,7 +178,7 @@ impl<'a> Backup<'a> {
         depth: u32,
         gained: u32,
     ) -> (Estimate, Proof) {
-        let draw = draw_at(depth, self.draw);
+        let draw = for_mover(depth, self.draw);
         let mut sums = own.sums;
         let mut edge_visits = 0;
         let mut best = Proof::LEAST;

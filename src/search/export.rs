@@ -9,8 +9,8 @@ use shakmaty::{Chess, EnPassantMode, Position};
 use super::file::{TreeFile, size_class};
 use super::node::{Edge, Estimate};
 use super::pool::NodePool;
+use super::puct::{Expectations, Puct};
 use super::retained::RetainedTrees;
-use super::select::Puct;
 use super::{Contempt, SearchParams, Tree, rank};
 use crate::backend::Values;
 use crate::chess::Game;
@@ -90,7 +90,14 @@ impl Exporter<'_> {
     fn moves(&self, above: Edge) -> Vec<Edge> {
         let params = &SearchParams::default();
         let edges: Vec<_> = self.pool.edges(&self.pool.node(above.child)).collect();
-        let puct = Puct::new(params, above.estimate, &edges, 0.0, false);
+        let puct = Puct::new(
+            params,
+            above.estimate,
+            &edges,
+            Expectations::default(),
+            0.0,
+            false,
+        );
         let ranked = rank::order(params, &puct, &edges, 1)
             .into_iter()
             .map(|index| edges[index]);

@@ -1,11 +1,12 @@
 //! Selection: sends a minibatch's visits down the tree.
 
-use super::backup::draw_at;
+use super::backup::for_mover;
 use super::history::MoveHistory;
 use super::minibatch::PathStep;
 use super::node::{Edge, Node, NodeId};
 use super::pool::NodeGuard;
-use super::select::{Puct, Selector, Utility};
+use super::puct::{Expectations, Puct, Utility};
+use super::select::Selector;
 use super::tree::RootState;
 use super::{Minibatch, SearchParams, Tree, rank};
 use crate::util::cpu::with_avx2;
@@ -202,10 +203,23 @@ impl Tree {
             }
             return;
         }
-        let draw = draw_at(step.depth, draw);
+        let root = minibatch.steps[0].estimate.utility_after(draw);
+        let expected = Expectations {
+            // With several lines, each needs its exact value.
+            root: (self.multi_pv <= 1).then_some(for_mover(step.depth, root)),
+            network: node.values().q,
+        };
+        let draw = for_mover(step.depth, draw);
         let utility = Utility::new(params, step.estimate.after(), draw);
         let totals = selector.load(utility, pool.edges(&node));
-        let puct = Puct::with_totals(params, step.estimate, totals, draw, step.depth == 0);
+        let puct = Puct::with_totals(
+            params,
+            step.estimate,
+            totals,
+            expected,
+            draw,
+            step.depth == 0,
+        );
         let mut visits = step.visits;
         if step.depth == 0 && self.multi_pv > 1 {
             let mut edges: Vec<_> = pool.edges(&node).collect();

@@ -35,10 +35,15 @@ pub fn adapt(params: SearchParams) -> SearchParams {
         moves_left_threshold: 0.0,
         cpuct: 0.5,
         cpuct_variance: 0.0,
+        cpuct_fail_low: 0.0,
+        cpuct_surprise: 0.0,
         fpu_reduction: 0.0,
+        fpu_fail_high: 0.0,
         backup_sharpness: 10.0,
+        backup_precision: 0.0,
         own_value_weight: 0.1,
         choice_margin: 0.0,
+        choice_prior: 0.0,
         eval: EvalParams {
             policy_temperature: 10.0,
             ..params.eval

@@ -23,6 +23,7 @@ mod params;
 mod pool;
 mod proof;
 mod prune;
+mod puct;
 mod rank;
 mod retained;
 mod root_probe;

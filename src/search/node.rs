@@ -38,10 +38,15 @@ impl Estimate {
     /// The standard deviation of the values below a typical move.
     pub const TYPICAL_DEVIATION: f32 = 0.15;
 
-    /// The standard deviation of the values, drawn towards the typical one while `visits` are few.
+    /// The variance, drawn towards the typical one while `visits` are few.
+    #[inline]
+    pub fn smoothed_variance(self, visits: f32) -> f32 {
+        (self.variance * visits + 2.0 * Self::TYPICAL_DEVIATION.powi(2)) / (visits + 2.0)
+    }
+
     #[inline]
     pub fn deviation(self, visits: f32) -> f32 {
-        ((self.variance * visits + 2.0 * Self::TYPICAL_DEVIATION.powi(2)) / (visits + 2.0)).sqrt()
+        self.smoothed_variance(visits).sqrt()
     }
 
     /// Of a move to a position that has `values` for the side to move in it.
@@ -61,6 +66,12 @@ impl Estimate {
             d: self.d,
             m: self.m,
         }
+    }
+
+    /// What the position after the move is worth to a side that values a draw at `draw`.
+    #[inline]
+    pub fn utility_after(self, draw: f32) -> f32 {
+        draw * self.d - self.q
     }
 
     /// Of a proven move.

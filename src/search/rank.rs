@@ -3,18 +3,20 @@
 use super::SearchParams;
 use super::node::Edge;
 use super::proof::Proof;
-use super::select::Puct;
+use super::puct::Puct;
 
 /// A move may take a later line from another once it has this share of that one's visits.
 const LATER_SHARE: f32 = 0.25;
 
-/// The lower confidence bound of the move's utility, by which Leela Zero and KataGo choose too.
+/// The lower confidence bound of the move's utility, by which Leela Zero and KataGo choose too. A move
+/// that the network thinks unlikely needs more evidence.
 fn lower_bound(params: &SearchParams, puct: &Puct, edge: &Edge) -> f32 {
     let visits = edge.visits as f32;
     let error = edge.estimate.deviation(visits) / visits.sqrt();
+    let margin = params.choice_margin - params.choice_prior * edge.candidate.prior().log2();
     match edge.visits {
         0 => f32::MIN,
-        _ if edge.proof.is_unproven() => puct.utility(edge) - params.choice_margin * error,
+        _ if edge.proof.is_unproven() => puct.utility(edge) - margin * error,
         _ => puct.utility(edge),
     }
 }

@@ -1,15 +1,11 @@
-//! PUCT, AlphaZero's rule of selection, for many visits at once.
-//!
-//! It has Leela's first-play urgency reduction, lc0's moves-left utility, a virtual loss for the
-//! visits in flight, and KataGo's scaling of the exploration by the variance of the values. As in
-//! UCB-V, each move's exploration also follows its own variance.
+//! Selection at one node: shares many visits at once among its moves, by their PUCT scores.
 
 use std::hint::select_unpredictable;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::SearchParams;
-use super::node::{Edge, Estimate, MAX_EDGES};
-use crate::backend::Values;
+use super::node::{Edge, MAX_EDGES};
+use super::puct::{Puct, Totals, Utility};
 use crate::eval::{Candidate, Softmax};
 
 /// The values of a move that is proven lost, and of one that may not be played.
@@ -17,9 +13,6 @@ const LOST: f32 = -8.0;
 const EXCLUDED: f32 = -1e9;
 /// Stands for the first-play urgency until that is known.
 const UNVISITED: f32 = f32::MAX;
-/// A move's variance is drawn towards its node's, which counts as this many visits.
-const PRIOR_VISITS: f32 = 3.0;
-const MAX_VARIANCE_RATIO: f32 = 9.0;
 /// Moves are scored in groups of this many, which the compiler turns into vectors.
 const LANES: usize = 8;
 
@@ -30,142 +23,6 @@ fn key(score: f32, index: i32) -> i32 {
     let bits = score.to_bits() as i32;
     let ordered = bits ^ (bits >> 31 & i32::MAX);
     (ordered | 0xff) ^ index
-}
-
-/// Turns the values of one position's moves into utilities for the side to move.
-#[derive(Clone, Copy)]
-pub struct Utility {
-    /// What a draw is worth.
-    draw: f32,
-    /// The utility lost by each ply that a move leaves more than `plies`, up to `moves_left_max`.
-    moves_left_slope: f32,
-    moves_left_max: f32,
-    plies: f32,
-}
-
-impl Utility {
-    /// In a position that has `values`.
-    #[inline(always)]
-    pub fn new(params: &SearchParams, values: Values, draw: f32) -> Utility {
-        let threshold = params.moves_left_threshold;
-        let mut utility = Utility {
-            draw,
-            moves_left_slope: 0.0,
-            moves_left_max: 0.0,
-            plies: values.m - 1.0,
-        };
-        if values.q.abs() > threshold {
-            let decided = (values.q.abs() - threshold) / (1.001 - threshold);
-            utility.moves_left_slope = (params.moves_left_slope * decided).copysign(values.q);
-            utility.moves_left_max = params.moves_left_max * decided;
-        }
-        utility
-    }
-
-    #[inline(always)]
-    pub fn of(&self, Estimate { q, d, m, .. }: Estimate) -> f32 {
-        let mut utility = q + self.draw * d;
-        if self.moves_left_max > 0.0 {
-            let delay = self.moves_left_slope * (m - self.plies);
-            utility -= delay.clamp(-self.moves_left_max, self.moves_left_max);
-        }
-        utility
-    }
-}
-
-/// Sums over the moves that a node may play.
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    visits: u64,
-    /// Of the moves that have visits.
-    prior: f32,
-}
-
-impl Totals {
-    #[inline(always)]
-    fn add(&mut self, edge: &Edge) {
-        self.visits += edge.visits;
-        self.prior += select_unpredictable(edge.visits > 0, edge.candidate.prior(), 0.0);
-    }
-}
-
-/// The terms of PUCT that one node's moves share.
-pub struct Puct {
-    utility: Utility,
-    /// The utility of the node itself.
-    own: f32,
-    /// The first-play urgency: the utility of a move that has no visits.
-    first_play: f32,
-    /// What multiplies a move's prior over its visits.
-    exploration: f32,
-    /// [`SearchParams::cpuct_move_variance`].
-    variance_weight: f32,
-    /// One over the variance of the node's values.
-    precision: f32,
-}
-
-impl Puct {
-    /// For a node with these `edges`, which the move `above` leads to.
-    pub fn new(
-        params: &SearchParams,
-        above: Estimate,
-        edges: &[Edge],
-        draw: f32,
-        is_root: bool,
-    ) -> Puct {
-        let mut totals = Totals::default();
-        let allowed = edges.iter().filter(|edge| edge.excluded == 0);
-        allowed.for_each(|edge| totals.add(edge));
-        Puct::with_totals(params, above, totals, draw, is_root)
-    }
-
-    #[inline(always)]
-    pub fn with_totals(
-        params: &SearchParams,
-        above: Estimate,
-        totals: Totals,
-        draw: f32,
-        is_root: bool,
-    ) -> Puct {
-        let visits = (1 + totals.visits) as i64 as f32;
-        let deviation = above.deviation(visits);
-        let excess_deviation = deviation * Estimate::TYPICAL_DEVIATION.recip() - 1.0;
-        let width = if is_root {
-            params.root_exploration
-        } else {
-            1.0
-        };
-        let own = draw * above.d - above.q;
-        Puct {
-            utility: Utility::new(params, above.after(), draw),
-            own,
-            first_play: own - params.fpu_reduction * totals.prior.sqrt(),
-            exploration: params.exploration(visits)
-                * width
-                * (1.0 + params.cpuct_variance * excess_deviation),
-            variance_weight: params.cpuct_move_variance,
-            precision: 1.0 / (deviation * deviation),
-        }
-    }
-
-    /// What is divided by a move's `count`, which is one more than its visits, finished or not.
-    #[inline(always)]
-    pub fn bonus(&self, prior: f32, variance: f32, count: f32) -> f32 {
-        let visits = count - 1.0;
-        let ratio = (variance * self.precision * visits + PRIOR_VISITS) / (visits + PRIOR_VISITS);
-        let spread = select_unpredictable(ratio < MAX_VARIANCE_RATIO, ratio, MAX_VARIANCE_RATIO);
-        self.exploration * prior * (1.0 + self.variance_weight * (spread.sqrt() - 1.0))
-    }
-
-    /// What a move is worth to the side to move, by what is known so far.
-    #[inline]
-    pub fn utility(&self, edge: &Edge) -> f32 {
-        if edge.visits > 0 {
-            self.utility.of(edge.estimate)
-        } else {
-            self.first_play
-        }
-    }
 }
 
 /// A thread's working space for sharing visits among a node's moves, whose scores are `value + bonus / count`.
@@ -367,11 +224,14 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::search::node::Estimate;
+    use crate::search::puct::Expectations;
 
     /// The textbook rule, one visit at a time, with an edge for every move.
     fn share_singly(
         params: &SearchParams,
         above: Estimate,
+        expected: Expectations,
         total: f64,
         edges: &[Edge],
         visits: u32,
@@ -381,11 +241,16 @@ mod tests {
         let scaled = |weight: f32, ratio: f64| 1.0 + f64::from(weight) * (ratio - 1.0);
         let growth =
             f64::from(params.cpuct_factor) * (total / f64::from(params.cpuct_base)).ln_1p();
+        let above_by = |it: f32| (q - f64::from(it)).clamp(-0.3, 0.3);
+        let lead = expected.root.map_or(0.0, above_by);
         let cpuct = (f64::from(params.cpuct) + growth)
+            * (f64::from(params.cpuct_fail_low) * -lead.min(0.0)).exp2()
+            * (f64::from(params.cpuct_surprise) * -above_by(expected.network)).exp2()
             * scaled(params.cpuct_variance, variance.sqrt() / 0.15);
         let prior = |edge: &Edge| f64::from(edge.candidate.prior());
         let visited: f64 = edges.iter().filter(|edge| edge.visits > 0).map(prior).sum();
-        let first_play = q - f64::from(params.fpu_reduction) * visited.sqrt();
+        let reduction = f64::from(params.fpu_reduction) + f64::from(params.fpu_fail_high) * lead;
+        let first_play = q - reduction * visited.sqrt();
         let mut shares = vec![0; edges.len()];
         for _ in 0..visits {
             let score = |index: usize| {
@@ -436,7 +301,11 @@ mod tests {
                 variance: rng.random_range(0.0..0.3f32).powi(2),
                 ..Estimate::default()
             };
-            let puct = Puct::new(&params, above, &edges[..edge_count], 0.0, false);
+            let expected = Expectations {
+                root: (case % 5 > 0).then(|| rng.random_range(-0.4..0.6)),
+                network: rng.random_range(-0.4..0.6),
+            };
+            let puct = Puct::new(&params, above, &edges[..edge_count], expected, 0.0, false);
             let edgeless = candidates[edge_count..].iter().copied();
             selector.load(puct.utility, edges[..edge_count].iter().copied());
             let (chosen, needed) = selector.share(&params, &puct, edgeless, visits);
@@ -446,13 +315,13 @@ mod tests {
                 shares[index] = share;
             }
             assert_eq!(shares.iter().sum::<u32>(), visits);
-            let expected = share_singly(&params, above, total as f64, &edges, visits);
+            let singly = share_singly(&params, above, expected, total as f64, &edges, visits);
             let moved: u32 = shares
                 .iter()
-                .zip(&expected)
+                .zip(&singly)
                 .map(|(a, b)| a.abs_diff(*b))
                 .sum();
-            assert!(moved / 2 <= visits / 8, "{shares:?} is not {expected:?}");
+            assert!(moved / 2 <= visits / 8, "{shares:?} is not {singly:?}");
         }
     }
 }

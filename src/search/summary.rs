@@ -4,18 +4,14 @@ use std::cmp::Ordering;
 
 use shakmaty::{Move, Position};
 
-use super::backup::draw_at;
+use super::backup::for_mover;
 use super::node::{Edge, Estimate, NodeId};
 use super::proof::Proof;
-use super::select::Puct;
+use super::puct::{Expectations, Puct};
 use super::{SearchParams, Tree, mate, rank};
 use crate::backend::Values;
 use crate::chess::Game;
 use crate::util::sync::spin_lock;
-
-/// A move whose utility trails the best move's by this much adds about a third as much to
-/// [`Summary::uncertainty`] as an equal one.
-const UNCERTAIN_GAP: f32 = 0.04;
 
 /// A snapshot of the root.
 #[derive(Clone, Debug)]
@@ -36,8 +32,8 @@ pub struct Summary {
     pub hashfull: u32,
     /// The side to move cannot force mate in this many moves or fewer.
     pub no_mate_within: u32,
-    /// From 0, if the choice of move is clear, to 1, if a second move looks as good as the best.
-    pub uncertainty: f32,
+    /// The standard deviation of the values in the tree, which is large in a sharp position.
+    pub deviation: f32,
     /// Every move that may be played, best first. The best need not have the most visits.
     pub moves: Vec<MoveSummary>,
     /// The moves that the tablebases kept from the search, best first.
@@ -128,10 +124,16 @@ impl Tree {
             edges[index].estimate = Estimate::exact(edges[index].proof);
         }
 
+        let network_values = self.pool.node(state.root.child).values();
+        let expected = Expectations {
+            root: None,
+            network: network_values.q,
+        };
         let puct = Puct::new(
             params,
             state.root.estimate,
             &edges,
+            expected,
             self.draw_worth(params),
             true,
         );
@@ -193,15 +195,11 @@ impl Tree {
             new_visits: state.counters.visits,
             table_hits: state.counters.table_hits,
             values,
-            network_values: self.pool.node(state.root.child).values(),
+            network_values,
             seldepth: state.counters.deepest.max(1),
             hashfull: self.pool.fill(),
             no_mate_within: state.no_mate_within,
-            uncertainty: if best.is_win() {
-                0.0
-            } else {
-                uncertainty(&moves)
-            },
+            deviation: state.root.estimate.deviation(state.root.visits as f32),
             moves,
             excluded: Vec::new(),
         }
@@ -226,8 +224,15 @@ impl Tree {
         game.push(first);
         for depth in 1.. {
             let replies = self.edges_below(&edge);
-            let draw = draw_at(depth, self.draw_worth(params));
-            let puct = Puct::new(params, edge.estimate, &replies, draw, false);
+            let draw = for_mover(depth, self.draw_worth(params));
+            let puct = Puct::new(
+                params,
+                edge.estimate,
+                &replies,
+                Expectations::default(),
+                draw,
+                false,
+            );
             let best = match edge.proof.plies_to_mate() {
                 Some(_) => rank::proving_edge(replies.into_iter()),
                 None => rank::best(params, &puct, &replies).map(|index| replies[index]),
@@ -246,22 +251,4 @@ impl Tree {
         game.truncate(start);
         line
     }
-}
-
-/// How close the strongest alternative comes to the best move, in utility and in visits.
-fn uncertainty(moves: &[MoveSummary]) -> f32 {
-    let Some((best, alternatives)) = moves.split_first() else {
-        return 0.0;
-    };
-    let closeness = |other: &MoveSummary| {
-        let in_utility = ((other.utility - best.utility) / UNCERTAIN_GAP)
-            .min(0.0)
-            .exp();
-        let in_visits = 4.0 * (other.visits + 1) as f32 / (best.visits + 1) as f32;
-        in_utility * in_visits.min(1.0)
-    };
-    let not_lost = alternatives
-        .iter()
-        .filter(|other| other.proven != Some(Ordering::Less));
-    not_lost.map(closeness).fold(0.0, f32::max)
 }

@@ -155,7 +155,12 @@ impl Recipe {
             "random-plies" => self.random_plies > 0,
             "chess960" => self.chess960,
             "cpuct-move-variance" => self.search.cpuct_move_variance > 0.0,
+            "cpuct-fail-low" => self.search.cpuct_fail_low > 0.0,
+            "cpuct-surprise" => self.search.cpuct_surprise > 0.0,
+            "fpu-fail-high" => self.search.fpu_fail_high > 0.0,
             "history-weight" => self.search.history_weight > 0.0,
+            "backup-precision" => self.search.backup_precision > 0.0,
+            "choice-prior" => self.search.choice_prior > 0.0,
             _ => true,
         });
         flags

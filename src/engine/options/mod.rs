@@ -73,7 +73,7 @@ impl Default for Options {
             hash_megabytes: 512,
             overhead_milliseconds: 20,
             pace_percent: 100,
-            pruning_factor: 1.33,
+            pruning_factor: 1.0,
             ponder: false,
             lines: 1,
             chess960: false,

@@ -21,10 +21,10 @@ impl Harness {
 }
 
 /// A choice between two moves, of which the best has `share` percent of the visits.
-fn contest(share: u64, uncertainty: f32, q: f32) -> Summary {
+fn contest(share: u64, deviation: f32, q: f32) -> Summary {
     let mut summary = Harness::new(Machine::default()).summary(10);
     summary.moves.truncate(2);
-    (summary.visits, summary.new_visits, summary.uncertainty) = (1_000, 1_000, uncertainty);
+    (summary.visits, summary.new_visits, summary.deviation) = (1_000, 1_000, deviation);
     (summary.moves[0].visits, summary.moves[1].visits) = (10 * share, 1_000 - 10 * share);
     summary.moves[0].values.q = q;
     summary
@@ -50,20 +50,23 @@ fn time_taken(summary: Summary, limits: Limits, options: &Options) -> u64 {
 fn time_goes_to_the_unsettled_choices() {
     let options = Options::default();
     let times = [
-        (95, 0.0, 0.0),
-        (55, 0.0, 0.0),
-        (55, 1.0, 0.0),
-        (55, 1.0, -0.2),
+        (95, 0.1, 0.0),
+        (55, 0.1, 0.0),
+        (55, 0.2, 0.0),
+        (55, 0.2, -0.1),
     ]
-    .map(|(share, uncertainty, q)| {
-        time_taken(contest(share, uncertainty, q), clock(60_000, 600), &options)
+    .map(|(share, deviation, q)| {
+        time_taken(contest(share, deviation, q), clock(60_000, 600), &options)
     });
     assert!(times.is_sorted_by(|a, b| 5 * a < 4 * b), "{times:?}");
     assert!(times[0] > 500 && times[3] < 10_000, "{times:?}");
 
-    let mut unpruned = Options::default();
-    unpruned.set("SmartPruningFactor", "0").unwrap();
-    assert!(time_taken(contest(95, 0.0, 0.0), clock(60_000, 600), &unpruned) > 2 * times[0]);
+    let [unpruned, pruned] = ["0", "1.33"].map(|factor| {
+        let mut options = Options::default();
+        options.set("SmartPruningFactor", factor).unwrap();
+        time_taken(contest(95, 0.1, 0.0), clock(60_000, 600), &options)
+    });
+    assert!(unpruned > 2 * pruned && (pruned..unpruned).contains(&times[0]));
     assert_eq!(
         time_taken(contest(95, 0.0, 0.0), move_time(700), &options),
         700

@@ -273,7 +273,7 @@ fn a_tree_whose_contempt_only_lowered_draws_opens_as_one_without() {
 #[test]
 fn a_tree_opens_after_the_search_is_tuned_or_gains_a_parameter() {
     let edits = [
-        (r#""cpuct":"1.1""#, r#""cpuct":"1.35""#),
+        (r#""cpuct":"0.95""#, r#""cpuct":"1.35""#),
         (r#""history-weight":"6","#, ""),
     ];
     assert_eq!(visits_after_editing(&edits), 100);
