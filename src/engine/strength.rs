@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
 const CALIBRATION: [(u32, u64, f32); 8] = [
-    (370, 1, 1.5),
-    (920, 1, 1.0),
-    (1360, 1, 0.7),
-    (1850, 1, 0.45),
+    (370, 1, 1.44),
+    (920, 1, 0.93),
+    (1360, 1, 0.66),
+    (1850, 1, 0.42),
     (2010, 1, 0.2),
     (2310, 12, 0.2),
     (2470, 40, 0.2),
