@@ -1,4 +1,4 @@
-//! Trains on a replay buffer, at a fixed number of samples for each position that enters it.
+//! Trains on a replay buffer, at a set number of samples for each position that enters it.
 
 use std::mem;
 use std::sync::Arc;
@@ -32,7 +32,8 @@ pub struct Learner<'a> {
     loader: Option<DataLoader>,
     /// The positions that have had their share of training, counted as by [`ReplayBuffer::added`].
     trained_positions: f64,
-    positions_per_step: f64,
+    /// A batch's samples from `buffer`.
+    from_buffer: usize,
     /// The steps before this process took the run up. The learning rate warms up anew.
     first_step: u64,
     pub learning_rate: f32,
@@ -72,7 +73,7 @@ impl<'a> Learner<'a> {
             },
             loader: None,
             trained_positions: first_positions.max(buffer.added()) as f64,
-            positions_per_step: from_buffer as f64 / learning.reuse,
+            from_buffer,
             first_step: state.steps(),
             trainer: plan.setup.trainer(state, interrupt)?,
             buffer,
@@ -93,7 +94,7 @@ impl<'a> Learner<'a> {
 
     /// Whether enough positions have come in for another step.
     pub fn is_step_due(&self) -> bool {
-        self.buffer.added() as f64 >= self.trained_positions + self.positions_per_step
+        self.buffer.added() as f64 > self.trained_positions
     }
 
     /// `progress` is the share of the time that has passed.
@@ -119,7 +120,7 @@ impl<'a> Learner<'a> {
             .trainer
             .step(loader.take()?, self.learning_rate, ema_weight)?;
         self.losses.add(losses);
-        self.trained_positions += self.positions_per_step;
+        self.trained_positions += self.from_buffer as f64 / plan.reuse(progress);
         if let Some((dataset, samples)) = &self.extra {
             dataset.advance(*samples, |event| report(LearnEvent::Data(event)))?;
         }

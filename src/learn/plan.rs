@@ -26,6 +26,9 @@ const DISTILLING_RATE: f32 = 0.005;
 /// A trained network forgets what its replay buffer lacks. So its learning rate grows with the
 /// square root of the positions there, up to this many.
 const FULL_RATE_POSITIONS: f32 = 4e6;
+/// A trained network's reuse starts this many times lower than `--reuse`, and ends as many times
+/// higher. Its first games would else be memorised, and its last hardly be trained on.
+const REUSE_RAMP: f64 = 4.0;
 /// The large built-in network needs about 5 MB for each sample of a batch, in fp32.
 const GPU_BYTES_PER_SAMPLE: u64 = 7 << 20;
 const MIN_GPU_BATCH: u64 = 256;
@@ -123,6 +126,15 @@ impl Plan {
         }
     }
 
+    /// The samples to train for each position played, once this share of the time has passed.
+    pub fn reuse(&self, progress: f64) -> f64 {
+        let reuse = self.config.learning.reuse;
+        match self.is_fine_tuning && self.limits.time.is_some() {
+            true => ramped(reuse, progress),
+            false => reuse,
+        }
+    }
+
     /// The capacity of the replay buffer, once the run has played this many `positions`.
     pub fn buffer_capacity(&self, positions: u64) -> u64 {
         let newest = self.config.learning.window_share * positions as f64;
@@ -143,6 +155,10 @@ impl Plan {
     }
 }
 
+fn ramped(reuse: f64, progress: f64) -> f64 {
+    reuse * REUSE_RAMP.powf(2.0 * progress.clamp(0.0, 1.0) - 1.0)
+}
+
 fn material_share(learning: &LoopConfig, positions: u64) -> f32 {
     let [halved, gone] = MATERIAL_POSITIONS.map(|mark| positions as f32 / mark);
     learning.material_share * (1.0 - gone).max(0.0) / (1.0 + halved)
@@ -151,6 +167,12 @@ fn material_share(learning: &LoopConfig, positions: u64) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_reuse_passes_the_given_one_halfway() {
+        let reuses = [0.0, 0.5, 0.75, 1.0, 1.5].map(|progress| ramped(2.0, progress));
+        assert_eq!(reuses, [0.5, 2.0, 4.0, 8.0, 8.0]);
+    }
 
     #[test]
     fn the_material_fades_from_the_value_targets() {

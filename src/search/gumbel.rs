@@ -9,12 +9,40 @@ use shakmaty::Move;
 use super::node::Edge;
 use super::proof::Proof;
 use super::{Minibatch, SearchParams, Selector, Tree};
+use crate::backend::Values;
 
 /// A value is worth `(VISIT_OFFSET + most visits) * VALUE_SCALE` in logits, over the values' range.
 const VISIT_OFFSET: f32 = 50.0;
 const VALUE_SCALE: f32 = 0.1;
 /// Values closer together than this are rounding noise, which is not to be stretched.
 const SMALLEST_RANGE: f32 = 1e-3;
+/// Both are fitted so that the policy target best predicts the move of a deep search.
+const TAIL_EXPONENT: f32 = 1.5;
+const VARIANCE_FLOOR: f32 = 0.04;
+
+/// How a move's loss of value against the best move becomes logits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValueTransform {
+    /// In proportion, as in the paper.
+    Linear,
+    /// A few visits often misjudge a sacrifice by a lot, so the chance of a move falls only as a
+    /// power of its loss. The loss is divided by the variance of the game's result, which makes it
+    /// one of log-odds and so tells the moves of a won position apart.
+    HeavyTailed,
+}
+
+impl ValueTransform {
+    /// The logits that a `loss` costs, which has been scaled already. `root` is the network's value.
+    fn penalty(self, loss: f32, root: Values) -> f32 {
+        match self {
+            ValueTransform::Linear => loss,
+            ValueTransform::HeavyTailed => {
+                let variance = (1.0 - root.d - root.q * root.q).max(0.0) + VARIANCE_FLOOR;
+                TAIL_EXPONENT * (loss / (TAIL_EXPONENT * variance)).ln_1p()
+            }
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GumbelParams {
@@ -23,10 +51,27 @@ pub struct GumbelParams {
     /// The logits that a unit of value is worth. Without it the values' range decides, as in the
     /// paper, which makes much of the noise between moves that are about equal.
     pub scale: Option<f32>,
+    pub transform: ValueTransform,
+    /// The scale of the Gumbel noise in sampling and halving. Below 1 the visits go to likelier
+    /// moves, which makes better targets. The move to play always gets the whole noise.
+    pub noise: f32,
     /// Whether unvisited moves keep the network's probability in the policy target. The paper
     /// gives them the root's value, which is too kind: over many generations the bad moves that are
     /// never tried rise to the level of the fair ones that are.
     pub keep_unvisited: bool,
+}
+
+impl Default for GumbelParams {
+    /// The paper's.
+    fn default() -> GumbelParams {
+        GumbelParams {
+            candidates: 16,
+            scale: None,
+            transform: ValueTransform::Linear,
+            noise: 1.0,
+            keep_unvisited: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -41,11 +86,11 @@ struct SampledMove {
 pub struct Gumbel {
     /// A Gumbel(0, 1) variate for each move of the root, until the root is evaluated.
     variates: Vec<f32>,
-    /// Best first, as of the last halving.
+    /// Those still searched: best first, as of the last halving.
     sampled: Vec<SampledMove>,
-    candidates: usize,
-    scale: Option<f32>,
-    keep_unvisited: bool,
+    /// Those that a halving has dropped.
+    dropped: Vec<SampledMove>,
+    params: GumbelParams,
     /// That of the edges' priors.
     policy_temperature: f32,
     max_visits: u64,
@@ -68,12 +113,11 @@ impl Gumbel {
         max_visits: u64,
         rng: &mut impl Rng,
     ) {
-        self.candidates = params.candidates;
-        self.scale = params.scale;
-        self.keep_unvisited = params.keep_unvisited;
+        self.params = params;
         self.policy_temperature = 1.0;
         self.max_visits = max_visits;
         self.sampled.clear();
+        self.dropped.clear();
         self.variates.clear();
         let draw = |_| -(-rng.random::<f32>().max(f32::MIN_POSITIVE).ln()).ln();
         self.variates.extend(tree.moves.iter().map(draw));
@@ -93,7 +137,7 @@ impl Gumbel {
         self.rank(tree);
         let budget = self.max_visits.saturating_sub(tree.visits());
         self.sampled
-            .truncate(self.candidates.min(budget as usize).max(1));
+            .truncate(self.params.candidates.min(budget as usize).max(1));
         let phases = self.sampled.len().next_power_of_two().ilog2().max(1);
         self.phase_visits = budget / u64::from(phases);
         self.target = self.visits_each();
@@ -119,7 +163,8 @@ impl Gumbel {
             .all(|sample| self.edges[sample.index].visits >= self.target)
         {
             self.rank(tree);
-            self.sampled.truncate((self.sampled.len() / 2).max(2));
+            let kept = (self.sampled.len() / 2).max(2).min(self.sampled.len());
+            self.dropped.extend(self.sampled.drain(kept..));
             self.target += self.visits_each();
         }
         let mut left = self.max_visits - tree.visits();
@@ -146,13 +191,16 @@ impl Gumbel {
         let top = self.scores.iter().copied().fold(f32::MIN, f32::max);
         let weights = self.scores.iter().map(|score| (score - top).exp());
         let mut policy: Vec<_> = edges.iter().map(to_move).zip(weights).collect();
-        if self.keep_unvisited {
+        if self.params.keep_unvisited {
             self.restore_unvisited(&mut policy);
         }
         let sum: f32 = policy.iter().map(|&(_, weight)| weight).sum();
         policy.iter_mut().for_each(|(_, weight)| *weight /= sum);
-        // A proof may have ruled out every sampled move that is left.
-        let mut chosen = self.sampled[0].index;
+        let noisy = |sample: &SampledMove| sample.gumbel + self.scores[sample.index];
+        let candidates = self.sampled.iter().chain(&self.dropped);
+        let chosen = candidates.max_by(|a, b| noisy(a).total_cmp(&noisy(b)));
+        let mut chosen = chosen.expect("the root has a move").index;
+        // A proof may have ruled out every sampled move.
         if policy[chosen].1 == 0.0 {
             chosen = self
                 .scores
@@ -200,8 +248,8 @@ impl Gumbel {
             policy += edge.candidate.prior();
             weighted += edge.candidate.prior() * edge.estimate.q;
         }
-        let own = tree.pool.node(tree.root_state().root.child).values().q;
-        let mixed = (own + visits * weighted / policy.max(f32::MIN_POSITIVE)) / (1.0 + visits);
+        let own = tree.pool.node(tree.root_state().root.child).values();
+        let mixed = (own.q + visits * weighted / policy.max(f32::MIN_POSITIVE)) / (1.0 + visits);
         let completed = |edge: &Edge| {
             if edge.visits > 0 {
                 edge.estimate.q
@@ -212,7 +260,14 @@ impl Gumbel {
         let low = edges.iter().map(completed).fold(f32::MAX, f32::min);
         let high = edges.iter().map(completed).fold(f32::MIN, f32::max);
         let stretch = (VISIT_OFFSET + most) * VALUE_SCALE / (high - low).max(SMALLEST_RANGE);
-        let scale = self.scale.unwrap_or(stretch);
+        let GumbelParams {
+            scale,
+            transform,
+            noise,
+            ..
+        } = self.params;
+        let scale = scale.unwrap_or(stretch);
+        let penalty = |edge: &Edge| transform.penalty(scale * (high - completed(edge)), own);
         let best = edges
             .iter()
             .map(|edge| edge.proof)
@@ -221,11 +276,11 @@ impl Gumbel {
         let is_ruled_out = |proof: Proof| proof < best && (best.is_win() || proof.is_loss());
         let score = |edge: &Edge| match edge.excluded != 0 || is_ruled_out(edge.proof) {
             true => f32::NEG_INFINITY,
-            false => edge.candidate.prior().ln() + scale * (completed(edge) - low),
+            false => edge.candidate.prior().ln() - penalty(edge),
         };
         self.scores.clear();
         self.scores.extend(edges.iter().map(score));
-        let score = |sample: &SampledMove| sample.gumbel + self.scores[sample.index];
+        let score = |sample: &SampledMove| noise * sample.gumbel + self.scores[sample.index];
         self.sampled.sort_by(|a, b| score(b).total_cmp(&score(a)));
     }
 }

@@ -39,7 +39,7 @@ mod variety;
 
 pub use contempt::Contempt;
 pub use file::{NetworkId, SavedTrees, TreeFile};
-pub use gumbel::GumbelParams;
+pub use gumbel::{GumbelParams, ValueTransform};
 pub use minibatch::Minibatch;
 pub use params::SearchParams;
 pub use root_probe::open_tablebases;

@@ -7,7 +7,9 @@ use anyhow::{Result, bail};
 
 use super::{FastMoves, Openings, Resignation, RootPolicy, SelfPlayConfig, read_book};
 use crate::schedule::MAX_VISITS;
-use crate::search::{GumbelParams, Noise, SearchParams, Temperature, open_tablebases};
+use crate::search::{
+    GumbelParams, Noise, SearchParams, Temperature, ValueTransform, open_tablebases,
+};
 use crate::util::setting::{Setting, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,11 +48,7 @@ impl Default for Recipe {
             temperature: 1.0,
             final_temperature: None,
             temperature_plies: 60,
-            gumbel: GumbelParams {
-                candidates: 16,
-                scale: None,
-                keep_unvisited: false,
-            },
+            gumbel: GumbelParams::default(),
             fast: FastMoves {
                 share: 0.0,
                 visits: 100,
@@ -75,6 +73,10 @@ impl Settings for Recipe {
     fn settings() -> Vec<Setting<Recipe>> {
         const ROOTS: &[(&str, RootKind)] =
             &[("puct", RootKind::Puct), ("gumbel", RootKind::Gumbel)];
+        const TRANSFORMS: &[(&str, ValueTransform)] = &[
+            ("linear", ValueTransform::Linear),
+            ("heavy-tailed", ValueTransform::HeavyTailed),
+        ];
         let whole = |flag, range, field| Setting::<Recipe>::number::<u32>("", flag, range, field);
         let real = |flag, range, field| Setting::<Recipe>::number::<f32>("", flag, range, field);
         let mut settings = vec![
@@ -101,6 +103,10 @@ impl Settings for Recipe {
                 .help("With gumbel, the moves sampled at the root"),
             Setting::optional("", "gumbel-scale", 0.0..=1000.0, |r: &mut Self| &mut r.gumbel.scale)
                 .help("With gumbel, the factor from values to logits [default: about 6, divided by the values' range]"),
+            Setting::choice("", "gumbel-transform", TRANSFORMS, |r: &mut Self| &mut r.gumbel.transform)
+                .help("With gumbel, how a move's loss of value becomes logits; heavy-tailed spares sacrifices, and is sharper in decided positions"),
+            real("gumbel-noise", 0.0..=1.0, |r| &mut r.gumbel.noise)
+                .help("With gumbel, the scale of the noise in choosing the moves to search; the move played has all of it"),
             Setting::switch("", "keep-unvisited", |r: &mut Self| &mut r.gumbel.keep_unvisited)
                 .help("With gumbel, unvisited moves keep the network's probability in the policy target"),
             real("fast-share", 0.0..=0.99, |r| &mut r.fast.share)
@@ -146,6 +152,8 @@ impl Recipe {
                 is_puct && self.final_temperature.is_some()
             }
             "candidates" | "gumbel-scale" => !is_puct,
+            "gumbel-transform" => !is_puct && self.gumbel.transform != ValueTransform::Linear,
+            "gumbel-noise" => !is_puct && self.gumbel.noise < 1.0,
             "keep-unvisited" => !is_puct && self.gumbel.keep_unvisited,
             "fast-share" | "fast-visits" => self.fast.share > 0.0,
             "resign-below" | "resign-earliest-ply" | "played-out-share" => {

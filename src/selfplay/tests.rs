@@ -17,11 +17,10 @@ use crate::search::{GumbelParams, Temperature, open_tablebases};
 use crate::util::testing::shared;
 
 const DEVICE: BatchHints = BatchHints::on_device(16);
-const GUMBEL: RootPolicy = RootPolicy::Gumbel(GumbelParams {
-    candidates: 16,
-    scale: None,
-    keep_unvisited: false,
-});
+
+fn gumbel() -> RootPolicy {
+    RootPolicy::Gumbel(GumbelParams::default())
+}
 
 fn quick(games: u64, visits: u32) -> SelfPlayConfig {
     SelfPlayConfig {
@@ -57,7 +56,7 @@ fn labels(records: &[GameRecord]) -> impl Iterator<Item = &Label> {
 
 #[test]
 fn seed_and_index_decide_a_game_whatever_the_threads_batches_and_cache() {
-    for root in [SelfPlayConfig::default().root, GUMBEL] {
+    for root in [SelfPlayConfig::default().root, gumbel()] {
         let config = SelfPlayConfig {
             root,
             ..quick(24, 24)
@@ -92,7 +91,7 @@ fn targets_are_distributions_over_legal_moves_at_any_budget_and_temperature() {
         noise: None,
         temperature: Temperature::Constant(temperature),
     };
-    for root in [puct(0.0), puct(0.01), puct(100.0), GUMBEL] {
+    for root in [puct(0.0), puct(0.01), puct(100.0), gumbel()] {
         for visits in [1, 2, 3, 33] {
             let config = SelfPlayConfig {
                 root,
@@ -133,7 +132,7 @@ fn targets_are_distributions_over_legal_moves_at_any_budget_and_temperature() {
 #[test]
 fn gumbel_halves_its_candidates_and_prefers_the_better_moves() {
     let config = SelfPlayConfig {
-        root: GUMBEL,
+        root: gumbel(),
         max_plies: 1,
         report_moves: true,
         ..quick(1, 65)
@@ -158,7 +157,7 @@ fn gumbel_halves_its_candidates_and_prefers_the_better_moves() {
     );
 
     let records = records(&SelfPlayConfig {
-        root: GUMBEL,
+        root: gumbel(),
         ..quick(4, 32)
     });
     let gains: Vec<_> = labels(&records)
@@ -190,7 +189,7 @@ fn fast_moves_are_short_and_marked() {
 fn only_a_side_that_leads_moves_at_random_and_never_in_a_game_that_is_played_out() {
     let run = |random_share, playthrough| {
         records(&SelfPlayConfig {
-            root: GUMBEL,
+            root: gumbel(),
             random_share,
             resignation: Some(Resignation {
                 win_rate: 0.02,
@@ -268,7 +267,7 @@ fn a_game_that_reaches_the_tablebases_ends_with_their_result() {
     let tables = open_tablebases(Some(&folder)).unwrap().unwrap();
     // The last two start within the tables, won and drawn.
     let book = "4k3/p1p5/8/8/8/8/1P1P4/4K2R w - -\n8/8/8/4k3/8/8/P7/KR6 w - - 3 9\n7k/8/8/8/8/8/r7/1R2K3 w - - 3 9";
-    for root in [SelfPlayConfig::default().root, GUMBEL] {
+    for root in [SelfPlayConfig::default().root, gumbel()] {
         let records = records(&SelfPlayConfig {
             root,
             openings: Openings {

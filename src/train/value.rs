@@ -13,7 +13,7 @@ const MATERIAL_SCALE: f32 = 4.0;
 const LEVEL_DRAWS: f32 = 0.3;
 /// A move that gives up this much value was played to explore, so what follows it says nothing
 /// about the position before.
-const EXPLORING_LOSS: f32 = 0.2;
+const MAX_REGRET: f32 = 0.2;
 
 /// How a game's values and result become a position's value target.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,8 +65,15 @@ pub(super) fn blend(from: [f32; 3], to: [f32; 3], share: f32) -> [f32; 3] {
     std::array::from_fn(|at| from[at] + share * (to[at] - from[at]))
 }
 
+/// Adds `gain` to the expected value.
+fn raise([win, draw, loss]: [f32; 3], gain: f32) -> [f32; 3] {
+    let q = win - loss + gain;
+    wdl(Values { q, d: draw, m: 0.0 })
+}
+
 /// The value target of each ply. It works back from the end with two estimates: the average of the
-/// coming search values, and the result. Both start afresh wherever the game left the best line.
+/// coming search values, and the result. Both start afresh after a move that gave up much value.
+/// What a lesser slip gave up is added back to the average, which so stays that of the best line.
 pub(super) fn value_targets(
     record: &GameRecord,
     game: &Game,
@@ -89,8 +96,12 @@ pub(super) fn value_targets(
         {
             // A teacher's score says more than a game between its shallow searches does.
             let is_final = label.proven || label.visits == 0;
-            let goes_on = !is_cut && !is_final && !explores(label, ply.played);
-            let (average, result) = later.filter(|_| goes_on).unwrap_or((searched, searched));
+            let regret = regret(label, ply.played);
+            let goes_on = !is_cut && !is_final && regret <= MAX_REGRET;
+            let (average, result) = match later.filter(|_| goes_on) {
+                Some((average, result)) => (raise(average, regret), result),
+                None => (searched, searched),
+            };
             let mut average = blend(searched, average, mix.td_lambda);
             if mix.material_share > 0.0 && !label.proven {
                 let material = last_mover_material(&game.frames()[at + 1].position);
@@ -113,12 +124,13 @@ fn last_mover_material(position: &Chess) -> [f32; 3] {
     wdl(Values { q, d, m: 0.0 })
 }
 
-fn explores(label: &Label, played: Move) -> bool {
+/// The value that the move played gave up, by the search. It is infinite if it is not known.
+fn regret(label: &Label, played: Move) -> f32 {
+    if played == label.best {
+        return 0.0;
+    }
     // A chunk gives the best move's values to a move that has none.
-    let loss = label
-        .best_values
-        .zip(label.played_values)
-        .filter(|(best, played)| best != played)
-        .map(|(best, played)| best.q - played.q);
-    played != label.best && loss.is_none_or(|loss| loss > EXPLORING_LOSS)
+    let values = label.best_values.zip(label.played_values);
+    let known = values.filter(|(best, played)| best != played);
+    known.map_or(f32::INFINITY, |(best, played)| (best.q - played.q).max(0.0))
 }

@@ -3,6 +3,7 @@
 mod contempt;
 mod endings;
 mod files;
+mod gumbel;
 mod steering;
 
 use std::cmp::Ordering;
@@ -14,7 +15,6 @@ use rand::seq::IndexedRandom;
 use shakmaty::{CastlingMode, Chess, Color, Move, Position};
 
 use super::backup::Backup;
-use super::gumbel::Gumbel;
 use super::mate_search::MateSearch;
 use super::node::{Edge, Estimate, MAX_EDGES, NodeId};
 use super::pool::NodePool;
@@ -682,96 +682,6 @@ fn tablebase_results_are_proofs_without_a_mate_score() {
         ("c1c3", Some(Ordering::Greater), None, 1.0)
     );
     assert!(summary.table_hits > 0);
-}
-
-/// The move to play and the target, after 32 visits among 8 moves.
-fn gumbel_search(
-    tree: &mut Tree,
-    scale: Option<f32>,
-    keep_unvisited: bool,
-) -> (Move, Vec<(Move, f32)>) {
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(tree.game().current().key);
-    let (params, mut gumbel) = (SearchParams::default(), Gumbel::default());
-    let mut queue = Evaluator::free(0).unwrap().queue().unwrap();
-    let (mut minibatch, mut selector) = (Minibatch::default(), Selector::new());
-    search(tree, 1);
-    gumbel.start(
-        tree,
-        GumbelParams {
-            candidates: 8,
-            scale,
-            keep_unvisited,
-        },
-        32,
-        &mut rng,
-    );
-    while tree.visits() < 32 {
-        gumbel.gather(tree, &mut minibatch, &mut selector, &params);
-        evaluate(tree, &mut minibatch, &mut queue, &params);
-    }
-    gumbel.finish(tree)
-}
-
-#[test]
-fn a_gumbel_scale_adds_that_many_logits_for_a_unit_of_value() {
-    let mut tree = tree_at(&Game::default());
-    let (_, policy) = gumbel_search(&mut tree, Some(7.0), false);
-    let mut visited = tree.summary(0).moves;
-    visited.retain(|line| line.visits > 0);
-    let offset = |line: &MoveSummary| {
-        let (_, weight) = policy.iter().find(|&&(m, _)| m == line.mv).unwrap();
-        (weight / line.prior).ln() - 7.0 * line.values.q
-    };
-    let first = &visited[0];
-    assert!(
-        visited
-            .iter()
-            .any(|line| (line.values.q - first.values.q).abs() > 0.01)
-    );
-    assert!(
-        visited
-            .iter()
-            .all(|line| (offset(line) - offset(first)).abs() < 1e-3)
-    );
-}
-
-#[test]
-fn gumbel_targets_leave_out_what_proofs_rule_out() {
-    let mut ruled_out = 0;
-    for (game, keep_unvisited) in before_mates(50)
-        .into_iter()
-        .flat_map(|it| [(it.clone(), false), (it, true)])
-    {
-        let mut tree = tree_at(&game);
-        let (played, policy) = gumbel_search(&mut tree, None, keep_unvisited);
-        let moves = tree.summary(0).moves;
-        assert!((policy.iter().map(|&(_, weight)| weight).sum::<f32>() - 1.0).abs() < 1e-4);
-        let is_lost = |line: &&MoveSummary| line.proven == Some(Ordering::Less);
-        for lost in moves
-            .iter()
-            .filter(is_lost)
-            .filter(|_| !is_lost(&&moves[0]))
-        {
-            assert!(played != lost.mv && policy.contains(&(lost.mv, 0.0)));
-            ruled_out += 1;
-        }
-    }
-    assert!(ruled_out > 20);
-}
-
-#[test]
-fn unvisited_moves_can_keep_the_networks_probability_in_a_gumbel_target() {
-    let mut tree = tree_at(&Game::default());
-    let (_, policy) = gumbel_search(&mut tree, Some(7.0), true);
-    let moves = tree.summary(0).moves;
-    let temperature = SearchParams::default().eval.policy_temperature;
-    let sum: f32 = moves.iter().map(|line| line.prior.powf(temperature)).sum();
-    let is_kept = |line: &&MoveSummary| {
-        let (_, weight) = policy.iter().find(|&&(m, _)| m == line.mv).unwrap();
-        (weight * sum / line.prior.powf(temperature) - 1.0).abs() < 1e-3
-    };
-    let kept: Vec<_> = moves.iter().filter(is_kept).collect();
-    assert!(kept.len() == 12 && kept.iter().all(|line| line.visits == 0));
 }
 
 #[test]

@@ -245,6 +245,20 @@ fn value_targets_mix_the_searches_with_the_result() {
     assert_eq!(scores(&game, 0.0, 0.5), [-0.5, 0.625, -0.625, 0.75]);
     assert_eq!(scores(&game, 0.5, 0.0), [-0.1875, 0.375, -0.5, 0.75]);
 
+    // What a slip gave up is added back: an eighth here, of which λ is carried to each earlier ply.
+    let mut slipped = game.clone();
+    let slip = slipped.plies[2].label.as_mut().unwrap();
+    slip.best = game.plies[0].played;
+    slip.played_values = Some(Values {
+        q: -0.375,
+        d: 0.25,
+        m: 0.0,
+    });
+    assert_eq!(
+        scores(&slipped, 0.5, 0.0),
+        [-0.171875, 0.34375, -0.4375, 0.75]
+    );
+
     // What follows a move that the search did not want says nothing of the positions before it.
     let mut explored = game.clone();
     explored.plies[2].label.as_mut().unwrap().best = game.plies[0].played;
