@@ -9,7 +9,7 @@ use shakmaty::{Chess, EnPassantMode, Position};
 use super::file::{TreeFile, size_class};
 use super::node::{Edge, Estimate};
 use super::pool::NodePool;
-use super::puct::{Expectations, Puct};
+use super::puct::Puct;
 use super::retained::RetainedTrees;
 use super::{Contempt, SearchParams, Tree, rank};
 use crate::backend::Values;
@@ -90,14 +90,7 @@ impl Exporter<'_> {
     fn moves(&self, above: Edge) -> Vec<Edge> {
         let params = &SearchParams::default();
         let edges: Vec<_> = self.pool.edges(&self.pool.node(above.child)).collect();
-        let puct = Puct::new(
-            params,
-            above.estimate,
-            &edges,
-            Expectations::default(),
-            0.0,
-            false,
-        );
+        let puct = Puct::for_ranking(params, above.estimate, &edges, 0.0);
         let ranked = rank::order(params, &puct, &edges, 1)
             .into_iter()
             .map(|index| edges[index]);

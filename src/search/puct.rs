@@ -118,6 +118,11 @@ impl Puct {
         Puct::with_totals(params, above, totals, expected, draw, is_root)
     }
 
+    /// For putting a node's moves in order, which takes only their utilities.
+    pub fn for_ranking(params: &SearchParams, above: Estimate, edges: &[Edge], draw: f32) -> Puct {
+        Puct::new(params, above, edges, Expectations::default(), draw, false)
+    }
+
     #[inline(always)]
     pub fn with_totals(
         params: &SearchParams,

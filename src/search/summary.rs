@@ -225,14 +225,7 @@ impl Tree {
         for depth in 1.. {
             let replies = self.edges_below(&edge);
             let draw = for_mover(depth, self.draw_worth(params));
-            let puct = Puct::new(
-                params,
-                edge.estimate,
-                &replies,
-                Expectations::default(),
-                draw,
-                false,
-            );
+            let puct = Puct::for_ranking(params, edge.estimate, &replies, draw);
             let best = match edge.proof.plies_to_mate() {
                 Some(_) => rank::proving_edge(replies.into_iter()),
                 None => rank::best(params, &puct, &replies).map(|index| replies[index]),
