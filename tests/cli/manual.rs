@@ -112,6 +112,8 @@ mod commands {
         ("match", "--max-plies", "4"),
         ("match", "--visits", "4"),
         ("selfplay", "--max-plies", "4"),
+        // Games so short would else repeat by chance, which `data check` reports.
+        ("selfplay", "--random-plies", "4"),
         ("selfplay", "--visits", "4"),
     ];
 
