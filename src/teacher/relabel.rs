@@ -121,12 +121,12 @@ impl RelabelConfig {
         let share = self.policy_share;
         let mixed = own.map(|(m, p)| (m, p + share * (f32::from(m == theirs.best) - p)));
         label.policy = Policy::Probabilities(mixed.collect());
-        let towards = |from: f32, to: f32| from + self.value_share * (to - from);
+        // A score does not tell a dead ending from a sharp position, so the chance of a draw stays.
         let values = label.best_values.zip(theirs.best_values);
-        label.best_values = values.map(|(own, theirs)| Values {
-            q: towards(own.q, theirs.q),
-            d: towards(own.d, theirs.d),
-            m: own.m,
+        label.best_values = values.map(|(own, theirs)| {
+            let q = own.q + self.value_share * (theirs.q - own.q);
+            let d = own.d.min(1.0 - q.abs());
+            Values { q, d, ..own }
         });
         // Training takes the value of a label without visits as it is.
         label.visits = 0;
@@ -197,8 +197,8 @@ mod tests {
     #[test]
     fn a_label_moves_towards_the_engines_by_the_two_shares() {
         let moves: Vec<_> = game("1. e4 e5 *").game.moves().collect();
-        let valued = |best, q| Label {
-            best_values: Some(Values { q, d: 0.0, m: 9.0 }),
+        let valued = |best, q, d| Label {
+            best_values: Some(Values { q, d, m: 9.0 }),
             visits: 32,
             ..Label::imitating(best)
         };
@@ -207,10 +207,11 @@ mod tests {
             policy_share: 0.25,
             ..RelabelConfig::default()
         };
-        let mut label = valued(moves[0], -0.5);
+        let mut label = valued(moves[0], -0.5, 0.125);
         let own = moves.iter().copied().zip([1.0, 0.0]);
-        config.blend(&mut label, own, &valued(moves[1], 0.5));
+        config.blend(&mut label, own, &valued(moves[1], 0.5, 0.5));
         assert_eq!(label.policy.probabilities(&moves, moves[0]), [0.75, 0.25]);
-        assert_eq!((label.best_values.unwrap().q, label.visits), (0.25, 0));
+        let Values { q, d, .. } = label.best_values.unwrap();
+        assert_eq!((q, d, label.visits), (0.25, 0.125, 0));
     }
 }
