@@ -102,13 +102,6 @@ impl Values {
         }
     }
 
-    /// Turns a `share` of the chance that the weaker side wins, and as much of the other's, into
-    /// draws. The expected value stays.
-    pub fn more_drawish(self, share: f32) -> Values {
-        let d = self.d + share * (1.0 - self.q.abs() - self.d);
-        Values { d, ..self }
-    }
-
     /// Applies the last activations to the value head's one or three outputs and the moves left.
     pub fn from_heads(value: &[f32], moves_left: f32) -> Values {
         // Unlike `max`, this keeps a NaN for the caller to find.

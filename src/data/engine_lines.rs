@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use shakmaty::{Color, KnownOutcome, Move, Position};
+use shakmaty::{Color, Move, Position};
 
 use super::{GameRecord, Label, Ply, Termination};
 use crate::backend::Values;
@@ -25,9 +25,6 @@ const MAX_PV_LEAD: f32 = 600.0;
 /// The score, in centipawns, that means a 50% chance of a win.
 const VALUE_SCALE: f32 = 100.0;
 const MATE: f32 = 5000.0;
-/// A score does not tell a dead ending from a sharp position, but the game's result does. So a
-/// drawn result raises the chance of a draw, by a share that falls by this factor with each ply.
-const DRAW_DECAY: f32 = 0.985;
 
 /// What a comment says about the search for its move.
 #[derive(Debug, PartialEq)]
@@ -63,16 +60,16 @@ impl<'a> EngineComment<'a> {
     }
 
     /// The label of the move `plies` into the PV, if the search was deep enough there.
-    fn label(&self, best: Move, plies: usize, draw_share: f32) -> Option<Label> {
+    fn label(&self, best: Move, plies: usize) -> Option<Label> {
         let score = [self.score, -self.score][plies % 2];
         (plies + MIN_DEPTH <= self.depth).then(|| Label {
-            best_values: Some(Values::from_score(score / VALUE_SCALE).more_drawish(draw_share)),
+            best_values: Some(Values::from_score(score / VALUE_SCALE)),
             ..Label::imitating(best)
         })
     }
 
     /// Follows the PV from the end of `game`, and labels the positions that are not yet `labelled`.
-    fn follow_pv(&self, mut game: Game, draw_share: f32, labelled: &mut HashSet<u64>) -> Vec<Ply> {
+    fn follow_pv(&self, mut game: Game, labelled: &mut HashSet<u64>) -> Vec<Ply> {
         let words = self.pv.split_whitespace().filter_map(bare_move);
         let mut plies = Vec::new();
         for (at, word) in words.take(MAX_PV_PLIES).enumerate() {
@@ -83,7 +80,7 @@ impl<'a> EngineComment<'a> {
             let Ok(played) = read_move(&frame.position, word) else {
                 break;
             };
-            let label = self.label(played, at, draw_share);
+            let label = self.label(played, at);
             let label = label.filter(|_| labelled.insert(frame.key));
             plies.push(Ply { played, label });
             game.push(played);
@@ -110,20 +107,15 @@ fn centipawns(text: &str) -> Option<f32> {
 pub fn engine_lines(index: u64, pgn: &PgnGame, notes: &[Notes]) -> Vec<GameRecord> {
     let mut main_line = GameRecord::from_pgn(index, pgn);
     let frames = pgn.game.frames();
-    let is_drawn = main_line.result == Some(KnownOutcome::Draw);
-    let draw_share =
-        |at: usize| f32::from(is_drawn) * DRAW_DECAY.powi((pgn.game.plies() - at) as i32);
     let mut labelled = HashSet::new();
     let mut searches = Vec::new();
     for (at, (ply, frame)) in main_line.plies.iter_mut().zip(frames).enumerate() {
         let mut comments = notes.get(at + 1).into_iter().flat_map(|it| &it.comments);
         let search = comments.find_map(|it| EngineComment::parse(it, frame.position.turn()));
-        ply.label = search
-            .as_ref()
-            .and_then(|it| it.label(ply.played, 0, draw_share(at)));
+        ply.label = search.as_ref().and_then(|it| it.label(ply.played, 0));
         if ply.label.is_some() {
             labelled.insert(frame.key);
-            searches.extend(search.map(|search| (at, search)));
+            searches.extend(search.map(|search| (&frame.position, search)));
         }
     }
     if searches.is_empty() {
@@ -131,12 +123,11 @@ pub fn engine_lines(index: u64, pgn: &PgnGame, notes: &[Notes]) -> Vec<GameRecor
     }
     let mut records = vec![main_line];
     // Where PVs meet, the latest was nearest to the position, and so searched it deepest.
-    for (at, search) in searches.into_iter().rev() {
+    for (start, search) in searches.into_iter().rev() {
         if search.score.abs() > MAX_PV_LEAD {
             continue;
         }
-        let start = &frames[at].position;
-        let plies = search.follow_pv(Game::new(start.clone()), draw_share(at), &mut labelled);
+        let plies = search.follow_pv(Game::new(start.clone()), &mut labelled);
         records.extend((!plies.is_empty()).then(|| GameRecord {
             index,
             start: start.clone(),
@@ -154,17 +145,13 @@ mod tests {
     use crate::chess::pgn;
     use crate::util::text;
 
+    /// Each record's moves, those with a label followed by its value in hundredths.
     fn outline(text: &str) -> Vec<String> {
-        outline_by(text, |values| values.q)
-    }
-
-    /// Each record's moves, those with a label followed by one of its values in hundredths.
-    fn outline_by(text: &str, shown: fn(Values) -> f32) -> Vec<String> {
         let mut entries = pgn::entries(text::lines(text.as_bytes(), None));
         let (pgn, annotations) = entries.next().unwrap().unwrap().game.unwrap().unwrap();
         let word = |ply: &Ply| {
             let values = ply.label.as_ref().and_then(|label| label.best_values);
-            let value = values.map(|it| format!("({:.0})", 100.0 * shown(it)));
+            let value = values.map(|it| format!("({:.0})", 100.0 * it.q));
             format!("{}{}", ply.played.to(), value.unwrap_or_default())
         };
         let line = |record: GameRecord| {
@@ -203,18 +190,6 @@ mod tests {
             "e5 f3 c6 c4 c5(-38)",
         ];
         assert_eq!(outline(game), expected);
-    }
-
-    #[test]
-    fn a_drawn_result_raises_the_draw_chances_near_it_and_keeps_the_values() {
-        let game =
-            |result| format!("1. e4 {{d=30, wv=0, pv=e4 c5}} e5 2. d4 {{d=30, wv=1}} {result}");
-        let draws = |result| outline_by(&game(result), |values| values.d);
-        assert_eq!(draws("1/2-1/2"), ["e4(98) e5 d4(62)", "e4 c5(98)"]);
-        for result in ["1-0", "*"] {
-            assert_eq!(draws(result), ["e4(46) e5 d4(38)", "e4 c5(46)"]);
-            assert_eq!(outline(&game(result)), outline(&game("1/2-1/2")));
-        }
     }
 
     #[test]

@@ -21,9 +21,6 @@ pub struct ValueMix {
     /// The λ of TD(λ) (Sutton, 1988).
     pub td_lambda: f32,
     pub result_share: f32,
-    /// What is left after each ply of a drawn result's pull on the chance of a draw. A search sees
-    /// that a dead ending is level, but only the result shows that nobody can win it.
-    pub draw_decay: f32,
     /// How far each ply pulls the TD(λ) average towards the material balance. That rewards a move
     /// which wins material within about `1 / material_share` plies.
     pub material_share: f32,
@@ -34,7 +31,6 @@ impl Default for ValueMix {
         ValueMix {
             td_lambda: 0.85,
             result_share: 0.25,
-            draw_decay: 0.0,
             material_share: 0.0,
         }
     }
@@ -53,10 +49,6 @@ impl Settings for ValueMix {
                 &mut mix.result_share
             })
             .help("Share of the game's result in the value target; the rest is search value"),
-            Setting::number("", "draw-lookahead", 0.0..=1.0, |mix: &mut Self| {
-                &mut mix.draw_decay
-            })
-            .help("How far back a drawn result raises the target's chance of a draw, as a factor for each ply"),
         ]
     }
 }
@@ -73,22 +65,15 @@ pub(super) fn blend(from: [f32; 3], to: [f32; 3], share: f32) -> [f32; 3] {
     std::array::from_fn(|at| from[at] + share * (to[at] - from[at]))
 }
 
-fn values([win, d, loss]: [f32; 3]) -> Values {
-    let q = win - loss;
-    Values { q, d, m: 0.0 }
-}
-
 /// Adds `gain` to the expected value.
-fn raise(chances: [f32; 3], gain: f32) -> [f32; 3] {
-    let mut values = values(chances);
-    values.q += gain;
-    wdl(values)
+fn raise([win, draw, loss]: [f32; 3], gain: f32) -> [f32; 3] {
+    let q = win - loss + gain;
+    wdl(Values { q, d: draw, m: 0.0 })
 }
 
 /// The value target of each ply. It works back from the end with two estimates: the average of the
 /// coming search values, and the result. Both start afresh after a move that gave up much value.
 /// What a lesser slip gave up is added back to the average, which so stays that of the best line.
-/// A drawn result also raises the chance of a draw, the less the more slips lie between.
 pub(super) fn value_targets(
     record: &GameRecord,
     game: &Game,
@@ -104,7 +89,6 @@ pub(super) fn value_targets(
     let mut later = result.map(|result| (result, result));
     // A game that was cut off is worth what its last search said.
     let mut is_cut = record.termination == Termination::PlyLimit;
-    let mut draw_share = f32::from(record.result == Some(KnownOutcome::Draw));
     let mut targets = vec![None; plies.len()];
     for (at, (ply, target)) in plies.iter().zip(&mut targets).enumerate().rev() {
         if let Some(label) = &ply.label
@@ -114,10 +98,6 @@ pub(super) fn value_targets(
             let is_final = label.proven || label.visits == 0;
             let regret = regret(label, ply.played);
             let goes_on = !is_cut && !is_final && regret <= MAX_REGRET;
-            draw_share *= match goes_on {
-                true => mix.draw_decay * (1.0 - regret / MAX_REGRET),
-                false => 0.0,
-            };
             let (average, result) = match later.filter(|_| goes_on) {
                 Some((average, result)) => (raise(average, regret), result),
                 None => (searched, searched),
@@ -130,10 +110,7 @@ pub(super) fn value_targets(
             later = Some((average, result));
             is_cut = false;
         }
-        *target = later.map(|(average, result)| {
-            let chances = blend(average, result, mix.result_share);
-            wdl(values(chances).more_drawish(draw_share))
-        });
+        *target = later.map(|(average, result)| blend(average, result, mix.result_share));
         let turned = |[win, draw, loss]: [f32; 3]| [loss, draw, win];
         later = later.map(|(average, result)| (turned(average), turned(result)));
     }

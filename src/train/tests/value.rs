@@ -87,7 +87,6 @@ fn the_material_after_each_move_pulls_the_values_before_it() {
     let mix = ValueMix {
         td_lambda: 1.0,
         result_share: 0.0,
-        draw_decay: 0.0,
         material_share: 0.5,
     };
     let episode = Episode::new(&game, mix).unwrap();
@@ -97,41 +96,4 @@ fn the_material_after_each_move_pulls_the_values_before_it() {
         assert!((win - loss - pawns * pawn).abs() < 1e-6, "ply {at}");
         assert!((win + draw + loss - 1.0).abs() < 1e-6);
     }
-}
-
-#[test]
-fn a_drawn_result_raises_the_draw_chances_back_to_a_slip_and_keeps_the_values() {
-    let mut game = record(
-        line("startpos moves e2e4 e7e5 g1f3"),
-        Some(KnownOutcome::Draw),
-    );
-    let searched = |q| Some(Values { q, d: 0.25, m: 0.0 });
-    for (ply, q) in game.plies.iter_mut().zip([0.0, 0.0, 0.25]) {
-        let label = ply.label.as_mut().unwrap();
-        (label.best_values, label.visits) = (searched(q), 16);
-    }
-    let draws = |game: &GameRecord| {
-        let mix = ValueMix {
-            td_lambda: 0.0,
-            result_share: 0.0,
-            draw_decay: 0.5,
-            material_share: 0.0,
-        };
-        let episode = Episode::new(game, mix).unwrap();
-        let chances = [0, 1, 2].map(|at| episode.target(at).wdl);
-        assert_eq!(chances.map(|[win, _, loss]| win - loss), [0.0, 0.0, 0.25]);
-        chances.map(|[_, draw, _]| draw)
-    };
-    assert_eq!(draws(&game), [0.34375, 0.4375, 0.5]);
-
-    for (played_value, expected) in [(-0.1, [0.296875, 0.34375, 0.5]), (-0.5, [0.25, 0.25, 0.5])] {
-        let mut slipped = game.clone();
-        let slip = slipped.plies[1].label.as_mut().unwrap();
-        (slip.best, slip.played_values) = (game.plies[0].played, searched(played_value));
-        assert_eq!(draws(&slipped), expected);
-    }
-
-    // A game that was cut off was not shown to be a draw.
-    game.termination = Termination::PlyLimit;
-    assert_eq!(draws(&game), [0.25; 3]);
 }
