@@ -122,6 +122,7 @@ impl Plan {
                 true => 0.0,
                 false => material_share(&self.config.learning, positions),
             },
+            positional_weight: self.config.learning.positional_weight,
             ..self.setup.training.value_mix
         }
     }

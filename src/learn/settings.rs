@@ -77,6 +77,7 @@ pub struct LoopConfig {
     pub first_visits: Option<u32>,
     pub window_share: f64,
     pub material_share: f32,
+    pub positional_weight: f32,
     pub data_share: f64,
     pub data_weight: f32,
     pub opening_plies: u32,
@@ -93,6 +94,7 @@ impl Default for LoopConfig {
             first_visits: None,
             window_share: 0.5,
             material_share: 0.0,
+            positional_weight: 0.0,
             data_share: 0.25,
             data_weight: 1.0,
             opening_plies: 6,
@@ -117,6 +119,8 @@ impl Settings for LoopConfig {
                 .help("Size of the replay buffer, as a share of all positions played"),
             S::number("", "material-share", 0.0..=1.0, |l| &mut l.material_share)
                 .help("Initial weight of the material balance in a new network's value targets"),
+            S::number("", "positional-weight", 0.0..=10.0, |l| &mut l.positional_weight)
+                .help("Weight of mobility, king safety and passed pawns in that balance"),
             S::number("", "data-share", 0.0..=0.9, |l| &mut l.data_share)
                 .help("Share of each batch that comes from --data"),
             S::number("", "data-weight", 0.01..=10.0, |l| &mut l.data_weight)

@@ -19,6 +19,7 @@ mod hold_out;
 mod loader;
 pub mod metrics;
 pub mod player;
+mod positional;
 mod replay_buffer;
 mod sampler;
 mod samples;

@@ -2,6 +2,7 @@
 
 use shakmaty::{Chess, KnownOutcome, Move, Position};
 
+use super::positional;
 use crate::backend::Values;
 use crate::chess::{Game, material};
 use crate::data::{GameRecord, Label, Termination};
@@ -21,9 +22,11 @@ pub struct ValueMix {
     /// The λ of TD(λ) (Sutton, 1988).
     pub td_lambda: f32,
     pub result_share: f32,
-    /// How far each ply pulls the TD(λ) average towards the material balance. That rewards a move
+    /// How far each ply pulls the TD(λ) average towards a static evaluation. That rewards a move
     /// which wins material within about `1 / material_share` plies.
     pub material_share: f32,
+    /// The weight of the [`positional`] terms that the evaluation adds to the material.
+    pub positional_weight: f32,
 }
 
 impl Default for ValueMix {
@@ -32,6 +35,7 @@ impl Default for ValueMix {
             td_lambda: 0.85,
             result_share: 0.25,
             material_share: 0.0,
+            positional_weight: 0.0,
         }
     }
 }
@@ -104,8 +108,9 @@ pub(super) fn value_targets(
             };
             let mut average = blend(searched, average, mix.td_lambda);
             if mix.material_share > 0.0 && !label.proven {
-                let material = last_mover_material(&game.frames()[at + 1].position);
-                average = blend(average, material, mix.material_share);
+                let position = &game.frames()[at + 1].position;
+                let evaluation = evaluate_for_last_mover(position, mix.positional_weight);
+                average = blend(average, evaluation, mix.material_share);
             }
             later = Some((average, result));
             is_cut = false;
@@ -117,9 +122,10 @@ pub(super) fn value_targets(
     targets
 }
 
-/// The chances of the side that has just moved, by its material alone.
-fn last_mover_material(position: &Chess) -> [f32; 3] {
-    let q = (-material::lead(position) as f32 / MATERIAL_SCALE).tanh();
+/// The chances of the side that has just moved, by a static evaluation.
+fn evaluate_for_last_mover(position: &Chess, positional_weight: f32) -> [f32; 3] {
+    let lead = material::lead(position) as f32 + positional_weight * positional::lead(position);
+    let q = (-lead / MATERIAL_SCALE).tanh();
     let d = LEVEL_DRAWS * (1.0 - q.abs());
     wdl(Values { q, d, m: 0.0 })
 }

@@ -88,6 +88,7 @@ fn the_material_after_each_move_pulls_the_values_before_it() {
         td_lambda: 1.0,
         result_share: 0.0,
         material_share: 0.5,
+        positional_weight: 0.0,
     };
     let episode = Episode::new(&game, mix).unwrap();
     let pawn = 0.25f32.tanh();
@@ -95,5 +96,26 @@ fn the_material_after_each_move_pulls_the_values_before_it() {
         let [win, draw, loss] = episode.target(at).wdl;
         assert!((win - loss - pawns * pawn).abs() < 1e-6, "ply {at}");
         assert!((win + draw + loss - 1.0).abs() < 1e-6);
+    }
+}
+
+#[test]
+fn the_positional_terms_are_added_to_the_material_by_their_weight() {
+    let mut game = record(line("startpos moves g1f3"), Some(KnownOutcome::Draw));
+    let label = game.plies[0].label.as_mut().unwrap();
+    (label.visits, label.best_values) = (16, Some(Values::default()));
+    let pawns = |positional_weight| {
+        let mix = ValueMix {
+            td_lambda: 0.0,
+            result_share: 0.0,
+            material_share: 1.0,
+            positional_weight,
+        };
+        let [win, _, loss] = Episode::new(&game, mix).unwrap().target(0).wdl;
+        4.0 * (win - loss).atanh()
+    };
+    // The knight gains three squares, and the rook one.
+    for (weight, expected) in [(0.0, 0.0), (1.0, 0.24), (2.0, 0.48)] {
+        assert!((pawns(weight) - expected).abs() < 1e-5, "{weight}");
     }
 }
