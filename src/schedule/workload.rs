@@ -15,8 +15,6 @@ const SMALL_DEVICE_BATCH: usize = 64;
 /// The share of the visits that reach the network. The others collide, end the game or hit the cache.
 const EVALUATED_SHARE: f32 = 0.55;
 const CACHE_BYTES: std::ops::RangeInclusive<usize> = 32 << 20..=2 << 30;
-/// A cache beyond this size is only made as large as it must be.
-const SPARE_CACHE_BYTES: usize = 512 << 20;
 /// For all trees together. A search that fills its share prunes its tree.
 const TREES_BYTES: usize = 2 << 30;
 
@@ -91,11 +89,9 @@ impl Workload {
     }
 
     /// A cache that keeps each slot's last search until its next, which meets much of it again.
-    /// New entries overwrite old ones at random. With room for two searches a slot, about a third
-    /// of the last is lost; with room for eight, a tenth.
+    /// A larger one saves some evaluations, but without huge pages it costs the cores as much.
     pub fn cache_bytes(&self, hints: BatchHints) -> usize {
-        let searches = self.plan(hints).slots * self.visits as usize * Evaluator::CACHE_ENTRY_BYTES;
-        let wanted = SPARE_CACHE_BYTES.clamp(2 * searches, 8 * searches);
-        wanted.clamp(*CACHE_BYTES.start(), *CACHE_BYTES.end())
+        let positions = 2 * self.plan(hints).slots * self.visits as usize;
+        (positions * Evaluator::CACHE_ENTRY_BYTES).clamp(*CACHE_BYTES.start(), *CACHE_BYTES.end())
     }
 }
