@@ -152,7 +152,7 @@ fn tensor_cores_give_the_tensors_and_gradients_of_fp32() {
             &["96x1", "64-rer", "128-erer", "40-er", "96-er"],
             301,
         ),
-        false => (source::PLAIN_WARP, &["32-er-1h", "64-er-4h"], 5),
+        false => (source::PLAIN_WARP, &["32-er-1h", "64-er-4h", "40-er"], 5),
     };
     for shape in shapes.iter().copied().map(shape) {
         let state = State::from_network(&Network::random(shape, 3), 0).unwrap();
