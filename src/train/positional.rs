@@ -5,6 +5,8 @@
 
 use shakmaty::{Bitboard, Board, Chess, Color, Position, attacks};
 
+use crate::encode::tactical::passed_pawns;
+
 /// These are in pawns. For each square that a piece can go to, and that no enemy pawn attacks:
 const MOBILITY: f32 = 0.06;
 /// For each attack of a piece on a square next to the enemy king.
@@ -40,14 +42,9 @@ fn score(board: &Board, us: Color) -> f32 {
     if board.by_piece((!us).queen()).any() {
         score += KING_SHELTER * (our_zone & our_pawns).count() as f32;
     }
-    for pawn in our_pawns {
+    for pawn in passed_pawns(board, us) {
         let rank = us.relative_rank(pawn.rank());
-        let is_passed = their_pawns.into_iter().all(|other| {
-            other.file().distance(pawn.file()) > 1 || us.relative_rank(other.rank()) <= rank
-        });
-        if is_passed {
-            score += PASSED_PAWN * (rank as u32 - 1).pow(2) as f32;
-        }
+        score += PASSED_PAWN * (rank as u32 - 1).pow(2) as f32;
     }
     score
 }

@@ -305,7 +305,7 @@ fn lone_blockers(board: &Board, color: Color) -> Bitboard {
 }
 
 #[inline(always)]
-fn passed_pawns(board: &Board, color: Color) -> Bitboard {
+pub(crate) fn passed_pawns(board: &Board, color: Color) -> Bitboard {
     const A_FILE: u64 = 0x0101_0101_0101_0101;
     let advance = |mask: u64, ranks: u32| color.fold_wb(mask >> (8 * ranks), mask << (8 * ranks));
     let mut guarded = advance(board.by_piece((!color).pawn()).0, 1);
