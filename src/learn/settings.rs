@@ -112,7 +112,7 @@ impl Settings for LoopConfig {
         type S = Setting<LoopConfig>;
         vec![
             S::number("", "reuse", 0.1..=1000.0, |l| &mut l.reuse)
-                .help("Samples trained for each position played; with --minutes, a trained network's rises from a quarter of this to four times it"),
+                .help("Samples trained for each position played, by default 5 from nothing on a GPU without --shape; with --minutes, a trained network's rises from a quarter of this to four times it"),
             S::optional("", "first-visits", 2..=1_000_000, |l| &mut l.first_visits)
                 .help("Visits at the start, rising to --visits"),
             S::number("", "window-share", 0.0..=1.0, |l| &mut l.window_share)

@@ -16,6 +16,9 @@ use crate::util::setting::Settings;
 /// The shapes of a network from nothing. The CPU's learns visibly within minutes.
 const GPU_SHAPE: &str = "64-rereee";
 const CPU_SHAPE: &str = "32-ree";
+/// The cores limit that GPU shape's self-play, which leaves the GPU time to train more than the
+/// preset `new` asks. A CPU has none to spare, nor has a cluster's one trainer.
+const LOCAL_GPU_REUSE: f64 = 5.0;
 /// The settings that only a new run takes.
 const FIXED: [&str; 4] = ["preset", "seed", "weights", "built-in"];
 
@@ -96,8 +99,7 @@ impl Run {
             (None, None) => {
                 let has_gpu = location == RunLocation::Cluster
                     || TrainingSetup::find_devices(&config.device)?[0].is_gpu;
-                let shape = if has_gpu { GPU_SHAPE } else { CPU_SHAPE };
-                State::new(shape.parse().expect("it is a shape"), seed)?
+                State::new(suit_device(&mut config, flags, location, has_gpu), seed)?
             }
         };
         let history = History {
@@ -178,6 +180,22 @@ impl Run {
     }
 }
 
+/// The shape of a run that was given neither one nor a network. It also sets the reuse that goes
+/// with that shape, unless the `flags` do.
+fn suit_device(
+    config: &mut RunConfig,
+    flags: &Table,
+    location: RunLocation,
+    has_gpu: bool,
+) -> Shape {
+    let is_new = config.origin.preset == Some(Preset::New);
+    if is_new && has_gpu && location == RunLocation::Local && !flags.contains_key("reuse") {
+        config.learning.reuse = LOCAL_GPU_REUSE;
+    }
+    let shape = if has_gpu { GPU_SHAPE } else { CPU_SHAPE };
+    shape.parse().expect("it is a shape")
+}
+
 /// The settings of a run that has none stored, as one of version 0.1.0: the flags over a preset.
 fn assumed_config(
     folder: &Path,
@@ -256,6 +274,23 @@ mod tests {
         assert!(refusal(empty.path(), "preset='distil'").contains("needs a --teacher"));
         let trained_sprint = refusal(empty.path(), "preset='sprint', built-in='small'");
         assert!(trained_sprint.contains("would undo a trained network"));
+    }
+
+    #[test]
+    fn from_nothing_only_a_local_gpu_raises_the_reuse() {
+        use RunLocation::{Cluster, Local};
+        for (preset, flags, location, has_gpu, shape, reuse) in [
+            (Preset::New, "", Local, true, "64-rereee-4h", 5.0),
+            (Preset::New, "reuse=2.5", Local, true, "64-rereee-4h", 2.5),
+            (Preset::New, "", Local, false, "32-ree-2h", 2.5),
+            (Preset::New, "", Cluster, true, "64-rereee-4h", 2.5),
+            (Preset::Distil, "", Local, true, "64-rereee-4h", 14.0),
+        ] {
+            let flags = flags.parse().unwrap();
+            let mut config = RunConfig::of(preset).with(&flags).unwrap();
+            let suited = suit_device(&mut config, &flags, location, has_gpu).to_string();
+            assert_eq!((&*suited, config.learning.reuse), (shape, reuse));
+        }
     }
 
     #[test]
