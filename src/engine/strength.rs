@@ -3,15 +3,16 @@
 use std::ops::RangeInclusive;
 
 /// A rating, with the visits and the temperature that `benches/ratings.py` found to give it.
-const CALIBRATION: [(u32, u64, f32); 8] = [
-    (370, 1, 1.44),
-    (920, 1, 0.93),
-    (1360, 1, 0.66),
-    (1850, 1, 0.42),
+const CALIBRATION: [(u32, u64, f32); 9] = [
+    (520, 1, 1.68),
+    (740, 1, 1.28),
+    (1050, 1, 0.93),
+    (1330, 1, 0.66),
+    (1730, 1, 0.42),
     (2010, 1, 0.2),
-    (2310, 12, 0.2),
-    (2470, 40, 0.2),
-    (2650, 117, 0.2),
+    (2340, 12, 0.2),
+    (2510, 40, 0.2),
+    (2710, 125, 0.2),
 ];
 
 /// Users have stored settings from this range, so it must never shrink, whatever the calibration.
@@ -24,7 +25,7 @@ pub struct Handicap {
 }
 
 impl Handicap {
-    /// `rating` is within [`RATINGS`]. Above the last point, the line from the one before goes on.
+    /// `rating` is within [`RATINGS`].
     pub fn at(rating: u32) -> Handicap {
         let above = CALIBRATION.partition_point(|point| point.0 < rating);
         let above = above.clamp(1, CALIBRATION.len() - 1);
