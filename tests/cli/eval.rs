@@ -62,7 +62,9 @@ fn each_line_is_answered_before_the_next_is_sent() {
         assert!(stdout.next().unwrap().unwrap().contains(reply));
     }
     drop(stdout);
-    writeln!(stdin, "startpos").unwrap();
+    // A process that another test is starting can hold the pipe open for a moment, so one answer
+    // may still get through.
+    while writeln!(stdin, "startpos").is_ok() {}
     assert!(
         child.wait().unwrap().success(),
         "a closed output is a quiet exit"
